@@ -1,0 +1,45 @@
+# Sets LEARNER_WITH_CUDA, and with it the target learner::cuda_libraries.
+
+set(LEARNER_WITH_CUDA OFF)
+if(NOT LEARNER_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit 12 QUIET)
+if(CUDAToolkit_FOUND)
+  foreach(library cudnn nccl)
+    find_path(${library}_INCLUDE_DIR ${library}.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+    find_library(${library}_LIBRARY ${library} HINTS ${CUDAToolkit_LIBRARY_DIR})
+  endforeach()
+endif()
+if(NOT (CUDAToolkit_FOUND AND cudnn_INCLUDE_DIR AND cudnn_LIBRARY AND nccl_INCLUDE_DIR
+        AND nccl_LIBRARY))
+  set(reason "The CUDA device needs the CUDA Toolkit 12 or 13, cuDNN 9 and NCCL")
+  if(NOT LEARNER_CUDA STREQUAL AUTO)
+    message(FATAL_ERROR "${reason}")
+  endif()
+  message(STATUS "${reason}; building for the CPU only")
+  return()
+endif()
+
+# Code for the first of each family runs on the rest of it, and PTX serves later families.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
+  endif()
+endif()
+if(NOT DEFINED CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD_REQUIRED OFF)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+enable_language(CUDA)
+
+add_library(learner::cuda_libraries INTERFACE IMPORTED)
+target_include_directories(learner::cuda_libraries INTERFACE ${cudnn_INCLUDE_DIR} ${nccl_INCLUDE_DIR})
+target_link_libraries(learner::cuda_libraries INTERFACE
+  CUDA::cudart CUDA::cublas ${cudnn_LIBRARY} ${nccl_LIBRARY})
+set(LEARNER_WITH_CUDA ON)
+message(STATUS "Building the CUDA device with toolkit ${CUDAToolkit_VERSION}")

@@ -1,0 +1,58 @@
+# A folder may use only folders above it.
+
+learner_folder(base)
+target_link_libraries(learner_base PUBLIC fmt::fmt PkgConfig::glog Threads::Threads)
+
+learner_folder(format USES base)
+target_link_libraries(learner_format PUBLIC learner_proto)
+
+learner_folder(graph USES base)
+learner_folder(ops USES graph)
+learner_folder(layers USES format ops)
+learner_folder(comm USES base LIBRARIES MPI::MPI_CXX)
+learner_folder(passes USES ops)
+learner_folder(plan USES passes)
+learner_folder(runtime USES plan)
+
+learner_folder(cpu USES comm runtime LIBRARIES learner::dnnl OpenMP::OpenMP_CXX)
+learner_functor_units(cpu_units cpu/functor_unit.cpp.in cpp)
+set(instruction_sets baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+  set(avx2_flags -mavx2 -mfma)
+  set(avx512_flags -mfma -mavx512f -mavx512vl -mavx512bw -mavx512dq)
+endif()
+foreach(set IN LISTS instruction_sets)
+  add_library(learner_cpu_${set} OBJECT ${cpu_units})
+  target_include_directories(learner_cpu_${set} PRIVATE
+    $<TARGET_PROPERTY:learner_cpu,INCLUDE_DIRECTORIES>)
+  # Optimised in every build type, because cpu/launcher.hpp depends on inlining.
+  target_compile_options(learner_cpu_${set} PRIVATE
+    ${LEARNER_WARNINGS} -O3 -fno-math-errno -fno-trapping-math ${${set}_flags})
+  target_sources(learner_cpu PRIVATE $<TARGET_OBJECTS:learner_cpu_${set}>)
+endforeach()
+
+if(LEARNER_WITH_CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
+  list(FILTER cuda_sources EXCLUDE REGEX "absent.cpp$")
+  learner_functor_units(cuda_units cuda/functor_unit.cu.in cu)
+  learner_folder(cuda SOURCES ${cuda_sources} ${cuda_units}
+    USES comm runtime LIBRARIES learner::cuda_libraries)
+  # CMake 3.25 does not know nvcc's C++20. A host function in device code is only a warning to nvcc.
+  target_compile_options(learner_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;\
+--Werror=cross-execution-space-call;$<$<BOOL:${LEARNER_WERROR}>:--Werror=all-warnings>>")
+else()
+  learner_folder(cuda SOURCES cuda/absent.cpp cuda/gpu_choice.cpp cuda/target.cpp USES comm runtime)
+endif()
+
+learner_folder(data USES format LIBRARIES PkgConfig::lmdb PkgConfig::turbojpeg PNG::PNG ZLIB::ZLIB)
+learner_folder(report USES layers runtime)
+learner_folder(train USES comm data format report)
+learner_folder(selftest USES format train)
+
+# The data tools take only the command line's plumbing, and so need neither MPI nor CUDA to start.
+learner_folder(command_line SOURCES cli/command_line.cpp USES base)
+target_link_libraries(learner_command_line PUBLIC PkgConfig::gflags)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+list(FILTER cli_sources EXCLUDE REGEX "command_line.cpp$")
+learner_folder(cli SOURCES ${cli_sources} USES command_line cpu cuda format selftest)

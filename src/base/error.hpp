@@ -1,0 +1,43 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace learner {
+
+// Anything that a user or the machine can cause. It is printed once, and the exit status is 1.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// A wrong command line. The exit status is 2.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+template <class Kind = Error, class... Values>
+[[noreturn]] void fail(fmt::format_string<Values...> format, Values&&... values) {
+  throw Kind(fmt::format(format, std::forward<Values>(values)...));
+}
+
+inline void print_error(const std::string& message) {
+  std::fputs(("error: " + message + "\n").c_str(), stderr);
+}
+
+// Runs `action`, and puts `context` before the message of any Error that leaves it.
+template <class Action>
+decltype(auto) with_context(const std::string& context, Action&& action) {
+  try {
+    return std::forward<Action>(action)();
+  } catch (const Error& error) {
+    fail("{}: {}", context, error.what());
+  }
+}
+
+}  // namespace learner

@@ -1,0 +1,138 @@
+#include "base/files.hpp"
+
+#include <fcntl.h>
+#include <iconv.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.hpp"
+#include "base/owned.hpp"
+
+namespace learner {
+namespace {
+
+class Descriptor : Immovable {
+ public:
+  Descriptor(const Path& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  ~Descriptor() {
+    if (is_open()) close(number_);
+  }
+  bool is_open() const { return number_ >= 0; }
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+Path temporary_name(const Path& path) {
+  return fmt::format("{}.partial-{}", path.string(), getpid());
+}
+
+bool write_and_sync(const Descriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file.number(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return fsync(file.number()) == 0;
+}
+
+std::string utf16_to_utf8(std::string bytes, const Path& path) {
+  const Owned<iconv_t, iconv_close> converter(iconv_open("UTF-8", "UTF-16"));
+  std::string text(bytes.size() * 2, '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t in_left = bytes.size();
+  std::size_t out_left = text.size();
+  if (iconv(converter.get(), &in, &in_left, &out, &out_left) == static_cast<std::size_t>(-1)) {
+    fail("{} starts as UTF-16 text but is not; save it as UTF-8", path.string());
+  }
+  text.resize(text.size() - out_left);
+  return text;
+}
+
+}  // namespace
+
+std::string system_error_text() { return std::generic_category().message(errno); }
+
+std::string read_file(const Path& path, std::size_t max_bytes) {
+  const Descriptor file(path, O_RDONLY);
+  if (!file.is_open()) fail("cannot open {}: {}", path.string(), system_error_text());
+  const auto check_size = [&](std::size_t size) {
+    if (size > max_bytes) fail("{} exceeds the limit of {} bytes", path.string(), max_bytes);
+  };
+  std::string bytes;
+  std::error_code no_size;  // A pipe has none.
+  if (const std::size_t size = std::filesystem::file_size(path, no_size); !no_size) {
+    check_size(size);
+    bytes.reserve(size);
+  }
+  std::string chunk(std::size_t{1} << 16, '\0');
+  while (true) {
+    const ssize_t count = read(file.number(), chunk.data(), chunk.size());
+    if (count == 0) return bytes;
+    if (count < 0 && errno != EINTR) fail("cannot read {}: {}", path.string(), system_error_text());
+    if (count > 0) bytes.append(chunk, 0, count);
+    check_size(bytes.size());
+  }
+}
+
+std::string read_text_file(const Path& path, std::size_t max_bytes) {
+  std::string bytes = read_file(path, max_bytes);
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
+    return utf16_to_utf8(std::move(bytes), path);
+  }
+  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
+  return bytes;
+}
+
+void write_file_durably(const Path& path, std::string_view bytes) {
+  const Path temporary = temporary_name(path);
+  try {
+    const Descriptor file(temporary, O_WRONLY | O_CREAT | O_TRUNC);
+    if (!file.is_open() || !write_and_sync(file, bytes)) {
+      fail("cannot write {}: {}", path.string(), system_error_text());
+    }
+    rename_durably(temporary, path);
+  } catch (const Error&) {
+    unlink(temporary.c_str());
+    throw;
+  }
+}
+
+void rename_durably(const Path& from, const Path& to) {
+  if (rename(from.c_str(), to.c_str()) != 0) {
+    fail("cannot write {}: {}", to.string(), system_error_text());
+  }
+  // Some network file systems cannot sync a folder; the rename itself has succeeded.
+  const Descriptor folder(folder_of(to), O_RDONLY | O_DIRECTORY);
+  if (folder.is_open()) fsync(folder.number());
+}
+
+void prepare_to_write(const Path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(folder_of(path), error);
+  if (error) fail("cannot make the folder {}: {}", folder_of(path).string(), error.message());
+  const Path probe = temporary_name(path);
+  if (!Descriptor(probe, O_WRONLY | O_CREAT).is_open()) {
+    fail("cannot write in the folder {}: {}", folder_of(path).string(), system_error_text());
+  }
+  unlink(probe.c_str());
+}
+
+Path find_named_path(const std::string& name, const Path& naming_file, std::string_view what) {
+  if (name.empty()) fail("{} is not named", what);
+  std::error_code error;
+  if (std::filesystem::exists(name, error)) return name;
+  Path beside = naming_file.parent_path() / name;
+  if (std::filesystem::exists(beside, error)) return beside;
+  if (Path(name).is_absolute()) fail("{} \"{}\" does not exist", what, name);
+  fail("{} \"{}\" does not exist in the working folder ({}) or beside {}", what, name,
+       std::filesystem::current_path(error).string(), naming_file.string());
+}
+
+}  // namespace learner

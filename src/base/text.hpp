@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/shape.hpp"
+
+namespace learner {
+
+// `; did you mean "x"?` for the known name nearest to a misspelt one, or nothing if none is near.
+std::string did_you_mean(std::string_view name, const std::vector<std::string>& known);
+
+// The non-empty pieces of `text` between separators.
+std::vector<std::string> split(std::string_view text, char separator);
+
+std::string_view trim(std::string_view text);
+
+std::string to_lower(std::string_view text);
+
+// The value of a text that is one whole number and nothing else.
+std::optional<Index> parse_integer(std::string_view text);
+
+// "1.5 MiB".
+std::string format_bytes(std::size_t bytes);
+
+}  // namespace learner

@@ -1,0 +1,140 @@
+#include "cli/command_line.hpp"
+
+#include <gflags/gflags.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace learner::cli {
+namespace {
+
+bool find_flag(const std::string& name, gflags::CommandLineFlagInfo& info) {
+  return gflags::GetCommandLineFlagInfo(name.c_str(), &info);
+}
+
+[[noreturn]] void unknown_flag(const std::string& name) {
+  std::vector<gflags::CommandLineFlagInfo> all;
+  gflags::GetAllFlags(&all);
+  std::vector<std::string> names;
+  names.reserve(all.size());
+  for (const auto& info : all) names.push_back(info.name);
+  fail<UsageError>("unknown flag --{}{}", name, did_you_mean(name, names));
+}
+
+// Sets the flag at argv[index], and moves `index` past its value. Returns its name.
+std::string set_flag(int argc, char** argv, int& index) {
+  std::string name = argv[index];
+  name.erase(0, name.starts_with("--") ? 2 : 1);
+  std::optional<std::string> value;
+  if (const std::size_t equals = name.find('='); equals != std::string::npos) {
+    value = name.substr(equals + 1);
+    name.resize(equals);
+  }
+  gflags::CommandLineFlagInfo info;
+  if (!find_flag(name, info)) {
+    const bool negates = !value && name.starts_with("no") && find_flag(name.substr(2), info);
+    if (!negates || info.type != "bool") unknown_flag(name);
+    value = "false";
+  }
+  if (!value && info.type == "bool") value = "true";
+  if (!value && ++index == argc) fail<UsageError>("--{} needs a value", name);
+  if (!value) value = argv[index];
+  if (gflags::SetCommandLineOption(info.name.c_str(), value->c_str()).empty()) {
+    fail<UsageError>("--{} takes a value of type {}, not \"{}\"", name, info.type, *value);
+  }
+  return info.name;
+}
+
+bool is_logging_flag(const std::string& name) {
+  gflags::CommandLineFlagInfo info;
+  return find_flag(name, info) &&
+         (info.filename.ends_with("logging.cc") || info.filename.ends_with("vlog_is_on.cc"));
+}
+
+}  // namespace
+
+CommandLine parse_command_line(int argc, char** argv) {
+  CommandLine line;
+  bool flags_ended = false;
+  for (int index = 1; index < argc; ++index) {
+    const std::string word = argv[index];
+    if (flags_ended || !word.starts_with('-') || word == "-") {
+      line.words.push_back(word);
+    } else if (word == "--") {
+      flags_ended = true;
+    } else if (word == "-h" || word == "-help" || word == "--help") {
+      line.wants_help = true;
+    } else {
+      line.flags.push_back(set_flag(argc, argv, index));
+    }
+  }
+  return line;
+}
+
+void check_flags(const CommandLine& line, const Usage& usage) {
+  for (const std::string& flag : line.flags) {
+    if (std::ranges::count(usage.flags, flag) > 0 || is_logging_flag(flag)) continue;
+    fail<UsageError>("--{} does not apply to `{}`", flag, usage.synopsis);
+  }
+}
+
+std::string help_text(const Usage& usage) {
+  std::string text = fmt::format("Usage: {}\n\n{}\n", usage.synopsis, usage.summary);
+  if (!usage.flags.empty()) text += "\n";
+  for (const std::string& flag : usage.flags) {
+    text += fmt::format("  --{:<16} {}\n", flag,
+                        gflags::GetCommandLineFlagInfoOrDie(flag.c_str()).description);
+  }
+  return text;
+}
+
+void start_logging(const char* program) {
+  // Caffe's default: with --log_dir, lines go to a file there too.
+  FLAGS_alsologtostderr = true;
+  FLAGS_logtostderr = FLAGS_log_dir.empty();
+  FLAGS_log_year_in_prefix = false;  // Caffe's log parser expects none.
+  google::InitGoogleLogging(program);
+}
+
+Failure current_failure() {
+  try {
+    throw;
+  } catch (const UsageError& error) {
+    return {error.what(), 2};
+  } catch (const Error& error) {
+    return {error.what(), 1};
+  } catch (const std::bad_alloc&) {
+    return {"out of host memory", 1};
+  } catch (const std::exception& error) {
+    return {fmt::format("unexpected failure: {}", error.what()), 1};
+  }
+}
+
+int run_tool(int argc, char** argv, const Usage& usage, std::size_t least, std::size_t most,
+             const std::function<void(const std::vector<std::string>&)>& tool) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file size limit then fails like any other.
+  try {
+    const CommandLine line = parse_command_line(argc, argv);
+    if (line.wants_help) {
+      fmt::print("{}", help_text(usage));
+      return 0;
+    }
+    check_flags(line, usage);
+    if (line.words.size() < least || line.words.size() > most) {
+      fail<UsageError>("usage: {}", usage.synopsis);
+    }
+    start_logging(argv[0]);
+    tool(line.words);
+    return 0;
+  } catch (const std::exception&) {
+    const Failure failure = current_failure();
+    print_error(failure.message);
+    return failure.status;
+  }
+}
+
+}  // namespace learner::cli

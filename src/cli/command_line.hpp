@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace learner::cli {
+
+// A program, or one of its commands.
+struct Usage {
+  std::string synopsis;
+  std::string summary;
+  std::vector<std::string> flags;  // The gflags that it takes, beside glog's.
+};
+
+struct CommandLine {
+  std::vector<std::string> words;  // What is not a flag.
+  std::vector<std::string> flags;  // The names of those that were given.
+  bool wants_help = false;
+};
+
+// Sets the gflags, whose syntax it follows. gflags' own parser would end the process, once for each
+// rank and with the wrong status; this one throws UsageError.
+CommandLine parse_command_line(int argc, char** argv);
+
+// Throws UsageError for a flag that `usage` does not take.
+void check_flags(const CommandLine& line, const Usage& usage);
+
+std::string help_text(const Usage& usage);
+
+// Sends glog's lines to standard error.
+void start_logging(const char* program);
+
+// The exit status and the message for the exception that is being handled.
+struct Failure {
+  std::string message;
+  int status;
+};
+Failure current_failure();
+
+// The whole `main` of a tool that takes from `least` to `most` words.
+int run_tool(int argc, char** argv, const Usage& usage, std::size_t least, std::size_t most,
+             const std::function<void(const std::vector<std::string>&)>& tool);
+
+}  // namespace learner::cli

@@ -1,0 +1,60 @@
+#pragma once
+
+// The flags of `learner`, which its commands share, and their checked values.
+
+#include <gflags/gflags.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "train/model.hpp"
+
+DECLARE_string(solver);
+DECLARE_string(model);
+DECLARE_string(weights);
+DECLARE_string(snapshot);
+DECLARE_string(set);
+DECLARE_string(device);
+DECLARE_string(gpu);
+DECLARE_string(precision);
+DECLARE_bool(deterministic);
+DECLARE_int32(threads);
+DECLARE_int32(batch_size);
+DECLARE_int32(iterations);
+DECLARE_int32(stall_timeout);
+DECLARE_string(sigint_effect);
+DECLARE_string(sighup_effect);
+DECLARE_bool(json);
+
+namespace learner::cli {
+
+bool is_given(const char* flag);
+
+// The value of a flag that must not be empty.
+const std::string& required(const char* flag, const std::string& value);
+
+// The value of a count, if it was given. It must be positive.
+std::optional<int> positive(const char* flag, int value);
+
+// The position of a flag's value among its choices.
+std::size_t choice(const char* flag, const std::string& value,
+                   const std::vector<std::string>& choices);
+
+std::vector<Path> weights_files();
+
+// Applies --level and --stage.
+void override_state(caffe::NetState& state);
+
+// The net of --model in --phase, or else `usual_phase`, with --batch_size and --input_shape
+// applied.
+struct ChosenNet {
+  NetSpec spec;
+  OpenSource open_source;
+};
+ChosenNet chosen_net(caffe::Phase usual_phase);
+
+// The training step that `time` and `plan` assume: none in the TEST phase, or else usual SGD.
+CompileOptions assumed_step(int ranks);
+
+}  // namespace learner::cli

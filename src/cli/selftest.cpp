@@ -1,0 +1,45 @@
+#include "cli/commands.hpp"
+#include "cli/devices.hpp"
+#include "cli/flags.hpp"
+#include "selftest/check.hpp"
+
+namespace learner::cli {
+namespace {
+
+// Empty if the case passes. A case that cannot run does not keep the others from running, unless
+// other ranks would be left waiting for it.
+std::string find_fault(const selftest::Case& tested, World& world, Device& device, double& worst) {
+  const double tolerance =
+      FLAGS_precision == "tf32" ? selftest::kTf32Tolerance : selftest::kFp32Tolerance;
+  try {
+    const selftest::Errors errors = selftest::check_case(tested, world, device);
+    worst = std::max(worst, errors.worst());
+    if (errors.worst() <= tolerance) return "";
+    return fmt::format("relative error {:.2g} forward, {:.2g} in a gradient, {:.2g} in the update",
+                       errors.forward, errors.gradient, errors.update);
+  } catch (const Error& error) {
+    if (world.size() > 1) throw;
+    return error.what();
+  }
+}
+
+}  // namespace
+
+void selftest_command(World& world) {
+  const std::unique_ptr<Device> device = open_device(world, {}, cuda::Precision::fp32);
+  std::size_t failed = 0;
+  double worst = 0;
+  for (const selftest::Case& tested : selftest::cases()) {
+    const std::string fault = find_fault(tested, world, *device, worst);
+    if (fault.empty()) continue;
+    ++failed;
+    fmt::print("rank {}: {}: {}\n", world.rank(), tested.name, fault);
+  }
+  if (world.is_root()) {
+    fmt::print("{}; the largest relative error is {:.2g}\n{} passed, {} failed\n",
+               device->description(), worst, selftest::cases().size() - failed, failed);
+  }
+  if (failed > 0) fail("the device computes {} cases wrongly, or not at all", failed);
+}
+
+}  // namespace learner::cli

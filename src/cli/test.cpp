@@ -1,0 +1,65 @@
+#include <fmt/format.h>
+#include <glog/logging.h>
+
+#include "cli/commands.hpp"
+#include "cli/devices.hpp"
+#include "cli/flags.hpp"
+#include "report/caffe_log.hpp"
+#include "train/tester.hpp"
+#include "train/weights.hpp"
+
+namespace learner::cli {
+namespace {
+
+// Caffe's default, for a net with no database.
+constexpr Index kUsualBatches = 50;
+
+struct TestPlan {
+  std::vector<NetSpec> nets;
+  std::vector<Index> batches;  // For each net.
+};
+
+// The records that do not fill a last batch go through a second net with a shorter one.
+TestPlan plan_test(const ChosenNet& chosen) {
+  if (const auto batches = positive("iterations", FLAGS_iterations))
+    return {{chosen.spec}, {*batches}};
+  ParameterTable table;
+  std::vector<Index> sizes;
+  const auto describe = [&](const LayerSpec& layer) {
+    const auto source = chosen.open_source(layer);
+    sizes.push_back(source->size());
+    return source->format();
+  };
+  const Index batch = build_net(chosen.spec, describe, table).graph.batch;
+  if (sizes.empty()) return {{chosen.spec}, {kUsualBatches}};
+  TestPlan plan;
+  if (sizes.front() >= batch) plan = {{chosen.spec}, {sizes.front() / batch}};
+  if (const Index rest = sizes.front() % batch; rest > 0) {
+    set_batch_size(plan.nets.emplace_back(chosen.spec), static_cast<int>(rest));
+    plan.batches.push_back(1);
+  }
+  return plan;
+}
+
+}  // namespace
+
+void test_command(World& world) {
+  required("weights", FLAGS_weights);
+  const ChosenNet chosen = chosen_net(caffe::TEST);
+  const TestPlan plan = plan_test(chosen);
+  const std::unique_ptr<Device> device = open_device(world);
+  const Model model(plan.nets, chosen.open_source, device->target(), {});
+  Session session(world, *device, model, 0);
+  const std::vector<std::string> filled = initialise_weights(session, weights_files());
+  LOG_IF(WARNING, !filled.empty()) << fmt::format(
+      "The weights lack these layers, which keep their fillers: {}", fmt::join(filled, ", "));
+
+  Scores scores;
+  for (std::size_t i = 0; i < plan.nets.size(); ++i) {
+    scores.merge(Tester(session, model.nets[i], plan.batches[i], scores.samples).run());
+  }
+  LOG(INFO) << fmt::format("Tested {} samples on {}", scores.samples, device->description());
+  caffe_log::scores(scores.loss, scores.outputs);
+}
+
+}  // namespace learner::cli

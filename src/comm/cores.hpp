@@ -1,0 +1,21 @@
+#pragma once
+
+#include <bitset>
+#include <vector>
+
+namespace learner {
+
+// Physical cores, each named by its first hardware thread.
+using CoreSet = std::bitset<1024>;
+
+// The cores that this process may run on.
+CoreSet usable_cores();
+
+// The cores' worth of time that the process's container may use, or infinity.
+double core_quota();
+
+// How many threads a rank should run: its cores, each divided among the ranks that may use it,
+// within its part of the quota, and at least one. `on_host` includes the rank's own set.
+int core_share(const CoreSet& own, const std::vector<CoreSet>& on_host, double quota);
+
+}  // namespace learner

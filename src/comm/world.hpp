@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "base/owned.hpp"
+#include "comm/communicator.hpp"
+
+namespace learner {
+
+// The ranks of the job. Its collectives are for small host data, and every rank calls them in the
+// same order from its main thread. A wait that passes the stall timeout ends the job.
+class World : Immovable {
+ public:
+  // Without a launcher there is one rank, and MPI is not initialised.
+  World();
+  // Waits for the other ranks. A rank that fails calls end_job instead.
+  ~World();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  bool is_root() const { return rank_ == 0; }
+  int rank_on_host() const { return rank_on_host_; }
+  int ranks_on_host() const { return ranks_on_host_; }
+  int core_share() const { return core_share_; }
+
+  double stall_timeout() const { return stall_timeout_; }
+  void set_stall_timeout(double seconds) { stall_timeout_ = seconds; }
+  // A wait on a peer outlasts the control thread's timeout, whose message names the silent rank.
+  double wait_deadline() const { return stall_timeout_ + 5; }
+
+  // Each rank's value, by rank.
+  template <class T>
+  std::vector<T> gather(const T& own) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    std::vector<T> all(size_, own);
+    gather_bytes(all.data(), sizeof(T));
+    return all;
+  }
+  template <class T>
+  T from_root(const T& own) {
+    return gather(own).front();
+  }
+  void sum(std::span<double> values);
+  void barrier() { gather('\0'); }
+
+  // For gradients in host memory. Its calls return when they are complete.
+  Communicator& host_communicator();
+
+  // Prints the message once for the whole job, and exits every rank with `status`.
+  [[noreturn]] void end_job(const std::string& message, int status);
+  // For a rank that knows that another has failed: waits for that rank's message to end the job.
+  [[noreturn]] void await_end();
+
+ private:
+  class Peers;
+
+  void gather_bytes(void* all, std::size_t bytes_each);
+
+  int rank_ = 0;
+  int size_ = 1;
+  int rank_on_host_ = 0;
+  int ranks_on_host_ = 1;
+  int core_share_ = 1;
+  bool has_launcher_;
+  std::atomic<double> stall_timeout_ = 600;
+  std::unique_ptr<Peers> peers_;  // Null on one rank.
+};
+
+}  // namespace learner

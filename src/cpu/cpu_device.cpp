@@ -1,0 +1,110 @@
+#include "cpu/cpu_device.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/threads.hpp"
+#include "cpu/worker.hpp"
+
+namespace learner::cpu {
+namespace {
+
+// The communication stream is a thread. The other streams run on the calling thread at once, so
+// their events have always happened, and an event only counts the tasks of that one thread.
+struct CpuEvent : Event {
+  std::uint64_t tasks = 0;
+};
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(World& world, int threads, InstructionSet instructions)
+      : world_(world), threads_(threads), instructions_(instructions) {
+    use_threads(threads);
+  }
+
+  std::string description() const override {
+    constexpr std::array kNames{"baseline", "AVX2", "AVX-512"};
+    return fmt::format("CPU, {} thread{}, {} instructions", threads_, threads_ == 1 ? "" : "s",
+                       kNames.at(static_cast<std::size_t>(instructions_)));
+  }
+
+  Target target() const override { return cpu::target(); }
+
+  Memory allocate(std::size_t bytes, MemoryKind /*kind*/) override {
+    bytes = std::max(bytes, kAlignment);
+    // Linux would grant more than it has, and kill the process when the pages are touched.
+    const auto machine = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    void* memory = allocated_ + bytes > machine ? MAP_FAILED
+                                                : mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+      fail(
+          "out of memory: the job needs at least {}, and the machine has {}; use a smaller batch "
+          "with a larger iter_size",
+          format_bytes(allocated_ + bytes), format_bytes(machine));
+    }
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    allocated_ += bytes;
+    return {static_cast<std::byte*>(memory), [this, bytes](std::byte* freed) {
+              synchronize();
+              munmap(freed, bytes);
+              allocated_ -= bytes;
+            }};
+  }
+
+  void clear(StreamId stream, std::byte* to, std::size_t bytes) override {
+    catch_up(stream);
+    std::memset(to, 0, bytes);
+  }
+
+  void copy(StreamId stream, void* to, const void* from, std::size_t bytes) override {
+    catch_up(stream);
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
+
+  void record(StreamId stream, Event& event) override {
+    static_cast<CpuEvent&>(event).tasks = stream == StreamId::communication ? worker_.pushed() : 0;
+  }
+
+  void wait(StreamId stream, const Event& event) override {
+    if (stream != StreamId::communication) synchronize(event);
+  }
+
+  void synchronize(const Event& event) override {
+    worker_.wait_for(static_cast<const CpuEvent&>(event).tasks);
+  }
+
+  void synchronize() override { worker_.wait_for(worker_.pushed()); }
+
+  Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override {
+    Work work = prepare_work(op, arguments, world_, instructions_);
+    if (stream != StreamId::communication) return work;
+    return [this, work = std::move(work)] { worker_.push(work); };
+  }
+
+ private:
+  void catch_up(StreamId stream) {
+    if (stream == StreamId::communication) synchronize();
+  }
+
+  World& world_;
+  const int threads_;
+  const InstructionSet instructions_;
+  std::size_t allocated_ = 0;
+  Worker worker_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(World& world, int threads, InstructionSet instructions) {
+  return std::make_unique<CpuDevice>(world, threads, instructions);
+}
+
+}  // namespace learner::cpu

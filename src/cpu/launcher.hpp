@@ -1,0 +1,227 @@
+#pragma once
+
+// The CPU's loops for the functors of ops/launch.hpp. This header is compiled once for each
+// instruction set, so all of it is either private to that compilation or inlined: the linker must
+// never find two versions of one function. A test looks for such symbols.
+
+#include "cpu/functors.hpp"
+#include "cpu/threads.hpp"
+#include "ops/launch.hpp"
+
+namespace learner::cpu {
+namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
+
+#if defined(__AVX512F__)
+constexpr InstructionSet kInstructions = InstructionSet::avx512;
+constexpr int kWidth = 16;
+#elif defined(__AVX2__)
+constexpr InstructionSet kInstructions = InstructionSet::avx2;
+constexpr int kWidth = 8;
+#else
+constexpr InstructionSet kInstructions = InstructionSet::baseline;
+constexpr int kWidth = 4;
+#endif
+
+using ops::load;
+using ops::store;
+
+// Calls visit(V, i) over [begin, end), with the widest V that fits and that is at most `Width`.
+template <int Width, class Visit>
+void sweep(Index begin, Index end, const Visit& visit) {
+  if constexpr (Width < 4) {
+    for (; begin < end; ++begin) visit(0.0F, begin);
+  } else {
+    for (; begin + Width <= end; begin += Width) visit(ops::Vector<float, Width>{}, begin);
+    sweep<Width / 2>(begin, end, visit);
+  }
+}
+
+template <class F, class... Indices>
+constexpr int kWidthFor = ops::kTakesLanes<F, Indices...> ? kWidth : 1;
+
+// Folds all the lanes of the values that it is given into one.
+template <class Combine>
+class Fold {
+ public:
+  explicit Fold(float start) : wide_(ops::splat<Wide>(start)), narrow_(start) {}
+
+  template <class V>
+  void add(V value) {
+    if constexpr (ops::kLanes<V> == kWidth) {
+      wide_ = Combine{}(wide_, value);
+    } else if constexpr (ops::kLanes<V> == 1) {
+      narrow_ = Combine{}(narrow_, value);
+    } else {
+      for (int lane = 0; lane < ops::kLanes<V>; ++lane) narrow_ = Combine{}(narrow_, value[lane]);
+    }
+  }
+
+  float result() const {
+    float folded = narrow_;
+    for (int lane = 0; lane < kWidth; ++lane) folded = Combine{}(folded, wide_[lane]);
+    return folded;
+  }
+
+ private:
+  using Wide = ops::Vector<float, kWidth>;
+  Wide wide_;
+  float narrow_;
+};
+
+struct Plus {
+  template <class V>
+  V operator()(V a, V b) const {
+    return a + b;
+  }
+};
+
+struct Larger {
+  template <class V>
+  V operator()(V a, V b) const {
+    return ops::select(b > a, b, a);
+  }
+};
+
+struct Sum : Fold<Plus> {
+  Sum() : Fold(0) {}
+};
+
+// One thread walks a whole row.
+struct Team {
+  static bool leads() { return true; }
+
+  template <class G>
+  void each(const G& visit) const {
+    sweep<kWidth>(0, columns, visit);
+  }
+  template <class G>
+  float sum(const G& term) const {
+    return fold(Sum(), term);
+  }
+  template <class G>
+  float max(const G& term) const {
+    return fold(Fold<Larger>(-FLT_MAX), term);
+  }
+  template <class Folder, class G>
+  float fold(Folder folder, const G& term) const {
+    each([&](auto lanes, Index column) { folder.add(term(lanes, column)); });
+    return folder.result();
+  }
+
+  Index columns;
+};
+
+// Each thread copies the body, so that the compiler sees that no store can change its fields.
+template <class Body>
+[[gnu::flatten]] void run_range(const void* context, Index begin, Index end) {
+  const Body body = *static_cast<const Body*>(context);
+  for (Index item = begin; item < end; ++item) body(item);
+}
+
+template <class Body>
+void in_parallel(Index items, Index values, const Body& body) {
+  parallel_for(items, values, run_range<Body>, &body);
+}
+
+class Launcher {
+ public:
+  explicit Launcher(std::byte* scratch) : partials_(reinterpret_cast<float*>(scratch)) {}
+
+  template <class F>
+  void map(Index count, const F& f) const {
+    // Fixed blocks give each value the same V on any number of threads.
+    static constexpr Index kBlock = 1024;
+    in_parallel(divide_up(count, kBlock), count, [=](Index block) {
+      sweep<kWidthFor<F, Index>>(block * kBlock, std::min(count, (block + 1) * kBlock),
+                                 [&]<class V>(V, Index i) { ops::call<V>(f, i); });
+    });
+  }
+
+  template <class F>
+  void map(Index rows, Index columns, const F& f) const {
+    in_parallel(rows, rows * columns, [=](Index row) {
+      sweep<kWidthFor<F, Index, Index>>(
+          0, columns, [&]<class V>(V, Index column) { ops::call<V>(f, row, column); });
+    });
+  }
+
+  template <class F>
+  void for_rows(Index rows, Index columns, const F& f) const {
+    in_parallel(rows, rows * columns, [=](Index row) { f(Team{columns}, row); });
+  }
+
+  template <class F>
+  void reduce_all(Index count, const F& f) const {
+    const Index blocks = ops::full_reduction_blocks(count);
+    float* partials = partials_;
+    in_parallel(blocks, count, [=](Index block) {
+      Sum sums[F::kSums];
+      sweep<kWidthFor<F, Index>>(count * block / blocks, count * (block + 1) / blocks,
+                                 [&]<class V>(V, Index i) {
+                                   const auto terms = ops::call<V>(f, i);
+                                   for (int k = 0; k < F::kSums; ++k) sums[k].add(terms[k]);
+                                 });
+      for (int k = 0; k < F::kSums; ++k) partials[block * F::kSums + k] = sums[k].result();
+    });
+    ops::Sums<double, F::kSums> totals{};
+    for (Index i = 0; i < blocks * F::kSums; ++i) totals.values[i % F::kSums] += partials[i];
+    f.finish(totals);
+  }
+
+  template <class F>
+  void reduce_columns(Index rows, Index columns, const F& f) const {
+    const Index blocks = ops::column_reduction_blocks(rows);
+    float* partials = partials_;
+    in_parallel(blocks, rows * columns, [=](Index block) {
+      float* sums = partials + block * F::kSums * columns;
+      std::memset(sums, 0, F::kSums * columns * sizeof(float));
+      const Index end = rows * (block + 1) / blocks;
+      for (Index row = rows * block / blocks; row < end; ++row) {
+        sweep<kWidthFor<F, Index, Index>>(0, columns, [&]<class V>(V, Index column) {
+          const auto terms = ops::call<V>(f, row, column);
+          for (int k = 0; k < F::kSums; ++k) {
+            store(sums + k * columns + column, load<V>(sums + k * columns + column) + terms[k]);
+          }
+        });
+      }
+    });
+    finish_columns(blocks, columns, f);
+  }
+
+ private:
+  template <class F>
+  void finish_columns(Index blocks, Index columns, const F& f) const {
+    static constexpr Index kTile = 32;
+    const float* partials = partials_;
+    in_parallel(divide_up(columns, kTile), blocks * columns, [=](Index tile) {
+      const Index width = std::min(kTile, columns - tile * kTile);
+      double totals[F::kSums][kTile] = {};
+      for (Index line = 0; line < blocks * F::kSums; ++line) {
+        const float* partial = partials + line * columns + tile * kTile;
+        for (Index i = 0; i < width; ++i) totals[line % F::kSums][i] += partial[i];
+      }
+      for (Index i = 0; i < width; ++i) {
+        ops::Sums<double, F::kSums> sums{};
+        for (int k = 0; k < F::kSums; ++k) sums[k] = totals[k][i];
+        f.finish(tile * kTile + i, sums);
+      }
+    });
+  }
+
+  float* partials_;
+};
+
+template <class Kind>
+[[gnu::flatten]] void run_functors(const Op& op, const Arguments& arguments) {
+  static_cast<const Kind&>(op).run(Launcher(arguments.scratch), arguments);
+}
+
+// It runs at start-up on any processor, so it does nothing but pass pointers on.
+template <class... Kinds>
+bool add_kernels(ops::KernelList<Kinds...> /*list*/) {
+  (add_functors(kInstructions, typeid(Kinds), run_functors<Kinds>), ...);
+  return true;
+}
+
+}  // namespace
+}  // namespace learner::cpu

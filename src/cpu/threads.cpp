@@ -1,0 +1,43 @@
+#include "cpu/threads.hpp"
+
+#include <omp.h>
+
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
+namespace learner::cpu {
+namespace {
+
+// Below this, waking the other threads takes longer than the work.
+constexpr Index kLeastParallelValues = 16384;
+
+}  // namespace
+
+void use_threads(int count) {
+  omp_set_dynamic(0);
+  omp_set_num_threads(count);
+#ifdef __x86_64__
+  // The history of a dead unit decays into denormals, which x86 handles many times slower.
+#pragma omp parallel
+  {
+    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+    _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
+  }
+#endif
+}
+
+void parallel_for(Index count, Index values, RangeFunction function, const void* context) {
+  if (count == 1 || values < kLeastParallelValues) {
+    function(context, 0, count);
+    return;
+  }
+#pragma omp parallel
+  {
+    const Index thread = omp_get_thread_num();
+    const Index threads = omp_get_num_threads();
+    function(context, count * thread / threads, count * (thread + 1) / threads);
+  }
+}
+
+}  // namespace learner::cpu

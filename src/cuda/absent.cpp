@@ -1,0 +1,20 @@
+// Stands in for the CUDA device in a build without the toolkit.
+
+#include "base/error.hpp"
+#include "cuda/cuda.hpp"
+
+namespace learner::cuda {
+namespace {
+
+constexpr const char* kReason = "this build of learner has no CUDA";
+
+}  // namespace
+
+VisibleGpus visible_gpus() { return {.gpus = {}, .why_none = kReason}; }
+
+std::unique_ptr<Device> make_device(World& /*world*/, int /*ordinal*/,
+                                    const Settings& /*settings*/) {
+  throw Error(kReason);
+}
+
+}  // namespace learner::cuda

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cublas_v2.h>
+
+#include "cuda/cuda.hpp"
+#include "ops/matmul.hpp"
+
+namespace learner::cuda {
+
+// Matrix products on one stream.
+class Blas {
+ public:
+  Blas(cudaStream_t stream, Precision precision);
+
+  void multiply(const ops::MatMul::Form& form, const Arguments& arguments) const;
+
+ private:
+  Owned<cublasHandle_t, cublasDestroy> handle_;
+  cublasComputeType_t arithmetic_;
+};
+
+}  // namespace learner::cuda

@@ -1,0 +1,42 @@
+#pragma once
+
+// The CUDA device as the rest of the program sees it, also in a build without CUDA.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/world.hpp"
+#include "runtime/device.hpp"
+
+namespace learner::cuda {
+
+enum class Precision { fp32, tf32 };
+
+struct Settings {
+  Precision precision = Precision::tf32;
+  bool deterministic = false;
+};
+
+struct Gpu {
+  std::string name;
+  int major = 0, minor = 0;  // The compute capability.
+  std::size_t memory_bytes = 0;
+};
+
+struct VisibleGpus {
+  std::vector<Gpu> gpus;
+  std::string why_none = {};
+  bool has_driver = false;
+};
+
+// Opens no context on any of them.
+VisibleGpus visible_gpus();
+
+// Needs no GPU.
+Target target();
+
+// Every rank calls it at the same point.
+std::unique_ptr<Device> make_device(World& world, int ordinal, const Settings& settings);
+
+}  // namespace learner::cuda

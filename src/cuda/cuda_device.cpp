@@ -1,0 +1,224 @@
+#include <glog/logging.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cuda/blas.hpp"
+#include "cuda/convolution.hpp"
+#include "cuda/cuda.hpp"
+#include "cuda/functors.hpp"
+#include "cuda/gpu_choice.hpp"
+#include "cuda/nccl_communicator.hpp"
+#include "cuda/status.hpp"
+#include "ops/all_reduce.hpp"
+
+namespace learner::cuda {
+namespace {
+
+constexpr int kFirstTf32Major = 8;
+
+cudaDeviceProp properties_of(int ordinal) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  return properties;
+}
+
+Gpu gpu_at(int ordinal) {
+  const cudaDeviceProp properties = properties_of(ordinal);
+  return {properties.name, properties.major, properties.minor, properties.totalGlobalMem};
+}
+
+// NCCL's own message for this does not say which ranks, or what to do.
+void check_gpus_differ(World& world, int ordinal) {
+  const std::vector<cudaUUID_t> ids = world.gather(properties_of(ordinal).uuid);
+  // With this variable, NCCL takes ranks for separate hosts: a way to test on one GPU.
+  if (std::getenv("NCCL_HOSTID") != nullptr) return;
+  for (int other = 0; other < world.rank(); ++other) {
+    if (!std::ranges::equal(ids[other].bytes, ids[world.rank()].bytes)) continue;
+    fail("ranks {} and {} would share one GPU; start one rank for each GPU, or give --device cpu",
+         other, world.rank());
+  }
+}
+
+bool is_ready(cudaError_t status) {
+  if (status == cudaErrorNotReady) return false;
+  check(status, "work on the GPU");
+  return true;
+}
+
+struct CudaEvent : Event {
+  CudaEvent() {
+    cudaEvent_t made = nullptr;
+    // A host that waits sleeps, and leaves its core to the loader.
+    check(cudaEventCreateWithFlags(&made, cudaEventDisableTiming | cudaEventBlockingSync),
+          "cudaEventCreateWithFlags");
+    handle.reset(made);
+  }
+  Owned<cudaEvent_t, cudaEventDestroy> handle;
+};
+
+cudaEvent_t handle_of(const Event& event) {
+  return static_cast<const CudaEvent&>(event).handle.get();
+}
+
+// Only the thread that makes it calls CUDA, so no other thread opens a context on GPU 0.
+class CudaDevice : public Device {
+ public:
+  CudaDevice(World& world, int ordinal, const Settings& settings)
+      : ordinal_(ordinal), gpu_(gpu_at(ordinal)), settings_(settings) {
+    check_supported(gpu_, ordinal);
+    check_gpus_differ(world, ordinal);
+    if (settings_.precision == Precision::tf32 && gpu_.major < kFirstTf32Major) {
+      LOG(INFO) << gpu_.name << " has no TF32; using fp32";
+      settings_.precision = Precision::fp32;
+    }
+    with_context(description(), [&] { open(world); });
+  }
+
+  std::string description() const override {
+    return fmt::format("GPU {} ({}), {}", ordinal_, to_string(gpu_),
+                       settings_.precision == Precision::tf32 ? "tf32" : "fp32");
+  }
+
+  Target target() const override { return cuda::target(); }
+
+  Memory allocate(std::size_t bytes, MemoryKind kind) override {
+    bytes = std::max(bytes, kAlignment);
+    void* memory = nullptr;
+    if (kind == MemoryKind::pinned) {
+      check(cudaMallocHost(&memory, bytes), "cudaMallocHost");
+      return {static_cast<std::byte*>(memory), [](std::byte* freed) { cudaFreeHost(freed); }};
+    }
+    const cudaError_t status = cudaMalloc(&memory, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      std::size_t free = 0;
+      std::size_t total = 0;
+      cudaMemGetInfo(&free, &total);
+      fail(
+          "GPU {} is out of memory: the job needs another {}, and {} of {} are free; use a smaller "
+          "batch with a larger iter_size",
+          ordinal_, format_bytes(bytes), format_bytes(free), format_bytes(total));
+    }
+    check(status, "cudaMalloc");
+    return {static_cast<std::byte*>(memory), [](std::byte* freed) { cudaFree(freed); }};
+  }
+
+  void clear(StreamId stream, std::byte* to, std::size_t bytes) override {
+    if (bytes > 0) check(cudaMemsetAsync(to, 0, bytes, handle(stream)), "cudaMemsetAsync");
+  }
+
+  void copy(StreamId stream, void* to, const void* from, std::size_t bytes) override {
+    if (bytes == 0) return;
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle(stream)), "cudaMemcpyAsync");
+  }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(); }
+
+  void record(StreamId stream, Event& event) override {
+    check(cudaEventRecord(handle_of(event), handle(stream)), "cudaEventRecord");
+  }
+
+  void wait(StreamId stream, const Event& event) override {
+    check(cudaStreamWaitEvent(handle(stream), handle_of(event), 0), "cudaStreamWaitEvent");
+  }
+
+  // With several ranks, any work may be waiting for a peer, so waits poll against a deadline.
+  void synchronize(const Event& event) override {
+    if (nccl_) {
+      nccl_->await("the GPU", [&] { return is_ready(cudaEventQuery(handle_of(event))); });
+    } else {
+      check(cudaEventSynchronize(handle_of(event)), "work on the GPU");
+    }
+  }
+
+  void synchronize() override {
+    for (const auto& stream : streams_) {
+      if (nccl_) {
+        nccl_->await("the GPU", [&] { return is_ready(cudaStreamQuery(stream.get())); });
+      } else {
+        check(cudaStreamSynchronize(stream.get()), "work on the GPU");
+      }
+    }
+  }
+
+  Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override {
+    if (const auto* convolution = dynamic_cast<const ops::Convolution*>(&op)) {
+      CHECK(stream == StreamId::compute);
+      const auto plan = std::make_shared<ConvolutionPlan>(convolution->form, cudnn_.get(),
+                                                          settings_, arguments.scratch_bytes);
+      plan->bind(convolution->operands(arguments), arguments.scratch);
+      return [plan] { plan->execute(); };
+    }
+    if (const auto* product = dynamic_cast<const ops::MatMul*>(&op)) {
+      CHECK(stream == StreamId::compute);
+      return [this, product, arguments] { blas_->multiply(product->form, arguments); };
+    }
+    if (const auto* reduce = dynamic_cast<const ops::AllReduce*>(&op)) {
+      CHECK(stream == StreamId::communication && nccl_);
+      return
+          [this, reduce, values = arguments.out(0)] { nccl_->all_reduce(values, reduce->count); };
+    }
+    return
+        [run = find_functors(op), &op, arguments, on = handle(stream)] { run(op, arguments, on); };
+  }
+
+ private:
+  cudaStream_t handle(StreamId stream) const {
+    return streams_[static_cast<std::size_t>(stream)].get();
+  }
+
+  void open(World& world) {
+    check(cudaSetDevice(ordinal_), "cudaSetDevice");
+    int lowest = 0;
+    int highest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
+    for (std::size_t i = 0; i < kStreamCount; ++i) {
+      // Collectives overlap backward only if they need not queue behind its blocks.
+      const int priority = static_cast<StreamId>(i) == StreamId::communication ? highest : lowest;
+      cudaStream_t stream = nullptr;
+      check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
+            "cudaStreamCreateWithPriority");
+      streams_[i].reset(stream);
+    }
+    cudnnHandle_t cudnn = nullptr;
+    check(cudnnCreate(&cudnn), "cudnnCreate");
+    cudnn_.reset(cudnn);
+    check(cudnnSetStream(cudnn, handle(StreamId::compute)), "cudnnSetStream");
+    blas_.emplace(handle(StreamId::compute), settings_.precision);
+    if (world.size() > 1) nccl_.emplace(world, handle(StreamId::communication));
+  }
+
+  const int ordinal_;
+  const Gpu gpu_;
+  Settings settings_;
+  std::array<Owned<cudaStream_t, cudaStreamDestroy>, kStreamCount> streams_;
+  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
+  std::optional<Blas> blas_;
+  std::optional<NcclCommunicator> nccl_;
+};
+
+}  // namespace
+
+VisibleGpus visible_gpus() {
+  VisibleGpus visible;
+  int driver_version = 0;
+  cudaDriverGetVersion(&driver_version);
+  visible.has_driver = driver_version != 0;
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess || count == 0) {
+    visible.why_none =
+        visible.has_driver ? cudaGetErrorString(status) : "no NVIDIA driver is installed";
+    return visible;
+  }
+  for (int ordinal = 0; ordinal < count; ++ordinal) visible.gpus.push_back(gpu_at(ordinal));
+  return visible;
+}
+
+std::unique_ptr<Device> make_device(World& world, int ordinal, const Settings& settings) {
+  return std::make_unique<CudaDevice>(world, ordinal, settings);
+}
+
+}  // namespace learner::cuda

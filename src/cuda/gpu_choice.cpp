@@ -1,0 +1,62 @@
+#include "cuda/gpu_choice.hpp"
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace learner::cuda {
+namespace {
+
+constexpr int kLeastCapability = 75;
+
+std::vector<int> listed_gpus(const std::string& request) {
+  std::vector<int> ordinals;
+  for (const std::string& word : split(request, ',')) {
+    const std::optional<Index> ordinal = parse_integer(trim(word));
+    if (!ordinal || *ordinal < 0 || *ordinal > INT16_MAX) {
+      ordinals.clear();
+      break;
+    }
+    ordinals.push_back(static_cast<int>(*ordinal));
+  }
+  if (ordinals.empty()) {
+    fail<UsageError>("--gpu is \"{}\"; give a number, a list such as 0,1, or all", request);
+  }
+  return ordinals;
+}
+
+}  // namespace
+
+int requested_gpus(const std::string& request, int visible) {
+  return request == "all" ? visible : static_cast<int>(listed_gpus(request).size());
+}
+
+int choose_gpu(const std::string& request, int visible, int rank_on_host) {
+  const std::vector<int> listed = request == "all" ? std::vector{0} : listed_gpus(request);
+  if (visible == 1) return 0;
+  if (listed.size() > 1 && rank_on_host >= std::ssize(listed)) {
+    fail("--gpu lists {} GPUs, but this host has more ranks; list one for each", listed.size());
+  }
+  const int ordinal = listed.size() > 1 ? listed[rank_on_host] : listed.front() + rank_on_host;
+  if (ordinal >= visible) {
+    fail(
+        "this rank needs GPU {}, but only {} are visible; start fewer ranks on this host, or give "
+        "--device cpu",
+        ordinal, visible);
+  }
+  return ordinal;
+}
+
+void check_supported(const Gpu& gpu, int ordinal) {
+  if (gpu.major * 10 + gpu.minor >= kLeastCapability) return;
+  fail(
+      "GPU {} ({}) is not supported: learner needs compute capability {}.{} or higher; choose "
+      "another with --gpu, or give --device cpu",
+      ordinal, to_string(gpu), kLeastCapability / 10, kLeastCapability % 10);
+}
+
+std::string to_string(const Gpu& gpu) {
+  return fmt::format("{}, compute capability {}.{}, {}", gpu.name, gpu.major, gpu.minor,
+                     format_bytes(gpu.memory_bytes));
+}
+
+}  // namespace learner::cuda

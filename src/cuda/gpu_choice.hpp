@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "cuda/cuda.hpp"
+
+namespace learner::cuda {
+
+// The ordinal of a rank's GPU. `request` is a first GPU, to which the rank adds its index on its
+// host; a list with an entry for each index; or "all". A rank that sees one GPU uses it.
+int choose_gpu(const std::string& request, int visible, int rank_on_host);
+
+// How many GPUs `request` asks for by itself.
+int requested_gpus(const std::string& request, int visible);
+
+// Throws, naming the GPU, if this build has no code for it.
+void check_supported(const Gpu& gpu, int ordinal);
+
+// "NVIDIA H100 80GB HBM3, compute capability 9.0, 79.2 GiB".
+std::string to_string(const Gpu& gpu);
+
+}  // namespace learner::cuda

@@ -1,0 +1,35 @@
+#include <algorithm>
+
+#include "cuda/cuda.hpp"
+#include "ops/convolution.hpp"
+#include "ops/matmul.hpp"
+
+namespace learner::cuda {
+namespace {
+
+// What cuBLAS recommends for Hopper and later GPUs.
+constexpr std::size_t kMatMulWorkspace = std::size_t{32} << 20;
+constexpr std::size_t kLeastConvolutionWorkspace = std::size_t{64} << 20;
+constexpr std::size_t kMostConvolutionWorkspace = std::size_t{1} << 30;
+
+// A budget, within which the engine is chosen later. It has room for a padded copy of the operands,
+// which tensor cores need when the channels are few or odd.
+std::size_t convolution_workspace(const ops::Convolution::Form& form) {
+  const std::size_t operands =
+      (element_count(form.x) + element_count(form.w) + element_count(form.y)) * sizeof(float);
+  return std::clamp(operands + operands / 2, kLeastConvolutionWorkspace, kMostConvolutionWorkspace);
+}
+
+std::size_t scratch_bytes(const Op& op) {
+  if (const auto* convolution = dynamic_cast<const ops::Convolution*>(&op)) {
+    return convolution_workspace(convolution->form);
+  }
+  return dynamic_cast<const ops::MatMul*>(&op) != nullptr ? kMatMulWorkspace
+                                                          : op.traits().scratch_bytes;
+}
+
+}  // namespace
+
+Target target() { return {.name = "cuda", .scratch_bytes = scratch_bytes}; }
+
+}  // namespace learner::cuda

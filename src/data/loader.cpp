@@ -1,0 +1,92 @@
+#include "data/loader.hpp"
+
+#include <glog/logging.h>
+
+namespace learner {
+namespace {
+
+// A part should be worth a thread's waking up.
+constexpr Index kValuesPerPart = Index{1} << 19;
+
+}  // namespace
+
+Loader::Loader(std::vector<Feed> feeds, const Shard& shard, const std::vector<std::byte*>& buffers,
+               int threads)
+    : feeds_(std::move(feeds)), shard_(shard) {
+  for (std::byte* buffer : buffers) slots_.push_back({buffer});
+  for (const Feed& feed : feeds_) {
+    const Index rows = divide_up(kValuesPerPart, element_count(feed.format.shape));
+    for (Index begin = 0; begin < feed.batch; begin += rows) {
+      parts_.push_back({&feed, begin, std::min(begin + rows, feed.batch)});
+    }
+  }
+  if (shard_.own_batches() == 0) return;
+  for (int i = 0; i < std::min<Index>(threads, std::ssize(parts_) * std::ssize(slots_)); ++i) {
+    threads_.emplace_back([this] { work(); });
+  }
+}
+
+Loader::~Loader() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  has_room_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+Index Loader::sample_number(Index feed_batch, Index net_batch, Index first_sample, Index row) {
+  return first_sample / net_batch * feed_batch + first_sample % net_batch * feed_batch / net_batch +
+         row;
+}
+
+Loader::Batch Loader::take() {
+  std::unique_lock lock(mutex_);
+  CHECK_LT(taken_ - given_back_, std::ssize(slots_));
+  const Slot& slot = slot_of(taken_);
+  has_batch_.wait(lock, [&] { return slot.parts_done == parts_.size(); });
+  if (slot.error) std::rethrow_exception(slot.error);
+  return {slot.buffer, shard_.first_sample(taken_++)};
+}
+
+void Loader::give_back() {
+  {
+    const std::lock_guard lock(mutex_);
+    CHECK_LT(given_back_, taken_);
+    slot_of(given_back_++).parts_done = 0;
+  }
+  for (std::size_t i = 0; i < std::min(parts_.size(), threads_.size()); ++i) has_room_.notify_one();
+}
+
+void Loader::work() {
+  const Index parts = std::ssize(parts_);
+  std::unique_lock lock(mutex_);
+  while (true) {
+    has_room_.wait(
+        lock, [&] { return stopping_ || parts_begun_ / parts < given_back_ + std::ssize(slots_); });
+    if (stopping_) return;
+    const Index batch = parts_begun_ / parts;
+    const Part& part = parts_[parts_begun_++ % parts];
+    Slot& slot = slot_of(batch);
+    lock.unlock();
+    const std::exception_ptr error = fill(part, batch, slot.buffer);
+    lock.lock();
+    if (!slot.error) slot.error = error;
+    if (++slot.parts_done == parts_.size()) has_batch_.notify_one();
+  }
+}
+
+std::exception_ptr Loader::fill(const Part& part, Index batch, std::byte* buffer) const {
+  try {
+    const Index first_sample = shard_.first_sample(batch);
+    for (Index row = part.begin; row < part.end; ++row) {
+      part.feed->write_sample(sample_number(part.feed->batch, shard_.batch, first_sample, row), row,
+                              buffer);
+    }
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+}  // namespace learner

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/owned.hpp"
+#include "data/feed.hpp"
+#include "data/shard.hpp"
+
+namespace learner {
+
+// Threads that fill a ring of buffers with a rank's batches, as far ahead as the ring allows.
+class Loader : Immovable {
+ public:
+  struct Batch {
+    std::byte* buffer;
+    Index first_sample;
+  };
+
+  Loader(std::vector<Feed> feeds, const Shard& shard, const std::vector<std::byte*>& buffers,
+         int threads);
+  ~Loader();
+
+  // Waits for the next batch. A record's error is thrown when its batch is taken.
+  Batch take();
+  // Frees the buffer of the oldest batch that was taken.
+  void give_back();
+
+  // The global number of a feed's sample in the batch that starts at `first_sample`. A feed whose
+  // batch differs from the net's advances in proportion.
+  static Index sample_number(Index feed_batch, Index net_batch, Index first_sample, Index row);
+
+ private:
+  struct Slot {
+    std::byte* buffer;
+    std::size_t parts_done = 0;
+    std::exception_ptr error = nullptr;
+  };
+  // Some rows of one feed.
+  struct Part {
+    const Feed* feed;
+    Index begin, end;
+  };
+
+  void work();
+  std::exception_ptr fill(const Part& part, Index batch, std::byte* buffer) const;
+  Slot& slot_of(Index batch) { return slots_[batch % slots_.size()]; }
+
+  const std::vector<Feed> feeds_;
+  const Shard shard_;
+  std::vector<Part> parts_;  // Of each batch.
+
+  std::mutex mutex_;
+  std::condition_variable has_room_, has_batch_;
+  std::vector<Slot> slots_;
+  Index parts_begun_ = 0;
+  Index taken_ = 0;
+  Index given_back_ = 0;
+  bool stopping_ = false;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace learner

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "base/shape.hpp"
+
+namespace learner {
+
+// Which samples a rank reads. The job reads consecutive batches in rounds, and deals each round's
+// batches to the ranks in turn. A round is one training pass of all ranks, or one test pass.
+struct Shard {
+  // How many batches of each round are this rank's.
+  Index own_batches() const { return divide_up<Index>(round_batches - rank, ranks); }
+
+  // The global number of the first sample of this rank's batch number `index`.
+  Index first_sample(Index index) const {
+    const Index round = index / own_batches();
+    const Index turn = index % own_batches();
+    return start + (round * round_batches + turn * ranks + rank) * batch;
+  }
+
+  Index start = 0;  // Samples that were read before.
+  Index batch = 1;
+  Index round_batches = 1;
+  int rank = 0;
+  int ranks = 1;
+};
+
+}  // namespace learner

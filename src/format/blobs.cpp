@@ -1,0 +1,95 @@
+#include "format/blobs.hpp"
+
+#include "base/error.hpp"
+#include "weights.pb.h"
+
+namespace learner {
+
+bool Blob::fits(const Shape& wanted) const {
+  Shape padded = wanted;
+  if (has_legacy_shape && padded.size() < 4) padded.insert(padded.begin(), 4 - padded.size(), 1);
+  return shape == padded;
+}
+
+Blob from_proto(const caffe::BlobProto& proto) {
+  Blob blob;
+  blob.has_legacy_shape =
+      proto.has_num() || proto.has_channels() || proto.has_height() || proto.has_width();
+  if (blob.has_legacy_shape) {
+    blob.shape = {proto.num(), proto.channels(), proto.height(), proto.width()};
+  } else {
+    blob.shape.assign(proto.shape().dim().begin(), proto.shape().dim().end());
+  }
+  check_shape(blob.shape);
+  if (proto.double_data().empty()) {
+    blob.values.assign(proto.data().begin(), proto.data().end());
+  } else {
+    blob.values.assign(proto.double_data().begin(), proto.double_data().end());
+  }
+  if (std::ssize(blob.values) != element_count(blob.shape)) {
+    fail("a blob of shape {} holds {} values", to_string(blob.shape), blob.values.size());
+  }
+  return blob;
+}
+
+void to_proto(const Shape& shape, std::span<const float> values, caffe::BlobProto& proto) {
+  for (const Index size : shape) proto.mutable_shape()->add_dim(size);
+  proto.mutable_data()->Add(values.data(), values.data() + values.size());
+}
+
+void read_binary_proto(const Path& file, std::string_view what,
+                       google::protobuf::Message& message) {
+  const std::string bytes = read_file(file);
+  if (bytes.empty()) fail("{} is empty, where {} was expected", file.string(), what);
+  if (!message.ParseFromString(bytes)) {
+    fail("{} is not {}, or is cut short or damaged", file.string(), what);
+  }
+}
+
+void write_binary_proto(const Path& file, const google::protobuf::Message& message) {
+  if (message.ByteSizeLong() > kMaxFileBytes) {
+    fail("cannot write {}: Caffe's binary format holds at most 2 GiB", file.string());
+  }
+  write_file_durably(file, message.SerializeAsString());
+}
+
+std::vector<LayerBlobs> read_weights(const Path& file) {
+  wire::WeightsFile weights;
+  read_binary_proto(file, "a .caffemodel", weights);
+  std::vector<LayerBlobs> layers;
+  const auto take = [&](const auto& stored) {
+    if (stored.blobs().empty()) return;
+    LayerBlobs& layer = layers.emplace_back(LayerBlobs{stored.name(), {}});
+    with_context(fmt::format("{}: layer \"{}\"", file.string(), layer.name), [&] {
+      for (const caffe::BlobProto& blob : stored.blobs()) layer.blobs.push_back(from_proto(blob));
+    });
+  };
+  for (const auto& layer : weights.v1_layer()) take(layer);
+  for (const auto& layer : weights.layer()) take(layer);
+  return layers;
+}
+
+Blob read_mean(const Path& file) {
+  caffe::BlobProto proto;
+  read_binary_proto(file, "a mean .binaryproto", proto);
+  Blob mean = with_context(file.string(), [&] { return from_proto(proto); });
+  if (mean.shape.size() == 4 && mean.shape[0] == 1) mean.shape.erase(mean.shape.begin());
+  if (mean.shape.size() != 3) {
+    fail("{} has shape {}, but a mean is one image", file.string(), to_string(mean.shape));
+  }
+  mean.has_legacy_shape = false;
+  return mean;
+}
+
+void write_mean(const Path& file, const Blob& mean) {
+  // Scripts that read mean files expect the four legacy dimensions.
+  caffe::BlobProto proto;
+  proto.set_num(1);
+  proto.set_channels(static_cast<int>(mean.shape[0]));
+  proto.set_height(static_cast<int>(mean.shape[1]));
+  proto.set_width(static_cast<int>(mean.shape[2]));
+  proto.mutable_data()->Add(mean.values.begin(), mean.values.end());
+  write_binary_proto(file, proto);
+}
+
+}  // namespace learner

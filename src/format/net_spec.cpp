@@ -1,0 +1,130 @@
+#include "format/net_spec.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/random.hpp"
+#include "format/prototxt.hpp"
+
+namespace learner {
+namespace {
+
+bool matches(const caffe::NetStateRule& rule, const caffe::NetState& state) {
+  const auto is_present = [&](const std::string& stage) {
+    return std::ranges::find(state.stage(), stage) != state.stage().end();
+  };
+  return (!rule.has_phase() || rule.phase() == state.phase()) &&
+         (!rule.has_min_level() || state.level() >= rule.min_level()) &&
+         (!rule.has_max_level() || state.level() <= rule.max_level()) &&
+         std::ranges::all_of(rule.stage(), is_present) &&
+         std::ranges::none_of(rule.not_stage(), is_present);
+}
+
+bool is_included(const LayerSpec& layer, const caffe::NetState& state) {
+  const auto matches_state = [&](const caffe::NetStateRule& rule) { return matches(rule, state); };
+  if (layer.param.include().empty()) {
+    return std::ranges::none_of(layer.param.exclude(), matches_state);
+  }
+  if (!layer.param.exclude().empty()) {
+    layer.fail("exclude", "it has both include and exclude rules; keep one kind");
+  }
+  return std::ranges::any_of(layer.param.include(), matches_state);
+}
+
+// Turns the net's own `input` fields into the layer that they stand for.
+LayerSpec input_layer(const NetFile& file) {
+  const caffe::NetParameter& net = file.param;
+  LayerSpec layer{.param = {}, .origin = file.origin.child("input")};
+  layer.param.set_name("input");
+  layer.param.set_type("Input");
+  *layer.param.mutable_top() = net.input();
+  auto& shapes = *layer.param.mutable_input_param()->mutable_shape();
+  if (net.input_shape_size() == net.input_size() && net.input_dim().empty()) {
+    shapes = net.input_shape();
+  } else if (net.input_dim_size() == 4 * net.input_size() && net.input_shape().empty()) {
+    for (int i = 0; i < net.input_dim_size(); ++i) {
+      if (i % 4 == 0) shapes.Add();
+      shapes[i / 4].add_dim(net.input_dim(i));
+    }
+  } else {
+    file.origin.fail("input", "each input needs one input_shape or four input_dim values");
+  }
+  return layer;
+}
+
+void set_first_axes(google::protobuf::RepeatedPtrField<caffe::BlobShape>& shapes, int size) {
+  for (caffe::BlobShape& shape : shapes) {
+    if (shape.dim_size() > 0) shape.set_dim(0, size);
+  }
+}
+
+}  // namespace
+
+std::string LayerSpec::where(const std::string& field) const {
+  return fmt::format("{}: layer \"{}\"", origin.where(field), param.name());
+}
+
+std::uint64_t LayerSpec::random_key() const {
+  // Names need not be unique, but a layer's tops tell it from its namesakes.
+  return stable_hash(fmt::format("{}/{}/{}", param.name(), fmt::join(param.top(), ","),
+                                 caffe::Phase_Name(param.phase())));
+}
+
+NetFile read_net(const Path& file) {
+  NetFile net;
+  net.origin = read_prototxt(file, net.param);
+  return net;
+}
+
+NetFile parse_net(const std::string& text, const Path& name) {
+  NetFile net;
+  net.origin = parse_prototxt(text, name, net.param);
+  return net;
+}
+
+NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetState& overrides) {
+  const caffe::NetParameter& param = file.param;
+  if (!param.layers().empty()) {
+    file.origin.fail("layers",
+                     "V1 `layers` are not supported; convert the file with Caffe's "
+                     "upgrade_net_proto_text");
+  }
+  if (param.debug_info()) file.origin.fail("debug_info", "debug_info is not supported; remove it");
+  caffe::NetState state;
+  state.set_phase(phase);
+  state.MergeFrom(param.state());
+  state.MergeFrom(overrides);
+
+  NetSpec net{.name = param.name(), .origin = file.origin, .layers = {}};
+  if (!param.input().empty() && param.input_shape_size() + param.input_dim_size() > 0) {
+    net.layers.push_back(input_layer(file));
+  }
+  for (int i = 0; i < param.layer_size(); ++i) {
+    LayerSpec layer{.param = param.layer(i), .origin = file.origin.child(indexed("layer", i))};
+    if (is_included(layer, state)) net.layers.push_back(std::move(layer));
+  }
+  if (net.layers.empty()) {
+    file.origin.fail("", "the net has no layers in phase {}", caffe::Phase_Name(state.phase()));
+  }
+  for (LayerSpec& layer : net.layers) {
+    if (!layer.param.has_phase()) layer.param.set_phase(state.phase());
+  }
+  return net;
+}
+
+void set_batch_size(NetSpec& net, int batch_size) {
+  for (LayerSpec& layer : net.layers) {
+    caffe::LayerParameter& param = layer.param;
+    if (param.has_data_param()) param.mutable_data_param()->set_batch_size(batch_size);
+    if (param.has_input_param()) {
+      set_first_axes(*param.mutable_input_param()->mutable_shape(), batch_size);
+    }
+    if (param.has_dummy_data_param()) {
+      set_first_axes(*param.mutable_dummy_data_param()->mutable_shape(), batch_size);
+      std::ranges::fill(*param.mutable_dummy_data_param()->mutable_num(), batch_size);
+    }
+  }
+}
+
+}  // namespace learner

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "caffe.pb.h"
+#include "format/origin.hpp"
+
+namespace learner {
+
+struct LayerSpec {
+  caffe::LayerParameter param;  // Its phase is always set.
+  Origin origin;
+
+  // `net.prototxt:41: layer "conv2"`.
+  std::string where(const std::string& field = "") const;
+
+  // Tells the layer's random draws from those of other layers.
+  std::uint64_t random_key() const;
+
+  template <class... Values>
+  [[noreturn]] void fail(const std::string& field, fmt::format_string<Values...> format,
+                         Values&&... values) const {
+    learner::fail("{}: {}", where(field), fmt::format(format, std::forward<Values>(values)...));
+  }
+};
+
+// The layers of a net that are present in one state, in today's syntax.
+struct NetSpec {
+  std::string name;
+  Origin origin;
+  std::vector<LayerSpec> layers;
+};
+
+// A net file as it was written, with the layers of all its phases and stages.
+struct NetFile {
+  caffe::NetParameter param;
+  Origin origin;
+};
+
+NetFile read_net(const Path& file);
+NetFile parse_net(const std::string& text, const Path& name);
+
+// The state is `phase`, then the file's own state, then `overrides`; stages add up.
+NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetState& overrides);
+
+// Sets the batch of every data layer, and the first axis of every Input and DummyData top.
+void set_batch_size(NetSpec& net, int batch_size);
+
+}  // namespace learner

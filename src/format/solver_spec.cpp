@@ -1,0 +1,141 @@
+#include "format/solver_spec.hpp"
+
+#include <cmath>
+
+#include "format/prototxt.hpp"
+
+namespace learner {
+namespace {
+
+void apply_overrides(SolverSpec& solver, const std::string& text) {
+  caffe::SolverParameter overrides;
+  parse_prototxt(text, "--set", overrides);
+  const google::protobuf::Reflection& reflection = *caffe::SolverParameter::GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(overrides, &fields);
+  for (const auto* field : fields) {
+    // Merging alone would append to a repeated field.
+    reflection.ClearField(&solver.param, field);
+    solver.origin.mark_overridden(std::string(field->name()));
+  }
+  solver.param.MergeFrom(overrides);
+}
+
+void check_supported(const SolverSpec& solver) {
+  const auto& [param, origin] = solver;
+  if (param.type() != "SGD") {
+    origin.fail("type", "the solver type \"{}\" is not supported; use \"SGD\"", param.type());
+  }
+  if (param.solver_type() != caffe::SolverParameter::SGD) {
+    origin.fail("solver_type", "the solver type {} is not supported; use SGD",
+                caffe::SolverParameter::SolverType_Name(param.solver_type()));
+  }
+  if (param.snapshot_format() != caffe::SolverParameter::BINARYPROTO) {
+    origin.fail("snapshot_format", "HDF5 snapshots are not supported; use BINARYPROTO");
+  }
+  if (param.snapshot_diff()) origin.fail("snapshot_diff", "snapshot_diff is not supported");
+  if (param.debug_info()) origin.fail("debug_info", "debug_info is not supported; remove it");
+}
+
+void check_values(const SolverSpec& solver) {
+  const caffe::SolverParameter& param = solver.param;
+  const auto at_least = [&](const std::string& field, double value, int least) {
+    if (!std::isfinite(value) || value < least) {
+      solver.origin.fail(field, "{} is {:g}; it must be at least {}", field, value, least);
+    }
+  };
+  at_least("base_lr", param.base_lr(), 0);
+  at_least("momentum", param.momentum(), 0);
+  at_least("weight_decay", param.weight_decay(), 0);
+  at_least("max_iter", param.max_iter(), 0);
+  at_least("iter_size", param.iter_size(), 1);
+  at_least("average_loss", param.average_loss(), 1);
+  at_least("display", param.display(), 0);
+  at_least("snapshot", param.snapshot(), 0);
+  at_least("test_interval", param.test_interval(), 0);
+  for (const int batches : param.test_iter()) at_least("test_iter", batches, 1);
+  if (param.regularization_type() != "L1" && param.regularization_type() != "L2") {
+    solver.origin.fail("regularization_type", "regularization_type is \"{}\"; use \"L2\" or \"L1\"",
+                       param.regularization_type());
+  }
+  const int nets = static_cast<int>(param.has_net()) + static_cast<int>(param.has_net_param()) +
+                   static_cast<int>(param.has_train_net()) +
+                   static_cast<int>(param.has_train_net_param());
+  if (nets != 1) {
+    solver.origin.fail("net",
+                       "a solver needs exactly one of net, net_param, train_net and "
+                       "train_net_param; this one has {}",
+                       nets);
+  }
+}
+
+NetFile named_net(const SolverSpec& solver, const std::string& field, const std::string& name) {
+  return read_net(solver.origin.find(field, name, "the net"));
+}
+
+NetFile main_net(const SolverSpec& solver) {
+  const auto& [param, origin] = solver;
+  if (param.has_net()) return named_net(solver, "net", param.net());
+  if (param.has_train_net()) return named_net(solver, "train_net", param.train_net());
+  if (param.has_net_param()) return {param.net_param(), origin.child("net_param")};
+  return {param.train_net_param(), origin.child("train_net_param")};
+}
+
+}  // namespace
+
+SolverSpec read_solver(const Path& file, const std::string& overrides) {
+  SolverSpec solver;
+  solver.origin = read_prototxt(file, solver.param);
+  apply_overrides(solver, overrides);
+  check_supported(solver);
+  check_values(solver);
+  return solver;
+}
+
+NetSpec train_net(const SolverSpec& solver) {
+  return select_layers(main_net(solver), caffe::TRAIN, solver.param.train_state());
+}
+
+std::vector<NetSpec> test_nets(const SolverSpec& solver) {
+  const auto& [param, origin] = solver;
+  std::vector<NetFile> files;
+  files.reserve(param.test_iter_size());
+  for (int i = 0; i < param.test_net_param_size(); ++i) {
+    files.push_back({param.test_net_param(i), origin.child(indexed("test_net_param", i))});
+  }
+  for (int i = 0; i < param.test_net_size(); ++i) {
+    files.push_back(named_net(solver, indexed("test_net", i), param.test_net(i)));
+  }
+  while ((param.has_net() || param.has_net_param()) && std::ssize(files) < param.test_iter_size()) {
+    files.push_back(main_net(solver));
+  }
+  if (std::ssize(files) != param.test_iter_size()) {
+    origin.fail("test_iter", "there are {} test nets and {} test_iter values; give one for each",
+                files.size(), param.test_iter_size());
+  }
+  if (!param.test_state().empty() && param.test_state_size() != param.test_iter_size()) {
+    origin.fail("test_state", "there are {} test nets and {} test_state values; give one for each",
+                files.size(), param.test_state_size());
+  }
+  std::vector<NetSpec> nets;
+  nets.reserve(files.size());
+  for (int i = 0; i < param.test_iter_size(); ++i) {
+    const caffe::NetState state =
+        param.test_state().empty() ? caffe::NetState() : param.test_state(i);
+    nets.push_back(select_layers(files[i], caffe::TEST, state));
+  }
+  return nets;
+}
+
+std::string snapshot_prefix(const SolverSpec& solver) {
+  const std::string& prefix = solver.param.snapshot_prefix();
+  const Path& file = solver.origin.file();
+  if (prefix.empty()) return Path(file).replace_extension();
+  std::error_code error;
+  if (prefix.ends_with('/') || std::filesystem::is_directory(prefix, error)) {
+    return prefix / file.stem();
+  }
+  return prefix;
+}
+
+}  // namespace learner

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "caffe.pb.h"
+#include "format/net_spec.hpp"
+
+namespace learner {
+
+struct SolverSpec {
+  caffe::SolverParameter param;
+  Origin origin;
+};
+
+// Reads a solver and checks its values. `overrides` is solver text whose fields replace the file's.
+SolverSpec read_solver(const Path& file, const std::string& overrides = "");
+
+NetSpec train_net(const SolverSpec& solver);
+
+// One net for each test_iter.
+std::vector<NetSpec> test_nets(const SolverSpec& solver);
+
+// The start of every snapshot's name.
+std::string snapshot_prefix(const SolverSpec& solver);
+
+}  // namespace learner

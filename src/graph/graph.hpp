@@ -1,0 +1,113 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/op.hpp"
+#include "graph/parameters.hpp"
+#include "graph/pass_values.hpp"
+
+namespace learner {
+
+// The layer that a node serves, for `time`, `plan` and messages.
+struct NodeLabel {
+  std::string layer;
+  bool backward = false;
+};
+
+struct Node {
+  std::shared_ptr<const Op> op;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+  NodeLabel label;
+
+  template <class Kind>
+  const Kind* as() const {
+    return dynamic_cast<const Kind*>(op.get());
+  }
+};
+
+// Nodes in an order in which they can run. Each arena tensor is written by exactly one of them.
+class Graph {
+ public:
+  struct ParameterUse {
+    ParameterId parameter;
+    TensorId tensor;
+  };
+  // Each training pass does parameter = keep * parameter + value.
+  struct RunningSum {
+    ParameterId parameter;
+    TensorId value;
+    float keep;
+  };
+  // A blob that is reported to the user, in plain layout.
+  struct Output {
+    std::string name;
+    TensorId tensor;
+    float loss_weight;
+  };
+  // A kernel's check of the user's data.
+  struct Check {
+    TensorId fault;  // Holds a Fault.
+    TensorId checked;
+    std::string subject;  // The message is the subject, the value and the complaint.
+    std::string complaint;
+  };
+
+  Graph();
+
+  // References stay valid while tensors are added.
+  const Tensor& operator[](TensorId id) const { return tensors.at(slot(id)); }
+  Tensor& operator[](TensorId id) { return tensors.at(slot(id)); }
+
+  TensorId add_tensor(Shape shape, Layout layout = Layout::plain,
+                      ElementType type = ElementType::f32);
+  // A new arena tensor of the same shape, layout and type.
+  TensorId add_like(TensorId model);
+  // A tensor that the caller fills for each pass.
+  TensorId add_input(Shape shape, Layout layout = Layout::plain,
+                     ElementType type = ElementType::f32);
+  TensorId add_constant(Shape shape, std::span<const float> values);
+  // `count` floats at a fixed place outside the arena.
+  TensorId add_range(Address address, Index count);
+
+  template <class Kind>
+  void emit(Kind op, std::vector<TensorId> inputs, std::vector<TensorId> outputs) {
+    nodes.push_back({std::make_shared<const Kind>(std::move(op)), std::move(inputs),
+                     std::move(outputs), label});
+  }
+
+  // Emits an op whose one output is like its first input, and returns that output.
+  template <class Kind>
+  TensorId apply(Kind op, std::vector<TensorId> inputs) {
+    const TensorId output = add_like(inputs.front());
+    emit(std::move(op), std::move(inputs), {output});
+    return output;
+  }
+
+  // For each tensor, the number of times that a node reads it or the graph gives it out.
+  std::vector<int> use_counts() const;
+  // For each tensor, the one whose memory it is: itself, unless it is a view.
+  std::vector<TensorId> view_roots() const;
+
+  std::deque<Tensor> tensors;
+  std::vector<Node> nodes;
+  NodeLabel label;  // Given to the nodes that are emitted next.
+
+  Index batch = 0;  // Samples in a pass: the first axis of the first data top.
+  std::size_t input_bytes = 0;
+  std::vector<std::byte> constants;
+  TensorId pass_values = TensorId::none;
+  TensorId error_flag = TensorId::none;  // One float, which a failed Check raises.
+  TensorId objective = TensorId::none;   // The weighted sum of the losses, if there are any.
+  std::vector<ParameterUse> parameters;
+  std::vector<RunningSum> running_sums;
+  std::vector<Output> outputs;
+  std::vector<Check> checks;
+};
+
+}  // namespace learner

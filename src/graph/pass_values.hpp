@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/shape.hpp"
+
+namespace learner {
+
+// What a rank asks of the whole job. These are floats because they are summed with the gradients.
+struct Requests {
+  float stop = 0;
+  float snapshot = 0;
+};
+
+// All that changes from one pass to the next, apart from the batch. It travels at the head of the
+// batch and is read from device memory, so that a plan's launches never change.
+struct PassValues {
+  std::uint64_t seed = 0;
+  Index first_sample = 0;  // The global number of the batch's first sample.
+  float rate = 0;
+  std::int32_t pass = 0;  // Within the step's iter_size.
+  Requests requests = {};
+};
+
+// The first bad value that a kernel met in the user's data.
+struct Fault {
+  Index first_sample;  // Of the batch.
+  Index position;      // Within the tensor.
+  float value;
+  std::int32_t is_set;
+};
+
+}  // namespace learner

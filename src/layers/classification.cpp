@@ -1,0 +1,84 @@
+// Layers that read class scores.
+
+#include <array>
+
+#include "layers/layer.hpp"
+#include "ops/accuracy.hpp"
+#include "ops/cross_entropy.hpp"
+#include "ops/softmax.hpp"
+#include "ops/transpose.hpp"
+#include "ops/view.hpp"
+
+namespace learner {
+namespace {
+
+std::size_t softmax_axis(const Layer& layer) {
+  return layer.axis("softmax_param.axis", layer.param().softmax_param().axis());
+}
+
+TensorId scores_on(const Layer& layer, std::size_t axis) {
+  return ops::axes_as_channels(layer.graph(), layer.bottom(0), axis, axis + 1);
+}
+
+template <class Param>
+ops::CheckedLabels labels_for(const Layer& layer, TensorId scores, const Param& param) {
+  const auto ignored =
+      param.has_ignore_label() ? std::optional(param.ignore_label()) : std::nullopt;
+  return ops::check_labels(layer.graph(), scores, layer.bottom(1), ignored, layer.spec().where());
+}
+
+void softmax_layer(Layer& layer) {
+  const TensorId y = ops::softmax(layer.graph(), scores_on(layer, softmax_axis(layer)));
+  layer.add_top(ops::reshape(layer.graph(), y, layer.shape(0)));
+}
+
+TensorId loss_divisor(const Layer& layer, const ops::CheckedLabels& labels, std::size_t axis) {
+  const caffe::LossParameter& param = layer.param().loss_param();
+  auto mode = param.normalization();
+  if (param.has_normalize() && !param.has_normalization() && !param.normalize()) {
+    mode = caffe::LossParameter::BATCH_SIZE;
+  }
+  if (mode == caffe::LossParameter::VALID) return labels.counted;
+  Index divisor = 1;
+  if (mode == caffe::LossParameter::FULL) divisor = labels.rule.rows;
+  if (mode == caffe::LossParameter::BATCH_SIZE) divisor = element_count(layer.shape(0), 0, axis);
+  return layer.graph().add_constant({}, std::array{static_cast<float>(divisor)});
+}
+
+void softmax_with_loss_layer(Layer& layer) {
+  Graph& graph = layer.graph();
+  const std::size_t axis = softmax_axis(layer);
+  const TensorId scores = scores_on(layer, axis);
+  const ops::CheckedLabels labels = labels_for(layer, scores, layer.param().loss_param());
+  const TensorId probabilities = ops::stop_gradient(graph, ops::softmax(graph, scores));
+  layer.add_top(
+      ops::cross_entropy(graph, scores, probabilities, labels, loss_divisor(layer, labels, axis)));
+  if (layer.param().top_size() == 2) {
+    layer.add_top(ops::reshape(graph, probabilities, layer.shape(0)));
+  }
+}
+
+void accuracy_layer(Layer& layer) {
+  const caffe::AccuracyParameter& param = layer.param().accuracy_param();
+  const TensorId scores = scores_on(layer, layer.axis("accuracy_param.axis", param.axis()));
+  const ops::CheckedLabels labels = labels_for(layer, scores, param);
+  if (param.top_k() < 1 || param.top_k() > labels.rule.classes) {
+    Layer::fail("accuracy_param.top_k", "top_k is {}, but there are {} classes", param.top_k(),
+                labels.rule.classes);
+  }
+  const ops::Accuracies accuracies = ops::accuracy(layer.graph(), scores, labels, param.top_k());
+  layer.add_top(accuracies.overall);
+  if (layer.param().top_size() == 2) layer.add_top(accuracies.by_class);
+}
+
+const RegisterLayer kSoftmax({.name = "Softmax", .emit = softmax_layer});
+const RegisterLayer kSoftmaxWithLoss({.name = "SoftmaxWithLoss",
+                                      .emit = softmax_with_loss_layer,
+                                      .bottoms = {2, 2},
+                                      .tops = {0, 2},
+                                      .is_loss = true});
+const RegisterLayer kAccuracy(
+    {.name = "Accuracy", .emit = accuracy_layer, .bottoms = {2, 2}, .tops = {1, 2}});
+
+}  // namespace
+}  // namespace learner

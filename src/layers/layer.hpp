@@ -1,0 +1,106 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "layers/net.hpp"
+
+namespace learner {
+
+// An error in one field of the layer being built. build_net adds the file, line and layer.
+struct FieldError : Error {
+  FieldError(std::string field, const std::string& message)
+      : Error(message), field(std::move(field)) {}
+  std::string field;
+};
+
+// What the layers of one net share while it is built.
+struct NetContext {
+  Net& net;
+  ParameterTable& table;
+  const Net* owner;
+  const DescribeData& describe_data;
+  std::map<std::string, ParameterId> shared_names = {};
+};
+
+// What a layer function sees: the last layer of the net so far.
+class Layer {
+ public:
+  Layer(NetContext& context, std::vector<TensorId> bottoms);
+
+  const caffe::LayerParameter& param() const { return spec().param; }
+  const LayerSpec& spec() const { return context_.net.layers.back().spec; }
+  Graph& graph() const { return context_.net.graph; }
+  bool is_training() const { return param().phase() == caffe::TRAIN; }
+
+  const std::vector<TensorId>& bottoms() const { return bottoms_; }
+  TensorId bottom(std::size_t index) const { return bottoms_.at(index); }
+  const Shape& shape(std::size_t index) const { return graph()[bottom(index)].shape; }
+  // Resolves an axis of the first bottom.
+  std::size_t axis(const std::string& field, Index value) const;
+
+  // Tops are added in order.
+  void add_top(TensorId tensor) { tops_.push_back(tensor); }
+  const std::vector<TensorId>& tops() const { return tops_; }
+
+  // Declares the layer's next blob. `field` is the filler's, for messages.
+  TensorId weights(const Shape& shape, const caffe::FillerParameter& filler,
+                   const std::string& field, Layout layout = Layout::plain);
+  // Declares a blob that starts at zero and that no gradient changes.
+  Graph::ParameterUse statistic(const Shape& shape);
+
+  // For layers that bring samples into the net.
+  SampleFormat describe_data() const { return context_.describe_data(spec()); }
+  void add_data(DataInputs inputs) const;
+  void note_batch(const Shape& top) const;
+
+  template <class... Values>
+  [[noreturn]] static void fail(std::string field, fmt::format_string<Values...> format,
+                                Values&&... values) {
+    throw FieldError(std::move(field), fmt::format(format, std::forward<Values>(values)...));
+  }
+
+  // Runs `action`, and blames `field` for any Error that leaves it.
+  template <class Action>
+  static auto about(const std::string& field, Action&& action) {
+    try {
+      return std::forward<Action>(action)();
+    } catch (const Error& error) {
+      throw FieldError(field, error.what());
+    }
+  }
+
+ private:
+  Graph::ParameterUse declare(Parameter parameter);
+  ParameterId find_or_add(Parameter parameter, const caffe::ParamSpec& settings);
+
+  NetContext& context_;
+  std::vector<TensorId> bottoms_;
+  std::vector<TensorId> tops_;
+};
+
+struct LayerType {
+  static constexpr int kAny = INT32_MAX;
+  struct Count {
+    int least = 1;
+    int most = 1;
+  };
+
+  std::string name;
+  void (*emit)(Layer&);
+  Count bottoms = {};
+  Count tops = {};
+  bool is_loss = false;  // Its first top has a loss weight of 1 unless the file gives one.
+};
+
+// A layer's file holds one of these for each type that it defines.
+struct RegisterLayer {
+  explicit RegisterLayer(LayerType type);
+};
+
+const LayerType& find_layer_type(const std::string& name);
+std::vector<std::string> layer_type_names();
+
+}  // namespace learner

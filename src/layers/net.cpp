@@ -1,0 +1,156 @@
+#include "layers/net.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.hpp"
+#include "layers/layer.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/total.hpp"
+#include "ops/transpose.hpp"
+#include "ops/view.hpp"
+
+namespace learner {
+namespace {
+
+// Gives layers their bottoms, and keeps track of the names and loss weights of their tops.
+class Wiring {
+ public:
+  explicit Wiring(Net& net) : net_(net) {}
+
+  std::vector<TensorId> bottoms(const caffe::LayerParameter& param) {
+    const int stops = param.propagate_down_size();
+    if (stops != 0 && stops != param.bottom_size()) {
+      Layer::fail("propagate_down", "it has {} propagate_down values for {} bottoms", stops,
+                  param.bottom_size());
+    }
+    std::vector<TensorId> tensors;
+    for (int i = 0; i < param.bottom_size(); ++i) {
+      Named& blob = find(param, i);
+      blob.is_consumed = true;
+      const bool propagates = stops == 0 || param.propagate_down(i);
+      tensors.push_back(propagates ? blob.tensor : ops::stop_gradient(net_.graph, blob.tensor));
+    }
+    return tensors;
+  }
+
+  void name_tops(const caffe::LayerParameter& param, const std::vector<TensorId>& tops,
+                 bool is_loss) {
+    if (!param.loss_weight().empty() && param.loss_weight_size() != std::ssize(tops)) {
+      Layer::fail("loss_weight", "it has {} loss_weight values for {} tops",
+                  param.loss_weight_size(), tops.size());
+    }
+    for (int i = 0; i < std::ssize(tops); ++i) {
+      const float default_weight = is_loss && i == 0 ? 1 : 0;
+      const float weight = param.loss_weight().empty() ? default_weight : param.loss_weight(i);
+      if (weight != 0) add_loss(tops[i], weight);
+      if (i >= param.top_size()) continue;  // A loss layer need not name its top.
+      const std::string& name = param.top(i);
+      const bool in_place = i < param.bottom_size() && param.bottom(i) == name;
+      if (blobs_.contains(name) && !in_place) {
+        Layer::fail(indexed("top", i), "the top \"{}\" already exists; give it another name", name);
+      }
+      blobs_[name] = {tops[i], weight, false};
+      net_.tops.push_back({name, net_.layers.size() - 1, net_.graph[tops[i]].shape});
+    }
+  }
+
+  // Caffe numbers outputs in the order of their names, as the map does.
+  void declare_outputs() {
+    net_.graph.label = {"outputs"};
+    for (const auto& [name, blob] : blobs_) {
+      if (blob.is_consumed) continue;
+      net_.graph.outputs.push_back(
+          {name, ops::to_layout(net_.graph, blob.tensor, Layout::plain), blob.loss_weight});
+    }
+  }
+
+ private:
+  struct Named {
+    TensorId tensor;
+    float loss_weight;
+    bool is_consumed;
+  };
+
+  Named& find(const caffe::LayerParameter& param, int bottom) {
+    const std::string& name = param.bottom(bottom);
+    if (const auto found = blobs_.find(name); found != blobs_.end()) return found->second;
+    std::vector<std::string> known;
+    known.reserve(blobs_.size());
+    for (const auto& entry : blobs_) known.push_back(entry.first);
+    Layer::fail(indexed("bottom", bottom),
+                "the bottom \"{}\" is not the top of an earlier layer in phase {}{}", name,
+                caffe::Phase_Name(param.phase()), did_you_mean(name, known));
+  }
+
+  void add_loss(TensorId top, float weight) {
+    Graph& graph = net_.graph;
+    const TensorId sum = ops::total(graph, top);
+    graph.objective = graph.objective == TensorId::none
+                          ? ops::linear(graph, sum, weight)
+                          : ops::add(graph, graph.objective, sum, 1, weight);
+  }
+
+  Net& net_;
+  std::map<std::string, Named> blobs_;
+};
+
+void check_count(const char* what, int count, LayerType::Count allowed) {
+  if (count >= allowed.least && count <= allowed.most) return;
+  std::string wanted = fmt::format("{} to {}", allowed.least, allowed.most);
+  if (allowed.least == allowed.most) wanted = std::to_string(allowed.least);
+  if (allowed.most == LayerType::kAny) wanted = fmt::format("at least {}", allowed.least);
+  Layer::fail(what, "it has {} {}{}, but its type takes {}", count, what, count == 1 ? "" : "s",
+              wanted);
+}
+
+void add_layer(NetContext& context, Wiring& wiring) {
+  const caffe::LayerParameter& param = context.net.layers.back().spec.param;
+  const LayerType& type = find_layer_type(param.type());
+  check_count("bottom", param.bottom_size(), type.bottoms);
+  check_count("top", param.top_size(), type.tops);
+  if (!param.blobs().empty()) {
+    Layer::fail("blobs", "blobs inside a prototxt are not supported; give them with --weights");
+  }
+  context.net.graph.label = {param.name()};
+  Layer layer(context, wiring.bottoms(param));
+  type.emit(layer);
+  if (const auto blobs = std::ssize(context.net.layers.back().parameters);
+      param.param_size() > blobs) {
+    Layer::fail("param", "it has {} param entries but only {} blobs", param.param_size(), blobs);
+  }
+  wiring.name_tops(param, layer.tops(), type.is_loss);
+}
+
+}  // namespace
+
+const Net::Layer* Net::find_layer(const std::string& layer_name) const {
+  const auto found = std::ranges::find_if(
+      layers, [&](const Layer& layer) { return layer.spec.param.name() == layer_name; });
+  return found == layers.end() ? nullptr : &*found;
+}
+
+Net build_net(const NetSpec& spec, const DescribeData& describe_data, ParameterTable& table,
+              const Net* owner) {
+  Net net;
+  net.name = spec.name;
+  net.origin = spec.origin;
+  NetContext context{.net = net, .table = table, .owner = owner, .describe_data = describe_data};
+  Wiring wiring(net);
+  for (const LayerSpec& layer : spec.layers) {
+    net.layers.push_back({layer});
+    try {
+      add_layer(context, wiring);
+    } catch (const FieldError& error) {
+      layer.fail(error.field, "{}", error.what());
+    } catch (const Error& error) {
+      layer.fail("", "{}", error.what());
+    }
+  }
+  wiring.declare_outputs();
+  return net;
+}
+
+}  // namespace learner

@@ -1,0 +1,58 @@
+#include "ops/concat.hpp"
+
+#include "base/error.hpp"
+#include "graph/backward.hpp"
+#include "ops/transpose.hpp"
+
+namespace learner::ops {
+namespace {
+
+// The product of the axes that are stored outside `axis`.
+Index rows_outside(const Shape& shape, Layout layout, std::size_t axis) {
+  if (layout == Layout::plain || axis == 0) return element_count(shape, 0, axis);
+  return shape[0] * element_count(shape, 2, axis == 1 ? shape.size() : axis);
+}
+
+}  // namespace
+
+TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis) {
+  if (parts.size() == 1) return parts.front();
+  Shape joined = graph[parts.front()].shape;
+  joined[axis] = 0;
+  Layout layout = Layout::plain;
+  for (const TensorId part : parts) {
+    const Shape& shape = graph[part].shape;
+    Shape expected = joined;
+    if (shape.size() == joined.size()) expected[axis] = shape[axis];
+    if (shape != expected) {
+      fail("its bottoms have shapes {} and {}, which may differ only on axis {}",
+           to_string(graph[parts.front()].shape), to_string(shape), axis);
+    }
+    joined[axis] += shape[axis];
+    if (graph[part].layout == Layout::channels_last) layout = Layout::channels_last;
+  }
+  const TensorId y = graph.add_tensor(joined, layout);
+  const Index rows = rows_outside(joined, layout, axis);
+  Shape widths;
+  for (TensorId& part : parts) {
+    part = to_layout(graph, part, layout);
+    widths.push_back(graph[part].count() / rows);
+  }
+  graph.emit(Concat(rows, std::move(widths), graph[y].count() / rows), std::move(parts), {y});
+  return y;
+}
+
+OpTraits Concat::traits() const { return {.name = "Concat", .differentiable = true}; }
+
+OpTraits Slice::traits() const { return {.name = "Slice"}; }
+
+void Concat::differentiate(Backward& backward) const {
+  Index first = 0;
+  for (std::size_t i = 0; i < widths.size(); first += widths[i++]) {
+    const TensorId part = backward.graph.add_like(backward.input(i));
+    backward.graph.emit(Slice(rows, first, widths[i], total_width), {backward.gradient(0)}, {part});
+    backward.contribute(i, part);
+  }
+}
+
+}  // namespace learner::ops

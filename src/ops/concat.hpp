@@ -1,0 +1,57 @@
+#pragma once
+
+#include "ops/launch.hpp"
+
+namespace learner::ops {
+
+TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis);
+
+// Copies a matrix between two row lengths.
+struct CopyRows {
+  template <class V>
+  LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
+    store(to + row * to_stride + column, load<V>(from + row * from_stride + column));
+  }
+  const float* from;
+  Index from_stride;
+  float* to;
+  Index to_stride;
+};
+
+// Seen in memory, each part is a matrix of `rows` rows, and the parts are joined side by side.
+struct Concat : Op {
+  Concat(Index rows, Shape widths, Index total_width)
+      : rows(rows), widths(std::move(widths)), total_width(total_width) {}
+  OpTraits traits() const override;
+  void differentiate(Backward& backward) const override;
+
+  template <class Launcher>
+  void run(const Launcher& launch, const Arguments& a) const {
+    Index first = 0;
+    for (std::size_t i = 0; i < widths.size(); first += widths[i++]) {
+      launch.map(rows, widths[i], CopyRows{a.in(i), widths[i], a.out(0) + first, total_width});
+    }
+  }
+
+  Index rows;
+  Shape widths;
+  Index total_width;
+};
+
+// Columns [first, first + width) of a matrix.
+struct Slice : Op {
+  Slice(Index rows, Index first, Index width, Index total_width)
+      : rows(rows), first(first), width(width), total_width(total_width) {}
+  OpTraits traits() const override;
+
+  template <class Launcher>
+  void run(const Launcher& launch, const Arguments& a) const {
+    launch.map(rows, width, CopyRows{a.in(0) + first, total_width, a.out(0), width});
+  }
+
+  Index rows, first, width, total_width;
+};
+
+using concat_kernels = KernelList<Concat, Slice>;
+
+}  // namespace learner::ops

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "base/sample.hpp"
+#include "ops/launch.hpp"
+
+namespace learner::ops {
+
+struct PixelMean {
+  Shape shape;                // (C, H, W) of the whole image, or (C) for one value a channel.
+  std::vector<float> values;  // In Caffe's order.
+};
+
+// (pixel - mean) * scale, for channels-last pixels that are bytes or floats. `windows` holds a
+// SampleWindow for each sample.
+TensorId convert_pixels(Graph& graph, TensorId pixels, TensorId windows, const PixelMean& mean,
+                        float scale);
+
+// The mean is a table of the mean image and then its mirror image, both channels-last, so that a
+// row of pixels meets adjacent values in it. A mean for each channel is a table of one row.
+struct ConvertPixels : Op {
+  struct Form {
+    Index rows, height, width, channels;
+    Index mean_height, mean_width;  // Both 0 for a mean of one row.
+    float scale;
+  };
+
+  template <class Pixel>
+  struct Functor {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
+      const Index i = row * form.width * form.channels + column;
+      store(y + i, (load<V>(pixels + i) - load<V>(mean + mean_offset(row) + column)) * form.scale);
+    }
+
+    LEARNER_KERNEL Index mean_offset(Index row) const {
+      if (form.mean_height == 0) return 0;
+      const auto sample = static_cast<std::uint32_t>(row) / static_cast<std::uint32_t>(form.height);
+      const SampleWindow window = windows[sample];
+      const Index line = window.mirrored * form.mean_height + window.y + row - sample * form.height;
+      const Index x = window.mirrored != 0 ? form.mean_width - form.width - window.x : window.x;
+      return (line * form.mean_width + x) * form.channels;
+    }
+
+    Form form;
+    const Pixel* pixels;
+    const SampleWindow* windows;
+    const float* mean;
+    float* y;
+  };
+
+  explicit ConvertPixels(const Form& form) : form(form) {}
+  OpTraits traits() const override;
+
+  template <class Launcher>
+  void run(const Launcher& launch, const Arguments& a) const {
+    const auto from = [&]<class Pixel>(const Pixel* pixels) {
+      launch.map(form.rows, form.width * form.channels,
+                 Functor<Pixel>{form, pixels, a.in<SampleWindow>(1), a.in(2), a.out(0)});
+    };
+    a.inputs[0].type == ElementType::u8 ? from(a.in<std::uint8_t>(0)) : from(a.in(0));
+  }
+
+  Form form;
+};
+
+using convert_pixels_kernels = KernelList<ConvertPixels>;
+
+}  // namespace learner::ops

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <compare>
+
+#include "graph/graph.hpp"
+
+namespace learner::ops {
+
+// One value for each spatial axis.
+struct ConvolutionWindow {
+  Shape stride, pad, dilation;
+  Index groups = 1;
+
+  bool operator==(const ConvolutionWindow&) const = default;
+};
+
+// x is (N, C, spatial...) and the weights are (K, C / groups, kernel...). There is no bias.
+TensorId convolution(Graph& graph, TensorId x, TensorId weights, const ConvolutionWindow& window);
+
+// A library op, on channels-last tensors. Of x, w and y, it reads two and writes the third.
+struct Convolution : Op {
+  enum class Direction {
+    forward,  // x, w -> y
+    data,     // dy, w -> dx
+    weights,  // x, dy -> dw
+  };
+
+  struct Form {
+    Direction direction;
+    Shape x, w, y;
+    ConvolutionWindow window;
+
+    bool operator==(const Form&) const = default;
+  };
+
+  // The addresses of x, w and y or their gradients, whatever the direction.
+  struct Operands {
+    void *x, *w, *y;
+  };
+
+  explicit Convolution(Form form) : form(std::move(form)) {}
+  OpTraits traits() const override;
+  void differentiate(Backward& backward) const override;
+  Operands operands(const Arguments& arguments) const;
+
+  Form form;
+};
+
+// For messages: "the forward convolution of 64x3x227x227 with 96x3x11x11 weights".
+std::string to_string(const Convolution::Form& form);
+
+}  // namespace learner::ops

@@ -1,0 +1,7 @@
+#include "ops/deposit.hpp"
+
+namespace learner::ops {
+
+OpTraits Deposit::traits() const { return {.name = "Deposit"}; }
+
+}  // namespace learner::ops

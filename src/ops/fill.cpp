@@ -1,0 +1,36 @@
+#include "ops/fill.hpp"
+
+#include <numeric>
+
+#include "graph/graph.hpp"
+
+namespace learner::ops {
+
+std::vector<float> draw_values(const Distribution& distribution, const Shape& shape,
+                               const Random& random) {
+  std::vector<float> values(element_count(shape));
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = distribution.draw(random, i);
+  if (distribution.slices_sum_to_one) {
+    const Index slice_size = std::ssize(values) / ChannelSplit(shape).outer;
+    for (auto slice = values.begin(); slice != values.end(); slice += slice_size) {
+      const auto sum = static_cast<float>(std::accumulate(slice, slice + slice_size, 0.0));
+      std::for_each(slice, slice + slice_size, [&](float& value) { value /= sum; });
+    }
+  }
+  return values;
+}
+
+TensorId fill(Graph& graph, Shape shape, const Distribution& distribution,
+              std::uint64_t layer_key) {
+  const TensorId y = graph.add_tensor(std::move(shape));
+  const Index count = graph[y].count();
+  const Index slices = ChannelSplit(graph[y].shape).outer;
+  graph.emit(
+      Fill({distribution, SampleRandom(layer_key, count, graph.batch), slices, count / slices}),
+      {graph.pass_values}, {y});
+  return y;
+}
+
+OpTraits Fill::traits() const { return {.name = "Fill"}; }
+
+}  // namespace learner::ops

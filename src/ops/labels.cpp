@@ -1,0 +1,39 @@
+#include "ops/labels.hpp"
+
+#include "base/error.hpp"
+#include "graph/graph.hpp"
+#include "ops/transpose.hpp"
+
+namespace learner::ops {
+
+CheckedLabels check_labels(Graph& graph, TensorId scores, TensorId labels,
+                           std::optional<int> ignored, const std::string& where) {
+  const Index classes = ChannelSplit(graph[scores].shape).channels;
+  const Index rows = graph[scores].count() / classes;
+  if (graph[labels].count() != rows) {
+    fail("its scores of shape {} need {} labels, but the second bottom has shape {}",
+         to_string(graph[scores].shape), rows, to_string(graph[labels].shape));
+  }
+  const CheckedLabels checked{
+      .labels = to_layout(graph, labels, Layout::plain),
+      .counted = graph.add_tensor({}),
+      .rule = {rows, classes, ignored.has_value(), static_cast<float>(ignored.value_or(0))}};
+  const TensorId fault = graph.add_tensor({sizeof(Fault)}, Layout::plain, ElementType::u8);
+  graph.emit(CheckLabels(checked.rule), {checked.labels, graph.pass_values},
+             {checked.counted, fault, graph.error_flag});
+  graph.checks.push_back(
+      {.fault = fault,
+       .checked = checked.labels,
+       .subject = where + ": the label",
+       .complaint = fmt::format("is outside the {} classes, 0 to {}; raise num_output of the layer "
+                                "that gives the scores, or correct the label",
+                                classes, classes - 1)});
+  return checked;
+}
+
+OpTraits CheckLabels::traits() const {
+  return {.name = "CheckLabels",
+          .scratch_bytes = full_reduction_scratch(rule.rows, Functor::kSums)};
+}
+
+}  // namespace learner::ops

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace learner {
+
+// Called with a variable's index and its gradient.
+using GradientReady = std::function<void(std::size_t, TensorId)>;
+
+// Appends the ops for the gradients of the graph's objective. `ready` is called as soon as a
+// variable's gradient is complete, so that what it emits runs early; it is not called for a
+// variable on which the objective does not depend.
+void differentiate(Graph& graph, const std::vector<TensorId>& variables,
+                   const GradientReady& ready);
+
+}  // namespace learner

@@ -1,0 +1,105 @@
+#include "plan/place.hpp"
+
+#include <algorithm>
+#include <optional>
+
+namespace learner {
+namespace {
+
+// Bytes that are in use from one step to another, both included.
+struct Buffer {
+  std::size_t bytes;
+  std::size_t first, last;
+  std::vector<std::size_t*> users;  // The offsets to set.
+  std::size_t offset = 0;
+};
+
+std::vector<std::size_t> last_uses(const Plan& plan) {
+  std::vector<std::size_t> last(plan.tensors.size());
+  for (std::size_t position = 0; position < plan.steps.size(); ++position) {
+    for (const Access& access : plan.accesses(plan.steps[position])) {
+      if (access.tensor != TensorId::none) last[slot(access.tensor)] = position;
+    }
+  }
+  return last;
+}
+
+// An input that dies at `position` and that the node's first output may replace.
+TensorId replaceable_input(const Plan& plan, std::size_t position,
+                           const std::vector<std::size_t>& last_use) {
+  const Node& node = plan.steps[position].node;
+  const std::vector<std::size_t> allowed = node.op->traits().overwrites;
+  for (const std::size_t index : allowed) {
+    const TensorId input = node.inputs[index];
+    if (input == TensorId::none || !plan[input].in_arena() || last_use[slot(input)] != position ||
+        plan[input].bytes() != plan[node.outputs[0]].bytes()) {
+      continue;
+    }
+    // The same tensor may also be an input that the op reads out of turn.
+    const auto as_allowed =
+        std::ranges::count_if(allowed, [&](std::size_t i) { return node.inputs[i] == input; });
+    if (as_allowed == std::ranges::count(node.inputs, input)) return input;
+  }
+  return TensorId::none;
+}
+
+std::vector<Buffer> collect_buffers(Plan& plan) {
+  const std::vector<std::size_t> last_use = last_uses(plan);
+  std::vector<Buffer> buffers;
+  std::vector<std::size_t> buffer_of(plan.tensors.size());
+  for (std::size_t position = 0; position < plan.steps.size(); ++position) {
+    Step& step = plan.steps[position];
+    for (const TensorId output : step.node.outputs) {
+      if (output == TensorId::none || !plan[output].in_arena()) continue;
+      const TensorId replaced = output == step.node.outputs[0]
+                                    ? replaceable_input(plan, position, last_use)
+                                    : TensorId::none;
+      if (replaced == TensorId::none) {
+        buffers.push_back({round_up(plan[output].bytes(), kAlignment), position, position, {}});
+      }
+      buffer_of[slot(output)] =
+          replaced == TensorId::none ? buffers.size() - 1 : buffer_of[slot(replaced)];
+      Buffer& buffer = buffers[buffer_of[slot(output)]];
+      buffer.last = last_use[slot(output)];
+      buffer.users.push_back(&plan.tensors[slot(output)].address.offset);
+    }
+    if (step.scratch_bytes > 0) {
+      buffers.push_back(
+          {round_up(step.scratch_bytes, kAlignment), position, position, {&step.scratch_offset}});
+    }
+  }
+  return buffers;
+}
+
+// The start of the tightest gap that holds `buffer` for all its life. `placed` is sorted by offset.
+std::size_t best_offset(const Buffer& buffer, const std::vector<const Buffer*>& placed) {
+  std::optional<std::size_t> best;
+  std::size_t best_gap = SIZE_MAX;
+  std::size_t free_from = 0;
+  for (const Buffer* other : placed) {
+    if (other->last < buffer.first || buffer.last < other->first) continue;
+    if (other->offset >= free_from + buffer.bytes && other->offset - free_from < best_gap) {
+      best = free_from;
+      best_gap = other->offset - free_from;
+    }
+    free_from = std::max(free_from, other->offset + other->bytes);
+  }
+  return best.value_or(free_from);
+}
+
+}  // namespace
+
+void place(Plan& plan) {
+  std::vector<Buffer> buffers = collect_buffers(plan);
+  // The largest go first, and the small ones fill the gaps that they leave.
+  std::ranges::stable_sort(buffers, std::greater(), &Buffer::bytes);
+  std::vector<const Buffer*> placed;
+  for (Buffer& buffer : buffers) {
+    buffer.offset = best_offset(buffer, placed);
+    placed.insert(std::ranges::upper_bound(placed, buffer.offset, {}, &Buffer::offset), &buffer);
+    for (std::size_t* user : buffer.users) *user = buffer.offset;
+    plan.arena_bytes = std::max(plan.arena_bytes, buffer.offset + buffer.bytes);
+  }
+}
+
+}  // namespace learner

@@ -1,0 +1,22 @@
+#include "plan/plan.hpp"
+
+namespace learner {
+
+std::vector<Access> Plan::accesses(const Step& step) const {
+  std::vector<Access> all;
+  const auto add = [&](TensorId id, bool writes) {
+    if (id == TensorId::none) return;
+    const Address& address = (*this)[id].address;
+    all.push_back(
+        {id, address.region, address.offset, address.offset + (*this)[id].bytes(), writes});
+  };
+  for (const TensorId input : step.node.inputs) add(input, false);
+  for (const TensorId output : step.node.outputs) add(output, true);
+  if (step.scratch_bytes > 0) {
+    all.push_back({TensorId::none, Region::arena, step.scratch_offset,
+                   step.scratch_offset + step.scratch_bytes, true});
+  }
+  return all;
+}
+
+}  // namespace learner

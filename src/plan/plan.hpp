@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace learner {
+
+// A range of bytes that a step reads or writes.
+struct Access {
+  bool overlaps(const Access& other) const {
+    return region == other.region && begin < other.end && other.begin < end;
+  }
+  bool conflicts_with(const Access& other) const {
+    return (writes || other.writes) && overlaps(other);
+  }
+
+  TensorId tensor;  // none for scratch memory
+  Region region;
+  std::size_t begin, end;
+  bool writes;
+};
+
+struct Step {
+  Node node;  // Its tensors are never views.
+  StreamId stream = StreamId::compute;
+  std::vector<std::size_t> waits = {};  // Earlier steps, on other streams, whose events it needs.
+  std::size_t scratch_offset = 0;
+  std::size_t scratch_bytes = 0;
+};
+
+// Steps in launch order, with every address fixed. A plan starts from the compute stream and
+// returns to it, so whatever follows on that stream is ordered after the whole plan.
+struct Plan {
+  const Tensor& operator[](TensorId id) const { return tensors.at(slot(id)); }
+  std::vector<Access> accesses(const Step& step) const;
+
+  std::vector<Tensor> tensors;
+  std::vector<Step> steps;
+  std::vector<std::size_t> joins;  // The steps that the compute stream waits for at the end.
+  std::size_t arena_bytes = 0;
+};
+
+}  // namespace learner

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plan/plan.hpp"
+
+namespace learner {
+
+// What a step tells the host, as offsets in the exchange region. It follows the gradients, so that
+// [begin, shared_end) is summed over the ranks with their last bucket; the rest is the rank's own.
+struct ReportLayout {
+  struct Output {
+    std::string name;
+    float loss_weight;
+    std::size_t offset;
+    Index count;
+  };
+
+  std::size_t begin = 0;
+  std::size_t requests = 0, error_flag = 0, loss = 0;
+  std::vector<Output> outputs;
+  std::size_t shared_end = 0;
+  std::size_t gate = 0;
+  std::vector<std::size_t> faults;  // One for each of the graph's checks.
+  std::size_t end = 0;
+};
+
+// A net compiled for one target. A training step runs `accumulate` for each pass but the last, then
+// `last`, then `update`. A net that only runs forward has only `last`.
+struct Program {
+  std::vector<const Plan*> plans() const;
+  std::size_t arena_bytes() const;
+
+  std::optional<Plan> accumulate;
+  Plan last;
+  std::optional<Plan> update;
+
+  ReportLayout report;
+  std::size_t input_bytes = 0;
+  std::vector<std::byte> constants;
+  int passes = 1;
+  int summed_ranks = 1;  // Of how many ranks the report is the sum.
+};
+
+}  // namespace learner

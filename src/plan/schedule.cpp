@@ -1,0 +1,66 @@
+#include "plan/schedule.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace learner {
+namespace {
+
+bool conflict(const std::vector<Access>& some, const std::vector<Access>& others) {
+  return std::ranges::any_of(some, [&](const Access& access) {
+    return std::ranges::any_of(others,
+                               [&](const Access& other) { return access.conflicts_with(other); });
+  });
+}
+
+}  // namespace
+
+Plan schedule(const Graph& graph, const Target& target) {
+  Plan plan;
+  plan.tensors.assign(graph.tensors.begin(), graph.tensors.end());
+  const std::vector<TensorId> roots = graph.view_roots();
+  for (Node node : graph.nodes) {
+    const OpTraits traits = node.op->traits();
+    if (traits.is_view) continue;
+    for (TensorId& input : node.inputs) {
+      if (input != TensorId::none) input = roots[slot(input)];
+    }
+    const std::size_t scratch_bytes = target.scratch_bytes(*node.op);
+    plan.steps.push_back(
+        {.node = std::move(node), .stream = traits.stream, .scratch_bytes = scratch_bytes});
+  }
+  return plan;
+}
+
+void add_events(Plan& plan) {
+  constexpr auto kCompute = static_cast<std::size_t>(StreamId::compute);
+  std::vector<std::vector<Access>> accesses;
+  std::array<std::vector<std::size_t>, kStreamCount> launched;
+  // awaited[a][b]: how many of stream b's steps stream a has waited for.
+  std::array<std::array<std::size_t, kStreamCount>, kStreamCount> awaited{};
+
+  for (Step& step : plan.steps) {
+    const auto stream = static_cast<std::size_t>(step.stream);
+    accesses.push_back(plan.accesses(step));
+    for (std::size_t other = 0; other < kStreamCount; ++other) {
+      if (other == stream) continue;
+      // A stream's first step waits in any case, so that it also follows the previous plan.
+      const bool forks = other == kCompute && launched[stream].empty();
+      for (std::size_t count = launched[other].size(); count > awaited[stream][other]; --count) {
+        const std::size_t earlier = launched[other][count - 1];
+        if (forks || conflict(accesses.back(), accesses[earlier])) {
+          step.waits.push_back(earlier);
+          awaited[stream][other] = count;
+        }
+      }
+    }
+    launched[stream].push_back(accesses.size() - 1);
+  }
+  for (std::size_t other = 0; other < kStreamCount; ++other) {
+    if (other != kCompute && launched[other].size() > awaited[kCompute][other]) {
+      plan.joins.push_back(launched[other].back());
+    }
+  }
+}
+
+}  // namespace learner

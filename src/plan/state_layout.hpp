@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace learner {
+
+// Where the parameters lie in the weights region: those that learn, in the order in which backward
+// finishes them; then the running sums; then the frozen ones. A parameter's history, and its
+// gradient or deposit, have the same offset in their own regions.
+struct StateLayout {
+  // Without a training graph, every parameter is frozen.
+  StateLayout(const ParameterTable& table, const Graph* training);
+  StateLayout() = default;
+
+  bool learns(ParameterId id) const { return offsets[id] < learned_end; }
+
+  std::vector<std::size_t> offsets;
+  std::size_t learned_end = 0;
+  std::size_t sums_end = 0;
+  std::size_t bytes = 0;
+};
+
+std::size_t padded_bytes(const Parameter& parameter);
+
+}  // namespace learner

@@ -1,0 +1,139 @@
+#include "plan/verify.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+
+namespace learner {
+namespace {
+
+std::string describe(const Step& step) {
+  return fmt::format("{} of \"{}\"", step.node.op->traits().name, step.node.label.layer);
+}
+
+// Follows which steps are known to be complete when a step starts, with one vector clock a stream.
+class OrderProof {
+ public:
+  void run(const Plan& plan) {
+    std::vector<Clock> after_step;
+    for (const Step& step : plan.steps) {
+      const auto stream = static_cast<std::size_t>(step.stream);
+      wait(stream, step.waits, after_step);
+      Launched launched{&step, plan.accesses(step)};
+      check_unordered_steps(stream, launched);
+      history_[stream].push_back(std::move(launched));
+      clocks_[stream][stream] = history_[stream].size();
+      after_step.push_back(clocks_[stream]);
+    }
+    constexpr auto kCompute = static_cast<std::size_t>(StreamId::compute);
+    wait(kCompute, plan.joins, after_step);
+    for (std::size_t stream = 0; stream < kStreamCount; ++stream) {
+      if (clocks_[kCompute][stream] == history_[stream].size()) continue;
+      fail<InvalidPlan>("nothing orders {} before the end of its plan",
+                        describe(*history_[stream].back().step));
+    }
+  }
+
+ private:
+  using Clock = std::array<std::size_t, kStreamCount>;
+  struct Launched {
+    const Step* step;
+    std::vector<Access> accesses;
+  };
+
+  void wait(std::size_t stream, const std::vector<std::size_t>& steps,
+            const std::vector<Clock>& after_step) {
+    for (const std::size_t step : steps) {
+      if (step >= after_step.size()) fail<InvalidPlan>("a wait precedes its step {}", step);
+      for (std::size_t i = 0; i < kStreamCount; ++i) {
+        clocks_[stream][i] = std::max(clocks_[stream][i], after_step[step][i]);
+      }
+    }
+  }
+
+  void check_unordered_steps(std::size_t stream, const Launched& next) const {
+    for (std::size_t other = 0; other < kStreamCount; ++other) {
+      for (std::size_t i = clocks_[stream][other]; i < history_[other].size(); ++i) {
+        check_apart(history_[other][i], next);
+      }
+    }
+  }
+
+  static void check_apart(const Launched& earlier, const Launched& later) {
+    for (const Access& first : earlier.accesses) {
+      for (const Access& second : later.accesses) {
+        if (!first.conflicts_with(second)) continue;
+        fail<InvalidPlan>("nothing orders {} before {}, and they share bytes",
+                          describe(*earlier.step), describe(*later.step));
+      }
+    }
+  }
+
+  std::array<Clock, kStreamCount> clocks_{};
+  std::array<std::vector<Launched>, kStreamCount> history_;
+};
+
+bool is_declared_overwrite(const Step& step, const Access& write, const Access& other) {
+  const Node& node = step.node;
+  const bool coincide = write.begin == other.begin && write.end == other.end;
+  return coincide && !other.writes && write.tensor == node.outputs[0] &&
+         std::ranges::any_of(node.op->traits().overwrites,
+                             [&](std::size_t input) { return node.inputs[input] == other.tensor; });
+}
+
+void check_write(const Plan& plan, const Step& step, const Access& write,
+                 const std::vector<Access>& accesses) {
+  if (write.begin % kAlignment != 0 || write.end > plan.arena_bytes) {
+    fail<InvalidPlan>("{} writes unaligned or outside the arena", describe(step));
+  }
+  for (const Access& other : accesses) {
+    if (&other != &write && write.overlaps(other) && !is_declared_overwrite(step, write, other)) {
+      fail<InvalidPlan>("{} writes over one of its own operands", describe(step));
+    }
+  }
+}
+
+void check_values_survive(const Plan& plan) {
+  std::vector<Access> intact;
+  for (const Step& step : plan.steps) {
+    const std::vector<Access> accesses = plan.accesses(step);  // Reads come first.
+    for (const Access& access : accesses) {
+      if (access.region != Region::arena) continue;
+      if (access.writes) {
+        check_write(plan, step, access, accesses);
+        std::erase_if(intact, [&](const Access& value) { return value.overlaps(access); });
+        intact.push_back(access);
+      } else if (std::ranges::find(intact, access.tensor, &Access::tensor) == intact.end()) {
+        fail<InvalidPlan>("{} reads a tensor that is unwritten or overwritten", describe(step));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void verify(const std::vector<const Plan*>& plans) {
+  OrderProof proof;
+  for (int step = 0; step < 2; ++step) {
+    for (const Plan* plan : plans) proof.run(*plan);
+  }
+  for (const Plan* plan : plans) check_values_survive(*plan);
+}
+
+std::uint64_t collective_signature(const std::vector<const Plan*>& plans) {
+  std::string text;
+  for (const Plan* plan : plans) {
+    for (const Step& step : plan->steps) {
+      const OpTraits traits = step.node.op->traits();
+      if (!traits.is_collective) continue;
+      text += traits.name;
+      for (const Access& access : plan->accesses(step)) {
+        text += fmt::format(" {};", access.end - access.begin);
+      }
+    }
+  }
+  return stable_hash(text);
+}
+
+}  // namespace learner

@@ -1,0 +1,73 @@
+#include "report/caffe_log.hpp"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+namespace learner::caffe_log {
+namespace {
+
+std::vector<std::string> value_lines(const std::vector<OutputValues>& outputs) {
+  std::vector<std::string> lines;
+  for (const OutputValues& output : outputs) {
+    for (const double value : output.values) {
+      lines.push_back(fmt::format("{} = {:g}", output.name, value));
+      if (output.loss_weight == 0) continue;
+      lines.back() +=
+          fmt::format(" (* {:g} = {:g} loss)", output.loss_weight, output.loss_weight * value);
+    }
+  }
+  return lines;
+}
+
+void numbered_outputs(const char* net, const std::vector<OutputValues>& outputs) {
+  int number = 0;
+  for (const std::string& line : value_lines(outputs)) {
+    LOG(INFO) << fmt::format("    {} net output #{}: {}", net, number++, line);
+  }
+}
+
+}  // namespace
+
+void solving(const std::string& net_name) { LOG(INFO) << "Solving " << net_name; }
+
+void progress(int iteration, int steps, double seconds, int display, double loss) {
+  LOG(INFO) << fmt::format("Iteration {} ({:g} iter/s, {:g}s/{} iters), loss = {:g}", iteration,
+                           seconds > 0 ? steps / seconds : 0, seconds, display, loss);
+}
+
+void train_outputs(const std::vector<OutputValues>& outputs) { numbered_outputs("Train", outputs); }
+
+void rate(int iteration, double rate) {
+  LOG(INFO) << fmt::format("Iteration {}, lr = {:g}", iteration, rate);
+}
+
+void final_loss(int iteration, double loss) {
+  LOG(INFO) << fmt::format("Iteration {}, loss = {:g}", iteration, loss);
+}
+
+void testing(int iteration, std::size_t net) {
+  LOG(INFO) << fmt::format("Iteration {}, Testing net (#{})", iteration, net);
+}
+
+void test_loss(double loss) { LOG(INFO) << fmt::format("Test loss: {:g}", loss); }
+
+void test_outputs(const std::vector<OutputValues>& outputs) { numbered_outputs("Test", outputs); }
+
+void scores(double loss, const std::vector<OutputValues>& outputs) {
+  LOG(INFO) << fmt::format("Loss: {:g}", loss);
+  for (const std::string& line : value_lines(outputs)) LOG(INFO) << line;
+}
+
+void snapshotting_weights(const std::string& file) {
+  LOG(INFO) << "Snapshotting to binary proto file " << file;
+}
+
+void snapshotting_state(const std::string& file) {
+  LOG(INFO) << "Snapshotting solver state to binary proto file " << file;
+}
+
+void stopped_early() { LOG(INFO) << "Optimization stopped early."; }
+
+void done() { LOG(INFO) << "Optimization Done."; }
+
+}  // namespace learner::caffe_log

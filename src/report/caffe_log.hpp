@@ -1,0 +1,34 @@
+#pragma once
+
+// The log lines that keep Caffe's shape, because users' scripts parse them. Those scripts take
+// "Iteration N" and "lr = R" from any line, so no other line may contain them.
+
+#include <string>
+#include <vector>
+
+#include "runtime/report.hpp"
+
+namespace learner::caffe_log {
+
+void solving(const std::string& net_name);
+
+// `steps` were taken in `seconds` since the last such line.
+void progress(int iteration, int steps, double seconds, int display, double loss);
+void train_outputs(const std::vector<OutputValues>& outputs);
+void rate(int iteration, double rate);
+void final_loss(int iteration, double loss);
+
+void testing(int iteration, std::size_t net);
+void test_loss(double loss);
+void test_outputs(const std::vector<OutputValues>& outputs);
+
+// The results of the `test` command.
+void scores(double loss, const std::vector<OutputValues>& outputs);
+
+void snapshotting_weights(const std::string& file);
+void snapshotting_state(const std::string& file);
+
+void stopped_early();
+void done();
+
+}  // namespace learner::caffe_log

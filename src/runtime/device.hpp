@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/owned.hpp"
+#include "graph/op.hpp"
+#include "passes/target.hpp"
+
+namespace learner {
+
+enum class MemoryKind {
+  device,
+  pinned,  // Host memory that a stream can copy while the host goes on.
+};
+
+// Freeing waits for the device's queued work. The device must outlive its memory.
+using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+// A point in a stream. Waiting for one that was never recorded does not wait.
+class Event {
+ public:
+  virtual ~Event() = default;
+};
+
+// Queues one op on the stream that it was prepared for.
+using Kernel = std::function<void()>;
+
+// Memory, and streams of work that run in order. Only one thread calls a device.
+class Device : Immovable {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::string description() const = 0;
+  virtual Target target() const = 0;
+
+  // The bytes are aligned to kAlignment, and not cleared.
+  virtual Memory allocate(std::size_t bytes, MemoryKind kind) = 0;
+  virtual void clear(StreamId stream, std::byte* to, std::size_t bytes) = 0;
+  // Between any two kinds of memory, ordinary host memory included.
+  virtual void copy(StreamId stream, void* to, const void* from, std::size_t bytes) = 0;
+
+  virtual std::unique_ptr<Event> make_event() = 0;
+  virtual void record(StreamId stream, Event& event) = 0;
+  // Later work on the stream waits for the event's latest record.
+  virtual void wait(StreamId stream, const Event& event) = 0;
+
+  // The host waits, for one event or for all streams.
+  virtual void synchronize(const Event& event) = 0;
+  virtual void synchronize() = 0;
+
+  // Does everything that can be done before the first launch. `op` outlives the kernel.
+  virtual Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) = 0;
+};
+
+}  // namespace learner

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <glog/logging.h>
+
+#include <map>
+#include <string>
+#include <typeindex>
+#include <vector>
+
+#include "graph/op.hpp"
+
+namespace learner {
+
+// A device's compiled functors, by the type of their op.
+template <class Run>
+class KernelTable {
+ public:
+  void add(const std::type_info& op, Run run) { runs_[op] = run; }
+
+  Run find(const Op& op) const {
+    const auto found = runs_.find(typeid(op));
+    CHECK(found != runs_.end()) << op.traits().name << " is in no header's list of kernels";
+    return found->second;
+  }
+
+  std::vector<std::type_index> op_types() const {
+    std::vector<std::type_index> types;
+    for (const auto& entry : runs_) types.push_back(entry.first);
+    return types;
+  }
+
+ private:
+  std::map<std::type_index, Run> runs_;
+};
+
+}  // namespace learner

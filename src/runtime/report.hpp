@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plan/program.hpp"
+
+namespace learner {
+
+struct OutputValues {
+  std::string name;
+  float loss_weight;
+  std::vector<double> values;
+};
+
+// What one step, or one forward pass, tells the host. Values are means over the summed ranks.
+struct Report {
+  struct FailedCheck {
+    std::size_t check;  // An index into the graph's checks.
+    Fault fault;
+  };
+
+  double loss = 0;  // Also a mean over the passes; the outputs are the last pass's.
+  std::vector<OutputValues> outputs;
+  bool stop_requested = false;
+  bool snapshot_requested = false;
+  bool some_check_failed = false;           // On any rank.
+  std::optional<FailedCheck> failed_check;  // On this rank.
+  bool updated = false;
+};
+
+// `bytes` is a copy of the exchange region from program.report.begin.
+Report read_report(const Program& program, const std::byte* bytes);
+
+}  // namespace learner

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "plan/state_layout.hpp"
+#include "runtime/device.hpp"
+
+namespace learner {
+
+// All that outlives a step: the parameters and their history, in device memory. Both start at zero.
+// Values come and go in Caffe's order, after the work that is queued.
+class State {
+ public:
+  enum class Part { weights, history };
+
+  State(Device& device, const ParameterTable& table, const StateLayout& layout);
+
+  const ParameterTable& table() const { return table_; }
+  std::byte* memory(Part part) const { return (part == Part::weights ? weights_ : history_).get(); }
+
+  // A parameter that does not learn has a history of zeros, which cannot be changed.
+  std::vector<float> read(Part part, ParameterId id) const;
+  void write(Part part, ParameterId id, std::vector<float> values);
+
+  // Gives a parameter its filler's values, which depend on nothing but the seed and its name.
+  void fill(ParameterId id, std::uint64_t seed);
+
+ private:
+  bool holds(Part part, ParameterId id) const {
+    return part == Part::weights || layout_.learns(id);
+  }
+
+  Device& device_;
+  const ParameterTable& table_;
+  const StateLayout& layout_;
+  Memory weights_;
+  Memory history_;
+};
+
+}  // namespace learner

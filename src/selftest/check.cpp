@@ -1,0 +1,209 @@
+#include "selftest/check.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "selftest/reference.hpp"
+#include "train/net_runner.hpp"
+
+namespace learner::selftest {
+namespace {
+
+constexpr std::uint64_t kSeed = 7;
+constexpr float kRate = 0.5F;
+constexpr ops::UpdateRule kRule{.momentum = 0.9F, .weight_decay = 0.01F};
+constexpr Index kDifferencesPerBlob = 10;
+constexpr double kDifferenceStep = 1e-6;
+
+std::string parameter_layer(const std::string& name, const Shape& shape, bool learns) {
+  return fmt::format(
+      "layer {{ name: '{0}' type: 'Parameter' top: '{0}' param {{ lr_mult: {1:d} }} "
+      "parameter_param {{ shape {{ dim: [{2}] }} }} }}\n",
+      name, learns, fmt::join(shape, ", "));
+}
+
+NetSpec parse(const std::string& text) {
+  return select_layers(parse_net(text, "selftest"), caffe::TRAIN, {});
+}
+
+// The inputs are parameters, so that the step finds their gradients. The objective weighs each
+// value of y with a fixed random factor, so that no error in one can cancel another.
+NetSpec make_net(const Case& tested, const Source& source) {
+  std::string text;
+  for (std::size_t i = 0; i < tested.inputs.size(); ++i) {
+    text += parameter_layer({static_cast<char>('a' + i)}, tested.inputs[i], true);
+  }
+  if (!tested.labels.empty()) text += parameter_layer("labels", tested.labels, false);
+  for (std::size_t i = 0; i < tested.layers.size(); ++i) {
+    text += fmt::format("layer {{ name: 'layer{}' {} }}\n", i, tested.layers[i]);
+  }
+  ParameterTable unused;
+  const Net net = build_net(
+      parse(text), [&](const LayerSpec&) { return source.format(); }, unused);
+  const auto y = std::ranges::find(net.tops, "y", &Net::Top::name);
+  return parse(
+      text + parameter_layer("factors", y->shape, false) +
+      "layer { name: 'objective' type: 'Eltwise' bottom: ['y', 'factors'] top: 'objective' "
+      "loss_weight: 1 eltwise_param { operation: PROD } }");
+}
+
+// For each parameter, values that are exact in single precision.
+Arrays random_values(const Model& model, std::uint64_t purpose) {
+  Arrays arrays(model.table.parameters.size());
+  for (const Net::Layer& layer : model.nets.front().net.layers) {
+    const caffe::LayerParameter& param = layer.spec.param;
+    for (const ParameterId id : layer.parameters) {
+      const Random random = Random(purpose).fork(id);
+      arrays[id] = Array(model.table.parameters[id].shape);
+      for (std::size_t i = 0; i < arrays[id].values.size(); ++i) {
+        float value = 2 * random.uniform(i) - 1;
+        if (param.type() == "BatchNorm") value += 1.5F;  // A variance must be positive.
+        if (param.name() == "labels") value = static_cast<float>(random.below(i, 5));
+        arrays[id].values[i] = value;
+      }
+    }
+  }
+  return arrays;
+}
+
+struct Evaluation {
+  std::map<std::string, Array> blobs;
+  double objective = 0;
+  Arrays parameters;  // With the running sums after the pass.
+};
+
+Evaluation evaluate(const Net& net, Arrays parameters, const Source& source) {
+  Evaluation result;
+  for (const Net::Layer& layer : net.layers) {
+    const caffe::LayerParameter& param = layer.spec.param;
+    Arrays bottoms;
+    for (const std::string& name : param.bottom()) bottoms.push_back(result.blobs.at(name));
+    Arrays blobs;
+    for (const ParameterId id : layer.parameters) blobs.push_back(parameters[id]);
+    Arrays tops = reference_layers().at(param.type())({layer.spec, bottoms, blobs, kSeed, source});
+    for (std::size_t i = 0; i < blobs.size(); ++i) parameters[layer.parameters[i]] = blobs[i];
+    for (int i = 0; i < param.top_size(); ++i) {
+      const double usual_weight = param.type().ends_with("Loss") && i == 0 ? 1 : 0;
+      result.objective += (param.loss_weight().empty() ? usual_weight : param.loss_weight(i)) *
+                          std::accumulate(tops[i].values.begin(), tops[i].values.end(), 0.0);
+      result.blobs[param.top(i)] = std::move(tops[i]);
+    }
+  }
+  result.parameters = std::move(parameters);
+  return result;
+}
+
+// Raises `worst` to the relative distance of two lists. A value that is not a number is infinitely
+// far, and lists near zero are compared absolutely.
+template <class Values>
+void compare(double& worst, const Values& got, const std::vector<double>& want) {
+  double distance = got.size() == want.size() ? 0 : INFINITY;
+  double size = 0;
+  for (std::size_t i = 0; i < std::min(got.size(), want.size()); ++i) {
+    distance = std::hypot(distance, got[i] - want[i]);
+    size = std::hypot(size, want[i]);
+  }
+  worst = std::max(worst, std::isnan(distance) ? INFINITY : distance / std::max(size, 0.1));
+}
+
+class Trial {
+ public:
+  Trial(const Case& tested, World& world, Device& device)
+      : model_({make_net(tested, *source_)}, [&](const LayerSpec&) { return source_; },
+               device.target(), {.training = Training{.rule = kRule, .ranks = world.size()}}),
+        session_(world, device, model_, kSeed) {}
+
+  Errors run() {
+    for (ParameterId id = 0; id < weights_.size(); ++id) {
+      write(State::Part::weights, id, weights_[id]);
+      write(State::Part::history, id, history_[id]);
+    }
+    // Every rank reads the first batch.
+    NetRunner runner(session_, net_,
+                     -session_.world.rank() * std::max<Index>(net_.net.graph.batch, 1),
+                     session_.world.size());
+    runner.launch_step(kRate);
+    const Report report = runner.take_report();
+    const Evaluation expected = evaluate(net_.net, weights_, *source_);
+
+    Errors errors;
+    for (const OutputValues& output : report.outputs) {
+      compare(errors.forward, output.values, expected.blobs.at(output.name).values);
+    }
+    // A sum of many terms may be near zero, so the loss is measured beside them.
+    std::vector<double> terms = expected.blobs.at("objective").values;
+    std::vector<double> terms_and_loss = terms;
+    terms.push_back(expected.objective);
+    terms_and_loss.push_back(report.loss);
+    compare(errors.forward, terms_and_loss, terms);
+    for (ParameterId id = 0; id < weights_.size(); ++id) check_parameter(id, expected, errors);
+    for (const Plan* plan : net_.program.plans()) {
+      for (const Step& step : plan->steps) {
+        const Op& op = *step.node.op;
+        errors.ops_run.insert(typeid(op));
+      }
+    }
+    return errors;
+  }
+
+ private:
+  void write(State::Part part, ParameterId id, const Array& array) {
+    session_.state.write(part, id, {array.values.begin(), array.values.end()});
+  }
+
+  double central_difference(ParameterId id, Index index) const {
+    const auto objective_at = [&](double offset) {
+      Arrays moved = weights_;
+      moved[id].values[index] += offset;
+      return evaluate(net_.net, std::move(moved), *source_).objective;
+    };
+    return (objective_at(kDifferenceStep) - objective_at(-kDifferenceStep)) / (2 * kDifferenceStep);
+  }
+
+  // The new history shows the gradient that the step found.
+  void check_parameter(ParameterId id, const Evaluation& expected, Errors& errors) const {
+    const std::vector<float> step = session_.state.read(State::Part::history, id);
+    std::vector<double> updated = expected.parameters[id].values;
+    for (std::size_t i = 0; i < updated.size(); ++i) updated[i] -= step[i];
+    compare(errors.update, session_.state.read(State::Part::weights, id), updated);
+    if (!model_.layout.learns(id)) return;
+
+    // The largest gradient joins the random ones, which could all be zero after a max.
+    std::vector<double> gradient(step.size());
+    for (std::size_t i = 0; i < step.size(); ++i) {
+      gradient[i] = (step[i] - kRule.momentum * history_[id].values[i]) / kRate -
+                    kRule.weight_decay * weights_[id].values[i];
+    }
+    const Index largest =
+        std::ranges::max_element(gradient, {}, [](double g) { return std::abs(g); }) -
+        gradient.begin();
+    std::vector<double> found;
+    std::vector<double> differences;
+    for (Index trial = 0; trial < std::min(kDifferencesPerBlob, std::ssize(step)); ++trial) {
+      const Index index =
+          trial == 0 ? largest : static_cast<Index>(Random(id).below(trial, step.size()));
+      found.push_back(gradient[index]);
+      differences.push_back(central_difference(id, index));
+    }
+    compare(errors.gradient, found, differences);
+  }
+
+  const std::shared_ptr<const Source> source_ = random_source({3, 10, 12});
+  const Model model_;
+  const CompiledNet& net_ = model_.nets.front();
+  Session session_;
+  const Arrays weights_ = random_values(model_, 1);
+  const Arrays history_ = random_values(model_, 2);
+};
+
+}  // namespace
+
+double Errors::worst() const { return std::max({forward, gradient, update}); }
+
+Errors check_case(const Case& tested, World& world, Device& device) {
+  return Trial(tested, world, device).run();
+}
+
+}  // namespace learner::selftest

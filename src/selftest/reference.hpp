@@ -1,0 +1,39 @@
+#pragma once
+
+// Each layer's forward pass as its definition reads, slowly and in double precision. It shares no
+// arithmetic with the ops, apart from the random draws, which are a definition themselves.
+
+#include <map>
+#include <string>
+
+#include "data/source.hpp"
+#include "format/net_spec.hpp"
+#include "selftest/array.hpp"
+
+namespace learner::selftest {
+
+using Arrays = std::vector<Array>;
+
+// One layer's view of the first pass of a run.
+struct ReferenceCall {
+  const caffe::LayerParameter& param() const { return spec.param; }
+
+  const LayerSpec& spec;
+  const Arrays& bottoms;
+  Arrays& blobs;  // BatchNorm updates its own.
+  std::uint64_t seed;
+  const Source& source;
+};
+
+// Gives at least as many tops as the layer has.
+using ReferenceLayer = Arrays (*)(const ReferenceCall&);
+
+// By layer type.
+const std::map<std::string, ReferenceLayer>& reference_layers();
+
+// The layers that slide a window over an image.
+Arrays reference_convolution(const ReferenceCall& call);
+Arrays reference_pooling(const ReferenceCall& call);
+Arrays reference_lrn(const ReferenceCall& call);
+
+}  // namespace learner::selftest

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "data/loader.hpp"
+#include "runtime/executor.hpp"
+#include "train/session.hpp"
+
+namespace learner {
+
+// Feeds one net's executor with this rank's batches, and turns failed checks into errors.
+class NetRunner : Immovable {
+ public:
+  // The job has read `start` samples so far, and reads `round_batches` batches in each round.
+  NetRunner(Session& session, const CompiledNet& net, Index start, Index round_batches);
+
+  const Shard& shard() const { return shard_; }
+  Executor& executor() { return executor_; }
+
+  // Makes the next batch the input of pass `pass`.
+  void load_batch(int pass, float rate = 0, Requests requests = {});
+
+  // Each of these queues work that ends in one report.
+  void launch_step(float rate, Requests requests = {});
+  // A step without its update, which changes nothing in the State.
+  void launch_passes();
+
+  std::size_t pending_reports() const { return executor_.pending_reports(); }
+  Report take_report();
+
+ private:
+  void queue_passes(float rate, Requests requests);
+  std::string describe(const Report::FailedCheck& failed) const;
+
+  Session& session_;
+  const CompiledNet& net_;
+  const Shard shard_;
+  std::vector<Memory> buffers_;
+  Executor executor_;
+  std::optional<Loader> loader_;
+  std::size_t loaded_ = 0;
+};
+
+}  // namespace learner

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "format/solver_spec.hpp"
+
+namespace learner {
+
+// The solver's lr_policy.
+class RateSchedule {
+ public:
+  explicit RateSchedule(const SolverSpec& solver);
+
+  // Call it once for each iteration, in order: `multistep` counts the steps that it has passed.
+  float next(int iteration);
+
+  // Caffe's current_step, which snapshots hold.
+  int step() const { return step_; }
+  void restore(int step) { step_ = step; }
+
+ private:
+  using Factor = double (*)(const caffe::SolverParameter& param, int iteration, int& step);
+
+  const caffe::SolverParameter& param_;
+  Factor factor_ = nullptr;
+  int step_ = 0;
+};
+
+}  // namespace learner

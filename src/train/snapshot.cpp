@@ -1,0 +1,106 @@
+#include "train/snapshot.hpp"
+
+#include <algorithm>
+
+#include "report/caffe_log.hpp"
+#include "train/weights.hpp"
+
+namespace learner {
+namespace {
+
+constexpr std::uint32_t kFormatVersion = 1;
+
+// The model beside the state comes first, so that a folder of snapshots can be moved or copied.
+Path find_weights(const Path& file, const std::string& named) {
+  std::error_code error;
+  Path beside = file.parent_path() / Path(named).filename();
+  if (std::filesystem::is_regular_file(beside, error)) return beside;
+  return with_context(file.string(), [&] { return find_named_path(named, file, "its model"); });
+}
+
+// The first net was built first, so its parameters start the table, in the order that Caffe's
+// history has.
+std::size_t trained_parameters(const Model& model) {
+  return model.nets.front().net.graph.parameters.size();
+}
+
+}  // namespace
+
+Snapshot read_snapshot(const Path& file) {
+  caffe::SolverState state;
+  read_binary_proto(file, "a .solverstate", state);
+  if (!state.has_iter() || !state.has_learned_net()) {
+    fail("{} is not a .solverstate; a .caffemodel goes to --weights", file.string());
+  }
+  const wire::RunPosition& position = state.position();
+  if (position.format_version() > kFormatVersion) {
+    fail("{} has format version {}, and this build reads up to {}; use a newer learner",
+         file.string(), position.format_version(), kFormatVersion);
+  }
+  if (state.iter() < 0 || state.current_step() < 0 || position.samples() < 0 ||
+      std::ranges::any_of(position.test_samples(), [](Index samples) { return samples < 0; })) {
+    fail("{} is damaged: it holds a negative count", file.string());
+  }
+  Snapshot snapshot{.file = file,
+                    .weights = find_weights(file, state.learned_net()),
+                    .progress = {.iteration = state.iter(), .rate_step = state.current_step()},
+                    .history = {}};
+  if (state.has_position()) {
+    snapshot.progress.seed = position.seed();
+    snapshot.progress.samples = position.samples();
+    snapshot.progress.test_samples = {position.test_samples().begin(),
+                                      position.test_samples().end()};
+  }
+  for (const caffe::BlobProto& blob : state.history()) {
+    snapshot.history.push_back(with_context(file.string(), [&] { return from_proto(blob); }));
+  }
+  return snapshot;
+}
+
+void restore(Session& session, const Snapshot& snapshot) {
+  const std::size_t count = trained_parameters(session.model);
+  if (snapshot.history.size() != count) {
+    fail(
+        "{} has history for {} blobs, but the net has {}; to start a changed net from it, give "
+        "its .caffemodel to --weights",
+        snapshot.file.string(), snapshot.history.size(), count);
+  }
+  const std::vector<std::string> filled = initialise_weights(session, {snapshot.weights});
+  for (const std::string& layer : filled) {
+    if (session.model.nets.front().net.find_layer(layer) == nullptr) continue;
+    fail("{} has no weights for layer \"{}\"; to start a changed net from it, give it to --weights",
+         snapshot.weights.string(), layer);
+  }
+  for (ParameterId id = 0; id < count; ++id) {
+    const Parameter& parameter = session.model.table.parameters[id];
+    if (!snapshot.history[id].fits(parameter.shape)) {
+      fail("{} has history of shape {} for {}, which has shape {}", snapshot.file.string(),
+           to_string(snapshot.history[id].shape), parameter.name, to_string(parameter.shape));
+    }
+    session.state.write(State::Part::history, id, snapshot.history[id].values);
+  }
+}
+
+void write_snapshot(const Session& session, const std::string& prefix, const Progress& progress) {
+  const std::string stem = fmt::format("{}_iter_{}", prefix, progress.iteration);
+  caffe_log::snapshotting_weights(stem + ".caffemodel");
+  save_weights(session, stem + ".caffemodel");
+
+  caffe::SolverState state;
+  state.set_iter(progress.iteration);
+  state.set_learned_net(stem + ".caffemodel");
+  state.set_current_step(progress.rate_step);
+  for (ParameterId id = 0; id < trained_parameters(session.model); ++id) {
+    to_proto(session.model.table.parameters[id].shape, session.state.read(State::Part::history, id),
+             *state.add_history());
+  }
+  wire::RunPosition& position = *state.mutable_position();
+  position.set_format_version(kFormatVersion);
+  position.set_seed(progress.seed.value());
+  position.set_samples(progress.samples.value());
+  position.mutable_test_samples()->Add(progress.test_samples.begin(), progress.test_samples.end());
+  caffe_log::snapshotting_state(stem + ".solverstate");
+  write_binary_proto(stem + ".solverstate", state);
+}
+
+}  // namespace learner

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "format/blobs.hpp"
+#include "train/session.hpp"
+
+namespace learner {
+
+// Where a run stands.
+struct Progress {
+  int iteration = 0;
+  int rate_step = 0;
+  std::optional<std::uint64_t> seed = {};  // Caffe's snapshots have neither this
+  std::optional<Index> samples = {};       // nor a position in the data.
+  std::vector<Index> test_samples = {};
+};
+
+// A .solverstate.
+struct Snapshot {
+  Path file;
+  Path weights;
+  Progress progress;
+  std::vector<Blob> history;
+};
+
+Snapshot read_snapshot(const Path& file);
+
+// Sets the session's weights and history.
+void restore(Session& session, const Snapshot& snapshot);
+
+// Writes PREFIX_iter_N.caffemodel and then .solverstate. Each file is whole or absent.
+void write_snapshot(const Session& session, const std::string& prefix, const Progress& progress);
+
+}  // namespace learner

@@ -1,0 +1,217 @@
+#include "train/solver.hpp"
+
+#include <fmt/format.h>
+#include <glog/logging.h>
+
+#include <numeric>
+#include <random>
+#include <utility>
+
+#include "base/text.hpp"
+#include "report/caffe_log.hpp"
+#include "train/weights.hpp"
+
+namespace learner {
+namespace {
+
+std::vector<NetSpec> all_nets(const SolverSpec& spec, const SolverOptions& options) {
+  std::vector<NetSpec> nets{train_net(spec)};
+  if (options.batch_size) set_batch_size(nets.front(), *options.batch_size);
+  for (NetSpec& net : test_nets(spec)) nets.push_back(std::move(net));
+  return nets;
+}
+
+Training training_of(const caffe::SolverParameter& param, const World& world) {
+  return {.rule = {.momentum = param.momentum(),
+                   .weight_decay = param.weight_decay(),
+                   .l1_decay = param.regularization_type() == "L1",
+                   .clip_norm = param.clip_gradients()},
+          .ranks = world.size(),
+          .passes = param.iter_size()};
+}
+
+std::uint64_t choose_seed(const caffe::SolverParameter& param,
+                          const std::optional<Snapshot>& snapshot, World& world) {
+  if (param.random_seed() >= 0) return param.random_seed();
+  if (snapshot && snapshot->progress.seed) return *snapshot->progress.seed;
+  return world.from_root(std::random_device()());
+}
+
+std::vector<Path> solver_weights(const SolverSpec& spec) {
+  std::vector<Path> files;
+  for (int i = 0; i < spec.param.weights_size(); ++i) {
+    for (const std::string& name : split(spec.param.weights(i), ',')) {
+      files.push_back(
+          spec.origin.find(indexed("weights", i), std::string(trim(name)), "the weights file"));
+    }
+  }
+  return files;
+}
+
+}  // namespace
+
+Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options)
+    : Solver(world, device, std::move(spec), options,
+             options.snapshot ? std::optional(read_snapshot(*options.snapshot)) : std::nullopt) {}
+
+Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options,
+               const std::optional<Snapshot>& snapshot)
+    : spec_(std::move(spec)),
+      take_requests_(options.take_requests),
+      model_(all_nets(spec_, options), database_opener(), device.target(),
+             {.training = training_of(param_, world), .fuse = options.fuse}),
+      session_(world, device, model_, choose_seed(param_, snapshot, world)) {
+  const CompiledNet& net = model_.nets.front();
+  if (!net.program.update) {
+    net.net.origin.fail("", "the training net has no loss layer and no loss_weight");
+  }
+  if (param_.snapshot() > 0 || param_.snapshot_after_train()) {
+    check_weights_fit_format(model_);
+    if (world.is_root()) {
+      with_context(spec_.origin.where("snapshot_prefix"), [&] { prepare_to_write(prefix_); });
+    }
+  }
+  load_state(options, snapshot);
+
+  Progress progress = snapshot ? snapshot->progress : Progress{};
+  iteration_ = last_display_ = progress.iteration;
+  schedule_.restore(progress.rate_step);
+  samples_ = progress.samples.value_or(iteration_ * samples_per_step());
+  runner_.emplace(session_, net, samples_, world.size());
+  progress.test_samples.resize(param_.test_iter_size());
+  for (int i = 0; i < param_.test_iter_size(); ++i) {
+    testers_.emplace_back(session_, model_.nets[i + 1], param_.test_iter(i),
+                          progress.test_samples[i]);
+  }
+}
+
+void Solver::load_state(const SolverOptions& options, const std::optional<Snapshot>& snapshot) {
+  if (snapshot) {
+    restore(session_, *snapshot);
+    LOG(INFO) << "Resuming from " << snapshot->file.string();
+    return;
+  }
+  const std::vector<Path> files = options.weights.empty() ? solver_weights(spec_) : options.weights;
+  const std::vector<std::string> filled = initialise_weights(session_, files);
+  for (const Path& file : files) LOG(INFO) << "Finetuning from " << file.string();
+  LOG_IF(INFO, !files.empty() && !filled.empty())
+      << fmt::format("These layers start from their fillers: {}", fmt::join(filled, ", "));
+}
+
+Index Solver::samples_per_step() const {
+  const Index batch = std::max<Index>(model_.nets.front().net.graph.batch, 1);
+  return batch * param_.iter_size() * session_.world.size();
+}
+
+void Solver::log_start() const {
+  const CompiledNet& net = model_.nets.front();
+  const int ranks = session_.world.size();
+  LOG(INFO) << fmt::format("{} rank{}; rank 0 uses {} on {}", ranks, ranks == 1 ? "" : "s",
+                           format_bytes(model_.memory_use().device_bytes()),
+                           session_.device.description());
+  std::string epochs;
+  if (!net.sources.empty()) {
+    const Index records = net.sources.front()->size();
+    const double samples =
+        static_cast<double>(samples_) +
+        static_cast<double>(samples_per_step()) * std::max(param_.max_iter() - iteration_, 0);
+    epochs = fmt::format(", {:.3g} epochs of {} records", samples / static_cast<double>(records),
+                         records);
+  }
+  LOG(INFO) << fmt::format("Batch {} per rank, global batch {}{}; random_seed: {}",
+                           net.net.graph.batch, samples_per_step(), epochs, session_.seed);
+  const auto couples = [](const Node& node) { return node.op->traits().couples_samples; };
+  LOG_IF(INFO, ranks > 1 && std::ranges::any_of(net.net.graph.nodes, couples))
+      << "Each rank normalises with the statistics of its own batch";
+  for (int i = 0; i < param_.test_iter_size(); ++i) {
+    const CompiledNet& tested = model_.nets[i + 1];
+    const Index samples = tested.net.graph.batch * param_.test_iter(i);
+    if (tested.sources.empty() || samples == tested.sources.front()->size()) continue;
+    LOG(INFO) << fmt::format("A pass of test net #{} reads {} records, and its database has {}", i,
+                             samples, tested.sources.front()->size());
+  }
+}
+
+void Solver::solve() {
+  log_start();
+  caffe_log::solving(model_.nets.front().net.name);
+  since_display_.restart();
+  while (iteration_ < param_.max_iter() && !stop_requested_) step();
+  read_reports();
+  if (param_.snapshot_after_train() || snapshot_requested_) snapshot();
+  if (stop_requested_) {
+    caffe_log::stopped_early();
+    return;
+  }
+  if (is_due(param_.display())) {
+    runner_->launch_passes();
+    caffe_log::final_loss(iteration_, smoothed_loss(runner_->take_report().loss));
+  }
+  if (is_due(param_.test_interval())) test();
+  caffe_log::done();
+}
+
+void Solver::step() {
+  if (is_due(param_.test_interval()) && (iteration_ > 0 || param_.test_initialization())) test();
+  const float rate = schedule_.next(iteration_);
+  runner_->launch_step(rate, take_requests_());
+  launched_.push_back({iteration_, rate});
+  // The device keeps one step in hand, so every rank acts on step k before it launches step k + 2.
+  read_reports(is_due(param_.display()) ? 0 : 1);
+  ++iteration_;
+  samples_ += samples_per_step();
+  if (is_due(param_.snapshot()) || snapshot_requested_) snapshot();
+}
+
+void Solver::read_reports(std::size_t unread) {
+  for (; launched_.size() > unread; launched_.pop_front()) {
+    const auto [iteration, rate] = launched_.front();
+    const Report report = runner_->take_report();
+    if (!report.updated) {
+      fail(
+          "training diverged in step {}: the loss ({:g}) or its gradient is not finite; lower "
+          "base_lr, or check the scale of the data and the fillers",
+          iteration, report.loss);
+    }
+    stop_requested_ = stop_requested_ || report.stop_requested;
+    snapshot_requested_ = snapshot_requested_ || report.snapshot_requested;
+    const double loss = smoothed_loss(report.loss);
+    if (param_.display() == 0 || iteration % param_.display() != 0) continue;
+    caffe_log::progress(iteration, iteration - last_display_, since_display_.seconds(),
+                        param_.display(), loss);
+    caffe_log::train_outputs(report.outputs);
+    caffe_log::rate(iteration, rate);
+    since_display_.restart();
+    last_display_ = iteration;
+  }
+}
+
+double Solver::smoothed_loss(double loss) {
+  recent_losses_.push_back(loss);
+  if (std::ssize(recent_losses_) > param_.average_loss()) recent_losses_.pop_front();
+  return std::accumulate(recent_losses_.begin(), recent_losses_.end(), 0.0) /
+         static_cast<double>(recent_losses_.size());
+}
+
+void Solver::test() {
+  read_reports();
+  for (std::size_t i = 0; i < testers_.size(); ++i) {
+    caffe_log::testing(iteration_, i);
+    const Scores scores = testers_[i].run();
+    if (param_.test_compute_loss()) caffe_log::test_loss(scores.loss);
+    caffe_log::test_outputs(scores.outputs);
+  }
+}
+
+void Solver::snapshot() {
+  read_reports();
+  snapshot_requested_ = false;
+  if (std::exchange(last_snapshot_, iteration_) == iteration_ || !session_.world.is_root()) return;
+  Progress progress{iteration_, schedule_.step(), session_.seed, samples_};
+  for (const Tester& tester : testers_) progress.test_samples.push_back(tester.position());
+  // The folder is only made at start if snapshots were planned, and a signal can ask for one.
+  prepare_to_write(prefix_);
+  write_snapshot(session_, prefix_, progress);
+}
+
+}  // namespace learner

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+
+#include "base/clock.hpp"
+#include "format/solver_spec.hpp"
+#include "train/rate_schedule.hpp"
+#include "train/snapshot.hpp"
+#include "train/tester.hpp"
+
+namespace learner {
+
+struct SolverOptions {
+  std::vector<Path> weights = {};  // They replace the solver's own.
+  std::optional<Path> snapshot = {};
+  std::optional<int> batch_size = {};  // Of the training net.
+  bool fuse = true;
+  std::function<Requests()> take_requests = [] { return Requests{}; };
+};
+
+// One rank's part of a training run. All ranks make the same calls.
+class Solver : Immovable {
+ public:
+  // Tries all that could fail later: the nets, their data, the weights and the snapshot folder.
+  Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options);
+
+  // Trains until max_iter or a request to stop, and takes the last snapshot and test.
+  void solve();
+
+  // One iteration, with the test before it and the snapshot after it if they are due.
+  void step();
+
+  const Session& session() const { return session_; }
+
+ private:
+  struct Launched {
+    int iteration;
+    float rate;
+  };
+
+  Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options,
+         const std::optional<Snapshot>& snapshot);
+
+  void load_state(const SolverOptions& options, const std::optional<Snapshot>& snapshot);
+  void log_start() const;
+  Index samples_per_step() const;
+  bool is_due(int interval) const { return interval > 0 && iteration_ % interval == 0; }
+
+  // Acts on the reports of all launched steps but the last `unread`.
+  void read_reports(std::size_t unread = 0);
+  double smoothed_loss(double loss);
+  void test();
+  void snapshot();
+
+  const SolverSpec spec_;
+  const caffe::SolverParameter& param_ = spec_.param;
+  const std::string prefix_ = snapshot_prefix(spec_);
+  RateSchedule schedule_{spec_};
+  const std::function<Requests()> take_requests_;
+  const Model model_;
+  Session session_;
+  std::optional<NetRunner> runner_;
+  std::deque<Tester> testers_;
+
+  int iteration_ = 0;
+  Index samples_ = 0;
+  std::optional<int> last_snapshot_;
+  std::deque<Launched> launched_;
+  std::deque<double> recent_losses_;
+  bool stop_requested_ = false;
+  bool snapshot_requested_ = false;
+  Stopwatch since_display_;
+  int last_display_ = 0;
+};
+
+}  // namespace learner

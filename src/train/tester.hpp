@@ -1,0 +1,33 @@
+#pragma once
+
+#include "train/net_runner.hpp"
+
+namespace learner {
+
+// Means over the samples of a test pass.
+struct Scores {
+  // Takes in the scores of other samples.
+  void merge(const Scores& other);
+
+  Index samples = 0;
+  double loss = 0;
+  std::vector<OutputValues> outputs;
+};
+
+// Runs test passes of one net. The ranks share the batches, and all get the scores.
+class Tester {
+ public:
+  Tester(Session& session, const CompiledNet& net, Index batches, Index start = 0);
+
+  // Each pass goes on where the last one stopped.
+  Scores run();
+  Index position() const { return position_; }
+
+ private:
+  World& world_;
+  const Program& program_;
+  NetRunner runner_;
+  Index position_;
+};
+
+}  // namespace learner

@@ -1,0 +1,11 @@
+function(learner_program name)
+  learner_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  target_compile_options(${name} PRIVATE ${LEARNER_WARNINGS})
+endfunction()
+
+learner_program(learner learner_cli)
+foreach(tool compute_image_mean convert_imageset convert_mnist_data)
+  learner_program(${tool} learner_command_line learner_data)
+endforeach()
+add_custom_target(programs DEPENDS learner compute_image_mean convert_imageset convert_mnist_data)
