@@ -1,0 +1,176 @@
+#!/usr/bin/env python3
+"""Writes the nets in models/. With --check, fails if a file there differs from what it would write."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+MODELS = Path(__file__).resolve().parent.parent / "models"
+Fields = dict[str, Any]
+
+
+class Word(str):
+    """An enum value, which is written without quotes."""
+
+
+def field_lines(fields: Fields) -> list[str]:
+    """Protobuf text. A list is a repeated field, and a message of few fields stays on one line."""
+    lines = []
+    for name, values in fields.items():
+        for value in values if isinstance(values, list) else [values]:
+            if isinstance(value, dict):
+                inner = field_lines(value)
+                if len(inner) <= 3 and not any("{" in line for line in inner):
+                    lines.append(f"{name} {{ {' '.join(inner)} }}")
+                else:
+                    lines += [f"{name} {{", *(f"  {line}" for line in inner), "}"]
+            elif isinstance(value, bool):
+                lines.append(f"{name}: {str(value).lower()}")
+            else:
+                lines.append(f'{name}: "{value}"' if type(value) is str else f"{name}: {value}")
+    return lines
+
+
+class Net:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.layers: list[Fields] = []
+
+    def add(self, name: str, kind: str, bottom: str | list[str], **fields: Any) -> str:
+        self.layers.append({"name": name, "type": kind, "bottom": bottom, "top": name, **fields})
+        return name
+
+    def in_place(self, name: str, kind: str, blob: str, **fields: Any) -> str:
+        self.add(name, kind, blob, top=blob, **fields)
+        return blob
+
+    def data(self, phase: str, source: str, batch: int, transform: Fields) -> None:
+        self.add(
+            "data",
+            "Data",
+            [],
+            top=["data", "label"],
+            include={"phase": Word(phase)},
+            transform_param=transform,
+            data_param={"source": source, "backend": Word("LMDB"), "batch_size": batch},
+        )
+
+    def imagenet(self, batch: int, transform: Fields) -> None:
+        self.data("TRAIN", "data/imagenet/train_lmdb", batch, {**transform, "mirror": True})
+        self.data("TEST", "data/imagenet/val_lmdb", 50, transform)
+
+    def weighted(self, name: str, bottom: str, filler: Fields, bias: float, **fields: Any) -> str:
+        """A Convolution if it has a kernel, or else an InnerProduct."""
+        fields = {**fields, "weight_filler": filler}
+        if bias != 0:
+            fields["bias_filler"] = {"type": "constant", "value": bias}
+        multipliers = [{"lr_mult": 1}, {"lr_mult": 2, "decay_mult": 0}]
+        if "kernel_size" in fields:
+            return self.add(name, "Convolution", bottom, param=multipliers, convolution_param=fields)
+        return self.add(name, "InnerProduct", bottom, param=multipliers, inner_product_param=fields)
+
+    def relu(self, blob: str) -> str:
+        return self.in_place(f"{blob}_relu", "ReLU", blob)
+
+    def max_pool(self, name: str, bottom: str, kernel: int) -> str:
+        window = {"pool": Word("MAX"), "kernel_size": kernel, "stride": 2}
+        return self.add(name, "Pooling", bottom, pooling_param=window)
+
+    def classify(self, scores: str, top_5: bool) -> None:
+        bottoms, in_tests = [scores, "label"], {"phase": Word("TEST")}
+        self.add("loss", "SoftmaxWithLoss", bottoms)
+        self.add("accuracy", "Accuracy", bottoms, include=in_tests)
+        if top_5:
+            self.add("accuracy_top5", "Accuracy", bottoms, include=in_tests, accuracy_param={"top_k": 5})
+
+    def text(self) -> str:
+        lines = field_lines({"name": self.name, "layer": self.layers})
+        return "\n".join(["# Written by tools/generate_models.py.", *lines, ""])
+
+
+def lenet() -> Net:
+    net = Net("LeNet")
+    transform = {"scale": 1 / 128, "mean_value": 73}
+    net.data("TRAIN", "data/fashion-mnist/train_lmdb", 64, transform)
+    net.data("TEST", "data/fashion-mnist/test_lmdb", 100, transform)
+    xavier = {"type": "xavier"}
+    x = net.max_pool("pool1", net.weighted("conv1", "data", xavier, 0, num_output=20, kernel_size=5), 2)
+    x = net.max_pool("pool2", net.weighted("conv2", x, xavier, 0, num_output=50, kernel_size=5), 2)
+    x = net.relu(net.weighted("ip1", x, xavier, 0, num_output=500))
+    net.classify(net.weighted("ip2", x, xavier, 0, num_output=10), top_5=False)
+    return net
+
+
+def alexnet() -> Net:
+    net = Net("AlexNet")
+    net.imagenet(256, {"crop_size": 227, "mean_value": [104, 117, 123]})
+
+    def gaussian(deviation: float) -> Fields:
+        return {"type": "gaussian", "std": deviation}
+
+    def convolve(number: int, bottom: str, bias: float, **fields: int) -> str:
+        return net.relu(net.weighted(f"conv{number}", bottom, gaussian(0.01), bias, **fields))
+
+    def normalise_and_pool(number: int, bottom: str) -> str:
+        lrn = {"local_size": 5, "alpha": 0.0001, "beta": 0.75}
+        return net.max_pool(f"pool{number}", net.add(f"norm{number}", "LRN", bottom, lrn_param=lrn), 3)
+
+    x = normalise_and_pool(1, convolve(1, "data", 0, num_output=96, kernel_size=11, stride=4))
+    x = normalise_and_pool(2, convolve(2, x, 0.1, num_output=256, kernel_size=5, pad=2, group=2))
+    x = convolve(3, x, 0, num_output=384, kernel_size=3, pad=1)
+    x = convolve(4, x, 0.1, num_output=384, kernel_size=3, pad=1, group=2)
+    x = net.max_pool("pool5", convolve(5, x, 0.1, num_output=256, kernel_size=3, pad=1, group=2), 3)
+    for number in (6, 7):
+        x = net.relu(net.weighted(f"fc{number}", x, gaussian(0.005), 0.1, num_output=4096))
+        net.in_place(f"drop{number}", "Dropout", x, dropout_param={"dropout_ratio": 0.5})
+    net.classify(net.weighted("fc8", x, gaussian(0.01), 0, num_output=1000), top_5=True)
+    return net
+
+
+def resnet50() -> Net:
+    """Version 1.5: a block that halves the image does so in its 3x3 convolution."""
+    net = Net("ResNet-50")
+    net.imagenet(32, {"crop_size": 224, "scale": 0.017, "mean_value": [104, 117, 123]})
+
+    def unit(name: str, bottom: str, outputs: int, kernel: int, stride: int = 1, scale: int = 1) -> str:
+        window = {"num_output": outputs, "kernel_size": kernel, "stride": stride, "pad": kernel // 2}
+        filler = {"type": "msra", "variance_norm": Word("FAN_OUT")}
+        net.add(name, "Convolution", bottom, convolution_param={**window, "bias_term": False, "weight_filler": filler})
+        net.in_place(f"{name}_bn", "BatchNorm", name, batch_norm_param={"moving_average_fraction": 0.9})
+        affine = {"bias_term": True, "filler": {"value": scale}}
+        return net.in_place(f"{name}_scale", "Scale", name, param=[{"decay_mult": 0}] * 2, scale_param=affine)
+
+    x = net.max_pool("pool1", net.relu(unit("conv1", "data", 64, 7, 2)), 3)
+    for stage, blocks in enumerate((3, 4, 6, 3)):
+        width = 64 << stage
+        for block in range(blocks):
+            name = f"res{stage + 2}{'abcdef'[block]}"
+            stride = 2 if block == 0 and stage > 0 else 1
+            shortcut = unit(f"{name}_shortcut", x, 4 * width, 1, stride) if block == 0 else x
+            x = net.relu(unit(f"{name}_1", x, width, 1))
+            x = net.relu(unit(f"{name}_2", x, width, 3, stride))
+            # With a scale of 0, each block starts as the identity.
+            x = unit(f"{name}_3", x, 4 * width, 1, scale=0)
+            x = net.relu(net.add(name, "Eltwise", [x, shortcut]))
+    x = net.add("pool5", "Pooling", x, pooling_param={"pool": Word("AVE"), "global_pooling": True})
+    net.classify(net.weighted("fc", x, {"type": "gaussian", "std": 0.01}, 0, num_output=1000), top_5=True)
+    return net
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    only_check = parser.parse_args().check
+    for build in (lenet, alexnet, resnet50):
+        path = MODELS / build.__name__ / "train_val.prototxt"
+        if not only_check:
+            path.write_text(build().text())
+        elif path.read_text() != build().text():
+            print(f"{path} is not what tools/generate_models.py writes", file=sys.stderr)
+            return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
