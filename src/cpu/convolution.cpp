@@ -47,6 +47,22 @@ struct Choice {
   }
 };
 
+// oneDNN's 1x1 kernels gather a strided image into scratch memory, and their weight gradient writes
+// beyond it when the channels do not fill a vector (oneDNN's issue 6035).
+bool is_unsafe(const Form& form, std::string_view kernel) {
+  constexpr Index kWidestVector = 16;
+  return form.direction == Direction::weights && kernel.find("1x1") != std::string_view::npos &&
+         std::ranges::max(form.window.stride) > 1 && form.w[1] % kWidestVector != 0;
+}
+
+template <class Candidates>
+Candidates first_safe(const Form& form, Candidates candidates) {
+  while (is_unsafe(form, candidates.impl_info_str())) {
+    if (!candidates.next_impl()) fail("oneDNN has no sound kernel for the {}", to_string(form));
+  }
+  return candidates;
+}
+
 Choice choose_kernel(const Form& form) {
   const memory::desc x = image_desc(form.x);
   const memory::desc y = image_desc(form.y);
@@ -60,17 +76,18 @@ Choice choose_kernel(const Form& form) {
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
 
   try {
-    const dnnl::convolution_forward::primitive_desc forward(
-        {dnnl::prop_kind::forward_training, kDirect, x, w, y, stride, gaps, pad, pad}, attributes,
-        engine());
+    const auto forward = first_safe<dnnl::convolution_forward::primitive_desc>(
+        form, {{dnnl::prop_kind::forward_training, kDirect, x, w, y, stride, gaps, pad, pad},
+               attributes,
+               engine()});
     if (form.direction == Direction::forward) return {forward, forward.weights_desc()};
     if (form.direction == Direction::data) {
-      const dnnl::convolution_backward_data::primitive_desc data(
-          {kDirect, x, w, y, stride, gaps, pad, pad}, attributes, engine(), forward);
+      const auto data = first_safe<dnnl::convolution_backward_data::primitive_desc>(
+          form, {{kDirect, x, w, y, stride, gaps, pad, pad}, attributes, engine(), forward});
       return {data, data.weights_desc()};
     }
-    const dnnl::convolution_backward_weights::primitive_desc weights(
-        {kDirect, x, w, y, stride, gaps, pad, pad}, attributes, engine(), forward);
+    const auto weights = first_safe<dnnl::convolution_backward_weights::primitive_desc>(
+        form, {{kDirect, x, w, y, stride, gaps, pad, pad}, attributes, engine(), forward});
     return {weights, weights.diff_weights_desc()};
   } catch (const dnnl::error& error) {
     fail("oneDNN cannot run the {}: {}", to_string(form), error.what());

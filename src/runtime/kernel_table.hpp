@@ -1,8 +1,7 @@
 #pragma once
 
-#include <glog/logging.h>
-
 #include <map>
+#include <stdexcept>
 #include <string>
 #include <typeindex>
 #include <vector>
@@ -19,7 +18,8 @@ class KernelTable {
 
   Run find(const Op& op) const {
     const auto found = runs_.find(typeid(op));
-    CHECK(found != runs_.end()) << op.traits().name << " is in no header's list of kernels";
+    if (found == runs_.end())
+      throw std::logic_error(op.traits().name + " is in no header's list of kernels");
     return found->second;
   }
 

@@ -1,0 +1,43 @@
+find_package(Catch2 2 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+if(NOT LEARNER_WITH_CUDA)
+  list(FILTER sources EXCLUDE REGEX "cudnn_plans_test.cpp$")
+endif()
+
+learner_functor_units(emulated_units support/emulated_unit.cpp.in cpp)
+add_library(test_support OBJECT ${emulated_units}
+  support/emulated_gpu.cpp support/fixtures.cpp support/main.cpp support/test_device.cpp)
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PUBLIC LEARNER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC learner_cpu learner_cuda learner_selftest Catch2::Catch2)
+
+learner_executable(learner_tests ${sources})
+target_link_libraries(learner_tests PRIVATE test_support $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
+target_precompile_headers(learner_tests PRIVATE <catch2/catch.hpp> <caffe.pb.h>)
+# Catch2's macros take long to optimise, and the tests' own code need not be fast.
+target_compile_options(learner_tests PRIVATE -O0)
+set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+set(groups comm cpu cuda data format layers ops plan runtime train gpu)
+if(LEARNER_WITH_CUDA)
+  list(APPEND groups cudnn)
+endif()
+foreach(group IN LISTS groups)
+  add_test(NAME ${group} COMMAND learner_tests --warn NoTests [${group}])
+endforeach()
+set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped for lack of a GPU")
+
+foreach(ranks 2 3)
+  add_test(NAME ranks-${ranks} COMMAND ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none
+    -n ${ranks} $<TARGET_FILE:learner_tests> --warn NoTests [ranks])
+endforeach()
+
+# Debian's interpreter is the one that sees Debian's Python packages.
+set(LEARNER_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, protobuf, lmdb and PIL")
+add_test(NAME programs COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
+  ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+
+get_property(tests DIRECTORY PROPERTY TESTS)
+set_tests_properties(${tests} PROPERTIES TIMEOUT 600 ENVIRONMENT
+  "LEARNER_BUILD_DIR=${PROJECT_BINARY_DIR};OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")

@@ -1,0 +1,139 @@
+// oneDNN has many kernels, and picks one by shape, processor and thread count.
+
+#include "cpu/convolution.hpp"
+
+#include <catch2/catch.hpp>
+#include <cstdlib>
+#include <random>
+
+#include "cpu/threads.hpp"
+#include "support/fixtures.hpp"
+
+namespace learner::testing {
+namespace {
+
+using Direction = ops::Convolution::Direction;
+using Form = ops::Convolution::Form;
+
+constexpr Index kGuard = 4096;
+
+Form random_form(std::mt19937& random) {
+  const auto pick = [&](const Shape& choices) { return choices[random() % choices.size()]; };
+  const Shape channels{1, 2, 3, 4, 7, 8, 12, 16, 20, 24, 32, 33, 48};
+  const Index groups = pick({1, 1, 1, 1, 2, 3, 8});
+  const Index in = groups == 8 ? 1 : pick(channels);
+  const Index out = groups == 8 ? pick({1, 2}) : pick(channels);
+  const Index batch = pick({1, 2, 3, 5});
+  Form form{
+      {}, {batch, in * groups}, {out * groups, in}, {batch, out * groups}, {{}, {}, {}, groups}};
+  const bool is_pointwise = random() % 3 == 0;
+  for (int axis = 0; axis < 2; ++axis) {
+    const Index kernel = is_pointwise ? 1 : pick({1, 2, 3, 3, 5, 7});
+    const Index stride = pick({1, 1, 2, 2, 3});
+    const Index pad = is_pointwise ? 0 : pick({0, 0, 1, kernel / 2, kernel});
+    const Index dilation = is_pointwise ? 1 : pick({1, 1, 1, 2});
+    const Index extent = dilation * (kernel - 1) + 1;
+    const Index size = std::max<Index>(1, extent - 2 * pad) + pick({0, 1, 2, 5, 7, 11});
+    form.x.push_back(size);
+    form.w.push_back(kernel);
+    form.y.push_back((size + 2 * pad - extent) / stride + 1);
+    form.window.stride.push_back(stride);
+    form.window.pad.push_back(pad);
+    form.window.dilation.push_back(dilation);
+  }
+  return form;
+}
+
+// Small whole numbers, so that every sum is exact, followed by values that must not change.
+std::vector<float> random_tensor(const Shape& shape, std::mt19937& random) {
+  std::vector<float> values(element_count(shape) + kGuard);
+  for (float& value : values) value = static_cast<float>(random() % 7) - 3;
+  return values;
+}
+
+// Visits the offsets of the first channels of a group in x and w, and of the result in y.
+template <class Visit>
+void for_products(const Form& f, Visit visit) {
+  const ops::ConvolutionWindow& window = f.window;
+  for (Index y = 0; y < element_count(f.y); ++y) {
+    const Index filter = y % f.y[1];
+    const Index pixel = y / f.y[1];
+    const Index image = pixel / (f.y[2] * f.y[3]);
+    for (Index tap = 0; tap < f.w[2] * f.w[3]; ++tap) {
+      const Index row = pixel / f.y[3] % f.y[2] * window.stride[0] - window.pad[0] +
+                        tap / f.w[3] * window.dilation[0];
+      const Index column =
+          pixel % f.y[3] * window.stride[1] - window.pad[1] + tap % f.w[3] * window.dilation[1];
+      if (row < 0 || row >= f.x[2] || column < 0 || column >= f.x[3]) continue;
+      const Index group = filter / (f.y[1] / window.groups);
+      visit(((image * f.x[2] + row) * f.x[3] + column) * f.x[1] + group * f.w[1],
+            (filter * f.w[2] * f.w[3] + tap) * f.w[1], y);
+    }
+  }
+}
+
+void check_form(const Form& form, std::mt19937& random) {
+  std::vector<float> x = random_tensor(form.x, random);
+  std::vector<float> w = random_tensor(form.w, random);
+  std::vector<float> y = random_tensor(form.y, random);
+  const auto direction = static_cast<std::size_t>(form.direction);
+  const auto [first, second, result] =
+      std::array{std::array{&x, &w, &y}, std::array{&y, &w, &x}, std::array{&x, &y, &w}}[direction];
+  std::vector<float> expected = *result;
+  std::fill(expected.begin(), expected.end() - kGuard, 0);
+  const Index channels = form.w[1];
+  for_products(
+      form, [&, sums = expected.data(), xs = x.data(), ws = w.data()](Index i, Index k, Index o) {
+        const float dy = y[o];
+        for (Index c = 0; c < channels; ++c) {
+          if (form.direction == Direction::forward) sums[o] += xs[i + c] * ws[k + c];
+          if (form.direction == Direction::data) sums[i + c] += dy * ws[k + c];
+          if (form.direction == Direction::weights) sums[k + c] += xs[i + c] * dy;
+        }
+      });
+
+  const ops::Convolution op(form);
+  const std::size_t scratch_bytes = cpu::convolution_scratch_bytes(op);
+  const std::size_t allocated = 2 * round_up(scratch_bytes, kAlignment) + 16 * kGuard;
+  const Owned<std::byte*, std::free> scratch(
+      static_cast<std::byte*>(std::aligned_alloc(kAlignment, allocated)));
+  std::memset(scratch.get(), 0xff, allocated);
+  const cpu::Work work = cpu::prepare_convolution(
+      op, {{{first->data()}, {second->data()}}, {{result->data()}}, scratch.get(), scratch_bytes});
+  // A race between threads shows only now and then.
+  bool is_right = true;
+  for (int repeat = 0; repeat < 8 && is_right; ++repeat) {
+    work();
+    is_right = *result == expected;
+  }
+  CAPTURE(to_string(form), form.window.stride, form.window.pad, form.window.dilation,
+          cpu::convolution_kernel_name(op));
+  CHECK(is_right);
+  CHECK(std::all_of(scratch.get() + scratch_bytes, scratch.get() + allocated,
+                    [](std::byte value) { return value == std::byte{0xff}; }));
+}
+
+void check_random_forms(unsigned seed, int count) {
+  std::mt19937 random(seed);
+  for (int i = 0; i < count; ++i) {
+    const int threads = 1 + i % 3;
+    CAPTURE(threads);
+    cpu::use_threads(threads);
+    Form form = random_form(random);
+    for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
+      form.direction = direction;
+      check_form(form, random);
+    }
+  }
+  cpu::use_threads(world().core_share());
+}
+
+TEST_CASE("random convolutions are exact, and write nothing else", "[cpu]") {
+  check_random_forms(1, 600);
+}
+
+// For a new processor or a new oneDNN: learner_tests '[survey]'.
+TEST_CASE("so are many more", "[.survey]") { check_random_forms(2, 4000); }
+
+}  // namespace
+}  // namespace learner::testing

@@ -1,0 +1,31 @@
+#include "cuda/gpu_choice.hpp"
+
+#include <catch2/catch.hpp>
+
+#include "base/error.hpp"
+
+namespace learner::cuda {
+namespace {
+
+TEST_CASE("each rank of a host gets its own GPU", "[cuda]") {
+  CHECK(choose_gpu("0", 4, 3) == 3);
+  CHECK(choose_gpu("2", 4, 1) == 3);
+  CHECK(choose_gpu("all", 4, 2) == 2);
+  CHECK(choose_gpu("3,1", 4, 1) == 1);
+  CHECK(choose_gpu("0", 1, 3) == 0);
+  CHECK_THROWS_WITH(choose_gpu("2", 4, 2), Catch::Contains("needs GPU 4, but only 4 are visible"));
+  CHECK_THROWS_WITH(choose_gpu("0,1", 4, 2), Catch::Contains("lists 2 GPUs"));
+  CHECK_THROWS_AS(choose_gpu("0,x", 4, 0), UsageError);
+  CHECK_THROWS_AS(choose_gpu("-1", 4, 0), UsageError);
+}
+
+TEST_CASE("an unsupported GPU is named", "[cuda]") {
+  CHECK_THROWS_WITH(
+      check_supported({"Tesla V100", 7, 0, std::size_t{16} << 30}, 2),
+      Catch::StartsWith("GPU 2 (Tesla V100, compute capability 7.0, 16.0 GiB) is not supported"));
+  CHECK_NOTHROW(check_supported({"Tesla T4", 7, 5}, 0));
+  CHECK_NOTHROW(check_supported({"NVIDIA B200", 10, 0}, 0));
+}
+
+}  // namespace
+}  // namespace learner::cuda

@@ -1,0 +1,121 @@
+#include "data/loader.hpp"
+
+#include <atomic>
+#include <catch2/catch.hpp>
+#include <numeric>
+
+#include "format/blobs.hpp"
+#include "support/fixtures.hpp"
+#include "support/test_device.hpp"
+
+namespace learner::testing {
+namespace {
+
+// Record i is one byte, i, with label i.
+class CountingSource : public Source {
+ public:
+  Index size() const override { return std::ssize(reads); }
+  Sample read(Index number) const override {
+    ++reads[number];
+    if (number == damaged) fail("it is damaged");
+    return {.format = {.shape = {1, 1, 1}},
+            .bytes = std::string(1, static_cast<char>(number)),
+            .label = static_cast<float>(number)};
+  }
+  std::string describe(Index number) const override { return fmt::format("record {}", number); }
+
+  mutable std::array<std::atomic<int>, 120> reads{};
+  Index damaged = -1;
+};
+
+struct SmallLoader {
+  SmallLoader(std::shared_ptr<const Source> source, const Shard& shard)
+      : loader({{.source = std::move(source),
+                 .where = "here",
+                 .format = {{1, 1, 1}},
+                 .batch = 2,
+                 .windows = 8,
+                 .labels = 40}},
+               shard, {memory[0].data(), memory[1].data()}, 3) {}
+
+  std::vector<int> next() {
+    const std::byte* pixels = loader.take().buffer;
+    std::vector<int> records{static_cast<int>(pixels[0]), static_cast<int>(pixels[1])};
+    loader.give_back();
+    return records;
+  }
+
+  std::array<std::array<std::byte, 64>, 2> memory{};
+  Loader loader;
+};
+
+TEST_CASE("a rank reads its own records and no others", "[data]") {
+  const auto source = std::make_shared<CountingSource>();
+  {
+    SmallLoader rank(source, {.start = 114, .batch = 2, .round_batches = 3, .rank = 1, .ranks = 3});
+    CHECK(rank.next() == std::vector{116, 117});
+    CHECK(rank.next() == std::vector{2, 3});
+    CHECK(rank.next() == std::vector{8, 9});
+  }
+  for (Index record = 0; record < source->size(); ++record) {
+    if (record % 6 / 2 != 1) CHECK(source->reads[record] == 0);
+  }
+}
+
+TEST_CASE("the ranks' shards of a test pass are exactly its batches", "[data]") {
+  const int ranks = GENERATE(1, 2, 3, 7);
+  std::vector<Index> starts;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Shard shard{.start = 10, .batch = 4, .round_batches = 5, .rank = rank, .ranks = ranks};
+    for (Index i = 0; i < 2 * shard.own_batches(); ++i) starts.push_back(shard.first_sample(i));
+  }
+  std::ranges::sort(starts);
+  CHECK(starts == std::vector<Index>{10, 14, 18, 22, 26, 30, 34, 38, 42, 46});
+}
+
+TEST_CASE("a damaged record fails its own batch and no earlier one", "[data]") {
+  const auto source = std::make_shared<CountingSource>();
+  source->damaged = 3;
+  SmallLoader rank(source, {.batch = 2});
+  CHECK(rank.next() == std::vector{0, 1});
+  CHECK_THROWS_WITH(rank.next(), "here: record 3: it is damaged");
+}
+
+TEST_CASE("the mean is taken at the source pixel, under every crop and mirror", "[data]") {
+  const Scratch scratch;
+  const Shape shape{2, 4, 5};
+  write_database(scratch / "db", 1, shape);
+  const Sample record = open_database(scratch / "db")->read(0);
+  // With this mean, each value of the top is twice its source pixel's position.
+  Blob mean{.shape = shape, .values = {}};
+  for (std::size_t i = 0; i < record.bytes.size(); ++i) {
+    mean.values.push_back(static_cast<float>(static_cast<unsigned char>(record.bytes[i])) -
+                          static_cast<float>(i));
+  }
+  write_mean(scratch / "mean", mean);
+  const NetSpec net = select_layers(
+      read_net(scratch.write(
+          "net",
+          "layer { type: 'Data' top: 'x' data_param { source: 'db' batch_size: 200 } "
+          "transform_param { crop_size: 3 mirror: true scale: 2 mean_file: 'mean' } }")),
+      caffe::TRAIN, {});
+  TestDevice device(world(), 0);
+  const Model model({net}, database_opener(), device.target(), {});
+  Session session(world(), device, model, 1);
+  const std::vector<double> top = Tester(session, model.nets.front(), 1).run().outputs.at(0).values;
+
+  std::set<std::pair<double, double>> windows;
+  for (auto sample = top.begin(); sample != top.end(); sample += 18) {
+    const double step = sample[1] - sample[0];
+    windows.emplace(sample[0], step);
+    CHECK(std::abs(step) == 2);
+    for (int i = 0; i < 18; ++i) {
+      const int rows_on = i / 9 * 4 + i % 9 / 3;
+      CHECK(sample[i] == sample[0] + 10 * rows_on + step * (i % 3));
+    }
+  }
+  CHECK(windows.size() == 2 * 3 * 2);
+}
+
+}  // namespace
+}  // namespace learner::testing

@@ -1,0 +1,138 @@
+// Caffe's corner cases, against values that were worked out on paper.
+
+#include <catch2/catch.hpp>
+
+#include "support/fixtures.hpp"
+#include "support/test_device.hpp"
+#include "train/weights.hpp"
+
+namespace learner::testing {
+namespace {
+
+using Values = std::vector<float>;
+
+std::string input(const std::string& name, const std::string& dims) {
+  return fmt::format(
+      "layer {{ name: '{0}' type: 'Parameter' top: '{0}' parameter_param {{ shape {{ dim: [{1}] }} "
+      "}} }}",
+      name, dims);
+}
+
+struct Outcome {
+  std::map<std::string, Values> outputs;
+  std::vector<Values> gradients;
+  double loss;
+};
+
+// One step at a rate of 1, so that the history is the gradient.
+Outcome run(const std::string& net, const std::vector<Values>& inputs) {
+  TestDevice device(world(), 0);
+  const Model model({net_from_text(net)}, {}, device.target(), {.training = Training{}});
+  Session session(world(), device, model, 0);
+  initialise_weights(session, {});
+  for (ParameterId id = 0; id < inputs.size(); ++id)
+    session.state.write(State::Part::weights, id, inputs[id]);
+  NetRunner runner(session, model.nets.front(), 0, 1);
+  runner.launch_step(1);
+  const Report report = runner.take_report();
+  Outcome outcome{{}, {}, report.loss};
+  for (const OutputValues& output : report.outputs) {
+    outcome.outputs[output.name] = {output.values.begin(), output.values.end()};
+  }
+  for (ParameterId id = 0; id < inputs.size(); ++id) {
+    outcome.gradients.push_back(session.state.read(State::Part::history, id));
+  }
+  return outcome;
+}
+
+TEST_CASE("the first of equal values wins a max pool, and takes the gradient", "[layers]") {
+  const Outcome outcome = run(input("x", "1, 1, 2, 2") +
+                                  "layer { type: 'Pooling' bottom: 'x' top: ['y', 'mask'] "
+                                  "loss_weight: [1, 0] pooling_param { kernel_size: 2 } }",
+                              {{-4, -3, -3, -3}});
+  CHECK(outcome.outputs.at("y") == Values{-3});
+  CHECK(outcome.outputs.at("mask") == Values{1});
+  CHECK(outcome.gradients[0] == Values{0, 1, 0, 0});
+}
+
+TEST_CASE("an average counts padding but not the overhang beyond it", "[layers]") {
+  const Outcome outcome =
+      run(input("x", "1, 1, 1, 4") +
+              "layer { type: 'Pooling' bottom: 'x' top: 'y' pooling_param { pool: AVE kernel_h: 1 "
+              "kernel_w: 3 stride: 2 pad_w: 1 } }",
+          {{3, 6, 9, 12}});
+  CHECK(outcome.outputs.at("y") == Values{3, 9, 6});
+}
+
+TEST_CASE("in a tie of Eltwise MAX the second bottom beats the first, and both the third",
+          "[layers]") {
+  const Outcome outcome = run(input("a", "3") + input("b", "3") + input("c", "3") +
+                                  "layer { type: 'Eltwise' bottom: ['a', 'b', 'c'] top: 'y' "
+                                  "loss_weight: 1 eltwise_param { operation: MAX } }",
+                              {{1, 1, 0}, {1, 0, 0}, {1, 1, 1}});
+  CHECK(outcome.gradients == std::vector<Values>{{0, 1, 0}, {1, 0, 0}, {0, 0, 1}});
+}
+
+TEST_CASE("at zero, ReLU takes the negative side's gradient", "[layers]") {
+  const Outcome outcome = run(input("x", "3") +
+                                  "layer { type: 'ReLU' bottom: 'x' top: 'y' loss_weight: 2 "
+                                  "relu_param { negative_slope: 0.25 } }",
+                              {{-4, 0, 4}});
+  CHECK(outcome.gradients[0] == Values{0.5, 0.5, 2});
+  CHECK(outcome.loss == 6);
+}
+
+TEST_CASE("a tie counts against accuracy, and so does a score that is no number", "[layers]") {
+  const Outcome outcome = run(input("x", "4, 2") + input("labels", "4") +
+                                  "layer { type: 'Accuracy' bottom: ['x', 'labels'] top: 'y' }",
+                              {{1, 1, 2, 1, NAN, 0, 0, 1}, {0, 0, 0, 1}});
+  CHECK(outcome.outputs.at("y") == Values{0.5});
+}
+
+TEST_CASE("the loss floors a probability, and its gradient does not", "[layers]") {
+  const Outcome outcome = run(input("x", "1, 2") + input("labels", "1") +
+                                  "layer { type: 'SoftmaxWithLoss' bottom: ['x', 'labels'] }",
+                              {{500, -500}, {1}});
+  CHECK(outcome.loss == Approx(87.3365));
+  CHECK(outcome.gradients[0] == Values{1, -1});
+  CHECK(outcome.outputs.empty());
+}
+
+TEST_CASE("with every label ignored, the loss is zero", "[layers]") {
+  const Outcome outcome = run(input("x", "2, 2") + input("labels", "2") +
+                                  "layer { type: 'SoftmaxWithLoss' bottom: ['x', 'labels'] "
+                                  "loss_param { ignore_label: 255 } }",
+                              {{1, 2, 3, 4}, {255, 255}});
+  CHECK(outcome.loss == 0);
+  CHECK(outcome.gradients[0] == Values(4, 0));
+}
+
+TEST_CASE("a label that is negative, too large or no number is an error", "[layers]") {
+  const float label = GENERATE(-1.0F, 2.0F, 3e9F, NAN);
+  const std::string type = GENERATE("SoftmaxWithLoss", "Accuracy");
+  CHECK_THROWS_WITH(
+      run(input("x", "2, 2") + input("labels", "2") + "layer { name: 'l' type: '" + type +
+              "' bottom: ['x', 'labels'] top: 'y' }",
+          {{1, 2, 3, 4}, {0, label}}),
+      Catch::Contains(fmt::format("layer \"l\": the label {:g} is outside the 2 classes", label)));
+}
+
+TEST_CASE("propagate_down stops one edge only", "[layers]") {
+  const Outcome outcome =
+      run(input("x", "1") +
+              "layer { type: 'Eltwise' bottom: ['x', 'x'] top: 'y' loss_weight: 1 "
+              "propagate_down: [false, true] eltwise_param { coeff: [2, 3] } }",
+          {{1}});
+  CHECK(outcome.gradients[0] == Values{3});
+}
+
+TEST_CASE("batch statistics survive a mean far above the deviation", "[layers]") {
+  const Outcome outcome =
+      run(input("x", "2, 1") +
+              "layer { type: 'BatchNorm' bottom: 'x' top: 'y' batch_norm_param { eps: 0 } }",
+          {{100000, 100002}});
+  CHECK(outcome.outputs.at("y") == Values{-1, 1});
+}
+
+}  // namespace
+}  // namespace learner::testing

@@ -1,0 +1,124 @@
+#include <catch2/catch.hpp>
+
+#include "cpu/cpu_device.hpp"
+#include "cpu/kernels.hpp"
+#include "support/fixtures.hpp"
+#include "support/test_device.hpp"
+
+namespace learner::testing {
+namespace {
+
+Index count_of(const Plan& plan, const std::string& op) {
+  return std::ranges::count(op_names(plan), op);
+}
+
+TEST_CASE("each BatchNorm of ResNet-50 absorbs its Scale, Eltwise and ReLU", "[plan]") {
+  const auto model = shipped_models()[2].compile(cpu::target(), 2);
+  const Plan& plan = model->nets.front().program.last;
+  CHECK(count_of(plan, "BatchStatistics") == 53);
+  CHECK(count_of(plan, "AffineRelu") == 49);
+  CHECK(count_of(plan, "Affine") == 5);  // Four shortcuts, and the classifier's bias.
+  CHECK(count_of(plan, "Relu") + count_of(plan, "ReluGradient") + count_of(plan, "Transpose") == 0);
+  CHECK(count_of(plan, "Add") == 16);  // Where the gradients of a block's two paths meet.
+  CHECK(count_of(plan, "ConvolutionDataGradient") == 52);  // None for the images.
+}
+
+TEST_CASE("fused and unfused nets match", "[plan]") {
+  const Scratch scratch;
+  const SolverSpec solver = write_job(scratch, true);
+  TestDevice device(world(), 0);
+  const auto fused = train(device, solver, 5);
+  CHECK(relative_distance(train(device, solver, 5, {.fuse = false}), fused) < 1e-5);
+  const Solver unfused(world(), device, solver, {.fuse = false});
+  CHECK(count_of(unfused.session().model.nets.front().program.last, "Relu") == 2);
+}
+
+TEST_CASE("frozen layers cost no gradient, and gradients are not copied", "[plan]") {
+  const auto layer = [](const std::string& bottom, const std::string& top, int rate) {
+    return fmt::format(
+        "layer {{ name: '{1}' type: 'InnerProduct' bottom: '{0}' top: '{1}' param {{ lr_mult: {2} "
+        "}} "
+        "inner_product_param {{ num_output: 4 bias_term: false }} }}",
+        bottom, top, rate);
+  };
+  const NetSpec net = net_from_text("input: 'x' input_shape { dim: [2, 3] }" + layer("x", "a", 0) +
+                                    layer("a", "b", 1) + layer("b", "c", 0) +
+                                    "layer { type: 'ReLU' bottom: 'c' top: 'y' loss_weight: 1 }");
+  const Model model({net}, {}, cpu::target(), {.training = Training{}});
+  std::vector<std::string> backward;
+  for (const Step& step : model.nets.front().program.last.steps) {
+    if (step.node.label.backward)
+      backward.push_back(step.node.op->traits().name + step.node.label.layer);
+  }
+  CHECK(backward == std::vector<std::string>{"Broadcast", "ReluGradient", "MatMulc", "MatMulb"});
+}
+
+TEST_CASE("buckets cover the exchange once, and start while backward runs", "[plan]") {
+  const ShippedModel& shipped = GENERATE(from_range(shipped_models()));
+  const auto model = shipped.compile(cpu::target(), 2, 4);
+  const Program& program = model->nets.front().program;
+  std::size_t covered = 0;
+  for (const Step& step : program.last.steps) {
+    if (step.stream != StreamId::communication) continue;
+    const Access bucket = program.last.accesses(step).at(0);
+    CHECK(bucket.begin == std::exchange(covered, bucket.end));
+  }
+  CHECK(covered == program.report.shared_end);
+  const std::vector<std::string> names = op_names(program.last);
+
+  CHECK(std::find(std::ranges::find(names, "AllReduce"), names.end(),
+                  "ConvolutionWeightGradient") != names.end());
+  // Compute waits for no bucket until the end.
+  for (const Step& step : program.last.steps)
+    CHECK((step.stream != StreamId::compute || step.waits.empty()));
+}
+
+TEST_CASE("the arena is near the largest sum of live tensors", "[plan]") {
+  const ShippedModel& shipped = GENERATE(from_range(shipped_models()));
+  const auto model = shipped.compile(cpu::target(), 16);
+  const Plan& plan = model->nets.front().program.last;
+  std::map<TensorId, std::size_t> live;
+  std::size_t peak = 0;
+  for (std::size_t position = plan.steps.size(); position-- > 0;) {
+    std::size_t bytes = plan.steps[position].scratch_bytes;
+    const std::vector<Access> accesses = plan.accesses(plan.steps[position]);
+    for (const Access& access : accesses) {
+      if (access.region == Region::arena && access.tensor != TensorId::none) {
+        live[access.tensor] = access.end - access.begin;
+      }
+    }
+    for (const auto& entry : live) bytes += entry.second;
+    peak = std::max(peak, bytes);
+    for (const Access& access : accesses) {
+      if (access.writes) live.erase(access.tensor);
+    }
+  }
+  CAPTURE(shipped.name, plan.arena_bytes, peak);
+  CHECK(plan.arena_bytes <= peak + peak / 10);
+}
+
+TEST_CASE("a plan's memory figure is what the device is asked for", "[plan]") {
+  const Scratch scratch;
+  const SolverSpec spec = write_job(scratch, true);
+  TestDevice device(world(), 0);
+  const std::size_t planned =
+      Solver(world(), device, spec, {}).session().model.memory_use().device_bytes();
+  CHECK(device.peak_bytes() == planned);
+  TestDevice smaller(world(), 0, planned - 1);
+  CHECK_THROWS_WITH(Solver(world(), smaller, spec, {}), Catch::Contains("out of memory"));
+}
+
+TEST_CASE("no shipped model gets one of oneDNN's reference kernels", "[plan]") {
+  const ShippedModel& shipped = GENERATE(from_range(shipped_models()));
+  const auto model = shipped.compile(cpu::target());
+  for (const Step& step : model->nets.front().program.last.steps) {
+    const auto* convolution = step.node.as<ops::Convolution>();
+    if (convolution == nullptr) continue;
+    CAPTURE(to_string(convolution->form));
+    CHECK_THAT(cpu::convolution_kernel_name(*convolution),
+               !Catch::StartsWith("ref") && !Catch::EndsWith(":ref"));
+  }
+}
+
+}  // namespace
+}  // namespace learner::testing

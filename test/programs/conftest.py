@@ -1,0 +1,122 @@
+"""The programs, run as users run them, on files that other libraries wrote."""
+
+import importlib
+import os
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import lmdb
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("LEARNER_BUILD_DIR", ROOT / "build"))
+
+NET = """name: "Small"
+layer { name: "data" type: "Data" top: "data" top: "label" include { phase: TRAIN }
+  transform_param { crop_size: 6 mirror: true scale: 0.01 mean_value: 128 }
+  data_param { source: "train_db" backend: LMDB batch_size: 12 } }
+layer { name: "data" type: "Data" top: "data" top: "label" include { phase: TEST }
+  transform_param { crop_size: 6 scale: 0.01 mean_value: 128 }
+  data_param { source: "test_db" backend: LMDB batch_size: 4 } }
+layer { name: "conv" type: "Convolution" bottom: "data" top: "conv"
+  convolution_param { num_output: 4 kernel_size: 3 weight_filler { type: "xavier" } } }
+layer { name: "relu" type: "ReLU" bottom: "conv" top: "conv" }
+layer { name: "drop" type: "Dropout" bottom: "conv" top: "conv" }
+layer { name: "scores" type: "InnerProduct" bottom: "conv" top: "scores"
+  inner_product_param { num_output: 5 weight_filler { type: "xavier" } } }
+layer { name: "loss" type: "SoftmaxWithLoss" bottom: "scores" bottom: "label" top: "loss" }
+layer { name: "accuracy" type: "Accuracy" bottom: "scores" bottom: "label" top: "accuracy"
+  include { phase: TEST } }
+"""
+
+SOLVER = """net: "net.prototxt"
+base_lr: 0.02 momentum: 0.9 weight_decay: 0.001
+lr_policy: "step" stepsize: 4 gamma: 0.5
+max_iter: 6 display: 2 test_iter: 3 test_interval: 3
+random_seed: 1
+snapshot_prefix: "out/small"
+solver_mode: CPU
+"""
+
+
+@pytest.fixture(scope="session")
+def caffe(tmp_path_factory):
+    """The schema, as a Python module."""
+    folder = tmp_path_factory.mktemp("schema")
+    command = ["protoc", f"--python_out={folder}", "caffe.proto", "learner.proto"]
+    subprocess.run(command, cwd=ROOT / "proto", check=True)
+    sys.path.insert(0, str(folder))
+    return importlib.import_module("caffe_pb2")
+
+
+class Job:
+    """A folder with a net, a solver and their databases."""
+
+    root = ROOT
+    build = BUILD
+
+    def __init__(self, folder, caffe):
+        self.folder, self.caffe = folder, caffe
+        self.write_images("train_db", [i % 5 for i in range(50)])
+        self.write_images("test_db", [i % 5 for i in range(23)])
+        (folder / "net.prototxt").write_text(NET)
+        (folder / "solver.prototxt").write_text(SOLVER)
+
+    def write_records(self, name, values):
+        with lmdb.open(str(self.folder / name), map_size=1 << 40) as database:
+            with database.begin(write=True) as transaction:
+                for i, value in values.items():
+                    transaction.put(b"%08d" % i, value)
+
+    def write_images(self, name, labels):
+        records = {i: self.datum(label, seed=i) for i, label in enumerate(labels)}
+        self.write_records(name, records)
+
+    def datum(self, label, seed=0, side=8):
+        data = random.Random(seed).randbytes(3 * side * side)
+        return self.caffe.Datum(channels=3, height=side, width=side, label=label, data=data).SerializeToString()
+
+    def records(self, name):
+        with lmdb.open(str(self.folder / name), readonly=True, lock=False) as database, database.begin() as reader:
+            return {key.decode(): self.caffe.Datum.FromString(value) for key, value in reader.cursor()}
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        (self.folder / name).write_text(text.replace(old, new))
+
+    @staticmethod
+    def command(program, *words, ranks=1):
+        launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)] if ranks > 1 else []
+        return [*launcher, str(BUILD / "bin" / program), *map(str, words)]
+
+    def run(self, program, *words, ranks=1, status=0, **options):
+        done = subprocess.run(
+            self.command(program, *words, ranks=ranks),
+            **{"cwd": self.folder, "capture_output": True, "text": True, "timeout": 60, **options},
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    def train(self, *words, **options):
+        return self.run("learner", "--solver", "solver.prototxt", *words, **options).stderr
+
+    def error(self, program, *words, status=1, **options):
+        """The one message of a run that must fail."""
+        log = self.run(program, *words, status=status, **options).stderr
+        messages = re.findall(r"^error: (.*)", log, re.MULTILINE)
+        assert len(messages) == 1, log
+        assert not re.search("Check failed|signal|terminate called|MPI_ABORT", log), log
+        return messages[0]
+
+    def weights(self, name):
+        net = self.caffe.NetParameter.FromString((self.folder / name).read_bytes())
+        return [value for layer in net.layer for blob in layer.blobs for value in blob.data]
+
+
+@pytest.fixture
+def job(tmp_path, caffe):
+    return Job(tmp_path, caffe)

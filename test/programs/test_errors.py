@@ -1,0 +1,173 @@
+import os
+import re
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+TRAIN = ("learner", "--solver=solver.prototxt")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("solver", "base_lr", "base_lrr", ':2: SolverParameter has no field "base_lrr"; did you mean "base_lr"?'),
+        ("net", "kernel_size", "kernel_sise", ':9: ConvolutionParameter has no field "kernel_sise"; did you'),
+        ("net", '"ReLU"', '"RelU"', ':10: layer "relu": unknown layer type "RelU"; did you mean "ReLU"?'),
+        ("net", 'bottom: "data"', 'bottom: "date"', ':8: layer "conv": the bottom "date" is not the top of an'),
+        ("net", "kernel_size: 3", "kernel_size: 7", ':8: layer "conv": its kernel spans 7 values, but its'),
+        ("net", '"test_db"', '"lost"', ':7: layer "data": the database "lost" does not exist in the working'),
+    ],
+)
+def test_a_mistake_in_a_file_gives_one_message(job, ranks, file, old, new, message):
+    job.edit(f"{file}.prototxt", old, new)
+    assert job.error(*TRAIN, ranks=ranks).startswith(f"{file}.prototxt{message}")
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("database", ["train_db", "test_db"])
+def test_a_label_outside_the_classes_names_its_record(job, ranks, database):
+    job.write_records(database, {17: job.datum(label=5)})
+    message = job.error(*TRAIN, ranks=ranks)
+    assert message.startswith(
+        f'net.prototxt:14: layer "loss": the label 5 in record "00000017" of {database} is outside the 5 classes'
+    )
+    assert ("(on rank 1, host " in message) == (ranks == 3)
+    assert not list((job.folder / "out").iterdir())
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_damaged_record_ends_the_job(job, ranks):
+    job.write_records("train_db", {40: b"\xff\xff\xff"})
+    assert 'layer "data": record "00000040" of train_db: it is not a Datum' in job.error(*TRAIN, ranks=ranks)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("crop_size: 6 mirror", "crop_size: 9 mirror", "crop_size 9 is larger than the 3x8x8 records"),
+        ("mean_value: 128", "mean_value: [1, 2]", "there are 2 mean values for 3 channels"),
+        ("mean_value: 128", 'mean_file: "net.prototxt"', "net.prototxt is not a mean .binaryproto"),
+        ('"train_db"', '"."', "is not an LMDB: it has no data.mdb"),
+        ('"train_db"', '"solver.prototxt"', "File is not an LMDB file"),
+        ('"SoftmaxWithLoss"', '"Accuracy"', "the training net has no loss layer"),
+        ("batch_size: 12", "batch_size: 2000000000", "exceeds the limit of 2147483647 values"),
+    ],
+)
+def test_other_mistakes_in_a_net(job, old, new, message):
+    job.edit("net.prototxt", old, new)
+    assert message in job.error(*TRAIN)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ("lr_policy: 'cosinus'", '--set: lr_policy is "cosinus"; it must be one of'),
+        ("stepsize: 0", "needs a stepsize of at least 1"),
+        ("type: 'Adam'", 'the solver type "Adam" is not supported'),
+        ("base_lr: 1e20", "training diverged in step"),
+        ("snapshot_prefix: 'net.prototxt/x'", "cannot make the folder net.prototxt"),
+        ("test_net: ['net.prototxt', 'net.prototxt']", "2 test nets and 1 test_iter values"),
+    ],
+)
+def test_mistakes_in_a_solver(job, fields, message):
+    assert message in job.error(*TRAIN, "--set", fields)
+
+
+def test_a_database_that_is_cut_short(job):
+    os.truncate(job.folder / "train_db/data.mdb", 4 * 4096)
+    assert "data.mdb is cut short" in job.error(*TRAIN)
+
+
+def test_weights_and_snapshots_that_do_not_fit(job):
+    job.train()
+    model, state = "out/small_iter_6.caffemodel", "out/small_iter_6.solverstate"
+    assert "is not a .solverstate" in job.error(*TRAIN, "--snapshot", model)
+    assert state in job.error(*TRAIN, "--weights", state)
+    assert "binary file, where a prototxt was expected" in job.error("learner", "--solver", model)
+    (job.folder / "short").write_bytes((job.folder / model).read_bytes()[:900])
+    assert "cut short" in job.error(*TRAIN, "--weights=short")
+    job.edit("net.prototxt", "num_output: 5", "num_output: 6")
+    assert 'layer "scores": its blob 0 has shape 6x64, but 5x64 in' in job.error(*TRAIN, "--weights", model)
+
+
+def test_a_snapshot_that_cannot_be_written_leaves_the_earlier_one(job):
+    job.train()
+    before = {path.name: path.read_bytes() for path in (job.folder / "out").iterdir()}
+    limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))}
+    assert "cannot write out/small_iter_6.caffemodel" in job.error(*TRAIN, "--set=random_seed: 2", **limit)
+    assert {path.name: path.read_bytes() for path in (job.folder / "out").iterdir()} == before
+
+
+def test_an_absent_gpu_names_the_way_out(job):
+    no_gpu = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
+    assert "--device cpu" in job.error(*TRAIN, "-gpu", "0", **no_gpu)
+    assert "--device cpu" in job.error(*TRAIN, "--set", "solver_mode: GPU", **no_gpu)
+    assert "Optimization Done." in job.train("--set", "solver_mode: GPU", "--gpu=0", "--device=cpu", **no_gpu)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "no command was given"),
+        (["trian"], 'did you mean "train"?'),
+        (["train"], "--solver is required"),
+        (["--solvr=x"], 'did you mean "solver"?'),
+        (["--solver"], "--solver needs a value"),
+        (["--solver=x", "--threads=many"], "--threads takes a value of type int32"),
+        (["--solver=x", "--batch_size=0"], "--batch_size is 0"),
+        (["--solver=x", "--json"], "--json does not apply"),
+        (["--solver=x", "--weights=a", "--snapshot=b"], "not both"),
+        (["plan", "--model=net.prototxt", "--input_shape=3x8"], "give CxHxW"),
+    ],
+)
+def test_wrong_usage_has_status_2(job, words, message):
+    assert message in job.error("learner", *words, status=2)
+
+
+def test_wrong_usage_is_said_once_under_mpirun(job):
+    assert "unknown flag --nope" in job.error("learner", "--nope", status=2, ranks=2)
+
+
+def test_ranks_with_different_nets_do_not_start(job):
+    (job.folder / "other.prototxt").write_text((job.folder / "net.prototxt").read_text().replace("t: 4", "t: 40"))
+    other = [":", "-n", "1", *job.command(*TRAIN, "--set", "net: 'other.prototxt'")]
+    assert "ranks 0 and 2 have different nets" in job.error(*TRAIN, *other, ranks=2)
+
+
+@pytest.fixture
+def endless(job):
+    """Starts three ranks that would train for days, and gives the job and its ranks' process ids."""
+    words = ["--set", "max_iter: 2000000000 display: 0 test_interval: 0", "--stall_timeout=2"]
+    running = subprocess.Popen(job.command(*TRAIN, *words, ranks=3), cwd=job.folder, stderr=subprocess.PIPE, text=True)
+    assert any("Solving" in line for line in running.stderr)
+    pids = {}
+    for pid in Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split():
+        rank = re.search(r"OMPI_COMM_WORLD_RANK=(\d+)", Path(f"/proc/{pid}/environ").read_text())[1]
+        pids[int(rank)] = int(pid)
+    yield running, pids
+    running.terminate()
+    running.communicate()
+
+
+def test_signals_to_one_rank_snapshot_and_stop_all(job, endless):
+    running, pids = endless
+    os.kill(pids[0], signal.SIGHUP)
+    assert any("Snapshotting solver state" in line for line in running.stderr)
+    os.kill(pids[2], signal.SIGINT)
+    log = running.stderr.read()
+    assert running.wait(30) == 0
+    assert "Optimization stopped early." in log
+    assert len(list((job.folder / "out").glob("*.solverstate"))) == 2
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_silent_rank_is_named_and_the_job_ends(endless, rank):
+    running, pids = endless
+    os.kill(pids[rank], signal.SIGSTOP)
+    log = running.communicate(timeout=30)[1]
+    assert running.returncode == 1
+    assert len(re.findall(rf"^error: rank {rank}, host \S+ has been silent for 2 seconds", log, re.MULTILINE)) == 1

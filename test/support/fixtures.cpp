@@ -1,0 +1,147 @@
+#include "support/fixtures.hpp"
+
+#include <cmath>
+#include <cstdlib>
+
+#include "cuda/cuda.hpp"
+#include "data/lmdb.hpp"
+
+namespace learner::testing {
+namespace {
+
+constexpr const char* kNet = R"(
+layer { name: "data" type: "Data" top: "data" top: "label"
+        transform_param { crop_size: 8 mirror: true scale: 0.01 mean_value: 128 }
+        data_param { source: "db" batch_size: 6 } }
+layer { name: "a" type: "Convolution" bottom: "data" top: "a"
+        convolution_param { num_output: 16 kernel_size: 3 pad: 1 weight_filler { type: "xavier" } } }
+layer { name: "a_relu" type: "ReLU" bottom: "a" top: "a" }
+layer { name: "b" type: "Convolution" bottom: "a" top: "b"
+        convolution_param { num_output: 16 kernel_size: 1 weight_filler { type: "msra" } } }
+layer { name: "b_norm" type: "BatchNorm" bottom: "b" top: "b" include { stage: "batch_norm" } }
+layer { name: "b_scale" type: "Scale" bottom: "b" top: "b" scale_param { bias_term: true } }
+layer { name: "sum" type: "Eltwise" bottom: "a" bottom: "b" top: "sum" }
+layer { name: "sum_relu" type: "ReLU" bottom: "sum" top: "sum" }
+layer { name: "norm" type: "LRN" bottom: "sum" top: "norm" }
+layer { name: "joined" type: "Concat" bottom: "norm" bottom: "a" top: "joined" }
+layer { name: "pool" type: "Pooling" bottom: "joined" top: "pool" pooling_param { kernel_size: 3 stride: 2 } }
+layer { name: "drop" type: "Dropout" bottom: "pool" top: "pool" }
+layer { name: "wide" type: "InnerProduct" bottom: "pool" top: "wide"
+        inner_product_param { num_output: 160 weight_filler { type: "xavier" } } }
+layer { name: "scores" type: "InnerProduct" bottom: "wide" top: "scores"
+        inner_product_param { num_output: 5 weight_filler { type: "gaussian" std: 0.05 } } }
+layer { name: "loss" type: "SoftmaxWithLoss" bottom: "scores" bottom: "label" top: "loss" }
+layer { name: "accuracy" type: "Accuracy" bottom: "scores" bottom: "label" top: "accuracy" }
+)";
+
+}  // namespace
+
+bool has_gpu() {
+  const cuda::VisibleGpus visible = cuda::visible_gpus();
+  if (visible.gpus.empty()) fmt::print("Skipped for lack of a GPU: {}\n", visible.why_none);
+  return !visible.gpus.empty();
+}
+
+Scratch::Scratch() {
+  std::string name = std::filesystem::temp_directory_path() / "learner-test-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) fail("cannot make a folder: {}", system_error_text());
+  folder_ = name;
+}
+
+Scratch::~Scratch() { std::filesystem::remove_all(folder_); }
+
+Path Scratch::write(const std::string& name, const std::string& text) const {
+  write_file_durably(folder_ / name, text);
+  return folder_ / name;
+}
+
+void write_database(const Path& path, Index records, const Shape& shape) {
+  DatabaseWriter writer(path);
+  for (Index i = 0; i < records; ++i) {
+    caffe::Datum datum;
+    datum.set_channels(static_cast<int>(shape[0]));
+    datum.set_height(static_cast<int>(shape[1]));
+    datum.set_width(static_cast<int>(shape[2]));
+    datum.set_label(static_cast<int>(i % 5));
+    for (Index j = 0; j < element_count(shape); ++j) {
+      datum.mutable_data()->push_back(static_cast<char>(Random(i).bits(j)));
+    }
+    writer.add(fmt::format("{:08}", i), datum.SerializeAsString());
+  }
+  writer.finish();
+}
+
+SolverSpec write_job(const Scratch& scratch, bool batch_norm, const std::string& overrides) {
+  if (!std::filesystem::exists(scratch / "db")) write_database(scratch / "db", 53, {3, 10, 11});
+  scratch.write("net.prototxt",
+                (batch_norm ? "state { stage: 'batch_norm' }" : "") + std::string(kNet));
+  return read_solver(
+      scratch.write("solver.prototxt",
+                    "net: 'net.prototxt' base_lr: 0.01 momentum: 0.9 weight_decay: 0.001 "
+                    "lr_policy: 'multistep' stepvalue: 2 gamma: 0.5 max_iter: 8 "
+                    "test_iter: 3 test_interval: 3 random_seed: 5"),
+      overrides);
+}
+
+std::vector<float> state_values(const Session& session) {
+  std::vector<float> all;
+  for (const State::Part part : {State::Part::weights, State::Part::history}) {
+    for (ParameterId id = 0; id < session.model.table.parameters.size(); ++id) {
+      const std::vector<float> values = session.state.read(part, id);
+      all.insert(all.end(), values.begin(), values.end());
+    }
+  }
+  return all;
+}
+
+std::vector<float> train(Device& device, const SolverSpec& solver, int steps,
+                         const SolverOptions& options) {
+  Solver run(world(), device, solver, options);
+  for (int i = 0; i < steps; ++i) run.step();
+  return state_values(run.session());
+}
+
+std::uint64_t hash_of(const std::vector<float>& values) {
+  return stable_hash({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+}
+
+double relative_distance(const std::vector<float>& got, const std::vector<float>& want) {
+  if (got.size() != want.size()) return INFINITY;
+  double distance = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    distance = std::hypot(distance, got[i] - want[i]);
+    size = std::hypot(size, want[i]);
+  }
+  return distance / size;
+}
+
+NetSpec net_from_text(const std::string& text, caffe::Phase phase) {
+  return select_layers(parse_net(text, "net"), phase, {});
+}
+
+std::unique_ptr<Model> ShippedModel::compile(const Target& target, int batch, int ranks,
+                                             caffe::Phase phase) const {
+  NetSpec spec = select_layers(
+      read_net(Path(LEARNER_SOURCE_DIR) / "models" / name / "train_val.prototxt"), phase, {});
+  if (batch > 0) set_batch_size(spec, batch);
+  const OpenSource open_source = replace_data_with_random(spec, image);
+  CompileOptions options;
+  if (phase == caffe::TRAIN) options.training = {.ranks = ranks};
+  return std::make_unique<Model>(std::vector{spec}, open_source, target, options);
+}
+
+const std::vector<ShippedModel>& shipped_models() {
+  static const std::vector<ShippedModel> models{
+      {"lenet", {1, 28, 28}}, {"alexnet", {3, 227, 227}}, {"resnet50", {3, 224, 224}}};
+  return models;
+}
+
+std::vector<std::string> op_names(const Plan& plan) {
+  std::vector<std::string> names;
+  names.reserve(plan.steps.size());
+  for (const Step& step : plan.steps) names.push_back(step.node.op->traits().name);
+  return names;
+}
+
+}  // namespace learner::testing

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "train/solver.hpp"
+
+namespace learner::testing {
+
+// The ranks that this test program was started on.
+World& world();
+
+// Without one it prints the line that makes ctest report the test as skipped.
+bool has_gpu();
+
+// A folder that goes with the object. Each rank has its own.
+class Scratch : Immovable {
+ public:
+  Scratch();
+  ~Scratch();
+
+  Path operator/(const std::string& name) const { return folder_ / name; }
+  Path write(const std::string& name, const std::string& text) const;
+
+ private:
+  Path folder_;
+};
+
+// Record i has label i % 5 and seeded random bytes.
+void write_database(const Path& path, Index records, const Shape& shape);
+
+// A solver for a small net with most kinds of layer, random crops and dropout, with its database.
+// With `batch_norm`, the samples of a batch affect each other.
+SolverSpec write_job(const Scratch& scratch, bool batch_norm, const std::string& overrides = "");
+
+// All parameters and then all history, as one list.
+std::vector<float> state_values(const Session& session);
+
+// The state after `steps` steps.
+std::vector<float> train(Device& device, const SolverSpec& solver, int steps,
+                         const SolverOptions& options = {});
+
+std::uint64_t hash_of(const std::vector<float>& values);
+
+// The distance of two lists, relative to the size of the second.
+double relative_distance(const std::vector<float>& got, const std::vector<float>& want);
+
+NetSpec net_from_text(const std::string& text, caffe::Phase phase = caffe::TRAIN);
+
+// One of models/, on random images. A batch of 0 keeps the file's.
+struct ShippedModel {
+  std::string name;
+  Shape image;
+
+  std::unique_ptr<Model> compile(const Target& target, int batch = 0, int ranks = 1,
+                                 caffe::Phase phase = caffe::TRAIN) const;
+};
+const std::vector<ShippedModel>& shipped_models();
+
+// The names of a plan's ops, in order.
+std::vector<std::string> op_names(const Plan& plan);
+
+}  // namespace learner::testing

@@ -1,0 +1,30 @@
+#define CATCH_CONFIG_RUNNER
+#include <glog/logging.h>
+
+#include <catch2/catch.hpp>
+
+#include "cpu/threads.hpp"
+#include "support/fixtures.hpp"
+
+namespace learner::testing {
+namespace {
+
+World* running_world = nullptr;
+
+}  // namespace
+
+World& world() { return *running_world; }
+
+}  // namespace learner::testing
+
+int main(int argc, char** argv) {
+  FLAGS_logtostderr = true;
+  FLAGS_minloglevel = google::GLOG_WARNING;
+  google::InitGoogleLogging(argv[0]);
+  learner::World world;
+  world.set_stall_timeout(60);
+  learner::testing::running_world = &world;
+  learner::cpu::use_threads(world.core_share());
+  if (Catch::Session().run(argc, argv) != 0) world.end_job("a test failed", 1);
+  return 0;
+}

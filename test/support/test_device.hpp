@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <random>
+
+#include "comm/world.hpp"
+#include "runtime/device.hpp"
+
+namespace learner::testing {
+
+// The CPU's kernels under a GPU's rules. Work is queued, and the streams run it late and in a
+// seeded random order that only events restrict. Device memory is capped, starts as NaNs, cannot be
+// touched by the host, and stays inaccessible once it is freed.
+class TestDevice : public Device {
+ public:
+  using Work = std::function<void()>;
+
+  TestDevice(World& world, unsigned seed, std::size_t capacity = std::size_t{1} << 30);
+  ~TestDevice() override;
+
+  std::string description() const override { return "test device"; }
+  Target target() const override;
+
+  Memory allocate(std::size_t bytes, MemoryKind kind) override;
+  void clear(StreamId stream, std::byte* to, std::size_t bytes) override;
+  void copy(StreamId stream, void* to, const void* from, std::size_t bytes) override;
+
+  std::unique_ptr<Event> make_event() override;
+  void record(StreamId stream, Event& event) override;
+  void wait(StreamId stream, const Event& event) override;
+  void synchronize(const Event& event) override;
+  void synchronize() override;
+
+  Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override;
+
+  std::size_t peak_bytes() const { return peak_bytes_; }
+
+ protected:
+  virtual Work work_for(const Op& op, const Arguments& arguments);
+
+ private:
+  // The point at which a stream has run `tasks` tasks.
+  struct Point : Event {
+    std::size_t stream = 0;
+    std::size_t tasks = 0;
+  };
+  struct Task {
+    Work work;
+    Point after = {};
+  };
+  struct Queue {
+    std::deque<Task> tasks;
+    std::size_t finished = 0;
+  };
+  struct Block {
+    std::size_t bytes;
+    MemoryKind kind;
+    bool is_freed = false;
+  };
+
+  bool has_passed(const Point& point) const {
+    return queues_[point.stream].finished >= point.tasks;
+  }
+  Point end_of(std::size_t stream) const;
+  const Block* block_of(const void* address) const;
+  void enqueue(StreamId stream, Task task);
+  void run_until(const std::function<bool()>& done);
+  void protect_device_memory(int protection);
+
+  World& world_;
+  std::mt19937 random_;
+  const std::size_t capacity_;
+  std::size_t used_bytes_ = 0;
+  std::size_t peak_bytes_ = 0;
+  std::map<std::byte*, Block, std::less<>> blocks_;
+  std::array<Queue, kStreamCount> queues_;
+};
+
+}  // namespace learner::testing
