@@ -12,9 +12,17 @@ if(CUDAToolkit_FOUND)
     find_library(${library}_LIBRARY ${library} HINTS ${CUDAToolkit_LIBRARY_DIR})
   endforeach()
 endif()
-if(NOT (CUDAToolkit_FOUND AND cudnn_INCLUDE_DIR AND cudnn_LIBRARY AND nccl_INCLUDE_DIR
-        AND nccl_LIBRARY))
-  set(reason "The CUDA device needs the CUDA Toolkit 12 or 13, cuDNN 9 and NCCL")
+if(CUDAToolkit_FOUND AND cudnn_INCLUDE_DIR AND cudnn_LIBRARY AND nccl_INCLUDE_DIR AND nccl_LIBRARY)
+  try_compile(LEARNER_CUDA_IS_RECENT SOURCE_FROM_CONTENT versions.cpp [[
+      #include <cudnn.h>
+      #include <nccl.h>
+      static_assert(CUDNN_VERSION >= 90800 && NCCL_VERSION_CODE >= 21400);
+      int main() {}
+    ]] NO_CACHE CMAKE_FLAGS
+    "-DINCLUDE_DIRECTORIES=${CUDAToolkit_INCLUDE_DIRS};${cudnn_INCLUDE_DIR};${nccl_INCLUDE_DIR}")
+endif()
+if(NOT LEARNER_CUDA_IS_RECENT)
+  set(reason "The CUDA device needs at least the CUDA Toolkit 12, cuDNN 9.8 and NCCL 2.14")
   if(NOT LEARNER_CUDA STREQUAL AUTO)
     message(FATAL_ERROR "${reason}")
   endif()

@@ -9,7 +9,6 @@ learner_functor_units(emulated_units support/emulated_unit.cpp.in cpp)
 add_library(test_support OBJECT ${emulated_units}
   support/emulated_gpu.cpp support/fixtures.cpp support/main.cpp support/test_device.cpp)
 target_include_directories(test_support PUBLIC .)
-target_compile_definitions(test_support PUBLIC LEARNER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC learner_cpu learner_cuda learner_selftest Catch2::Catch2)
 
 learner_executable(learner_tests ${sources})
@@ -39,5 +38,5 @@ add_test(NAME programs COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:
   ${CMAKE_CURRENT_SOURCE_DIR}/programs)
 
 get_property(tests DIRECTORY PROPERTY TESTS)
-set_tests_properties(${tests} PROPERTIES TIMEOUT 600 ENVIRONMENT
+set_tests_properties(${tests} PROPERTIES TIMEOUT 600 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT
   "LEARNER_BUILD_DIR=${PROJECT_BINARY_DIR};OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")

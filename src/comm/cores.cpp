@@ -9,11 +9,20 @@
 
 namespace learner {
 
-CoreSet usable_cores() {
-  cpu_set_t allowed;
-  CPU_ZERO(&allowed);
+namespace {
+
+cpu_set_t allowed;
+
+void note_allowed() { sched_getaffinity(0, sizeof(allowed), &allowed); }
+
+// These run before the initialisers of shared libraries.
+[[gnu::used, gnu::section(".preinit_array")]] void (*const kAtStart)() = note_allowed;
+
+}  // namespace
+
+CoreSet reclaim_cores() {
   CoreSet cores;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return cores.set(0);
+  if (sched_setaffinity(0, sizeof(allowed), &allowed) != 0) return cores.set(0);
   for (std::size_t cpu = 0; cpu < cores.size(); ++cpu) {
     if (!CPU_ISSET(cpu, &allowed)) continue;
     std::ifstream siblings(

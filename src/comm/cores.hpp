@@ -8,8 +8,10 @@ namespace learner {
 // Physical cores, each named by its first hardware thread.
 using CoreSet = std::bitset<1024>;
 
-// The cores that this process may run on.
-CoreSet usable_cores();
+// The cores that this process was started on. It frees the calling thread to run on all of them
+// again: under OMP_PROC_BIND, OpenMP pins it before `main`, and every new thread would inherit
+// that.
+CoreSet reclaim_cores();
 
 // The cores' worth of time that the process's container may use, or infinity.
 double core_quota();

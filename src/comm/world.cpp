@@ -15,6 +15,8 @@
 namespace learner {
 namespace {
 
+// A wait outlasts the control thread's timeout, whose message can name the silent rank.
+constexpr double kGraceSeconds = 5;
 // One MPI_Test moves a few fragments of a message, so several are made for each sleep.
 constexpr int kTestsPerPoll = 8;
 
@@ -75,11 +77,10 @@ class World::Peers : public Communicator {
   Control& control() { return control_; }
 
  private:
-  // A failure ends the job from here: an exception would free memory that MPI may still write.
   template <class Start>
   void complete(const char* call, Start start) {
     MPI_Request request = MPI_REQUEST_NULL;
-    const auto is_complete = [&] {
+    world_.await(call, [&] {
       const std::lock_guard turn(mpi::turn());
       if (request == MPI_REQUEST_NULL) mpi::check(start(&request), call);
       int done = 0;
@@ -87,14 +88,7 @@ class World::Peers : public Communicator {
         mpi::check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), call);
       }
       return done != 0;
-    };
-    try {
-      if (poll_until(world_.wait_deadline(), is_complete)) return;
-      fail("{} waited {:g} seconds for the other ranks (--stall_timeout)", call,
-           world_.stall_timeout());
-    } catch (const Error& error) {
-      control_.end_job(error.what(), 1);
-    }
+    });
   }
 
   World& world_;
@@ -104,7 +98,7 @@ class World::Peers : public Communicator {
 };
 
 World::World() : has_launcher_(started_by_launcher()) {
-  const CoreSet cores = usable_cores();
+  const CoreSet cores = reclaim_cores();
   std::vector<CoreSet> cores_on_host{cores};
   if (has_launcher_) {
     int provided = 0;
@@ -126,6 +120,15 @@ World::~World() {
   barrier();
   peers_.reset();
   if (has_launcher_) MPI_Finalize();
+}
+
+void World::await(const char* what, const std::function<bool()>& done) {
+  try {
+    if (poll_until(stall_timeout() + kGraceSeconds, done)) return;
+    fail("{} waited {:g} seconds for the other ranks (--stall_timeout)", what, stall_timeout());
+  } catch (const Error& error) {
+    end_job(error.what(), 1);
+  }
 }
 
 void World::gather_bytes(void* all, std::size_t bytes_each) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -30,8 +31,9 @@ class World : Immovable {
 
   double stall_timeout() const { return stall_timeout_; }
   void set_stall_timeout(double seconds) { stall_timeout_ = seconds; }
-  // A wait on a peer outlasts the control thread's timeout, whose message names the silent rank.
-  double wait_deadline() const { return stall_timeout_ + 5; }
+  // Polls `done`, which depends on other ranks, from any thread. An Error from it or the stall
+  // timeout ends the job from here: an exception would free memory that a collective still uses.
+  void await(const char* what, const std::function<bool()>& done);
 
   // Each rank's value, by rank.
   template <class T>

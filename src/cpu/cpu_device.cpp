@@ -23,9 +23,7 @@ struct CpuEvent : Event {
 class CpuDevice : public Device {
  public:
   CpuDevice(World& world, int threads, InstructionSet instructions)
-      : world_(world), threads_(threads), instructions_(instructions) {
-    use_threads(threads);
-  }
+      : world_(world), threads_(use_threads(threads)), instructions_(instructions) {}
 
   std::string description() const override {
     constexpr std::array kNames{"baseline", "AVX2", "AVX-512"};

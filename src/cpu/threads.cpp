@@ -2,6 +2,8 @@
 
 #include <omp.h>
 
+#include <algorithm>
+
 #ifdef __x86_64__
 #include <pmmintrin.h>
 #endif
@@ -14,7 +16,9 @@ constexpr Index kLeastParallelValues = 16384;
 
 }  // namespace
 
-void use_threads(int count) {
+int use_threads(int count) {
+  // oneDNN would wait at its barriers for threads that OMP_THREAD_LIMIT never lets start.
+  count = std::min(count, omp_get_thread_limit());
   omp_set_dynamic(0);
   omp_set_num_threads(count);
 #ifdef __x86_64__
@@ -25,6 +29,7 @@ void use_threads(int count) {
     _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
   }
 #endif
+  return count;
 }
 
 void parallel_for(Index count, Index values, RangeFunction function, const void* context) {

@@ -5,8 +5,8 @@
 namespace learner::cpu {
 
 // Sets the number of compute threads, for our kernels and oneDNN's. It comes before planning,
-// because oneDNN's scratch memory depends on it.
-void use_threads(int count);
+// because oneDNN's scratch memory depends on it. Returns the number that OpenMP allows.
+int use_threads(int count);
 
 using RangeFunction = void (*)(const void* context, Index begin, Index end);
 

@@ -1,31 +1,15 @@
 #include "cuda/nccl_communicator.hpp"
 
-#include <glog/logging.h>
+#include <fmt/core.h>
 
-#include <utility>
-
-#include "base/clock.hpp"
-#include "base/error.hpp"
+#include <exception>
 
 namespace learner::cuda {
-namespace {
-
-bool is_failure(ncclResult_t status) { return status != ncclSuccess && status != ncclInProgress; }
-
-std::string failure_text(const char* what, ncclResult_t status) {
-  return fmt::format("{} failed: {}. {}", what, ncclGetErrorString(status),
-                     ncclGetLastError(nullptr));
-}
-
-}  // namespace
 
 NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
     : world_(world), stream_(stream) {
   ncclUniqueId id{};
-  if (world.is_root()) {
-    const ncclResult_t status = ncclGetUniqueId(&id);
-    if (status != ncclSuccess) throw Error(failure_text("ncclGetUniqueId", status));
-  }
+  if (world.is_root()) check(ncclGetUniqueId(&id), "ncclGetUniqueId");
   id = world.from_root(id);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
@@ -34,17 +18,10 @@ NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
 }
 
 NcclCommunicator::~NcclCommunicator() {
-  if (comm_ == nullptr) return;
-  if (std::uncaught_exceptions() > 0) {
-    ncclCommAbort(comm_);  // The peers will not take part in an orderly end.
-    return;
-  }
-  try {
-    finish_call(ncclCommFinalize(comm_), "ncclCommFinalize");
-    ncclCommDestroy(comm_);
-  } catch (const Error& error) {
-    LOG(WARNING) << error.what();  // The run itself is complete.
-  }
+  // An exception is on its way to end the job, and the peers take no part in an orderly end.
+  if (std::uncaught_exceptions() > 0) return;
+  finish_call(ncclCommFinalize(comm_), "ncclCommFinalize");
+  ncclCommDestroy(comm_);
 }
 
 // The sum is scaled in the update: ncclAvg would rule out NCCL's fastest algorithms.
@@ -55,32 +32,29 @@ void NcclCommunicator::all_reduce(float* values, Index count) {
 
 // A call that is in progress has not put its kernel on the stream yet, so nothing may follow it.
 void NcclCommunicator::finish_call(ncclResult_t status, const char* call) {
-  if (is_failure(status)) abort(failure_text(call, status));
+  check(status, call);
   await(call, [&] { return state(call) == ncclSuccess; });
 }
 
 void NcclCommunicator::await(const char* what, const std::function<bool()>& done) {
-  const bool in_time = poll_until(world_.wait_deadline(), [&] {
+  world_.await(what, [&] {
     state(what);
     return done();
   });
-  if (in_time) return;
-  abort(fmt::format("{} waited {:g} seconds for the other ranks (--stall_timeout)", what,
-                    world_.stall_timeout()));
 }
 
 ncclResult_t NcclCommunicator::state(const char* what) {
-  if (comm_ == nullptr) fail("{} failed: NCCL has been aborted", what);
   ncclResult_t state = ncclSuccess;
-  const ncclResult_t status = ncclCommGetAsyncError(comm_, &state);
-  if (is_failure(status)) abort(failure_text(what, status));
-  if (is_failure(state)) abort(failure_text(what, state));
+  check(ncclCommGetAsyncError(comm_, &state), what);
+  check(state, what);
   return state;
 }
 
-void NcclCommunicator::abort(const std::string& message) {
-  if (comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
-  throw Error(message);
+void NcclCommunicator::check(ncclResult_t status, const char* what) {
+  if (status == ncclSuccess || status == ncclInProgress) return;
+  world_.end_job(
+      fmt::format("{} failed: {}. {}", what, ncclGetErrorString(status), ncclGetLastError(nullptr)),
+      1);
 }
 
 }  // namespace learner::cuda

@@ -52,37 +52,67 @@ std::string encode_jpeg(const Image& image) {
   return {reinterpret_cast<const char*>(bytes), size};
 }
 
-struct Png : png_image, Immovable {
-  Png() : png_image{} { version = PNG_IMAGE_VERSION; }
-  ~Png() { png_image_free(this); }
-
-  void check(int succeeded) const {
-    if (succeeded == 0) fail("libpng failed on it: {}", message);
+// libpng's simplified reader would convert gamma; Caffe keeps the stored values, and masks need
+// them.
+class PngReader : Immovable {
+ public:
+  explicit PngReader(std::string_view file)
+      : unread_(file),
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, on_error, on_warning)),
+        info_(png_create_info_struct(png_)) {
+    png_set_read_fn(png_, &unread_, supply);
   }
+  ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  Image read() {
+    png_read_info(png_, info_);
+    png_set_expand(png_);
+    png_set_strip_16(png_);
+    png_set_strip_alpha(png_);
+    png_set_bgr(png_);
+    const int passes = png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+    Image image(png_get_channels(png_, info_), png_get_image_height(png_, info_),
+                png_get_image_width(png_, info_));
+    for (Index row = 0; row < passes * image.height; ++row) {
+      png_read_row(png_, image.data() + row % image.height * image.width * image.channels, nullptr);
+    }
+    return image;
+  }
+
+ private:
+  static void on_error(png_structp /*png*/, const char* text) {
+    fail("its PNG data cannot be decoded: {}", text);
+  }
+  static void on_warning(png_structp /*png*/, const char* /*text*/) {}
+  static void supply(png_structp png, png_bytep to, std::size_t count) {
+    std::string_view& unread = *static_cast<std::string_view*>(png_get_io_ptr(png));
+    if (count > unread.size()) png_error(png, "it is cut short");
+    unread.remove_prefix(unread.copy(reinterpret_cast<char*>(to), count));
+  }
+
+  std::string_view unread_;
+  png_structp png_;
+  png_infop info_;
 };
 
 Image decode_png(std::string_view file, Colours colours) {
-  Png png;
-  png.check(png_image_begin_read_from_memory(&png, file.data(), file.size()));
-  const bool has_colour = (png.format & PNG_FORMAT_FLAG_COLOR) != 0;
-  // Alpha is read and then dropped, as Caffe does; without it, libpng would blend.
-  png.format =
-      (has_colour ? PNG_FORMAT_BGR : PNG_FORMAT_GRAY) | (png.format & PNG_FORMAT_FLAG_ALPHA);
-  png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
-  Image image(PNG_IMAGE_PIXEL_CHANNELS(png.format), png.height, png.width);
-  png.check(png_image_finish_read(&png, nullptr, image.data(), 0, nullptr));
-  const bool is_grey = colours == Colours::grey || (colours == Colours::as_stored && !has_colour);
-  return with_channels(std::move(image), is_grey ? 1 : 3);
+  Image image = PngReader(file).read();
+  if (colours == Colours::as_stored) return image;
+  return with_channels(std::move(image), colours == Colours::grey ? 1 : 3);
 }
 
 std::string encode_png(const Image& image) {
-  Png png;
+  png_image png{};
+  png.version = PNG_IMAGE_VERSION;
   png.width = image.width;
   png.height = image.height;
   png.format = image.channels == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_BGR;
   png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
   std::string file(size, '\0');
-  png.check(png_image_write_to_memory(&png, file.data(), &size, 0, image.data(), 0, nullptr));
+  if (png_image_write_to_memory(&png, file.data(), &size, 0, image.data(), 0, nullptr) == 0) {
+    fail("it cannot be encoded as PNG: {}", png.message);
+  }
   file.resize(size);
   return file;
 }

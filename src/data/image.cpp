@@ -46,10 +46,8 @@ Image with_channels(Image image, Index channels) {
   for (Index pixel = 0; pixel < image.height * image.width; ++pixel) {
     const std::uint8_t* in = image.data() + pixel * image.channels;
     std::uint8_t* out = result.data() + pixel * channels;
-    if (image.channels < 3) {
+    if (channels == 3) {
       std::fill_n(out, channels, in[0]);
-    } else if (channels == 3) {
-      std::copy_n(in, 3, out);  // Drops alpha.
     } else {
       *out = static_cast<std::uint8_t>((114 * in[0] + 587 * in[1] + 299 * in[2] + 500) / 1000);
     }

@@ -19,10 +19,18 @@ void check(int status, const Path& path) {
   if (status != MDB_SUCCESS) fail("database {}: {}", path.string(), mdb_strerror(status));
 }
 
+// LMDB would abort if this returned.
+void on_damage(MDB_env* environment, const char* /*assertion*/) {
+  const char* path = "";
+  mdb_env_get_path(environment, &path);
+  fail("{} is damaged; copy or convert it again", path);
+}
+
 Environment open_environment(const Path& path, unsigned flags) {
   MDB_env* handle = nullptr;
   check(mdb_env_create(&handle), path);
   Environment environment(handle);
+  check(mdb_env_set_assert(handle, on_damage), path);
   // Zero would take the size that the writer reserved, which can be a terabyte; LMDB raises a
   // small one to the size in use.
   check(mdb_env_set_mapsize(handle, std::size_t{1} << 20), path);

@@ -40,13 +40,18 @@ Index Loader::sample_number(Index feed_batch, Index net_batch, Index first_sampl
          row;
 }
 
-Loader::Batch Loader::take() {
+std::optional<Loader::Batch> Loader::take(double seconds) {
   std::unique_lock lock(mutex_);
   CHECK_LT(taken_ - given_back_, std::ssize(slots_));
   const Slot& slot = slot_of(taken_);
-  has_batch_.wait(lock, [&] { return slot.parts_done == parts_.size(); });
+  // The wait is counted in short spells, so that time spent suspended hardly counts.
+  constexpr std::chrono::duration<double> kSpell(0.25);
+  while (!has_batch_.wait_for(lock, kSpell, [&] { return slot.parts_done == parts_.size(); })) {
+    seconds -= kSpell.count();
+    if (seconds <= 0) return std::nullopt;
+  }
   if (slot.error) std::rethrow_exception(slot.error);
-  return {slot.buffer, shard_.first_sample(taken_++)};
+  return Batch{slot.buffer, shard_.first_sample(taken_++)};
 }
 
 void Loader::give_back() {

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -24,8 +25,8 @@ class Loader : Immovable {
          int threads);
   ~Loader();
 
-  // Waits for the next batch. A record's error is thrown when its batch is taken.
-  Batch take();
+  // Waits up to `seconds` for the next batch. A record's error is thrown when its batch is taken.
+  std::optional<Batch> take(double seconds);
   // Frees the buffer of the oldest batch that was taken.
   void give_back();
 

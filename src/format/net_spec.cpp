@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/random.hpp"
 #include "format/prototxt.hpp"
@@ -53,10 +54,23 @@ LayerSpec input_layer(const NetFile& file) {
   return layer;
 }
 
-void set_first_axes(google::protobuf::RepeatedPtrField<caffe::BlobShape>& shapes, int size) {
+using Shapes = google::protobuf::RepeatedPtrField<caffe::BlobShape>;
+
+Index first_axis(const Shapes& shapes) {
+  return shapes.empty() || shapes[0].dim().empty() ? 0 : shapes[0].dim(0);
+}
+
+void replace_first_axes(Shapes& shapes, Index old_size, Index size) {
   for (caffe::BlobShape& shape : shapes) {
-    if (shape.dim_size() > 0) shape.set_dim(0, size);
+    if (!shape.dim().empty() && shape.dim(0) == old_size) shape.set_dim(0, size);
   }
+}
+
+// What a layer says of the batch, most telling first.
+std::array<Index, 3> batch_claims(const caffe::LayerParameter& param) {
+  const caffe::DummyDataParameter& dummy = param.dummy_data_param();
+  return {param.data_param().batch_size(), first_axis(param.input_param().shape()),
+          dummy.num().empty() ? first_axis(dummy.shape()) : dummy.num(0)};
 }
 
 }  // namespace
@@ -113,16 +127,30 @@ NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetS
   return net;
 }
 
-void set_batch_size(NetSpec& net, int batch_size) {
+Index batch_size(const NetSpec& net) {
+  for (std::size_t kind = 0; kind < batch_claims({}).size(); ++kind) {
+    for (const LayerSpec& layer : net.layers) {
+      if (const Index claim = batch_claims(layer.param)[kind]; claim > 0) return claim;
+    }
+  }
+  return 1;
+}
+
+void set_batch_size(NetSpec& net, int batch) {
+  const Index old_batch = batch_size(net);
   for (LayerSpec& layer : net.layers) {
     caffe::LayerParameter& param = layer.param;
-    if (param.has_data_param()) param.mutable_data_param()->set_batch_size(batch_size);
+    if (param.has_data_param()) {
+      const Index own = param.data_param().batch_size();
+      const Index scaled = own == 0 ? batch : own * batch / old_batch;
+      param.mutable_data_param()->set_batch_size(std::clamp<Index>(scaled, 1, UINT32_MAX));
+    }
     if (param.has_input_param()) {
-      set_first_axes(*param.mutable_input_param()->mutable_shape(), batch_size);
+      replace_first_axes(*param.mutable_input_param()->mutable_shape(), old_batch, batch);
     }
     if (param.has_dummy_data_param()) {
-      set_first_axes(*param.mutable_dummy_data_param()->mutable_shape(), batch_size);
-      std::ranges::fill(*param.mutable_dummy_data_param()->mutable_num(), batch_size);
+      replace_first_axes(*param.mutable_dummy_data_param()->mutable_shape(), old_batch, batch);
+      std::ranges::replace(*param.mutable_dummy_data_param()->mutable_num(), old_batch, batch);
     }
   }
 }

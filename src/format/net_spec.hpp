@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/shape.hpp"
 #include "caffe.pb.h"
 #include "format/origin.hpp"
 
@@ -44,7 +45,12 @@ NetFile parse_net(const std::string& text, const Path& name);
 // The state is `phase`, then the file's own state, then `overrides`; stages add up.
 NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetState& overrides);
 
-// Sets the batch of every data layer, and the first axis of every Input and DummyData top.
-void set_batch_size(NetSpec& net, int batch_size);
+// The samples in a pass: the batch of the first data layer, or else the first axis of the first
+// Input top, or else of the first DummyData top. At least 1.
+Index batch_size(const NetSpec& net);
+
+// Data layers change in proportion. Of the Input and DummyData tops, those change whose first axis
+// is the batch; the others are constants.
+void set_batch_size(NetSpec& net, int batch);
 
 }  // namespace learner

@@ -98,7 +98,7 @@ class Graph {
   std::vector<Node> nodes;
   NodeLabel label;  // Given to the nodes that are emitted next.
 
-  Index batch = 0;  // Samples in a pass: the first axis of the first data top.
+  Index batch = 1;  // Samples in a pass.
   std::size_t input_bytes = 0;
   std::vector<std::byte> constants;
   TensorId pass_values = TensorId::none;

@@ -23,7 +23,6 @@ void input_layer(Layer& layer) {
   for (int top = 0; top < layer.param().top_size(); ++top) {
     const Shape shape =
         to_shape(for_top(layer, layer.param().input_param().shape(), top, "input_param.shape"));
-    layer.note_batch(shape);
     layer.add_top(layer.graph().add_input(shape));
   }
 }
@@ -45,7 +44,6 @@ void dummy_data_layer(Layer& layer) {
   const std::string field = "dummy_data_param.data_filler";
   for (int top = 0; top < layer.param().top_size(); ++top) {
     const Shape shape = dummy_shape(layer, top);
-    layer.note_batch(shape);
     const caffe::FillerParameter filler =
         fillers.empty() ? caffe::FillerParameter() : for_top(layer, fillers, top, field);
     const auto distribution = Layer::about(field, [&] { return read_filler(filler, shape); });

@@ -14,19 +14,38 @@ std::map<std::string, LayerType>& registry() {
   return types;
 }
 
-// A multiplier that is 1 may simply not have been set, so a later user of the blob can set it.
-void agree_on(float& multiplier, float value, const std::string& name, const char* field) {
-  if (multiplier != 1 && multiplier != value) {
-    Layer::fail("param", "the shared param \"{}\" has {} {} here, and {} in an earlier layer", name,
-                field, value, multiplier);
+void merge_multipliers(caffe::ParamSpec& earlier, const caffe::ParamSpec& own) {
+  if ((earlier.has_lr_mult() && own.has_lr_mult() && earlier.lr_mult() != own.lr_mult()) ||
+      (earlier.has_decay_mult() && own.has_decay_mult() &&
+       earlier.decay_mult() != own.decay_mult())) {
+    Layer::fail("param",
+                "an earlier layer gives the shared param \"{}\" another lr_mult or decay_mult",
+                own.name());
   }
-  multiplier = value;
+  earlier.MergeFrom(own);
 }
 
 }  // namespace
 
 Layer::Layer(NetContext& context, std::vector<TensorId> bottoms)
-    : context_(context), bottoms_(std::move(bottoms)) {}
+    : context_(context),
+      namesakes_(context.net.layers_with_blobs(param().name()).size()),
+      bottoms_(std::move(bottoms)) {
+  if (context.owner == nullptr) return;
+  const auto twins = context.owner->layers_with_blobs(param().name());
+  if (namesakes_ < twins.size()) twin_ = twins[namesakes_];
+}
+
+void Layer::check_blob_count() const {
+  const auto blobs = std::ssize(context_.net.layers.back().parameters);
+  if (param().param_size() > blobs) {
+    fail("param", "it has {} param entries but only {} blobs", param().param_size(), blobs);
+  }
+  if (blobs > 0 && twin_ != nullptr && blobs != std::ssize(twin_->parameters)) {
+    fail("", "it has {} blobs, but the training net's layer of that name has {}", blobs,
+         twin_->parameters.size());
+  }
+}
 
 std::size_t Layer::axis(const std::string& field, Index value) const {
   return about(field, [&] { return canonical_axis(shape(0), value); });
@@ -55,7 +74,7 @@ Graph::ParameterUse Layer::declare(Parameter parameter) {
   const int index = static_cast<int>(declared.size());
   const caffe::ParamSpec& settings =
       index < param().param_size() ? param().param(index) : caffe::ParamSpec::default_instance();
-  parameter.name = indexed(param().name(), index);
+  parameter.name = indexed(param().name() + std::string(namesakes_, '\''), index);
   const Shape shape = parameter.shape;
   const ParameterId id = find_or_add(std::move(parameter), settings);
 
@@ -75,43 +94,32 @@ Graph::ParameterUse Layer::declare(Parameter parameter) {
 
 ParameterId Layer::find_or_add(Parameter parameter, const caffe::ParamSpec& settings) {
   std::vector<Parameter>& parameters = context_.table.parameters;
-  const std::string& name = settings.name();
-  const Net::Layer* twin =
-      context_.owner == nullptr ? nullptr : context_.owner->find_layer(param().name());
   const std::size_t index = context_.net.layers.back().parameters.size();
-
+  const bool can_learn = parameter.rate_multiplier != 0;
+  const auto shared = context_.shared.find(settings.name());
   ParameterId id = parameters.size();
-  if (twin != nullptr && index < twin->parameters.size()) {
-    id = twin->parameters[index];
-  } else if (const auto shared = context_.shared_names.find(name);
-             shared != context_.shared_names.end()) {
-    id = shared->second;
-    if (context_.owner == nullptr && parameter.rate_multiplier != 0) {
-      Parameter& owned = parameters[id];
-      if (settings.has_lr_mult())
-        agree_on(owned.rate_multiplier, settings.lr_mult(), name, "lr_mult");
-      if (settings.has_decay_mult()) {
-        agree_on(owned.decay_multiplier, settings.decay_mult(), name, "decay_mult");
-      }
-    }
+  caffe::ParamSpec agreed = settings;
+  if (twin_ != nullptr && index < twin_->parameters.size()) {
+    id = twin_->parameters[index];
+  } else if (shared != context_.shared.end()) {
+    std::tie(id, agreed) = shared->second;
+    merge_multipliers(agreed, settings);
   } else {
-    parameter.rate_multiplier *= settings.lr_mult();
-    parameter.decay_multiplier = settings.decay_mult();
     parameters.push_back(std::move(parameter));
   }
-  if (!name.empty()) context_.shared_names.emplace(name, id);
+  if (!settings.name().empty()) context_.shared[settings.name()] = {id, agreed};
+  // Only the net that owns the others is trained.
+  if (context_.owner == nullptr && can_learn) {
+    parameters[id].rate_multiplier = agreed.lr_mult();
+    parameters[id].decay_multiplier = agreed.decay_mult();
+  }
   return id;
 }
 
 void Layer::add_data(DataInputs inputs) const {
   inputs.layer = context_.net.layers.size() - 1;
-  note_batch(graph()[inputs.pixels].shape);
-  context_.net.data.push_back(std::move(inputs));
-}
 
-void Layer::note_batch(const Shape& top) const {
-  check_shape(top);
-  if (graph().batch == 0) graph().batch = ChannelSplit(top).outer;
+  context_.net.data.push_back(std::move(inputs));
 }
 
 RegisterLayer::RegisterLayer(LayerType type) {

@@ -22,7 +22,8 @@ struct NetContext {
   ParameterTable& table;
   const Net* owner;
   const DescribeData& describe_data;
-  std::map<std::string, ParameterId> shared_names = {};
+  // By param name, with the multipliers that have been written out for it.
+  std::map<std::string, std::pair<ParameterId, caffe::ParamSpec>> shared = {};
 };
 
 // What a layer function sees: the last layer of the net so far.
@@ -54,7 +55,8 @@ class Layer {
   // For layers that bring samples into the net.
   SampleFormat describe_data() const { return context_.describe_data(spec()); }
   void add_data(DataInputs inputs) const;
-  void note_batch(const Shape& top) const;
+  // After the layer's function has run.
+  void check_blob_count() const;
 
   template <class... Values>
   [[noreturn]] static void fail(std::string field, fmt::format_string<Values...> format,
@@ -77,6 +79,8 @@ class Layer {
   ParameterId find_or_add(Parameter parameter, const caffe::ParamSpec& settings);
 
   NetContext& context_;
+  const std::size_t namesakes_;       // Earlier layers of this name that have blobs.
+  const Net::Layer* twin_ = nullptr;  // The owner's layer whose blobs this one uses.
   std::vector<TensorId> bottoms_;
   std::vector<TensorId> tops_;
 };

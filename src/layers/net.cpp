@@ -117,19 +117,18 @@ void add_layer(NetContext& context, Wiring& wiring) {
   context.net.graph.label = {param.name()};
   Layer layer(context, wiring.bottoms(param));
   type.emit(layer);
-  if (const auto blobs = std::ssize(context.net.layers.back().parameters);
-      param.param_size() > blobs) {
-    Layer::fail("param", "it has {} param entries but only {} blobs", param.param_size(), blobs);
-  }
+  layer.check_blob_count();
   wiring.name_tops(param, layer.tops(), type.is_loss);
 }
 
 }  // namespace
 
-const Net::Layer* Net::find_layer(const std::string& layer_name) const {
-  const auto found = std::ranges::find_if(
-      layers, [&](const Layer& layer) { return layer.spec.param.name() == layer_name; });
-  return found == layers.end() ? nullptr : &*found;
+std::vector<const Net::Layer*> Net::layers_with_blobs(const std::string& layer_name) const {
+  std::vector<const Layer*> found;
+  for (const Layer& layer : layers) {
+    if (!layer.parameters.empty() && layer.spec.param.name() == layer_name) found.push_back(&layer);
+  }
+  return found;
 }
 
 Net build_net(const NetSpec& spec, const DescribeData& describe_data, ParameterTable& table,
@@ -137,6 +136,7 @@ Net build_net(const NetSpec& spec, const DescribeData& describe_data, ParameterT
   Net net;
   net.name = spec.name;
   net.origin = spec.origin;
+  net.graph.batch = batch_size(spec);
   NetContext context{.net = net, .table = table, .owner = owner, .describe_data = describe_data};
   Wiring wiring(net);
   for (const LayerSpec& layer : spec.layers) {

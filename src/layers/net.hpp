@@ -32,8 +32,9 @@ struct Net {
     Shape shape;
   };
 
-  // The first layer of that name, or null.
-  const Layer* find_layer(const std::string& layer_name) const;
+  // The layers of that name that have blobs. Caffe lets names repeat; between nets and files, the
+  // first of them is matched with the first, and so on.
+  std::vector<const Layer*> layers_with_blobs(const std::string& layer_name) const;
 
   std::string name;
   Origin origin;

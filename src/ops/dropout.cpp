@@ -9,12 +9,11 @@ TensorId dropout(Graph& graph, TensorId x, float ratio, std::uint64_t layer_key)
   const ChannelSplit split(graph[x].shape);
   const Index inner = graph[x].layout == Layout::channels_last ? split.inner : 1;
   const Index channels = count / split.outer / inner;
-  const Dropout::Form form{
-      .random = SampleRandom(layer_key, count, std::max<Index>(graph.batch, 1)),
-      .ratio = ratio,
-      .rows = count / channels,
-      .channels = channels,
-      .inner = inner};
+  const Dropout::Form form{.random = SampleRandom(layer_key, count, graph.batch),
+                           .ratio = ratio,
+                           .rows = count / channels,
+                           .channels = channels,
+                           .inner = inner};
   return graph.apply(Dropout(form), {x, graph.pass_values});
 }
 

@@ -16,7 +16,7 @@ Report read_report(const Program& program, const std::byte* bytes) {
   const Requests requests = read(Requests{}, layout.requests);
 
   Report report;
-  report.loss = read(0.0F, layout.loss) / (ranks * program.passes);
+  report.loss = read(0.0F, layout.loss) / ranks;
   report.stop_requested = requests.stop > 0;
   report.snapshot_requested = requests.snapshot > 0;
   report.some_check_failed = read(0.0F, layout.error_flag) > 0;

@@ -21,7 +21,7 @@ struct Report {
     Fault fault;
   };
 
-  double loss = 0;  // Also a mean over the passes; the outputs are the last pass's.
+  double loss = 0;  // Summed over the passes; the outputs are the last pass's.
   std::vector<OutputValues> outputs;
   bool stop_requested = false;
   bool snapshot_requested = false;

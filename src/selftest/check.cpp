@@ -121,8 +121,7 @@ class Trial {
       write(State::Part::history, id, history_[id]);
     }
     // Every rank reads the first batch.
-    NetRunner runner(session_, net_,
-                     -session_.world.rank() * std::max<Index>(net_.net.graph.batch, 1),
+    NetRunner runner(session_, net_, -session_.world.rank() * net_.net.graph.batch,
                      session_.world.size());
     runner.launch_step(kRate);
     const Report report = runner.take_report();

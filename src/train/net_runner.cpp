@@ -42,7 +42,7 @@ NetRunner::NetRunner(Session& session, const CompiledNet& net, Index start, Inde
     : session_(session),
       net_(net),
       shard_{.start = start,
-             .batch = std::max<Index>(net.net.graph.batch, 1),
+             .batch = net.net.graph.batch,
              .round_batches = round_batches,
              .rank = session.world.rank(),
              .ranks = session.world.size()},
@@ -60,29 +60,34 @@ NetRunner::NetRunner(Session& session, const CompiledNet& net, Index start, Inde
 }
 
 void NetRunner::load_batch(int pass, float rate, Requests requests) {
-  const Loader::Batch batch = loader_->take();
-  const PassValues values{session_.seed, batch.first_sample, rate, pass, requests};
+  World& world = session_.world;
+  const std::optional<Loader::Batch> batch = loader_->take(world.stall_timeout());
+  if (!batch) {
+    // An exception would wait for the thread that is stuck.
+    world.end_job(fmt::format("a batch of {} has not arrived in {:g} seconds (--stall_timeout)",
+                              net_.net.origin.where(), world.stall_timeout()),
+                  1);
+  }
+  const PassValues values{session_.seed, batch->first_sample, rate, pass, requests};
   const Graph& graph = net_.net.graph;
-  std::memcpy(batch.buffer + graph[graph.pass_values].address.offset, &values, sizeof(values));
-  executor_.load(batch.buffer);
+  std::memcpy(batch->buffer + graph[graph.pass_values].address.offset, &values, sizeof(values));
+  executor_.load(batch->buffer);
   if (++loaded_ > Executor::kInFlight) loader_->give_back();
 }
 
-void NetRunner::queue_passes(float rate, Requests requests) {
+void NetRunner::launch_step(float rate, Requests requests) {
   for (int pass = 0; pass < net_.program.passes; ++pass) {
     load_batch(pass, rate, requests);
     executor_.pass(pass).launch();
   }
-}
 
-void NetRunner::launch_step(float rate, Requests requests) {
-  queue_passes(rate, requests);
   if (net_.program.update) executor_.update().launch();
   executor_.request_report();
 }
 
-void NetRunner::launch_passes() {
-  queue_passes(0, {});
+void NetRunner::launch_pass() {
+  load_batch(0);
+  executor_.pass(net_.program.passes - 1).launch();
   executor_.request_report();
 }
 

@@ -22,14 +22,13 @@ class NetRunner : Immovable {
 
   // Each of these queues work that ends in one report.
   void launch_step(float rate, Requests requests = {});
-  // A step without its update, which changes nothing in the State.
-  void launch_passes();
+  // One pass and no update, which changes nothing in the State.
+  void launch_pass();
 
   std::size_t pending_reports() const { return executor_.pending_reports(); }
   Report take_report();
 
  private:
-  void queue_passes(float rate, Requests requests);
   std::string describe(const Report::FailedCheck& failed) const;
 
   Session& session_;

@@ -67,7 +67,7 @@ void restore(Session& session, const Snapshot& snapshot) {
   }
   const std::vector<std::string> filled = initialise_weights(session, {snapshot.weights});
   for (const std::string& layer : filled) {
-    if (session.model.nets.front().net.find_layer(layer) == nullptr) continue;
+    if (session.model.nets.front().net.layers_with_blobs(layer).empty()) continue;
     fail("{} has no weights for layer \"{}\"; to start a changed net from it, give it to --weights",
          snapshot.weights.string(), layer);
   }

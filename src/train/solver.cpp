@@ -99,7 +99,7 @@ void Solver::load_state(const SolverOptions& options, const std::optional<Snapsh
 }
 
 Index Solver::samples_per_step() const {
-  const Index batch = std::max<Index>(model_.nets.front().net.graph.batch, 1);
+  const Index batch = model_.nets.front().net.graph.batch;
   return batch * param_.iter_size() * session_.world.size();
 }
 
@@ -144,7 +144,7 @@ void Solver::solve() {
     return;
   }
   if (is_due(param_.display())) {
-    runner_->launch_passes();
+    runner_->launch_pass();
     caffe_log::final_loss(iteration_, smoothed_loss(runner_->take_report().loss));
   }
   if (is_due(param_.test_interval())) test();
@@ -153,8 +153,10 @@ void Solver::solve() {
 
 void Solver::step() {
   if (is_due(param_.test_interval()) && (iteration_ > 0 || param_.test_initialization())) test();
+  if (stop_requested_) return;
   const float rate = schedule_.next(iteration_);
-  runner_->launch_step(rate, take_requests_());
+  wants_to_stop();
+  runner_->launch_step(rate, std::exchange(own_requests_, {}));
   launched_.push_back({iteration_, rate});
   // The device keeps one step in hand, so every rank acts on step k before it launches step k + 2.
   read_reports(is_due(param_.display()) ? 0 : 1);
@@ -167,15 +169,16 @@ void Solver::read_reports(std::size_t unread) {
   for (; launched_.size() > unread; launched_.pop_front()) {
     const auto [iteration, rate] = launched_.front();
     const Report report = runner_->take_report();
+    const double mean_loss = report.loss / param_.iter_size();
     if (!report.updated) {
       fail(
           "training diverged in step {}: the loss ({:g}) or its gradient is not finite; lower "
           "base_lr, or check the scale of the data and the fillers",
-          iteration, report.loss);
+          iteration, mean_loss);
     }
     stop_requested_ = stop_requested_ || report.stop_requested;
     snapshot_requested_ = snapshot_requested_ || report.snapshot_requested;
-    const double loss = smoothed_loss(report.loss);
+    const double loss = smoothed_loss(mean_loss);
     if (param_.display() == 0 || iteration % param_.display() != 0) continue;
     caffe_log::progress(iteration, iteration - last_display_, since_display_.seconds(),
                         param_.display(), loss);
@@ -193,11 +196,20 @@ double Solver::smoothed_loss(double loss) {
          static_cast<double>(recent_losses_.size());
 }
 
+bool Solver::wants_to_stop() {
+  const Requests fresh = take_requests_();
+  own_requests_.stop += fresh.stop;
+  own_requests_.snapshot += fresh.snapshot;
+  return own_requests_.stop > 0;
+}
+
 void Solver::test() {
   read_reports();
-  for (std::size_t i = 0; i < testers_.size(); ++i) {
+  for (std::size_t i = 0; i < testers_.size() && !stop_requested_; ++i) {
     caffe_log::testing(iteration_, i);
-    const Scores scores = testers_[i].run();
+    const Scores scores = testers_[i].run([this] { return wants_to_stop(); });
+    stop_requested_ = scores.samples == 0;
+    if (stop_requested_) return;
     if (param_.test_compute_loss()) caffe_log::test_loss(scores.loss);
     caffe_log::test_outputs(scores.outputs);
   }

@@ -51,6 +51,8 @@ class Solver : Immovable {
   // Acts on the reports of all launched steps but the last `unread`.
   void read_reports(std::size_t unread = 0);
   double smoothed_loss(double loss);
+  // Takes in this rank's new requests, and says whether it has one to stop.
+  bool wants_to_stop();
   void test();
   void snapshot();
 
@@ -69,6 +71,7 @@ class Solver : Immovable {
   std::optional<int> last_snapshot_;
   std::deque<Launched> launched_;
   std::deque<double> recent_losses_;
+  Requests own_requests_;  // They go out with the next step.
   bool stop_requested_ = false;
   bool snapshot_requested_ = false;
   Stopwatch since_display_;

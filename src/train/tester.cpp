@@ -25,7 +25,7 @@ Tester::Tester(Session& session, const CompiledNet& net, Index batches, Index st
       runner_(session, net, start, batches),
       position_(start) {}
 
-Scores Tester::run() {
+Scores Tester::run(const std::function<bool()>& gives_up) {
   const Shard& shard = runner_.shard();
   Index values = 1;  // The loss, and then every output.
   for (const ReportLayout::Output& output : program_.report.outputs) values += output.count;
@@ -39,12 +39,15 @@ Scores Tester::run() {
       for (const double value : output.values) *sum++ += value;
     }
   };
-  for (Index batch = 0; batch < shard.own_batches(); ++batch) {
+  Index batches = 0;
+  for (; batches < shard.own_batches() && !gives_up(); ++batches) {
     if (runner_.pending_reports() == Executor::kInFlight) collect();
-    runner_.launch_passes();
+    runner_.launch_pass();
   }
   while (runner_.pending_reports() > 0) collect();
+  sums.push_back(static_cast<double>(batches));
   world_.sum(sums);
+  if (sums.back() < static_cast<double>(shard.round_batches)) return {};
 
   for (double& sum : sums) sum /= static_cast<double>(shard.round_batches);
   Scores scores{.samples = shard.round_batches * shard.batch, .loss = sums.front(), .outputs = {}};

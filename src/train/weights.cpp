@@ -39,11 +39,13 @@ void load_layer(Session& session, const Net::Layer& layer, const LayerBlobs& sto
 
 void load_file(Session& session, const Path& file, std::vector<bool>& loaded) {
   bool has_match = false;
+  std::map<std::string, std::size_t> times_seen;
   for (const LayerBlobs& stored : read_weights(file)) {
+    const std::size_t namesakes = times_seen[stored.name]++;
     for (const CompiledNet& compiled : session.model.nets) {
-      const Net::Layer* layer = compiled.net.find_layer(stored.name);
-      if (layer == nullptr) continue;
-      load_layer(session, *layer, stored, file, loaded);
+      const auto layers = compiled.net.layers_with_blobs(stored.name);
+      if (namesakes >= layers.size()) continue;
+      load_layer(session, *layers[namesakes], stored, file, loaded);
       has_match = true;
       break;  // The other nets share it.
     }

@@ -12,7 +12,7 @@ namespace {
 using Form = ops::Convolution::Form;
 
 const std::string& h100() {
-  static const std::string json = read_file(Path(LEARNER_SOURCE_DIR) / "test/cuda/h100.json");
+  static const std::string json = read_file("test/cuda/h100.json");
   return json;
 }
 
@@ -37,11 +37,9 @@ TEST_CASE("an H100 has a plan for every convolution of the shipped models", "[cu
       table<caffe::Phase, int>({{caffe::TRAIN, 0}, {caffe::TRAIN, 256}, {caffe::TEST, 0}}));
   const auto model = shipped.compile(cuda::target(), batch, 1, phase);
   std::vector<Form> seen;
-  for (const Step& step : model->nets.front().program.last.steps) {
-    const auto* convolution = step.node.as<ops::Convolution>();
-    if (convolution == nullptr || std::ranges::count(seen, convolution->form) > 0) continue;
-    seen.push_back(convolution->form);
-    check_plans(convolution->form, step.scratch_bytes);
+  for (const Step* step : distinct_convolutions(model->nets.front().program.last)) {
+    seen.push_back(step->node.as<ops::Convolution>()->form);
+    check_plans(seen.back(), step->scratch_bytes);
   }
   CHECK(seen.size() >= 2);
   CHECK((shipped.name == "lenet" || std::ranges::count_if(seen, is_large) >= 4));

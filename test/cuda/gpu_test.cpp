@@ -4,6 +4,8 @@
 
 #include "cpu/cpu_device.hpp"
 #include "cuda/gpu_choice.hpp"
+#include "ops/convolution.hpp"
+#include "ops/fill.hpp"
 #include "selftest/check.hpp"
 #include "support/fixtures.hpp"
 
@@ -26,6 +28,48 @@ TEST_CASE("on a GPU, every op matches the reference", "[gpu]") {
   for (const selftest::Case& tested : selftest::cases()) {
     CAPTURE(gpu->description(), tested.name);
     CHECK(selftest::check_case(tested, world(), *gpu).worst() < tolerance);
+  }
+}
+
+// Runs one convolution on seeded operands.
+std::vector<float> convolve(Device& device, const Plan& plan, const Step& step) {
+  std::vector<Memory> memory;
+  const auto allocate = [&](std::size_t bytes) {
+    return memory.emplace_back(device.allocate(bytes, MemoryKind::device)).get();
+  };
+  Arguments arguments;
+  for (const TensorId input : step.node.inputs) {
+    const std::vector<float> values =
+        ops::draw_values({.kind = ops::Distribution::Kind::uniform, .offset = -1, .spread = 2},
+                         plan[input].shape, Random(slot(input)));
+    arguments.inputs.push_back({allocate(plan[input].bytes())});
+    device.copy(StreamId::compute, arguments.inputs.back().data, values.data(),
+                plan[input].bytes());
+  }
+  const Tensor& output = plan[step.node.outputs[0]];
+  arguments.outputs.push_back({allocate(output.bytes())});
+  arguments.scratch_bytes = device.target().scratch_bytes(*step.node.op);
+  arguments.scratch = allocate(arguments.scratch_bytes);
+  const Kernel kernel = device.prepare(*step.node.op, arguments, StreamId::compute);
+  kernel();
+  std::vector<float> result(output.count());
+  device.copy(StreamId::compute, result.data(), arguments.out(0), output.bytes());
+  device.synchronize();
+  return result;
+}
+
+// The reference's small shapes get other engines than real ones do, and seldom tensor cores.
+TEST_CASE("on a GPU, the convolutions of the shipped models match the CPU's in TF32", "[gpu]") {
+  const auto gpu = open_gpu({.precision = cuda::Precision::tf32});
+  if (!gpu) return;
+  const auto cpu = cpu::make_device(world(), world().core_share());
+  for (const ShippedModel& shipped : shipped_models()) {
+    const auto model = shipped.compile(gpu->target(), 16);
+    const Plan& plan = model->nets.front().program.last;
+    for (const Step* step : distinct_convolutions(plan)) {
+      CAPTURE(to_string(step->node.as<ops::Convolution>()->form));
+      CHECK(relative_distance(convolve(*gpu, plan, *step), convolve(*cpu, plan, *step)) < 3e-3);
+    }
   }
 }
 

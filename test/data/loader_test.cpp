@@ -17,6 +17,7 @@ class CountingSource : public Source {
   Index size() const override { return std::ssize(reads); }
   Sample read(Index number) const override {
     ++reads[number];
+    is_stuck.wait(true);
     if (number == damaged) fail("it is damaged");
     return {.format = {.shape = {1, 1, 1}},
             .bytes = std::string(1, static_cast<char>(number)),
@@ -26,6 +27,7 @@ class CountingSource : public Source {
 
   mutable std::array<std::atomic<int>, 120> reads{};
   Index damaged = -1;
+  std::atomic<bool> is_stuck = false;
 };
 
 struct SmallLoader {
@@ -39,7 +41,7 @@ struct SmallLoader {
                shard, {memory[0].data(), memory[1].data()}, 3) {}
 
   std::vector<int> next() {
-    const std::byte* pixels = loader.take().buffer;
+    const std::byte* pixels = loader.take(60).value().buffer;
     std::vector<int> records{static_cast<int>(pixels[0]), static_cast<int>(pixels[1])};
     loader.give_back();
     return records;
@@ -79,6 +81,16 @@ TEST_CASE("a damaged record fails its own batch and no earlier one", "[data]") {
   SmallLoader rank(source, {.batch = 2});
   CHECK(rank.next() == std::vector{0, 1});
   CHECK_THROWS_WITH(rank.next(), "here: record 3: it is damaged");
+}
+
+TEST_CASE("waiting for a batch has a deadline", "[data]") {
+  const auto source = std::make_shared<CountingSource>();
+  source->is_stuck = true;
+  SmallLoader rank(source, {.batch = 2});
+  CHECK_FALSE(rank.loader.take(0.1).has_value());
+  source->is_stuck = false;
+  source->is_stuck.notify_all();
+  CHECK(rank.next() == std::vector{0, 1});
 }
 
 TEST_CASE("the mean is taken at the source pixel, under every crop and mirror", "[data]") {

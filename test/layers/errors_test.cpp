@@ -44,6 +44,9 @@ TEST_CASE("a layer that cannot be built names its line, itself and the cause", "
        "'xaver' } }",
        "did you mean \"xavier\"?"},
       {"type: 'BatchNorm' bottom: 'x' param { lr_mult: 1 }", "cannot learn"},
+      {"type: 'Scale' bottom: 'x' scale_param { bias_term: true } param { name: 'w' lr_mult: 1 } "
+       "param { name: 'w' lr_mult: 0 }",
+       "another lr_mult"},
       {"type: 'LRN' bottom: 'x' lrn_param { local_size: 4 }", "must be odd"},
       {"type: 'Dropout' bottom: 'x' dropout_param { dropout_ratio: 1 }", "dropout_ratio is 1"},
       {"type: 'Input' input_param { shape { dim: [0, 3] } }", "every size must be positive"},

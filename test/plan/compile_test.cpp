@@ -111,9 +111,8 @@ TEST_CASE("a plan's memory figure is what the device is asked for", "[plan]") {
 TEST_CASE("no shipped model gets one of oneDNN's reference kernels", "[plan]") {
   const ShippedModel& shipped = GENERATE(from_range(shipped_models()));
   const auto model = shipped.compile(cpu::target());
-  for (const Step& step : model->nets.front().program.last.steps) {
-    const auto* convolution = step.node.as<ops::Convolution>();
-    if (convolution == nullptr) continue;
+  for (const Step* step : distinct_convolutions(model->nets.front().program.last)) {
+    const auto* convolution = step->node.as<ops::Convolution>();
     CAPTURE(to_string(convolution->form));
     CHECK_THAT(cpu::convolution_kernel_name(*convolution),
                !Catch::StartsWith("ref") && !Catch::EndsWith(":ref"));

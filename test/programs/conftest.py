@@ -66,10 +66,12 @@ class Job:
         (folder / "solver.prototxt").write_text(SOLVER)
 
     def write_records(self, name, values):
-        with lmdb.open(str(self.folder / name), map_size=1 << 40) as database:
-            with database.begin(write=True) as transaction:
-                for i, value in values.items():
-                    transaction.put(b"%08d" % i, value)
+        with (
+            lmdb.open(str(self.folder / name), map_size=1 << 40) as database,
+            database.begin(write=True) as writer,
+        ):
+            for i, value in values.items():
+                writer.put(b"%08d" % i, value)
 
     def write_images(self, name, labels):
         records = {i: self.datum(label, seed=i) for i, label in enumerate(labels)}
@@ -77,10 +79,15 @@ class Job:
 
     def datum(self, label, seed=0, side=8):
         data = random.Random(seed).randbytes(3 * side * side)
-        return self.caffe.Datum(channels=3, height=side, width=side, label=label, data=data).SerializeToString()
+        return self.caffe.Datum(
+            channels=3, height=side, width=side, label=label, data=data
+        ).SerializeToString()
 
     def records(self, name):
-        with lmdb.open(str(self.folder / name), readonly=True, lock=False) as database, database.begin() as reader:
+        with (
+            lmdb.open(str(self.folder / name), readonly=True, lock=False) as database,
+            database.begin() as reader,
+        ):
             return {key.decode(): self.caffe.Datum.FromString(value) for key, value in reader.cursor()}
 
     def edit(self, name, old, new):

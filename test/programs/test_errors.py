@@ -14,10 +14,20 @@ TRAIN = ("learner", "--solver=solver.prototxt")
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("solver", "base_lr", "base_lrr", ':2: SolverParameter has no field "base_lrr"; did you mean "base_lr"?'),
+        (
+            "solver",
+            "base_lr",
+            "base_lrr",
+            ':2: SolverParameter has no field "base_lrr"; did you mean "base_lr"?',
+        ),
         ("net", "kernel_size", "kernel_sise", ':9: ConvolutionParameter has no field "kernel_sise"; did you'),
         ("net", '"ReLU"', '"RelU"', ':10: layer "relu": unknown layer type "RelU"; did you mean "ReLU"?'),
-        ("net", 'bottom: "data"', 'bottom: "date"', ':8: layer "conv": the bottom "date" is not the top of an'),
+        (
+            "net",
+            'bottom: "data"',
+            'bottom: "date"',
+            ':8: layer "conv": the bottom "date" is not the top of an',
+        ),
         ("net", "kernel_size: 3", "kernel_size: 7", ':8: layer "conv": its kernel spans 7 values, but its'),
         ("net", '"test_db"', '"lost"', ':7: layer "data": the database "lost" does not exist in the working'),
     ],
@@ -33,7 +43,7 @@ def test_a_label_outside_the_classes_names_its_record(job, ranks, database):
     job.write_records(database, {17: job.datum(label=5)})
     message = job.error(*TRAIN, ranks=ranks)
     assert message.startswith(
-        f'net.prototxt:14: layer "loss": the label 5 in record "00000017" of {database} is outside the 5 classes'
+        f'net.prototxt:14: layer "loss": the label 5 in record "00000017" of {database} is outside the 5'
     )
     assert ("(on rank 1, host " in message) == (ranks == 3)
     assert not list((job.folder / "out").iterdir())
@@ -77,7 +87,11 @@ def test_mistakes_in_a_solver(job, fields, message):
     assert message in job.error(*TRAIN, "--set", fields)
 
 
-def test_a_database_that_is_cut_short(job):
+def test_a_database_that_is_damaged_or_cut_short(job):
+    with open(job.folder / "train_db/data.mdb", "r+b") as file:
+        file.seek(-4096, os.SEEK_END)
+        file.write(bytes(4096))
+    assert "data.mdb is damaged" in job.error(*TRAIN)
     os.truncate(job.folder / "train_db/data.mdb", 4 * 4096)
     assert "data.mdb is cut short" in job.error(*TRAIN)
 
@@ -133,7 +147,9 @@ def test_wrong_usage_is_said_once_under_mpirun(job):
 
 
 def test_ranks_with_different_nets_do_not_start(job):
-    (job.folder / "other.prototxt").write_text((job.folder / "net.prototxt").read_text().replace("t: 4", "t: 40"))
+    (job.folder / "other.prototxt").write_text(
+        (job.folder / "net.prototxt").read_text().replace("t: 4", "t: 40")
+    )
     other = [":", "-n", "1", *job.command(*TRAIN, "--set", "net: 'other.prototxt'")]
     assert "ranks 0 and 2 have different nets" in job.error(*TRAIN, *other, ranks=2)
 
@@ -142,7 +158,9 @@ def test_ranks_with_different_nets_do_not_start(job):
 def endless(job):
     """Starts three ranks that would train for days, and gives the job and its ranks' process ids."""
     words = ["--set", "max_iter: 2000000000 display: 0 test_interval: 0", "--stall_timeout=2"]
-    running = subprocess.Popen(job.command(*TRAIN, *words, ranks=3), cwd=job.folder, stderr=subprocess.PIPE, text=True)
+    running = subprocess.Popen(
+        job.command(*TRAIN, *words, ranks=3), cwd=job.folder, stderr=subprocess.PIPE, text=True
+    )
     assert any("Solving" in line for line in running.stderr)
     pids = {}
     for pid in Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split():
@@ -170,4 +188,7 @@ def test_a_silent_rank_is_named_and_the_job_ends(endless, rank):
     os.kill(pids[rank], signal.SIGSTOP)
     log = running.communicate(timeout=30)[1]
     assert running.returncode == 1
-    assert len(re.findall(rf"^error: rank {rank}, host \S+ has been silent for 2 seconds", log, re.MULTILINE)) == 1
+    assert (
+        len(re.findall(rf"^error: rank {rank}, host \S+ has been silent for 2 seconds", log, re.MULTILINE))
+        == 1
+    )

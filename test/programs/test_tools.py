@@ -1,11 +1,12 @@
 import gzip
 import io
+import os
 import re
 import struct
 import subprocess
 
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 BLUE_GREEN_RED = bytes([30] * 6 + [20] * 6 + [10] * 6)
 
@@ -43,6 +44,16 @@ def test_a_list_from_windows_gives_the_same_database(images, encoding):
     assert images.records("new/folder/db") == clean
 
 
+@pytest.mark.parametrize(
+    ("mode", "value"), [("L", 20), ("I;16", 20 << 8), ("LA", (20, 0)), ("P", (20, 20, 20))]
+)
+def test_a_png_keeps_its_stored_values_whatever_its_gamma(images, mode, value):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", struct.pack(">I", 100_000))
+    Image.new(mode, (3, 2), value).save(images.folder / "images/a b.png", pnginfo=chunks)
+    assert convert(images)["00000000_a b.png"].data == bytes([20] * 18)
+
+
 def test_resizing_is_bilinear(images):
     Image.frombytes("L", (2, 1), bytes([0, 100])).save(images.folder / "images/a b.png")
     record = convert(images, "--gray", "--resize_width=4", "--resize_height=2")["00000000_a b.png"]
@@ -74,7 +85,7 @@ def test_unreadable_images_are_skipped_and_leave_gaps(images):
     whole = io.BytesIO()
     Image.effect_noise((64, 64), 50).save(whole, "JPEG")
     (images.folder / "images/grey.jpg").write_bytes(whole.getvalue()[:900])
-    (images.folder / "images/a b.png").unlink()
+    os.truncate(images.folder / "images/a b.png", 45)
     assert "Skipped 2 of 3 images" in images.run("convert_imageset", "images/", "list.txt", "db").stderr
     assert list(images.records("db")) == ["00000002_clear.png"]
 
@@ -125,5 +136,7 @@ def test_code_for_one_instruction_set_cannot_be_linked_in_for_another(job):
     objects = list(job.build.glob("src/CMakeFiles/learner_cpu_avx*.dir/**/*.o"))
     if not objects:
         pytest.skip("this build has one instruction set")
-    symbols = subprocess.run(["nm", "--demangle", *objects], capture_output=True, text=True, check=True).stdout
+    symbols = subprocess.run(
+        ["nm", "--demangle", *objects], capture_output=True, text=True, check=True
+    ).stdout
     assert re.findall(r"^\w+ [TW] .*", symbols, re.MULTILINE) == []

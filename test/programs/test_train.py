@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -81,6 +82,42 @@ def test_weights_load_by_layer_name(job):
     assert tuned[-5:] == [0] * 5 != trained[-5:]
 
 
+def test_layers_of_one_name_keep_their_own_weights(job):
+    job.edit("solver.prototxt", "random_seed: 1", "random_seed: 1 snapshot: 4")
+    job.edit("net.prototxt", 'weight_filler { type: "xavier" }', "weight_filler { value: 0.02 }")
+    distinct = logged_values(job.train())
+    for name in ("relu", "scores"):
+        job.edit("net.prototxt", f'name: "{name}"', 'name: "conv"')
+    assert logged_values(job.train()) == distinct
+    assert logged_values(job.train("--snapshot=out/small_iter_4.solverstate")) == distinct[-5:]
+
+
+@pytest.mark.parametrize("before", ['layer { name: "data"', 'layer { name: "conv"'])
+def test_a_constant_is_not_taken_for_the_batch(job, before):
+    job.train()
+    command = ["learner", "test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel"]
+    plain = logged_values(job.run(*command).stderr)
+    ones = 'layer { type: "DummyData" top: "ones" dummy_data_param { shape { dim: 5 } data_filler { value: 1 } } }'
+    text = (job.folder / "net.prototxt").read_text().replace(before, ones + before, 1)
+    scale = 'layer { type: "Scale" bottom: ["scores", "ones"] top: "scores" }'
+    (job.folder / "net.prototxt").write_text(
+        text.replace('layer { name: "loss"', scale + 'layer { name: "loss"')
+    )
+    assert logged_values(job.run(*command).stderr) == plain
+
+
+def test_the_last_loss_is_of_one_pass(job):
+    in_steps = job.train("--set", "base_lr: 0 test_interval: 0 max_iter: 4")
+    in_passes = job.train("--set", "base_lr: 0 test_interval: 0 max_iter: 2 iter_size: 2")
+    assert logged_values(in_passes)[-1] == logged_values(in_steps)[-1]
+
+
+def test_openmps_variables_neither_hang_a_rank_nor_take_its_cores(job):
+    assert "CPU, 1 thread," in job.train("--threads=2", env=os.environ | {"OMP_THREAD_LIMIT": "1"})
+    bound = job.run("learner", "device_query", env=os.environ | {"OMP_PROC_BIND": "true"})
+    assert bound.stdout == job.run("learner", "device_query").stdout
+
+
 def test_paths_are_also_found_beside_the_file_that_names_them(job):
     (job.folder / "elsewhere").mkdir()
     job.run("learner", "train", "--solver=../solver.prototxt", cwd=job.folder / "elsewhere")
@@ -118,13 +155,19 @@ def test_plan_needs_no_data_and_no_gpu(job, model, shape, parameters, blob, size
 @pytest.mark.parametrize("model", ["lenet", "alexnet", "resnet50"])
 def test_each_shipped_solver_takes_a_step(job, model):
     side, channels = (28, 1) if model == "lenet" else (230, 3)
-    record = job.caffe.Datum(channels=channels, height=side, width=side, label=3, data=bytes(channels * side**2))
-    for name in re.findall(r'source: "(.*?)"', (job.root / "models" / model / "train_val.prototxt").read_text()):
+    record = job.caffe.Datum(
+        channels=channels, height=side, width=side, label=3, data=bytes(channels * side**2)
+    )
+    for name in re.findall(
+        r'source: "(.*?)"', (job.root / "models" / model / "train_val.prototxt").read_text()
+    ):
         (job.folder / name).mkdir(parents=True)
         job.write_records(name, {0: record.SerializeToString()})
     (job.folder / "models").symlink_to(job.root / "models")
     overrides = "max_iter: 1 snapshot_after_train: false"
-    log = job.run("learner", f"--solver=models/{model}/solver.prototxt", "--batch_size=2", "--set", overrides).stderr
+    log = job.run(
+        "learner", f"--solver=models/{model}/solver.prototxt", "--batch_size=2", "--set", overrides
+    ).stderr
     assert logged_values(log)[0] == pytest.approx(2.3 if model == "lenet" else 6.9, abs=1.5)
 
 
@@ -140,7 +183,9 @@ def test_time_ends_with_the_throughput_of_all_ranks(job):
 def test_each_rank_file_works_unedited(job, ranks):
     launcher = ["mpirun", "-n", str(ranks), "-rf", job.root / f"rankfiles/{ranks}x1x1.rf"]
     command = launcher + job.command("learner", "--solver", "solver.prototxt")
-    log = subprocess.run(command, cwd=job.folder, capture_output=True, text=True, timeout=60, check=True).stderr
+    log = subprocess.run(
+        command, cwd=job.folder, capture_output=True, text=True, timeout=60, check=True
+    ).stderr
     assert f"global batch {12 * ranks}," in log
     assert log.count("Optimization Done.") == 1
 

@@ -62,6 +62,14 @@ TEST_CASE("the test device exposes a missing wait", "[runtime]") {
   CHECK(wrong > 0);
 }
 
+TEST_CASE("a stop during a test pass ends the run before its next step", "[runtime][ranks]") {
+  const Scratch scratch;
+  TestDevice device(world(), world().rank());
+  const auto take_requests = [] { return Requests{.stop = world().is_root() ? 1.0F : 0.0F}; };
+  Solver(world(), device, write_job(scratch, false), {.take_requests = take_requests}).solve();
+  CHECK(std::filesystem::exists(scratch / "solver_iter_0.solverstate") == world().is_root());
+}
+
 TEST_CASE("a stop that one rank asks for stops all at the same step", "[runtime][ranks]") {
   const Scratch scratch;
   TestDevice device(world(), world().rank());
@@ -70,7 +78,9 @@ TEST_CASE("a stop that one rank asks for stops all at the same step", "[runtime]
     const bool asks = ++launched == 2 && world().rank() == world().size() - 1;
     return Requests{.stop = asks ? 1.0F : 0.0F};
   };
-  Solver(world(), device, write_job(scratch, false), {.take_requests = take_requests}).solve();
+  Solver(world(), device, write_job(scratch, false, "test_interval: 0"),
+         {.take_requests = take_requests})
+      .solve();
   CHECK(launched == 3);
   CHECK(std::filesystem::exists(scratch / "solver_iter_3.solverstate") == world().is_root());
 }

@@ -5,6 +5,7 @@
 
 #include "cuda/cuda.hpp"
 #include "data/lmdb.hpp"
+#include "ops/convolution.hpp"
 
 namespace learner::testing {
 namespace {
@@ -122,8 +123,7 @@ NetSpec net_from_text(const std::string& text, caffe::Phase phase) {
 
 std::unique_ptr<Model> ShippedModel::compile(const Target& target, int batch, int ranks,
                                              caffe::Phase phase) const {
-  NetSpec spec = select_layers(
-      read_net(Path(LEARNER_SOURCE_DIR) / "models" / name / "train_val.prototxt"), phase, {});
+  NetSpec spec = select_layers(read_net(Path("models") / name / "train_val.prototxt"), phase, {});
   if (batch > 0) set_batch_size(spec, batch);
   const OpenSource open_source = replace_data_with_random(spec, image);
   CompileOptions options;
@@ -135,6 +135,18 @@ const std::vector<ShippedModel>& shipped_models() {
   static const std::vector<ShippedModel> models{
       {"lenet", {1, 28, 28}}, {"alexnet", {3, 227, 227}}, {"resnet50", {3, 224, 224}}};
   return models;
+}
+
+std::vector<const Step*> distinct_convolutions(const Plan& plan) {
+  std::vector<const Step*> steps;
+  std::vector<ops::Convolution::Form> seen;
+  for (const Step& step : plan.steps) {
+    const auto* convolution = step.node.as<ops::Convolution>();
+    if (convolution == nullptr || std::ranges::count(seen, convolution->form) > 0) continue;
+    seen.push_back(convolution->form);
+    steps.push_back(&step);
+  }
+  return steps;
 }
 
 std::vector<std::string> op_names(const Plan& plan) {

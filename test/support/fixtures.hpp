@@ -47,7 +47,7 @@ double relative_distance(const std::vector<float>& got, const std::vector<float>
 
 NetSpec net_from_text(const std::string& text, caffe::Phase phase = caffe::TRAIN);
 
-// One of models/, on random images. A batch of 0 keeps the file's.
+// One of models/ in the working folder, on random images. A batch of 0 keeps the file's.
 struct ShippedModel {
   std::string name;
   Shape image;
@@ -56,6 +56,9 @@ struct ShippedModel {
                                  caffe::Phase phase = caffe::TRAIN) const;
 };
 const std::vector<ShippedModel>& shipped_models();
+
+// The first step of each kind and size of convolution.
+std::vector<const Step*> distinct_convolutions(const Plan& plan);
 
 // The names of a plan's ops, in order.
 std::vector<std::string> op_names(const Plan& plan);
