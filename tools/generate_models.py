@@ -136,7 +136,12 @@ def resnet50() -> Net:
     def unit(name: str, bottom: str, outputs: int, kernel: int, stride: int = 1, scale: int = 1) -> str:
         window = {"num_output": outputs, "kernel_size": kernel, "stride": stride, "pad": kernel // 2}
         filler = {"type": "msra", "variance_norm": Word("FAN_OUT")}
-        net.add(name, "Convolution", bottom, convolution_param={**window, "bias_term": False, "weight_filler": filler})
+        net.add(
+            name,
+            "Convolution",
+            bottom,
+            convolution_param={**window, "bias_term": False, "weight_filler": filler},
+        )
         net.in_place(f"{name}_bn", "BatchNorm", name, batch_norm_param={"moving_average_fraction": 0.9})
         affine = {"bias_term": True, "filler": {"value": scale}}
         return net.in_place(f"{name}_scale", "Scale", name, param=[{"decay_mult": 0}] * 2, scale_param=affine)
