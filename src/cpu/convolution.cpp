@@ -5,6 +5,9 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "base/error.hpp"
+#include "cpu/functors.hpp"
+#include "cpu/patch_convolution.hpp"
+#include "cpu/threads.hpp"
 
 namespace learner::cpu {
 namespace {
@@ -94,23 +97,35 @@ Choice choose_kernel(const Form& form) {
   }
 }
 
+std::optional<PatchConvolution> by_patches(const Form& form) {
+  if (best_instruction_set() == InstructionSet::avx512 ||
+      !PatchConvolution::pays_off(form, thread_count())) {
+    return std::nullopt;
+  }
+  return PatchConvolution(form, thread_count());
+}
+
 }  // namespace
 
 std::size_t convolution_scratch_bytes(const ops::Convolution& op) {
-  return choose_kernel(op.form).scratch_bytes();
+  const auto patches = by_patches(op.form);
+  return patches ? patches->scratch_bytes() : choose_kernel(op.form).scratch_bytes();
 }
 
 std::string convolution_kernel_name(const ops::Convolution& op) {
-  return choose_kernel(op.form).primitive.impl_info_str();
+  return by_patches(op.form) ? "patches" : choose_kernel(op.form).primitive.impl_info_str();
 }
 
 // Each direction has its own packed layout and uses it once in a pass, so packed weights are
 // scratch memory.
 Work prepare_convolution(const ops::Convolution& op, const Arguments& arguments) {
   const Form& form = op.form;
-  const Choice choice = choose_kernel(form);
-  CHECK_LE(choice.scratch_bytes(), arguments.scratch_bytes);
+  CHECK_LE(convolution_scratch_bytes(op), arguments.scratch_bytes);
   const ops::Convolution::Operands operands = op.operands(arguments);
+  if (const auto patches = by_patches(form)) {
+    return [=, scratch = arguments.scratch] { patches->run(operands, scratch); };
+  }
+  const Choice choice = choose_kernel(form);
   const memory stored(stored_weights_desc(form), engine(), operands.w);
   const memory packed(choice.packed_weights, engine(), arguments.scratch);
   const bool writes_weights = form.direction == Direction::weights;

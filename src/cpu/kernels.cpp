@@ -1,19 +1,15 @@
 #include "cpu/kernels.hpp"
 
-#include <oneapi/dnnl/dnnl.h>
-
-#include "base/error.hpp"
+#include "cpu/matrix_product.hpp"
 #include "ops/all_reduce.hpp"
 #include "ops/matmul.hpp"
 
 namespace learner::cpu {
 namespace {
 
-void multiply(const ops::MatMul::Form& form, const Arguments& a) {
-  const dnnl_status_t status = dnnl_sgemm(
-      form.a_transposed ? 'T' : 'N', form.b_transposed ? 'T' : 'N', form.rows, form.columns,
-      form.depth, 1, a.in(0), form.a_stride(), a.in(1), form.b_stride(), 0, a.out(0), form.columns);
-  if (status != dnnl_success) fail("oneDNN's matrix product failed with status {}", int{status});
+void run_matmul(const ops::MatMul::Form& form, const Arguments& a) {
+  multiply({form.rows, form.columns, form.depth}, {a.in(0), form.a_stride(), form.a_transposed},
+           {a.in(1), form.b_stride(), form.b_transposed}, a.out(0), form.columns);
 }
 
 std::size_t scratch_bytes(const Op& op) {
@@ -32,7 +28,7 @@ Work prepare_work(const Op& op, const Arguments& arguments, World& world,
     return prepare_convolution(*convolution, arguments);
   }
   if (const auto* product = dynamic_cast<const ops::MatMul*>(&op)) {
-    return [form = product->form, arguments] { multiply(form, arguments); };
+    return [form = product->form, arguments] { run_matmul(form, arguments); };
   }
   if (const auto* reduce = dynamic_cast<const ops::AllReduce*>(&op)) {
     return [&ranks = world.host_communicator(), values = arguments.out(0), count = reduce->count] {

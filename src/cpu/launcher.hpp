@@ -111,18 +111,6 @@ struct Team {
   Index columns;
 };
 
-// Each thread copies the body, so that the compiler sees that no store can change its fields.
-template <class Body>
-[[gnu::flatten]] void run_range(const void* context, Index begin, Index end) {
-  const Body body = *static_cast<const Body*>(context);
-  for (Index item = begin; item < end; ++item) body(item);
-}
-
-template <class Body>
-void in_parallel(Index items, Index values, const Body& body) {
-  parallel_for(items, values, run_range<Body>, &body);
-}
-
 class Launcher {
  public:
   explicit Launcher(std::byte* scratch) : partials_(reinterpret_cast<float*>(scratch)) {}
@@ -131,7 +119,7 @@ class Launcher {
   void map(Index count, const F& f) const {
     // Fixed blocks give each value the same V on any number of threads.
     static constexpr Index kBlock = 1024;
-    in_parallel(divide_up(count, kBlock), count, [=](Index block) {
+    parallel_for(divide_up(count, kBlock), count, [=](Index block) {
       sweep<kWidthFor<F, Index>>(block * kBlock, std::min(count, (block + 1) * kBlock),
                                  [&]<class V>(V, Index i) { ops::call<V>(f, i); });
     });
@@ -139,7 +127,7 @@ class Launcher {
 
   template <class F>
   void map(Index rows, Index columns, const F& f) const {
-    in_parallel(rows, rows * columns, [=](Index row) {
+    parallel_for(rows, rows * columns, [=](Index row) {
       sweep<kWidthFor<F, Index, Index>>(
           0, columns, [&]<class V>(V, Index column) { ops::call<V>(f, row, column); });
     });
@@ -147,14 +135,14 @@ class Launcher {
 
   template <class F>
   void for_rows(Index rows, Index columns, const F& f) const {
-    in_parallel(rows, rows * columns, [=](Index row) { f(Team{columns}, row); });
+    parallel_for(rows, rows * columns, [=](Index row) { f(Team{columns}, row); });
   }
 
   template <class F>
   void reduce_all(Index count, const F& f) const {
     const Index blocks = ops::full_reduction_blocks(count);
     float* partials = partials_;
-    in_parallel(blocks, count, [=](Index block) {
+    parallel_for(blocks, count, [=](Index block) {
       Sum sums[F::kSums];
       sweep<kWidthFor<F, Index>>(count * block / blocks, count * (block + 1) / blocks,
                                  [&]<class V>(V, Index i) {
@@ -172,7 +160,7 @@ class Launcher {
   void reduce_columns(Index rows, Index columns, const F& f) const {
     const Index blocks = ops::column_reduction_blocks(rows);
     float* partials = partials_;
-    in_parallel(blocks, rows * columns, [=](Index block) {
+    parallel_for(blocks, rows * columns, [=](Index block) {
       float* sums = partials + block * F::kSums * columns;
       std::memset(sums, 0, F::kSums * columns * sizeof(float));
       const Index end = rows * (block + 1) / blocks;
@@ -193,7 +181,7 @@ class Launcher {
   void finish_columns(Index blocks, Index columns, const F& f) const {
     static constexpr Index kTile = 32;
     const float* partials = partials_;
-    in_parallel(divide_up(columns, kTile), blocks * columns, [=](Index tile) {
+    parallel_for(divide_up(columns, kTile), blocks * columns, [=](Index tile) {
       const Index width = std::min(kTile, columns - tile * kTile);
       double totals[F::kSums][kTile] = {};
       for (Index line = 0; line < blocks * F::kSums; ++line) {

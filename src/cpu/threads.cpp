@@ -32,6 +32,8 @@ int use_threads(int count) {
   return count;
 }
 
+int thread_count() { return omp_get_max_threads(); }
+
 void parallel_for(Index count, Index values, RangeFunction function, const void* context) {
   if (count == 1 || values < kLeastParallelValues) {
     function(context, 0, count);

@@ -8,10 +8,25 @@ namespace learner::cpu {
 // because oneDNN's scratch memory depends on it. Returns the number that OpenMP allows.
 int use_threads(int count);
 
+int thread_count();
+
 using RangeFunction = void (*)(const void* context, Index begin, Index end);
 
 // Gives each thread one part of [0, count). `values` is the amount of work in all; a small amount
 // stays on the calling thread.
 void parallel_for(Index count, Index values, RangeFunction function, const void* context);
+
+// Calls body(i) for each i. Each thread copies the body, so that the compiler sees that no store
+// can change its fields.
+template <class Body>
+[[gnu::flatten]] void run_range(const void* context, Index begin, Index end) {
+  const Body body = *static_cast<const Body*>(context);
+  for (Index item = begin; item < end; ++item) body(item);
+}
+
+template <class Body>
+void parallel_for(Index count, Index values, const Body& body) {
+  parallel_for(count, values, run_range<Body>, &body);
+}
 
 }  // namespace learner::cpu

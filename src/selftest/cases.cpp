@@ -55,6 +55,7 @@ std::vector<Case> window_cases() {
       convolution({2, 3, 13, 13}, "num_output: 16 kernel_size: 7 stride: 2 pad: 3"),
       convolution({2, 16, 4, 4}, "num_output: 16 kernel_size: 3 pad: 1 stride: 2"),
       convolution({2, 32, 5, 5}, "num_output: 16 kernel_size: 1 stride: 2"),
+      convolution({2, 64, 2, 2}, "num_output: 64 kernel_size: 2 pad_w: 1"),
       convolution({3, 16, 3, 3}, "num_output: 24 kernel_size: 1"),
       convolution({2, 16, 4, 4}, "num_output: 16 kernel_size: 3 group: 2"),
       convolution({2, 6, 5, 5}, "num_output: 9 kernel_size: 2 group: 3"),

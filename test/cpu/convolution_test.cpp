@@ -1,4 +1,4 @@
-// oneDNN has many kernels, and picks one by shape, processor and thread count.
+// A convolution gets one of many kernels, by shape, processor and thread count.
 
 #include "cpu/convolution.hpp"
 
@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <random>
 
+#include "cpu/patch_convolution.hpp"
 #include "cpu/threads.hpp"
 #include "support/fixtures.hpp"
 
@@ -72,7 +73,8 @@ void for_products(const Form& f, Visit visit) {
   }
 }
 
-void check_form(const Form& form, std::mt19937& random) {
+// With `by_patches`, that way is taken whether or not it pays off.
+void check_form(const Form& form, bool by_patches, std::mt19937& random) {
   std::vector<float> x = random_tensor(form.x, random);
   std::vector<float> w = random_tensor(form.w, random);
   std::vector<float> y = random_tensor(form.y, random);
@@ -93,13 +95,17 @@ void check_form(const Form& form, std::mt19937& random) {
       });
 
   const ops::Convolution op(form);
-  const std::size_t scratch_bytes = cpu::convolution_scratch_bytes(op);
+  const cpu::PatchConvolution patches(form, cpu::thread_count());
+  const std::size_t scratch_bytes =
+      by_patches ? patches.scratch_bytes() : cpu::convolution_scratch_bytes(op);
   const std::size_t allocated = 2 * round_up(scratch_bytes, kAlignment) + 16 * kGuard;
   const Owned<std::byte*, std::free> scratch(
       static_cast<std::byte*>(std::aligned_alloc(kAlignment, allocated)));
   std::memset(scratch.get(), 0xff, allocated);
-  const cpu::Work work = cpu::prepare_convolution(
-      op, {{{first->data()}, {second->data()}}, {{result->data()}}, scratch.get(), scratch_bytes});
+  const Arguments arguments{
+      {{first->data()}, {second->data()}}, {{result->data()}}, scratch.get(), scratch_bytes};
+  cpu::Work work = [&] { patches.run(op.operands(arguments), arguments.scratch); };
+  if (!by_patches) work = cpu::prepare_convolution(op, arguments);
   // A race between threads shows only now and then.
   bool is_right = true;
   for (int repeat = 0; repeat < 8 && is_right; ++repeat) {
@@ -117,19 +123,20 @@ void check_random_forms(unsigned seed, int count) {
   std::mt19937 random(seed);
   for (int i = 0; i < count; ++i) {
     const int threads = 1 + i % 3;
-    CAPTURE(threads);
+    const bool by_patches = i % 4 == 0;
+    CAPTURE(threads, by_patches);
     cpu::use_threads(threads);
     Form form = random_form(random);
     for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
       form.direction = direction;
-      check_form(form, random);
+      check_form(form, by_patches, random);
     }
   }
   cpu::use_threads(world().core_share());
 }
 
 TEST_CASE("random convolutions are exact, and write nothing else", "[cpu]") {
-  check_random_forms(1, 600);
+  check_random_forms(1, 800);
 }
 
 // For a new processor or a new oneDNN: learner_tests '[survey]'.

@@ -33,7 +33,7 @@ WORKLOADS = {
     "cpu": [
         Workload("lenet", "1x28x28", 64, 300),
         Workload("alexnet", "3x227x227", 64, 3),
-        Workload("resnet50", "3x224x224", 16, 3),
+        Workload("resnet50", "3x224x224", 16, 2),
     ],
     "cuda": [
         Workload("lenet", "1x28x28", 256, 500),
