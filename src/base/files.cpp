@@ -4,6 +4,7 @@
 #include <iconv.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -84,9 +85,11 @@ std::string read_file(const Path& path, std::size_t max_bytes) {
 std::string read_text_file(const Path& path, std::size_t max_bytes) {
   std::string bytes = read_file(path, max_bytes);
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    return utf16_to_utf8(std::move(bytes), path);
+    bytes = utf16_to_utf8(std::move(bytes), path);
   }
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
+  // Bare carriage returns would make it one line, and a first comment would hide all the rest.
+  if (bytes.find('\n') == std::string::npos) std::ranges::replace(bytes, '\r', '\n');
   return bytes;
 }
 

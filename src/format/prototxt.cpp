@@ -114,12 +114,10 @@ Origin parse_prototxt(const std::string& text, const Path& file, pb::Message& me
 }
 
 Origin read_prototxt(const Path& file, pb::Message& message) {
-  std::string text = read_text_file(file, kMaxPrototxtBytes);
+  const std::string text = read_text_file(file, kMaxPrototxtBytes);
   if (text.find('\0') != std::string::npos) {
     fail("{} is a binary file, where a prototxt was expected", file.string());
   }
-  // With bare carriage returns for line ends, the first comment would hide the rest of the file.
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   return parse_prototxt(text, file, message);
 }
 

@@ -36,10 +36,12 @@ def test_images_become_planar_bgr_under_caffes_keys(images):
     assert convert(images, "-gray", name="grey")["00000000_a b.png"].data == bytes([18] * 6)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_list_from_windows_gives_the_same_database(images, encoding):
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("ascii", "\r")])
+def test_a_list_from_another_system_gives_the_same_database(images, encoding, end):
     clean = convert(images)
-    (images.folder / "list.txt").write_bytes("a b.png\t4 \r\n\r\ngrey.jpg  0\r\nclear.png 2".encode(encoding))
+    (images.folder / "list.txt").write_bytes(
+        f"a b.png\t4 {end}{end}grey.jpg  0{end}clear.png 2".encode(encoding)
+    )
     images.run("convert_imageset", "images", "list.txt", "new/folder/db/")
     assert images.records("new/folder/db") == clean
 

@@ -32,7 +32,7 @@ class Workload:
 WORKLOADS = {
     "cpu": [
         Workload("lenet", "1x28x28", 64, 300),
-        Workload("alexnet", "3x227x227", 64, 3),
+        Workload("alexnet", "3x227x227", 64, 2),
         Workload("resnet50", "3x224x224", 16, 2),
     ],
     "cuda": [
