@@ -5,6 +5,9 @@ if(NOT LEARNER_CUDA)
   return()
 endif()
 
+if(NOT DEFINED CUDAToolkit_ROOT AND EXISTS ${PROJECT_BINARY_DIR}/cuda/bin/nvcc)
+  set(CUDAToolkit_ROOT ${PROJECT_BINARY_DIR}/cuda)  # From tools/install-cuda.
+endif()
 find_package(CUDAToolkit 12 QUIET)
 if(CUDAToolkit_FOUND)
   foreach(library cudnn nccl)
