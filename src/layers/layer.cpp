@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "layers/filler.hpp"
 #include "ops/transpose.hpp"
@@ -130,10 +132,16 @@ RegisterLayer::RegisterLayer(LayerType type) {
 const LayerType& find_layer_type(const std::string& name) {
   if (const auto found = registry().find(name); found != registry().end()) return found->second;
   const std::vector<std::string> known = layer_type_names();
+  // PReLU is a layer of its own, not a misspelt ReLU.
   const std::string hint = did_you_mean(name, known);
-  Layer::fail(
-      "type", "unknown layer type \"{}\"{}", name,
-      hint.empty() ? fmt::format("; the supported types are {}", fmt::join(known, ", ")) : hint);
+  const bool is_miscased = std::ranges::count(known, to_lower(name), to_lower) > 0;
+  const bool is_caffes =
+      caffe::LayerParameter::descriptor()->FindFieldByName(to_lower(name) + "_param") != nullptr;
+  if (is_miscased || (!is_caffes && !hint.empty()))
+    Layer::fail("type", "unknown layer type \"{}\"{}", name, hint);
+  Layer::fail("type",
+              "the layer type \"{}\" is unknown or not supported; the supported types are {}", name,
+              fmt::join(known, ", "));
 }
 
 std::vector<std::string> layer_type_names() {

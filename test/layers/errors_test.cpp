@@ -8,6 +8,7 @@ namespace {
 TEST_CASE("a layer that cannot be built names its line, itself and the cause", "[layers]") {
   const auto [rest, cause] = GENERATE(table<std::string, std::string>({
       {"type: 'Relu' bottom: 'x'", "unknown layer type \"Relu\"; did you mean \"ReLU\"?"},
+      {"type: 'PReLU' bottom: 'x'", "the layer type \"PReLU\" is unknown or not supported"},
       {"type: 'ReLU' bottom: 'xx'", "the bottom \"xx\" is not the top of an earlier layer"},
       {"type: 'ReLU' bottom: ['x', 'z']", "it has 2 bottoms, but its type takes 1"},
       {"type: 'Accuracy' bottom: ['x', 'z'] top: 'x'", "need 50 labels"},
