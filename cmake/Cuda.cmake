@@ -8,7 +8,11 @@ endif()
 if(NOT DEFINED CUDAToolkit_ROOT AND EXISTS ${PROJECT_BINARY_DIR}/cuda/bin/nvcc)
   set(CUDAToolkit_ROOT ${PROJECT_BINARY_DIR}/cuda)  # From tools/install-cuda.
 endif()
+# For a project that requires 3.25, CMake 3.25.1 fails on a toolkit without nvToolsExt, as 13 is.
+set(required_cmake ${CMAKE_MINIMUM_REQUIRED_VERSION})
+set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
 find_package(CUDAToolkit 12 QUIET)
+set(CMAKE_MINIMUM_REQUIRED_VERSION ${required_cmake})
 if(CUDAToolkit_FOUND)
   foreach(library cudnn nccl)
     find_path(${library}_INCLUDE_DIR ${library}.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
