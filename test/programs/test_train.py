@@ -97,7 +97,8 @@ def test_a_constant_is_not_taken_for_the_batch(job, before):
     job.train()
     command = ["learner", "test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel"]
     plain = logged_values(job.run(*command).stderr)
-    ones = 'layer { type: "DummyData" top: "ones" dummy_data_param { shape { dim: 5 } data_filler { value: 1 } } }'
+    settings = "dummy_data_param { shape { dim: 5 } data_filler { value: 1 } }"
+    ones = 'layer { type: "DummyData" top: "ones" ' + settings + " }"
     text = (job.folder / "net.prototxt").read_text().replace(before, ones + before, 1)
     scale = 'layer { type: "Scale" bottom: ["scores", "ones"] top: "scores" }'
     (job.folder / "net.prototxt").write_text(
