@@ -54,16 +54,8 @@ struct Choice {
 // beyond it when the channels do not fill a vector (oneDNN's issue 6035).
 bool is_unsafe(const Form& form, std::string_view kernel) {
   constexpr Index kWidestVector = 16;
-  return form.direction == Direction::weights && kernel.find("1x1") != std::string_view::npos &&
-         std::ranges::max(form.window.stride) > 1 && form.w[1] % kWidestVector != 0;
-}
-
-template <class Candidates>
-Candidates first_safe(const Form& form, Candidates candidates) {
-  while (is_unsafe(form, candidates.impl_info_str())) {
-    if (!candidates.next_impl()) fail("oneDNN has no sound kernel for the {}", to_string(form));
-  }
-  return candidates;
+  return kernel.find("1x1") != std::string_view::npos && std::ranges::max(form.window.stride) > 1 &&
+         form.w[1] % kWidestVector != 0;
 }
 
 Choice choose_kernel(const Form& form) {
@@ -79,18 +71,22 @@ Choice choose_kernel(const Form& form) {
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
 
   try {
-    const auto forward = first_safe<dnnl::convolution_forward::primitive_desc>(
-        form, {{dnnl::prop_kind::forward_training, kDirect, x, w, y, stride, gaps, pad, pad},
-               attributes,
-               engine()});
+    const dnnl::convolution_forward::primitive_desc forward(
+        {dnnl::prop_kind::forward_training, kDirect, x, w, y, stride, gaps, pad, pad}, attributes,
+        engine());
     if (form.direction == Direction::forward) return {forward, forward.weights_desc()};
     if (form.direction == Direction::data) {
-      const auto data = first_safe<dnnl::convolution_backward_data::primitive_desc>(
-          form, {{kDirect, x, w, y, stride, gaps, pad, pad}, attributes, engine(), forward});
+      const dnnl::convolution_backward_data::primitive_desc data(
+          {kDirect, x, w, y, stride, gaps, pad, pad}, attributes, engine(), forward);
       return {data, data.weights_desc()};
     }
-    const auto weights = first_safe<dnnl::convolution_backward_weights::primitive_desc>(
-        form, {{kDirect, x, w, y, stride, gaps, pad, pad}, attributes, engine(), forward});
+    const dnnl::convolution_backward_weights::desc gradient(kDirect, x, w, y, stride, gaps, pad,
+                                                            pad);
+    dnnl::convolution_backward_weights::primitive_desc weights(gradient, attributes, engine(),
+                                                               forward);
+    while (is_unsafe(form, weights.impl_info_str())) {
+      if (!weights.next_impl()) fail("oneDNN has no sound kernel for the {}", to_string(form));
+    }
     return {weights, weights.diff_weights_desc()};
   } catch (const dnnl::error& error) {
     fail("oneDNN cannot run the {}: {}", to_string(form), error.what());
@@ -120,12 +116,13 @@ std::string convolution_kernel_name(const ops::Convolution& op) {
 // scratch memory.
 Work prepare_convolution(const ops::Convolution& op, const Arguments& arguments) {
   const Form& form = op.form;
-  CHECK_LE(convolution_scratch_bytes(op), arguments.scratch_bytes);
   const ops::Convolution::Operands operands = op.operands(arguments);
   if (const auto patches = by_patches(form)) {
+    CHECK_LE(patches->scratch_bytes(), arguments.scratch_bytes);
     return [=, scratch = arguments.scratch] { patches->run(operands, scratch); };
   }
   const Choice choice = choose_kernel(form);
+  CHECK_LE(choice.scratch_bytes(), arguments.scratch_bytes);
   const memory stored(stored_weights_desc(form), engine(), operands.w);
   const memory packed(choice.packed_weights, engine(), arguments.scratch);
   const bool writes_weights = form.direction == Direction::weights;
