@@ -1,6 +1,6 @@
 # A folder may use only folders above it.
 
-learner_folder(base LIBRARIES PkgConfig::xxhash)
+learner_folder(base LIBRARIES PkgConfig::utf8proc PkgConfig::xxhash)
 target_link_libraries(learner_base PUBLIC fmt::fmt PkgConfig::glog Threads::Threads)
 
 learner_folder(format USES base)
@@ -45,7 +45,13 @@ else()
   learner_folder(cuda SOURCES cuda/absent.cpp cuda/gpu_choice.cpp cuda/target.cpp USES comm runtime)
 endif()
 
-learner_folder(data USES format LIBRARIES PkgConfig::lmdb PkgConfig::turbojpeg PNG::PNG ZLIB::ZLIB)
+learner_folder(image USES base
+  LIBRARIES learner::opencv PkgConfig::exif PkgConfig::jpeg PkgConfig::magick PNG::PNG OpenMP::OpenMP_CXX)
+learner_folder(data USES format image LIBRARIES PkgConfig::hdf5 PkgConfig::lmdb)
+learner_folder(convert USES data format LIBRARIES PkgConfig::archive ZLIB::ZLIB)
+# Their loops over pixels are for the compiler to unroll and vectorise.
+set_source_files_properties(image/image.cpp convert/mean.cpp PROPERTIES
+  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 learner_folder(launch USES comm LIBRARIES PkgConfig::hwloc)
 learner_folder(report USES layers runtime)
 learner_folder(train USES comm data format report)

@@ -18,7 +18,7 @@ target_precompile_headers(learner_tests PRIVATE <catch2/catch.hpp> <caffe.pb.h>)
 target_compile_options(learner_tests PRIVATE -O0)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-set(groups comm cpu cuda data format launch layers ops passes plan report runtime train gpu)
+set(groups base comm cpu cuda data format image launch layers ops passes plan report runtime train gpu)
 if(LEARNER_WITH_CUDA)
   list(APPEND groups cudnn)
 endif()
@@ -33,7 +33,7 @@ foreach(ranks 2 3)
 endforeach()
 
 # Debian's interpreter is the one that sees Debian's Python packages.
-set(LEARNER_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, protobuf, lmdb and PIL")
+set(LEARNER_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, protobuf, lmdb, h5py and PIL")
 add_test(NAME programs COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
   ${CMAKE_CURRENT_SOURCE_DIR}/programs)
 

@@ -45,7 +45,7 @@ class Net:
         self.add(name, kind, blob, top=blob, **fields)
         return blob
 
-    def data(self, phase: str, source: str, batch: int, transform: Fields) -> None:
+    def data(self, phase: str, source: str, batch: int, transform: Fields, **fields: Any) -> None:
         self.add(
             "data",
             "Data",
@@ -53,12 +53,12 @@ class Net:
             top=["data", "label"],
             include={"phase": Word(phase)},
             transform_param=transform,
-            data_param={"source": source, "backend": Word("LMDB"), "batch_size": batch},
+            data_param={"source": source, "backend": Word("LMDB"), "batch_size": batch, **fields},
         )
 
-    def imagenet(self, batch: int, transform: Fields) -> None:
-        self.data("TRAIN", "data/imagenet/train_lmdb", batch, {**transform, "mirror": True})
-        self.data("TEST", "data/imagenet/val_lmdb", 50, transform)
+    def imagenet(self, batch: int, training: Fields, testing: Fields) -> None:
+        self.data("TRAIN", "data/imagenet/train_lmdb", batch, {**training, "mirror": True}, shuffle=True)
+        self.data("TEST", "data/imagenet/val_lmdb", 50, testing)
 
     def weighted(self, name: str, bottom: str, filler: Fields, bias: float, **fields: Any) -> str:
         """A Convolution if it has a kernel, or else an InnerProduct."""
@@ -69,6 +69,26 @@ class Net:
         if "kernel_size" in fields:
             return self.add(name, "Convolution", bottom, param=multipliers, convolution_param=fields)
         return self.add(name, "InnerProduct", bottom, param=multipliers, inner_product_param=fields)
+
+    def unit(self, name: str, bottom: str, outputs: int, kernel: int, stride: int = 1, scale: int = 1) -> str:
+        """A convolution with batch normalisation."""
+        window = {"num_output": outputs, "kernel_size": kernel, "stride": stride, "pad": kernel // 2}
+        filler = {"type": "msra", "variance_norm": Word("FAN_OUT")}
+        self.add(
+            name,
+            "Convolution",
+            bottom,
+            convolution_param={**window, "bias_term": False, "weight_filler": filler},
+        )
+        self.in_place(f"{name}_bn", "BatchNorm", name, batch_norm_param={"moving_average_fraction": 0.9})
+        affine = {"bias_term": True, "filler": {"value": scale}}
+        return self.in_place(
+            f"{name}_scale", "Scale", name, param=[{"decay_mult": 0}] * 2, scale_param=affine
+        )
+
+    def pooled_scores(self, name: str, bottom: str, classes: int) -> str:
+        x = self.add(name, "Pooling", bottom, pooling_param={"pool": Word("AVE"), "global_pooling": True})
+        return self.weighted("fc", x, {"type": "gaussian", "std": 0.01}, 0, num_output=classes)
 
     def relu(self, blob: str) -> str:
         return self.in_place(f"{blob}_relu", "ReLU", blob)
@@ -110,7 +130,12 @@ def lenet() -> Net:
 
 def alexnet() -> Net:
     net = Net("AlexNet")
-    net.imagenet(256, {"crop_size": 227, "mean_value": [104, 117, 123]})
+    transform = {
+        "resize_param": {"height": 256, "width": 256},
+        "crop_size": 227,
+        "mean_value": [104, 117, 123],
+    }
+    net.imagenet(256, transform, transform)
 
     def gaussian(deviation: float) -> Fields:
         return {"type": "gaussian", "std": deviation}
@@ -137,36 +162,48 @@ def alexnet() -> Net:
 def resnet50() -> Net:
     """Version 1.5: a block that halves the image does so in its 3x3 convolution."""
     net = Net("ResNet-50")
-    net.imagenet(32, {"crop_size": 224, "scale": 0.017, "mean_value": [104, 117, 123]})
-
-    def unit(name: str, bottom: str, outputs: int, kernel: int, stride: int = 1, scale: int = 1) -> str:
-        window = {"num_output": outputs, "kernel_size": kernel, "stride": stride, "pad": kernel // 2}
-        filler = {"type": "msra", "variance_norm": Word("FAN_OUT")}
-        net.add(
-            name,
-            "Convolution",
-            bottom,
-            convolution_param={**window, "bias_term": False, "weight_filler": filler},
-        )
-        net.in_place(f"{name}_bn", "BatchNorm", name, batch_norm_param={"moving_average_fraction": 0.9})
-        affine = {"bias_term": True, "filler": {"value": scale}}
-        return net.in_place(f"{name}_scale", "Scale", name, param=[{"decay_mult": 0}] * 2, scale_param=affine)
-
-    x = net.max_pool("pool1", net.relu(unit("conv1", "data", 64, 7, 2)), 3)
+    common = {"crop_size": 224, "mean_value": [103.53, 116.28, 123.675], "std_value": [57.375, 57.12, 58.395]}
+    # Each side changes by that factor, so the proportions range from 3:4 to 4:3.
+    area = {"min_area_ratio": 0.08, "max_area_ratio": 1, "aspect_ratio_change": 0.866}
+    net.imagenet(
+        32,
+        {"random_aspect_ratio_param": area, **common},
+        {"random_resize_param": {"min_size": 256, "max_size": 256}, **common},
+    )
+    x = net.max_pool("pool1", net.relu(net.unit("conv1", "data", 64, 7, 2)), 3)
     for stage, blocks in enumerate((3, 4, 6, 3)):
         width = 64 << stage
         for block in range(blocks):
             name = f"res{stage + 2}{'abcdef'[block]}"
             stride = 2 if block == 0 and stage > 0 else 1
-            shortcut = unit(f"{name}_shortcut", x, 4 * width, 1, stride) if block == 0 else x
-            x = net.relu(unit(f"{name}_1", x, width, 1))
-            x = net.relu(unit(f"{name}_2", x, width, 3, stride))
+            shortcut = net.unit(f"{name}_shortcut", x, 4 * width, 1, stride) if block == 0 else x
+            x = net.relu(net.unit(f"{name}_1", x, width, 1))
+            x = net.relu(net.unit(f"{name}_2", x, width, 3, stride))
             # With a scale of 0, each block starts as the identity.
-            x = unit(f"{name}_3", x, 4 * width, 1, scale=0)
+            x = net.unit(f"{name}_3", x, 4 * width, 1, scale=0)
             x = net.relu(net.add(name, "Eltwise", [x, shortcut]))
-    x = net.add("pool5", "Pooling", x, pooling_param={"pool": Word("AVE"), "global_pooling": True})
-    scores = net.weighted("fc", x, {"type": "gaussian", "std": 0.01}, 0, num_output=1000)
-    net.classify(scores, top_5=True, smoothed_in="large_batch")
+    net.classify(net.pooled_scores("pool5", x, 1000), top_5=True, smoothed_in="large_batch")
+    return net
+
+
+def cifar10_resnet20() -> Net:
+    """A block that halves the image has a 1x1 convolution as its shortcut."""
+    net = Net("ResNet-20")
+    # CIFAR's records are in the order R, G, B.
+    colours = {"mean_value": [125.3, 123.0, 113.9], "std_value": [63.0, 62.1, 66.7]}
+    training = {"pad": 4, "crop_size": 32, "mirror": True, **colours}
+    net.data("TRAIN", "data/cifar10/cifar10_train_lmdb", 128, training, shuffle=True)
+    net.data("TEST", "data/cifar10/cifar10_test_lmdb", 100, colours)
+    x = net.relu(net.unit("conv1", "data", 16, 3))
+    for stage in range(3):
+        width = 16 << stage
+        for block in range(3):
+            name = f"res{stage + 2}{'abc'[block]}"
+            stride = 2 if block == 0 and stage > 0 else 1
+            shortcut = net.unit(f"{name}_shortcut", x, width, 1, stride) if stride == 2 else x
+            x = net.unit(f"{name}_2", net.relu(net.unit(f"{name}_1", x, width, 3, stride)), width, 3)
+            x = net.relu(net.add(name, "Eltwise", [x, shortcut]))
+    net.classify(net.pooled_scores("pool", x, 10), top_5=False)
     return net
 
 
@@ -174,7 +211,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     only_check = parser.parse_args().check
-    for build in (lenet, alexnet, resnet50):
+    for build in (lenet, alexnet, resnet50, cifar10_resnet20):
         path = MODELS / build.__name__ / "train_val.prototxt"
         if not only_check:
             path.write_text(build().text())

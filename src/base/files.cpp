@@ -1,31 +1,18 @@
 #include "base/files.hpp"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
-#include "base/owned.hpp"
+#include "base/unicode.hpp"
 
 namespace learner {
 namespace {
-
-class Descriptor : Immovable {
- public:
-  Descriptor(const Path& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
-  ~Descriptor() {
-    if (is_open()) close(number_);
-  }
-  bool is_open() const { return number_ >= 0; }
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
@@ -33,36 +20,12 @@ Path temporary_name(const Path& path) {
   return fmt::format("{}.partial-{}", path.string(), getpid());
 }
 
-bool write_and_sync(const Descriptor& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(file.number(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) bytes.remove_prefix(written);
-  }
-  return fsync(file.number()) == 0;
-}
-
-std::string utf16_to_utf8(std::string bytes, const Path& path) {
-  const Owned<iconv_t, iconv_close> converter(iconv_open("UTF-8", "UTF-16"));
-  std::string text(bytes.size() * 2, '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  if (iconv(converter.get(), &in, &in_left, &out, &out_left) == static_cast<std::size_t>(-1)) {
-    fail("{} starts as UTF-16 text but is not; save it as UTF-8", path.string());
-  }
-  text.resize(text.size() - out_left);
-  return text;
-}
-
 }  // namespace
 
 std::string system_error_text() { return std::generic_category().message(errno); }
 
 std::string read_file(const Path& path, std::size_t max_bytes) {
-  const Descriptor file(path, O_RDONLY);
-  if (!file.is_open()) fail("cannot open {}: {}", path.string(), system_error_text());
+  const Descriptor file(path);
   const auto check_size = [&](std::size_t size) {
     if (size > max_bytes) fail("{} exceeds the limit of {} bytes", path.string(), max_bytes);
   };
@@ -85,7 +48,9 @@ std::string read_file(const Path& path, std::size_t max_bytes) {
 std::string read_text_file(const Path& path, std::size_t max_bytes) {
   std::string bytes = read_file(path, max_bytes);
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    bytes = utf16_to_utf8(std::move(bytes), path);
+    std::optional<std::string> text = to_utf8(std::move(bytes), "UTF-16");
+    if (!text) fail("{} starts as UTF-16 text but is not; save it as UTF-8", path.string());
+    bytes = std::move(*text);
   }
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
   // Bare carriage returns would make it one line, and a first comment would hide all the rest.
@@ -97,7 +62,7 @@ void write_file_durably(const Path& path, std::string_view bytes) {
   const Path temporary = temporary_name(path);
   try {
     const Descriptor file(temporary, O_WRONLY | O_CREAT | O_TRUNC);
-    if (!file.is_open() || !write_and_sync(file, bytes)) {
+    if (!file.is_open() || !file.write(bytes) || fsync(file.number()) != 0) {
       fail("cannot write {}: {}", path.string(), system_error_text());
     }
     rename_durably(temporary, path);
@@ -125,6 +90,21 @@ void prepare_to_write(const Path& path) {
     fail("cannot write in the folder {}: {}", folder_of(path).string(), system_error_text());
   }
   unlink(probe.c_str());
+}
+
+void check_replaceable(const Path& path, bool overwrites) {
+  std::error_code error;
+  if (overwrites || !std::filesystem::exists(std::filesystem::symlink_status(path, error))) return;
+  fail("{} already exists; choose another name, or give --overwrite to replace it", path.string());
+}
+
+void prepare_output(const Path& path, bool overwrites) {
+  std::error_code error;
+  if (!path.has_filename() || std::filesystem::is_directory(path, error)) {
+    fail("\"{}\" is a folder; name a file to write", path.string());
+  }
+  check_replaceable(path, overwrites);
+  prepare_to_write(path);
 }
 
 Path find_named_path(const std::string& name, const Path& naming_file, std::string_view what) {

@@ -25,6 +25,12 @@ void rename_durably(const Path& from, const Path& to);
 // Makes the folder of `path` if it is missing, and throws unless a file can be created there.
 void prepare_to_write(const Path& path);
 
+// Throws if a tool's output exists and --overwrite was not given.
+void check_replaceable(const Path& path, bool overwrites);
+
+// Checks and prepares a tool's output file.
+void prepare_output(const Path& path, bool overwrites);
+
 // Finds a path that `naming_file` gives: from the working folder, then from that file's folder.
 // Throws if neither exists; `what` is for the message, as in "the database".
 Path find_named_path(const std::string& name, const Path& naming_file, std::string_view what);

@@ -17,6 +17,9 @@ class JobFiles {
   JobFiles() = default;
   explicit JobFiles(Ask ask) : ask_(std::move(ask)) {}
 
+  // For work that one process can do for the whole job.
+  std::string once(const Look& look) const { return ask_(look); }
+
   std::string read(const Path& path) const;
   std::string read_text(const Path& path, std::size_t max_bytes) const;
   bool has_file(const Path& path) const;

@@ -57,6 +57,17 @@ std::string_view trim(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kBlanks) - first + 1);
 }
 
+std::string unquoted(std::string_view text) {
+  const char quote = text.size() < 2 ? '\0' : text.front();
+  if ((quote != '"' && quote != '\'') || text.back() != quote) return std::string(text);
+  std::string inner;
+  for (std::size_t i = 1; i + 1 < text.size(); ++i) {
+    inner += text[i];
+    if (text[i] == quote && text[i + 1] == quote) ++i;
+  }
+  return inner;
+}
+
 std::string to_lower(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -100,6 +111,20 @@ std::string join_first(std::vector<std::string> items, std::string_view separato
 
 std::string counted(Index count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string printable(std::string_view text) {
+  std::string shown(text);
+  std::ranges::replace_if(
+      shown, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
+  return shown;
+}
+
+std::string format_duration(double seconds) {
+  if (seconds < 100) return fmt::format("{:.0f} s", std::ceil(seconds));
+  const Index minutes = std::lround(seconds / 60);
+  if (minutes < 60) return fmt::format("{} min", minutes);
+  return fmt::format("{} h {:02} min", minutes / 60, minutes % 60);
 }
 
 std::string format_bytes(std::size_t bytes) {

@@ -18,6 +18,9 @@ std::vector<std::string> split(std::string_view text, char separator);
 
 std::string_view trim(std::string_view text);
 
+// Without the quotes around it, if it has them; two quotes inside then stand for one.
+std::string unquoted(std::string_view text);
+
 std::string to_lower(std::string_view text);
 
 // The value of a text that is one whole number and nothing else.
@@ -35,6 +38,12 @@ std::string join_first(std::vector<std::string> items, std::string_view separato
 
 // "1 rank", "2 ranks".
 std::string counted(Index count, std::string_view noun);
+
+// A user's text for one line of a message: control characters become '?'.
+std::string printable(std::string_view text);
+
+// "45 s", "12 min", "3 h 05 min".
+std::string format_duration(double seconds);
 
 // "1.5 MiB".
 std::string format_bytes(std::size_t bytes);

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/error.hpp"
+#include "base/interrupt.hpp"
 #include "base/text.hpp"
 
 namespace learner::cli {
@@ -128,6 +129,7 @@ int run_tool(int argc, char** argv, const Usage& usage, std::size_t least, std::
       fail<UsageError>("usage: {}", usage.synopsis);
     }
     start_logging(argv[0]);
+    defer_interrupts();
     tool(line.words);
     return 0;
   } catch (const std::exception&) {

@@ -45,7 +45,8 @@ std::vector<Command> commands() {
        test_command},
       {"time",
        {"learner time --model F", "Times each layer and the whole training step.",
-        Flags{"model", "iterations", "input_shape", "phase"} + net + exchange + device},
+        Flags{"model", "iterations", "input_shape", "data_only", "phase"} + net + exchange +
+            device},
        time_command},
       {.name = "plan",
        .usage = {"learner plan --model F",

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
+#include "base/cores.hpp"
 #include "base/text.hpp"
 #include "cli/flags.hpp"
 #include "comm/container.hpp"
-#include "comm/cores.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/threads.hpp"

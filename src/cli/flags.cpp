@@ -25,6 +25,7 @@ DEFINE_string(factor_exchange, "auto",
 DEFINE_int32(iterations, 0, "how many batches to run");
 DEFINE_int32(stall_timeout, 600, "seconds to wait for another rank before ending the job (600)");
 DEFINE_string(input_shape, "", "CxHxW: random images in place of the databases");
+DEFINE_bool(data_only, false, "time the loader alone, and run no layer");
 DEFINE_string(phase, "", "TRAIN or TEST");
 DEFINE_int32(level, 0, "the net's level");
 DEFINE_string(stage, "", "the net's stages, with commas between them");
@@ -116,7 +117,7 @@ ChosenNet chosen_net(caffe::Phase usual_phase, const JobFiles& files) {
   override_state(state);
   ChosenNet net{
       select_layers(read_net(required("model", FLAGS_model), files), state.phase(), state),
-      database_opener()};
+      source_opener()};
 
   if (is_given("input_shape")) net.open_source = replace_data_with_random(net.spec, input_shape());
   return net;

@@ -38,6 +38,11 @@ class Timer {
   Measured time_together(const ChosenNet& net, bool shows_layers) {
     const Model model({net.spec}, net.open_source, device_->target(), assumed_step(spread_));
     const CompiledNet& compiled = model.nets.front();
+    if (FLAGS_data_only) {
+      LOG(INFO) << fmt::format("Timing {} batches of {} from the loader alone, on {}", iterations_,
+                               compiled.net.graph.batch, counted(world_.core_share(), "thread"));
+      return {compiled.net.graph.batch, time_loader(world_, *device_, model, iterations_)};
+    }
     Session session(world_, *device_, model, 0);
     initialise_weights(session, {});
     LOG(INFO) << fmt::format("Timing {} {} at batch {} on {}", iterations_,
@@ -62,12 +67,17 @@ class Timer {
     double seconds = 0;
     if (world_.is_root()) {
       World alone(World::Alone{}, world_);
-      Session session(alone, *device_, model, 0);
-      initialise_weights(session, {});
-      seconds = NetTimer(session).time_steps(iterations_);
+      seconds = FLAGS_data_only ? time_loader(alone, *device_, model, iterations_)
+                                : time_steps(alone, model);
     }
     world_.patient_barrier();
     return seconds;
+  }
+
+  double time_steps(World& world, const Model& model) {
+    Session session(world, *device_, model, 0);
+    initialise_weights(session, {});
+    return NetTimer(session).time_steps(iterations_);
   }
 
   World& world_;

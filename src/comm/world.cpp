@@ -8,10 +8,10 @@
 #include <cmath>
 
 #include "base/clock.hpp"
+#include "base/cores.hpp"
 #include "base/error.hpp"
 #include "comm/container.hpp"
 #include "comm/control.hpp"
-#include "comm/cores.hpp"
 #include "comm/mpi_communicator.hpp"
 
 namespace learner {

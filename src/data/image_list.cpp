@@ -1,32 +1,146 @@
 #include "data/image_list.hpp"
 
 #include <algorithm>
-#include <sstream>
+#include <cmath>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "data/file_tree.hpp"
 
 namespace learner {
+namespace {
 
-std::vector<ListedImage> read_image_list(const Path& file) {
-  std::istringstream lines(read_text_file(file));
-  std::vector<ListedImage> images;
-  int line_number = 0;
-  for (std::string text; std::getline(lines, text);) {
-    ++line_number;
-    const std::string_view line = trim(text);
-    if (line.empty()) continue;
-    const std::size_t gap = line.find_last_of(" \t");
-    const auto label =
-        gap == std::string_view::npos ? std::nullopt : parse_integer(line.substr(gap + 1));
-    if (!label || *label < INT32_MIN || *label > INT32_MAX) {
-      fail("{}:{}: expected a path, a space and a whole number, not \"{}\"", file.string(),
-           line_number, line.substr(0, 200));
-    }
-    images.push_back({std::string(trim(line.substr(0, gap))), static_cast<int>(*label)});
+constexpr std::string_view kSeparators = " \t\r,;";
+constexpr std::string_view kCellSeparators = "\t,;";
+constexpr std::size_t kNone = std::string_view::npos;
+
+// Its parts point into the text, and keep their quotes.
+struct Row {
+  int line;
+  std::string_view text, path, label;
+};
+
+std::string_view without_separators(std::string_view text) {
+  text = text.substr(0, text.find_last_not_of(kSeparators) + 1);
+  return text.substr(std::min(text.find_first_not_of(kSeparators), text.size()));
+}
+
+// A spreadsheet or pandas may write 3 as "3.0".
+std::optional<double> number_in(std::string_view label) { return parse_number(unquoted(label)); }
+
+bool is_number(std::string_view label) { return number_in(label).has_value(); }
+
+std::size_t end_of_quoted(std::string_view line) {
+  if (!line.starts_with('"') && !line.starts_with('\'')) return kNone;
+  for (std::size_t i = 1; i + 1 < line.size(); ++i) {
+    if (line[i] != line[0]) continue;
+    if (kSeparators.find(line[i + 1]) != kNone) return i + 1;
+    if (line[i + 1] == line[0]) ++i;
   }
-  if (images.empty()) fail("{} lists no images", file.string());
-  return images;
+  return kNone;
+}
+
+// Names and labels may both hold blanks and commas, so the file's extension marks the border.
+std::size_t end_of_path(std::string_view line) {
+  if (const std::size_t end = end_of_quoted(line); end != kNone) return end;
+  for (std::size_t end = line.size(); end-- > 0;) {
+    if (kSeparators.find(line[end]) != kNone && has_image_extension(line.substr(0, end)))
+      return end;
+  }
+  if (has_image_extension(line)) return line.size();
+  const std::size_t cell_end = line.find_last_of(kCellSeparators);
+  const std::size_t last_gap = line.find_last_of(kSeparators);
+  return cell_end == kNone || number_in(line.substr(last_gap + 1)) ? last_gap : cell_end;
+}
+
+std::vector<Row> split_rows(std::string_view text) {
+  std::vector<Row> rows;
+  for (int line = 1; !text.empty(); ++line) {
+    const std::size_t line_end = std::min(text.find('\n'), text.size());
+    const std::string_view row = without_separators(text.substr(0, line_end));
+    text.remove_prefix(std::min(line_end + 1, text.size()));
+    if (row.empty() || row.starts_with("# ")) continue;
+    const std::size_t end = std::min(end_of_path(row), row.size());
+    rows.push_back(
+        {line, row, without_separators(row.substr(0, end)), without_separators(row.substr(end))});
+  }
+  return rows;
+}
+
+// A header has neither an image's name nor a number, unlike the rows below it.
+void drop_heading(std::vector<Row>& rows) {
+  constexpr std::size_t kMostHeadingRows = 4;
+  const auto names_image = [](const Row& row) { return has_image_extension(unquoted(row.path)); };
+  if (rows.empty() || (!names_image(rows.back()) && !number_in(rows.back().label))) return;
+  std::size_t heading = 0;
+  for (std::size_t i = 0; i < std::min(rows.size(), kMostHeadingRows) && !names_image(rows[i]);
+       ++i) {
+    if (!number_in(rows[i].label)) heading = i + 1;
+  }
+  rows.erase(rows.begin(), rows.begin() + static_cast<std::ptrdiff_t>(heading));
+}
+
+[[noreturn]] void refuse(const Row& row, const Path& file, std::string_view label) {
+  fail("{}:{}: expected a path and {}, not \"{}\"", file.string(), row.line, label,
+       printable(row.text.substr(0, 200)));
+}
+
+void check_one_label(const Row& row, const Path& file) {
+  const std::string_view label = row.label;
+  if (label.empty()) refuse(row, file, "a label");
+  if (unquoted(label).size() < label.size()) return;
+  const char separator = row.text[row.path.size()];
+  const bool has_more_cells = separator != ' ' && label.find(separator) != kNone;
+  const std::vector<std::string> words = split(label, ' ');
+  if (has_more_cells || (words.size() > 1 && std::ranges::all_of(words, is_number))) {
+    refuse(row, file, "one label");
+  }
+}
+
+int numeric_label(const Row& row, const Path& file) {
+  const std::optional<double> number = number_in(row.label);
+  if (!number || *number != std::trunc(*number) || std::abs(*number) > INT32_MAX) {
+    refuse(row, file, "a whole number");
+  }
+  return static_cast<int>(*number);
+}
+
+// A class may be called "747", but one word among many numbers is a slip.
+bool labels_are_words(const std::vector<Row>& rows, const std::optional<ClassNames>& classes) {
+  const auto is_named = [&](const Row& row) { return classes->has(unquoted(row.label)); };
+  if (classes && std::ranges::all_of(rows, is_named)) return true;
+  return 2 * std::ranges::count_if(rows, is_number, &Row::label) < std::ssize(rows);
+}
+
+}  // namespace
+
+ImageList parse_image_list(std::string_view text, const Path& file,
+                           const std::optional<ClassNames>& classes) {
+  if (text.find('\0') != kNone) {
+    fail("{} is not text; a list has a path and a label on each line", file.string());
+  }
+  std::vector<Row> rows = split_rows(text);
+  drop_heading(rows);
+  if (rows.empty()) fail("{} lists no images; give a path and a label on each line", file.string());
+  for (const Row& row : rows) check_one_label(row, file);
+
+  ImageList list{{}, classes.value_or(ClassNames())};
+  const bool has_words = labels_are_words(rows, classes);
+  if (has_words && !classes) {
+    std::set<std::string> words;
+    for (const Row& row : rows) words.insert(unquoted(row.label));
+    list.classes = ClassNames::sorted(words);
+  }
+  list.images.reserve(rows.size());
+  for (const Row& row : rows) {
+    const auto named_label = [&] {
+      return with_context(fmt::format("{}:{}", file.string(), row.line),
+                          [&] { return list.classes.number(unquoted(row.label)); });
+    };
+    list.images.push_back(
+        {unquoted(row.path), has_words ? named_label() : numeric_label(row, file)});
+  }
+  return list;
 }
 
 }  // namespace learner

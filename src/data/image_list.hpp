@@ -3,16 +3,24 @@
 #include <string>
 #include <vector>
 
-#include "base/files.hpp"
+#include "data/class_names.hpp"
 
 namespace learner {
 
 struct ListedImage {
-  std::string path;
+  std::string name;
   int label;
 };
 
-// One image a line: its path, blanks, and a whole number. Empty lines are skipped.
-std::vector<ListedImage> read_image_list(const Path& file);
+struct ImageList {
+  std::vector<ListedImage> images;
+  ClassNames classes;  // None if the labels were numbers and no names were given.
+};
+
+// One image a line: its path and a label, apart by blanks, a comma or a semicolon, and perhaps
+// quoted. A title and a header may come first. Words as labels are numbered by `classes`, or else
+// in sorted order. `file` is for messages.
+ImageList parse_image_list(std::string_view text, const Path& file,
+                           const std::optional<ClassNames>& classes);
 
 }  // namespace learner

@@ -7,6 +7,9 @@ namespace {
 
 // A part should be worth a thread's waking up.
 constexpr Index kValuesPerPart = Index{1} << 19;
+// How far the disk is asked ahead of the decoding: the further of the two.
+constexpr Index kBatchesPrefetched = 2;
+constexpr Index kRecordsPrefetched = 64;
 
 }  // namespace
 
@@ -15,7 +18,7 @@ Loader::Loader(std::vector<Feed> feeds, const Shard& shard, const std::vector<st
     : feeds_(std::move(feeds)), shard_(shard) {
   for (std::byte* buffer : buffers) slots_.push_back({buffer});
   for (const Feed& feed : feeds_) {
-    const Index rows = divide_up(kValuesPerPart, element_count(feed.format.shape));
+    const Index rows = divide_up(kValuesPerPart, feed.sample_values());
     for (Index begin = 0; begin < feed.batch; begin += rows) {
       parts_.push_back({&feed, begin, std::min(begin + rows, feed.batch)});
     }
@@ -35,9 +38,15 @@ Loader::~Loader() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-Index Loader::sample_number(Index feed_batch, Index net_batch, Index first_sample, Index row) {
-  return first_sample / net_batch * feed_batch + first_sample % net_batch * feed_batch / net_batch +
+// A feed whose batch differs from the net's advances in proportion.
+Index Loader::sample_number(const Feed& feed, Index first_sample, Index row) const {
+  const Index net_batch = shard_.batch;
+  return first_sample / net_batch * feed.batch + first_sample % net_batch * feed.batch / net_batch +
          row;
+}
+
+Index Loader::record_at(std::size_t feed, Index first_sample, Index row) const {
+  return feeds_[feed].order.records(sample_number(feeds_[feed], first_sample, row), 1).front();
 }
 
 std::optional<Loader::Batch> Loader::take(double seconds) {
@@ -83,11 +92,20 @@ void Loader::work() {
 
 std::exception_ptr Loader::fill(const Part& part, Index batch, std::byte* buffer) const {
   try {
-    const Index first_sample = shard_.first_sample(batch);
-    for (Index row = part.begin; row < part.end; ++row) {
-      part.feed->write_sample(sample_number(part.feed->batch, shard_.batch, first_sample, row), row,
-                              buffer);
+    const Feed& feed = *part.feed;
+    const auto first_of = [&](Index number) {
+      return sample_number(feed, shard_.first_sample(number), part.begin);
+    };
+    const Index rows = part.end - part.begin;
+    const Index lead = std::max(kBatchesPrefetched, divide_up(kRecordsPrefetched, feed.batch));
+    for (Index later = batch == 0 ? 0 : batch + lead; later <= batch + lead; ++later) {
+      for (const Index record : feed.order.records(first_of(later), rows))
+        feed.source->prefetch(record);
     }
+    const Index first = first_of(batch);
+    const std::vector<Index> records = feed.order.records(first, rows);
+    for (Index i = 0; i < rows; ++i)
+      feed.write_sample(first + i, records[i], part.begin + i, buffer);
     return nullptr;
   } catch (...) {
     return std::current_exception();

@@ -30,9 +30,8 @@ class Loader : Immovable {
   // Frees the buffer of the oldest batch that was taken.
   void give_back();
 
-  // The global number of a feed's sample in the batch that starts at `first_sample`. A feed whose
-  // batch differs from the net's advances in proportion.
-  static Index sample_number(Index feed_batch, Index net_batch, Index first_sample, Index row);
+  // The record that a feed puts in `row` of the batch that starts at `first_sample`.
+  Index record_at(std::size_t feed, Index first_sample, Index row) const;
 
  private:
   struct Slot {
@@ -46,6 +45,7 @@ class Loader : Immovable {
     Index begin, end;
   };
 
+  Index sample_number(const Feed& feed, Index first_sample, Index row) const;
   void work();
   std::exception_ptr fill(const Part& part, Index batch, std::byte* buffer) const;
   Slot& slot_of(Index batch) { return slots_[batch % slots_.size()]; }

@@ -1,108 +1,31 @@
 #include "data/source.hpp"
 
 #include <algorithm>
-#include <cctype>
+#include <map>
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "base/random.hpp"
-#include "caffe.pb.h"
-#include "data/lmdb.hpp"
 
 namespace learner {
 namespace {
 
-Sample raw_sample(caffe::Datum& datum) {
-  Sample sample;
-  sample.format = {.shape = {datum.channels(), datum.height(), datum.width()},
-                   .is_float = datum.data().empty()};
-  const Index values = sample.format.is_float ? datum.float_data_size() : std::ssize(datum.data());
-  if (values == 0) fail("it holds no data, or is not a Datum");
-  check_shape(sample.format.shape);
-  if (values != element_count(sample.format.shape)) {
-    fail("it has shape {} but holds {} values", to_string(sample.format.shape), values);
-  }
-  if (sample.format.is_float) {
-    sample.bytes.assign(reinterpret_cast<const char*>(datum.float_data().data()),
-                        values * sizeof(float));
-  } else {
-    sample.bytes = std::move(*datum.mutable_data());
-  }
-  return sample;
-}
-
-Sample decoded_sample(const caffe::Datum& datum, Colours colours) {
-  Image image = decode_image(datum.data(), colours);
-  return {.format = {.shape = {image.channels, image.height, image.width}},
-          .is_planar = false,
-          .bytes = std::move(image.bytes)};
-}
-
-class DatabaseSource : public Source {
- public:
-  DatabaseSource(const Path& path, Colours colours)
-      : path_(path), reader_(path), colours_(colours) {}
-
-  // Grey images among colour ones are ordinary.
-  void follow_first_record() {
-    if (colours_ == Colours::as_stored && format().shape[0] == 3) colours_ = Colours::bgr;
-  }
-
-  Index size() const override { return reader_.size(); }
-
-  Sample read(Index number) const override {
-    const std::string_view value = reader_[number].value;
-    caffe::Datum datum;
-    if (value.size() > kMaxFileBytes ||
-        !datum.ParseFromArray(value.data(), static_cast<int>(value.size()))) {
-      fail("it is not a Datum");
-    }
-    Sample sample = datum.encoded() ? decoded_sample(datum, colours_) : raw_sample(datum);
-    sample.label = static_cast<float>(datum.label());
-    return sample;
-  }
-
-  std::string describe(Index number) const override {
-    std::string key(reader_[number].key);
-    std::ranges::replace_if(
-        key, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
-    return fmt::format("record \"{}\" of {}", key, path_.string());
-  }
-
-  // All keys and sizes, which the index has read anyway, and records from all over the database.
-  std::uint64_t fingerprint() const override {
-    constexpr Index kSampledRecords = 256;
-    std::uint64_t sum = 0;
-    for (Index i = 0; i < size(); ++i)
-      sum = checksum(reader_[i].key, sum + reader_[i].value.size());
-    const Index sampled = std::min(size(), kSampledRecords);
-    for (Index i = 1; i <= sampled; ++i)
-      sum = checksum(reader_[size() * i / sampled - 1].value, sum);
-    return sum;
-  }
-
- private:
-  Path path_;
-  DatabaseReader reader_;
-  Colours colours_;
-};
-
 // Each image is another stretch of one pool of bytes.
 class RandomSource : public Source {
  public:
-  explicit RandomSource(Shape shape) : shape_(std::move(shape)) {
-    check_shape(shape_);
+  explicit RandomSource(const Shape& shape) : format_{shape[0], {shape[1], shape[2]}} {
+    check_shape(shape);
     const Random random(0);
-    pool_.resize(element_count(shape_) + kRecords);
+    pool_.resize(element_count(shape) + kRecords);
     for (std::size_t i = 0; i < pool_.size(); ++i) pool_[i] = static_cast<char>(random.bits(i));
   }
 
   Index size() const override { return kRecords; }
 
-  Sample read(Index number) const override {
-    return {.format = {.shape = shape_},
-            .is_planar = false,
-            .bytes = pool_.substr(number, element_count(shape_))};
+  Record read(Index number) const override {
+    Image image(format_);
+    std::copy_n(&pool_[number], pool_.size() - kRecords, reinterpret_cast<char*>(image.data));
+    return {decoded_picture(std::move(image)), {0}};
   }
 
   std::string describe(Index number) const override {
@@ -113,20 +36,41 @@ class RandomSource : public Source {
 
  private:
   static constexpr Index kRecords = 4096;
-  Shape shape_;
+  PixelFormat format_;
   std::string pool_;
 };
 
 }  // namespace
 
-SampleFormat Source::format() const {
-  return with_context(describe(0), [&] { return read(0).format; });
+RecordFormat Source::format() const {
+  return {with_context(describe(0), [&] { return read(0).picture->format(); }), {Shape{}}};
 }
 
-std::shared_ptr<const Source> open_database(const Path& path, Colours colours) {
-  const auto source = std::make_shared<DatabaseSource>(path, colours);
-  source->follow_first_record();
-  return source;
+std::vector<Index> spread_sample(Index size, Index most) {
+  const Index count = std::min(size, most);
+  std::vector<Index> numbers(count);
+  for (Index i = 0; i < count; ++i) numbers[i] = size * (i + 1) / count - 1;
+  return numbers;
+}
+
+bool is_sorted_by_class(const Source& source) {
+  constexpr Index kPairs = 64;
+  std::map<int, double> counts;
+  double pairs = 0;
+  double changes = 0;
+  for (const Index number : spread_sample(source.size() - 1, kPairs)) {
+    const std::optional<int> label = source.label(number);
+    if (!label) continue;
+    ++pairs;
+    ++counts[*label];
+    if (label != source.label(number + 1)) ++changes;
+  }
+  // In a random order, neighbours differ as often as any two records do. With one large class that
+  // is seldom, and then nothing can be told.
+  double expected = pairs;
+  for (const auto& [label, count] : counts) expected -= count * count / pairs;
+  constexpr double kLeastTelling = 8;
+  return expected >= kLeastTelling && changes < expected / 3;
 }
 
 std::shared_ptr<const Source> random_source(const Shape& shape) {

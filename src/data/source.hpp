@@ -3,18 +3,13 @@
 #include <memory>
 #include <string>
 
-#include "base/files.hpp"
-#include "base/sample.hpp"
-#include "data/codecs.hpp"
+#include "image/picture.hpp"
 
 namespace learner {
 
-// One decoded record.
-struct Sample {
-  SampleFormat format;
-  bool is_planar = true;  // C x H x W, or else H x W x C.
-  std::string bytes;      // Of its bytes or floats.
-  float label = 0;
+struct Record {
+  std::unique_ptr<Picture> picture;
+  std::vector<float> values;  // Its fields, one after another.
 };
 
 // Gives record number i, to any thread.
@@ -23,8 +18,10 @@ class Source {
   virtual ~Source() = default;
 
   virtual Index size() const = 0;
+  // That of the first record. By default an image and a label.
+  virtual RecordFormat format() const;
   // An error says what is wrong with the record, but not which it is.
-  virtual Sample read(Index number) const = 0;
+  virtual Record read(Index number) const = 0;
   // `record "00000017" of train_lmdb`.
   virtual std::string describe(Index number) const = 0;
 
@@ -32,12 +29,19 @@ class Source {
   // shows.
   virtual std::uint64_t fingerprint() const = 0;
 
-  // That of the first record.
-  SampleFormat format() const;
+  // Says that the record will be read soon. It does not wait for the disk, and never throws.
+  virtual void prefetch(Index /*number*/) const {}
+  // The sizes of runs of records that are much quicker to read together.
+  virtual std::vector<Index> groups() const { return {size()}; }
+  // Empty if its records have no class, or this one cannot be read.
+  virtual std::optional<int> label(Index /*number*/) const { return std::nullopt; }
 };
 
-// An LMDB of Datums. `colours` applies to encoded records.
-std::shared_ptr<const Source> open_database(const Path& path, Colours colours = Colours::as_stored);
+// Up to `most` numbers below `size`, evenly spread, with the last among them.
+std::vector<Index> spread_sample(Index size, Index most);
+
+// Whether the records of a class mostly follow each other, judging by a few of them.
+bool is_sorted_by_class(const Source& source);
 
 // Random images of shape (C, H, W) with label 0, for measuring without a database.
 std::shared_ptr<const Source> random_source(const Shape& shape);

@@ -1,5 +1,7 @@
 #include "format/blobs.hpp"
 
+#include <numeric>
+
 #include "base/error.hpp"
 #include "weights.pb.h"
 
@@ -79,6 +81,16 @@ Blob read_mean(const Path& file, const JobFiles& files) {
   }
   mean.has_legacy_shape = false;
   return mean;
+}
+
+std::vector<float> channel_means(const Blob& mean) {
+  const Index pixels = mean.shape[1] * mean.shape[2];
+  std::vector<float> means;
+  for (auto first = mean.values.begin(); first != mean.values.end(); first += pixels) {
+    means.push_back(static_cast<float>(std::accumulate(first, first + pixels, 0.0) /
+                                       static_cast<double>(pixels)));
+  }
+  return means;
 }
 
 void write_mean(const Path& file, const Blob& mean) {

@@ -38,5 +38,6 @@ std::vector<LayerBlobs> read_weights(const Path& file, const JobFiles& files);
 // A mean image, of shape (C, H, W).
 Blob read_mean(const Path& file, const JobFiles& files);
 void write_mean(const Path& file, const Blob& mean);
+std::vector<float> channel_means(const Blob& mean);
 
 }  // namespace learner

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/random.hpp"
+#include "format/data_spec.hpp"
 #include "format/prototxt.hpp"
 
 namespace learner {
@@ -69,7 +70,8 @@ void replace_first_axes(Shapes& shapes, Index old_size, Index size) {
 // What a layer says of the batch, most telling first.
 std::array<Index, 3> batch_claims(const caffe::LayerParameter& param) {
   const caffe::DummyDataParameter& dummy = param.dummy_data_param();
-  return {param.data_param().batch_size(), first_axis(param.input_param().shape()),
+  const std::optional<DataSpec> data = data_spec(param);
+  return {data ? data->batch : 0, first_axis(param.input_param().shape()),
           dummy.num().empty() ? first_axis(dummy.shape()) : dummy.num(0)};
 }
 
@@ -140,10 +142,9 @@ void set_batch_size(NetSpec& net, int batch) {
   const Index old_batch = batch_size(net);
   for (LayerSpec& layer : net.layers) {
     caffe::LayerParameter& param = layer.param;
-    if (param.has_data_param()) {
-      const Index own = param.data_param().batch_size();
-      const Index scaled = own == 0 ? batch : own * batch / old_batch;
-      param.mutable_data_param()->set_batch_size(std::clamp<Index>(scaled, 1, UINT32_MAX));
+    if (const std::optional<DataSpec> data = data_spec(param)) {
+      const Index scaled = data->batch == 0 ? batch : data->batch * batch / old_batch;
+      set_data_batch(param, std::clamp<Index>(scaled, 1, UINT32_MAX));
     }
     if (param.has_input_param()) {
       replace_first_axes(*param.mutable_input_param()->mutable_shape(), old_batch, batch);

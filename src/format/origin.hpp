@@ -48,6 +48,19 @@ class Origin {
   std::string prefix_;
 };
 
+// An error in one field of the layer being built. build_net adds the file, line and layer.
+struct FieldError : Error {
+  FieldError(std::string field, const std::string& message)
+      : Error(message), field(std::move(field)) {}
+  std::string field;
+};
+
+template <class... Values>
+[[noreturn]] void fail_in(std::string field, fmt::format_string<Values...> format,
+                          Values&&... values) {
+  throw FieldError(std::move(field), fmt::format(format, std::forward<Values>(values)...));
+}
+
 // "field[index]".
 std::string indexed(const std::string& field, int index);
 

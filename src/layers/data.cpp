@@ -1,84 +1,184 @@
+// The layers that read records. A Source and the loader do the reading; these declare its inputs.
+
+#include <cmath>
+#include <numeric>
+
 #include "format/blobs.hpp"
+#include "format/data_spec.hpp"
 #include "layers/layer.hpp"
 #include "ops/convert_pixels.hpp"
 
 namespace learner {
 namespace {
 
-ops::PixelMean image_mean(const Layer& layer, const SampleFormat& format) {
+using Floats = google::protobuf::RepeatedField<float>;
+
+// From one value, or one for each channel.
+std::vector<float> per_channel(const std::string& name, const Floats& values, Index channels,
+                               float otherwise) {
+  if (values.size() == channels) return {values.begin(), values.end()};
+  if (values.size() > 1) {
+    Layer::fail("transform_param." + name + "_value", "there are {} {} values for {} channels",
+                values.size(), name, channels);
+  }
+  std::vector<float> same(channels, values.empty() ? otherwise : values[0]);
+  return same;
+}
+
+std::vector<float> channel_scales(const caffe::TransformationParameter& param, Index channels) {
+  std::vector<float> scales = per_channel("std", param.std_value(), channels, 1);
+  for (float& value : scales) {
+    if (!(value > 0)) Layer::fail("transform_param.std_value", "each std_value must be above 0");
+    value = param.scale() / value;
+  }
+  return scales;
+}
+
+// The middle of the mean image, or all of it with a border of `colour`.
+ops::PixelMean centred(const Blob& mean, Size size, const std::vector<float>& colour) {
+  const Index height = mean.shape[1];
+  const Index width = mean.shape[2];
+  ops::PixelMean result{{mean.shape[0], size.height, size.width}, {}};
+  for (Index c = 0; c < mean.shape[0]; ++c) {
+    for (Index row = 0, y = (height - size.height) / 2; row < size.height; ++row, ++y) {
+      for (Index column = 0, x = (width - size.width) / 2; column < size.width; ++column, ++x) {
+        const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
+        result.values.push_back(is_inside ? mean.values[(c * height + y) * width + x] : colour[c]);
+      }
+    }
+  }
+  return result;
+}
+
+// Among images of many sizes no pixel has a place in the mean image, so its middle is used.
+ops::PixelMean image_mean(const Layer& layer, const RecordFormat& records, Transform& transform) {
+  const PixelFormat& format = *records.image;
   const std::string& name = layer.param().transform_param().mean_file();
   const Origin& origin = layer.spec().origin;
-  Blob mean = read_mean(origin.files().find(name, origin.file(), "the mean file"), origin.files());
-  if (mean.shape != format.shape) {
+  const Blob mean =
+      read_mean(origin.files().find(name, origin.file(), "the mean file"), origin.files());
+  const std::optional<Size> resized = transform.resized_size(format.size);
+  const bool has_one_size = resized && (transform.resizes() || !records.sizes_differ);
+  const Size size = has_one_size ? *resized : transform.output_size(format.size);
+  const Shape wanted{format.channels, size.height, size.width};
+  const bool covers =
+      mean.shape[0] == wanted[0] && mean.shape[1] >= wanted[1] && mean.shape[2] >= wanted[2];
+  if (has_one_size ? mean.shape != wanted : !covers) {
     fail(
-        "the mean in {} has shape {}, but the records have {}; compute it from this database, or "
-        "use mean_value",
-        name, to_string(mean.shape), to_string(format.shape));
+        "the mean in {} has shape {}, but the {} have {}; compute it from this database, or use "
+        "mean_value",
+        name, to_string(mean.shape), size == format.size ? "records" : "samples",
+        to_string(wanted));
   }
-  return {std::move(mean.shape), std::move(mean.values)};
+  transform.fill = channel_means(mean);
+  transform.follows_mean_image = has_one_size;
+  const Index border = has_one_size ? 2 * transform.pad : 0;
+  check_shape({2, format.channels, size.height + border, size.width + border});
+  return centred(mean, {size.height + border, size.width + border}, transform.fill);
 }
 
-ops::PixelMean pixel_mean(const Layer& layer, const SampleFormat& format) {
-  const caffe::TransformationParameter& transform = layer.param().transform_param();
-  const int values = transform.mean_value_size();
-  if (transform.has_mean_file()) {
-    if (values > 0)
-      Layer::fail("transform_param.mean_value", "give mean_file or mean_value, not both");
-    return Layer::about("transform_param.mean_file", [&] { return image_mean(layer, format); });
+// It also tells `transform` what it needs to know of the mean.
+ops::PixelMean pixel_mean(const Layer& layer, const RecordFormat& records, Transform& transform) {
+  const PixelFormat& format = *records.image;
+  const caffe::TransformationParameter& param = layer.param().transform_param();
+  if (!param.has_mean_file()) {
+    transform.fill = per_channel("mean", param.mean_value(), format.channels, 0);
+    return {{format.channels}, transform.fill};
   }
-  const Index channels = format.shape[0];
-  if (values == channels) {
-    return {{channels}, {transform.mean_value().begin(), transform.mean_value().end()}};
+  if (!param.mean_value().empty()) {
+    Layer::fail("transform_param.mean_value", "give mean_file or mean_value, not both");
   }
-  if (values > 1) {
-    Layer::fail("transform_param.mean_value", "there are {} mean values for {} channels", values,
-                channels);
-  }
-  return {{channels}, std::vector<float>(channels, values == 0 ? 0 : transform.mean_value(0))};
+  return Layer::about("transform_param.mean_file",
+                      [&] { return image_mean(layer, records, transform); });
 }
 
-void check_settings(const caffe::LayerParameter& param) {
-  const caffe::DataParameter& data = param.data_param();
-  if (data.batch_size() == 0) Layer::fail("data_param.batch_size", "it needs a batch_size above 0");
-  if (data.has_scale() || data.has_mean_file() || data.has_crop_size() || data.has_mirror()) {
-    Layer::fail("data_param", "move scale, mean_file, crop_size and mirror to transform_param");
+void check_fits(const Transform& transform, const PixelFormat& format) {
+  const std::optional<Size> size = transform.resized_size(format.size);
+  if (size && transform.crop > std::min(size->height, size->width) + 2 * transform.pad) {
+    Layer::fail("transform_param.crop_size",
+                "crop_size {} is larger than the {} records; lower it, or enlarge them with "
+                "random_resize_param",
+                transform.crop, to_string({format.channels, size->height, size->width}));
   }
-  if (param.transform_param().force_color() && param.transform_param().force_gray()) {
-    Layer::fail("transform_param.force_gray", "give force_color or force_gray, not both");
+  if (transform.jitter && (format.is_float || (format.channels != 1 && format.channels != 3))) {
+    Layer::fail("transform_param.distort_param",
+                "distort_param needs grey or colour images of bytes");
+  }
+}
+
+DataInputs::Images add_images(Layer& layer, const RecordFormat& records, Index batch) {
+  const PixelFormat& format = *records.image;
+  const caffe::TransformationParameter& param = layer.param().transform_param();
+  Transform transform = read_transform(layer.param());
+  check_fits(transform, format);
+  const ops::PixelMean mean = pixel_mean(layer, records, transform);
+  const Size size = transform.output_size(format.size);
+  Graph& graph = layer.graph();
+  DataInputs::Images images{
+      .first = format,
+      .transform = std::move(transform),
+      .pixels =
+          graph.add_input({batch, format.channels, size.height, size.width}, Layout::channels_last,
+                          format.is_float ? ElementType::f32 : ElementType::u8),
+      .windows = graph.add_input({batch, sizeof(SampleWindow) / sizeof(std::int32_t)},
+                                 Layout::plain, ElementType::i32)};
+  layer.add_top(ops::convert_pixels(graph, images.pixels, images.windows, mean,
+                                    channel_scales(param, format.channels)));
+  return images;
+}
+
+// The image, if the records have one, is the first top, and their fields are the others.
+void add_records(Layer& layer) {
+  const DataSpec spec = data_spec(layer.param()).value();
+  if (spec.batch == 0) Layer::fail(spec.field("batch_size"), "it needs a batch_size above 0");
+  const RecordFormat format =
+      Layer::about(spec.field("source"), [&] { return layer.describe_data(); });
+  DataInputs inputs{.batch = spec.batch};
+  if (format.image) inputs.images = add_images(layer, format, spec.batch);
+  for (Shape shape : format.fields) {
+    if (std::ssize(layer.tops()) == layer.param().top_size()) break;
+    shape.insert(shape.begin(), spec.batch);
+    layer.add_top(inputs.fields.emplace_back(layer.graph().add_input(shape)));
+  }
+  layer.add_data(std::move(inputs));
+}
+
+void refuse_old_fields(const std::string& message, const auto& param) {
+  if (param.has_scale() || param.has_mean_file() || param.has_crop_size() || param.has_mirror()) {
+    Layer::fail(message, "move scale, mean_file, crop_size and mirror to transform_param");
   }
 }
 
 void data_layer(Layer& layer) {
-  check_settings(layer.param());
-  const caffe::TransformationParameter& transform = layer.param().transform_param();
-  const SampleFormat format =
-      Layer::about("data_param.source", [&] { return layer.describe_data(); });
-  const Index batch = layer.param().data_param().batch_size();
-  Shape shape{batch, format.shape[0], format.shape[1], format.shape[2]};
-  if (const Index crop = transform.crop_size(); crop > 0) {
-    if (crop > shape[2] || crop > shape[3]) {
-      Layer::fail("transform_param.crop_size", "crop_size {} is larger than the {} records", crop,
-                  to_string(format.shape));
-    }
-    shape[2] = shape[3] = crop;
+  refuse_old_fields("data_param", layer.param().data_param());
+  if (const auto& param = layer.param().transform_param();
+      param.force_color() && param.force_gray()) {
+    Layer::fail("transform_param.force_gray", "give force_color or force_gray, not both");
   }
+  add_records(layer);
+}
 
-  Graph& graph = layer.graph();
-  const DataInputs inputs{
-      .layer = 0,
-      .format = format,
-      .pixels = graph.add_input(shape, Layout::channels_last,
-                                format.is_float ? ElementType::f32 : ElementType::u8),
-      .windows = graph.add_input({batch, sizeof(SampleWindow) / sizeof(std::int32_t)},
-                                 Layout::plain, ElementType::i32),
-      .labels = graph.add_input({batch})};
-  layer.add_data(inputs);
-  layer.add_top(ops::convert_pixels(graph, inputs.pixels, inputs.windows, pixel_mean(layer, format),
-                                    transform.scale()));
-  if (layer.param().top_size() > 1) layer.add_top(inputs.labels);
+void image_data_layer(Layer& layer) {
+  const caffe::ImageDataParameter& param = layer.param().image_data_param();
+  refuse_old_fields("image_data_param", param);
+  if ((param.new_height() == 0) != (param.new_width() == 0)) {
+    Layer::fail("image_data_param", "give both new_height and new_width");
+  }
+  add_records(layer);
+}
+
+void hdf5_data_layer(Layer& layer) {
+  if (layer.param().has_transform_param()) {
+    Layer::fail("transform_param", "HDF5Data does not transform its rows; remove transform_param");
+  }
+  add_records(layer);
 }
 
 const RegisterLayer kData({.name = "Data", .emit = data_layer, .bottoms = {0, 0}, .tops = {1, 2}});
+const RegisterLayer kImageData(
+    {.name = "ImageData", .emit = image_data_layer, .bottoms = {0, 0}, .tops = {1, 2}});
+const RegisterLayer kHdf5Data(
+    {.name = "HDF5Data", .emit = hdf5_data_layer, .bottoms = {0, 0}, .tops = {1, LayerType::kAny}});
 
 }  // namespace
 }  // namespace learner

@@ -9,13 +9,6 @@
 
 namespace learner {
 
-// An error in one field of the layer being built. build_net adds the file, line and layer.
-struct FieldError : Error {
-  FieldError(std::string field, const std::string& message)
-      : Error(message), field(std::move(field)) {}
-  std::string field;
-};
-
 // What the layers of one net share while it is built.
 struct NetContext {
   Net& net;
@@ -53,7 +46,7 @@ class Layer {
   Graph::ParameterUse statistic(const Shape& shape);
 
   // For layers that bring samples into the net.
-  SampleFormat describe_data() const { return context_.describe_data(spec()); }
+  RecordFormat describe_data() const { return context_.describe_data(spec()); }
   void add_data(DataInputs inputs) const;
   // After the layer's function has run.
   void check_blob_count() const;
@@ -61,7 +54,7 @@ class Layer {
   template <class... Values>
   [[noreturn]] static void fail(std::string field, fmt::format_string<Values...> format,
                                 Values&&... values) {
-    throw FieldError(std::move(field), fmt::format(format, std::forward<Values>(values)...));
+    fail_in(std::move(field), format, std::forward<Values>(values)...);
   }
 
   // Runs `action`, and blames `field` for any Error that leaves it.

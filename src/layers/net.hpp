@@ -5,19 +5,26 @@
 #include <vector>
 
 #include "base/sample.hpp"
+#include "format/data_spec.hpp"
 #include "format/net_spec.hpp"
-
+#include "format/transform.hpp"
 #include "graph/graph.hpp"
 
 namespace learner {
 
 // The input tensors that one data layer's loader fills.
 struct DataInputs {
-  std::size_t layer;  // An index into Net::layers.
-  SampleFormat format;
-  TensorId pixels;   // (N, C, H, W) after the crop, channels-last.
-  TensorId windows;  // A SampleWindow for each sample.
-  TensorId labels;
+  struct Images {
+    PixelFormat first;  // Of the first record.
+    Transform transform;
+    TensorId pixels;   // (N, C, H, W) after the transform, channels-last.
+    TensorId windows;  // A SampleWindow for each sample.
+  };
+
+  std::size_t layer = 0;  // An index into Net::layers.
+  Index batch;
+  std::optional<Images> images = {};
+  std::vector<TensorId> fields = {};
 };
 
 // A net's forward graph, and how its layers and blobs map to that graph.
@@ -36,6 +43,12 @@ struct Net {
   // first of them is matched with the first, and so on.
   std::vector<const Layer*> layers_with_blobs(const std::string& layer_name) const;
 
+  // For an index into `data`.
+  const LayerSpec& data_layer(std::size_t index) const { return layers[data[index].layer].spec; }
+  DataSpec data_spec(std::size_t index) const {
+    return learner::data_spec(data_layer(index).param).value();
+  }
+
   std::string name;
   Origin origin;
   Graph graph;
@@ -45,7 +58,7 @@ struct Net {
 };
 
 // Called once for each data layer, in order.
-using DescribeData = std::function<SampleFormat(const LayerSpec&)>;
+using DescribeData = std::function<RecordFormat(const LayerSpec&)>;
 
 // New parameters are added to `table`. A layer whose name is in `owner` uses that net's instead.
 Net build_net(const NetSpec& spec, const DescribeData& describe_data, ParameterTable& table,

@@ -5,14 +5,15 @@
 namespace learner::ops {
 namespace {
 
-std::vector<float> mean_table(const PixelMean& mean, const ConvertPixels::Form& form) {
+std::vector<float> row_table(const std::vector<float>& pixel, Index width) {
   std::vector<float> table;
-  if (form.mean_height == 0) {
-    for (Index x = 0; x < form.width; ++x) {
-      table.insert(table.end(), mean.values.begin(), mean.values.end());
-    }
-    return table;
-  }
+  for (Index x = 0; x < width; ++x) table.insert(table.end(), pixel.begin(), pixel.end());
+  return table;
+}
+
+std::vector<float> mean_table(const PixelMean& mean, const ConvertPixels::Form& form) {
+  if (form.mean_height == 0) return row_table(mean.values, form.width);
+  std::vector<float> table;
   for (const bool mirrored : {false, true}) {
     for (Index y = 0; y < form.mean_height; ++y) {
       for (Index x = 0; x < form.mean_width; ++x) {
@@ -29,7 +30,7 @@ std::vector<float> mean_table(const PixelMean& mean, const ConvertPixels::Form& 
 }  // namespace
 
 TensorId convert_pixels(Graph& graph, TensorId pixels, TensorId windows, const PixelMean& mean,
-                        float scale) {
+                        const std::vector<float>& scales) {
   const Shape& shape = graph[pixels].shape;
   const bool is_image = mean.shape.size() == 3;
   const ConvertPixels::Form form{.rows = shape[0] * shape[2],
@@ -37,12 +38,15 @@ TensorId convert_pixels(Graph& graph, TensorId pixels, TensorId windows, const P
                                  .width = shape[3],
                                  .channels = shape[1],
                                  .mean_height = is_image ? mean.shape[1] : 0,
-                                 .mean_width = is_image ? mean.shape[2] : 0,
-                                 .scale = scale};
-  const std::vector<float> table = mean_table(mean, form);
+                                 .mean_width = is_image ? mean.shape[2] : 0};
+  const auto constant = [&](const std::vector<float>& table) {
+    return graph.add_constant({std::ssize(table)}, table);
+  };
   const TensorId y = graph.add_tensor(shape, Layout::channels_last);
-  graph.emit(ConvertPixels(form), {pixels, windows, graph.add_constant({std::ssize(table)}, table)},
-             {y});
+  graph.emit(
+      ConvertPixels(form),
+      {pixels, windows, constant(mean_table(mean, form)), constant(row_table(scales, form.width))},
+      {y});
   return y;
 }
 

@@ -11,17 +11,17 @@ struct PixelMean {
 };
 
 // (pixel - mean) * scale, for channels-last pixels that are bytes or floats. `windows` holds a
-// SampleWindow for each sample.
+// SampleWindow for each sample, and `scales` a factor for each channel.
 TensorId convert_pixels(Graph& graph, TensorId pixels, TensorId windows, const PixelMean& mean,
-                        float scale);
+                        const std::vector<float>& scales);
 
 // The mean is a table of the mean image and then its mirror image, both channels-last, so that a
-// row of pixels meets adjacent values in it. A mean for each channel is a table of one row.
+// row of pixels meets adjacent values in it. A mean for each channel is a table of one row, as
+// the scales are.
 struct ConvertPixels : Op {
   struct Form {
     Index rows, height, width, channels;
     Index mean_height, mean_width;  // Both 0 for a mean of one row.
-    float scale;
   };
 
   template <class Pixel>
@@ -29,7 +29,8 @@ struct ConvertPixels : Op {
     template <class V>
     LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
       const Index i = row * form.width * form.channels + column;
-      store(y + i, (load<V>(pixels + i) - load<V>(mean + mean_offset(row) + column)) * form.scale);
+      store(y + i, (load<V>(pixels + i) - load<V>(mean + mean_offset(row) + column)) *
+                       load<V>(scales + column));
     }
 
     LEARNER_KERNEL Index mean_offset(Index row) const {
@@ -45,6 +46,7 @@ struct ConvertPixels : Op {
     const Pixel* pixels;
     const SampleWindow* windows;
     const float* mean;
+    const float* scales;
     float* y;
   };
 
@@ -55,7 +57,7 @@ struct ConvertPixels : Op {
   void run(const Launcher& launch, const Arguments& a) const {
     const auto from = [&]<class Pixel>(const Pixel* pixels) {
       launch.map(form.rows, form.width * form.channels,
-                 Functor<Pixel>{form, pixels, a.in<SampleWindow>(1), a.in(2), a.out(0)});
+                 Functor<Pixel>{form, pixels, a.in<SampleWindow>(1), a.in(2), a.in(3), a.out(0)});
     };
     a.inputs[0].type == ElementType::u8 ? from(a.in<std::uint8_t>(0)) : from(a.in(0));
   }

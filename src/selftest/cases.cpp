@@ -177,6 +177,13 @@ std::vector<Case> source_cases() {
        {layer("Data", "", "y",
               "phase: TEST data_param { batch_size: 3 } "
               "transform_param { crop_size: 7 scale: 0.01 mean_value: [100, 120, 140] }")}},
+      {"ImageData",
+       {},
+       {layer("ImageData", "", "y",
+              "phase: TEST image_data_param { batch_size: 2 } "
+              "transform_param { crop_size: 9 mean_value: [100, 120, 140] std_value: [50, 60, 70] "
+              "}")}},
+      {"HDF5Data", {}, {layer("HDF5Data", "", "y", "hdf5_data_param { batch_size: 3 }")}},
       {"Input",
        {{2, 3}},
        {layer("Input", "", "zeros", "input_param { shape { dim: [2, 3] } }"),

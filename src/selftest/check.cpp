@@ -17,13 +17,36 @@ constexpr ops::UpdateRule kRule{.weight_decay = 0.01F};
 constexpr Index kDifferencesPerBlob = 10;
 constexpr double kDifferenceStep = 1e-6;
 
+// Stands in for HDF5 files.
+class RandomRows : public Source {
+ public:
+  Index size() const override { return 64; }
+  RecordFormat format() const override { return {std::nullopt, {{kColumns}}}; }
+  Record read(Index number) const override {
+    Record record;
+    for (Index i = 0; i < kColumns; ++i) record.values.push_back(Random(number).uniform(i));
+    return record;
+  }
+  std::string describe(Index number) const override { return fmt::format("row {}", number); }
+  std::uint64_t fingerprint() const override { return kColumns; }
+
+ private:
+  static constexpr Index kColumns = 5;
+};
+
+std::shared_ptr<const Source> source_of(const LayerSpec& layer) {
+  static const std::shared_ptr<const Source> images = random_source({3, 10, 12});
+  static const std::shared_ptr<const Source> rows = std::make_shared<RandomRows>();
+  return layer.param.type() == "HDF5Data" ? rows : images;
+}
+
 NetSpec parse(const std::string& text) {
   return select_layers(parse_net(text, "selftest"), caffe::TRAIN, {});
 }
 
 // The inputs are parameters, so that the step finds their gradients. The objective weighs each
 // value of y with a fixed random factor, so that no error in one can cancel another.
-NetSpec make_net(const Case& tested, const Source& source) {
+NetSpec make_net(const Case& tested) {
   std::string text;
   for (std::size_t i = 0; i < tested.inputs.size(); ++i) {
     text += parameter_layer({static_cast<char>('a' + i)}, tested.inputs[i], true);
@@ -34,7 +57,7 @@ NetSpec make_net(const Case& tested, const Source& source) {
   }
   ParameterTable unused;
   const Net net = build_net(
-      parse(text), [&](const LayerSpec&) { return source.format(); }, unused);
+      parse(text), [](const LayerSpec& layer) { return source_of(layer)->format(); }, unused);
   const auto y = std::ranges::find(net.tops, "y", &Net::Top::name);
   return parse(
       text + parameter_layer("factors", y->shape, false) +
@@ -67,7 +90,7 @@ struct Evaluation {
   Arrays parameters;  // With the running sums after the pass.
 };
 
-Evaluation evaluate(const Net& net, Arrays parameters, const Source& source) {
+Evaluation evaluate(const Net& net, Arrays parameters) {
   Evaluation result;
   for (const Net::Layer& layer : net.layers) {
     const caffe::LayerParameter& param = layer.spec.param;
@@ -75,7 +98,8 @@ Evaluation evaluate(const Net& net, Arrays parameters, const Source& source) {
     for (const std::string& name : param.bottom()) bottoms.push_back(result.blobs.at(name));
     Arrays blobs;
     for (const ParameterId id : layer.parameters) blobs.push_back(parameters[id]);
-    Arrays tops = reference_layers().at(param.type())({layer.spec, bottoms, blobs, kSeed, source});
+    Arrays tops = reference_layers().at(param.type())(
+        {layer.spec, bottoms, blobs, kSeed, *source_of(layer.spec)});
     for (std::size_t i = 0; i < blobs.size(); ++i) parameters[layer.parameters[i]] = blobs[i];
     for (int i = 0; i < param.top_size(); ++i) {
       const double usual_weight = param.type().ends_with("Loss") && i == 0 ? 1 : 0;
@@ -91,8 +115,7 @@ Evaluation evaluate(const Net& net, Arrays parameters, const Source& source) {
 class Trial {
  public:
   Trial(const Case& tested, World& world, Device& device, const ExchangeOptions& exchange)
-      : model_({make_net(tested, *source_)}, [&](const LayerSpec&) { return source_; },
-               device.target(),
+      : model_({make_net(tested)}, source_of, device.target(),
                {.training =
                     Training{.rule = kRule, .spread = {world.topology(), world.rank(), exchange}}}),
         session_(world, device, model_, kSeed) {}
@@ -107,7 +130,7 @@ class Trial {
                      session_.world.size());
     runner.launch_step(kSize);
     const Report report = runner.take_report();
-    const Evaluation expected = evaluate(net_.net, weights_, *source_);
+    const Evaluation expected = evaluate(net_.net, weights_);
 
     Errors errors;
     for (const OutputValues& output : report.outputs) {
@@ -133,7 +156,7 @@ class Trial {
     const auto objective_at = [&](double offset) {
       Arrays moved = weights_;
       moved[id].values[index] += offset;
-      return evaluate(net_.net, std::move(moved), *source_).objective;
+      return evaluate(net_.net, std::move(moved)).objective;
     };
     return (objective_at(kDifferenceStep) - objective_at(-kDifferenceStep)) / (2 * kDifferenceStep);
   }
@@ -166,7 +189,6 @@ class Trial {
     compare(errors.gradient, found, differences);
   }
 
-  const std::shared_ptr<const Source> source_ = random_source({3, 10, 12});
   const Model model_;
   const CompiledNet& net_ = model_.nets.front();
   Session session_;

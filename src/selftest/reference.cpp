@@ -1,5 +1,7 @@
 #include "selftest/reference.hpp"
 
+#include "format/data_spec.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -32,16 +34,22 @@ Arrays dummy_data(const ReferenceCall& call) {
 // With a centre crop and a mean for each channel.
 Arrays data(const ReferenceCall& call) {
   const caffe::TransformationParameter& p = call.param().transform_param();
+  const Shape stored = call.source.format().image->shape();
   const Index crop = p.crop_size();
-  const Shape stored = call.source.format().shape;
-  const Index batch = call.param().data_param().batch_size();
+  const Index batch = data_spec(call.param())->batch;
   return {tabulate({batch, stored[0], crop, crop}, [&](const Shape& at) {
     const Index y = at[2] + (stored[1] - crop) / 2;
     const Index x = at[3] + (stored[2] - crop) / 2;
-    const auto pixel = static_cast<unsigned char>(
-        call.source.read(at[0]).bytes[(y * stored[2] + x) * stored[0] + at[1]]);
-    return (pixel - double{p.mean_value(static_cast<int>(at[1]))}) * p.scale();
+    const int c = static_cast<int>(at[1]);
+    const double pixel = call.source.read(at[0]).picture->decode_all().row(y)[x * stored[0] + c];
+    return (pixel - p.mean_value(c)) * p.scale() / (p.std_value().empty() ? 1 : p.std_value(c));
   })};
+}
+
+Arrays hdf5_data(const ReferenceCall& call) {
+  const Index columns = call.source.format().fields.front().front();
+  return {tabulate({data_spec(call.param())->batch, columns},
+                   [&](const Shape& at) { return call.source.read(at[0]).values[at[1]]; })};
 }
 
 Arrays inner_product(const ReferenceCall& call) {
@@ -219,6 +227,8 @@ const std::map<std::string, ReferenceLayer>& reference_layers() {
                                                             {"Concat", concat},
                                                             {"Convolution", reference_convolution},
                                                             {"Data", data},
+                                                            {"HDF5Data", hdf5_data},
+                                                            {"ImageData", data},
                                                             {"Dropout", dropout},
                                                             {"DummyData", dummy_data},
                                                             {"Eltwise", eltwise},

@@ -76,11 +76,12 @@ void check_same_data(World& world, const Model& model) {
           disagreement(world, world.gather(source.fingerprint()),
                        [&](int rank) { return " with " + counted(sizes[rank], "record"); });
       if (sides.empty()) continue;
-      const LayerSpec& layer = compiled.net.layers[compiled.net.data[i].layer].spec;
-      layer.fail("data_param.source",
-                 "the database \"{}\" has other records, or another order, on each of these: {}. "
-                 "Copy one database to all hosts, or convert it on each with the same --seed",
-                 layer.param.data_param().source(), sides);
+      const DataSpec spec = compiled.net.data_spec(i);
+      compiled.net.data_layer(i).fail(
+          spec.field("source"),
+          "the database \"{}\" has other records, or another order, on each of these: {}. "
+          "Copy one database to all hosts, or convert it on each with the same --seed",
+          spec.source, sides);
     }
   }
 }

@@ -1,24 +1,15 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <vector>
 
 #include "base/owned.hpp"
-#include "data/source.hpp"
+#include "data/open_source.hpp"
 #include "layers/net.hpp"
 #include "plan/compile.hpp"
 #include "report/plan_text.hpp"
 
 namespace learner {
-
-using OpenSource = std::function<std::shared_ptr<const Source>(const LayerSpec&)>;
-
-// Opens the database that a data layer names, each one once.
-OpenSource database_opener();
-
-// Makes every data layer give random images of shape (C, H, W), with no crop and no mean file.
-OpenSource replace_data_with_random(NetSpec& net, const Shape& shape);
 
 struct CompiledNet {
   Net net;

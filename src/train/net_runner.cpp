@@ -5,28 +5,6 @@
 namespace learner {
 namespace {
 
-// Batches that the loader may fill beyond those that are being uploaded.
-constexpr std::size_t kBatchesAhead = 3;
-
-Feed make_feed(const CompiledNet& compiled, std::size_t index, std::uint64_t seed) {
-  const Graph& graph = compiled.net.graph;
-  const DataInputs& inputs = compiled.net.data[index];
-  const LayerSpec& layer = compiled.net.layers[inputs.layer].spec;
-  const caffe::TransformationParameter& transform = layer.param.transform_param();
-  return {.source = compiled.sources[index],
-          .where = layer.where(),
-          .format = inputs.format,
-          .batch = graph[inputs.labels].count(),
-          .crop = transform.crop_size(),
-          .crops_at_random = layer.param.phase() == caffe::TRAIN,
-          .mirrors = transform.mirror(),
-          .sizes_may_differ = transform.crop_size() > 0 && !transform.has_mean_file(),
-          .random = Random(seed).fork(layer.random_key()),
-          .pixels = graph[inputs.pixels].address.offset,
-          .windows = graph[inputs.windows].address.offset,
-          .labels = graph[inputs.labels].address.offset};
-}
-
 // Follows a tensor back through the first input of each op.
 TensorId first_ancestor(const Graph& graph, TensorId tensor) {
   for (std::size_t position = graph.nodes.size(); position-- > 0;) {
@@ -46,33 +24,16 @@ NetRunner::NetRunner(Session& session, const CompiledNet& net, Index start, Inde
              .round_batches = round_batches,
              .rank = session.world.rank(),
              .ranks = session.world.size()},
-      executor_(session.device, net.program, session.state, session.arena.get()) {
-  std::vector<std::byte*> buffers;
-  for (std::size_t i = 0; i < Executor::kInFlight + kBatchesAhead; ++i) {
-    buffers_.push_back(session.device.allocate(net.program.input_bytes, MemoryKind::pinned));
-    buffers.push_back(buffers_.back().get());
-    std::memset(buffers.back(), 0, net.program.input_bytes);  // An Input layer's tops stay zero.
-  }
-  std::vector<Feed> feeds;
-  for (std::size_t i = 0; i < net.sources.size(); ++i)
-    feeds.push_back(make_feed(net, i, session.seed));
-  loader_.emplace(std::move(feeds), shard_, buffers, session.world.core_share());
-}
+      batches_(session.world, session.device, net, session.seed, shard_),
+      executor_(session.device, net.program, session.state, session.arena.get()) {}
 
 void NetRunner::load_batch(int pass, StepSize size, Requests requests) {
-  World& world = session_.world;
-  const std::optional<Loader::Batch> batch = loader_->take(world.stall_timeout());
-  if (!batch) {
-    // An exception would wait for the thread that is stuck.
-    world.end_job(fmt::format("a batch of {} has not arrived in {:g} seconds (--stall_timeout)",
-                              net_.net.origin.where(), world.stall_timeout()),
-                  1);
-  }
-  const PassValues values{session_.seed, batch->first_sample, size, pass, requests};
+  const Loader::Batch batch = batches_.take();
+  const PassValues values{session_.seed, batch.first_sample, size, pass, requests};
   const Graph& graph = net_.net.graph;
-  std::memcpy(batch->buffer + graph[graph.pass_values].address.offset, &values, sizeof(values));
-  executor_.load(batch->buffer);
-  if (++loaded_ > Executor::kInFlight) loader_->give_back();
+  std::memcpy(batch.buffer + graph[graph.pass_values].address.offset, &values, sizeof(values));
+  executor_.load(batch.buffer);
+  if (++loaded_ > Executor::kInFlight) batches_.give_back();
 }
 
 void NetRunner::launch_step(StepSize size, Requests requests) {
@@ -116,11 +77,10 @@ std::string NetRunner::describe(const Report::FailedCheck& failed) const {
   std::string record;
   for (std::size_t i = 0; i < net_.sources.size(); ++i) {
     const DataInputs& inputs = net_.net.data[i];
-    if (ancestor != inputs.labels && ancestor != inputs.pixels) continue;
-    const Index batch = graph[inputs.labels].count();
-    const Index row = failed.fault.position * batch / graph[check.checked].count();
-    const Index number = Loader::sample_number(batch, shard_.batch, failed.fault.first_sample, row);
-    record = " in " + net_.sources[i]->describe(number % net_.sources[i]->size());
+    const bool is_image = inputs.images && ancestor == inputs.images->pixels;
+    if (!is_image && std::ranges::count(inputs.fields, ancestor) == 0) continue;
+    const Index row = failed.fault.position * inputs.batch / graph[check.checked].count();
+    record = " in " + batches_.describe_record(i, failed.fault.first_sample, row);
   }
   return fmt::format("{} {:g}{} {}", check.subject, failed.fault.value, record, check.complaint);
 }

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <optional>
-
-#include "data/loader.hpp"
 #include "runtime/executor.hpp"
+#include "train/batches.hpp"
 #include "train/session.hpp"
 
 namespace learner {
@@ -38,9 +36,8 @@ class NetRunner : Immovable {
   Session& session_;
   const CompiledNet& net_;
   const Shard shard_;
-  std::vector<Memory> buffers_;
+  Batches batches_;  // It outlives the uploads from its buffers.
   Executor executor_;
-  std::optional<Loader> loader_;
   std::size_t loaded_ = 0;
 };
 

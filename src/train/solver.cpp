@@ -75,7 +75,7 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
       timing_interval_(options.timing_interval),
       // Braces fix the order of the arguments, which involve the other ranks.
       model_{all_nets(spec_, options),
-             database_opener(),
+             source_opener(),
              device.target(),
              {.training = training_of(param_, options, world, device), .fuse = options.fuse}},
       session_(world, device, model_, choose_seed(param_, snapshot, world)) {

@@ -56,4 +56,18 @@ double NetTimer::time_steps(int iterations) {
   return std::ranges::max(session_.world.gather(watch.seconds())) / iterations;
 }
 
+double time_loader(World& world, Device& device, const Model& model, int iterations) {
+  const CompiledNet& net = model.nets.front();
+  if (net.sources.empty()) net.net.origin.fail("", "--data_only needs a net with a data layer");
+  world.barrier();
+  const Stopwatch watch;  // The loader starts at once, so no batch is made before this.
+  Batches batches(world, device, net, 0,
+                  {0, net.net.graph.batch, world.size(), world.rank(), world.size()});
+  for (int i = 0; i < iterations; ++i) {
+    batches.take();
+    batches.give_back();
+  }
+  return std::ranges::max(world.gather(watch.seconds())) / iterations;
+}
+
 }  // namespace learner

@@ -27,4 +27,8 @@ class NetTimer {
   NetRunner runner_;
 };
 
+// The seconds for a batch of the model's first net when the loader has the rank to itself, on the
+// slowest rank. Every rank calls it.
+double time_loader(World& world, Device& device, const Model& model, int iterations);
+
 }  // namespace learner

@@ -42,7 +42,8 @@ TEST_CASE("an H100 has a plan for every convolution of the shipped models", "[cu
     check_plans(seen.back(), step->scratch_bytes);
   }
   CHECK(seen.size() >= 2);
-  CHECK((shipped.name == "lenet" || std::ranges::count_if(seen, is_large) >= 4));
+  const bool is_for_imagenet = shipped.image[1] >= 224;
+  CHECK((!is_for_imagenet || std::ranges::count_if(seen, is_large) >= 4));
 }
 
 TEST_CASE("it has plans for odd convolutions too", "[cudnn]") {

@@ -4,6 +4,7 @@
 #include <catch2/catch.hpp>
 #include <numeric>
 
+#include "data/database.hpp"
 #include "format/blobs.hpp"
 #include "support/fixtures.hpp"
 #include "support/test_device.hpp"
@@ -11,44 +12,44 @@
 namespace learner::testing {
 namespace {
 
-// Record i is one byte, i, with label i.
+// Record i is the number i.
 class CountingSource : public Source {
  public:
   Index size() const override { return std::ssize(reads); }
   std::uint64_t fingerprint() const override { return 0; }
-  Sample read(Index number) const override {
+  void prefetch(Index number) const override { ++prefetches[number]; }
+  Record read(Index number) const override {
+    if (prefetches[number] == 0) ++unannounced;
     ++reads[number];
     is_stuck.wait(true);
     if (number == damaged) fail("it is damaged");
-    return {.format = {.shape = {1, 1, 1}},
-            .bytes = std::string(1, static_cast<char>(number)),
-            .label = static_cast<float>(number)};
+    return {nullptr, {static_cast<float>(number)}};
   }
   std::string describe(Index number) const override { return fmt::format("record {}", number); }
 
-  mutable std::array<std::atomic<int>, 120> reads{};
+  mutable std::array<std::atomic<int>, 120> reads{}, prefetches{};
+  mutable std::atomic<int> unannounced = 0;
   Index damaged = -1;
   std::atomic<bool> is_stuck = false;
 };
 
 struct SmallLoader {
-  SmallLoader(std::shared_ptr<const Source> source, const Shard& shard)
+  SmallLoader(std::shared_ptr<const Source> source, const Shard& shard, int threads = 3)
       : loader({{.source = std::move(source),
                  .where = "here",
-                 .format = {{1, 1, 1}},
                  .batch = 2,
-                 .windows = 8,
-                 .labels = 40}},
-               shard, {memory[0].data(), memory[1].data()}, 3) {}
+                 .order = Order({120}),
+                 .fields = {{.values = 1, .offset = 0}}}},
+               shard, {memory[0].data(), memory[1].data()}, threads) {}
 
   std::vector<int> next() {
-    const std::byte* pixels = loader.take(60).value().buffer;
-    std::vector<int> records{static_cast<int>(pixels[0]), static_cast<int>(pixels[1])};
+    const auto* values = reinterpret_cast<const float*>(loader.take(60).value().buffer);
+    std::vector<int> records(values, values + 2);
     loader.give_back();
     return records;
   }
 
-  std::array<std::array<std::byte, 64>, 2> memory{};
+  alignas(float) std::array<std::array<std::byte, 64>, 2> memory{};
   Loader loader;
 };
 
@@ -61,8 +62,17 @@ TEST_CASE("a rank reads its own records and no others", "[data]") {
     CHECK(rank.next() == std::vector{8, 9});
   }
   for (Index record = 0; record < source->size(); ++record) {
-    if (record % 6 / 2 != 1) CHECK(source->reads[record] == 0);
+    if (record % 6 / 2 != 1) CHECK(source->reads[record] + source->prefetches[record] == 0);
   }
+}
+
+TEST_CASE("each record is prefetched before it is read", "[data]") {
+  const auto source = std::make_shared<CountingSource>();
+  SmallLoader rank(source, {.batch = 2}, 1);
+  rank.next();
+  CHECK(source->prefetches[60] == 1);
+  for (int batch = 1; batch < 60; ++batch) rank.next();
+  CHECK(source->unannounced == 0);
 }
 
 TEST_CASE("the ranks' shards of a test pass are exactly its batches", "[data]") {
@@ -98,11 +108,11 @@ TEST_CASE("the mean is taken at the source pixel, under every crop and mirror", 
   const Scratch scratch;
   const Shape shape{2, 4, 5};
   write_database(scratch / "db", 1, shape);
-  const Sample record = open_database(scratch / "db")->read(0);
+  const std::string bytes = Database(scratch / "db").datum(0).data();
   // With this mean, each value of the top is twice its source pixel's position.
   Blob mean{.shape = shape, .values = {}};
-  for (std::size_t i = 0; i < record.bytes.size(); ++i) {
-    mean.values.push_back(static_cast<float>(static_cast<unsigned char>(record.bytes[i])) -
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    mean.values.push_back(static_cast<float>(static_cast<unsigned char>(bytes[i])) -
                           static_cast<float>(i));
   }
   write_mean(scratch / "mean", mean);
@@ -113,7 +123,7 @@ TEST_CASE("the mean is taken at the source pixel, under every crop and mirror", 
           "transform_param { crop_size: 3 mirror: true scale: 2 mean_file: 'mean' } }")),
       caffe::TRAIN, {});
   TestDevice device(world(), 0);
-  const Model model({net}, database_opener(), device.target(), {});
+  const Model model({net}, source_opener(), device.target(), {});
   Session session(world(), device, model, 1);
   const std::vector<double> top = Tester(session, model.nets.front(), 1).run().outputs.at(0).values;
 

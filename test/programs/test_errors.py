@@ -62,7 +62,7 @@ def test_a_damaged_record_ends_the_job(job, ranks):
         ("mean_value: 128", "mean_value: [1, 2]", "there are 2 mean values for 3 channels"),
         ("mean_value: 128", 'mean_file: "net.prototxt"', "net.prototxt is not a mean .binaryproto"),
         ('"train_db"', '"."', "is not an LMDB: it has no data.mdb"),
-        ('"train_db"', '"solver.prototxt"', "File is not an LMDB file"),
+        ('"train_db"', '"solver.prototxt"', "solver.prototxt is not an LMDB"),
         ('top: "loss"', 'top: "loss" loss_param { label_smoothing: 1 }', "at least 0 and below 1"),
         ('"SoftmaxWithLoss"', '"Accuracy"', "the training net has no loss layer"),
         ("batch_size: 12", "batch_size: 2000000000", "exceeds the limit of 2147483647 values"),

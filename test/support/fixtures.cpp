@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "cuda/cuda.hpp"
-#include "data/lmdb.hpp"
+#include "data/database_writer.hpp"
 #include "ops/convolution.hpp"
 
 namespace learner::testing {
@@ -142,8 +142,10 @@ std::unique_ptr<Model> ShippedModel::compile(const Target& target, int batch, co
 }
 
 const std::vector<ShippedModel>& shipped_models() {
-  static const std::vector<ShippedModel> models{
-      {"lenet", {1, 28, 28}}, {"alexnet", {3, 227, 227}}, {"resnet50", {3, 224, 224}}};
+  static const std::vector<ShippedModel> models{{"lenet", {1, 28, 28}},
+                                                {"alexnet", {3, 227, 227}},
+                                                {"resnet50", {3, 224, 224}},
+                                                {"cifar10_resnet20", {3, 32, 32}}};
   return models;
 }
 

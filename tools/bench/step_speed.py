@@ -6,7 +6,6 @@ Both run in fp32 on a CPU, and in TF32 on a GPU. PyTorch gets its faster memory 
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
@@ -14,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from processes import KEEP_HEAP, run
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 MEMORY_FORMATS = ("contiguous_format", "channels_last")
-# Without these, PyTorch loses much of a step to page faults.
-KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
 
 
 @dataclass(frozen=True)
@@ -43,22 +42,10 @@ WORKLOADS = {
 }
 
 
-def run(command: list[str], environment: dict[str, str]) -> subprocess.CompletedProcess[str]:
-    try:
-        done = subprocess.run(
-            command, env=os.environ | environment, capture_output=True, text=True, check=False
-        )
-    except OSError as error:
-        sys.exit(f"cannot run {command[0]}: {error.strerror}")
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    return done
-
-
 def learner(options: argparse.Namespace, work: Workload, *words: str) -> subprocess.CompletedProcess[str]:
     model = ROOT / "models" / work.net / "train_val.prototxt"
     flags = [f"--model={model}", f"--input_shape={work.image}", f"--batch_size={work.batch}"]
-    return run([options.learner, *words, *flags, f"--device={options.device}"], {})
+    return run([options.learner, *words, *flags, f"--device={options.device}"])
 
 
 def learner_speed(options: argparse.Namespace, work: Workload) -> float:

@@ -1,0 +1,70 @@
+#include "base/cores.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+
+#include "base/text.hpp"
+
+namespace learner {
+
+namespace {
+
+cpu_set_t allowed;
+
+void note_allowed() { sched_getaffinity(0, sizeof(allowed), &allowed); }
+
+// These run before the initialisers of shared libraries.
+[[gnu::used, gnu::section(".preinit_array")]] void (*const kAtStart)() = note_allowed;
+
+}  // namespace
+
+CoreSet reclaim_cores() {
+  CoreSet cores;
+  if (sched_setaffinity(0, sizeof(allowed), &allowed) != 0) return cores.set(0);
+  for (std::size_t cpu = 0; cpu < cores.size(); ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    std::ifstream siblings(
+        fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
+    std::size_t first = 0;
+    cores.set(siblings >> first && first < cores.size() ? first : cpu);
+  }
+  return cores;
+}
+
+std::string allowed_processors() {
+  std::vector<int> numbers;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) numbers.push_back(cpu);
+  }
+  return format_ranges(numbers);
+}
+
+double core_quota() {
+  std::ifstream limit("/sys/fs/cgroup/cpu.max");  // "max 100000" when there is none.
+  double quota = 0;
+  double period = 0;
+  return limit >> quota >> period && period > 0 ? quota / period : INFINITY;
+}
+
+int usable_threads() {
+  return std::max(1,
+                  static_cast<int>(std::min<double>(CPU_COUNT(&allowed), std::ceil(core_quota()))));
+}
+
+int core_share(const CoreSet& own, const std::vector<CoreSet>& on_host, double quota) {
+  double share = 0;
+  for (std::size_t core = 0; core < own.size(); ++core) {
+    if (!own[core]) continue;
+    const auto users =
+        std::ranges::count_if(on_host, [&](const CoreSet& set) { return set[core]; });
+    share += 1 / static_cast<double>(users);
+  }
+  share = std::min(share, quota / static_cast<double>(on_host.size()));
+  return std::max(1, static_cast<int>(share + 1e-6));
+}
+
+}  // namespace learner

@@ -1,0 +1,32 @@
+#include "base/interrupt.hpp"
+
+#include <atomic>
+#include <csignal>
+
+#include "base/error.hpp"
+
+namespace learner {
+namespace {
+
+std::atomic<bool> is_interrupted = false;
+
+void note_interrupt(int /*signal*/) { is_interrupted = true; }
+
+}  // namespace
+
+void defer_interrupts() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action {};
+    sigaction(number, nullptr, &action);
+    if (action.sa_handler == SIG_IGN) continue;  // As under nohup.
+    action.sa_handler = note_interrupt;
+    action.sa_flags = SA_RESETHAND | SA_RESTART;
+    sigaction(number, &action, nullptr);
+  }
+}
+
+void check_interrupt() {
+  if (is_interrupted) fail("interrupted; nothing was written");
+}
+
+}  // namespace learner

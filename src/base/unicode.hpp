@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace learner {
+
+// The text as UTF-8, if it is valid in `encoding`, which is one of iconv's names.
+std::optional<std::string> to_utf8(std::string bytes, const char* encoding);
+
+// Accented letters as one character each (NFC), as most systems spell them. Text that is not UTF-8
+// is taken to be Windows-1252, in which spreadsheets save.
+std::string composed(std::string_view text);
+
+// Accents as characters of their own (NFD), as macOS spells file names.
+std::string decomposed(std::string_view text);
+
+}  // namespace learner

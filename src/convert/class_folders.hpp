@@ -1,0 +1,13 @@
+#pragma once
+
+#include "data/file_tree.hpp"
+#include "data/image_list.hpp"
+
+namespace learner {
+
+// The images at any depth in each subfolder, which is their class, in the order of their names.
+// Classes are numbered by `classes`, or else in sorted order. `root` is for messages.
+ImageList list_class_folders(const FileTree& tree, const std::string& root,
+                             const std::optional<ClassNames>& classes);
+
+}  // namespace learner

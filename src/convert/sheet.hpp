@@ -1,0 +1,11 @@
+#pragma once
+
+#include "data/class_names.hpp"
+#include "data/database.hpp"
+
+namespace learner {
+
+// A PNG of records from all over the database, each above its label.
+std::string draw_sheet(const Database& database, const ClassNames& classes);
+
+}  // namespace learner

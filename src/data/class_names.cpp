@@ -1,0 +1,73 @@
+#include "data/class_names.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "base/unicode.hpp"
+#include "data/database.hpp"
+
+namespace learner {
+namespace {
+
+// One spelling for each name, which survives being a line of a file.
+std::string normal_name(std::string_view word) {
+  const std::string name = composed(trim(word));
+  return name.empty() ? "?" : name;
+}
+
+}  // namespace
+
+ClassNames::ClassNames(std::vector<std::string> names, Path file)
+    : names_(std::move(names)), file_(std::move(file)) {
+  for (int i = 0; i < std::ssize(names_); ++i) numbers_.emplace(printable(names_[i]), i);
+  const std::multimap<std::string, int> whole_lines = numbers_;
+  for (int i = 0; i < std::ssize(names_); ++i) {
+    const std::string first_word = names_[i].substr(0, names_[i].find_first_of(" \t"));
+    // Only a code stands for its line; "golden" is not "golden retriever".
+    const bool is_code = first_word.find_first_of("0123456789") != std::string::npos;
+    if (is_code && !whole_lines.contains(first_word)) numbers_.emplace(first_word, i);
+  }
+}
+
+ClassNames ClassNames::sorted(const std::set<std::string>& words) {
+  std::set<std::string> distinct;
+  for (const std::string& word : words) distinct.insert(printable(normal_name(word)));
+  return {{distinct.begin(), distinct.end()}, {}};
+}
+
+ClassNames ClassNames::read(const Path& path, const JobFiles& files) {
+  const Path file = files.has_file(path / kLabelsFile) ? path / kLabelsFile : path;
+  std::vector<std::string> names;
+  for (const std::string& line : split(files.read_text(file, kMaxFileBytes), '\n')) {
+    if (!trim(line).empty()) names.push_back(normal_name(unquoted(trim(line))));
+  }
+  if (names.empty()) fail("{} names no classes; it should have one name a line", file.string());
+  return {std::move(names), file};
+}
+
+bool ClassNames::has(const std::string& word) const {
+  return numbers_.contains(printable(normal_name(word)));
+}
+
+int ClassNames::number(const std::string& word) const {
+  const std::string name = printable(normal_name(word));
+  if (!numbers_.contains(name)) {
+    fail("the class \"{}\" is not in {}, so add it as the last line there or rename it{}", name,
+         file_.string(), did_you_mean(name, names_));
+  }
+  if (numbers_.count(name) > 1) {
+    fail("the class \"{}\" stands more than once in {}; give each its own name", name,
+         file_.string());
+  }
+  return numbers_.find(name)->second;
+}
+
+std::string ClassNames::text() const {
+  std::string text;
+  for (const std::string& name : names_) text += name + "\n";
+  return text;
+}
+
+}  // namespace learner

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/job_files.hpp"
+
+namespace learner {
+
+// The names of classes 0, 1, 2 and so on.
+class ClassNames {
+ public:
+  ClassNames() = default;
+  // Numbers the distinct words in the order of their bytes.
+  static ClassNames sorted(const std::set<std::string>& words);
+  // From a file with one name a line, or from the labels.txt in a database's folder.
+  static ClassNames read(const Path& path, const JobFiles& files = {});
+
+  const std::vector<std::string>& names() const { return names_; }
+  // A line may be named by its first word, as in ImageNet's "n01440764 tench, Tinca tinca".
+  bool has(const std::string& word) const;
+  // Throws unless exactly one class has that name.
+  int number(const std::string& word) const;
+  // As the file holds them.
+  std::string text() const;
+
+ private:
+  ClassNames(std::vector<std::string> names, Path file);
+
+  std::vector<std::string> names_;
+  Path file_;
+  std::multimap<std::string, int> numbers_;
+};
+
+}  // namespace learner

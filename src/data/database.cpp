@@ -1,0 +1,98 @@
+#include "data/database.hpp"
+
+#include <google/protobuf/text_format.h>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "format/prototxt.hpp"
+
+namespace learner {
+namespace {
+
+constexpr std::uint32_t kInfoVersion = 1;
+
+std::unique_ptr<Picture> raw_picture(caffe::Datum& datum) {
+  const PixelFormat format{datum.channels(), {datum.height(), datum.width()}, datum.data().empty()};
+  const Index values = format.is_float ? datum.float_data_size() : std::ssize(datum.data());
+  if (values == 0)
+    fail("it holds no data, or is not a Datum; make the database with convert_imageset");
+  check_shape(format.shape());
+  if (values != element_count(format.shape())) {
+    fail("it has shape {} but holds {} values", to_string(format.shape()), values);
+  }
+  if (!format.is_float) return planar_picture(format, std::move(*datum.mutable_data()));
+  return planar_picture(
+      format, {reinterpret_cast<const char*>(datum.float_data().data()), values * sizeof(float)});
+}
+
+}  // namespace
+
+std::string info_text(wire::DatabaseInfo info) {
+  info.set_format_version(kInfoVersion);
+  std::string text;
+  google::protobuf::TextFormat::PrintToString(info, &text);
+  return text;
+}
+
+Database::Database(const Path& path, Colours colours, const JobFiles& job)
+    : path_(path), reader_(path, job), colours_(colours) {
+  std::error_code error;
+  if (const Path info = file().parent_path() / kInfoFile; std::filesystem::exists(info, error)) {
+    const Origin origin = read_prototxt(info, info_, {});
+    if (info_.format_version() > kInfoVersion) {
+      origin.fail("format_version", "a later release of learner made this database; use that");
+    }
+  }
+  if (colours_ == Colours::as_stored) colours_ = usual_colours();
+}
+
+Colours Database::usual_colours() const {
+  constexpr Index kSampledRecords = 64;
+  if (info_.has_channels()) return info_.channels() == 1 ? Colours::grey : Colours::bgr;
+  std::vector<Index> numbers = spread_sample(size(), kSampledRecords);
+  numbers.insert(numbers.begin(), 0);
+  for (const Index number : numbers) {
+    try {
+      caffe::Datum sample = datum(number);
+      if (!sample.encoded()) break;
+      if (record_of(std::move(sample)).picture->format().channels == 3) return Colours::bgr;
+    } catch (const Error&) {
+      // Whoever reads the record will report it.
+    }
+  }
+  return Colours::as_stored;
+}
+
+RecordFormat Database::format() const {
+  RecordFormat format = Source::format();
+  format.sizes_differ = info_.sizes_differ();
+  return format;
+}
+
+caffe::Datum Database::datum(Index number) const {
+  caffe::Datum datum;
+  if (!datum.ParseFromString(reader_.value(number))) {
+    fail("it is not a Datum; make the database with convert_imageset");
+  }
+  return datum;
+}
+
+Record Database::record_of(caffe::Datum datum) const {
+  return {datum.encoded() ? open_picture(std::move(*datum.mutable_data()), colours_)
+                          : raw_picture(datum),
+          {static_cast<float>(datum.label())}};
+}
+
+std::string Database::describe(Index number) const {
+  return fmt::format("record \"{}\" of {}", printable(reader_.key(number)), path_.string());
+}
+
+std::optional<int> Database::label(Index number) const {
+  try {
+    return datum(number).label();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace learner

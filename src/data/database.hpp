@@ -1,0 +1,47 @@
+#pragma once
+
+#include "caffe.pb.h"
+#include "data/database_reader.hpp"
+#include "data/source.hpp"
+
+namespace learner {
+
+// The files that stand beside data.mdb in a database that our tools made.
+constexpr const char* kInfoFile = "info.prototxt";
+constexpr const char* kLabelsFile = "labels.txt";
+constexpr const char* kSkippedFile = "skipped.txt";
+
+// The content of kInfoFile, with its format version.
+std::string info_text(wire::DatabaseInfo info);
+
+// An LMDB of Datums.
+class Database : public Source {
+ public:
+  // `colours` applies to encoded records. As stored, they are all grey only if none is in colour.
+  explicit Database(const Path& path, Colours colours = Colours::as_stored,
+                    const JobFiles& job = {});
+
+  Index size() const override { return reader_.size(); }
+  RecordFormat format() const override;
+  Record read(Index number) const override { return record_of(datum(number)); }
+  std::string describe(Index number) const override;
+  std::uint64_t fingerprint() const override { return reader_.fingerprint(); }
+  void prefetch(Index number) const override { reader_.prefetch(number); }
+  std::optional<int> label(Index number) const override;
+
+  caffe::Datum datum(Index number) const;
+  Record record_of(caffe::Datum datum) const;
+  const Path& file() const { return reader_.file(); }
+  // Empty for a database from elsewhere.
+  const wire::DatabaseInfo& info() const { return info_; }
+
+ private:
+  Colours usual_colours() const;
+
+  const Path path_;
+  const DatabaseReader reader_;
+  wire::DatabaseInfo info_;
+  Colours colours_;
+};
+
+}  // namespace learner

@@ -1,0 +1,136 @@
+#include "data/database_writer.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+#include "base/interrupt.hpp"
+#include "data/database.hpp"
+#include "data/lmdb.hpp"
+
+namespace learner {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kTransactionBytes = std::size_t{16} << 20;
+// No reader takes a folder without a data.mdb for a database.
+constexpr const char* kUnfinishedFile = "data.unfinished";
+constexpr const char* kClaimFile = "claim";
+
+bool lock(const Descriptor& claim) {
+  return claim.is_open() && flock(claim.number(), LOCK_EX | LOCK_NB) == 0;
+}
+
+// What a killed conversion left can be most of the disk.
+void remove_abandoned(const Path& prefix) {
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(fs::absolute(prefix).parent_path(), error)) {
+    if (!entry.path().filename().string().starts_with(prefix.filename().string())) continue;
+    if (lock(Descriptor(entry.path() / kClaimFile, O_RDWR))) fs::remove_all(entry.path(), error);
+  }
+}
+
+void check_is_database(const Path& path) {
+  std::error_code error;
+  if (fs::exists(path / "data.mdb", error)) return;
+  if (fs::is_directory(path, error) && fs::is_empty(path, error)) return;
+  fail("{} exists and is not a database, so --overwrite leaves it alone; choose another name",
+       path.string());
+}
+
+}  // namespace
+
+struct DatabaseWriter::Handles {
+  lmdb::Environment environment;
+  lmdb::Transaction transaction = nullptr;
+  MDB_dbi table = 0;
+};
+
+DatabaseWriter::DatabaseWriter(const Path& path, bool overwrites)
+    : path_(path.has_filename() ? path : path.parent_path()) {
+  if (path_.empty()) fail("the database has no name");
+  check_replaceable(path_, overwrites);
+  std::error_code error;
+  replaces_ = fs::exists(fs::symlink_status(path_, error));
+  // A folder that exists may be a link or a mount point, and renaming works only within one disk.
+  const std::string prefix = (replaces_ ? path_ / "new" : path_).string() + ".partial-";
+  remove_abandoned(prefix);
+  if (replaces_) check_is_database(path_);
+  aside_ = prefix + std::to_string(getpid());
+  prepare_to_write(aside_ / kClaimFile);
+  try {
+    claim_ = std::make_unique<Descriptor>(aside_ / kClaimFile, O_RDWR | O_CREAT);
+    lock(*claim_);  // Where there are no locks, nothing is taken for abandoned either.
+    handles_ = std::make_unique<Handles>(Handles{{aside_ / kUnfinishedFile, MDB_NOSYNC, path_}});
+  } catch (const Error&) {
+    fs::remove_all(aside_, error);
+    throw;
+  }
+}
+
+DatabaseWriter::~DatabaseWriter() {
+  handles_.reset();
+  claim_.reset();
+  std::error_code ignored;
+  fs::remove_all(aside_, ignored);
+}
+
+void DatabaseWriter::add(std::string_view key, std::string_view value) {
+  const lmdb::Environment& environment = handles_->environment;
+  key = key.substr(0, mdb_env_get_maxkeysize(environment.get()));
+  const std::size_t bytes = key.size() + value.size() + 64;
+  if (pending_bytes_ + bytes > kTransactionBytes) commit();
+  if (!handles_->transaction) {
+    // The map can grow only between transactions. Rounding to pages at most doubles a record.
+    const std::size_t room = environment.bytes_in_use() + 4 * std::max(bytes, kTransactionBytes);
+    environment.check(mdb_env_set_mapsize(environment.get(), round_up(room, kTransactionBytes)));
+    handles_->transaction = environment.begin(0, handles_->table);
+  }
+  MDB_val key_bytes{key.size(), const_cast<char*>(key.data())};
+  MDB_val value_bytes{value.size(), const_cast<char*>(value.data())};
+  environment.check(
+      mdb_put(handles_->transaction.get(), handles_->table, &key_bytes, &value_bytes, MDB_APPEND));
+  pending_bytes_ += bytes;
+}
+
+void DatabaseWriter::commit() {
+  check_interrupt();
+  if (!handles_->transaction) return;
+  const lmdb::Environment& environment = handles_->environment;
+  environment.check(mdb_txn_commit(handles_->transaction.release()));
+  pending_bytes_ = 0;
+  // The disk works while the next images are decoded, and little is left for `finish`.
+  int file = -1;
+  mdb_env_get_fd(environment.get(), &file);
+  sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
+void DatabaseWriter::add_file(const std::string& name, std::string_view text) {
+  write_file_durably(aside_ / name, text);
+}
+
+void DatabaseWriter::finish() {
+  commit();
+  handles_->environment.check(mdb_env_sync(handles_->environment.get(), 1));
+  handles_.reset();
+  if (replaces_) return replace_old();
+  claim_.reset();
+  std::error_code ignored;
+  fs::remove(aside_ / kClaimFile, ignored);
+  rename_durably(aside_ / kUnfinishedFile, aside_ / "data.mdb");
+  rename_durably(aside_, path_);
+}
+
+// The old records go first and the new ones come last, so that neither meets the other's labels.
+void DatabaseWriter::replace_old() {
+  std::error_code error;
+  for (const char* name : {"data.mdb", "lock.mdb", kInfoFile, kLabelsFile, kSkippedFile}) {
+    fs::remove(path_ / name, error);
+    if (fs::exists(aside_ / name, error)) rename_durably(aside_ / name, path_ / name);
+  }
+  rename_durably(aside_ / kUnfinishedFile, path_ / "data.mdb");
+}
+
+}  // namespace learner

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+#include "base/files.hpp"
+
+namespace learner {
+
+// Makes an LMDB. It is written aside until `finish`, so that a database that looks finished is.
+class DatabaseWriter : Immovable {
+ public:
+  // With `overwrites`, a database at `path` is replaced in `finish`; other files there stay.
+  explicit DatabaseWriter(const Path& path, bool overwrites = false);
+  ~DatabaseWriter();
+
+  // A folder on the database's disk, which goes with the writer.
+  const Path& scratch() const { return aside_; }
+
+  // Keys must ascend.
+  void add(std::string_view key, std::string_view value);
+  // One of the files beside data.mdb.
+  void add_file(const std::string& name, std::string_view text);
+  void finish();
+
+ private:
+  void commit();
+  void replace_old();
+
+  struct Handles;
+  Path path_, aside_;
+  bool replaces_ = false;
+  std::unique_ptr<Descriptor> claim_;  // Locked for as long as this process lives.
+  std::unique_ptr<Handles> handles_;
+  std::size_t pending_bytes_ = 0;
+};
+
+}  // namespace learner

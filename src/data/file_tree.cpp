@@ -1,0 +1,129 @@
+#include "data/file_tree.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/interrupt.hpp"
+#include "base/text.hpp"
+#include "base/unicode.hpp"
+
+namespace learner {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_view_literals;
+
+// `above` holds the folders on the way here, so that a link to one of them is not followed.
+void add_names(const Path& folder, const std::string& prefix, std::vector<Path>& above,
+               std::vector<std::string>& names) {
+  check_interrupt();
+  std::error_code error;
+  const Path real = fs::canonical(folder, error);
+  if (std::ranges::find(above, real) != above.end()) return;
+  const fs::directory_iterator entries(folder, error);
+  if (error) fail("cannot read the folder {}: {}", folder.string(), error.message());
+  above.push_back(real);
+  for (const fs::directory_entry& entry : entries) {
+    const std::string name = entry.path().filename();
+    if (is_hidden(name)) continue;
+    if (!entry.is_directory(error)) {
+      names.push_back(prefix + name);
+      continue;
+    }
+    names.push_back(prefix + name + "/");
+    add_names(entry.path(), prefix + name + "/", above, names);
+  }
+  above.pop_back();
+}
+
+bool is_file(const Path& path) {
+  std::error_code error;
+  return fs::is_regular_file(path, error);
+}
+
+}  // namespace
+
+std::optional<std::string> FileTree::find(const std::string& listed) const {
+  if (auto found = locate(listed)) return found;
+  std::string name = listed;
+  std::ranges::replace(name, '\\', '/');
+  const bool is_absolute = name.starts_with('/') || (name.size() > 2 && name.substr(1, 2) == ":/");
+  // Of a path from another machine, some end may lie under the root.
+  for (std::size_t start = 0;; ++start) {
+    const std::string rest = name.substr(start);
+    for (const std::string& spelling : {rest, composed(rest), decomposed(rest)}) {
+      if (auto found = locate(spelling)) return found;
+    }
+    start = name.find('/', start);
+    if (!is_absolute || start == std::string::npos) return std::nullopt;
+  }
+}
+
+std::size_t FileTree::checked_size(std::size_t bytes) {
+  constexpr std::size_t kMostBytes = kMaxFileBytes - 1024;  // A Datum must hold it.
+  if (bytes > kMostBytes) fail("it exceeds the limit of {} bytes", kMostBytes);
+  return bytes;
+}
+
+Folder::Folder(std::string root) : root_(std::move(root)) {
+  std::error_code error;
+  if (!root_.ends_with('/') && fs::is_directory(root_, error)) root_ += '/';
+}
+
+std::vector<std::string> Folder::names() const {
+  std::vector<std::string> names;
+  std::vector<Path> above;
+  add_names(root_, "", above, names);
+  return names;
+}
+
+// A name that starts with a slash is of a file outside the root.
+std::optional<std::string> Folder::locate(const std::string& name) const {
+  if (!name.starts_with('/')) return is_file(root_ + name) ? std::optional(name) : std::nullopt;
+  if (!root_.empty() && is_file(root_ + name)) return name.substr(name.find_first_not_of('/'));
+  if (!is_file(name)) return std::nullopt;
+  std::error_code error;
+  const Path inside = Path(name).lexically_relative(fs::absolute(root_, error).lexically_normal());
+  return root_.ends_with('/') && !inside.empty() && *inside.begin() != ".." ? inside.string()
+                                                                            : name;
+}
+
+std::string Folder::describe(const std::string& name) const {
+  return name.starts_with('/') ? name : root_ + name;
+}
+
+std::string Folder::read_start(const std::string& name, std::size_t bytes) const {
+  const Descriptor file(describe(name), O_RDONLY | O_NONBLOCK);  // A named pipe would block.
+  if (!file.is_open()) fail("it cannot be opened: {}", system_error_text());
+  return file.read(0, checked_size(std::min(bytes, file.size())));
+}
+
+void Folder::prefetch(const std::string& name) const {
+  std::error_code error;
+  const std::size_t bytes = fs::file_size(describe(name), error);
+  if (!error && bytes <= kMaxFileBytes) Descriptor(describe(name), O_RDONLY).prefetch(0, bytes);
+}
+
+bool is_hidden(std::string_view name) {
+  constexpr std::array kLeftBySystems{"__macosx"sv, "thumbs.db"sv,  "desktop.ini"sv,
+                                      "@eadir"sv,   "lost+found"sv, "$recycle.bin"sv};
+  return std::ranges::any_of(split(to_lower(name), '/'), [&](const std::string& part) {
+    return part.starts_with('.') || std::ranges::count(kLeftBySystems, part) > 0;
+  });
+}
+
+bool has_image_extension(std::string_view name) {
+  // The last four cannot be decoded. They count, so that they are reported and not passed over.
+  constexpr std::array kExtensions{".jpg"sv, ".jpeg"sv, ".jpe"sv,  ".jfif"sv, ".png"sv,  ".bmp"sv,
+                                   ".tif"sv, ".tiff"sv, ".webp"sv, ".gif"sv,  ".ppm"sv,  ".pgm"sv,
+                                   ".pbm"sv, ".pnm"sv,  ".heic"sv, ".heif"sv, ".avif"sv, ".jxl"sv};
+  const std::size_t dot = name.rfind('.');
+  return dot != std::string_view::npos &&
+         std::ranges::count(kExtensions, to_lower(name.substr(dot))) > 0;
+}
+
+}  // namespace learner

@@ -1,0 +1,127 @@
+#include "data/hdf5.hpp"
+
+#include <hdf5.h>
+
+#include <deque>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace learner {
+namespace {
+
+// A compressed chunk holds parts of many rows, and is unpacked whole.
+constexpr std::size_t kChunkCacheBytes = std::size_t{128} << 20;
+constexpr std::size_t kChunkCacheSlots = 20011;
+
+class Id : Immovable {
+ public:
+  // The library would print its errors, on each thread that has not told it otherwise.
+  template <class... Parameters, class... Arguments>
+  explicit Id(hid_t (*open)(Parameters...), Arguments... arguments) {
+    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+    id_ = open(arguments...);
+  }
+  ~Id() {
+    if (id_ >= 0) H5Idec_ref(id_);
+  }
+  hid_t operator*() const { return id_; }
+
+ private:
+  hid_t id_;
+};
+
+// The innermost cause of the last call's failure.
+std::string last_error() {
+  std::string text = "unknown error";
+  const auto keep_first = [](unsigned depth, const H5E_error2_t* error, void* kept) {
+    if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(kept) = error->desc;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &text);
+  return printable(text);
+}
+
+hid_t open_file(const char* path) {
+  const Id access(H5Pcreate, H5P_FILE_ACCESS);
+  H5Pset_file_locking(*access, false, true);
+  H5Pset_cache(*access, 0, kChunkCacheSlots, kChunkCacheBytes, 1);
+  H5Pset_sieve_buf_size(*access, 0);  // It would read 64 KB for each row.
+  const hid_t file = H5Fopen(path, H5F_ACC_RDONLY, *access);
+  if (file < 0) fail("it is not a whole HDF5 file: {}", last_error());
+  return file;
+}
+
+std::vector<std::string> names_in(hid_t file) {
+  std::vector<std::string> names;
+  const auto add = [](hid_t, const char* name, const H5L_info_t*, void* list) {
+    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
+    return 0;
+  };
+  H5Literate(file, H5_INDEX_NAME, H5_ITER_INC, nullptr, add, &names);
+  return names;
+}
+
+struct Dataset {
+  Dataset(hid_t file, const std::string& name)
+      : name(name), id(H5Dopen2, file, name.c_str(), H5P_DEFAULT) {
+    if (*id < 0) {
+      fail("it has no dataset \"{}\"; name each top after one of: {}", name,
+           printable(join_first(names_in(file), ", ")));
+    }
+    // h5py stores booleans as an enum, which the library converts too.
+    const H5T_class_t kind = H5Tget_class(*Id(H5Dget_type, *id));
+    if (kind != H5T_FLOAT && kind != H5T_INTEGER && kind != H5T_ENUM) {
+      fail("its dataset \"{}\" does not hold numbers", name);
+    }
+    std::array<hsize_t, H5S_MAX_RANK> sizes{};
+    const int axes = H5Sget_simple_extent_dims(*Id(H5Dget_space, *id), sizes.data(), nullptr);
+    if (axes < 1) fail("its dataset \"{}\" has no axis of rows", name);
+    shape.assign(sizes.begin(), sizes.begin() + axes);
+    check_shape({shape.begin() + 1, shape.end()});
+  }
+
+  std::string name;
+  Id id;
+  Shape shape;
+};
+
+}  // namespace
+
+struct Hdf5File::Handles {
+  explicit Handles(const Path& path) : file(open_file, path.c_str()) {}
+
+  Id file;
+  std::deque<Dataset> datasets;
+};
+
+Hdf5File::Hdf5File(const Path& path, const std::vector<std::string>& datasets)
+    : handles_(std::make_unique<Handles>(path)) {
+  for (const std::string& name : datasets) handles_->datasets.emplace_back(*handles_->file, name);
+}
+
+Hdf5File::~Hdf5File() = default;
+
+const Shape& Hdf5File::shape(std::size_t dataset) const {
+  return handles_->datasets[dataset].shape;
+}
+
+void Hdf5File::read_row(std::size_t dataset, Index row, std::vector<float>& values) const {
+  const Dataset& from = handles_->datasets[dataset];
+  std::vector<hsize_t> start(from.shape.size());
+  std::vector<hsize_t> sizes(from.shape.begin(), from.shape.end());
+  start[0] = row;
+  sizes[0] = 1;
+  const Id stored(H5Dget_space, *from.id);
+  const Id wanted(H5Screate_simple, static_cast<int>(sizes.size()), sizes.data(), nullptr);
+  const std::size_t before = values.size();
+  values.resize(before + element_count(from.shape, 1, from.shape.size()));
+  if (H5Sselect_hyperslab(*stored, H5S_SELECT_SET, start.data(), nullptr, sizes.data(), nullptr) <
+          0 ||
+      H5Dread(*from.id, H5T_NATIVE_FLOAT, *wanted, *stored, H5P_DEFAULT, &values[before]) < 0) {
+    fail("its dataset \"{}\" cannot be read ({}); write it again, plain or with gzip", from.name,
+         last_error());
+  }
+}
+
+}  // namespace learner

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/shape.hpp"
+#include "caffe.pb.h"
+
+namespace learner {
+
+// What the layers that read records have in common, though each type has a message of its own.
+struct DataSpec {
+  // "data_param.source".
+  std::string field(const std::string& name) const { return message + "." + name; }
+
+  std::string message;
+  std::string source;
+  Index batch;
+  bool shuffles;
+  Index most_skipped = 0;  // Below this many records are skipped at the start.
+};
+
+// Empty for other layers.
+std::optional<DataSpec> data_spec(const caffe::LayerParameter& param);
+
+// For a layer that has a DataSpec.
+void set_data_batch(caffe::LayerParameter& param, std::uint32_t batch);
+
+// Makes it a Data layer that takes its records' pixels as they come: with no resize, crop or mean
+// image.
+void make_plain_data_layer(caffe::LayerParameter& param);
+
+}  // namespace learner

@@ -1,0 +1,142 @@
+#include "image/picture.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "image/codec.hpp"
+#include "image/processing.hpp"
+
+namespace learner {
+namespace {
+
+constexpr int kMostReduction = 8;
+// How far the widest interpolation reaches, and one more for rounding.
+constexpr Index kKernelRadius = 5;
+
+class EncodedPicture : public Picture {
+ public:
+  EncodedPicture(std::string file, const codec::Codec& codec, Index channels, Size stored,
+                 Orientation orientation)
+      : Picture({channels, orientation.upright(stored)}),
+        file_(std::move(file)),
+        codec_(codec),
+        stored_(stored),
+        orientation_(orientation) {}
+
+  Image decode(const Rect& needed, int reduction) const override {
+    Image image = codec_.decode(
+        file_, {orientation_.stored(needed, format().size), reduction, format().channels == 1});
+    const Size reduced{divide_up<Index>(stored_.height, reduction),
+                       divide_up<Index>(stored_.width, reduction)};
+    if (image.size != stored_ && image.size != reduced) fail("its header has the wrong size");
+    return orientation_.turn(with_channels(std::move(image), format().channels));
+  }
+
+ private:
+  std::string file_;
+  const codec::Codec& codec_;
+  Size stored_;
+  Orientation orientation_;
+};
+
+class PlanarPicture : public Picture {
+ public:
+  PlanarPicture(const PixelFormat& format, std::string planes)
+      : Picture(format), planes_(std::move(planes)) {}
+
+  Image decode(const Rect& needed, int /*reduction*/) const override {
+    Image image(format());
+    interleave(planes_.data(), needed, image);
+    return image;
+  }
+
+ private:
+  std::string planes_;
+};
+
+class DecodedPicture : public Picture {
+ public:
+  explicit DecodedPicture(Image image) : Picture(image), image_(std::move(image)) {}
+
+  Image decode(const Rect& needed, int /*reduction*/) const override {
+    Image image(format());
+    copy_pixels(image_.part(needed), image.part(needed));
+    return image;
+  }
+
+ private:
+  Image image_;
+};
+
+// The smallest part of an image of size `to` that covers `rect` of one of size `from`.
+Rect rescaled(const Rect& rect, Size from, Size to) {
+  const Index y = rect.y * to.height / from.height;
+  const Index x = rect.x * to.width / from.width;
+  return {y,
+          x,
+          {divide_up(rect.bottom() * to.height, from.height) - y,
+           divide_up(rect.right() * to.width, from.width) - x}};
+}
+
+}  // namespace
+
+void Picture::check_whole() const { decode(Rect::whole(format_.size), kMostReduction); }
+
+Picture::Resized Picture::resize(const Rect& source, Size size, Interpolation interpolation,
+                                 const Rect& kept) const {
+  if (size == source.size) {
+    const Rect needed = kept.moved(source.y, source.x);
+    Image image = decode(needed, 1);
+    const Pixels part = image.part(needed);
+    return {std::move(image), part};
+  }
+  check_image_size(size);
+  const Index shrinks_by =
+      std::min(source.size.height / size.height, source.size.width / size.width);
+  const auto reduction = static_cast<int>(
+      std::bit_floor<std::uint64_t>(std::clamp<Index>(shrinks_by, 1, kMostReduction)));
+  const Image decoded = decode(rescaled(kept, size, source.size)
+                                   .moved(source.y, source.x)
+                                   .grown(kKernelRadius * reduction)
+                                   .within(Rect::whole(format_.size)),
+                               reduction);
+  Image image =
+      resized(decoded.part(rescaled(source, format_.size, decoded.size)), size, interpolation);
+  const Pixels part = image.part(kept);
+  return {std::move(image), part};
+}
+
+std::string_view image_format(std::string_view file) {
+  if (file.starts_with("\xff\xd8\xff")) return "JPEG";
+  if (file.starts_with("\x89PNG")) return "PNG";
+  return codec::magick_format(file);
+}
+
+std::unique_ptr<Picture> open_picture(std::string file, Colours colours) {
+  const std::string_view format = image_format(file);
+  if (file.empty()) fail("it is empty");
+  if (format.empty()) fail("it is not a JPEG, PNG, BMP, TIFF, WebP, GIF or PPM image");
+  const codec::Codec& codec = format == "JPEG"  ? codec::kJpeg
+                              : format == "PNG" ? codec::kPng
+                                                : codec::kMagick;
+  const codec::Header header = codec.read_header(file);
+  check_image_size(header.size);
+  const bool is_grey =
+      colours == Colours::grey || (colours == Colours::as_stored && header.is_grey);
+  return std::make_unique<EncodedPicture>(std::move(file), codec, is_grey ? 1 : 3, header.size,
+                                          Orientation::from_exif(header.orientation));
+}
+
+std::unique_ptr<Picture> planar_picture(const PixelFormat& format, std::string planes) {
+  return std::make_unique<PlanarPicture>(format, std::move(planes));
+}
+
+std::unique_ptr<Picture> decoded_picture(Image image) {
+  return std::make_unique<DecodedPicture>(std::move(image));
+}
+
+std::string encode_image(const Pixels& pixels, std::string_view format) {
+  return format == "JPEG" ? codec::encode_jpeg(pixels) : codec::encode_png(pixels);
+}
+
+}  // namespace learner

@@ -1,0 +1,72 @@
+#include "train/batches.hpp"
+
+#include <cstring>
+
+#include "format/data_spec.hpp"
+#include "runtime/executor.hpp"
+
+namespace learner {
+namespace {
+
+// Batches that the loader may fill beyond those that are being uploaded.
+constexpr std::size_t kBatchesAhead = 3;
+
+// Layers on different sources get one order, so that images stay beside their masks or targets.
+// Layers on the same source get different ones, so that a siamese net gets pairs.
+Order make_order(const CompiledNet& compiled, std::size_t index, std::uint64_t seed) {
+  const DataSpec spec = compiled.net.data_spec(index);
+  std::uint64_t earlier = 0;
+  for (std::size_t i = 0; i < index; ++i)
+    earlier += compiled.net.data_spec(i).source == spec.source ? 1 : 0;
+  const Random random = Random(seed).fork(stable_hash("order")).fork(earlier);
+  return Order(compiled.sources[index]->groups(),
+               spec.shuffles ? std::optional(random.fork(0)) : std::nullopt,
+               static_cast<Index>(random.below(1, std::max<Index>(spec.most_skipped, 1))));
+}
+
+Feed make_feed(const CompiledNet& compiled, std::size_t index, std::uint64_t seed) {
+  const Graph& graph = compiled.net.graph;
+  const DataInputs& inputs = compiled.net.data[index];
+  const LayerSpec& layer = compiled.net.data_layer(index);
+  Feed feed{compiled.sources[index], layer.where(), inputs.batch,
+            make_order(compiled, index, seed)};
+  if (const auto& images = inputs.images) {
+    feed.images = {images->first, images->transform, Random(seed).fork(layer.random_key()),
+                   graph[images->pixels].address.offset, graph[images->windows].address.offset};
+  }
+  for (const TensorId field : inputs.fields) {
+    feed.fields.push_back({graph[field].count() / inputs.batch, graph[field].address.offset});
+  }
+  return feed;
+}
+
+}  // namespace
+
+Batches::Batches(World& world, Device& device, const CompiledNet& net, std::uint64_t seed,
+                 const Shard& shard)
+    : world_(world), net_(net) {
+  std::vector<std::byte*> buffers;
+  for (std::size_t i = 0; i < Executor::kInFlight + kBatchesAhead; ++i) {
+    buffers_.push_back(device.allocate(net.program.input_bytes, MemoryKind::pinned));
+    buffers.push_back(buffers_.back().get());
+    std::memset(buffers.back(), 0, net.program.input_bytes);  // An Input layer's tops stay zero.
+  }
+  std::vector<Feed> feeds;
+  for (std::size_t i = 0; i < net.sources.size(); ++i) feeds.push_back(make_feed(net, i, seed));
+  loader_.emplace(std::move(feeds), shard, buffers, world.core_share());
+}
+
+Loader::Batch Batches::take() {
+  if (const std::optional<Loader::Batch> batch = loader_->take(world_.stall_timeout()))
+    return *batch;
+  // An exception would wait for the thread that is stuck.
+  world_.end_job(fmt::format("a batch of {} has not arrived in {:g} seconds (--stall_timeout)",
+                             net_.net.origin.where(), world_.stall_timeout()),
+                 1);
+}
+
+std::string Batches::describe_record(std::size_t data_layer, Index first_sample, Index row) const {
+  return net_.sources[data_layer]->describe(loader_->record_at(data_layer, first_sample, row));
+}
+
+}  // namespace learner

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "comm/world.hpp"
+#include "data/loader.hpp"
+#include "runtime/device.hpp"
+#include "train/model.hpp"
+
+namespace learner {
+
+// One rank's batches of a net, in pinned memory, and the loader that fills them.
+class Batches : Immovable {
+ public:
+  Batches(World& world, Device& device, const CompiledNet& net, std::uint64_t seed,
+          const Shard& shard);
+
+  // Ends the job if the next one takes longer than the stall timeout.
+  Loader::Batch take();
+  // Frees the buffer of the oldest one that was taken.
+  void give_back() { loader_->give_back(); }
+
+  // The record that a data layer put in `row` of the batch that starts at `first_sample`.
+  std::string describe_record(std::size_t data_layer, Index first_sample, Index row) const;
+
+ private:
+  World& world_;
+  const CompiledNet& net_;
+  std::vector<Memory> buffers_;
+  std::optional<Loader> loader_;
+};
+
+}  // namespace learner

@@ -1,0 +1,25 @@
+"""Runs the programs that the benchmarks compare."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+
+# Without these, PyTorch loses much of its time to page faults.
+KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
+
+
+def run(
+    command: Sequence[object], environment: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Ends the benchmark if the program fails."""
+    words = [str(word) for word in command]
+    try:
+        done = subprocess.run(
+            words, env=os.environ | (environment or {}), capture_output=True, text=True, check=False
+        )
+    except OSError as error:
+        sys.exit(f"cannot run {words[0]}: {error.strerror}")
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
+    return done

@@ -1,0 +1,14 @@
+#include "cli/command_line.hpp"
+#include "convert/cifar.hpp"
+#include "data_flags.hpp"
+
+int main(int argc, char** argv) {
+  const learner::cli::Usage usage{"convert_cifar_data IN OUT [lmdb]",
+                                  "Writes CIFAR-10's binary version, as a folder or an archive, as "
+                                  "two LMDBs in the folder OUT.",
+                                  {"overwrite"}};
+  return learner::cli::run_tool(argc, argv, usage, 2, 3, [](const auto& words) {
+    if (words.size() == 3) check_backend(words[2]);
+    learner::convert_cifar(words[0], words[1], FLAGS_overwrite);
+  });
+}

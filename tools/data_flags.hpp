@@ -1,0 +1,27 @@
+#pragma once
+
+// The flags that the data tools share. Each tool is one source file, so they are defined here.
+
+#include <gflags/gflags.h>
+
+#include "base/cores.hpp"
+#include "base/error.hpp"
+
+DEFINE_string(backend, "lmdb", "the kind of database; only lmdb");
+DEFINE_bool(overwrite, false, "replace an output that exists");
+DEFINE_uint32(threads, 0, "how many threads to use; the default is one for each processor");
+
+// Caffe's scripts pass one to each data tool.
+inline void check_backend(const std::string& backend = FLAGS_backend) {
+  if (backend == "lmdb") return;
+  learner::fail<learner::UsageError>("the backend is \"{}\"; only lmdb is supported", backend);
+}
+
+inline int chosen_threads() {
+  constexpr std::uint32_t kMostThreads = 1024;
+  if (FLAGS_threads > kMostThreads) {
+    learner::fail<learner::UsageError>("--threads is {}; the limit is {}", FLAGS_threads,
+                                       kMostThreads);
+  }
+  return FLAGS_threads > 0 ? static_cast<int>(FLAGS_threads) : learner::usable_threads();
+}

@@ -1,0 +1,34 @@
+#include "base/text.hpp"
+#include "cli/command_line.hpp"
+#include "convert/inspect.hpp"
+#include "convert/sheet.hpp"
+#include "data_flags.hpp"
+
+DEFINE_string(sheet, "", "draw some records and their labels in this PNG file");
+
+namespace {
+
+using namespace learner;
+
+void inspect_db(const std::vector<std::string>& words) {
+  const Database database(words[0]);
+  const Path labels = database.file().parent_path() / kLabelsFile;
+  const ClassNames classes = JobFiles().has_file(labels) ? ClassNames::read(labels) : ClassNames();
+  if (!FLAGS_sheet.empty()) prepare_output(FLAGS_sheet, FLAGS_overwrite);
+  const Inspection inspection = inspect(database, classes, chosen_threads());
+  fmt::print("{}", inspection.report);
+  std::fflush(stdout);
+  if (!FLAGS_sheet.empty()) write_file_durably(FLAGS_sheet, draw_sheet(database, classes));
+  if (inspection.damaged == 0) return;
+  fail("{} has {}; convert it again", words[0], counted(inspection.damaged, "damaged record"));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const cli::Usage usage{
+      "inspect_db [FLAGS] DB",
+      "Reads every record, and prints counts, shapes, labels and damaged records.",
+      {"sheet", "overwrite", "threads"}};
+  return cli::run_tool(argc, argv, usage, 1, 1, inspect_db);
+}
