@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "convert/scan.hpp"
+#include "image/vectorised.hpp"
 
 namespace learner {
 namespace {
@@ -18,6 +19,14 @@ void for_each_row(const Pixels& pixels, const Visit& visit) {
       visit(y, pixels.row(y));
     }
   }
+}
+
+LEARNER_VECTORISED void add_values(const Pixels& pixels, double* sums) {
+  const Index width = pixels.size.width * pixels.channels;
+  for_each_row(pixels, [=](Index y, const auto* __restrict values) {
+    double* __restrict row = sums + y * width;
+    for (Index i = 0; i < width; ++i) row[i] += values[i];
+  });
 }
 
 struct Moments {
@@ -104,12 +113,7 @@ void MeanImage::add(const Pixels& pixels) {
   }
   const bool differs = pixels.size != format_.size;
   if (differs) keep_middle();
-  const Index width = format_.size.width * format_.channels;
-  for_each_row(differs ? pixels.part(middle_of(pixels.size)) : pixels,
-               [&](Index y, const auto* __restrict values) {
-                 double* __restrict sums = &sums_[y * width];
-                 for (Index i = 0; i < width; ++i) sums[i] += values[i];
-               });
+  add_values(differs ? pixels.part(middle_of(pixels.size)) : pixels, sums_.data());
 }
 
 void MeanImage::add(MeanImage other) {

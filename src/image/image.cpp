@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "image/vectorised.hpp"
 
 namespace learner {
 namespace {
@@ -19,6 +20,33 @@ void with_layout(const PixelFormat& format, const Loop& loop) {
   if (format.channels == 3) return loop(Constant<3>{}, Constant<1>{});
   if (format.channels == 1) return loop(Constant<1>{}, Constant<1>{});
   loop(format.channels, Constant<1>{});
+}
+
+// `planes` points at the row's first value in the first plane.
+LEARNER_VECTORISED void interleave_row(const PixelFormat& format, Index width,
+                                       const char* __restrict planes,
+                                       std::uint8_t* __restrict row) {
+  with_layout(format, [=](auto channels, auto value_bytes) {
+    const Index plane_bytes = format.size.height * format.size.width * value_bytes;
+    for (Index x = 0; x < width; ++x) {
+      for (Index c = 0; c < channels; ++c) {
+        std::memcpy(row + (x * channels + c) * value_bytes,
+                    planes + c * plane_bytes + x * value_bytes, value_bytes);
+      }
+    }
+  });
+}
+
+LEARNER_VECTORISED void separate_row(const PixelFormat& format, const std::uint8_t* __restrict row,
+                                     char* __restrict planes) {
+  const Size size = format.size;
+  with_layout(format, [=](auto channels, auto /*value_bytes*/) {
+    for (Index x = 0; x < size.width; ++x) {
+      for (Index c = 0; c < channels; ++c) {
+        planes[c * size.height * size.width + x] = static_cast<char>(row[x * channels + c]);
+      }
+    }
+  });
 }
 
 }  // namespace
@@ -92,36 +120,18 @@ void fill_pixels(const Pixels& pixels, std::span<const float> colour) {
 }
 
 void interleave(const char* planes, const Rect& rect, const Pixels& to) {
-  with_layout(to, [&](auto channels, auto value_bytes) {
-    const Index plane_bytes = to.size.height * to.size.width * value_bytes;
-    const Index width = rect.size.width;
-    for (Index y = rect.y; y < rect.bottom(); ++y) {
-      const char* __restrict in = planes + (y * to.size.width + rect.x) * value_bytes;
-      std::uint8_t* __restrict out = to.row(y) + rect.x * channels * value_bytes;
-      for (Index x = 0; x < width; ++x) {
-        for (Index c = 0; c < channels; ++c) {
-          std::memcpy(out + (x * channels + c) * value_bytes,
-                      in + c * plane_bytes + x * value_bytes, value_bytes);
-        }
-      }
-    }
-  });
+  const Index value_bytes = to.pixel_bytes() / to.channels;
+  const Pixels part = to.part(rect);
+  for (Index y = 0; y < rect.size.height; ++y) {
+    interleave_row(to, rect.size.width,
+                   planes + ((rect.y + y) * to.size.width + rect.x) * value_bytes, part.row(y));
+  }
 }
 
 std::string planar_bytes(const Pixels& pixels) {
-  const Size size = pixels.size;
-  std::string planes(pixels.channels * size.height * size.width, '\0');
-  with_layout(pixels, [&](auto channels, auto /*value_bytes*/) {
-    for (Index y = 0; y < size.height; ++y) {
-      const std::uint8_t* __restrict in = pixels.row(y);
-      char* __restrict out = &planes[y * size.width];
-      for (Index x = 0; x < size.width; ++x) {
-        for (Index c = 0; c < channels; ++c) {
-          out[c * size.height * size.width + x] = static_cast<char>(in[x * channels + c]);
-        }
-      }
-    }
-  });
+  std::string planes(element_count(pixels.shape()), '\0');
+  for (Index y = 0; y < pixels.size.height; ++y)
+    separate_row(pixels, pixels.row(y), &planes[y * pixels.size.width]);
   return planes;
 }
 
