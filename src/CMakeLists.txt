@@ -46,7 +46,8 @@ else()
 endif()
 
 learner_folder(image USES base
-  LIBRARIES learner::opencv PkgConfig::exif PkgConfig::jpeg PkgConfig::magick PNG::PNG OpenMP::OpenMP_CXX)
+  LIBRARIES learner::opencv PkgConfig::exif PkgConfig::jpeg PkgConfig::magick PkgConfig::webp PNG::PNG
+  OpenMP::OpenMP_CXX)
 learner_folder(data USES format image LIBRARIES PkgConfig::hdf5 PkgConfig::lmdb)
 learner_folder(convert USES data format LIBRARIES PkgConfig::archive ZLIB::ZLIB)
 # Their loops over pixels are for the compiler to unroll and vectorise.

@@ -29,6 +29,7 @@ struct Codec {
 
 extern const Codec kJpeg;
 extern const Codec kPng;
+extern const Codec kWebp;
 // For any file that has a magick_format.
 extern const Codec kMagick;
 

@@ -45,13 +45,8 @@ class Decoder : Immovable {
   Header header() {
     const MagickImage image =
         checked(PingBlob(settings_.get(), file_.data(), file_.size(), &complaint_));
-    Header header{size_of(*image), image->is_grayscale != 0 || IsGrayColorspace(image->colorspace),
-                  image->orientation};
-    std::size_t size = 0;
-    if (const unsigned char* exif = GetImageProfile(image.get(), "EXIF", &size)) {
-      header.orientation = exif_orientation({reinterpret_cast<const char*>(exif), size});
-    }
-    return header;
+    return {size_of(*image), image->is_grayscale != 0 || IsGrayColorspace(image->colorspace),
+            image->orientation};
   }
 
   Image decode() {
@@ -110,7 +105,6 @@ std::string_view magick_format(std::string_view file) {
   for (const std::string_view start : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
     if (file.starts_with(start)) return "TIFF";
   }
-  if (file.starts_with("RIFF") && file.substr(8).starts_with("WEBP")) return "WEBP";
   if (file.starts_with("GIF87a") || file.starts_with("GIF89a")) return "GIF";
   const bool is_netpbm =
       file[0] == 'P' && file[1] >= '1' && file[1] <= '6' && " \t\r\n"sv.find(file[2]) != ""sv.npos;

@@ -68,6 +68,12 @@ class DecodedPicture : public Picture {
   Image image_;
 };
 
+const codec::Codec& codec_of(std::string_view format) {
+  if (format == "JPEG") return codec::kJpeg;
+  if (format == "PNG") return codec::kPng;
+  return format == "WebP" ? codec::kWebp : codec::kMagick;
+}
+
 // The smallest part of an image of size `to` that covers `rect` of one of size `from`.
 Rect rescaled(const Rect& rect, Size from, Size to) {
   const Index y = rect.y * to.height / from.height;
@@ -109,6 +115,8 @@ Picture::Resized Picture::resize(const Rect& source, Size size, Interpolation in
 std::string_view image_format(std::string_view file) {
   if (file.starts_with("\xff\xd8\xff")) return "JPEG";
   if (file.starts_with("\x89PNG")) return "PNG";
+  if (file.starts_with("RIFF") && file.size() > 8 && file.substr(8).starts_with("WEBP"))
+    return "WebP";
   return codec::magick_format(file);
 }
 
@@ -116,9 +124,7 @@ std::unique_ptr<Picture> open_picture(std::string file, Colours colours) {
   const std::string_view format = image_format(file);
   if (file.empty()) fail("it is empty");
   if (format.empty()) fail("it is not a JPEG, PNG, BMP, TIFF, WebP, GIF or PPM image");
-  const codec::Codec& codec = format == "JPEG"  ? codec::kJpeg
-                              : format == "PNG" ? codec::kPng
-                                                : codec::kMagick;
+  const codec::Codec& codec = codec_of(format);
   const codec::Header header = codec.read_header(file);
   check_image_size(header.size);
   const bool is_grey =

@@ -41,7 +41,7 @@ class Picture {
 
 enum class Colours { as_stored, grey, bgr };
 
-// "JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF" or "PNM", by the first bytes; or else empty.
+// "JPEG", "PNG", "BMP", "TIFF", "WebP", "GIF" or "PNM", by the first bytes; or else empty.
 std::string_view image_format(std::string_view file);
 // As many as that needs.
 constexpr std::size_t kImageSignatureBytes = 18;

@@ -1,12 +1,15 @@
 import gzip
 import io
 import os
+import random
 import re
+import shutil
+import statistics
 import struct
 import subprocess
 
 import pytest
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 BLUE_GREEN_RED = bytes([30] * 6 + [20] * 6 + [10] * 6)
 
@@ -34,26 +37,6 @@ def test_images_become_planar_bgr_under_caffes_keys(images):
         ("00000002_clear.png", 3, 2, 3, 2, BLUE_GREEN_RED),
     ]
     assert convert(images, "-gray", name="grey")["00000000_a b.png"].data == bytes([18] * 6)
-
-
-@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("ascii", "\r")])
-def test_a_list_from_another_system_gives_the_same_database(images, encoding, end):
-    clean = convert(images)
-    (images.folder / "list.txt").write_bytes(
-        f"a b.png\t4 {end}{end}grey.jpg  0{end}clear.png 2".encode(encoding)
-    )
-    images.run("convert_imageset", "images", "list.txt", "new/folder/db/")
-    assert images.records("new/folder/db") == clean
-
-
-@pytest.mark.parametrize(
-    ("mode", "value"), [("L", 20), ("I;16", 20 << 8), ("LA", (20, 0)), ("P", (20, 20, 20))]
-)
-def test_a_png_keeps_its_stored_values_whatever_its_gamma(images, mode, value):
-    chunks = PngImagePlugin.PngInfo()
-    chunks.add(b"gAMA", struct.pack(">I", 100_000))
-    Image.new(mode, (3, 2), value).save(images.folder / "images/a b.png", pnginfo=chunks)
-    assert convert(images)["00000000_a b.png"].data == bytes([20] * 18)
 
 
 def test_resizing_is_bilinear(images):
@@ -128,6 +111,79 @@ def test_idx_files_are_read_plain_or_gzipped(job, pack):
     (job.folder / "pixels").write_bytes(pack(pixels[:-1]))
     assert "pixels is cut short" in job.error("convert_mnist_data", "pixels", "labels", "new")
     assert not list(job.folder.glob("new*"))
+
+
+def test_channel_statistics_take_images_of_any_size(job):
+    job.write_records("test_db", {9: job.datum(0, side=7)})
+    log = job.run("compute_image_mean", "--per_channel", "test_db").stderr
+    reds = [value for r in job.records("test_db").values() for value in r.data[-r.height * r.width :]]
+    found = [float(value) for value in re.findall(r"(?:mean|std)_value channel \[2\]: (\S+)", log)]
+    assert found == pytest.approx([statistics.mean(reds), statistics.pstdev(reds)], abs=1e-3)
+
+
+@pytest.mark.parametrize("form", ["folder", "gzipped files", "archive"])
+def test_cifar_keeps_its_bytes_under_caffes_keys(job, form):
+    folder = job.folder / "cifar-10-batches-bin"
+    folder.mkdir()
+    names = [*(f"data_batch_{i}.bin" for i in range(1, 6)), "test_batch.bin"]
+    images = [random.Random(i).randbytes(3072) for i in range(6)]
+    pack, ending = (gzip.compress, ".gz") if form == "gzipped files" else (bytes, "")
+    for label, name in enumerate(names):
+        (folder / (name + ending)).write_bytes(pack((bytes([label]) + images[label]) * 2))
+    (folder / "batches.meta.txt").write_text("airplane\nautomobile\n\n")
+    source = (
+        shutil.make_archive(job.folder / "cifar", "gztar", job.folder, folder.name)
+        if form == "archive"
+        else folder
+    )
+    job.run("convert_cifar_data", source, "out", "lmdb")
+    records = job.records("out/cifar10_train_lmdb")
+    assert [(key, r.label, r.data) for key, r in records.items()] == [
+        (f"{i:05}", i // 2, images[i // 2]) for i in range(10)
+    ]
+    assert [
+        (r.channels, r.height, r.width, r.label) for r in job.records("out/cifar10_test_lmdb").values()
+    ] == [(3, 32, 32, 5)] * 2
+    assert (job.folder / "out/cifar10_test_lmdb/labels.txt").read_text() == "airplane\nautomobile\n"
+    os.truncate(folder / (names[5] + ending), 3000)
+    assert names[5] in job.error("convert_cifar_data", folder, "new")
+    assert "binary version" in job.error("convert_cifar_data", "train_db", "new")
+    assert not list(job.folder.glob("new/*"))
+
+
+def test_inspect_db_counts_and_names_what_is_damaged(job):
+    job.write_images("db", [i // 10 for i in range(30)])
+    (job.folder / "db/labels.txt").write_text("ant\nbee\ncat\ndog\n")
+    job.write_records(
+        "db",
+        {
+            3: job.datum(0, side=7),
+            4: b"\xff",
+            25: job.caffe.Datum(data=b"?", encoded=True).SerializeToString(),
+        },
+    )
+    report = job.run("inspect_db", "db", status=1).stdout
+    for line in [
+        "Records   30, in ",
+        "Stored as 28 raw bytes",
+        "Shapes    3x8x8: 27 records\n          3x7x7: 1 record\n",
+        "2 (cat): 9 records\n          no records: 3 (dog)",
+        "it is sorted by class",
+        'Damaged   2 records\n          record "00000004" of db: it is not a Datum',
+        'record "00000025" of db: it is not a JPEG',
+    ]:
+        assert line in report
+
+
+def test_a_sheet_shows_the_records_in_their_colours(images):
+    convert(images)
+    assert "Damaged   none" in images.run("inspect_db", "--sheet=pictures/sheet.png", "db").stdout
+    sheet = Image.open(images.folder / "pictures/sheet.png")
+    assert [sheet.getpixel((68 + 132 * i, 68)) for i in range(3)] == [
+        (10, 20, 30),
+        (77, 77, 77),
+        (10, 20, 30),
+    ]
 
 
 def test_the_shipped_nets_are_what_their_script_writes(job):

@@ -1,0 +1,57 @@
+#include <webp/decode.h>
+#include <webp/demux.h>
+
+#include "base/error.hpp"
+#include "base/owned.hpp"
+#include "image/codec.hpp"
+
+namespace learner::codec {
+namespace {
+
+[[noreturn]] void complain() {
+  fail("its WebP data cannot be decoded: it is cut short or damaged");
+}
+
+// Of an animation, the first frame counts.
+class Decoder : Immovable {
+ public:
+  explicit Decoder(std::string_view file)
+      : file_{reinterpret_cast<const std::uint8_t*>(file.data()), file.size()},
+        chunks_(WebPDemux(&file_)) {
+    if (!chunks_ || WebPDemuxGetFrame(chunks_.get(), 1, &frame_) == 0) complain();
+  }
+  ~Decoder() { WebPDemuxReleaseIterator(&frame_); }
+
+  Header header() const {
+    Header header{{frame_.height, frame_.width}, false};
+    if (WebPChunkIterator exif; WebPDemuxGetChunk(chunks_.get(), "EXIF", 1, &exif) != 0) {
+      header.orientation =
+          exif_orientation({reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size});
+      WebPDemuxReleaseChunkIterator(&exif);
+    }
+    return header;
+  }
+
+  Image decode() const {
+    Image image({3, {frame_.height, frame_.width}});
+    if (WebPDecodeBGRInto(frame_.fragment.bytes, frame_.fragment.size, image.data,
+                          image.size.height * image.row_bytes,
+                          static_cast<int>(image.row_bytes)) == nullptr) {
+      complain();
+    }
+    return image;
+  }
+
+ private:
+  const WebPData file_;
+  const Owned<WebPDemuxer*, WebPDemuxDelete> chunks_;
+  WebPIterator frame_{};
+};
+
+}  // namespace
+
+const Codec kWebp{
+    [](std::string_view file) { return Decoder(file).header(); },
+    [](std::string_view file, const Wishes& /*wishes*/) { return Decoder(file).decode(); }};
+
+}  // namespace learner::codec
