@@ -1,5 +1,7 @@
 #include "data/class_names.hpp"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <set>
 
@@ -15,6 +17,13 @@ namespace {
 std::string normal_name(std::string_view word) {
   const std::string name = composed(trim(word));
   return name.empty() ? "?" : name;
+}
+
+// Without what people vary in typing a name.
+std::string outline(const std::string& name) {
+  std::string letters = to_lower(name);
+  std::erase_if(letters, [](char c) { return c == ' ' || c == '.' || c == '_' || c == '-'; });
+  return letters;
 }
 
 }  // namespace
@@ -34,6 +43,15 @@ ClassNames::ClassNames(std::vector<std::string> names, Path file)
 ClassNames ClassNames::sorted(const std::set<std::string>& words) {
   std::set<std::string> distinct;
   for (const std::string& word : words) distinct.insert(printable(normal_name(word)));
+  std::map<std::string, std::string> by_outline;
+  std::vector<std::string> alike;
+  for (const std::string& name : distinct) {
+    const auto [first, is_new] = by_outline.emplace(outline(name), name);
+    if (!is_new) alike.push_back(fmt::format("\"{}\" and \"{}\"", first->second, name));
+  }
+  LOG_IF(WARNING, !alike.empty())
+      << "These are different classes; if they are meant as one, spell them alike: "
+      << join_first(alike, ", ");
   return {{distinct.begin(), distinct.end()}, {}};
 }
 

@@ -121,6 +121,7 @@ bool has_image_extension(std::string_view name) {
   constexpr std::array kExtensions{".jpg"sv, ".jpeg"sv, ".jpe"sv,  ".jfif"sv, ".png"sv,  ".bmp"sv,
                                    ".tif"sv, ".tiff"sv, ".webp"sv, ".gif"sv,  ".ppm"sv,  ".pgm"sv,
                                    ".pbm"sv, ".pnm"sv,  ".heic"sv, ".heif"sv, ".avif"sv, ".jxl"sv};
+  name.remove_prefix(name.size() - std::min(name.size(), ".jpeg"sv.size()));
   const std::size_t dot = name.rfind('.');
   return dot != std::string_view::npos &&
          std::ranges::count(kExtensions, to_lower(name.substr(dot))) > 0;

@@ -57,44 +57,98 @@ std::vector<Row> split_rows(std::string_view text) {
   std::vector<Row> rows;
   for (int line = 1; !text.empty(); ++line) {
     const std::size_t line_end = std::min(text.find('\n'), text.size());
-    const std::string_view row = without_separators(text.substr(0, line_end));
+    const std::string_view whole = text.substr(0, line_end);
+    const std::string_view row = without_separators(whole);
     text.remove_prefix(std::min(line_end + 1, text.size()));
     if (row.empty() || row.starts_with("# ")) continue;
     const std::size_t end = std::min(end_of_path(row), row.size());
     rows.push_back(
-        {line, row, without_separators(row.substr(0, end)), without_separators(row.substr(end))});
+        {line, whole, without_separators(row.substr(0, end)), without_separators(row.substr(end))});
   }
   return rows;
 }
 
-// A header has neither an image's name nor a number, unlike the rows below it.
-void drop_heading(std::vector<Row>& rows) {
+bool is_image_name(std::string_view cell) { return has_image_extension(unquoted(cell)); }
+
+// A header has neither an image's name nor a number, unlike the rows below it. Returns the last.
+std::string_view drop_heading(std::vector<Row>& rows) {
   constexpr std::size_t kMostHeadingRows = 4;
-  const auto names_image = [](const Row& row) { return has_image_extension(unquoted(row.path)); };
-  if (rows.empty() || (!names_image(rows.back()) && !number_in(rows.back().label))) return;
+  const auto names_image = [](const Row& row) {
+    for (std::size_t end = 1; end <= row.text.size(); ++end) {
+      if (has_image_extension(row.text.substr(0, end))) return true;
+    }
+    return false;
+  };
+  if (rows.size() > 1 && !names_image(rows.back()) && !is_number(rows.back().label)) return {};
   std::size_t heading = 0;
   for (std::size_t i = 0; i < std::min(rows.size(), kMostHeadingRows) && !names_image(rows[i]);
        ++i) {
-    if (!number_in(rows[i].label)) heading = i + 1;
+    if (!is_number(rows[i].label)) heading = i + 1;
   }
+  const std::string_view header = heading == 0 ? "" : rows[heading - 1].text;
   rows.erase(rows.begin(), rows.begin() + static_cast<std::ptrdiff_t>(heading));
+  return header;
 }
 
 [[noreturn]] void refuse(const Row& row, const Path& file, std::string_view label) {
   fail("{}:{}: expected a path and {}, not \"{}\"", file.string(), row.line, label,
-       printable(row.text.substr(0, 200)));
+       printable(trim(row.text).substr(0, 200)));
 }
 
 void check_one_label(const Row& row, const Path& file) {
   const std::string_view label = row.label;
   if (label.empty()) refuse(row, file, "a label");
   if (unquoted(label).size() < label.size()) return;
-  const char separator = row.text[row.path.size()];
+  const char separator = *row.path.end();
   const bool has_more_cells = separator != ' ' && label.find(separator) != kNone;
   const std::vector<std::string> words = split(label, ' ');
   if (has_more_cells || (words.size() > 1 && std::ranges::all_of(words, is_number))) {
-    refuse(row, file, "one label");
+    refuse(row, file, "one label, or a header that names a column \"label\"");
   }
+}
+
+std::vector<std::string_view> cells_of(std::string_view line, char separator) {
+  std::vector<std::string_view> cells;
+  while (true) {
+    const std::size_t quoted = end_of_quoted(line);
+    const std::size_t end = line.find(separator, quoted == kNone ? 0 : quoted);
+    cells.push_back(trim(line.substr(0, end)));
+    if (end == kNone) return cells;
+    line.remove_prefix(end + 1);
+  }
+}
+
+struct Columns {
+  char separator;
+  std::size_t path, label;
+};
+
+// For a table that has other columns than the path and then the label.
+std::optional<Columns> find_columns(std::string_view header, const Row& first) {
+  const std::size_t position = header.find_first_of(kCellSeparators);
+  if (position == kNone) return std::nullopt;
+  const char separator = header[position];
+  std::vector<std::string> names;
+  for (const std::string_view cell : cells_of(header, separator))
+    names.push_back(to_lower(unquoted(cell)));
+  const std::vector<std::string_view> cells = cells_of(first.text, separator);
+  const std::size_t path = std::ranges::find_if(cells, is_image_name) - cells.begin();
+  if (path == cells.size() || (path == 0 && names.size() == 2)) return std::nullopt;
+  for (const char* name : {"label", "labels", "class", "category", "target"}) {
+    const std::size_t label = std::ranges::find(names, name) - names.begin();
+    if (label < names.size() && label != path) return Columns{separator, path, label};
+  }
+  return names.size() == 2 && path == 1 && !names[0].empty()
+             ? std::optional(Columns{separator, 1, 0})
+             : std::nullopt;
+}
+
+void take_cells(const Columns& columns, Row& row, const Path& file) {
+  std::vector<std::string_view> cells = cells_of(row.text, columns.separator);
+  cells.resize(std::max({cells.size(), columns.path + 1, columns.label + 1}));
+  row.path = cells[columns.path];
+  row.label = cells[columns.label];
+  if (row.path.empty() || row.label.empty()) refuse(row, file, "a label");
 }
 
 int numeric_label(const Row& row, const Path& file) {
@@ -120,9 +174,13 @@ ImageList parse_image_list(std::string_view text, const Path& file,
     fail("{} is not text; a list has a path and a label on each line", file.string());
   }
   std::vector<Row> rows = split_rows(text);
-  drop_heading(rows);
+  const std::string_view header = drop_heading(rows);
   if (rows.empty()) fail("{} lists no images; give a path and a label on each line", file.string());
-  for (const Row& row : rows) check_one_label(row, file);
+  const std::optional<Columns> columns = find_columns(header, rows.front());
+  for (Row& row : rows) {
+    if (columns) take_cells(*columns, row, file);
+    if (!columns) check_one_label(row, file);
+  }
 
   ImageList list{{}, classes.value_or(ClassNames())};
   const bool has_words = labels_are_words(rows, classes);

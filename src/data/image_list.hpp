@@ -18,8 +18,8 @@ struct ImageList {
 };
 
 // One image a line: its path and a label, apart by blanks, a comma or a semicolon, and perhaps
-// quoted. A title and a header may come first. Words as labels are numbered by `classes`, or else
-// in sorted order. `file` is for messages.
+// quoted. A title and a header may come first, and the header allows other columns. Words as labels
+// are numbered by `classes`, or else in sorted order. `file` is for messages.
 ImageList parse_image_list(std::string_view text, const Path& file,
                            const std::optional<ClassNames>& classes);
 

@@ -36,6 +36,8 @@ def rows(form, labels=(0, 0, 1), spell=str):
         rows("{};{};;\r\n").encode("cp1252"),
         "file name,label\n" + rows("{}, {}\n"),
         'Pets of 2024\n\n"path","class"\n' + rows('"{}","{}"\n'),
+        ",file,size,Label\n" + rows('7,"{}",,{}\n'),
+        "kind\tfile\r\n" + rows("{1}\t{0}\r\n"),
         "# by hand\n" + rows("{} {}.0\n"),
         rows("{} {}\n", spell=lambda name: name.replace("/", "\\")),
         rows("C:\\Users\\me\\images\\{} {}\n", spell=lambda name: name.replace("/", "\\")),
@@ -71,11 +73,19 @@ def test_words_are_numbered_as_another_database_has_them(listed):
     assert [record.label for record in records.values()] == [1]
 
 
+def test_words_that_differ_only_in_spelling_get_a_warning(listed):
+    (listed.folder / "list.txt").write_text(rows("{} {}\n", ["cat", "Cat.", "dog"]))
+    assert (
+        'spell them alike: "Cat." and "cat"'
+        in listed.run("convert_imageset", "images", "list.txt", "db").stderr
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
         ("\n \n", [], "list.txt lists no images"),
-        ("path,label\n", [], "none of the 1 listed images"),
+        ("path,label\n", [], "list.txt lists no images"),
         ("a.png 1\nb.png\n", [], 'list.txt:2: expected a path and a label, not "b.png"'),
         ("a.png 1\nb.png cat\n", [], "list.txt:2: expected a path and a whole number"),
         ("a.png 0.5\n", [], "list.txt:1: expected a path and a whole number"),
