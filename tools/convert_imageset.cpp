@@ -62,10 +62,25 @@ std::string val_database(const std::string& database) {
   return FLAGS_val_db;
 }
 
+// Each of the two forms is the other with a word too many or too few.
+void check_words(const std::vector<std::string>& words) {
+  if (words[1].empty() || words.back().empty()) fail<UsageError>("LIST and DB must not be empty");
+  if (words[0] == "true" || words[0] == "false")
+    fail<UsageError>("write a flag's value after `=`, as in --shuffle=false");
+  std::error_code error;
+  if (words.size() == 3 && std::filesystem::is_directory(words[1], error)) {
+    fail<UsageError>("{} is a folder, not a list; give FOLDER DB, or ROOT LIST DB", words[1]);
+  }
+  for (const std::string& word : words) {
+    if (words.size() == 3 || !(word.ends_with(".txt") || word.ends_with(".csv"))) continue;
+    fail<UsageError>("{} looks like a list, which needs three words: ROOT LIST DB", word);
+  }
+}
+
 void convert_imageset(const std::vector<std::string>& words) {
   check_backend();
+  check_words(words);
   const bool has_list = words.size() == 3;
-  if (words[1].empty() || words.back().empty()) fail<UsageError>("LIST and DB must not be empty");
   const bool chooses_order = !gflags::GetCommandLineFlagInfoOrDie("shuffle").is_default;
   learner::convert_imageset({.root = words.front(),
                              .list = has_list ? words[1] : "",

@@ -11,10 +11,11 @@ namespace {
 using namespace learner;
 
 void inspect_db(const std::vector<std::string>& words) {
+  if (!FLAGS_sheet.empty() && !to_lower(FLAGS_sheet).ends_with(".png"))
+    fail<UsageError>("--sheet must name a .png file");
   const Database database(words[0]);
-  const Path labels = database.file().parent_path() / kLabelsFile;
-  const ClassNames classes = JobFiles().has_file(labels) ? ClassNames::read(labels) : ClassNames();
-  if (!FLAGS_sheet.empty()) prepare_output(FLAGS_sheet, FLAGS_overwrite);
+  const ClassNames classes = database.classes();
+  if (!FLAGS_sheet.empty()) prepare_output(FLAGS_sheet, FLAGS_overwrite, {database.file()});
   const Inspection inspection = inspect(database, classes, chosen_threads());
   fmt::print("{}", inspection.report);
   std::fflush(stdout);

@@ -98,8 +98,12 @@ void check_replaceable(const Path& path, bool overwrites) {
   fail("{} already exists; choose another name, or give --overwrite to replace it", path.string());
 }
 
-void prepare_output(const Path& path, bool overwrites) {
+void prepare_output(const Path& path, bool overwrites, std::initializer_list<Path> inputs) {
   std::error_code error;
+  for (const Path& input : inputs) {
+    if (std::filesystem::equivalent(path, input, error))
+      fail("{} is an input; name another file to write", path.string());
+  }
   if (!path.has_filename() || std::filesystem::is_directory(path, error)) {
     fail("\"{}\" is a folder; name a file to write", path.string());
   }

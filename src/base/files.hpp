@@ -28,8 +28,8 @@ void prepare_to_write(const Path& path);
 // Throws if a tool's output exists and --overwrite was not given.
 void check_replaceable(const Path& path, bool overwrites);
 
-// Checks and prepares a tool's output file.
-void prepare_output(const Path& path, bool overwrites);
+// Checks and prepares a tool's output file, which must be none of its `inputs`.
+void prepare_output(const Path& path, bool overwrites, std::initializer_list<Path> inputs);
 
 // Finds a path that `naming_file` gives: from the working folder, then from that file's folder.
 // Throws if neither exists; `what` is for the message, as in "the database".

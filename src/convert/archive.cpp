@@ -4,6 +4,7 @@
 #include <archive_entry.h>
 
 #include <clocale>
+#include <optional>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -34,11 +35,15 @@ Reader new_reader() {
   return reader;
 }
 
+[[noreturn]] void refuse(const char* reason) {
+  fail("it is not a whole tar or zip archive ({}); download or pack it again, without a password",
+       reason);
+}
+
 la_ssize_t check(const Reader& reader, la_ssize_t status) {
   if (status >= ARCHIVE_WARN && status != ARCHIVE_RETRY) return status;
   const char* text = archive_error_string(reader.get());
-  fail("it is not a whole tar or zip archive ({}); download or pack it again",
-       text != nullptr ? text : "it is cut short");
+  refuse(text != nullptr ? text : "it is cut short");
 }
 
 void read_content(const Reader& reader, const std::function<void(std::string_view)>& take) {
@@ -108,6 +113,14 @@ ArchiveEntry entry_of(archive_entry* header) {
   return {name, is_folder ? ArchiveEntry::Kind::folder : ArchiveEntry::Kind::file};
 }
 
+// A tar ends in some blocks of zeros. A download that stopped has none, or very many.
+void check_tar_end(std::size_t bytes_after_members) {
+  constexpr std::size_t kBlockBytes = 512;
+  constexpr std::size_t kMostPadding = std::size_t{2} << 20;
+  if (bytes_after_members < kBlockBytes || bytes_after_members > kMostPadding)
+    refuse("its end is missing");
+}
+
 }  // namespace
 
 void walk_archive(const Descriptor& file, Extent extent,
@@ -118,10 +131,12 @@ void walk_archive(const Descriptor& file, Extent extent,
   const Reader reader = new_reader();
   archive_read_support_format_tar(reader.get());
   archive_read_support_format_zip(reader.get());
+  archive_read_set_format_option(reader.get(), "tar", "read_concatenated_archives", "1");
   archive_read_set_seek_callback(reader.get(), Window::seek);
   check(reader,
         archive_read_open2(reader.get(), &window, nullptr, Window::read, Window::skip, nullptr));
   archive_entry* header = nullptr;
+  std::optional<std::size_t> end_of_members;  // In a plain tar.
   while (check(reader, archive_read_next_header(reader.get(), &header)) != ARCHIVE_EOF) {
     ArchiveEntry entry = entry_of(header);
     const bool lies_plain =
@@ -137,8 +152,11 @@ void walk_archive(const Descriptor& file, Extent extent,
       read_content(reader, [&](std::string_view bytes) { spool(bytes); });
       entry.extent.bytes = spool({}) - entry.extent.offset;
     }
+    if (lies_plain)
+      end_of_members = archive_filter_bytes(reader.get(), 0) + archive_entry_size(header);
     if (!entry.name.empty()) visit(std::move(entry), window.position);
   }
+  if (end_of_members) check_tar_end(extent.bytes - *end_of_members);
 }
 
 std::string unpacked(const std::string& bytes) {

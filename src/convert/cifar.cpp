@@ -84,6 +84,7 @@ void convert_cifar(const std::string& input, const Path& folder, bool overwrites
     training_files.push_back(fmt::format("data_batch_{}.bin", i));
   const Index trained = fill(*tree, training_files, training);
   const Index tested = fill(*tree, {"test_batch.bin"}, test);
+  training.sync();
   test.finish();
   training.finish();
   LOG(INFO) << fmt::format("Wrote {} training and {} test records in {}", trained, tested,

@@ -32,19 +32,21 @@ ImageRecord make_record(std::string file, int label, const RecordOptions& option
   const Colours colours = options.grey ? Colours::grey : Colours::bgr;
   const std::string_view format = image_format(file);
   if (!options.encoded) {
-    Image image = stored_pixels(*open_picture(std::move(file), colours), options);
+    Image image = stored_pixels(*open_picture(std::move(file), colours, Flaws::refused), options);
     return {raw_datum(image.shape(), planar_bytes(image), label), image.shape(),
             gives_pixels ? std::optional(std::move(image)) : std::nullopt};
   }
-  const bool keeps_bytes =
-      !options.resizes() && (options.encoding.empty() || options.encoding == format);
+  // Caffe cannot decode a GIF.
+  const bool keeps_bytes = !options.resizes() && format != "GIF" &&
+                           (options.encoding.empty() || options.encoding == format);
   if (!keeps_bytes) {
     const std::string_view usual = format == "JPEG" ? "JPEG" : "PNG";
-    file = encode_image(stored_pixels(*open_picture(std::move(file), colours), options),
-                        options.encoding.empty() ? usual : options.encoding);
+    file = encode_image(
+        stored_pixels(*open_picture(std::move(file), colours, Flaws::refused), options),
+        options.encoding.empty() ? usual : options.encoding);
   }
   ImageRecord record{encoded_datum(file, label), {}, std::nullopt};
-  const std::unique_ptr<Picture> picture = open_picture(std::move(file), colours);
+  const std::unique_ptr<Picture> picture = open_picture(std::move(file), colours, Flaws::refused);
   record.shape = picture->format().shape();
   if (gives_pixels) record.pixels = picture->decode_all();
   if (!gives_pixels && keeps_bytes) picture->check_whole();

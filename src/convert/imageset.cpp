@@ -81,6 +81,7 @@ class Conversion {
     writer_.add_file(kInfoFile, info_text(info()));
     if (!classes.names().empty()) writer_.add_file(kLabelsFile, classes.text());
     if (skipped_ > 0) writer_.add_file(kSkippedFile, skipped_lines_);
+    writer_.sync();
   }
 
   void finish() {
@@ -164,13 +165,25 @@ bool is_inside(const Path& path, const Path& folder) {
   return *normal(path).lexically_relative(normal(folder)).begin() != "..";
 }
 
+// Whether the mean is to be inside a database that does not exist yet.
+bool awaits_its_folder(const ImagesetOptions& options) {
+  std::error_code error;
+  const auto will_hold = [&](const Path& database) {
+    return is_inside(options.mean_file, database) && !std::filesystem::exists(database, error);
+  };
+  return will_hold(options.database) ||
+         (options.val_fraction > 0 && will_hold(options.val_database));
+}
+
 // Whatever can fail at the end is tried before the work.
 void check_outputs(const ImagesetOptions& options) {
   std::error_code error;
-  if (options.list.empty() && !std::filesystem::exists(options.root, error)) {
-    fail("the folder {} does not exist", options.root);
-  }
   const bool splits = options.val_fraction > 0;
+  LOG_IF(WARNING,
+         !splits && options.overwrites && std::filesystem::exists(options.val_database, error))
+      << fmt::format(
+             "{} stays as it is. If it is from an earlier split, its images will now be in {} too",
+             options.val_database.string(), options.database.string());
   if (splits && (is_inside(options.val_database, options.database) ||
                  is_inside(options.database, options.val_database))) {
     fail<UsageError>("--val_db must lie apart from {}", options.database.string());
@@ -178,9 +191,9 @@ void check_outputs(const ImagesetOptions& options) {
   if (options.mean_file.empty()) return;
   if (is_inside(options.database, options.mean_file))
     fail<UsageError>("--mean_file must name a file");
-  const bool has_folder_later = is_inside(options.mean_file, options.database) ||
-                                (splits && is_inside(options.mean_file, options.val_database));
-  if (!has_folder_later) prepare_output(options.mean_file, options.overwrites);
+  if (!awaits_its_folder(options))
+    prepare_output(options.mean_file, options.overwrites,
+                   {options.root, options.list, options.labels});
 }
 
 }  // namespace
@@ -198,6 +211,7 @@ void convert_imageset(const ImagesetOptions& options) {
   if (options.val_fraction > 0) validation.emplace(options, options.val_database);
   const std::unique_ptr<FileTree> tree = open_tree(options.root, training.scratch());
   if (options.list.empty()) list = list_class_folders(*tree, options.root, classes);
+  if (!options.list.empty()) relocate(list.images, *tree);
   const std::size_t named = list.classes.names().size();
   LOG(INFO) << fmt::format("Converting {}{} on {}", counted(std::ssize(list.images), "image"),
                            named > 1 ? fmt::format(" of {} classes", named) : "",
@@ -210,12 +224,18 @@ void convert_imageset(const ImagesetOptions& options) {
   MeanImage mean(options.record.shorter_side);
   training.write(*tree, std::move(list.images), list.classes,
                  options.mean_file.empty() ? nullptr : &mean);
+  // The mean goes first, because it alone can still fill the disk, unless its folder is yet to
+  // come.
+  const bool has_mean = !options.mean_file.empty();
+  const bool is_mean_last = has_mean && awaits_its_folder(options);
+  if (has_mean && !is_mean_last) write_mean(options.mean_file, mean.result());
   if (validation) validation->finish();
   training.finish();
-  if (options.mean_file.empty()) return;
-  prepare_to_write(options.mean_file);
-  write_mean(options.mean_file, mean.result());
-  log_channel_values("mean_value", channel_means(mean.result()));
+  if (is_mean_last) {
+    prepare_to_write(options.mean_file);
+    write_mean(options.mean_file, mean.result());
+  }
+  if (has_mean) log_channel_values("mean_value", channel_means(mean.result()));
 }
 
 }  // namespace learner

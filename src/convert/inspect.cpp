@@ -25,7 +25,7 @@ struct Tally {
       const std::string form = datum.encoded()        ? std::string(image_format(datum.data()))
                                : datum.data().empty() ? "raw floats"
                                                       : "raw bytes";
-      const Record record = database.record_of(std::move(datum));
+      const Record record = database.record_of(std::move(datum), Flaws::refused);
       record.picture->check_whole();
       ++forms[form];
       ++shapes[record.picture->format().shape()];

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "base/error.hpp"
@@ -29,23 +30,29 @@ bool is_archive(const Member& member) { return !archive_stem(member.name).empty(
 bool is_image(const Member& member) { return has_image_extension(member.name); }
 
 bool has_archives_for_folders(const Members& members) {
-  return std::ranges::none_of(members, is_nested) &&
+  return std::ranges::none_of(members,
+                              [](const Member& m) { return is_nested(m) && is_image(m); }) &&
          std::ranges::count_if(members, is_archive) > std::ranges::count_if(members, is_image);
+}
+
+void keep_inside(const std::string& folder, Members& members) {
+  std::erase_if(members,
+                [&](const Member& m) { return !m.name.starts_with(folder) || m.name == folder; });
+  for (Member& member : members) member.name.erase(0, folder.size());
 }
 
 // `tar cf train.tar data/train` puts folders around the classes. Returns them.
 std::string strip_wrappers(Members& members) {
   std::string wrappers;
-  for (auto nested = std::ranges::find_if(members, is_nested); nested != members.end();
-       nested = std::ranges::find_if(members, is_nested)) {
+  const auto matters = [](const Member& member) { return is_image(member) || is_archive(member); };
+  for (auto nested = std::ranges::find_if(members, matters);
+       nested != members.end() && is_nested(*nested);
+       nested = std::ranges::find_if(members, matters)) {
     const std::string wrapper = nested->name.substr(0, nested->name.find('/') + 1);
     const auto is_outside = [&](const Member& member) { return !member.name.starts_with(wrapper); };
-    const auto counts = [&](const Member& m) {
-      return is_outside(m) && (is_nested(m) || is_image(m));
-    };
-    if (std::ranges::any_of(members, counts)) break;
-    std::erase_if(members, [&](const Member& m) { return is_outside(m) || m.name == wrapper; });
-    for (Member& member : members) member.name.erase(0, wrapper.size());
+    if (std::ranges::any_of(members, [&](const Member& m) { return is_outside(m) && matters(m); }))
+      break;
+    keep_inside(wrapper, members);
     wrappers += wrapper;
   }
   return wrappers;
@@ -63,6 +70,29 @@ const Member* find_member(const Members& sorted, const std::string& name) {
   return found != sorted.end() && found->name == name ? &*found : nullptr;
 }
 
+// A link that leads out of the archive becomes an empty file, and so is reported.
+void follow(const ArchiveEntry& link, const Members& sorted, Members& linked) {
+  if (const Member* file = find_member(sorted, link.target)) {
+    return linked.push_back({link.name, file->file, file->extent});
+  }
+  const std::string folder = link.target + (link.target.empty() ? "" : "/");
+  if (link.name.starts_with(folder)) return;  // It would lead in a circle.
+  const std::size_t before = linked.size();
+  for (auto inner = std::ranges::lower_bound(sorted, folder, {}, &Member::name);
+       inner != sorted.end() && inner->name.starts_with(folder); ++inner) {
+    linked.push_back(
+        {link.name + "/" + inner->name.substr(folder.size()), inner->file, inner->extent});
+  }
+  if (linked.size() == before) linked.push_back({link.name, 0, {}});
+}
+
+void add_links(std::span<const ArchiveEntry> links, Members& sorted) {
+  Members linked;
+  for (const ArchiveEntry& link : links) follow(link, sorted, linked);
+  sorted.insert(sorted.end(), linked.begin(), linked.end());
+  if (!linked.empty()) sort_by_name(sorted);
+}
+
 class PackedTree : public FileTree {
  public:
   PackedTree(Path root, Path scratch) : root_(std::move(root)), scratch_(std::move(scratch)) {}
@@ -72,7 +102,8 @@ class PackedTree : public FileTree {
     return {path.filename(), static_cast<int>(files_.size()) - 1, {0, Descriptor(path).size()}};
   }
 
-  void open_archive(const Member& archive) {
+  // `inner` is a folder in it, or empty.
+  void open_archive(const Member& archive, const std::string& inner) {
     constexpr int kMegabyteBits = 20;
     ProgressMeter meter("Indexed", static_cast<Index>(archive.extent.bytes >> kMegabyteBits),
                         "MiB");
@@ -82,6 +113,7 @@ class PackedTree : public FileTree {
       });
     });
     wrappers_ = strip_wrappers(members_);
+    if (!inner.empty()) enter(inner);
     if (has_archives_for_folders(members_)) open_class_archives(std::exchange(members_, {}));
   }
 
@@ -91,7 +123,7 @@ class PackedTree : public FileTree {
       meter.reach(i);
       const Member& archive = archives[i];
       members_.push_back(archive);
-      if (!is_archive(archive)) continue;
+      if (!is_archive(archive) || is_nested(archive)) continue;
       const std::string folder = std::string(archive_stem(archive.name)) + "/";
       members_.back().name = folder;
       for (Member& member : with_context(describe(archive.name),
@@ -141,6 +173,14 @@ class PackedTree : public FileTree {
   }
 
  private:
+  void enter(const std::string& inner) {
+    if (wrappers_.starts_with(inner)) return;
+    const std::string folder = inner.substr(inner.starts_with(wrappers_) ? wrappers_.size() : 0);
+    keep_inside(folder, members_);
+    if (members_.empty()) fail("the folder {} does not exist", root_.string());
+    wrappers_ += folder;
+  }
+
   // There may be more archives than a process can keep open.
   std::shared_ptr<const Descriptor> opened(const Member& member) const {
     return member.file == kSpool ? spool_ : std::make_shared<Descriptor>(files_[member.file]);
@@ -173,16 +213,13 @@ class PackedTree : public FileTree {
               {std::move(entry.name), entry.is_spooled ? kSpool : archive.file, entry.extent});
         });
     sort_by_name(members);
-    // A link that leads out of the archive becomes an empty file, and so is reported.
-    Members linked;
-    for (const ArchiveEntry& link : links) {
-      const Member* target = find_member(members, link.target);
-      linked.push_back(target != nullptr ? Member{link.name, target->file, target->extent}
-                                         : Member{link.name, archive.file, {}});
-    }
-    members.insert(members.end(), linked.begin(), linked.end());
+    // Links to files come first, because a linked folder may hold some.
+    const auto others = std::ranges::stable_partition(links, [&](const ArchiveEntry& link) {
+      return find_member(members, link.target) != nullptr;
+    });
+    add_links({links.begin(), others.begin()}, members);
+    add_links(others, members);
     std::erase_if(members, [](const Member& member) { return is_hidden(member.name); });
-    if (!linked.empty()) sort_by_name(members);
     return members;
   }
 
@@ -194,12 +231,24 @@ class PackedTree : public FileTree {
   std::string wrappers_;
 };
 
+bool holds_images(const Path& folder) {
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error); entry != end(entry);
+       entry.increment(error)) {
+    if (has_image_extension(entry->path().string())) return true;
+  }
+  return false;
+}
+
+// The files at the top of a folder; none if a subfolder holds images.
 Members top_of(const Path& folder) {
   Members members;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
-    if (!is_hidden(name)) members.push_back({entry.is_directory(error) ? name + "/" : name, 0, {}});
+    if (is_hidden(name)) continue;
+    if (entry.is_directory(error) && holds_images(entry.path())) return {};
+    if (entry.is_regular_file(error)) members.push_back({name, 0, {}});
   }
   return members;
 }
@@ -209,8 +258,11 @@ Members top_of(const Path& folder) {
 std::unique_ptr<FileTree> open_tree(const std::string& root, const Path& scratch) {
   auto tree = std::make_unique<PackedTree>(root, scratch);
   std::error_code error;
-  if (fs::is_regular_file(root, error)) {
-    tree->open_archive(tree->add_file(root));
+  Path file = root;
+  while (file.has_relative_path() && !fs::exists(file, error)) file = file.parent_path();
+  if (fs::is_regular_file(file, error)) {
+    const Path inner = (Path(root).lexically_relative(file) / "").lexically_normal();
+    tree->open_archive(tree->add_file(file), inner == "." || inner == "./" ? "" : inner.string());
     return tree;
   }
   Members members = top_of(root);

@@ -6,9 +6,9 @@
 
 namespace learner {
 
-// The files of a folder or an archive. Where either holds archives in place of subfolders, as
-// ImageNet's does, each of those stands for a subfolder. What is compressed is unpacked to a
-// nameless file in `scratch`.
+// The files of a folder, an archive, or a folder in one, as in "pets.zip/train". Where it holds
+// archives in place of subfolders, as ImageNet's does, each of those stands for a subfolder. What
+// is compressed is unpacked to a nameless file in `scratch`.
 std::unique_ptr<FileTree> open_tree(const std::string& root, const Path& scratch);
 
 // The name without ".tar", ".tar.gz", ".zip" or the like; empty if it has no such ending.

@@ -13,6 +13,7 @@ namespace {
 
 constexpr Index kColumns = 8, kRows = 6;
 constexpr Index kTile = 128, kCaption = 18, kGap = 4;
+constexpr std::size_t kShownKeyBytes = 17;
 constexpr std::array kBackground{40.F, 40.F, 40.F};
 
 // Floats are stretched to the range of bytes. Of other than three channels, the first is shown.
@@ -52,7 +53,7 @@ void draw_tile(const Picture& picture, bool is_rgb, const Pixels& tile) {
 std::string draw_sheet(const Database& database, const ClassNames& classes) {
   const std::vector<Index> numbers = spread_sample(database.size(), kColumns * kRows);
   const Index count = std::ssize(numbers);
-  const Size cell{kTile + kCaption + kGap, kTile + kGap};
+  const Size cell{kTile + 2 * kCaption + kGap, kTile + kGap};
   const Image sheet({3,
                      {divide_up(count, kColumns) * cell.height + kGap,
                       std::min(count, kColumns) * cell.width + kGap}});
@@ -72,6 +73,9 @@ std::string draw_sheet(const Database& database, const ClassNames& classes) {
       // The report says what is wrong with it.
     }
     draw_text(sheet.part({y + kTile, x, {kCaption, kTile}}), caption);
+    const std::string key = database.key(numbers[i]);
+    draw_text(sheet.part({y + kTile + kCaption, x, {kCaption, kTile}}),
+              key.substr(key.size() - std::min(key.size(), kShownKeyBytes)));
   }
   return encode_image(sheet, "PNG");
 }

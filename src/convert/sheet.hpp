@@ -5,7 +5,7 @@
 
 namespace learner {
 
-// A PNG of records from all over the database, each above its label.
+// A PNG of records from all over the database, each above its label and the end of its key.
 std::string draw_sheet(const Database& database, const ClassNames& classes);
 
 }  // namespace learner

@@ -37,15 +37,15 @@ Index up_to(Index most, const Random& random, std::uint64_t draw) {
   return static_cast<Index>(random.below(draw, most + 1));
 }
 
-Size draw_size(const Transform::ShorterSide& rule, Size stored, Index crop, const Random& random) {
+Size draw_size(const Transform::ShorterSide& rule, Size stored, Index least, const Random& random) {
   const Index side = rule.lower + up_to(rule.upper - rule.lower, random, kShorterSide);
   double scale = side == 0 ? 1 : stored.scale_to_shorter(side);
   if (!rule.enlarges) scale = std::min(scale, 1.0);
-  scale = std::max(scale, stored.scale_to_shorter(crop));
+  scale = std::max(scale, stored.scale_to_shorter(least));
   const Size size =
       stored.scaled(scale * between(rule.vertical_stretch, random, kVerticalStretch),
                     scale * between(rule.horizontal_stretch, random, kHorizontalStretch));
-  return {std::max(size.height, crop), std::max(size.width, crop)};
+  return {std::max(size.height, least), std::max(size.width, least)};
 }
 
 Rect draw_area(const Transform::RandomArea& rule, Size stored, const Random& random) {
@@ -100,7 +100,7 @@ Framing draw_framing(const Transform& transform, Size stored, const Random& rand
   Rect source = Rect::whole(stored);
   Size size = transform.resized_size(stored).value_or(output);
   if (const auto* rule = std::get_if<Transform::ShorterSide>(&transform.resize)) {
-    size = draw_size(*rule, stored, transform.crop, random);
+    size = draw_size(*rule, stored, transform.crop - 2 * transform.pad, random);
   }
   if (const auto* rule = std::get_if<Transform::RandomArea>(&transform.resize)) {
     source = draw_area(*rule, stored, random.fork(kArea));

@@ -57,6 +57,7 @@ ClassNames ClassNames::sorted(const std::set<std::string>& words) {
 
 ClassNames ClassNames::read(const Path& path, const JobFiles& files) {
   const Path file = files.has_file(path / kLabelsFile) ? path / kLabelsFile : path;
+  if (!files.has_file(file)) fail("there is no file of class names at {}", path.string());
   std::vector<std::string> names;
   for (const std::string& line : split(files.read_text(file, kMaxFileBytes), '\n')) {
     if (!trim(line).empty()) names.push_back(normal_name(unquoted(trim(line))));
@@ -72,8 +73,8 @@ bool ClassNames::has(const std::string& word) const {
 int ClassNames::number(const std::string& word) const {
   const std::string name = printable(normal_name(word));
   if (!numbers_.contains(name)) {
-    fail("the class \"{}\" is not in {}, so add it as the last line there or rename it{}", name,
-         file_.string(), did_you_mean(name, names_));
+    fail("the class \"{}\" is not in {}, which must have each class's name alone on its line{}",
+         name, file_.string(), did_you_mean(name, names_));
   }
   if (numbers_.count(name) > 1) {
     fail("the class \"{}\" stands more than once in {}; give each its own name", name,

@@ -66,6 +66,7 @@ Colours Database::usual_colours() const {
 RecordFormat Database::format() const {
   RecordFormat format = Source::format();
   format.sizes_differ = info_.sizes_differ();
+  format.keeps_proportions = info_.has_resize_shorter();
   return format;
 }
 
@@ -77,14 +78,21 @@ caffe::Datum Database::datum(Index number) const {
   return datum;
 }
 
-Record Database::record_of(caffe::Datum datum) const {
-  return {datum.encoded() ? open_picture(std::move(*datum.mutable_data()), colours_)
+Record Database::record_of(caffe::Datum datum, Flaws flaws) const {
+  return {datum.encoded() ? open_picture(std::move(*datum.mutable_data()), colours_, flaws)
                           : raw_picture(datum),
           {static_cast<float>(datum.label())}};
 }
 
 std::string Database::describe(Index number) const {
-  return fmt::format("record \"{}\" of {}", printable(reader_.key(number)), path_.string());
+  return fmt::format("record \"{}\" of {}", printable(key(number)), path_.string());
+}
+
+ClassNames Database::classes() const {
+  std::error_code error;
+  const Path labels = file().parent_path() / kLabelsFile;
+  return std::filesystem::is_empty(labels, error) || error ? ClassNames()
+                                                           : ClassNames::read(labels);
 }
 
 std::optional<int> Database::label(Index number) const {

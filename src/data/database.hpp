@@ -28,9 +28,11 @@ class Database : public Source {
   std::uint64_t fingerprint() const override { return reader_.fingerprint(); }
   void prefetch(Index number) const override { reader_.prefetch(number); }
   std::optional<int> label(Index number) const override;
+  ClassNames classes() const override;
 
+  std::string key(Index number) const { return reader_.key(number); }
   caffe::Datum datum(Index number) const;
-  Record record_of(caffe::Datum datum) const;
+  Record record_of(caffe::Datum datum, Flaws flaws = Flaws::tolerated) const;
   const Path& file() const { return reader_.file(); }
   // Empty for a database from elsewhere.
   const wire::DatabaseInfo& info() const { return info_; }

@@ -43,18 +43,10 @@ char* start_of_map(void* inside) {
 }
 
 // Walks the pages of keys. Large values lie on other pages, which it does not touch.
-std::vector<Entry> make_index(const Path& file, std::size_t file_bytes) {
+std::vector<Entry> walk_keys(const lmdb::Environment& environment, const Path& file,
+                             std::size_t used) {
   constexpr std::size_t kRecordsBetweenReleases = 4096;
-  if (file_bytes == 0) fail("{} is empty; copy or convert it again", file.string());
-  const lmdb::Environment environment(file, MDB_RDONLY | MDB_NOTLS, file);
-  const std::size_t used = environment.bytes_in_use();
-  // Reading a mapped page beyond the end of the file would kill the process.
-  if (file_bytes < used) {
-    fail("{} is cut short: it has {} of its {} bytes; copy or convert it again", file.string(),
-         file_bytes, used);
-  }
   const MDB_stat statistics = environment.statistics();
-  if (statistics.ms_entries == 0) fail("the database {} has no records", file.string());
   if (statistics.ms_entries > used / 8) lmdb::fail_damaged(file);
   MDB_dbi table = 0;
   const lmdb::Transaction transaction = environment.begin(MDB_RDONLY, table);
@@ -64,6 +56,7 @@ std::vector<Entry> make_index(const Path& file, std::size_t file_bytes) {
 
   std::vector<Entry> index;
   index.reserve(statistics.ms_entries);
+  const lmdb::GuardedWalk guard;
   char* map = nullptr;
   const auto offset_of = [&](const MDB_val& bytes) {
     const auto offset = static_cast<std::size_t>(static_cast<char*>(bytes.mv_data) - map);
@@ -73,7 +66,7 @@ std::vector<Entry> make_index(const Path& file, std::size_t file_bytes) {
   while (index.size() < statistics.ms_entries) {
     MDB_val key;
     MDB_val value;
-    const int status = mdb_cursor_get(handle, &key, &value, MDB_NEXT);
+    const int status = guard.next(handle, key, value);
     if (status == MDB_NOTFOUND) lmdb::fail_damaged(file);
     environment.check(status);
     if (map == nullptr) {
@@ -86,6 +79,22 @@ std::vector<Entry> make_index(const Path& file, std::size_t file_bytes) {
     if (index.size() % kRecordsBetweenReleases == 0) madvise(map, used, MADV_DONTNEED);
   }
   return index;
+}
+
+std::vector<Entry> make_index(const Path& file, std::size_t file_bytes) {
+  if (file_bytes == 0) fail("{} is empty; copy or convert it again", file.string());
+  const lmdb::Environment environment(file, MDB_RDONLY | MDB_NOTLS, file);
+  const std::size_t used = environment.bytes_in_use();
+  if (environment.statistics().ms_entries == 0)
+    fail("the database {} has no records", file.string());
+  try {
+    return walk_keys(environment, file, std::min(used, file_bytes));
+  } catch (const Error&) {
+    // A whole file may be shorter too, by pages that were freed before they were written.
+    if (file_bytes >= used) throw;
+    fail("{} is cut short: it has {} of its {} bytes; copy or convert it again", file.string(),
+         file_bytes, used);
+  }
 }
 
 }  // namespace

@@ -74,7 +74,7 @@ DatabaseWriter::~DatabaseWriter() {
   handles_.reset();
   claim_.reset();
   std::error_code ignored;
-  fs::remove_all(aside_, ignored);
+  if (!is_only_copy_) fs::remove_all(aside_, ignored);
 }
 
 void DatabaseWriter::add(std::string_view key, std::string_view value) {
@@ -111,10 +111,15 @@ void DatabaseWriter::add_file(const std::string& name, std::string_view text) {
   write_file_durably(aside_ / name, text);
 }
 
-void DatabaseWriter::finish() {
+void DatabaseWriter::sync() {
+  if (!handles_) return;
   commit();
   handles_->environment.check(mdb_env_sync(handles_->environment.get(), 1));
   handles_.reset();
+}
+
+void DatabaseWriter::finish() {
+  sync();
   if (replaces_) return replace_old();
   claim_.reset();
   std::error_code ignored;
@@ -126,11 +131,17 @@ void DatabaseWriter::finish() {
 // The old records go first and the new ones come last, so that neither meets the other's labels.
 void DatabaseWriter::replace_old() {
   std::error_code error;
+  is_only_copy_ = true;
+  // They may be the user's own work.
+  if (const Path labels = path_ / kLabelsFile; !fs::exists(aside_ / kLabelsFile, error)) {
+    fs::rename(labels, labels.string() + ".old", error);
+  }
   for (const char* name : {"data.mdb", "lock.mdb", kInfoFile, kLabelsFile, kSkippedFile}) {
     fs::remove(path_ / name, error);
     if (fs::exists(aside_ / name, error)) rename_durably(aside_ / name, path_ / name);
   }
   rename_durably(aside_ / kUnfinishedFile, path_ / "data.mdb");
+  is_only_copy_ = false;
 }
 
 }  // namespace learner

@@ -23,6 +23,8 @@ class DatabaseWriter : Immovable {
   void add(std::string_view key, std::string_view value);
   // One of the files beside data.mdb.
   void add_file(const std::string& name, std::string_view text);
+  // Puts all on the disk. After it `finish` only renames, so several databases can appear together.
+  void sync();
   void finish();
 
  private:
@@ -32,6 +34,7 @@ class DatabaseWriter : Immovable {
   struct Handles;
   Path path_, aside_;
   bool replaces_ = false;
+  bool is_only_copy_ = false;          // The old database is gone, and the new one is still aside.
   std::unique_ptr<Descriptor> claim_;  // Locked for as long as this process lives.
   std::unique_ptr<Handles> handles_;
   std::size_t pending_bytes_ = 0;

@@ -51,16 +51,14 @@ std::optional<std::string> FileTree::find(const std::string& listed) const {
   if (auto found = locate(listed)) return found;
   std::string name = listed;
   std::ranges::replace(name, '\\', '/');
-  const bool is_absolute = name.starts_with('/') || (name.size() > 2 && name.substr(1, 2) == ":/");
-  // Of a path from another machine, some end may lie under the root.
-  for (std::size_t start = 0;; ++start) {
-    const std::string rest = name.substr(start);
-    for (const std::string& spelling : {rest, composed(rest), decomposed(rest)}) {
-      if (auto found = locate(spelling)) return found;
-    }
-    start = name.find('/', start);
-    if (!is_absolute || start == std::string::npos) return std::nullopt;
+  for (const std::string& spelling : {name, composed(name), decomposed(name)}) {
+    if (auto found = locate(spelling)) return found;
   }
+  if (has_image_extension(name)) return std::nullopt;
+  for (const char* extension : {".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif"}) {
+    if (auto found = locate(name + extension)) return found;
+  }
+  return std::nullopt;
 }
 
 std::size_t FileTree::checked_size(std::size_t bytes) {
@@ -75,6 +73,8 @@ Folder::Folder(std::string root) : root_(std::move(root)) {
 }
 
 std::vector<std::string> Folder::names() const {
+  std::error_code error;
+  if (!fs::is_directory(root_, error)) fail("the folder {} does not exist", root_);
   std::vector<std::string> names;
   std::vector<Path> above;
   add_names(root_, "", above, names);
@@ -112,7 +112,8 @@ bool is_hidden(std::string_view name) {
   constexpr std::array kLeftBySystems{"__macosx"sv, "thumbs.db"sv,  "desktop.ini"sv,
                                       "@eadir"sv,   "lost+found"sv, "$recycle.bin"sv};
   return std::ranges::any_of(split(to_lower(name), '/'), [&](const std::string& part) {
-    return part.starts_with('.') || std::ranges::count(kLeftBySystems, part) > 0;
+    return part.starts_with('.') || part.find(".partial-") != std::string::npos ||
+           std::ranges::count(kLeftBySystems, part) > 0;
   });
 }
 

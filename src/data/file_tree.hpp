@@ -25,7 +25,8 @@ class FileTree {
   // For messages.
   virtual std::string describe(const std::string& name) const = 0;
 
-  // Locates a file that a list names, perhaps as another system spells it or had it placed.
+  // Locates a file that a list names, perhaps as another system spells it, or without its
+  // extension.
   std::optional<std::string> find(const std::string& listed) const;
 
  protected:

@@ -63,6 +63,18 @@ class Hdf5Files : public Source {
     return fmt::format("row {} of {}", number - starts_[index], files_[index].string());
   }
 
+  // By custom, a last top of one whole number is the label.
+  std::optional<int> label(Index number) const override {
+    if (fields_.size() < 2 || element_count(fields_.back()) != 1) return std::nullopt;
+    try {
+      const float value = read(number).values.back();
+      if (value != std::trunc(value) || std::abs(value) > 1e9F) return std::nullopt;
+      return static_cast<int>(value);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
   std::uint64_t fingerprint() const override {
     constexpr Index kSampledRows = 16;
     std::uint64_t sum = 0;

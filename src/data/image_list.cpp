@@ -1,11 +1,14 @@
 #include "data/image_list.hpp"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "data/file_tree.hpp"
+#include "data/source.hpp"
 
 namespace learner {
 namespace {
@@ -57,7 +60,8 @@ std::vector<Row> split_rows(std::string_view text) {
   std::vector<Row> rows;
   for (int line = 1; !text.empty(); ++line) {
     const std::size_t line_end = std::min(text.find('\n'), text.size());
-    const std::string_view whole = text.substr(0, line_end);
+    std::string_view whole = text.substr(0, line_end);
+    if (whole.starts_with("\xef\xbb\xbf")) whole.remove_prefix(3);  // Where two files were joined.
     const std::string_view row = without_separators(whole);
     text.remove_prefix(std::min(line_end + 1, text.size()));
     if (row.empty() || row.starts_with("# ")) continue;
@@ -70,23 +74,38 @@ std::vector<Row> split_rows(std::string_view text) {
 
 bool is_image_name(std::string_view cell) { return has_image_extension(unquoted(cell)); }
 
-// A header has neither an image's name nor a number, unlike the rows below it. Returns the last.
+bool mentions_image(const Row& row) {
+  for (std::size_t end = 1; end <= row.text.size(); ++end) {
+    if (has_image_extension(row.text.substr(0, end))) return true;
+  }
+  return false;
+}
+
+// Where the rows below have neither an image's name nor a number, only its words mark a header.
+bool has_usual_title(const Row& row) {
+  const std::vector<std::string> words = split(to_lower(unquoted(row.path)), '_');
+  return !words.empty() && std::ranges::all_of(words, [](std::string_view word) {
+    return word == "id" || word == "image" || word == "img" || word == "file" || word == "name" ||
+           word == "filename" || word == "path";
+  });
+}
+
+// A header has neither an image's name nor a number. Returns its line, and drops any repeats of it.
 std::string_view drop_heading(std::vector<Row>& rows) {
   constexpr std::size_t kMostHeadingRows = 4;
-  const auto names_image = [](const Row& row) {
-    for (std::size_t end = 1; end <= row.text.size(); ++end) {
-      if (has_image_extension(row.text.substr(0, end))) return true;
-    }
-    return false;
-  };
-  if (rows.size() > 1 && !names_image(rows.back()) && !is_number(rows.back().label)) return {};
+  const bool has_images = std::ranges::any_of(rows, mentions_image);
+  const bool is_telling = has_images || std::ranges::any_of(rows, is_number, &Row::label);
   std::size_t heading = 0;
-  for (std::size_t i = 0; i < std::min(rows.size(), kMostHeadingRows) && !names_image(rows[i]);
+  for (std::size_t i = 0; i < std::min(rows.size(), kMostHeadingRows) && !mentions_image(rows[i]);
        ++i) {
-    if (!is_number(rows[i].label)) heading = i + 1;
+    const bool is_from_pandas = has_images && without_separators(rows[i].text) == "0,1";
+    if (is_from_pandas || (!is_number(rows[i].label) && (is_telling || has_usual_title(rows[i]))))
+      heading = i + 1;
   }
-  const std::string_view header = heading == 0 ? "" : rows[heading - 1].text;
+  if (heading == 0) return {};
+  const std::string_view header = rows[heading - 1].text;
   rows.erase(rows.begin(), rows.begin() + static_cast<std::ptrdiff_t>(heading));
+  std::erase_if(rows, [&](const Row& row) { return trim(row.text) == trim(header); });
   return header;
 }
 
@@ -102,7 +121,7 @@ void check_one_label(const Row& row, const Path& file) {
   const char separator = *row.path.end();
   const bool has_more_cells = separator != ' ' && label.find(separator) != kNone;
   const std::vector<std::string> words = split(label, ' ');
-  if (has_more_cells || (words.size() > 1 && std::ranges::all_of(words, is_number))) {
+  if (has_more_cells || (words.size() > 1 && separator == ' ' && is_number(words[0]))) {
     refuse(row, file, "one label, or a header that names a column \"label\"");
   }
 }
@@ -138,6 +157,7 @@ std::optional<Columns> find_columns(std::string_view header, const Row& first) {
     const std::size_t label = std::ranges::find(names, name) - names.begin();
     if (label < names.size() && label != path) return Columns{separator, path, label};
   }
+  if (names.size() == 3 && names[0].empty() && path == 1) return Columns{separator, 1, 2};
   return names.size() == 2 && path == 1 && !names[0].empty()
              ? std::optional(Columns{separator, 1, 0})
              : std::nullopt;
@@ -151,10 +171,14 @@ void take_cells(const Columns& columns, Row& row, const Path& file) {
   if (row.path.empty() || row.label.empty()) refuse(row, file, "a label");
 }
 
-int numeric_label(const Row& row, const Path& file) {
+int numeric_label(const Row& row, const Path& file, const ClassNames& classes) {
   const std::optional<double> number = number_in(row.label);
   if (!number || *number != std::trunc(*number) || std::abs(*number) > INT32_MAX) {
     refuse(row, file, "a whole number");
+  }
+  if (const auto count = std::ssize(classes.names());
+      count > 0 && *number >= static_cast<double>(count)) {
+    refuse(row, file, fmt::format("a label below {}, as there are so many class names", count));
   }
   return static_cast<int>(*number);
 }
@@ -162,7 +186,9 @@ int numeric_label(const Row& row, const Path& file) {
 // A class may be called "747", but one word among many numbers is a slip.
 bool labels_are_words(const std::vector<Row>& rows, const std::optional<ClassNames>& classes) {
   const auto is_named = [&](const Row& row) { return classes->has(unquoted(row.label)); };
-  if (classes && std::ranges::all_of(rows, is_named)) return true;
+  if (classes &&
+      (std::ranges::all_of(classes->names(), is_number) || std::ranges::all_of(rows, is_named)))
+    return true;
   return 2 * std::ranges::count_if(rows, is_number, &Row::label) < std::ssize(rows);
 }
 
@@ -196,9 +222,34 @@ ImageList parse_image_list(std::string_view text, const Path& file,
                           [&] { return list.classes.number(unquoted(row.label)); });
     };
     list.images.push_back(
-        {unquoted(row.path), has_words ? named_label() : numeric_label(row, file)});
+        {unquoted(row.path), has_words ? named_label() : numeric_label(row, file, list.classes)});
   }
   return list;
+}
+
+bool relocate(std::vector<ListedImage>& images, const FileTree& tree) {
+  constexpr Index kSampledNames = 32;
+  const std::vector<Index> sample = spread_sample(std::ssize(images), kSampledNames);
+  if (std::ranges::any_of(sample, [&](Index i) { return tree.find(images[i].name).has_value(); }))
+    return true;
+  for (const Index i : sample) {
+    const std::string name = images[i].name;
+    const bool is_absolute = name.find_first_of("/\\") == 0 || name.find(':') == 1;
+    std::size_t start = 0;
+    for (std::size_t end = name.find_first_of("/\\"); end != kNone;
+         end = name.find_first_of("/\\", end + 1)) {
+      // A relative path may only repeat the root's own name.
+      const std::string from_above = "../" + name.substr(std::exchange(start, end + 1));
+      if (!tree.find(name.substr(end + 1)) || (!is_absolute && !tree.find(from_above))) continue;
+      const std::string prefix = name.substr(0, end + 1);
+      LOG(INFO) << "Reading the list's paths without their start " << printable(prefix);
+      for (ListedImage& image : images) {
+        if (image.name.starts_with(prefix)) image.name.erase(0, prefix.size());
+      }
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace learner

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "data/class_names.hpp"
+#include "data/file_tree.hpp"
 
 namespace learner {
 
@@ -22,5 +23,10 @@ struct ImageList {
 // are numbered by `classes`, or else in sorted order. `file` is for messages.
 ImageList parse_image_list(std::string_view text, const Path& file,
                            const std::optional<ClassNames>& classes);
+
+// Says whether some of the images are in `tree`. If none is as written, their paths may be from
+// another machine or include the root, and then it drops the start that keeps them from being
+// found.
+bool relocate(std::vector<ListedImage>& images, const FileTree& tree);
 
 }  // namespace learner

@@ -1,7 +1,5 @@
 #include "data/image_source.hpp"
 
-#include <glog/logging.h>
-
 #include "base/checksum.hpp"
 #include "base/in_order.hpp"
 #include "base/text.hpp"
@@ -14,8 +12,12 @@ namespace {
 
 class ImageFiles : public Source {
  public:
-  ImageFiles(std::vector<ListedImage> images, Folder folder, Colours colours, Size size)
-      : images_(std::move(images)), folder_(std::move(folder)), colours_(colours), size_(size) {}
+  ImageFiles(ImageList list, Folder folder, Colours colours, Size size)
+      : images_(std::move(list.images)),
+        classes_(std::move(list.classes)),
+        folder_(std::move(folder)),
+        colours_(colours),
+        size_(size) {}
 
   Index size() const override { return std::ssize(images_); }
 
@@ -42,6 +44,7 @@ class ImageFiles : public Source {
 
   void prefetch(Index number) const override { folder_.prefetch(images_[number].name); }
   std::optional<int> label(Index number) const override { return images_[number].label; }
+  ClassNames classes() const override { return classes_; }
 
   // A missing file would otherwise end the run hours later.
   void check_all_exist() const {
@@ -69,17 +72,17 @@ class ImageFiles : public Source {
   }
 
   std::vector<ListedImage> images_;
+  ClassNames classes_;
   Folder folder_;
   Colours colours_;
   Size size_;  // 0 x 0 keeps each image's own.
 };
 
 // From the working folder as in Caffe, or else from the net's folder, or else from the list's.
-Folder image_folder(const std::string& root, const ImageList& list, const Path& net,
-                    const Path& file) {
+Folder image_folder(const std::string& root, ImageList& list, const Path& net, const Path& file) {
   for (const Path& start : {Path(), net.parent_path(), file.parent_path()}) {
     Folder folder((start / root).string());
-    if (folder.find(list.images.front().name)) return folder;
+    if (relocate(list.images, folder)) return folder;
   }
   return Folder(root);
 }
@@ -94,16 +97,15 @@ std::shared_ptr<const Source> open_image_files(const LayerSpec& layer) {
   if (param.has_labels())
     classes = ClassNames::read(job.find(param.labels(), net, "the labels"), job);
   const Path file = job.find(param.source(), net, "the list of images");
+  if (!job.has_file(file))
+    fail("{} is no list of images; write one, or give the folder to convert_imageset",
+         file.string());
   ImageList list = parse_image_list(job.read_text(file, kMaxFileBytes), file, classes);
   Folder folder = image_folder(param.root_folder(), list, net, file);
-  const auto source = std::make_shared<ImageFiles>(std::move(list.images), std::move(folder),
+  const auto source = std::make_shared<ImageFiles>(std::move(list), std::move(folder),
                                                    param.is_color() ? Colours::bgr : Colours::grey,
                                                    Size{param.new_height(), param.new_width()});
   job.once([&] {
-    LOG_IF(WARNING, !classes && !list.classes.names().empty()) << fmt::format(
-        "{} has {} words as labels, which are numbered in sorted order. If another list may lack "
-        "one, give both layers the same image_data_param.labels",
-        file.string(), list.classes.names().size());
     with_context(file.string(), [&] { source->check_all_exist(); });
     return "";
   });

@@ -1,6 +1,7 @@
 #include "data/lmdb.hpp"
 
 #include <cerrno>
+#include <csetjmp>
 
 #include "base/error.hpp"
 
@@ -14,7 +15,36 @@ void on_damage(MDB_env* environment, const char* /*assertion*/) {
   fail_damaged(path);
 }
 
+thread_local sigjmp_buf* step_start = nullptr;
+
+// Outside a step, the fault repeats and ends the process as usual.
+void on_bus_error(int number) {
+  if (step_start != nullptr) siglongjmp(*step_start, 1);
+  std::signal(number, SIG_DFL);
+}
+
 }  // namespace
+
+GuardedWalk::GuardedWalk() {
+  struct sigaction action {};
+  action.sa_handler = on_bus_error;
+  action.sa_flags = SA_NODEFER;
+  sigaction(SIGBUS, &action, &before_);
+}
+
+GuardedWalk::~GuardedWalk() {
+  step_start = nullptr;
+  sigaction(SIGBUS, &before_, nullptr);
+}
+
+int GuardedWalk::next(MDB_cursor* cursor, MDB_val& key, MDB_val& value) const {
+  sigjmp_buf start;
+  if (sigsetjmp(start, 0) != 0) return MDB_CORRUPTED;
+  step_start = &start;
+  const int status = mdb_cursor_get(cursor, &key, &value, MDB_NEXT);
+  step_start = nullptr;
+  return status;
+}
 
 Environment::Environment(const Path& file, unsigned flags, Path name) : name_(std::move(name)) {
   MDB_env* handle = nullptr;

@@ -4,6 +4,8 @@
 
 #include <lmdb.h>
 
+#include <csignal>
+
 #include "base/files.hpp"
 #include "base/owned.hpp"
 
@@ -26,6 +28,20 @@ class Environment {
  private:
   Path name_;
   Owned<MDB_env*, mdb_env_close> handle_;
+};
+
+// Touching a mapped page that the file lacks, or that the disk cannot read, raises SIGBUS. While
+// this object lives, that is an error of the step that touched it.
+class GuardedWalk : Immovable {
+ public:
+  GuardedWalk();
+  ~GuardedWalk();
+
+  // As mdb_cursor_get with MDB_NEXT.
+  int next(MDB_cursor* cursor, MDB_val& key, MDB_val& value) const;
+
+ private:
+  struct sigaction before_ {};
 };
 
 [[noreturn]] void fail_damaged(const Path& file);

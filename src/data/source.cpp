@@ -1,6 +1,7 @@
 #include "data/source.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/checksum.hpp"
@@ -55,22 +56,35 @@ std::vector<Index> spread_sample(Index size, Index most) {
 
 bool is_sorted_by_class(const Source& source) {
   constexpr Index kPairs = 64;
+  std::map<Index, int> labels;
+  for (const Index first : spread_sample(source.size() - 1, kPairs)) {
+    for (const Index number : {first, first + 1}) {
+      if (const std::optional<int> label = source.label(number)) labels[number] = *label;
+    }
+  }
   std::map<int, double> counts;
   double pairs = 0;
   double changes = 0;
-  for (const Index number : spread_sample(source.size() - 1, kPairs)) {
-    const std::optional<int> label = source.label(number);
-    if (!label) continue;
+  for (const auto& [number, label] : labels) {
+    ++counts[label];
+    const auto next = labels.find(number + 1);
+    if (next == labels.end()) continue;
     ++pairs;
-    ++counts[*label];
-    if (label != source.label(number + 1)) ++changes;
+    if (next->second != label) ++changes;
   }
-  // In a random order, neighbours differ as often as any two records do. With one large class that
-  // is seldom, and then nothing can be told.
-  double expected = pairs;
-  for (const auto& [label, count] : counts) expected -= count * count / pairs;
-  constexpr double kLeastTelling = 8;
-  return expected >= kLeastTelling && changes < expected / 3;
+  // What a random order of these labels would show.
+  const auto total = static_cast<double>(labels.size());
+  double expected_changes = pairs;
+  double log_of_orders = std::lgamma(total + 1);
+  for (const auto& [label, count] : counts) {
+    expected_changes -= pairs * count * count / (total * total);
+    log_of_orders -= std::lgamma(count + 1);
+  }
+  constexpr double kLeastTellingChanges = 8;
+  constexpr double kLeastTellingOrders = 1e4;
+  const bool ascends = std::ranges::is_sorted(labels, {}, &decltype(labels)::value_type::second);
+  return (ascends && log_of_orders > std::log(kLeastTellingOrders)) ||
+         (expected_changes >= kLeastTellingChanges && changes < expected_changes / 3);
 }
 
 std::shared_ptr<const Source> random_source(const Shape& shape) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "data/class_names.hpp"
 #include "image/picture.hpp"
 
 namespace learner {
@@ -35,6 +36,8 @@ class Source {
   virtual std::vector<Index> groups() const { return {size()}; }
   // Empty if its records have no class, or this one cannot be read.
   virtual std::optional<int> label(Index /*number*/) const { return std::nullopt; }
+  // None if they have no names.
+  virtual ClassNames classes() const { return {}; }
 };
 
 // Up to `most` numbers below `size`, evenly spread, with the last among them.

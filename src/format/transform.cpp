@@ -57,7 +57,8 @@ void read_warp(const Param& all, Transform& transform) {
 
 void read_random_resize(const Param& all, Transform& transform) {
   const caffe::RandomResizeParameter& param = all.random_resize_param();
-  const Index lower = side("random_resize_param.min_size", param.min_size(), 1);
+  const Index lower = side("random_resize_param.min_size", param.min_size(),
+                           std::max<Index>(transform.crop - 2 * transform.pad, 1));
   transform.resize =
       Transform::ShorterSide{lower, side("random_resize_param.max_size", param.max_size(), lower)};
   read_interpolations(param.resize_param(), transform);

@@ -19,6 +19,7 @@ struct Wishes {
   Rect needed;
   int reduction;
   bool grey;
+  bool refuses_flaws;
 };
 
 struct Codec {

@@ -17,6 +17,7 @@ namespace {
 constexpr int kQuality = 95;
 // Encoders write about ten. Each one is a pass over the whole image.
 constexpr int kMostScans = 500;
+constexpr std::size_t kMostLastZeros = 16;
 // Chroma at the edge of a partly decoded area lacks its neighbours.
 constexpr Index kEdgePixels = 4;
 
@@ -39,13 +40,24 @@ struct Complaints : jpeg_error_mgr {
     auto& self = *static_cast<Complaints*>(state->err);
     if (self.msg_code == JWRN_JPEG_EOF) self.file_has_ended = true;
     const bool lacks_data = self.msg_code == JWRN_HIT_MARKER || self.msg_code == JWRN_MUST_RESYNC;
-    if (self.file_has_ended && (lacks_data || self.has_several_scans)) {
+    if (self.file_has_ended &&
+        (lacks_data || (self.has_several_scans && !is_in_last_scan(state)))) {
       fail("its JPEG data cannot be decoded: it is cut short");
     }
+    if (lacks_data && self.refuses_flaws) fail("a part of its JPEG data is missing");
+  }
+
+  static bool is_in_last_scan(j_common_ptr common) {
+    const auto& state = *reinterpret_cast<j_decompress_ptr>(common);
+    if (state.coef_bits == nullptr) return false;
+    return std::all_of(
+        state.coef_bits, state.coef_bits + state.num_components,
+        [](const auto& missing_bits) { return std::ranges::count(missing_bits, 0) == DCTSIZE2; });
   }
 
   bool file_has_ended = false;
   bool has_several_scans = false;
+  bool refuses_flaws = false;
 };
 
 void limit_scans(j_common_ptr state) {
@@ -69,6 +81,8 @@ Image from_inks(const Pixels& inks, const Rect& needed) {
 class Decoder : Immovable {
  public:
   explicit Decoder(std::string_view file) {
+    // A download that stopped may have left zeros, which would decode as pixels.
+    file = file.substr(0, file.find_last_not_of('\0') + kMostLastZeros);
     state_.err = &complaints_;
     jpeg_create_decompress(&state_);
     state_.progress = &progress_;
@@ -92,6 +106,7 @@ class Decoder : Immovable {
   Image decode(const Wishes& wishes) {
     jpeg_read_header(&state_, TRUE);
     complaints_.has_several_scans = jpeg_has_multiple_scans(&state_) != 0;
+    complaints_.refuses_flaws = wishes.refuses_flaws;
     const bool has_inks = state_.num_components == 4;
     state_.out_color_space = has_inks ? JCS_CMYK : wishes.grey ? JCS_GRAYSCALE : JCS_EXT_BGR;
     state_.scale_denom = wishes.reduction;
@@ -112,7 +127,10 @@ class Decoder : Immovable {
   void read_rows(const Rect& needed, const Pixels& image) {
     auto left = static_cast<JDIMENSION>(needed.x);
     auto width = static_cast<JDIMENSION>(needed.size.width);
-    jpeg_crop_scanline(&state_, &left, &width);
+    // libjpeg-turbo 2.1 misplaces the chroma of 4:1:0 when it both crops and reduces.
+    const bool can_crop = state_.max_h_samp_factor * state_.max_v_samp_factor <= 4;
+    if (can_crop) jpeg_crop_scanline(&state_, &left, &width);
+    if (!can_crop) left = 0;
     if (needed.y > 0) jpeg_skip_scanlines(&state_, needed.y);
     std::vector<JSAMPROW> rows(needed.bottom());
     for (Index y = needed.y; y < needed.bottom(); ++y) {

@@ -16,16 +16,17 @@ constexpr Index kKernelRadius = 5;
 class EncodedPicture : public Picture {
  public:
   EncodedPicture(std::string file, const codec::Codec& codec, Index channels, Size stored,
-                 Orientation orientation)
+                 Orientation orientation, Flaws flaws)
       : Picture({channels, orientation.upright(stored)}),
         file_(std::move(file)),
         codec_(codec),
         stored_(stored),
-        orientation_(orientation) {}
+        orientation_(orientation),
+        flaws_(flaws) {}
 
   Image decode(const Rect& needed, int reduction) const override {
-    Image image = codec_.decode(
-        file_, {orientation_.stored(needed, format().size), reduction, format().channels == 1});
+    Image image = codec_.decode(file_, {orientation_.stored(needed, format().size), reduction,
+                                        format().channels == 1, flaws_ == Flaws::refused});
     const Size reduced{divide_up<Index>(stored_.height, reduction),
                        divide_up<Index>(stored_.width, reduction)};
     if (image.size != stored_ && image.size != reduced) fail("its header has the wrong size");
@@ -37,6 +38,7 @@ class EncodedPicture : public Picture {
   const codec::Codec& codec_;
   Size stored_;
   Orientation orientation_;
+  Flaws flaws_;
 };
 
 class PlanarPicture : public Picture {
@@ -120,7 +122,7 @@ std::string_view image_format(std::string_view file) {
   return codec::magick_format(file);
 }
 
-std::unique_ptr<Picture> open_picture(std::string file, Colours colours) {
+std::unique_ptr<Picture> open_picture(std::string file, Colours colours, Flaws flaws) {
   const std::string_view format = image_format(file);
   if (file.empty()) fail("it is empty");
   if (format.empty()) fail("it is not a JPEG, PNG, BMP, TIFF, WebP, GIF or PPM image");
@@ -130,7 +132,7 @@ std::unique_ptr<Picture> open_picture(std::string file, Colours colours) {
   const bool is_grey =
       colours == Colours::grey || (colours == Colours::as_stored && header.is_grey);
   return std::make_unique<EncodedPicture>(std::move(file), codec, is_grey ? 1 : 3, header.size,
-                                          Orientation::from_exif(header.orientation));
+                                          Orientation::from_exif(header.orientation), flaws);
 }
 
 std::unique_ptr<Picture> planar_picture(const PixelFormat& format, std::string planes) {

@@ -40,6 +40,9 @@ class Picture {
 };
 
 enum class Colours { as_stored, grey, bgr };
+// A JPEG may have lost data in its middle, and decodes with a grey or shifted part. Caffe and
+// PyTorch train on those, so a run does not end for one; the tools report them.
+enum class Flaws { tolerated, refused };
 
 // "JPEG", "PNG", "BMP", "TIFF", "WebP", "GIF" or "PNM", by the first bytes; or else empty.
 std::string_view image_format(std::string_view file);
@@ -47,7 +50,8 @@ std::string_view image_format(std::string_view file);
 constexpr std::size_t kImageSignatureBytes = 18;
 
 // Reads the header. The picture is upright, has 8 bits a channel, and has no alpha.
-std::unique_ptr<Picture> open_picture(std::string file, Colours colours);
+std::unique_ptr<Picture> open_picture(std::string file, Colours colours,
+                                      Flaws flaws = Flaws::tolerated);
 
 // Of values in C x H x W order.
 std::unique_ptr<Picture> planar_picture(const PixelFormat& format, std::string planes);

@@ -58,7 +58,9 @@ ops::PixelMean image_mean(const Layer& layer, const RecordFormat& records, Trans
   const Blob mean =
       read_mean(origin.files().find(name, origin.file(), "the mean file"), origin.files());
   const std::optional<Size> resized = transform.resized_size(format.size);
-  const bool has_one_size = resized && (transform.resizes() || !records.sizes_differ);
+  const bool is_from_other_sizes = records.keeps_proportions && mean.shape != format.shape();
+  const bool has_one_size =
+      resized && (transform.resizes() || !(records.sizes_differ || is_from_other_sizes));
   const Size size = has_one_size ? *resized : transform.output_size(format.size);
   const Shape wanted{format.channels, size.height, size.width};
   const bool covers =
@@ -130,6 +132,10 @@ DataInputs::Images add_images(Layer& layer, const RecordFormat& records, Index b
 // The image, if the records have one, is the first top, and their fields are the others.
 void add_records(Layer& layer) {
   const DataSpec spec = data_spec(layer.param()).value();
+  if (!layer.param().GetReflection()->HasField(
+          layer.param(), caffe::LayerParameter::descriptor()->FindFieldByName(spec.message))) {
+    Layer::fail("", "its type needs {}, with a source and a batch_size", spec.message);
+  }
   if (spec.batch == 0) Layer::fail(spec.field("batch_size"), "it needs a batch_size above 0");
   const RecordFormat format =
       Layer::about(spec.field("source"), [&] { return layer.describe_data(); });

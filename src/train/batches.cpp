@@ -15,12 +15,10 @@ constexpr std::size_t kBatchesAhead = 3;
 // Layers on the same source get different ones, so that a siamese net gets pairs.
 Order make_order(const CompiledNet& compiled, std::size_t index, std::uint64_t seed) {
   const DataSpec spec = compiled.net.data_spec(index);
-  std::uint64_t earlier = 0;
-  for (std::size_t i = 0; i < index; ++i)
-    earlier += compiled.net.data_spec(i).source == spec.source ? 1 : 0;
+  const auto source = compiled.sources.begin() + static_cast<std::ptrdiff_t>(index);
+  const auto earlier = std::count(compiled.sources.begin(), source, *source);
   const Random random = Random(seed).fork(stable_hash("order")).fork(earlier);
-  return Order(compiled.sources[index]->groups(),
-               spec.shuffles ? std::optional(random.fork(0)) : std::nullopt,
+  return Order((*source)->groups(), spec.shuffles ? std::optional(random.fork(0)) : std::nullopt,
                static_cast<Index>(random.below(1, std::max<Index>(spec.most_skipped, 1))));
 }
 

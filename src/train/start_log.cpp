@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "format/dialect.hpp"
 #include "report/exchange_text.hpp"
+#include "train/data_warnings.hpp"
 
 namespace learner {
 namespace {
@@ -25,18 +26,6 @@ void log_batches(const Session& session, double samples) {
   }
   LOG(INFO) << fmt::format("Batch {} per rank, global batch {}{}; random_seed: {}",
                            net.net.graph.batch, global, more, session.seed);
-}
-
-void warn_of_sorted_data(const CompiledNet& net) {
-  for (std::size_t i = 0; i < net.sources.size(); ++i) {
-    const DataSpec spec = net.net.data_spec(i);
-    if (spec.shuffles || net.net.data[i].fields.empty() || !is_sorted_by_class(*net.sources[i]))
-      continue;
-    LOG(WARNING) << fmt::format(
-        "{}: \"{}\" is sorted by class and is read in that order, so the net will learn little. "
-        "Add `shuffle: true` to {}",
-        net.net.data_layer(i).where(spec.field("source")), spec.source, spec.message);
-  }
 }
 
 void log_exchange(const Session& session) {
@@ -59,7 +48,7 @@ void log_start(const Session& session, const SolverSpec& solver, double samples)
                            format_bytes(session.model.memory_use().device_bytes()),
                            session.device.description());
   log_batches(session, samples);
-  if (session.world.is_root()) warn_of_sorted_data(session.model.nets.front());
+  if (session.world.is_root()) warn_of_data(session.model);
   log_exchange(session);
   for (int i = 0; i < solver.param.test_iter_size(); ++i) {
     const CompiledNet& tested = session.model.nets[i + 1];

@@ -68,7 +68,9 @@ TEST_CASE("only a database whose classes follow each other counts as sorted", "[
     return is_sorted_by_class(Database(scratch / "db"));
   };
   CHECK(is_sorted([](int i) { return i / 500; }));
-  CHECK(is_sorted([](int i) { return i / 5; }));
+  CHECK(is_sorted([](int i) { return i / 2; }));
+  CHECK(is_sorted([](int i) { return i / 950; }));
+  CHECK(is_sorted([](int i) { return i / 100 * 7 % 10; }));
   CHECK_FALSE(is_sorted([](int i) { return i % 2; }));
   CHECK_FALSE(is_sorted([](int /*i*/) { return 0; }));
   CHECK_FALSE(is_sorted([](int i) { return Random(1).below(i, 2); }));

@@ -5,6 +5,7 @@ import os
 import re
 
 import h5py
+import lmdb
 import numpy as np
 import pytest
 from PIL import Image
@@ -129,6 +130,9 @@ def test_images_of_one_shorter_side_share_the_mean_of_their_middles(job):
     assert (job.folder / "mean").read_bytes() == (job.folder / "again").read_bytes()
     data = layer("Data", "source: 'db' batch_size: 2", "crop_size: 2 mean_file: 'mean'")
     assert tops(job, data.replace("name:", "phase: TEST name:"))["data"] == [-10, -5] * 2 + [10, 5] * 2
+    os.remove(job.folder / "images/a/2.png")
+    job.run("convert_imageset", "--gray", "--resize_shorter=2", "--overwrite", "images", "db")
+    assert tops(job, data.replace("name:", "phase: TEST name:"))["data"] == [-10, -5] * 4
 
 
 def test_a_grey_first_record_does_not_make_a_colour_database_grey(job):
@@ -151,12 +155,37 @@ def test_a_database_may_be_read_only_and_named_by_its_file(job):
     assert os.listdir(job.folder / "db") == ["data.mdb"]
 
 
+def test_a_database_whose_last_pages_were_freed_unwritten_is_whole(job):
+    write_numbered(job, "db", 3)
+    with lmdb.open(str(job.folder / "db")) as database:
+        for size in range(1, 99):
+            with database.begin(write=True) as writer:
+                writer.put(b"scratch", bytes(5000 * size))
+                writer.delete(b"scratch")
+            if os.path.getsize(job.folder / "db/data.mdb") < 4096 * database.info()["last_pgno"]:
+                break
+        else:
+            pytest.fail("LMDB wrote every page")
+    assert tops(job, layer("Data", "source: 'db' batch_size: 4"))["label"] == [0, 1, 2, 0]
+
+
 def test_a_sorted_database_gets_a_warning_unless_it_is_shuffled(job):
     assert "sorted by class" not in job.train()
     job.write_images("train_db", [i // 10 for i in range(50)])
     assert job.train(ranks=2).count('net.prototxt:4: layer "data": "train_db" is sorted by class') == 1
     job.edit("net.prototxt", "batch_size: 12", "batch_size: 12 shuffle: true cache: true")
     assert "sorted by class" not in job.train()
+
+
+def test_sorted_hdf5_rows_get_the_warning_too(job):
+    write_table(job, "a.h5", data=np.ones((90, 2)), label=np.arange(90) // 30)
+    write_probe(job, layer("HDF5Data", "source: 'a.h5' batch_size: 1"), 1)
+    assert "Add `shuffle: true` to hdf5_data_param" in job.train()
+
+
+def test_a_mean_for_pixels_up_to_one_gets_a_warning(job):
+    job.edit("net.prototxt", "mean_value: 128", "mean_value: 0.45")
+    assert "are for pixels from 0 to 255" in job.train()
 
 
 def test_image_data_resizes_and_numbers_words(job):
@@ -167,6 +196,19 @@ def test_image_data_resizes_and_numbers_words(job):
         job, layer("ImageData", "source: 'list' new_height: 1 new_width: 4 is_color: false labels: 'names'")
     )
     assert (got["data"], got["label"]) == ([0, 25, 75, 100], [1])
+
+
+def test_one_list_under_two_roots_is_shuffled_alike(job):
+    for root in ("images", "masks"):
+        (job.folder / root).mkdir()
+        for i in range(9):
+            Image.new("L", (1, 1), i).save(job.folder / root / f"{i}.png")
+    (job.folder / "list").write_text("".join(f"{i}.png 0\n" for i in range(9)))
+    fields = "source: 'list' root_folder: '{}' is_color: false shuffle: true batch_size: 9"
+    got = tops(
+        job, "".join(layer("ImageData", fields.format(root), tops=[root]) for root in ("images", "masks"))
+    )
+    assert got["images"] == got["masks"] != list(range(9))
 
 
 def test_image_data_names_its_missing_and_damaged_files(job):

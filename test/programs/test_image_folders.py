@@ -105,7 +105,11 @@ def test_an_archive_gives_the_database_of_its_folder(pets, form):
     os.link(root / "ant/0.png", root / "ant/twin.png")
     shutil.copy(root / "ant/1.png", root / "ant" / ("long" * 40 + ".png"))
     (root / "ant/.DS_Store").touch()
-    (pets.folder / "tars").mkdir()
+    (pets.folder / "tars/docs").mkdir(parents=True)
+    (pets.folder / "tars/docs/README").touch()
+    if form in ("tar", "wrapped"):
+        os.symlink("ant", root / "über")
+        os.symlink("..", root / "ant/up")
     for name in CLASSES:
         pack(pets.folder / f"tars/{name}.tar", {path.name: path for path in (root / name).iterdir()})
     members = {"wrapped": {"data/pets": root}, "tar of tars": {".": pets.folder / "tars"}}.get(
@@ -127,7 +131,47 @@ def test_an_archive_gives_the_database_of_its_folder(pets, form):
     ]
 
 
+def test_a_folder_in_an_archive_may_be_named_and_tars_may_be_joined(pets):
+    pack(
+        pets.folder / "first", {"data/train/ant": pets.folder / "pets/ant", "data/val": pets.folder / "pets"}
+    )
+    pack(
+        pets.folder / "second",
+        {f"data/train/{name}": pets.folder / "pets" / name for name in ("Zebra", "élan")},
+    )
+    (pets.folder / "all.tar").write_bytes(
+        b"".join((pets.folder / name).read_bytes() for name in ("first", "second"))
+    )
+    assert "The only classes are train, val" in pets.run("convert_imageset", "all.tar", "wrong").stderr
+    assert (
+        convert(pets, "all.tar/train", "a")
+        == convert(pets, "all.tar/data/val/", "b")
+        == convert(pets, "pets", "c")
+    )
+    assert "all.tar/test does not exist" in pets.error("convert_imageset", "all.tar/test", "db")
+
+
+@pytest.mark.parametrize("zeros", [0, 3 << 20])
+def test_a_tar_that_ends_between_members_is_refused(pets, zeros):
+    pack(pets.folder / "cut.tar", {".": pets.folder / "pets"})
+    with tarfile.open(pets.folder / "cut.tar") as archive:
+        end = archive.getmember("./élan").offset
+    os.truncate(pets.folder / "cut.tar", end)
+    os.truncate(pets.folder / "cut.tar", end + zeros)
+    assert "cut.tar: it is not a whole tar" in pets.error("convert_imageset", "cut.tar", "db")
+
+
+def test_training_warns_of_databases_that_number_their_classes_differently(pets):
+    convert(pets, "--overwrite", "--resize_shorter=8", "pets", "train_db")
+    shutil.rmtree(pets.folder / "pets/Zebra")
+    convert(pets, "--overwrite", "--resize_shorter=8", "pets", "test_db")
+    assert 'Class 0 is "Zebra" in train_db, but "ant" in test_db' in pets.train()
+    convert(pets, "--overwrite", "--resize_shorter=8", "--labels=train_db", "pets", "test_db")
+    assert "Class 0" not in pets.train()
+
+
 def test_what_holds_no_classes_is_refused(pets):
+    assert "ROOT LIST DB" in pets.error("convert_imageset", "pets", "list.txt", status=2)
     pack(pets.folder / "cut.tar", {".": pets.folder / "pets"})
     os.truncate(pets.folder / "cut.tar", 9000)
     assert "pets/ant has no class subfolders" in pets.error("convert_imageset", "pets/ant", "db")
@@ -150,6 +194,7 @@ def test_overwrite_replaces_only_a_database_and_only_with_a_finished_one(pets):
     assert "give --overwrite" in pets.error("convert_imageset", "pets", "train_db")
     assert "give --overwrite" in pets.error("convert_imageset", "--mean_file=net.prototxt", "pets", "db")
     assert "give --overwrite" in pets.error("compute_image_mean", "train_db", "net.prototxt")
+    assert "is an input" in pets.error("compute_image_mean", "--overwrite", "train_db", "train_db/data.mdb")
     assert "is not a database" in pets.error("convert_imageset", "--overwrite", "pets", "pets")
     pets.error("convert_imageset", "--overwrite", "pets/ant", "train_db")
     assert pets.records("train_db") == old
@@ -162,11 +207,21 @@ def test_overwrite_replaces_only_a_database_and_only_with_a_finished_one(pets):
     ]
 
 
+def test_overwrite_keeps_class_names_that_it_does_not_replace(pets):
+    (pets.folder / "train_db/labels.txt").write_text("mine")
+    (pets.folder / "list").write_text("ant/0.png 0\n")
+    convert(pets, "--overwrite", "pets", "list", "train_db")
+    assert {path.name: path.read_text() for path in pets.folder.glob("train_db/labels*")} == {
+        "labels.txt.old": "mine"
+    }
+
+
 def test_a_full_disk_leaves_nothing(pets):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    message = pets.error("convert_imageset", "--resize_shorter=100", "pets", "db", preexec_fn=limit)
+    flags = ["--resize_shorter=50", "--val_fraction=0.1"]
+    message = pets.error("convert_imageset", *flags, "pets", "db", preexec_fn=limit)
     assert message.startswith("cannot write db: ")
     assert "The disk may be full" in message
     assert not list(pets.folder.glob("db*"))

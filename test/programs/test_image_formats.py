@@ -87,7 +87,7 @@ def test_damaged_files_are_skipped_counted_and_listed(job, flags):
     noise = Image.frombytes("RGB", (64, 64), random.Random(1).randbytes(64 * 64 * 3))
     whole = [saved(noise, kind) for kind in ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")]
     whole.append(saved(noise, "JPEG", progressive=True))
-    files = [whole[0], b"", b"<html>Not found</html>", *(file[: len(file) * 2 // 3] for file in whole)]
+    files = [whole[-1][:-2], b"", b"<html>Not found</html>", *(file[: len(file) * 2 // 3] for file in whole)]
     records, log = convert(job, files, *flags)
     assert [record is not None for record in records] == [True] + [False] * 10
     assert "Skipped 10 of 11 images; db/skipped.txt lists them" in log

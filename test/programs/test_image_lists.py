@@ -38,6 +38,10 @@ def rows(form, labels=(0, 0, 1), spell=str):
         'Pets of 2024\n\n"path","class"\n' + rows('"{}","{}"\n'),
         ",file,size,Label\n" + rows('7,"{}",,{}\n'),
         "kind\tfile\r\n" + rows("{1}\t{0}\r\n"),
+        ",0,1\n" + rows('7,"{}",{}\n'),
+        "path;label\n" + rows("{};{}\n\ufeffpath;label\n"),
+        rows("data/images/{} {}\n"),
+        "id\tbreed\n" + rows("{}\t{}\n", ["cat", "cat", "dog"], spell=lambda name: name.removesuffix(".png")),
         "# by hand\n" + rows("{} {}.0\n"),
         rows("{} {}\n", spell=lambda name: name.replace("/", "\\")),
         rows("C:\\Users\\me\\images\\{} {}\n", spell=lambda name: name.replace("/", "\\")),
@@ -61,6 +65,13 @@ def test_absolute_paths_work_inside_the_root_and_outside(listed):
     assert convert(listed, text) == clean
     for number, root in enumerate(["", "/", "train_db"]):
         assert list(convert(listed, text, name=f"db{number}", root=root).values()) == list(clean.values())
+
+
+def test_a_missing_absolute_path_is_not_replaced_by_its_namesake(listed):
+    (listed.folder / "other/dog").mkdir(parents=True)
+    Image.new("L", (2, 2), 9).save(listed.folder / "other/dog/it's.png")
+    records = convert(listed, rows(f"{listed.folder}/other/{{}} {{}}\n"))
+    assert [record.data[0] for record in records.values()] == [9]
 
 
 def test_words_are_numbered_as_another_database_has_them(listed):
@@ -91,14 +102,19 @@ def test_words_that_differ_only_in_spelling_get_a_warning(listed):
         ("a.png 0.5\n", [], "list.txt:1: expected a path and a whole number"),
         ("a.png 99999999999\n", [], "list.txt:1: expected a path and a whole number"),
         ("a.png 1 0 1\n", [], "list.txt:1: expected a path and one label"),
+        ("a.png 1 cat\n", [], "list.txt:1: expected a path and one label"),
+        ("val/dog/it's.png 1\n", [], "none of the 1 listed images"),
         ("a.png,1,train\n", [], "list.txt:1: expected a path and one label"),
         ("a.png dgo\n", ["--labels=names"], 'list.txt:1: the class "dgo" is not in names'),
         ("a.png cat\n", ["--labels=names"], '"cat" stands more than once in names'),
+        ("a.png 3\n", ["--labels=names"], "list.txt:1: expected a path and a label below 3"),
+        ("a.png 10\nb.png 0\n", ["--labels=numbers"], 'list.txt:2: the class "0" is not in numbers'),
         ("PK\0\0", [], "list.txt is not text"),
     ],
 )
 def test_a_wrong_list_is_refused_with_its_line(listed, text, flags, message):
     (listed.folder / "list.txt").write_text(text)
     (listed.folder / "names").write_text("cat\ndog\ncat\n")
+    (listed.folder / "numbers").write_text("1\n10\n2\n")
     assert message in listed.error("convert_imageset", *flags, "images", "list.txt", "db")
     assert not list(listed.folder.glob("db*"))
