@@ -56,7 +56,6 @@ std::vector<Entry> walk_keys(const lmdb::Environment& environment, const Path& f
 
   std::vector<Entry> index;
   index.reserve(statistics.ms_entries);
-  const lmdb::GuardedWalk guard;
   char* map = nullptr;
   const auto offset_of = [&](const MDB_val& bytes) {
     const auto offset = static_cast<std::size_t>(static_cast<char*>(bytes.mv_data) - map);
@@ -66,7 +65,8 @@ std::vector<Entry> walk_keys(const lmdb::Environment& environment, const Path& f
   while (index.size() < statistics.ms_entries) {
     MDB_val key;
     MDB_val value;
-    const int status = guard.next(handle, key, value);
+    const int status =
+        lmdb::FaultGuard::call([&] { return mdb_cursor_get(handle, &key, &value, MDB_NEXT); });
     if (status == MDB_NOTFOUND) lmdb::fail_damaged(file);
     environment.check(status);
     if (map == nullptr) {
@@ -83,6 +83,7 @@ std::vector<Entry> walk_keys(const lmdb::Environment& environment, const Path& f
 
 std::vector<Entry> make_index(const Path& file, std::size_t file_bytes) {
   if (file_bytes == 0) fail("{} is empty; copy or convert it again", file.string());
+  const lmdb::FaultGuard guard;
   const lmdb::Environment environment(file, MDB_RDONLY | MDB_NOTLS, file);
   const std::size_t used = environment.bytes_in_use();
   if (environment.statistics().ms_entries == 0)

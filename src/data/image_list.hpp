@@ -18,9 +18,8 @@ struct ImageList {
   ClassNames classes;  // None if the labels were numbers and no names were given.
 };
 
-// One image a line: its path and a label, apart by blanks, a comma or a semicolon, and perhaps
-// quoted. A title and a header may come first, and the header allows other columns. Words as labels
-// are numbered by `classes`, or else in sorted order. `file` is for messages.
+// One image a line, as in list_rows.hpp. Words as labels are numbered by `classes`, or else in
+// sorted order.
 ImageList parse_image_list(std::string_view text, const Path& file,
                            const std::optional<ClassNames>& classes);
 

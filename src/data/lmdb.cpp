@@ -15,34 +15,34 @@ void on_damage(MDB_env* environment, const char* /*assertion*/) {
   fail_damaged(path);
 }
 
-thread_local sigjmp_buf* step_start = nullptr;
+thread_local sigjmp_buf* call_start = nullptr;
 
-// Outside a step, the fault repeats and ends the process as usual.
-void on_bus_error(int number) {
-  if (step_start != nullptr) siglongjmp(*step_start, 1);
+// Outside a call, the fault repeats and ends the process as usual.
+void on_fault(int number) {
+  if (call_start != nullptr) siglongjmp(*call_start, 1);
   std::signal(number, SIG_DFL);
 }
 
 }  // namespace
 
-GuardedWalk::GuardedWalk() {
+FaultGuard::FaultGuard() {
   struct sigaction action {};
-  action.sa_handler = on_bus_error;
+  action.sa_handler = on_fault;
   action.sa_flags = SA_NODEFER;
-  sigaction(SIGBUS, &action, &before_);
+  for (std::size_t i = 0; i < kFaults.size(); ++i) sigaction(kFaults[i], &action, &before_[i]);
 }
 
-GuardedWalk::~GuardedWalk() {
-  step_start = nullptr;
-  sigaction(SIGBUS, &before_, nullptr);
+FaultGuard::~FaultGuard() {
+  call_start = nullptr;
+  for (std::size_t i = 0; i < kFaults.size(); ++i) sigaction(kFaults[i], &before_[i], nullptr);
 }
 
-int GuardedWalk::next(MDB_cursor* cursor, MDB_val& key, MDB_val& value) const {
+int FaultGuard::call(const std::function<int()>& function) {
   sigjmp_buf start;
-  if (sigsetjmp(start, 0) != 0) return MDB_CORRUPTED;
-  step_start = &start;
-  const int status = mdb_cursor_get(cursor, &key, &value, MDB_NEXT);
-  step_start = nullptr;
+  int status = MDB_CORRUPTED;
+  call_start = &start;
+  if (sigsetjmp(start, 0) == 0) status = function();
+  call_start = nullptr;
   return status;
 }
 
@@ -54,7 +54,11 @@ Environment::Environment(const Path& file, unsigned flags, Path name) : name_(st
   // Zero would take the size that the writer reserved, which can be a terabyte; LMDB raises a
   // small one to the size in use.
   check(mdb_env_set_mapsize(handle, std::size_t{1} << 20));
-  check(mdb_env_open(handle, file.c_str(), flags | MDB_NOLOCK | MDB_NOSUBDIR, 0664));
+  check(FaultGuard::call(
+      [&] { return mdb_env_open(handle, file.c_str(), flags | MDB_NOLOCK | MDB_NOSUBDIR, 0664); }));
+  // Later calls read the same two first pages, wherever the file says that they are.
+  MDB_envinfo info;
+  check(FaultGuard::call([&] { return mdb_env_info(handle, &info); }));
 }
 
 MDB_stat Environment::statistics() const {
@@ -79,7 +83,8 @@ Transaction Environment::begin(unsigned flags, MDB_dbi& table) const {
 
 void Environment::check(int status) const {
   if (status == MDB_SUCCESS) return;
-  if (status == MDB_CORRUPTED || status == MDB_PAGE_NOTFOUND) fail_damaged(name_);
+  if (status == MDB_CORRUPTED || status == MDB_CURSOR_FULL || status == MDB_PAGE_NOTFOUND)
+    fail_damaged(name_);
   if (status == MDB_INVALID) {
     fail("{} is not an LMDB, or is cut short; copy or convert it again", name_.string());
   }

@@ -4,7 +4,9 @@
 
 #include <lmdb.h>
 
+#include <array>
 #include <csignal>
+#include <functional>
 
 #include "base/files.hpp"
 #include "base/owned.hpp"
@@ -30,18 +32,19 @@ class Environment {
   Owned<MDB_env*, mdb_env_close> handle_;
 };
 
-// Touching a mapped page that the file lacks, or that the disk cannot read, raises SIGBUS. While
-// this object lives, that is an error of the step that touched it.
-class GuardedWalk : Immovable {
+// LMDB trusts its file: a page that is damaged, missing or unreadable makes it fault. While a guard
+// lives, a fault inside `call` becomes the status MDB_CORRUPTED.
+class FaultGuard : Immovable {
  public:
-  GuardedWalk();
-  ~GuardedWalk();
+  FaultGuard();
+  ~FaultGuard();
 
-  // As mdb_cursor_get with MDB_NEXT.
-  int next(MDB_cursor* cursor, MDB_val& key, MDB_val& value) const;
+  // `function` must only call LMDB, because a fault skips its destructors.
+  static int call(const std::function<int()>& function);
 
  private:
-  struct sigaction before_ {};
+  static constexpr std::array kFaults{SIGBUS, SIGFPE, SIGSEGV};
+  std::array<struct sigaction, kFaults.size()> before_{};
 };
 
 [[noreturn]] void fail_damaged(const Path& file);

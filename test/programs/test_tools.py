@@ -198,3 +198,20 @@ def test_code_for_one_instruction_set_cannot_be_linked_in_for_another(job):
         ["nm", "--demangle", *objects], capture_output=True, text=True, check=True
     ).stdout
     assert re.findall(r"^\w+ [TW] .*", symbols, re.MULTILINE) == []
+
+
+def test_damage_to_a_databases_pages_is_an_error_and_never_a_crash(job):
+    job.write_images("db", range(200))
+    whole, draws = (job.folder / "db/data.mdb").read_bytes(), random.Random(1)
+    statuses = set()
+    for _ in range(60):
+        damaged = bytearray(whole)
+        for _ in range(3):
+            damaged[draws.randrange(0, len(whole), 4096) + draws.randrange(64)] = draws.randrange(256)
+        (job.folder / "db/data.mdb").write_bytes(damaged)
+        statuses.add(
+            subprocess.run(
+                job.command("inspect_db", job.folder / "db"), capture_output=True, check=False
+            ).returncode
+        )
+    assert statuses == {0, 1}

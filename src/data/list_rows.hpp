@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/files.hpp"
+
+namespace learner {
+
+// One image's line of a list. Its parts point into the list's text, and keep their quotes.
+struct ListRow {
+  // `wanted` is the kind of label that it lacks.
+  [[noreturn]] void refuse(const Path& file, std::string_view wanted) const;
+
+  int line;
+  std::string_view text, path, label;
+};
+
+// Paths and labels stand apart by blanks, a comma or a semicolon. A title and a header may come
+// first, and the header allows other columns. `file` is for messages.
+std::vector<ListRow> read_list_rows(std::string_view text, const Path& file);
+
+// A spreadsheet or pandas may write the label 3 as "3.0".
+std::optional<double> number_in(std::string_view label);
+bool is_number(std::string_view label);
+
+}  // namespace learner
