@@ -12,7 +12,7 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC learner_cpu learner_cuda learner_launch learner_selftest Catch2::Catch2)
 
 learner_executable(learner_tests ${sources})
-target_link_libraries(learner_tests PRIVATE test_support $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
+target_link_libraries(learner_tests PRIVATE test_support PkgConfig::jpeg $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
 target_precompile_headers(learner_tests PRIVATE <catch2/catch.hpp> <caffe.pb.h>)
 # Catch2's macros take long to optimise, and the tests' own code need not be fast.
 target_compile_options(learner_tests PRIVATE -O0)

@@ -1,6 +1,8 @@
 #include "image/picture.hpp"
 
 #include <catch2/catch.hpp>
+// It needs FILE.
+#include <jpeglib.h>
 
 #include "base/random.hpp"
 #include "image/processing.hpp"
@@ -21,6 +23,35 @@ std::string with_orientation(std::string jpeg, int tag) {
                             static_cast<char>(tag) + "\0\0\0\0\0\0\0"s);
 }
 
+// With one of the ways to sample the chroma, and in one scan or many.
+std::string varied_jpeg(const Image& image, int variant) {
+  jpeg_error_mgr errors;
+  jpeg_compress_struct state;
+  state.err = jpeg_std_error(&errors);
+  jpeg_create_compress(&state);
+  unsigned char* bytes = nullptr;
+  std::size_t size = 0;
+  jpeg_mem_dest(&state, &bytes, &size);
+  state.image_height = image.size.height;
+  state.image_width = image.size.width;
+  state.input_components = 3;
+  state.in_color_space = JCS_EXT_BGR;
+  jpeg_set_defaults(&state);
+  state.comp_info[0].h_samp_factor = 1 << variant % 3;
+  state.comp_info[0].v_samp_factor = 1 << variant / 3 % 2;
+  if (variant / 6 % 2 == 1) jpeg_simple_progression(&state);
+  jpeg_start_compress(&state, TRUE);
+  for (Index y = 0; y < image.size.height; ++y) {
+    JSAMPROW row = image.row(y);
+    jpeg_write_scanlines(&state, &row, 1);
+  }
+  jpeg_finish_compress(&state);
+  jpeg_destroy_compress(&state);
+  std::string file(bytes, bytes + size);
+  std::free(bytes);
+  return file;
+}
+
 Rect random_part(Size size, const Random& random) {
   const auto y = static_cast<Index>(random.below(0, size.height));
   const auto x = static_cast<Index>(random.below(1, size.width));
@@ -37,7 +68,7 @@ TEST_CASE("a part that is decoded alone equals that part of the whole", "[image]
     const Image image = noise(size, seed);
     const auto picture =
         open_picture(seed % 9 == 0 ? encode_image(image, "PNG")
-                                   : with_orientation(encode_image(image, "JPEG"), seed % 9),
+                                   : with_orientation(varied_jpeg(image, seed / 9), seed % 9),
                      seed % 5 == 0 ? Colours::grey : Colours::bgr);
     const Rect part = random_part(picture->format().size, random.fork(1));
     CAPTURE(seed);
@@ -51,7 +82,7 @@ TEST_CASE("a part of a resized picture depends on no pixel that was left out", "
   for (int seed = 0; seed < 600; ++seed) {
     const Random random(seed);
     const Size stored{100 + seed % 37, 260 - seed % 41};
-    const std::string file = with_orientation(encode_image(noise(stored, seed), "JPEG"), seed % 9);
+    const std::string file = with_orientation(varied_jpeg(noise(stored, seed), seed / 9), seed % 9);
     const auto picture = open_picture(file, Colours::bgr);
     const Size upright = picture->format().size;
     const Rect source = seed % 2 == 0 ? Rect::whole(upright) : random_part(upright, random.fork(0));
