@@ -190,8 +190,8 @@ def cifar10_resnet20() -> Net:
     """A block that halves the image has a 1x1 convolution as its shortcut."""
     net = Net("ResNet-20")
     # CIFAR's records are in the order R, G, B.
-    colours = {"mean_value": [125.3, 123.0, 113.9], "std_value": [63.0, 62.1, 66.7]}
-    training = {"pad": 4, "crop_size": 32, "mirror": True, **colours}
+    colours: Fields = {"mean_value": [125.3, 123.0, 113.9], "std_value": [63.0, 62.1, 66.7]}
+    training: Fields = {"pad": 4, "crop_size": 32, "mirror": True, **colours}
     net.data("TRAIN", "data/cifar10/cifar10_train_lmdb", 128, training, shuffle=True)
     net.data("TEST", "data/cifar10/cifar10_test_lmdb", 100, colours)
     x = net.relu(net.unit("conv1", "data", 16, 3))

@@ -62,7 +62,8 @@ std::string strip_wrappers(Members& members) {
 void sort_by_name(Members& members) {
   std::ranges::reverse(members);
   std::ranges::stable_sort(members, {}, &Member::name);
-  members.erase(std::ranges::unique(members, {}, &Member::name).begin(), members.end());
+  const auto are_namesakes = [](const Member& a, const Member& b) { return a.name == b.name; };
+  members.erase(std::unique(members.begin(), members.end(), are_namesakes), members.end());
 }
 
 const Member* find_member(const Members& sorted, const std::string& name) {
@@ -214,11 +215,11 @@ class PackedTree : public FileTree {
         });
     sort_by_name(members);
     // Links to files come first, because a linked folder may hold some.
-    const auto others = std::ranges::stable_partition(links, [&](const ArchiveEntry& link) {
-      return find_member(members, link.target) != nullptr;
-    });
-    add_links({links.begin(), others.begin()}, members);
-    add_links(others, members);
+    const auto others = std::stable_partition(
+        links.begin(), links.end(),
+        [&](const ArchiveEntry& link) { return find_member(members, link.target) != nullptr; });
+    add_links({links.begin(), others}, members);
+    add_links({others, links.end()}, members);
     std::erase_if(members, [](const Member& member) { return is_hidden(member.name); });
     return members;
   }

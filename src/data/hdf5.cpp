@@ -2,6 +2,7 @@
 
 #include <hdf5.h>
 
+#include <array>
 #include <deque>
 
 #include "base/error.hpp"

@@ -78,7 +78,8 @@ def test_shuffled_augmented_training_is_the_same_on_any_ranks_and_after_resuming
         write_table(job, name, data=random.normal(size=(13, 3, 6, 6)), label=np.arange(13) % 5)
     (job.folder / "tables").write_text("a.h5\nb.h5\n")
     transform = """crop_size: 6 mirror: true mean_value: 128 std_value: [50, 60, 70] cutout_size: 2
-        random_aspect_ratio_param { aspect_ratio_change: 0.8 } distort_param { hue_prob: 0.5 hue_delta: 30 }"""
+        random_aspect_ratio_param { aspect_ratio_change: 0.8 }
+        distort_param { hue_prob: 0.5 hue_delta: 30 }"""
     source = {
         "Data": "'db'",
         "ImageData": "'list' root_folder: 'images' rand_skip: 9",

@@ -12,7 +12,8 @@ import sys
 from statistics import mean
 
 from hosts import UnavailableError, make_hosts
-from step_speed import ROOT, run
+from processes import run
+from step_speed import ROOT
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Makes JPEGs like ImageNet's, about 500x375 and 110 KB, from the photographs in Debian's mate-backgrounds."""
+"""Makes JPEGs like ImageNet's, about 500x375 and 110 KB, from Debian's mate-backgrounds."""
 
 import os
 import random
