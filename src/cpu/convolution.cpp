@@ -8,6 +8,7 @@
 #include "cpu/functors.hpp"
 #include "cpu/patch_convolution.hpp"
 #include "cpu/threads.hpp"
+#include "cpu/winograd_convolution.hpp"
 
 namespace learner::cpu {
 namespace {
@@ -93,23 +94,38 @@ Choice choose_kernel(const Form& form) {
   }
 }
 
-std::optional<PatchConvolution> by_patches(const Form& form) {
-  if (best_instruction_set() == InstructionSet::avx512 ||
-      !PatchConvolution::pays_off(form, thread_count())) {
-    return std::nullopt;
+struct OwnKernel {
+  template <class Kernel>
+  OwnKernel(const char* name, const Kernel& kernel)
+      : name(name),
+        scratch_bytes(kernel.scratch_bytes()),
+        run(std::bind_front(&Kernel::run, kernel)) {}
+
+  const char* name;
+  std::size_t scratch_bytes;
+  std::function<void(const ops::Convolution::Operands&, std::byte*)> run;
+};
+
+// One of ours, where it beats oneDNN's.
+std::optional<OwnKernel> own_kernel(const Form& form) {
+  if (WinogradConvolution::pays_off(form)) return OwnKernel("Winograd", WinogradConvolution(form));
+  if (best_instruction_set() != InstructionSet::avx512 &&
+      PatchConvolution::pays_off(form, thread_count())) {
+    return OwnKernel("patches", PatchConvolution(form, thread_count()));
   }
-  return PatchConvolution(form, thread_count());
+  return std::nullopt;
 }
 
 }  // namespace
 
 std::size_t convolution_scratch_bytes(const ops::Convolution& op) {
-  const auto patches = by_patches(op.form);
-  return patches ? patches->scratch_bytes() : choose_kernel(op.form).scratch_bytes();
+  const auto own = own_kernel(op.form);
+  return own ? own->scratch_bytes : choose_kernel(op.form).scratch_bytes();
 }
 
 std::string convolution_kernel_name(const ops::Convolution& op) {
-  return by_patches(op.form) ? "patches" : choose_kernel(op.form).primitive.impl_info_str();
+  const auto own = own_kernel(op.form);
+  return own ? own->name : choose_kernel(op.form).primitive.impl_info_str();
 }
 
 // Each direction has its own packed layout and uses it once in a pass, so packed weights are
@@ -117,9 +133,9 @@ std::string convolution_kernel_name(const ops::Convolution& op) {
 Work prepare_convolution(const ops::Convolution& op, const Arguments& arguments) {
   const Form& form = op.form;
   const ops::Convolution::Operands operands = op.operands(arguments);
-  if (const auto patches = by_patches(form)) {
-    CHECK_LE(patches->scratch_bytes(), arguments.scratch_bytes);
-    return [=, scratch = arguments.scratch] { patches->run(operands, scratch); };
+  if (const auto own = own_kernel(form)) {
+    CHECK_LE(own->scratch_bytes, arguments.scratch_bytes);
+    return [=, scratch = arguments.scratch] { own->run(operands, scratch); };
   }
   const Choice choice = choose_kernel(form);
   CHECK_LE(choice.scratch_bytes(), arguments.scratch_bytes);

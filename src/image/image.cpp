@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "image/vectorised.hpp"
+#include "base/vectorised.hpp"
 
 namespace learner {
 namespace {

@@ -8,6 +8,7 @@
 
 #include "cpu/patch_convolution.hpp"
 #include "cpu/threads.hpp"
+#include "cpu/winograd_convolution.hpp"
 #include "support/fixtures.hpp"
 
 namespace learner::testing {
@@ -73,8 +74,34 @@ void for_products(const Form& f, Visit visit) {
   }
 }
 
-// With `by_patches`, that way is taken whether or not it pays off.
-void check_form(const Form& form, bool by_patches, std::mt19937& random) {
+// The last two are taken whether or not they pay off.
+enum class Way { chosen, patches, winograd };
+
+struct Runner {
+  std::size_t scratch_bytes;
+  std::function<cpu::Work(const Arguments&)> prepare;
+};
+
+Runner runner_for(const ops::Convolution& op, Way way) {
+  const auto own = [&](const auto& kernel) {
+    return Runner{kernel.scratch_bytes(), [=](const Arguments& arguments) {
+                    return [=] { kernel.run(op.operands(arguments), arguments.scratch); };
+                  }};
+  };
+  if (way == Way::patches) return own(cpu::PatchConvolution(op.form, cpu::thread_count()));
+  if (way == Way::winograd) return own(cpu::WinogradConvolution(op.form));
+  return {cpu::convolution_scratch_bytes(op), std::bind_front(cpu::prepare_convolution, op)};
+}
+
+// Only Winograd's way rounds. Any missing or misplaced product is off by a whole number.
+bool agrees(const std::vector<float>& got, const std::vector<float>& want, Way way) {
+  if (way != Way::winograd) return got == want;
+  const float tolerance = 2e-5F * std::ranges::max(want);
+  return std::ranges::equal(got, want,
+                            [=](float a, float b) { return std::abs(a - b) <= tolerance; });
+}
+
+void check_form(const Form& form, Way way, std::mt19937& random) {
   std::vector<float> x = random_tensor(form.x, random);
   std::vector<float> w = random_tensor(form.w, random);
   std::vector<float> y = random_tensor(form.y, random);
@@ -95,22 +122,20 @@ void check_form(const Form& form, bool by_patches, std::mt19937& random) {
       });
 
   const ops::Convolution op(form);
-  const cpu::PatchConvolution patches(form, cpu::thread_count());
-  const std::size_t scratch_bytes =
-      by_patches ? patches.scratch_bytes() : cpu::convolution_scratch_bytes(op);
+  const Runner runner = runner_for(op, way);
+  const std::size_t scratch_bytes = runner.scratch_bytes;
   const std::size_t allocated = 2 * round_up(scratch_bytes, kAlignment) + 16 * kGuard;
   const Owned<std::byte*, std::free> scratch(
       static_cast<std::byte*>(std::aligned_alloc(kAlignment, allocated)));
   std::memset(scratch.get(), 0xff, allocated);
   const Arguments arguments{
       {{first->data()}, {second->data()}}, {{result->data()}}, scratch.get(), scratch_bytes};
-  cpu::Work work = [&] { patches.run(op.operands(arguments), arguments.scratch); };
-  if (!by_patches) work = cpu::prepare_convolution(op, arguments);
+  const cpu::Work work = runner.prepare(arguments);
   // A race between threads shows only now and then.
   bool is_right = true;
   for (int repeat = 0; repeat < 8 && is_right; ++repeat) {
     work();
-    is_right = *result == expected;
+    is_right = agrees(*result, expected, way);
   }
   CAPTURE(to_string(form), form.window.stride, form.window.pad, form.window.dilation,
           cpu::convolution_kernel_name(op));
@@ -129,7 +154,7 @@ void check_random_forms(unsigned seed, int count) {
     Form form = random_form(random);
     for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
       form.direction = direction;
-      check_form(form, by_patches, random);
+      check_form(form, by_patches ? Way::patches : Way::chosen, random);
     }
   }
   cpu::use_threads(world().core_share());
@@ -137,6 +162,39 @@ void check_random_forms(unsigned seed, int count) {
 
 TEST_CASE("random convolutions are exact, and write nothing else", "[cpu]") {
   check_random_forms(1, 800);
+}
+
+TEST_CASE("Winograd's convolutions are right but for rounding, and write nothing else", "[cpu]") {
+  std::mt19937 random(3);
+  const auto pick = [&](const Shape& choices) { return choices[random() % choices.size()]; };
+  for (int i = 0; i < 36; ++i) {
+    cpu::use_threads(1 + i % 3);
+    // Some have more tiles than are transformed at once.
+    const bool is_large = i % 12 < 2;
+    const Index kernel = i % 2 == 0 ? 3 : 5;
+    const Index groups = is_large ? 1 : pick({1, 2});
+    const Index in = is_large ? 16 : pick({16, 32});
+    const Index out = groups * (is_large ? 16 : pick({16, 48}));
+    const Index batch = is_large ? (kernel == 3 ? 30 : 11) : pick({1, 2});
+    Form form{{},
+              {batch, in * groups},
+              {out, in, kernel, kernel},
+              {batch, out},
+              {{1, 1}, {}, {1, 1}, groups}};
+    for (int axis = 0; axis < 2; ++axis) {
+      const Index pad = is_large ? kernel / 2 : pick({0, 1, kernel / 2, kernel});
+      const Index size = is_large ? 9 : std::max<Index>(1, kernel - 2 * pad) + pick({0, 1, 2, 7});
+      form.x.push_back(size);
+      form.y.push_back(size + 2 * pad - kernel + 1);
+      form.window.pad.push_back(pad);
+    }
+    REQUIRE(cpu::WinogradConvolution::can_run(form));
+    for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
+      form.direction = direction;
+      check_form(form, Way::winograd, random);
+    }
+  }
+  cpu::use_threads(world().core_share());
 }
 
 // For a new processor or a new oneDNN: learner_tests '[survey]'.
