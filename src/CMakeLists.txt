@@ -16,6 +16,7 @@ learner_folder(runtime USES plan)
 
 learner_folder(cpu USES comm runtime LIBRARIES learner::dnnl OpenMP::OpenMP_CXX)
 learner_functor_units(cpu_units cpu/functor_unit.cpp.in cpp)
+file(GLOB vector_sources CONFIGURE_DEPENDS cpu/vector/*.cpp)
 set(instruction_sets baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND instruction_sets avx2 avx512)
@@ -23,12 +24,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512_flags -mfma -mavx512f -mavx512vl -mavx512bw -mavx512dq)
 endif()
 foreach(set IN LISTS instruction_sets)
-  add_library(learner_cpu_${set} OBJECT ${cpu_units})
+  add_library(learner_cpu_${set} OBJECT ${cpu_units} ${vector_sources})
   target_include_directories(learner_cpu_${set} PRIVATE
     $<TARGET_PROPERTY:learner_cpu,INCLUDE_DIRECTORIES>)
-  # Optimised in every build type, because cpu/launcher.hpp depends on inlining.
+  # Optimised in every build type, because cpu/width.hpp depends on inlining.
   target_compile_options(learner_cpu_${set} PRIVATE
-    ${LEARNER_WARNINGS} -O3 -fno-math-errno -fno-trapping-math ${${set}_flags})
+    ${LEARNER_WARNINGS} -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast ${${set}_flags})
   target_sources(learner_cpu PRIVATE $<TARGET_OBJECTS:learner_cpu_${set}>)
 endforeach()
 

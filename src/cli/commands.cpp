@@ -29,7 +29,8 @@ Flags operator+(Flags flags, const Flags& more) {
 }
 
 std::vector<Command> commands() {
-  const Flags device{"device", "gpu", "precision", "deterministic", "threads", "stall_timeout"};
+  const Flags device{"device",     "gpu",     "precision",    "deterministic",
+                     "cuda_graph", "threads", "stall_timeout"};
   const Flags net{"batch_size", "global_batch", "level", "stage", "ddl"};
   const Flags exchange{"sync_bn", "compress", "factor_exchange"};
   return {
@@ -44,9 +45,9 @@ std::vector<Command> commands() {
         Flags{"model", "weights", "iterations", "phase"} + net + exchange + device},
        test_command},
       {"time",
-       {"learner time --model F", "Times each layer and the whole training step.",
-        Flags{"model", "iterations", "input_shape", "data_only", "phase"} + net + exchange +
-            device},
+       {"learner time --model F", "Times each op, each layer and the whole training step.",
+        Flags{"model", "iterations", "input_shape", "data_only", "trace", "phase"} + net +
+            exchange + device},
        time_command},
       {.name = "plan",
        .usage = {"learner plan --model F",

@@ -11,6 +11,7 @@
 #include "comm/container.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/onednn.hpp"
 #include "cpu/threads.hpp"
 #include "cuda/gpu_choice.hpp"
 #include "report/seats.hpp"
@@ -20,9 +21,10 @@ namespace {
 
 constexpr int kMostThreads = 1024;
 
-std::optional<cuda::Precision> wished_precision() {
+std::optional<Precision> wished_precision() {
   if (FLAGS_precision.empty()) return std::nullopt;
-  return static_cast<cuda::Precision>(choice("precision", FLAGS_precision, {"fp32", "tf32"}));
+  return static_cast<Precision>(
+      choice("precision", FLAGS_precision, {kPrecisionNames.begin(), kPrecisionNames.end()}));
 }
 
 int compute_threads(const World& world) {
@@ -56,7 +58,7 @@ void log_seats(World& world, const std::string& device, const std::string& gpu,
 }
 
 std::unique_ptr<Device> open_gpu(World& world, const std::string& request,
-                                 const cuda::VisibleGpus& visible, cuda::Precision precision) {
+                                 const cuda::VisibleGpus& visible, Precision precision) {
   const auto gpus = static_cast<int>(visible.gpus.size());
   if (const int count = cuda::requested_gpus(request, gpus); count > 1 && world.size() == 1) {
     fail<UsageError>(
@@ -69,14 +71,28 @@ std::unique_ptr<Device> open_gpu(World& world, const std::string& request,
   LOG_IF(WARNING, world.topology().hosts() > 1 && has_little_shared_memory())
       << "/dev/shm is small, and NCCL may need more of it to reach other hosts; give the container "
          "--shm-size=1g";
-  return cuda::make_device(world, ordinal, {precision, FLAGS_deterministic});
+  return cuda::make_device(world, ordinal, {precision, FLAGS_deterministic, FLAGS_cuda_graph});
+}
+
+// All ranks take the same precision, so that none is slower or rounds more than the others.
+Precision cpu_precision(World& world) {
+  const std::optional<Precision> wish = wished_precision();
+  LOG_IF(INFO, wish == Precision::tf32) << "A CPU has no TF32; using fp32";
+  if (wish != Precision::bf16) return Precision::fp32;
+  const std::vector<int> able = world.gather(cpu::has_bf16_instructions() ? 1 : 0);
+  const auto unable = std::ranges::find(able, 0);
+  if (unable == able.end()) return Precision::bf16;
+  LOG(WARNING) << fmt::format("The CPU of {} has no bf16 instructions; using fp32",
+                              world.host_name(static_cast<int>(unable - able.begin())));
+  return Precision::fp32;
 }
 
 std::unique_ptr<Device> open_cpu(World& world, const cuda::VisibleGpus& visible) {
   // The update must give the same bits on every rank, and wider vectors add in another order.
   const cpu::InstructionSet instructions =
       std::ranges::min(world.gather(cpu::best_instruction_set()));
-  std::unique_ptr<Device> device = cpu::make_device(world, compute_threads(world), instructions);
+  std::unique_ptr<Device> device =
+      cpu::make_device(world, compute_threads(world), {cpu_precision(world), instructions});
   log_seats(world, device->description(), "", visible);
   return device;
 }
@@ -97,9 +113,9 @@ std::string gpu_request(const caffe::SolverParameter& solver) {
 }
 
 std::unique_ptr<Device> open_device(World& world, const caffe::SolverParameter& solver,
-                                    cuda::Precision usual) {
+                                    Precision usual) {
   const DeviceWish wish = wished_device(solver);
-  const std::optional<cuda::Precision> precision = wished_precision();
+  const std::optional<Precision> precision = wished_precision();
   // A solver_mode of CPU is easily overlooked, so the GPUs that it leaves idle are looked for too.
   const cuda::VisibleGpus visible =
       FLAGS_device == "cpu" ? cuda::VisibleGpus{} : cuda::visible_gpus();
@@ -115,17 +131,16 @@ std::unique_ptr<Device> open_device(World& world, const caffe::SolverParameter& 
     return open_gpu(world, gpu_request(solver), visible, precision.value_or(usual));
   LOG_IF(WARNING, wish == DeviceWish::any && visible.has_driver)
       << "Using the CPU: " << visible.why_none;
-  LOG_IF(INFO, precision == cuda::Precision::tf32) << "A CPU has no TF32; using fp32";
   return open_cpu(world, visible);
 }
 
-Target chosen_target(const World& world) {
+Target chosen_target(World& world) {
   const DeviceWish wish = wished_device({});
   if (wish == DeviceWish::cuda || (wish == DeviceWish::any && !cuda::visible_gpus().gpus.empty())) {
-    return cuda::target();
+    return cuda::target(wished_precision().value_or(Precision::tf32));
   }
   cpu::use_threads(compute_threads(world));
-  return cpu::target();
+  return cpu::target({cpu_precision(world)});
 }
 
 }  // namespace learner::cli

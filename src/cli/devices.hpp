@@ -15,9 +15,9 @@ std::string gpu_request(const caffe::SolverParameter& solver);
 
 // Opens that device, and logs where each rank runs. Every rank calls it at the same point.
 std::unique_ptr<Device> open_device(World& world, const caffe::SolverParameter& solver = {},
-                                    cuda::Precision usual = cuda::Precision::tf32);
+                                    Precision usual = Precision::tf32);
 
 // The same choice for planning, where a GPU need not be there.
-Target chosen_target(const World& world);
+Target chosen_target(World& world);
 
 }  // namespace learner::cli

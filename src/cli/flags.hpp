@@ -19,6 +19,8 @@ DECLARE_string(set);
 DECLARE_string(device);
 DECLARE_string(gpu);
 DECLARE_string(precision);
+DECLARE_bool(cuda_graph);
+DECLARE_string(trace);
 DECLARE_bool(deterministic);
 DECLARE_int32(threads);
 DECLARE_string(batch_size);

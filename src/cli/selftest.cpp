@@ -10,8 +10,7 @@ namespace {
 // Empty if the case passes. A case that cannot run does not keep the others from running, unless
 // other ranks would be left waiting for it.
 std::string find_fault(const selftest::Check& tested, World& world, Device& device, double& worst) {
-  const double tolerance =
-      FLAGS_precision == "tf32" ? selftest::kTf32Tolerance : selftest::kFp32Tolerance;
+  const double tolerance = selftest::tolerance(device.target().precision);
   try {
     const selftest::Errors errors = tested.run(world, device);
     worst = std::max(worst, errors.worst());
@@ -28,7 +27,7 @@ std::string find_fault(const selftest::Check& tested, World& world, Device& devi
 
 void selftest_command(World& world) {
   const Spread spread = job_spread(world);
-  const std::unique_ptr<Device> device = open_device(world, {}, cuda::Precision::fp32);
+  const std::unique_ptr<Device> device = open_device(world, {}, Precision::fp32);
   const std::vector<selftest::Check> checks = selftest::all_checks(spread.options);
   std::size_t failed = 0;
   double worst = 0;

@@ -23,10 +23,11 @@ ExchangeOptions exchange_options(const DdlOptions& ddl) {
 std::vector<std::string> shared_settings(const std::string& command) {
   std::vector<std::string> settings{"the command " + command,
                                     counted(std::ssize(weights_files()), "file") + " for --weights",
-                                    FLAGS_snapshot.empty() ? "no --snapshot" : "a --snapshot"};
+                                    FLAGS_snapshot.empty() ? "no --snapshot" : "a --snapshot",
+                                    FLAGS_trace.empty() ? "no --trace" : "a --trace"};
   for (const char* flag :
        {"set", "batch_size", "global_batch", "epochs", "iterations", "input_shape", "phase",
-        "level", "stage", "ddl", "sync_bn", "compress", "factor_exchange"}) {
+        "level", "stage", "ddl", "sync_bn", "compress", "factor_exchange", "precision"}) {
     const std::string value = gflags::GetCommandLineFlagInfoOrDie(flag).current_value;
     settings.push_back(is_given(flag) ? fmt::format("--{} \"{}\"", flag, value)
                                       : fmt::format("no --{}", flag));

@@ -6,7 +6,9 @@
 #include "cli/flags.hpp"
 #include "cli/spread.hpp"
 #include "report/exchange_text.hpp"
+#include "report/trace.hpp"
 #include "train/agreement.hpp"
+#include "train/limits.hpp"
 #include "train/timing.hpp"
 #include "train/weights.hpp"
 
@@ -43,6 +45,7 @@ class Timer {
                                compiled.net.graph.batch, counted(world_.core_share(), "thread"));
       return {compiled.net.graph.batch, time_loader(world_, *device_, model, iterations_)};
     }
+    const DeviceLimits limits = shows_layers ? measure_limits(*device_) : DeviceLimits{};
     Session session(world_, *device_, model, 0);
     initialise_weights(session, {});
     LOG(INFO) << fmt::format("Timing {} {} at batch {} on {}", iterations_,
@@ -52,13 +55,21 @@ class Timer {
       LOG(INFO) << line;
     }
     NetTimer timer(session);
-    if (shows_layers) {
-      for (const LayerTime& layer : timer.time_layers(iterations_)) {
-        LOG(INFO) << fmt::format("{:>24}  forward: {:9.3f} ms  backward: {:9.3f} ms", layer.name,
-                                 1e3 * layer.forward_seconds, 1e3 * layer.backward_seconds);
-      }
-    }
+    if (shows_layers) show_ops(timer, limits);
     return {.batch = compiled.net.graph.batch, .step_seconds = timer.time_steps(iterations_)};
+  }
+
+  void show_ops(NetTimer& timer, const DeviceLimits& limits) {
+    world_.barrier();  // The hosts' clocks have nothing else in common.
+    const auto origin = std::chrono::steady_clock::now();
+    const auto steps = timer.trace_steps(iterations_);
+    for (const std::string& line : time_tables(steps, limits)) LOG(INFO) << line;
+    if (FLAGS_trace.empty()) return;
+    const std::vector<std::string> events = world_.gather_text(
+        trace_events(steps, origin, world_.rank(), world_.host_name(world_.rank())));
+    if (world_.is_root()) write_file_durably(FLAGS_trace, trace_file(events));
+    LOG(INFO) << fmt::format("Wrote a timeline of {} to {}", counted(std::ssize(steps), "step"),
+                             FLAGS_trace);
   }
 
   // On rank 0, while the others sleep. All of them build the model, because that reads files.
@@ -86,6 +97,15 @@ class Timer {
   const std::unique_ptr<Device> device_;
 };
 
+void prepare_trace(const World& world, std::size_t batch_sizes) {
+  if (!is_given("trace")) return;
+  required("trace", FLAGS_trace);
+  if (FLAGS_data_only || batch_sizes > 1) {
+    fail<UsageError>("--trace needs the steps of one batch size, without --data_only");
+  }
+  if (world.is_root()) prepare_output(FLAGS_trace, true, {FLAGS_model});
+}
+
 void log_table(const std::vector<Measured>& rows, int ranks) {
   constexpr auto kRow = "{:>14}  {:>12}  {:>14}  {:>14}  {:>10}";
   LOG(INFO) << fmt::format(kRow, "batch per rank", "step, ms", "images/s", "on one rank",
@@ -104,6 +124,7 @@ void log_table(const std::vector<Measured>& rows, int ranks) {
 void time_command(World& world) {
   const std::vector<int> batches = batch_sizes(world.size());
   const ChosenNet chosen = chosen_net(caffe::TRAIN, world.root_files());
+  prepare_trace(world, batches.size());
   Timer timer(world);
   std::vector<Measured> rows;
   if (batches.empty()) rows.push_back(timer.measure(chosen, true));

@@ -3,8 +3,8 @@
 #include <glog/logging.h>
 
 #include "base/error.hpp"
-#include "base/vectorised.hpp"
 #include "convert/scan.hpp"
+#include "image/vectorised.hpp"
 
 namespace learner {
 namespace {

@@ -45,8 +45,8 @@ std::string processor_name() {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(World& world, int threads, InstructionSet instructions)
-      : world_(world), threads_(use_threads(threads)), instructions_(instructions) {
+  CpuDevice(World& world, int threads, const Settings& settings)
+      : world_(world), threads_(use_threads(threads)), settings_(settings) {
     // The sums between messages must not start a second team of threads.
     static const Work stay_alone = [] { use_threads(1); };
     worker_.push(stay_alone);
@@ -54,11 +54,12 @@ class CpuDevice : public Device {
 
   std::string description() const override {
     constexpr std::array kNames{"baseline", "AVX2", "AVX-512"};
-    return fmt::format("CPU, {}, {} instructions", counted(threads_, "thread"),
-                       kNames.at(static_cast<std::size_t>(instructions_)));
+    return fmt::format("CPU, {}, {} instructions{}", counted(threads_, "thread"),
+                       kNames.at(static_cast<std::size_t>(settings_.instructions)),
+                       settings_.precision == Precision::bf16 ? ", bf16" : "");
   }
 
-  Target target() const override { return cpu::target(); }
+  Target target() const override { return cpu::target(settings_); }
 
   std::string kernel_identity() const override {
     return fmt::format("{}, {}, {}", processor_name(), counted(threads_, "thread"),
@@ -124,7 +125,7 @@ class CpuDevice : public Device {
   void synchronize() override { worker_.wait_for(worker_.pushed()); }
 
   Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override {
-    Work work = prepare_work(op, arguments, stream, world_, instructions_);
+    Work work = prepare_work(op, arguments, stream, world_, settings_);
     if (stream != StreamId::communication) return work;
     return [this, work = std::move(work)] { worker_.push(work); };
   }
@@ -136,15 +137,15 @@ class CpuDevice : public Device {
 
   World& world_;
   const int threads_;
-  const InstructionSet instructions_;
+  const Settings settings_;
   std::size_t allocated_ = 0;
   Worker worker_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(World& world, int threads, InstructionSet instructions) {
-  return std::make_unique<CpuDevice>(world, threads, instructions);
+std::unique_ptr<Device> make_device(World& world, int threads, const Settings& settings) {
+  return std::make_unique<CpuDevice>(world, threads, settings);
 }
 
 }  // namespace learner::cpu

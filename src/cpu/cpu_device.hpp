@@ -3,12 +3,11 @@
 #include <memory>
 
 #include "comm/world.hpp"
-#include "cpu/functors.hpp"
+#include "cpu/kernels.hpp"
 #include "runtime/device.hpp"
 
 namespace learner::cpu {
 
-std::unique_ptr<Device> make_device(World& world, int threads,
-                                    InstructionSet instructions = best_instruction_set());
+std::unique_ptr<Device> make_device(World& world, int threads, const Settings& settings = {});
 
 }  // namespace learner::cpu

@@ -7,6 +7,7 @@
 namespace learner::cpu {
 
 enum class InstructionSet { baseline, avx2, avx512 };
+constexpr std::size_t kInstructionSets = 3;
 
 // The widest that this processor runs.
 InstructionSet best_instruction_set();

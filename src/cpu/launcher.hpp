@@ -1,26 +1,14 @@
 #pragma once
 
 // The CPU's loops for the functors of ops/launch.hpp. This header is compiled once for each
-// instruction set, so all of it is either private to that compilation or inlined: the linker must
-// never find two versions of one function. A test looks for such symbols.
+// instruction set, under the rule of cpu/width.hpp.
 
-#include "cpu/functors.hpp"
 #include "cpu/threads.hpp"
+#include "cpu/width.hpp"
 #include "ops/launch.hpp"
 
 namespace learner::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
-
-#if defined(__AVX512F__)
-constexpr InstructionSet kInstructions = InstructionSet::avx512;
-constexpr int kWidth = 16;
-#elif defined(__AVX2__)
-constexpr InstructionSet kInstructions = InstructionSet::avx2;
-constexpr int kWidth = 8;
-#else
-constexpr InstructionSet kInstructions = InstructionSet::baseline;
-constexpr int kWidth = 4;
-#endif
 
 using ops::load;
 using ops::store;

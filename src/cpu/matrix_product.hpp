@@ -15,11 +15,13 @@ struct ProductSize {
   Index rows, columns, depth;
 };
 
-// y = a * b, or y += a * b. Inside a parallel region it stays on the calling thread.
-void multiply(ProductSize size, MatrixView a, MatrixView b, float* y, Index y_stride,
-              bool adds = false);
+// y = a * b, on all the compute threads.
+void multiply(ProductSize size, MatrixView a, MatrixView b, float* y, Index y_stride);
 
-// The version of the library that does it, and the instructions that it uses here.
+// Writes the transpose of a matrix of `rows` and `columns`, on the calling thread.
+void transpose(MatrixView from, Index rows, Index columns, float* to, Index to_stride);
+
+// The version of the library that multiplies, and the instructions that it uses here.
 std::string product_library();
 
 }  // namespace learner::cpu

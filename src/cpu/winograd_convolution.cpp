@@ -1,8 +1,8 @@
 #include "cpu/winograd_convolution.hpp"
 
 #include <algorithm>
+#include <array>
 
-#include "cpu/matrix_product.hpp"
 #include "cpu/threads.hpp"
 
 namespace learner::cpu {
@@ -11,69 +11,83 @@ namespace {
 using Direction = ops::Convolution::Direction;
 using Form = ops::Convolution::Form;
 using winograd::kLanes;
-using winograd::kPoints;
+using winograd::kTile;
+using winograd::Step;
 
-// More would leave the cache, and fewer would not repay packing the filters for each product.
-constexpr Index kMostTilesAtOnce = 256;
+// The transformed tiles of a chunk should stay in the last cache, but each chunk reads all the
+// transformed filters.
+constexpr Index kChunkFloats = Index{1} << 19;
+constexpr Index kLeastChunkTiles = 96;
 
-// The extra lanes keep rows from falling into the same sets of the cache.
-Index row_stride(Index channels) { return kPoints * channels + kLanes; }
+// An odd number of cache lines, so that the rows or matrices that it separates use all the sets.
+Index staggered(Index floats) { return divide_up(floats, 2 * kLanes) * 2 * kLanes + kLanes; }
 
 }  // namespace
 
 bool WinogradConvolution::can_run(const Form& form) {
   const Shape ones{1, 1};
   return form.window.stride == ones && form.window.dilation == ones && form.w[2] == form.w[3] &&
-         (form.w[2] == 3 || form.w[2] == 5) && form.w[1] % kLanes == 0 && form.w[0] % kLanes == 0;
+         (form.w[2] == 3 || form.w[2] == 5) && form.w[1] % kLanes == 0 &&
+         form.w[0] / form.window.groups % kLanes == 0;
 }
 
 bool WinogradConvolution::pays_off(const Form& form) {
-  constexpr Index kLeastChannels = 48;
-  constexpr Index kLeastChannelPairs = 64 * 64;
-  constexpr Index kLeastTiles = 128;
+  constexpr Index kLeastTiles = 48;
   if (!can_run(form)) return false;
-  const Index filters = form.w[0] / form.window.groups;
-  const Index tiles = WinogradConvolution(form).tiles_;
+  const WinogradConvolution own(form);
   const Index direct_products = form.y[0] * form.y[2] * form.y[3] * form.w[2] * form.w[3];
-  return std::min(filters, form.w[1]) >= kLeastChannels &&
-         filters * form.w[1] >= kLeastChannelPairs && tiles >= kLeastTiles &&
-         2 * tiles * kPoints <= direct_products;
+  // Transforming a value takes about as long as this many multiplications.
+  constexpr Index kTransformCost = 24;
+  const Index pairs = own.channels_ * own.filters_;
+  const Index cost = pairs + kTransformCost * (own.channels_ + own.filters_);
+  return own.tiles_ >= kLeastTiles &&
+         static_cast<double>(own.tiles_ * own.points_) * static_cast<double>(cost) <
+             0.9 * static_cast<double>(direct_products) * static_cast<double>(pairs);
 }
 
-WinogradConvolution::WinogradConvolution(Form form)
-    : form_(std::move(form)), kernel_(form_.w[2]), tile_side_(winograd::kSide + 1 - kernel_) {
+WinogradConvolution::WinogradConvolution(Form form, InstructionSet instructions)
+    : form_(std::move(form)),
+      tiles_kernel_(&tile_kernel(instructions)),
+      transform_(winograd::transformer(instructions)),
+      kernel_(form_.w[2]),
+      side_(winograd::square_side(kernel_)),
+      points_(side_ * side_),
+      groups_(form_.window.groups),
+      channels_(form_.w[1]),
+      filters_(form_.w[0] / groups_) {
   const Shape& tiled = form_.direction == Direction::data ? form_.x : form_.y;
-  tile_rows_ = divide_up(tiled[2], tile_side_);
-  tile_columns_ = divide_up(tiled[3], tile_side_);
+  tile_rows_ = divide_up(tiled[2], kTile);
+  tile_columns_ = divide_up(tiled[3], kTile);
   tiles_ = tiled[0] * tile_rows_ * tile_columns_;
-  chunks_ = divide_up(tiles_, kMostTilesAtOnce);
+  const Index fitting = kChunkFloats / (points_ * (form_.x[1] + form_.y[1]));
+  chunks_ = std::max<Index>(1, tiles_ / std::max(fitting, kLeastChunkTiles));
+  const Index chunk_tiles = divide_up(tiles_, chunks_);
+  const Index panel = tiles_kernel_->panel;
+  w_floats_ = staggered(round_up(channels_, panel) * round_up(filters_, panel));
+  x_floats_ = staggered(chunk_tiles * staggered(round_up(channels_, panel)));
+  y_floats_ = staggered(chunk_tiles * staggered(filters_));
 }
 
-std::size_t WinogradConvolution::scratch_bytes() const {
-  return sizeof(float) *
-         (form_.w[0] * row_stride(form_.w[1]) +
-          divide_up(tiles_, chunks_) * (row_stride(form_.x[1]) + row_stride(form_.y[1])));
+float* WinogradConvolution::matrix(const Points& points, Index group, Index point) const {
+  return points.values + (group * points_ + point) * points.matrix_floats;
 }
 
-// The gradient of x is a convolution of the gradient of y with the filters turned by half.
-winograd::Patch WinogradConvolution::filter_patch(float* w, Index filter) const {
-  const Index step = form_.w[1];
-  const Index values = kernel_ * kernel_ * step;
-  if (form_.direction == Direction::data)
-    return {w, (filter + 1) * values - step, -kernel_ * step, -step};
-  return {w, filter * values, kernel_ * step, step};
+winograd::Patch WinogradConvolution::points_at(const Points& points, Index group,
+                                               Index offset) const {
+  return {matrix(points, group, 0), offset, side_ * points.matrix_floats, points.matrix_floats};
 }
 
 // The image that is padded is the one that the filters slide over.
 winograd::Patch WinogradConvolution::tile_patch(float* values, const Shape& shape, Index tile,
                                                 bool is_padded) const {
-  const auto pad = [&](std::size_t axis) {
+  const auto pad = [&](std::size_t axis) -> Index {
+    if (!is_padded) return 0;
     const Index forward = form_.window.pad[axis];
-    return !is_padded ? 0 : form_.direction == Direction::data ? kernel_ - 1 - forward : forward;
+    return form_.direction == Direction::data ? kernel_ - 1 - forward : forward;
   };
   const Index image = tile / (tile_rows_ * tile_columns_);
-  const Index top = tile / tile_columns_ % tile_rows_ * tile_side_ - pad(0);
-  const Index left = tile % tile_columns_ * tile_side_ - pad(1);
+  const Index top = tile / tile_columns_ % tile_rows_ * kTile - pad(0);
+  const Index left = tile % tile_columns_ * kTile - pad(1);
   return {.values = values,
           .corner = ((image * shape[2] + top) * shape[3] + left) * shape[1],
           .row_stride = shape[3] * shape[1],
@@ -84,70 +98,129 @@ winograd::Patch WinogradConvolution::tile_patch(float* values, const Shape& shap
           .end_column = shape[3] - left};
 }
 
-void WinogradConvolution::multiply_points(const Points& x, const Points& w, const Points& y,
-                                          Index tiles, bool adds) const {
-  const Index groups = form_.window.groups;
-  const Index channels = form_.w[1];
-  const Index filters = form_.w[0] / groups;
-  parallel_for(kPoints * groups, kMaxElements, [&](Index item) {
-    const Index point = item / groups;
-    const Index group = item % groups;
-    float* xs = x.at(point, group * channels);
-    float* ws = w.at(point, 0) + group * filters * w.stride;
-    float* ys = y.at(point, group * filters);
-    if (form_.direction == Direction::forward) {
-      multiply({tiles, filters, channels}, {xs, x.stride}, {ws, w.stride, true}, ys, y.stride);
-    } else if (form_.direction == Direction::data) {
-      multiply({tiles, channels, filters}, {ys, y.stride}, {ws, w.stride}, xs, x.stride);
-    } else {
-      multiply({filters, channels, tiles}, {ys, y.stride, true}, {xs, x.stride}, ws, w.stride,
-               adds);
+// Straight into the panels of the products. The gradient of x is a convolution of the gradient of y
+// with the filters turned by half.
+void WinogradConvolution::transform_filters(float* w, const Points& to) const {
+  const bool is_forward = form_.direction == Direction::forward;
+  const Index depth = is_forward ? channels_ : filters_;
+  const Index columns = is_forward ? filters_ : channels_;
+  const Index panel = tiles_kernel_->panel;
+  const Index taps = kernel_ * kernel_;
+  const Index length = taps * channels_;
+  const Index blocks = depth / kLanes;
+  const Index strips = columns / kLanes;
+  parallel_for(groups_ * strips * blocks, kMaxElements, [&](Index item) {
+    const Index group = item / (strips * blocks);
+    const Index column = item / blocks % strips * kLanes;
+    const Index first_k = item % blocks * kLanes;
+    float* filters = w + group * filters_ * length;
+    constexpr Index kTapFloats = kLanes * kLanes;
+    alignas(kAlignment) std::array<float, 25 * kTapFloats> turned;
+    for (Index tap = 0; is_forward && tap < taps; ++tap) {
+      transpose({filters + column * length + tap * channels_ + first_k, length}, kLanes, kLanes,
+                &turned[tap * kTapFloats], kLanes);
+    }
+    for (Index k = first_k; k < first_k + kLanes; ++k) {
+      const winograd::Patch from =
+          is_forward ? winograd::Patch{turned.data(), (k - first_k) * kLanes, kernel_ * kTapFloats,
+                                       kTapFloats}
+                     : winograd::Patch{filters, (k + 1) * length - channels_ + column,
+                                       -kernel_ * channels_, -channels_};
+      const Index offset = (column / panel * depth + k) * panel + column % panel;
+      transform_({Step::from_filter, kernel_, from, points_at(to, group, offset), kLanes});
     }
   });
 }
 
-void WinogradConvolution::run(const ops::Convolution::Operands& operands,
-                              std::byte* scratch) const {
-  const Direction direction = form_.direction;
-  const Points w{reinterpret_cast<float*>(scratch), form_.w[1], row_stride(form_.w[1])};
-  const Points x{w.row(form_.w[0]), form_.x[1], row_stride(form_.x[1])};
-  const Points y{x.row(divide_up(tiles_, chunks_)), form_.y[1], row_stride(form_.y[1])};
-  const auto filter = [&](Index index) {
-    return filter_patch(static_cast<float*>(operands.w), index);
+void WinogradConvolution::convolve(const FloatOperands& operands, const Points& w, const Points& x,
+                                   const Points& y) const {
+  struct Side {
+    float* image;
+    const Shape& shape;
+    Points points;
+    Index channels, stride;
   };
-  const auto x_tile = [&](Index tile) {
-    return tile_patch(static_cast<float*>(operands.x), form_.x, tile, direction != Direction::data);
-  };
-  const auto y_tile = [&](Index tile) {
-    return tile_patch(static_cast<float*>(operands.y), form_.y, tile, direction == Direction::data);
-  };
-
-  if (direction != Direction::weights) {
-    parallel_for(form_.w[0], kMaxElements,
-                 [&](Index i) { winograd::from_filter(kernel_, filter(i), w.row(i), w.channels); });
-  }
+  const Side x_side{operands.x, form_.x, x, channels_, staggered(channels_)};
+  const Side y_side{operands.y, form_.y, y, filters_, staggered(filters_)};
+  const Side& in = form_.direction == Direction::forward ? x_side : y_side;
+  const Side& out = form_.direction == Direction::forward ? y_side : x_side;
+  const Epilogue epilogue{operands.bias, form_.rectifies};
+  transform_filters(operands.w, w);
   for (Index chunk = 0; chunk < chunks_; ++chunk) {
     const Index first = tiles_ * chunk / chunks_;
     const Index count = tiles_ * (chunk + 1) / chunks_ - first;
-    parallel_for(count, kMaxElements, [&](Index i) {
-      if (direction == Direction::data)
-        return winograd::from_image(y_tile(first + i), y.row(i), y.channels);
-      winograd::from_image(x_tile(first + i), x.row(i), x.channels);
-      if (direction == Direction::weights)
-        winograd::from_result(kernel_, y_tile(first + i), y.row(i), y.channels);
+    parallel_for(groups_ * count, kMaxElements, [&](Index item) {
+      const Index group = item / count;
+      const Index i = item % count;
+      transform_({Step::from_image, kernel_,
+                  tile_patch(in.image + group * in.channels, in.shape, first + i, true),
+                  points_at(in.points, group, i * in.stride), in.channels});
     });
-    multiply_points(x, w, y, count, chunk > 0);
-    if (direction == Direction::weights) continue;
-    parallel_for(count, kMaxElements, [&](Index i) {
-      if (direction == Direction::data)
-        return winograd::to_result(kernel_, x.row(i), x_tile(first + i), x.channels);
-      winograd::to_result(kernel_, y.row(i), y_tile(first + i), y.channels);
+    parallel_for(groups_ * points_, kMaxElements, [&](Index item) {
+      tiles_kernel_->multiply({{count, out.channels, in.channels},
+                               matrix(in.points, 0, item),
+                               {in.stride},
+                               {1},
+                               matrix(w, 0, item),
+                               matrix(out.points, 0, item),
+                               {out.stride}});
+    });
+    parallel_for(groups_ * count, kMaxElements, [&](Index item) {
+      const Index group = item / count;
+      const Index i = item % count;
+      transform_({Step::to_result, kernel_, points_at(out.points, group, i * out.stride),
+                  tile_patch(out.image + group * out.channels, out.shape, first + i, false),
+                  out.channels, epilogue.from(group * out.channels)});
     });
   }
-  if (direction == Direction::weights) {
-    parallel_for(form_.w[0], kMaxElements,
-                 [&](Index i) { winograd::to_filter(kernel_, w.row(i), filter(i), w.channels); });
+}
+
+void WinogradConvolution::find_filter_gradient(const FloatOperands& operands, const Points& w,
+                                               const Points& x, const Points& y) const {
+  const Index panel = tiles_kernel_->panel;
+  const Index y_stride = staggered(filters_);
+  for (Index chunk = 0; chunk < chunks_; ++chunk) {
+    const Index first = tiles_ * chunk / chunks_;
+    const Index count = tiles_ * (chunk + 1) / chunks_ - first;
+    parallel_for(groups_ * count, kMaxElements, [&](Index item) {
+      const Index group = item / count;
+      const Index i = item % count;
+      winograd::Patch square = tile_patch(operands.x + group * channels_, form_.x, first + i, true);
+      for (Index c = 0; c < channels_; c += panel, square.corner += panel) {
+        transform_({Step::from_image, kernel_, square, points_at(x, group, c * count + i * panel),
+                    std::min(panel, channels_ - c)});
+      }
+      transform_({Step::from_result, kernel_,
+                  tile_patch(operands.y + group * filters_, form_.y, first + i, false),
+                  points_at(y, group, i * y_stride), filters_});
+    });
+    parallel_for(groups_ * points_, kMaxElements, [&](Index item) {
+      tiles_kernel_->multiply({{filters_, channels_, count},
+                               matrix(y, 0, item),
+                               {1},
+                               {y_stride},
+                               matrix(x, 0, item),
+                               matrix(w, 0, item),
+                               {channels_},
+                               chunk > 0});
+    });
   }
+  parallel_for(form_.w[0], kMaxElements, [&](Index filter) {
+    transform_(
+        {Step::to_filter,
+         kernel_,
+         points_at(w, filter / filters_, filter % filters_ * channels_),
+         {operands.w, filter * kernel_ * kernel_ * channels_, kernel_ * channels_, channels_},
+         channels_});
+  });
+}
+
+void WinogradConvolution::run(const FloatOperands& operands, float* scratch) const {
+  const Points w{scratch, w_floats_};
+  const Points x{matrix(w, groups_, 0), x_floats_};
+  const Points y{matrix(x, groups_, 0), y_floats_};
+  if (form_.direction == Direction::weights) return find_filter_gradient(operands, w, x, y);
+  convolve(operands, w, x, y);
 }
 
 }  // namespace learner::cpu

@@ -1,12 +1,13 @@
 #pragma once
 
+#include "cpu/convolution_kernel.hpp"
+#include "cpu/tile_product.hpp"
 #include "cpu/winograd_transforms.hpp"
-#include "ops/convolution.hpp"
 
 namespace learner::cpu {
 
-// A 3x3 or 5x5 convolution with a quarter or a third of the multiplications, as 36 matrix products
-// over transformed tiles. It rounds about ten times as much as a direct one.
+// A 3x3 or 5x5 convolution with a quarter or a sixth of the multiplications, as one matrix product
+// for each point of the transformed tiles. It rounds about ten times as much as a direct one.
 class WinogradConvolution {
  public:
   // 2-D, with such a kernel, no stride or dilation, and channels in whole sets of lanes.
@@ -14,30 +15,37 @@ class WinogradConvolution {
   // Whether the products that it saves outweigh its transforms.
   static bool pays_off(const ops::Convolution::Form& form);
 
-  explicit WinogradConvolution(ops::Convolution::Form form);
+  explicit WinogradConvolution(ops::Convolution::Form form,
+                               InstructionSet instructions = best_instruction_set());
 
-  std::size_t scratch_bytes() const;
-  void run(const ops::Convolution::Operands& operands, std::byte* scratch) const;
+  Index scratch_floats() const { return points_ * groups_ * (w_floats_ + x_floats_ + y_floats_); }
+  void run(const FloatOperands& operands, float* scratch) const;
 
  private:
-  // A matrix with a row for each tile or filter, and in it a run of channels for each point.
+  // For each group and point, a matrix.
   struct Points {
-    float* row(Index index) const { return values + index * stride; }
-    float* at(Index point, Index channel) const { return values + point * channels + channel; }
-
     float* values;
-    Index channels, stride;
+    Index matrix_floats;
   };
 
-  winograd::Patch filter_patch(float* w, Index filter) const;
+  float* matrix(const Points& points, Index group, Index point) const;
+  winograd::Patch points_at(const Points& points, Index group, Index offset) const;
   winograd::Patch tile_patch(float* values, const Shape& shape, Index tile, bool is_padded) const;
-  void multiply_points(const Points& x, const Points& w, const Points& y, Index tiles,
-                       bool adds) const;
+
+  void transform_filters(float* w, const Points& to) const;
+  void convolve(const FloatOperands& operands, const Points& w, const Points& x,
+                const Points& y) const;
+  void find_filter_gradient(const FloatOperands& operands, const Points& w, const Points& x,
+                            const Points& y) const;
 
   ops::Convolution::Form form_;
-  Index kernel_, tile_side_;
-  Index tile_rows_, tile_columns_;  // Over the image that is computed, or else over y.
+  const TileKernel* tiles_kernel_;
+  winograd::RunTransform transform_;
+  Index kernel_, side_, points_;
+  Index groups_, channels_, filters_;  // The last two are of one group.
+  Index tile_rows_, tile_columns_;     // Over the image that is computed, or else over y.
   Index tiles_, chunks_;
+  Index w_floats_, x_floats_, y_floats_;  // Of one matrix.
 };
 
 }  // namespace learner::cpu

@@ -11,15 +11,22 @@ void check(cublasStatus_t status, const char* call) {
 
 cublasOperation_t operation(bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
 
+cudaDataType data_type(ElementType type) {
+  return type == ElementType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
 }  // namespace
 
 Blas::Blas(cudaStream_t stream, Precision precision)
-    : arithmetic_(precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                               : CUBLAS_COMPUTE_32F) {
+    : arithmetic_(precision == Precision::fp32 ? CUBLAS_COMPUTE_32F
+                                               : CUBLAS_COMPUTE_32F_FAST_TF32) {
   cublasHandle_t handle = nullptr;
   check(cublasCreate(&handle), "cublasCreate");
   handle_.reset(handle);
   check(cublasSetStream(handle, stream), "cublasSetStream");
+  // Otherwise the partial sums of a result in bf16 may be rounded to it.
+  check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+        "cublasSetMathMode");
 }
 
 int Blas::version() const {
@@ -33,13 +40,15 @@ void Blas::multiply(const ops::MatMul::Form& form, const Arguments& arguments) c
   const float one = 1;
   const float zero = 0;
   const auto columns = static_cast<int>(form.columns);
+  const cudaDataType factors = data_type(form.types.factors);
   check(cublasSetWorkspace(handle_.get(), arguments.scratch, arguments.scratch_bytes),
         "cublasSetWorkspace");
   check(cublasGemmEx(handle_.get(), operation(form.b_transposed), operation(form.a_transposed),
                      columns, static_cast<int>(form.rows), static_cast<int>(form.depth), &one,
-                     arguments.in(1), CUDA_R_32F, static_cast<int>(form.b_stride()),
-                     arguments.in(0), CUDA_R_32F, static_cast<int>(form.a_stride()), &zero,
-                     arguments.out(0), CUDA_R_32F, columns, arithmetic_, CUBLAS_GEMM_DEFAULT),
+                     arguments.inputs[1].data, factors, static_cast<int>(form.b_stride()),
+                     arguments.inputs[0].data, factors, static_cast<int>(form.a_stride()), &zero,
+                     arguments.outputs[0].data, data_type(form.types.result), columns,
+                     factors == CUDA_R_32F ? arithmetic_ : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
         "cublasGemmEx");
 }
 

@@ -18,7 +18,7 @@ class Blas {
 
  private:
   Owned<cublasHandle_t, cublasDestroy> handle_;
-  cublasComputeType_t arithmetic_;
+  cublasComputeType_t arithmetic_;  // For factors in fp32.
 };
 
 }  // namespace learner::cuda

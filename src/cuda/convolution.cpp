@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.hpp"
-#include "base/text.hpp"
-
 namespace learner::cuda {
 namespace {
 
 using Form = ops::Convolution::Form;
 
-constexpr std::array<std::int64_t, 3> kTensorIds{'x', 'w', 'y'};
+// The last two name what lies between the operations of a fused graph, and has no memory.
+enum TensorName : std::int64_t { kX = 1, kW, kY, kBias, kSums, kBiased };
 // The most that cuDNN's engines ask for. Every tensor here has more.
 constexpr std::int64_t kByteAlignment = 16;
 
@@ -77,8 +75,8 @@ bool is_compiled_at_run_time(const Descriptor& engine) {
 
 }  // namespace
 
-ConvolutionPlan::ConvolutionPlan(const Form& form, PlanningGpu gpu, const Settings& settings,
-                                 std::size_t workspace_limit)
+ConvolutionPlans::ConvolutionPlans(const Form& form, PlanningGpu gpu, const Settings& settings,
+                                   std::size_t workspace_limit, std::size_t most_engines)
     : gpu_(std::move(gpu)) {
   if (const auto* json = std::get_if<std::string>(&gpu_)) {
     Descriptor& described = make(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
@@ -88,18 +86,21 @@ ConvolutionPlan::ConvolutionPlan(const Form& form, PlanningGpu gpu, const Settin
     described_gpu_ = &described;
   }
   const Descriptor& graph = make_graph(at_least_2d(form));
+  // The second list has slow engines that always work.
   for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    if (!engines_.empty()) break;
     for (Descriptor& configuration : candidates(graph, mode)) {
-      if (adopt(configuration, settings, workspace_limit)) return;
+      if (engines_.size() < most_engines) consider(configuration, settings, workspace_limit);
     }
   }
-  fail("cuDNN {} has no engine on this GPU for the {} within {} of workspace", cudnnGetVersion(),
-       to_string(form), format_bytes(workspace_limit));
 }
 
-const Descriptor& ConvolutionPlan::make_tensor(std::int64_t id, const Shape& shape) {
-  const cudnnDataType_t type = CUDNN_DATA_FLOAT;
+const Descriptor& ConvolutionPlans::make_tensor(std::int64_t id, const Shape& shape,
+                                                ElementType stored) {
+  const cudnnDataType_t type = stored == ElementType::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
+  const bool is_virtual = id >= kSums;
   Descriptor& tensor = make(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+  tensor.set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, &is_virtual);
   tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id);
   tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, &type);
   tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape);
@@ -110,7 +111,7 @@ const Descriptor& ConvolutionPlan::make_tensor(std::int64_t id, const Shape& sha
 }
 
 // cuDNN finds the groups from the channels of x and w.
-const Descriptor& ConvolutionPlan::make_window(const ops::ConvolutionWindow& window) {
+const Descriptor& ConvolutionPlans::make_window(const ops::ConvolutionWindow& window) {
   const cudnnDataType_t type = CUDNN_DATA_FLOAT;
   const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
   Descriptor& described = make(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
@@ -125,19 +126,49 @@ const Descriptor& ConvolutionPlan::make_window(const ops::ConvolutionWindow& win
   return described;
 }
 
-const Descriptor& ConvolutionPlan::make_graph(const Form& form) {
+const Descriptor& ConvolutionPlans::make_pointwise(cudnnPointwiseMode_t mode, const Descriptor& x,
+                                                   const Descriptor* b, const Descriptor& y) {
+  const cudnnDataType_t arithmetic = CUDNN_DATA_FLOAT;
+  Descriptor& formula = make(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  formula.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, &mode);
+  formula.set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, &arithmetic);
+  formula.finalize();
+  Descriptor& operation = make(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, formula);
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x);
+  if (b != nullptr) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *b);
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y);
+  operation.finalize();
+  return operation;
+}
+
+const Descriptor& ConvolutionPlans::make_graph(const Form& form) {
+  const Descriptor& y = make_tensor(kY, form.y, form.y_type());
+  const Descriptor& sums = form.adds_bias ? make_tensor(kSums, form.y, ElementType::f32) : y;
   const OperationNames& names = kOperations.at(static_cast<std::size_t>(form.direction));
   Descriptor& operation = make(names.kind);
-  operation.set(names.x, make_tensor(kTensorIds[0], form.x));
-  operation.set(names.w, make_tensor(kTensorIds[1], form.w));
-  operation.set(names.y, make_tensor(kTensorIds[2], form.y));
+  operation.set(names.x, make_tensor(kX, form.x, form.x_type()));
+  operation.set(names.w, make_tensor(kW, form.w, form.w_type()));
+  operation.set(names.y, sums);
   operation.set(names.window, make_window(form.window));
   operation.set(names.alpha, 1.0F);
   operation.set(names.beta, 0.0F);
   operation.finalize();
 
+  std::vector<cudnnBackendDescriptor_t> operations{operation.get()};
+  if (form.adds_bias) {
+    Shape one_pixel(form.y.size(), 1);
+    one_pixel[1] = form.y[1];
+    const Descriptor& bias = make_tensor(kBias, one_pixel, form.y_type());
+    const Descriptor& biased = form.rectifies ? make_tensor(kBiased, form.y, ElementType::f32) : y;
+    operations.push_back(make_pointwise(CUDNN_POINTWISE_ADD, sums, &bias, biased).get());
+    if (form.rectifies)
+      operations.push_back(make_pointwise(CUDNN_POINTWISE_RELU_FWD, biased, nullptr, y).get());
+  }
+
   Descriptor& graph = make(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
+  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, operations.data(),
+            std::ssize(operations));
   if (const auto* handle = std::get_if<cudnnHandle_t>(&gpu_)) {
     graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
   }
@@ -145,8 +176,8 @@ const Descriptor& ConvolutionPlan::make_graph(const Form& form) {
   return graph;
 }
 
-std::vector<Descriptor> ConvolutionPlan::candidates(const Descriptor& graph,
-                                                    cudnnBackendHeurMode_t mode) {
+std::vector<Descriptor> ConvolutionPlans::candidates(const Descriptor& graph,
+                                                     cudnnBackendHeurMode_t mode) {
   Descriptor& heuristic = make(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
   heuristic.set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, &mode);
@@ -168,17 +199,17 @@ std::vector<Descriptor> ConvolutionPlan::candidates(const Descriptor& graph,
   return configurations;
 }
 
-bool ConvolutionPlan::adopt(Descriptor& configuration, const Settings& settings,
-                            std::size_t workspace_limit) {
+void ConvolutionPlans::consider(Descriptor& configuration, const Settings& settings,
+                                std::size_t workspace_limit) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t engine_handle = engine.get();
   configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &engine_handle, 1);
-  notes_ = read_notes<cudnnBackendNumericalNote_t>(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-                                                   CUDNN_TYPE_NUMERICAL_NOTE,
-                                                   CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  auto notes = read_notes<cudnnBackendNumericalNote_t>(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                       CUDNN_TYPE_NUMERICAL_NOTE,
+                                                       CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   if (is_compiled_at_run_time(engine) ||
-      !std::ranges::all_of(notes_, [&](auto note) { return is_allowed(note, settings); })) {
-    return false;
+      !std::ranges::all_of(notes, [&](auto note) { return is_allowed(note, settings); })) {
+    return;
   }
 
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
@@ -188,32 +219,32 @@ bool ConvolutionPlan::adopt(Descriptor& configuration, const Settings& settings,
   } else {
     plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *described_gpu_);
   }
-  if (!plan.try_finalize()) return false;
+  if (!plan.try_finalize()) return;
   std::int64_t workspace = 0;
   plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &workspace, 1);
-  workspace_bytes_ = workspace;
-  if (workspace_bytes_ > workspace_limit) return false;
+  if (static_cast<std::size_t>(workspace) > workspace_limit) return;
   parts_.push_back(std::move(configuration));
-  plan_ = std::move(plan);
-  return true;
+  engines_.push_back({std::move(plan), std::move(notes)});
 }
 
-bool ConvolutionPlan::has_note(cudnnBackendNumericalNote_t note) const {
-  return std::ranges::count(notes_, note) > 0;
+bool ConvolutionPlans::Engine::has_note(cudnnBackendNumericalNote_t note) const {
+  return std::ranges::count(notes, note) > 0;
 }
 
-void ConvolutionPlan::bind(const ops::Convolution::Operands& operands, void* workspace) {
-  const std::array<void*, 3> pointers{operands.x, operands.w, operands.y};
+void ConvolutionPlans::bind(const ops::Convolution::Operands& operands, void* workspace) {
+  const std::array<void*, 4> pointers{operands.x, operands.w, operands.y, operands.bias};
+  const std::array<std::int64_t, 4> names{kX, kW, kY, kBias};
+  const std::int64_t count = operands.bias != nullptr ? 4 : 3;
   Descriptor& pack = addresses_.emplace(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-  pack.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.data(),
-           pointers.size());
-  pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kTensorIds);
+  pack.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.data(), count);
+  pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, std::span(names).first(count));
   pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace);
   pack.finalize();
 }
 
-void ConvolutionPlan::execute() const {
-  check(cudnnBackendExecute(std::get<cudnnHandle_t>(gpu_), plan_->get(), addresses_.value().get()),
+void ConvolutionPlans::execute(std::size_t engine) const {
+  check(cudnnBackendExecute(std::get<cudnnHandle_t>(gpu_), engines_.at(engine).plan.get(),
+                            addresses_.value().get()),
         "cudnnBackendExecute");
 }
 

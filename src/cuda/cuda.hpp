@@ -11,11 +11,10 @@
 
 namespace learner::cuda {
 
-enum class Precision { fp32, tf32 };
-
 struct Settings {
   Precision precision = Precision::tf32;
   bool deterministic = false;
+  bool uses_graphs = true;
 };
 
 struct Gpu {
@@ -36,7 +35,7 @@ struct VisibleGpus {
 VisibleGpus visible_gpus();
 
 // Needs no GPU.
-Target target();
+Target target(Precision precision = Precision::tf32);
 
 // Every rank calls it at the same point.
 std::unique_ptr<Device> make_device(World& world, int ordinal, const Settings& settings);

@@ -1,12 +1,14 @@
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cuda/blas.hpp"
-#include "cuda/convolution.hpp"
+#include "cuda/captured_work.hpp"
+#include "cuda/convolution_choice.hpp"
 #include "cuda/cuda.hpp"
 #include "cuda/functors.hpp"
 #include "cuda/gpu_choice.hpp"
@@ -16,7 +18,7 @@
 namespace learner::cuda {
 namespace {
 
-constexpr int kFirstTf32Major = 8;
+constexpr int kFirstMajorWithTf32AndBf16 = 8;
 
 cudaDeviceProp properties_of(int ordinal) {
   cudaDeviceProp properties{};
@@ -84,25 +86,28 @@ class CudaDevice : public Device {
       : ordinal_(ordinal), gpu_(gpu_at(ordinal)), settings_(settings) {
     check_supported(gpu_, ordinal);
 
-    if (settings_.precision == Precision::tf32 && gpu_.major < kFirstTf32Major) {
-      LOG(INFO) << gpu_.name << " has no TF32; using fp32";
+    // All ranks take the same precision, so that they make the same plans.
+    const int oldest = std::ranges::min(world.gather(gpu_.major));
+    if (settings_.precision != Precision::fp32 && oldest < kFirstMajorWithTf32AndBf16) {
+      LOG(INFO) << fmt::format("{} has no {}; using fp32",
+                               oldest == gpu_.major ? gpu_.name : "Another rank's GPU",
+                               settings_.precision == Precision::tf32 ? "TF32" : "bf16");
       settings_.precision = Precision::fp32;
     }
     with_context(description(), [&] { open(world); });
   }
 
   std::string description() const override {
-    return fmt::format("GPU {} ({}), {}", ordinal_, to_string(gpu_),
-                       settings_.precision == Precision::tf32 ? "tf32" : "fp32");
+    return fmt::format("GPU {} ({}), {}", ordinal_, to_string(gpu_), name_of(settings_.precision));
   }
 
-  Target target() const override { return cuda::target(); }
+  Target target() const override { return cuda::target(settings_.precision); }
 
   // cuBLAS repeats its bits on one version, architecture and number of multiprocessors.
   std::string kernel_identity() const override {
     return fmt::format("compute capability {}.{}, {} multiprocessors, cuBLAS {}, {}", gpu_.major,
                        gpu_.minor, properties_of(ordinal_).multiProcessorCount, blas_->version(),
-                       settings_.precision == Precision::tf32 ? "tf32" : "fp32");
+                       name_of(settings_.precision));
   }
 
   Memory allocate(std::size_t bytes, MemoryKind kind) override {
@@ -171,10 +176,7 @@ class CudaDevice : public Device {
   Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override {
     if (const auto* convolution = dynamic_cast<const ops::Convolution*>(&op)) {
       CHECK(stream == StreamId::compute);
-      const auto plan = std::make_shared<ConvolutionPlan>(convolution->form, cudnn_.get(),
-                                                          settings_, arguments.scratch_bytes);
-      plan->bind(convolution->operands(arguments), arguments.scratch);
-      return [plan] { plan->execute(); };
+      return convolutions_->prepare(*convolution, arguments);
     }
     if (const auto* product = dynamic_cast<const ops::MatMul*>(&op)) {
       CHECK(stream == StreamId::compute);
@@ -191,6 +193,13 @@ class CudaDevice : public Device {
     }
     return
         [run = find_functors(op), &op, arguments, on = handle(stream)] { run(op, arguments, on); };
+  }
+
+  Kernel capture(Kernel work) override {
+    if (!settings_.uses_graphs) return work;
+    return [captured = std::make_shared<CapturedWork>(std::move(work), handle(StreamId::compute))] {
+      captured->launch();
+    };
   }
 
  private:
@@ -216,6 +225,7 @@ class CudaDevice : public Device {
     cudnn_.reset(cudnn);
     check(cudnnSetStream(cudnn, handle(StreamId::compute)), "cudnnSetStream");
     blas_.emplace(handle(StreamId::compute), settings_.precision);
+    convolutions_.emplace(*this, cudnn, settings_, gpu_.name);
     if (world.size() > 1) nccl_.emplace(world, handle(StreamId::communication));
   }
 
@@ -225,6 +235,7 @@ class CudaDevice : public Device {
   std::array<Owned<cudaStream_t, cudaStreamDestroy>, kStreamCount> streams_;
   Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
   std::optional<Blas> blas_;
+  std::optional<ConvolutionChooser> convolutions_;
   std::optional<NcclCommunicator> nccl_;
 };
 

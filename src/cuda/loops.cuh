@@ -1,6 +1,7 @@
 #pragma once
 
 // A GPU's loops for the functors of ops/launch.hpp. Every sum has a fixed order, without atomics.
+// A thread takes a Pack of adjacent values where it can, for loads and stores of 16 bytes.
 // Kernels start through `Grid`, so that a test can run these very loops on emulated threads.
 
 #include "ops/launch.hpp"
@@ -17,10 +18,10 @@ __device__ inline int warp() { return static_cast<int>(threadIdx.x) / kWarp; }
 __device__ inline Index first_of_thread() { return Index{blockIdx.x} * kThreads + threadIdx.x; }
 __device__ inline Index threads_in_grid() { return Index{gridDim.x} * kThreads; }
 
-// Every lane gets the same bits.
+// The sum over the lanes that are a multiple of `spacing` apart. All of them get the same bits.
 template <class T>
-__device__ T warp_sum(T value) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+__device__ T warp_sum(T value, int spacing = 1) {
+  for (int distance = kWarp / 2; distance >= spacing; distance /= 2) {
     value += __shfl_xor_sync(kAllLanes, value, distance);
   }
   return value;
@@ -45,13 +46,27 @@ __device__ void sum_over_block(ops::Sums<T, N>& sums) {
   for (int k = 0; k < N; ++k) sums[k] = warp_sum(sums[k]);
 }
 
+template <class F, class... Indices>
+using Widest = std::conditional_t<ops::kTakesLanes<F, Indices...>, ops::Pack, float>;
+
+// Calls visit(V, i) for this thread's share of whole Vs, and visit(float, i) for that of the rest.
+template <class V, class Visit>
+__device__ void for_own_values(Index count, const Visit& visit) {
+  constexpr Index kLanes = ops::kLanes<V>;
+  const Index whole = count / kLanes * kLanes;
+  for (Index i = first_of_thread() * kLanes; i < whole; i += threads_in_grid() * kLanes)
+    visit(V{}, i);
+  if (whole + first_of_thread() < count) visit(0.0F, whole + first_of_thread());
+}
+
 template <class F>
 __global__ void map_values(Index count, F f) {
-  for (Index i = first_of_thread(); i < count; i += threads_in_grid()) ops::call<float>(f, i);
+  for_own_values<Widest<F, Index>>(count, [&]<class V>(V, Index i) { ops::call<V>(f, i); });
 }
 
 // Adjacent threads take adjacent values, whatever the length of a row. A thread divides only once.
-template <class F>
+// `columns` counts Vs.
+template <class V, class F>
 __global__ void map_matrix(Index rows, std::uint32_t columns, F f) {
   const auto first = static_cast<std::uint32_t>(first_of_thread());
   const auto stride = static_cast<std::uint32_t>(threads_in_grid());
@@ -59,7 +74,7 @@ __global__ void map_matrix(Index rows, std::uint32_t columns, F f) {
   const std::uint32_t column_step = stride % columns;
   std::uint32_t column = first % columns;
   for (Index row = first / columns; row < rows; row += row_step) {
-    ops::call<float>(f, row, Index{column});
+    ops::call<V>(f, row, Index{column} * ops::kLanes<V>);
     column += column_step;
     if (column >= columns) {
       column -= columns;
@@ -110,10 +125,12 @@ __global__ void map_rows(Index rows, Index columns, F f) {
 template <class F>
 __global__ void sum_values(Index count, float* partials, F f) {
   ops::Sums<float, F::kSums> sums{};
-  for (Index i = first_of_thread(); i < count; i += threads_in_grid()) {
-    const auto terms = ops::call<float>(f, i);
-    for (int k = 0; k < F::kSums; ++k) sums[k] += terms[k];
-  }
+  for_own_values<Widest<F, Index>>(count, [&]<class V>(V, Index i) {
+    const auto terms = ops::call<V>(f, i);
+    for (int k = 0; k < F::kSums; ++k) {
+      for (int j = 0; j < ops::kLanes<V>; ++j) sums[k] += ops::lane_of(terms[k], j);
+    }
+  });
   sum_over_block(sums);
   if (threadIdx.x != 0) return;
   for (int k = 0; k < F::kSums; ++k) partials[blockIdx.x * F::kSums + k] = sums[k];
@@ -129,20 +146,28 @@ __global__ void finish_values(Index blocks, const float* partials, F f) {
   if (threadIdx.x == 0) f.finish(sums);
 }
 
-// Block (x, y) sums a warp's width of columns over the y-th block of rows.
-template <class F>
-__global__ void sum_columns(Index rows, Index columns, float* partials, F f) {
-  const Index column = Index{blockIdx.x} * kWarp + lane();
+// Block (x, y) sums `across` Vs of columns over the y-th block of rows. That is a power of two up
+// to a warp's width; where it is less, a warp takes several rows at once.
+template <class V, class F>
+__global__ void sum_columns(Index rows, Index columns, int across, float* partials, F f) {
+  constexpr int kLanes = ops::kLanes<V>;
+  const Index column = (Index{blockIdx.x} * across + lane() % across) * kLanes;
   const Index block = blockIdx.y;
   const Index end = column < columns ? rows * (block + 1) / gridDim.y : 0;
-  ops::Sums<float, F::kSums> sums{};
-  for (Index row = rows * block / gridDim.y + warp(); row < end; row += kWarps) {
-    const auto terms = ops::call<float>(f, row, column);
-    for (int k = 0; k < F::kSums; ++k) sums[k] += terms[k];
+  const int row_step = kThreads / across;
+  ops::Sums<float, F::kSums * kLanes> sums{};
+  for (Index row = rows * block / gridDim.y + threadIdx.x / across; row < end; row += row_step) {
+    const auto terms = ops::call<V>(f, row, column);
+    for (int k = 0; k < F::kSums * kLanes; ++k)
+      sums[k] += ops::lane_of(terms[k / kLanes], k % kLanes);
   }
   sum_over_warps(sums);
-  if (warp() != 0 || column >= columns) return;
-  for (int k = 0; k < F::kSums; ++k) partials[(block * F::kSums + k) * columns + column] = sums[k];
+  if (warp() != 0) return;
+  for (int k = 0; k < F::kSums * kLanes; ++k) {
+    const float sum = warp_sum(sums[k], across);
+    if (lane() >= across || column >= columns) continue;
+    partials[(block * F::kSums + k / kLanes) * columns + column + k % kLanes] = sum;
+  }
 }
 
 template <class F>
@@ -167,13 +192,14 @@ class Launcher {
 
   template <class F>
   void map(Index count, const F& f) const {
-    grid_.launch(blocks_for(count, kThreads), 1, map_values<F>, count, f);
+    grid_.launch(blocks_for(count, Index{kThreads} * ops::kLanes<Widest<F, Index>>), 1,
+                 map_values<F>, count, f);
   }
 
   template <class F>
   void map(Index rows, Index columns, const F& f) const {
-    grid_.launch(blocks_for(rows * columns, kThreads), 1, map_matrix<F>, rows,
-                 static_cast<std::uint32_t>(columns), f);
+    if (columns % ops::kPackLanes == 0) return map_as<Widest<F, Index, Index>>(rows, columns, f);
+    map_as<float>(rows, columns, f);
   }
 
   template <class F>
@@ -191,12 +217,31 @@ class Launcher {
   template <class F>
   void reduce_columns(Index rows, Index columns, const F& f) const {
     const Index blocks = ops::column_reduction_blocks(rows);
-    const auto tiles = divide_up<Index>(columns, kWarp);
-    grid_.launch(tiles, blocks, sum_columns<F>, rows, columns, partials_, f);
-    grid_.launch(tiles, 1, finish_columns<F>, blocks, columns, partials_, f);
+    if (columns % ops::kPackLanes == 0) {
+      sum_columns_as<Widest<F, Index, Index>>(blocks, rows, columns, f);
+    } else {
+      sum_columns_as<float>(blocks, rows, columns, f);
+    }
+    grid_.launch(divide_up<Index>(columns, kWarp), 1, finish_columns<F>, blocks, columns, partials_,
+                 f);
   }
 
  private:
+  template <class V, class F>
+  void map_as(Index rows, Index columns, const F& f) const {
+    const Index items = columns / ops::kLanes<V>;
+    grid_.launch(blocks_for(rows * items, kThreads), 1, map_matrix<V, F>, rows,
+                 static_cast<std::uint32_t>(items), f);
+  }
+
+  template <class V, class F>
+  void sum_columns_as(Index blocks, Index rows, Index columns, const F& f) const {
+    const Index items = columns / ops::kLanes<V>;
+    int across = kWarp;
+    while (across / 2 >= items) across /= 2;
+    grid_.launch(divide_up<Index>(items, across), blocks, sum_columns<V, F>, rows, columns, across,
+                 partials_, f);
+  }
   static Index blocks_for(Index items, Index items_per_block) {
     return std::clamp<Index>(divide_up(items, items_per_block), 1, Grid::kMostBlocks);
   }

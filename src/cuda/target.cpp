@@ -16,7 +16,8 @@ constexpr std::size_t kMostConvolutionWorkspace = std::size_t{1} << 30;
 // which tensor cores need when the channels are few or odd.
 std::size_t convolution_workspace(const ops::Convolution::Form& form) {
   const std::size_t operands =
-      (element_count(form.x) + element_count(form.w) + element_count(form.y)) * sizeof(float);
+      (element_count(form.x) + element_count(form.w) + element_count(form.y)) *
+      size_of(form.types.factors);
   return std::clamp(operands + operands / 2, kLeastConvolutionWorkspace, kMostConvolutionWorkspace);
 }
 
@@ -30,13 +31,15 @@ std::size_t scratch_bytes(const Op& op) {
 
 }  // namespace
 
-Target target() {
+Target target(Precision precision) {
   // An A100 in TF32, with NVLink and 100-gigabit InfiniBand.
   return {.scratch_bytes = scratch_bytes,
           .speeds = {.flops = 1e14,
                      .memory_bytes = 1.5e12,
                      .bytes_within_host = 2e11,
                      .bytes_between_hosts = 1.25e10},
+          .precision = precision,
+          .convolves_in_one_type = true,
           .has_collectives = true};
 }
 

@@ -61,6 +61,12 @@ TensorId Graph::add_exchanged(Index count) {
   return id;
 }
 
+Address Graph::reserve_derived(std::size_t bytes) {
+  const Address address{Region::derived, derived_bytes};
+  derived_bytes += round_up(bytes, kAlignment);
+  return address;
+}
+
 std::vector<int> Graph::use_counts() const {
   std::vector<int> counts(tensors.size());
   const auto use = [&](TensorId id) {
@@ -82,6 +88,14 @@ std::vector<TensorId> Graph::view_roots() const {
     if (node.op->traits().is_view) roots[slot(node.outputs[0])] = roots[slot(node.inputs[0])];
   }
   return roots;
+}
+
+std::vector<TensorId> Graph::owners() const {
+  std::vector<TensorId> owners = view_roots();
+  for (TensorId& owner : owners) {
+    if (const auto& within = (*this)[owner].within) owner = within->whole;
+  }
+  return owners;
 }
 
 }  // namespace learner

@@ -32,7 +32,8 @@ struct Node {
   }
 };
 
-// Nodes in an order in which they can run. Each arena tensor is written by exactly one of them.
+// Nodes in an order in which they can run. Each arena tensor is written by exactly one of them,
+// apart from those columns of it that are tensors too.
 class Graph {
  public:
   struct ParameterUse {
@@ -87,6 +88,8 @@ class Graph {
   // `count` floats in a new place in the exchange region. No other tensor takes that place, so
   // compute never waits for a collective to be done with it.
   TensorId add_exchanged(Index count);
+  // A new place in the derived region.
+  Address reserve_derived(std::size_t bytes);
 
   template <class Kind>
   void emit(Kind op, std::vector<TensorId> inputs, std::vector<TensorId> outputs,
@@ -107,6 +110,8 @@ class Graph {
   std::vector<int> use_counts() const;
   // For each tensor, the one whose memory it is: itself, unless it is a view.
   std::vector<TensorId> view_roots() const;
+  // The same, but columns of a wider tensor also lead to that one.
+  std::vector<TensorId> owners() const;
 
   std::deque<Tensor> tensors;
   std::vector<Node> nodes;
@@ -115,6 +120,7 @@ class Graph {
   Index batch = 1;  // Samples in a pass.
   std::size_t input_bytes = 0;
   std::size_t exchange_bytes = 0;
+  std::size_t derived_bytes = 0;
   std::vector<std::byte> constants;
   TensorId pass_values = TensorId::none;
   TensorId error_flag = TensorId::none;  // One float, which a failed Check raises.

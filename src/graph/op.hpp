@@ -13,6 +13,11 @@ class Backward;
 enum class StreamId { compute, communication, upload };
 constexpr std::size_t kStreamCount = 3;
 
+// Some of an op's operands, by position.
+struct OperandSet {
+  std::vector<std::size_t> inputs = {}, outputs = {};
+};
+
 // What passes and plans need to know of an op, without knowing the op.
 struct OpTraits {
   std::string name;
@@ -30,6 +35,11 @@ struct OpTraits {
   bool is_collective = false;
   // Of an op that is bound by arithmetic and not by memory.
   double flops = 0;
+  // Activations and their gradients, which may be bf16. Statistics and losses never are.
+  OperandSet narrow = {};
+  // Matrices with rows of `row_length`, which may be columns of a wider one.
+  OperandSet strided = {};
+  Index row_length = 0;
 };
 
 // An immutable description of one computation. Its tensors are in the Node that holds it.
@@ -46,6 +56,7 @@ struct Arguments {
   struct Operand {
     void* data = nullptr;
     ElementType type = ElementType::f32;
+    Index row_stride = 0;  // 0 unless it is columns of a wider matrix.
   };
 
   template <class T = float>

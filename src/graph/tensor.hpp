@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,8 +28,9 @@ enum class Region {
   exchange,   // Gradients, batch statistics, the step's report, and what collectives work on.
   inputs,     // The pass's values and its batch.
   constants,  // Tables that compiling made.
+  derived,    // What is computed from the weights alone, and kept while they last.
 };
-constexpr std::size_t kRegionCount = 6;
+constexpr std::size_t kRegionCount = 7;
 
 // Of every tensor. cuBLAS and tensor cores want it, and no two tensors share a cache line.
 constexpr std::size_t kAlignment = 256;
@@ -43,11 +45,18 @@ enum class TensorId : std::uint32_t { none = UINT32_MAX };
 // A TensorId as an index into a vector with an entry for each tensor.
 constexpr std::size_t slot(TensorId id) { return static_cast<std::size_t>(id); }
 
+// The place of a tensor that is some columns of a wider one in the arena.
+struct Columns {
+  TensorId whole;
+  Index first, row_stride;
+};
+
 struct Tensor {
   Shape shape;
   Layout layout = Layout::plain;
   ElementType type = ElementType::f32;
   Address address = {};
+  std::optional<Columns> within = {};  // It then has no memory of its own.
 
   Index count() const { return element_count(shape); }
   std::size_t bytes() const { return count() * size_of(type); }

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "base/vectorised.hpp"
+#include "image/vectorised.hpp"
 
 namespace learner {
 namespace {

@@ -17,25 +17,43 @@ TensorId affine(Graph& graph, TensorId x, const AffineOperands& operands) {
   const AffineForm form{.rows = split.outer * split.inner,
                         .channels = split.channels,
                         .moments_are_of_x = operands.moments_are_of_x};
-  return graph.apply(Affine(form),
-                     {x, operands.moments, operands.scale, operands.shift, TensorId::none});
+  const TensorId y = graph.add_like(x);
+  graph.emit(Affine(form), {x, operands.moments, operands.scale, operands.shift, TensorId::none},
+             {y, TensorId::none});
+  return y;
 }
 
 OpTraits Affine::traits() const {
   return {.name = form.rectifies ? "AffineRelu" : "Affine",
           .differentiable = true,
-          .overwrites = {kX, kResidual}};
+          .overwrites = {kX, kResidual},
+          .narrow = {{kX, kResidual}, {kY}},
+          .strided = {.outputs = {kY}},
+          .row_length = form.channels};
 }
 
 OpTraits AffineSums::traits() const {
   return {.name = "AffineSums",
-          .overwrites = {0},
+          .overwrites = {kDy, kMoreDy},
           .first_optional_output = 0,
           .scratch_bytes = column_reduction_scratch(form.rows, form.channels, Functor::kSums),
-          .couples_samples = form.moments_are_of_x};
+          .couples_samples = form.moments_are_of_x,
+          .narrow = {{kDy, kMoreDy, kY, kX}, {kG}},
+          .strided = {.inputs = {kDy, kY}},
+          .row_length = form.channels};
 }
 
-OpTraits AffineGradient::traits() const { return {.name = "AffineGradient", .overwrites = {0, 1}}; }
+OpTraits AffineGradient::traits() const {
+  return {.name = "AffineGradient",
+          .overwrites = {kG, kX},
+          .narrow = {{kG, kX}, {0}},
+          .strided = {.inputs = {kG}},
+          .row_length = form.channels};
+}
+
+OpTraits ScaleFilters::traits() const {
+  return {.name = "ScaleFilters", .narrow = {.outputs = {0}}};
+}
 
 void Affine::differentiate(Backward& backward) const {
   Graph& graph = backward.graph;
@@ -54,8 +72,8 @@ void Affine::differentiate(Backward& backward) const {
   const TensorId means = through_moments ? graph.add_like(moments) : TensorId::none;
   const bool reads_x = through_moments || backward.wants(kScale);
   graph.emit(AffineSums(form),
-             {dy, only_if(form.rectifies, backward.output(0)), only_if(reads_x, x),
-              only_if(reads_x, moments)},
+             {dy, TensorId::none, only_if(form.rectifies, backward.output(kY)), TensorId::none,
+              only_if(reads_x, x), only_if(reads_x, moments)},
              {only_if(form.rectifies, g), shift_gradient, scale_gradient, means});
   backward.contribute(kShift, shift_gradient);
   backward.contribute(kScale, scale_gradient);
@@ -63,8 +81,9 @@ void Affine::differentiate(Backward& backward) const {
   if (moments == TensorId::none && scale == TensorId::none) {
     backward.contribute(kX, g);
   } else {
-    backward.contribute(kX, graph.apply(AffineGradient(form),
-                                        {g, only_if(through_moments, x), moments, scale, means}));
+    backward.contribute(
+        kX, graph.apply(AffineGradient(form),
+                        {g, TensorId::none, only_if(through_moments, x), moments, scale, means}));
   }
   backward.contribute(kResidual, g);
 }

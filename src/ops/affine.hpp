@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/elementwise.hpp"
+#include "ops/signs.hpp"
 
 namespace learner::ops {
 
@@ -15,6 +16,7 @@ struct AffineOperands {
 TensorId affine(Graph& graph, TensorId x, const AffineOperands& operands);
 
 struct AffineForm {
+  bool operator==(const AffineForm&) const = default;
   Index rows, channels;
   bool moments_are_of_x = false;
   bool rectifies = false;
@@ -31,6 +33,7 @@ LEARNER_KERNEL V normalised(V x, const float* moments, Index channel, Index chan
 // Layers emit one or two stages at a time, and fusion gathers them.
 struct Affine : Op {
   enum Input : std::size_t { kX, kMoments, kScale, kShift, kResidual, kInputs };
+  enum Output : std::size_t { kY, kSigns };
 
   struct Functor {
     template <class V>
@@ -38,13 +41,17 @@ struct Affine : Op {
       const Index i = row * form.channels + channel;
       V value = normalised(load<V>(x + i), moments, channel, form.channels);
       if (scale != nullptr) value *= load<V>(scale + channel);
-      if (shift != nullptr) value += load<V>(shift + channel);
-      if (residual != nullptr) value += load<V>(residual + i);
-      store(y + i, form.rectifies ? Relu{form.negative_slope}(value) : value);
+      if (shift) value += load<V>(shift + channel);
+      if (residual) value += load<V>(residual + i);
+      if (signs != nullptr) store_signs(signs, i, value);
+      store(y.at(row, channel), form.rectifies ? Relu{form.negative_slope}(value) : value);
     }
     AffineForm form;
-    const float *x, *moments, *scale, *shift, *residual;
-    float* y;
+    In x;
+    const float *moments, *scale;
+    In shift, residual;
+    Rows<Out> y;
+    std::uint8_t* signs;
   };
 
   explicit Affine(const AffineForm& form) : form(form) {}
@@ -54,8 +61,14 @@ struct Affine : Op {
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
     launch.map(form.rows, form.channels,
-               Functor{form, a.in(kX), a.in(kMoments), a.in(kScale), a.in(kShift), a.in(kResidual),
-                       a.out(0)});
+               Functor{form,
+                       a.inputs[kX],
+                       a.in(kMoments),
+                       a.in(kScale),
+                       a.inputs[kShift],
+                       a.inputs[kResidual],
+                       {a.outputs[kY], form.channels},
+                       a.out<std::uint8_t>(kSigns)});
   }
 
   AffineForm form;
@@ -63,7 +76,9 @@ struct Affine : Op {
 
 // The first pass of Affine's gradient. It finds g, the gradient before the ReLU, and for each
 // channel the sums of g and of g * normalised x, which are the gradients of shift and scale.
+// The gradient of y may come in two parts, and the ReLU's sides from y or from its signs.
 struct AffineSums : Op {
+  enum Input : std::size_t { kDy, kMoreDy, kY, kSigns, kX, kMoments };
   enum Output : std::size_t { kG, kShiftGradient, kScaleGradient, kMeans };
 
   struct Functor {
@@ -72,10 +87,13 @@ struct AffineSums : Op {
     template <class V>
     LEARNER_KERNEL Sums<V, 2> operator()(V /*lanes*/, Index row, Index channel) const {
       const Index i = row * form.channels + channel;
-      V gradient = load<V>(dy + i);
-      if (y != nullptr) gradient = ReluGradient{form.negative_slope}(gradient, load<V>(y + i));
-      if (g != nullptr) store(g + i, gradient);
-      if (x == nullptr) return {{gradient, V{}}};
+      const ReluGradient through_relu{form.negative_slope};
+      V gradient = load<V>(dy.at(row, channel));
+      if (more_dy) gradient += load<V>(more_dy + i);
+      if (y) gradient = through_relu(gradient, load<V>(y.at(row, channel)));
+      if (signs != nullptr) gradient = through_relu(gradient, load_signs<V>(signs, i));
+      if (g) store(g + i, gradient);
+      if (!x) return {{gradient, V{}}};
       return {{gradient, gradient * normalised(load<V>(x + i), moments, channel, form.channels)}};
     }
 
@@ -89,8 +107,14 @@ struct AffineSums : Op {
     }
 
     AffineForm form;
-    const float *dy, *y, *x, *moments;
-    float *g, *shift_gradient, *scale_gradient, *means;
+    Rows<In> dy;
+    In more_dy;
+    Rows<In> y;
+    const std::uint8_t* signs;
+    In x;
+    const float* moments;
+    Out g;
+    float *shift_gradient, *scale_gradient, *means;
   };
 
   explicit AffineSums(const AffineForm& form) : form(form) {}
@@ -99,20 +123,34 @@ struct AffineSums : Op {
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
     launch.reduce_columns(form.rows, form.channels,
-                          Functor{form, a.in(0), a.in(1), a.in(2), a.in(3), a.out(kG),
-                                  a.out(kShiftGradient), a.out(kScaleGradient), a.out(kMeans)});
+                          Functor{form,
+                                  {a.inputs[kDy], form.channels},
+                                  a.inputs[kMoreDy],
+                                  {a.inputs[kY], form.channels},
+                                  a.in<std::uint8_t>(kSigns),
+                                  a.inputs[kX],
+                                  a.in(kMoments),
+                                  a.outputs[kG],
+                                  a.out(kShiftGradient),
+                                  a.out(kScaleGradient),
+                                  a.out(kMeans)});
   }
 
   AffineForm form;
 };
 
 // The second pass: the gradient of x, from g and, under batch statistics, the first pass's means.
+// With signs it takes the gradient of y in place of g, which then need not be stored.
 struct AffineGradient : Op {
+  enum Input : std::size_t { kG, kSigns, kX, kMoments, kScale, kMeans };
+
   struct Functor {
     template <class V>
     LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
       const Index i = row * form.channels + channel;
-      V value = load<V>(g + i);
+      V value = load<V>(g.at(row, channel));
+      if (signs != nullptr)
+        value = ReluGradient{form.negative_slope}(value, load_signs<V>(signs, i));
       if (means != nullptr) {
         const V unit = normalised(load<V>(x + i), moments, channel, form.channels);
         value -= load<V>(means + channel) + unit * load<V>(means + form.channels + channel);
@@ -122,8 +160,11 @@ struct AffineGradient : Op {
       store(dx + i, value);
     }
     AffineForm form;
-    const float *g, *x, *moments, *scale, *means;
-    float* dx;
+    Rows<In> g;
+    const std::uint8_t* signs;
+    In x;
+    const float *moments, *scale, *means;
+    Out dx;
   };
 
   explicit AffineGradient(const AffineForm& form) : form(form) {}
@@ -132,12 +173,46 @@ struct AffineGradient : Op {
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
     launch.map(form.rows, form.channels,
-               Functor{form, a.in(0), a.in(1), a.in(2), a.in(3), a.in(4), a.out(0)});
+               Functor{form,
+                       {a.inputs[kG], form.channels},
+                       a.in<std::uint8_t>(kSigns),
+                       a.inputs[kX],
+                       a.in(kMoments),
+                       a.in(kScale),
+                       a.in(kMeans),
+                       a.outputs[0]});
   }
 
   AffineForm form;
 };
 
-using affine_kernels = KernelList<Affine, AffineSums, AffineGradient>;
+// Gives each filter of a convolution the factor, scale / deviation, that an Affine would give its
+// channel. Inputs: the filters, and the moments and the scale, either of which may be absent.
+struct ScaleFilters : Op {
+  struct Functor {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index filter, Index column) const {
+      const float factor = (moments != nullptr ? moments[filters + filter] : 1) *
+                           (scale != nullptr ? scale[filter] : 1);
+      store(scaled + filter * length + column,
+            load<V>(weights + filter * length + column) * factor);
+    }
+    Index filters, length;
+    const float *weights, *moments, *scale;
+    Out scaled;
+  };
+
+  ScaleFilters(Index filters, Index length) : filters(filters), length(length) {}
+  OpTraits traits() const override;
+
+  template <class Launcher>
+  void run(const Launcher& launch, const Arguments& a) const {
+    launch.map(filters, length, Functor{filters, length, a.in(0), a.in(1), a.in(2), a.outputs[0]});
+  }
+
+  Index filters, length;
+};
+
+using affine_kernels = KernelList<Affine, AffineSums, AffineGradient, ScaleFilters>;
 
 }  // namespace learner::ops

@@ -3,20 +3,16 @@
 #include <cstdint>
 #include <cstring>
 
-#include "ops/lanes.hpp"
+#include "base/host_device.hpp"
+
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#endif
 
 namespace learner::ops {
 
 // The upper half of a float.
 enum class Bf16 : std::uint16_t {};
-
-// To the nearest, and to the even one of two. Adding to a NaN could make it a number.
-template <class Bits>
-LEARNER_KERNEL Bits rounded_upper_half(Bits bits) {
-  const Bits upper = bits >> 16;
-  return select((bits & 0x7fffffffU) > 0x7f800000U, upper | 0x40U,
-                (bits + 0x7fffU + (upper & 1U)) >> 16);
-}
 
 template <class To, class From>
 LEARNER_KERNEL To same_bits(From from) {
@@ -25,30 +21,23 @@ LEARNER_KERNEL To same_bits(From from) {
   return to;
 }
 
-template <class V>
-LEARNER_KERNEL V load(const Bf16* from) {
-  if constexpr (kLanes<V> == 1) {
-    return same_bits<V>(static_cast<std::uint32_t>(*from) << 16);
-  } else {
-#ifndef __CUDACC__
-    Vector<std::uint16_t, kLanes<V>> halves;
-    std::memcpy(&halves, from, sizeof(halves));
-    return same_bits<V>(__builtin_convertvector(halves, Vector<std::uint32_t, kLanes<V>>) << 16);
-#endif
-  }
+// To the nearest, and to the even one of two. Adding to a NaN could make it a number.
+template <class Bits>
+LEARNER_KERNEL Bits rounded_upper_half(Bits bits) {
+  const Bits upper = bits >> 16;
+  return (bits & 0x7fffffffU) > 0x7f800000U ? upper | 0x40U : (bits + 0x7fffU + (upper & 1U)) >> 16;
 }
 
-template <class V>
-LEARNER_KERNEL void store(Bf16* to, V value) {
-  if constexpr (kLanes<V> == 1) {
-    *to = static_cast<Bf16>(rounded_upper_half(same_bits<std::uint32_t>(value)));
-  } else {
-#ifndef __CUDACC__
-    const auto words = rounded_upper_half(same_bits<Vector<std::uint32_t, kLanes<V>>>(value));
-    const auto halves = __builtin_convertvector(words, Vector<std::uint16_t, kLanes<V>>);
-    std::memcpy(to, &halves, sizeof(halves));
+LEARNER_KERNEL Bf16 to_bf16(float value) {
+#ifdef __CUDA_ARCH__
+  return static_cast<Bf16>(__bfloat16_as_ushort(__float2bfloat16_rn(value)));
+#else
+  return static_cast<Bf16>(rounded_upper_half(same_bits<std::uint32_t>(value)));
 #endif
-  }
+}
+
+LEARNER_KERNEL float to_float(Bf16 value) {
+  return same_bits<float>(static_cast<std::uint32_t>(value) << 16);
 }
 
 }  // namespace learner::ops

@@ -1,5 +1,7 @@
 #include "ops/concat.hpp"
 
+#include <numeric>
+
 #include "base/error.hpp"
 #include "graph/backward.hpp"
 #include "ops/transpose.hpp"
@@ -42,9 +44,13 @@ TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis) {
   return y;
 }
 
-OpTraits Concat::traits() const { return {.name = "Concat", .differentiable = true}; }
+OpTraits Concat::traits() const {
+  std::vector<std::size_t> parts(widths.size());
+  std::iota(parts.begin(), parts.end(), 0);
+  return {.name = "Concat", .differentiable = true, .narrow = {parts, {0}}};
+}
 
-OpTraits Slice::traits() const { return {.name = "Slice"}; }
+OpTraits Slice::traits() const { return {.name = "Slice", .narrow = {{0}, {0}}}; }
 
 void Concat::differentiate(Backward& backward) const {
   Index first = 0;

@@ -12,13 +12,14 @@ struct CopyRows {
   LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
     store(to + row * to_stride + column, load<V>(from + row * from_stride + column));
   }
-  const float* from;
+  In from;
   Index from_stride;
-  float* to;
+  Out to;
   Index to_stride;
 };
 
 // Seen in memory, each part is a matrix of `rows` rows, and the parts are joined side by side.
+// An absent part is in its place already.
 struct Concat : Op {
   Concat(Index rows, Shape widths, Index total_width)
       : rows(rows), widths(std::move(widths)), total_width(total_width) {}
@@ -29,7 +30,9 @@ struct Concat : Op {
   void run(const Launcher& launch, const Arguments& a) const {
     Index first = 0;
     for (std::size_t i = 0; i < widths.size(); first += widths[i++]) {
-      launch.map(rows, widths[i], CopyRows{a.in(i), widths[i], a.out(0) + first, total_width});
+      if (a.inputs[i].data == nullptr) continue;
+      launch.map(rows, widths[i],
+                 CopyRows{a.inputs[i], widths[i], Out(a.outputs[0]) + first, total_width});
     }
   }
 
@@ -46,7 +49,7 @@ struct Slice : Op {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.map(rows, width, CopyRows{a.in(0) + first, total_width, a.out(0), width});
+    launch.map(rows, width, CopyRows{In(a.inputs[0]) + first, total_width, a.outputs[0], width});
   }
 
   Index rows, first, width, total_width;

@@ -50,6 +50,8 @@ TensorId convert_pixels(Graph& graph, TensorId pixels, TensorId windows, const P
   return y;
 }
 
-OpTraits ConvertPixels::traits() const { return {.name = "ConvertPixels"}; }
+OpTraits ConvertPixels::traits() const {
+  return {.name = "ConvertPixels", .narrow = {.outputs = {0}}};
+}
 
 }  // namespace learner::ops

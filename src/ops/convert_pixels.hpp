@@ -47,7 +47,7 @@ struct ConvertPixels : Op {
     const SampleWindow* windows;
     const float* mean;
     const float* scales;
-    float* y;
+    Out y;
   };
 
   explicit ConvertPixels(const Form& form) : form(form) {}
@@ -56,8 +56,9 @@ struct ConvertPixels : Op {
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
     const auto from = [&]<class Pixel>(const Pixel* pixels) {
-      launch.map(form.rows, form.width * form.channels,
-                 Functor<Pixel>{form, pixels, a.in<SampleWindow>(1), a.in(2), a.in(3), a.out(0)});
+      launch.map(
+          form.rows, form.width * form.channels,
+          Functor<Pixel>{form, pixels, a.in<SampleWindow>(1), a.in(2), a.in(3), a.outputs[0]});
     };
     a.inputs[0].type == ElementType::u8 ? from(a.in<std::uint8_t>(0)) : from(a.in(0));
   }

@@ -1,5 +1,7 @@
 #include "ops/convolution.hpp"
 
+#include <array>
+
 #include "base/error.hpp"
 #include "graph/backward.hpp"
 #include "ops/transpose.hpp"
@@ -28,12 +30,13 @@ TensorId convolution(Graph& graph, TensorId x, TensorId weights, const Convoluti
 }
 
 OpTraits Convolution::traits() const {
-  const double flops = 2.0 * element_count(form.y) * element_count(form.w, 1, form.w.size());
-  if (form.direction == Direction::forward)
-    return {.name = "Convolution", .differentiable = true, .flops = flops};
-  return {.name = form.direction == Direction::data ? "ConvolutionDataGradient"
-                                                    : "ConvolutionWeightGradient",
-          .flops = flops};
+  constexpr std::array kNames{"Convolution", "ConvolutionDataGradient",
+                              "ConvolutionWeightGradient"};
+  return {.name = fmt::format("{}{}{}", kNames.at(static_cast<std::size_t>(form.direction)),
+                              form.adds_bias ? "Bias" : "", form.rectifies ? "Relu" : ""),
+          .differentiable = form.direction == Direction::forward && !form.adds_bias,
+          .flops = 2.0 * element_count(form.y) * element_count(form.w, 1, form.w.size()),
+          .narrow = {{0, 1}, {0}}};
 }
 
 void Convolution::differentiate(Backward& backward) const {
@@ -53,7 +56,9 @@ Convolution::Operands Convolution::operands(const Arguments& arguments) const {
   void* first = arguments.inputs[0].data;
   void* second = arguments.inputs[1].data;
   void* result = arguments.outputs[0].data;
-  if (form.direction == Direction::forward) return {.x = first, .w = second, .y = result};
+  if (form.direction == Direction::forward) {
+    return {first, second, result, form.adds_bias ? arguments.inputs[2].data : nullptr};
+  }
   if (form.direction == Direction::data) return {.x = result, .w = second, .y = first};
   return {.x = first, .w = result, .y = second};
 }

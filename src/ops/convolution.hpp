@@ -3,6 +3,7 @@
 #include <compare>
 
 #include "graph/graph.hpp"
+#include "ops/product_types.hpp"
 
 namespace learner::ops {
 
@@ -18,6 +19,7 @@ struct ConvolutionWindow {
 TensorId convolution(Graph& graph, TensorId x, TensorId weights, const ConvolutionWindow& window);
 
 // A library op, on channels-last tensors. Of x, w and y, it reads two and writes the third.
+// Fusion may give a forward one a bias as a third input, and a ReLU after that.
 struct Convolution : Op {
   enum class Direction {
     forward,  // x, w -> y
@@ -29,6 +31,19 @@ struct Convolution : Op {
     Direction direction;
     Shape x, w, y;
     ConvolutionWindow window;
+    ProductTypes types = {};
+    bool adds_bias = false;
+    bool rectifies = false;
+
+    ElementType x_type() const {
+      return direction == Direction::data ? types.result : types.factors;
+    }
+    ElementType w_type() const {
+      return direction == Direction::weights ? types.result : types.factors;
+    }
+    ElementType y_type() const {
+      return direction == Direction::forward ? types.result : types.factors;
+    }
 
     bool operator==(const Form&) const = default;
   };
@@ -36,6 +51,7 @@ struct Convolution : Op {
   // The addresses of x, w and y or their gradients, whatever the direction.
   struct Operands {
     void *x, *w, *y;
+    void* bias = nullptr;
   };
 
   explicit Convolution(Form form) : form(std::move(form)) {}

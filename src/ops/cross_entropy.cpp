@@ -12,6 +12,11 @@ TensorId cross_entropy(Graph& graph, TensorId scores, TensorId probabilities,
   return loss;
 }
 
+ClassTargets smoothed_targets(Index classes, float smoothing) {
+  const float each = smoothing == 0 ? 0 : smoothing / static_cast<float>(classes - 1);
+  return {1 - smoothing + each, each};
+}
+
 OpTraits CrossEntropy::traits() const {
   return {.name = "CrossEntropy",
           .differentiable = true,

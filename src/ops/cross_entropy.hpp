@@ -13,6 +13,20 @@ namespace learner::ops {
 TensorId cross_entropy(Graph& graph, TensorId scores, TensorId probabilities,
                        const CheckedLabels& labels, TensorId divisor, float smoothing);
 
+// As in Caffe, a probability of zero costs a finite amount.
+LEARNER_KERNEL float surprise(float probability) {
+  return -logf(probability < FLT_MIN ? FLT_MIN : probability);
+}
+
+// The probabilities that the gradient pulls towards.
+struct ClassTargets {
+  LEARNER_KERNEL float of(Index column, Index label) const {
+    return column == label ? right : wrong;
+  }
+  float right, wrong;
+};
+ClassTargets smoothed_targets(Index classes, float smoothing);
+
 struct CrossEntropy : Op {
   enum Input : std::size_t { kProbabilities, kLabels, kDivisor, kScores };
 
@@ -22,8 +36,7 @@ struct CrossEntropy : Op {
     LEARNER_KERNEL Sums<float, 1> operator()(Index row) const {
       const Index label = rule.class_of(labels[row]);
       if (label == LabelRule::kNoClass) return {{0}};
-      const float probability = probabilities[row * rule.classes + label];
-      return {{-logf(probability < FLT_MIN ? FLT_MIN : probability)}};
+      return {{surprise(probabilities[row * rule.classes + label])}};
     }
     LEARNER_KERNEL void finish(const Sums<double, 1>& sums) const {
       *loss = static_cast<float>(sums[0] / *divisor);
@@ -53,28 +66,27 @@ struct CrossEntropyGradient : Op {
     LEARNER_KERNEL void operator()(Index row, Index column) const {
       const Index label = rule.class_of(labels[row]);
       const Index i = row * rule.classes + column;
-      const float error = probabilities[i] - (column == label ? right_target : wrong_target);
+      const float error = probabilities[i] - targets.of(column, label);
       dx[i] = label == LabelRule::kNoClass ? 0 : error * (*loss_gradient / *divisor);
     }
     LabelRule rule;
-    float right_target, wrong_target;
+    ClassTargets targets;
     const float *probabilities, *labels, *divisor, *loss_gradient;
     float* dx;
   };
 
-  CrossEntropyGradient(const LabelRule& rule, float smoothing) : rule(rule), smoothing(smoothing) {}
+  CrossEntropyGradient(const LabelRule& rule, float smoothing)
+      : rule(rule), targets(smoothed_targets(rule.classes, smoothing)) {}
   OpTraits traits() const override;
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    const float each = smoothing == 0 ? 0 : smoothing / static_cast<float>(rule.classes - 1);
-    launch.map(
-        rule.rows, rule.classes,
-        Functor{rule, 1 - smoothing + each, each, a.in(0), a.in(1), a.in(2), a.in(3), a.out(0)});
+    launch.map(rule.rows, rule.classes,
+               Functor{rule, targets, a.in(0), a.in(1), a.in(2), a.in(3), a.out(0)});
   }
 
   LabelRule rule;
-  float smoothing;
+  ClassTargets targets;
 };
 
 using cross_entropy_kernels = KernelList<CrossEntropy, CrossEntropyGradient>;

@@ -23,7 +23,7 @@ struct Deposit : Op {
       store(place + i, replaces ? added : load<V>(place + i) * form.keep + added);
     }
     Form form;
-    const float* value;
+    In value;
     const PassValues* pass;
     float* place;
   };
@@ -33,7 +33,7 @@ struct Deposit : Op {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.map(form.count, Functor{form, a.in(0), a.in<PassValues>(1), a.out(0)});
+    launch.map(form.count, Functor{form, a.inputs[0], a.in<PassValues>(1), a.out(0)});
   }
 
   Form form;

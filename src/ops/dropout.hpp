@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/divisor.hpp"
 #include "ops/launch.hpp"
 #include "ops/sample_random.hpp"
 
@@ -15,21 +16,27 @@ struct Dropout : Op {
     SampleRandom random;
     float ratio;
     Index rows, channels, inner;
+    Divisor by_inner{inner};
   };
 
   struct Functor {
-    LEARNER_KERNEL void operator()(Index row, Index channel) const {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
       const Index in_caffe_order =
-          (row / form.inner * form.channels + channel) * form.inner + row % form.inner;
-      const float draw =
-          form.random.generator(*pass).uniform(form.random.number(*pass, in_caffe_order));
+          (form.by_inner.quotient(row) * form.channels + channel) * form.inner +
+          form.by_inner.remainder(row);
+      const Random random = form.random.generator(*pass);
+      const V draws = by_lane<V>([&](int lane) {
+        return random.uniform(form.random.number(*pass, in_caffe_order + lane * form.inner));
+      });
       const Index i = row * form.channels + channel;
-      y[i] = x[i] * (static_cast<float>(draw >= form.ratio) / (1 - form.ratio));
+      store(y + i,
+            load<V>(x + i) * select(draws >= form.ratio, splat<V>(1 / (1 - form.ratio)), V{}));
     }
     Form form;
-    const float* x;
+    In x;
     const PassValues* pass;
-    float* y;
+    Out y;
   };
 
   explicit Dropout(const Form& form) : form(form) {}
@@ -38,7 +45,8 @@ struct Dropout : Op {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.map(form.rows, form.channels, Functor{form, a.in(0), a.in<PassValues>(1), a.out(0)});
+    launch.map(form.rows, form.channels,
+               Functor{form, a.inputs[0], a.in<PassValues>(1), a.outputs[0]});
   }
 
   Form form;

@@ -35,7 +35,10 @@ template <class Formula>
 OpTraits Elementwise<Formula>::traits() const {
   std::vector<std::size_t> inputs(Formula::kInputs);
   std::iota(inputs.begin(), inputs.end(), 0);
-  return {.name = Formula::kName, .differentiable = HasGradient<Formula>, .overwrites = inputs};
+  return {.name = Formula::kName,
+          .differentiable = HasGradient<Formula>,
+          .overwrites = inputs,
+          .narrow = {inputs, {0}}};
 }
 
 template <class Formula>

@@ -32,8 +32,8 @@ struct Elementwise : Op {
       }
     }
     Formula formula;
-    const float* x[Formula::kInputs];
-    float* y;
+    In x[Formula::kInputs];
+    Out y;
   };
 
   Elementwise(Formula formula, Index count) : formula(formula), count(count) {}
@@ -42,8 +42,8 @@ struct Elementwise : Op {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    Functor functor{formula, {}, a.out(0)};
-    for (int i = 0; i < Formula::kInputs; ++i) functor.x[i] = a.in(i);
+    Functor functor{formula, {}, a.outputs[0]};
+    for (int i = 0; i < Formula::kInputs; ++i) functor.x[i] = a.inputs[i];
     launch.map(count, functor);
   }
 
@@ -59,6 +59,7 @@ struct Add {
     return a * a_factor + b * b_factor;
   }
   void differentiate(Backward& backward) const;
+  bool is_plain_sum() const { return a_factor == 1 && b_factor == 1; }
   float a_factor, b_factor;
 };
 

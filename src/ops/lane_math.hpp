@@ -10,6 +10,16 @@ LEARNER_KERNEL float square_root(float x) { return sqrtf(x); }
 LEARNER_KERNEL float exponential(float x) { return expf(x); }
 LEARNER_KERNEL float logarithm(float x) { return logf(x); }
 
+LEARNER_KERNEL Pack square_root(Pack x) {
+  return by_lane<Pack>([&](int lane) { return sqrtf(x[lane]); });
+}
+LEARNER_KERNEL Pack exponential(Pack x) {
+  return by_lane<Pack>([&](int lane) { return expf(x[lane]); });
+}
+LEARNER_KERNEL Pack logarithm(Pack x) {
+  return by_lane<Pack>([&](int lane) { return logf(x[lane]); });
+}
+
 #ifndef __CUDACC__
 
 template <class V>

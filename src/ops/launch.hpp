@@ -20,8 +20,7 @@
 
 #include <algorithm>
 
-#include "graph/op.hpp"
-#include "ops/lanes.hpp"
+#include "ops/values.hpp"
 
 namespace learner {
 class Graph;

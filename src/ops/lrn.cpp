@@ -15,13 +15,14 @@ TensorId lrn_across_channels(Graph& graph, TensorId x, LrnForm form) {
 }
 
 OpTraits Lrn::traits() const {
-  return {.name = "Lrn", .differentiable = true, .first_optional_output = 1};
+  return {.name = "Lrn", .differentiable = true, .first_optional_output = 1, .narrow = {{0}, {0}}};
 }
 
 OpTraits LrnGradient::traits() const {
   return {.name = "LrnGradient",
           .overwrites = {0, 3},
-          .scratch_bytes = form.rows * form.channels * sizeof(float)};
+          .scratch_bytes = form.rows * form.channels * sizeof(float),
+          .narrow = {{0, 1, 2}, {0}}};
 }
 
 void Lrn::differentiate(Backward& backward) const {

@@ -13,24 +13,48 @@ struct LrnForm {
 // x * (k + alpha / size * sum of x^2 over `size` neighbouring channels) ^ -beta.
 TensorId lrn_across_channels(Graph& graph, TensorId x, LrnForm form);
 
+// The sum of term(values) over the channels in each lane's window.
+template <class V, class Pointer, class Term>
+LEARNER_KERNEL V window_sum(const LrnForm& form, Pointer values, Index row, Index channel,
+                            const Term& term) {
+  const int reach = form.size / 2;
+  const Index i = row * form.channels + channel;
+  V sum{};
+  if (channel >= reach && channel + kLanes<V> + reach <= form.channels) {
+    for (int offset = -reach; offset <= reach; ++offset)
+      sum += term(load<V>(values + (i + offset)));
+    return sum;
+  }
+  // Lanes that reach into the next row are loaded all the same, unless the tensor ends there.
+  const bool is_inside = i >= reach && i + kLanes<V> + reach <= form.rows * form.channels;
+  const V lanes = by_lane<V>([](int lane) { return static_cast<float>(lane); });
+  for (int offset = -reach; offset <= reach; ++offset) {
+    const Index first = channel + offset;
+    const V neighbours = is_inside ? load<V>(values + (i + offset)) : by_lane<V>([&](int lane) {
+      const bool exists = first + lane >= 0 && first + lane < form.channels;
+      return exists ? load<float>(values + (i + offset + lane)) : 0;
+    });
+    const V in_row = select(lanes < static_cast<float>(form.channels - first), neighbours, V{});
+    sum += term(select(lanes >= static_cast<float>(-first), in_row, V{}));
+  }
+  return sum;
+}
+
 // Outputs y and, for the gradient, the base of the power.
 struct Lrn : Op {
   struct Functor {
     template <class V>
     LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
       const Index start = row * form.channels;
-      V squares{};
-      for (int offset = -form.size / 2; offset <= form.size / 2; ++offset) {
-        const V neighbour = load_padded<V>(x + start, channel + offset, form.channels);
-        squares += neighbour * neighbour;
-      }
+      const V squares = window_sum<V>(form, x, row, channel, [](V value) { return value * value; });
       const V base = squares * (form.alpha / static_cast<float>(form.size)) + form.k;
       store(y + start + channel, load<V>(x + start + channel) * PositivePower{-form.beta}(base));
       if (bases != nullptr) store(bases + start + channel, base);
     }
     LrnForm form;
-    const float* x;
-    float *y, *bases;
+    In x;
+    Out y;
+    float* bases;
   };
 
   explicit Lrn(const LrnForm& form) : form(form) {}
@@ -39,7 +63,7 @@ struct Lrn : Op {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.map(form.rows, form.channels, Functor{form, a.in(0), a.out(0), a.out(1)});
+    launch.map(form.rows, form.channels, Functor{form, a.inputs[0], a.outputs[0], a.out(1)});
   }
 
   LrnForm form;
@@ -52,26 +76,24 @@ struct LrnGradient : Op {
     LEARNER_KERNEL void operator()(V /*lanes*/, Index i) const {
       store(shares + i, load<V>(dy + i) * load<V>(y + i) / load<V>(bases + i));
     }
-    const float *dy, *y, *bases;
+    In dy, y;
+    const float* bases;
     float* shares;
   };
 
   struct Gather {
     template <class V>
     LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
-      const Index start = row * form.channels;
-      V sum{};
-      for (int offset = -form.size / 2; offset <= form.size / 2; ++offset) {
-        sum += load_padded<V>(shares + start, channel + offset, form.channels);
-      }
-      const Index i = start + channel;
+      const V sum = window_sum<V>(form, shares, row, channel, [](V value) { return value; });
+      const Index i = row * form.channels + channel;
       const float factor = 2 * form.alpha * form.beta / static_cast<float>(form.size);
       const V direct = load<V>(dy + i) * PositivePower{-form.beta}(load<V>(bases + i));
       store(dx + i, direct - load<V>(x + i) * sum * factor);
     }
     LrnForm form;
-    const float *dy, *x, *bases, *shares;
-    float* dx;
+    In dy, x;
+    const float *bases, *shares;
+    Out dx;
   };
 
   explicit LrnGradient(const LrnForm& form) : form(form) {}
@@ -80,8 +102,9 @@ struct LrnGradient : Op {
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
     auto* shares = reinterpret_cast<float*>(a.scratch);
-    launch.map(form.rows * form.channels, Shares{a.in(0), a.in(2), a.in(3), shares});
-    launch.map(form.rows, form.channels, Gather{form, a.in(0), a.in(1), a.in(3), shares, a.out(0)});
+    launch.map(form.rows * form.channels, Shares{a.inputs[0], a.inputs[2], a.in(3), shares});
+    launch.map(form.rows, form.channels,
+               Gather{form, a.inputs[0], a.inputs[1], a.in(3), shares, a.outputs[0]});
   }
 
   LrnForm form;

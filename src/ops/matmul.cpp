@@ -23,7 +23,8 @@ TensorId matmul(Graph& graph, TensorId a, bool a_transposed, TensorId b, bool b_
 OpTraits MatMul::traits() const {
   return {.name = "MatMul",
           .differentiable = true,
-          .flops = 2.0 * form.rows * form.columns * form.depth};
+          .flops = 2.0 * form.rows * form.columns * form.depth,
+          .narrow = {{0, 1}, {0}}};
 }
 
 void MatMul::differentiate(Backward& backward) const {

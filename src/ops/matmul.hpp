@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/graph.hpp"
+#include "ops/product_types.hpp"
 
 namespace learner::ops {
 
@@ -12,6 +13,7 @@ struct MatMul : Op {
   struct Form {
     Index rows, columns, depth;
     bool a_transposed, b_transposed;
+    ProductTypes types = {};
 
     Index a_stride() const { return a_transposed ? rows : depth; }
     Index b_stride() const { return b_transposed ? depth : columns; }

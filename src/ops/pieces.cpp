@@ -3,6 +3,5 @@
 namespace learner::ops {
 
 OpTraits AddPieces::traits() const { return {.name = "AddPieces"}; }
-OpTraits ConvertType::traits() const { return {.name = "ConvertType"}; }
 
 }  // namespace learner::ops

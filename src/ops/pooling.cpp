@@ -66,12 +66,19 @@ TensorId average_pool(Graph& graph, TensorId x, const PoolingWindow& window) {
 }
 
 OpTraits MaxPool::traits() const {
-  return {.name = "MaxPool", .differentiable = true, .first_optional_output = 1};
+  return {
+      .name = "MaxPool", .differentiable = true, .first_optional_output = 1, .narrow = {{0}, {0}}};
 }
-OpTraits MaxPoolGradient::traits() const { return {.name = "MaxPoolGradient"}; }
+OpTraits MaxPoolGradient::traits() const {
+  return {.name = "MaxPoolGradient", .narrow = {{0}, {0}}};
+}
 OpTraits MaxPoolPositions::traits() const { return {.name = "MaxPoolPositions"}; }
-OpTraits AveragePool::traits() const { return {.name = "AveragePool", .differentiable = true}; }
-OpTraits AveragePoolGradient::traits() const { return {.name = "AveragePoolGradient"}; }
+OpTraits AveragePool::traits() const {
+  return {.name = "AveragePool", .differentiable = true, .narrow = {{0}, {0}}};
+}
+OpTraits AveragePoolGradient::traits() const {
+  return {.name = "AveragePoolGradient", .narrow = {{0}, {0}}};
+}
 
 void MaxPool::differentiate(Backward& backward) const {
   const TensorId dx = backward.graph.add_like(backward.input(0));

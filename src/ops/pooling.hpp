@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/divisor.hpp"
 #include "ops/launch.hpp"
 
 namespace learner::ops {
@@ -20,8 +21,8 @@ struct PoolingAxis {
 
   // The windows that contain an input position.
   LEARNER_KERNEL Range covering(int position) const {
-    const int last = (position + pad) / stride + 1;
-    return {position + pad < kernel ? 0 : (position + pad - kernel) / stride + 1,
+    const int last = by_stride.quotient(position + pad) + 1;
+    return {position + pad < kernel ? 0 : by_stride.quotient(position + pad - kernel) + 1,
             last < output ? last : output};
   }
 
@@ -31,8 +32,8 @@ struct PoolingAxis {
     return static_cast<float>(room < 1 ? 1 : (room < kernel ? room : kernel));
   }
 
-  int input, kernel, stride, pad;
-  int output = 0;
+  int input, kernel, stride, pad, output;
+  Divisor by_input{input}, by_stride{stride}, by_output{output};
 };
 
 struct PoolingGeometry {
@@ -41,15 +42,14 @@ struct PoolingGeometry {
     int y, x;
   };
 
-  LEARNER_KERNEL static Pixel locate(Index row, int height, int width) {
-    // Rows fit in 32 bits, and a GPU divides those much faster.
-    const auto line = static_cast<std::uint32_t>(row) / static_cast<std::uint32_t>(width);
-    const std::uint32_t image = line / static_cast<std::uint32_t>(height);
-    return {image, static_cast<int>(line - image * height),
-            static_cast<int>(row - Index{line} * width)};
+  LEARNER_KERNEL static Pixel locate(Index row, const Divisor& height, const Divisor& width) {
+    const int line = width.quotient(row);
+    return {height.quotient(line), height.remainder(line), width.remainder(row)};
   }
-  LEARNER_KERNEL Pixel output_pixel(Index row) const { return locate(row, h.output, w.output); }
-  LEARNER_KERNEL Pixel input_pixel(Index row) const { return locate(row, h.input, w.input); }
+  LEARNER_KERNEL Pixel output_pixel(Index row) const {
+    return locate(row, h.by_output, w.by_output);
+  }
+  LEARNER_KERNEL Pixel input_pixel(Index row) const { return locate(row, h.by_input, w.by_input); }
   LEARNER_KERNEL Index input_at(Index image, int y, int x) const {
     return ((image * h.input + y) * w.input + x) * channels;
   }
@@ -108,8 +108,8 @@ struct MaxPool : PoolingOp {
       if (taps != nullptr) store(taps + row * g.channels + channel, best_tap);
     }
     PoolingGeometry g;
-    const float* input;
-    float* output;
+    In input;
+    Out output;
     Tap* taps;
   };
 
@@ -121,7 +121,7 @@ struct MaxPool : PoolingOp {
   void run(const Launcher& launch, const Arguments& a) const {
     const auto with = [&]<class Tap>(Tap* taps) {
       launch.map(geometry.output_rows(), geometry.channels,
-                 Functor<Tap>{geometry, a.in(0), a.out(0), taps});
+                 Functor<Tap>{geometry, a.inputs[0], a.outputs[0], taps});
     };
     geometry.taps_fit_bytes() ? with(a.out<std::uint8_t>(1)) : with(a.out(1));
   }
@@ -140,15 +140,15 @@ struct MaxPoolGradient : PoolingOp {
       for (int y = ys.begin; y < ys.end; ++y) {
         for (int x = xs.begin; x < xs.end; ++x) {
           const Index i = g.output_at(in.image, y, x) + channel;
-          sum += select(load<V>(taps + i) == g.tap(y, x, in.y, in.x), load<V>(dy + i), V{});
+          sum += select(equal(load<V>(taps + i), g.tap(y, x, in.y, in.x)), load<V>(dy + i), V{});
         }
       }
       store(dx + row * g.channels + channel, sum);
     }
     PoolingGeometry g;
-    const float* dy;
+    In dy;
     const Tap* taps;
-    float* dx;
+    Out dx;
   };
 
   using PoolingOp::PoolingOp;
@@ -158,7 +158,7 @@ struct MaxPoolGradient : PoolingOp {
   void run(const Launcher& launch, const Arguments& a) const {
     const auto with = [&]<class Tap>(const Tap* taps) {
       launch.map(geometry.input_rows(), geometry.channels,
-                 Functor<Tap>{geometry, a.in(0), taps, a.out(0)});
+                 Functor<Tap>{geometry, a.inputs[0], taps, a.outputs[0]});
     };
     geometry.taps_fit_bytes() ? with(a.in<std::uint8_t>(1)) : with(a.in(1));
   }
@@ -208,8 +208,8 @@ struct AveragePool : PoolingOp {
       store(output + row * g.channels + channel, sum / (g.h.divisor(out.y) * g.w.divisor(out.x)));
     }
     PoolingGeometry g;
-    const float* input;
-    float* output;
+    In input;
+    Out output;
   };
 
   using PoolingOp::PoolingOp;
@@ -218,7 +218,8 @@ struct AveragePool : PoolingOp {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.map(geometry.output_rows(), geometry.channels, Functor{geometry, a.in(0), a.out(0)});
+    launch.map(geometry.output_rows(), geometry.channels,
+               Functor{geometry, a.inputs[0], a.outputs[0]});
   }
 };
 
@@ -239,8 +240,8 @@ struct AveragePoolGradient : PoolingOp {
       store(dx + row * g.channels + channel, sum);
     }
     PoolingGeometry g;
-    const float* dy;
-    float* dx;
+    In dy;
+    Out dx;
   };
 
   using PoolingOp::PoolingOp;
@@ -248,7 +249,8 @@ struct AveragePoolGradient : PoolingOp {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.map(geometry.input_rows(), geometry.channels, Functor{geometry, a.in(0), a.out(0)});
+    launch.map(geometry.input_rows(), geometry.channels,
+               Functor{geometry, a.inputs[0], a.outputs[0]});
   }
 };
 

@@ -8,7 +8,8 @@ OpTraits BatchStatistics::traits() const {
   return {.name = "BatchStatistics",
           .first_optional_output = 1,
           .scratch_bytes = column_reduction_scratch(rows, channels, Functor::kSums),
-          .couples_samples = true};
+          .couples_samples = true,
+          .narrow = {.inputs = {0}}};
 }
 
 OpTraits JoinStatistics::traits() const { return {.name = "JoinStatistics"}; }

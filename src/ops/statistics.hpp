@@ -49,9 +49,9 @@ struct BatchStatistics : Op {
       const auto count = static_cast<double>(rows);
       const double offset = sums[0] / count;
       const double difference = sums[1] / count - offset * offset;
-      out.write(channel, x[channel] + offset, difference < 0 ? 0 : difference, count);
+      out.write(channel, load<float>(x + channel) + offset, difference < 0 ? 0 : difference, count);
     }
-    const float* x;
+    In x;
     MomentsWriter out;
     Index rows;
   };
@@ -63,7 +63,8 @@ struct BatchStatistics : Op {
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
     launch.reduce_columns(
-        rows, channels, Functor{a.in(0), {a.out(0), a.out(1), a.out(2), channels, epsilon}, rows});
+        rows, channels,
+        Functor{a.inputs[0], {a.out(0), a.out(1), a.out(2), channels, epsilon}, rows});
   }
 
   Index rows, channels;

@@ -5,7 +5,9 @@
 
 namespace learner::ops {
 
-OpTraits Transpose::traits() const { return {.name = "Transpose", .differentiable = true}; }
+OpTraits Transpose::traits() const {
+  return {.name = "Transpose", .differentiable = true, .narrow = {{0}, {0}}};
+}
 
 void Transpose::differentiate(Backward& backward) const {
   const Layout layout = backward.graph[backward.input(0)].layout;

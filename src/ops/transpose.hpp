@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/divisor.hpp"
 #include "ops/launch.hpp"
 
 namespace learner::ops {
@@ -17,26 +18,32 @@ TensorId axes_as_channels(Graph& graph, TensorId x, std::size_t first, std::size
 // Transposes each of a batch of rows x columns matrices.
 struct Transpose : Op {
   struct Functor {
-    LEARNER_KERNEL void operator()(Index out_row, Index row) const {
-      const Index matrix = out_row / columns;
-      y[out_row * rows + row] = x[(matrix * rows + row) * columns + out_row % columns];
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index out_row, Index row) const {
+      const In column = x + ((by_columns.quotient(out_row) * rows + row) * columns +
+                             by_columns.remainder(out_row));
+      store(y + (out_row * rows + row),
+            by_lane<V>([&](int lane) { return load<float>(column + lane * columns); }));
     }
-    const float* x;
-    float* y;
+    In x;
+    Out y;
     Index rows, columns;
+    Divisor by_columns;
   };
 
   Transpose(Index matrices, Index rows, Index columns)
-      : matrices(matrices), rows(rows), columns(columns) {}
+      : matrices(matrices), rows(rows), columns(columns), by_columns(columns) {}
   OpTraits traits() const override;
   void differentiate(Backward& backward) const override;
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.map(matrices * columns, rows, Functor{a.in(0), a.out(0), rows, columns});
+    launch.map(matrices * columns, rows,
+               Functor{a.inputs[0], a.outputs[0], rows, columns, by_columns});
   }
 
   Index matrices, rows, columns;
+  Divisor by_columns;
 };
 
 using transpose_kernels = KernelList<Transpose>;

@@ -77,7 +77,7 @@ struct GradientNorm : Op {
 };
 
 // Inputs: the gradients, each chunk's blob, each blob's Multipliers, the gate and the pass's
-// values. Outputs: the weights and the history.
+// values. Outputs: the weights, the history and, if it is kept, the weights' copy in bf16.
 struct SgdUpdate : Op {
   struct Functor {
     template <class V>
@@ -96,6 +96,7 @@ struct SgdUpdate : Op {
                      gradient * (pass->size.rate * own.rate);
       store(history + i, step);
       store(weights + i, weight - step);
+      if (narrow_copy != nullptr) store(narrow_copy + i, weight - step);
     }
     UpdateRule rule;
     const float* gradients;
@@ -104,6 +105,7 @@ struct SgdUpdate : Op {
     const UpdateGate* gate;
     const PassValues* pass;
     float *weights, *history;
+    Bf16* narrow_copy;
   };
 
   SgdUpdate(const UpdateRule& rule, Index chunks) : rule(rule), chunks(chunks) {}
@@ -111,9 +113,10 @@ struct SgdUpdate : Op {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.map(chunks, kChunk,
-               Functor{rule, a.in(0), a.in<std::int32_t>(1), a.in<Multipliers>(2),
-                       a.in<UpdateGate>(3), a.in<PassValues>(4), a.out(0), a.out(1)});
+    launch.map(
+        chunks, kChunk,
+        Functor{rule, a.in(0), a.in<std::int32_t>(1), a.in<Multipliers>(2), a.in<UpdateGate>(3),
+                a.in<PassValues>(4), a.out(0), a.out(1), a.out<Bf16>(2)});
   }
 
   UpdateRule rule;

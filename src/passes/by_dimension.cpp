@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ops/collectives.hpp"
+#include "ops/convert_type.hpp"
 #include "ops/pieces.hpp"
 
 namespace learner {

@@ -49,7 +49,9 @@ std::vector<bool> depending_on(const Graph& graph, const std::vector<TensorId>& 
   for (const Node& node : graph.nodes) {
     if (!node.op->traits().differentiable || std::ranges::none_of(node.inputs, does_depend))
       continue;
-    for (const TensorId output : node.outputs) depends[slot(output)] = true;
+    for (const TensorId output : node.outputs) {
+      if (output != TensorId::none) depends[slot(output)] = true;
+    }
   }
   return depends;
 }
@@ -82,7 +84,9 @@ void differentiate(Graph& graph, const std::vector<TensorId>& variables,
   if (!gradients.wanted[slot(graph.objective)]) return;
   gradients.sums[slot(graph.objective)] = graph.add_constant({}, std::array{1.0F});
 
-  const auto has_gradient = [&](TensorId id) { return gradients.sums[slot(id)] != TensorId::none; };
+  const auto has_gradient = [&](TensorId id) {
+    return id != TensorId::none && gradients.sums[slot(id)] != TensorId::none;
+  };
   const auto announce = [&](std::size_t position) {
     for (const std::size_t i : completed_by[position]) {
       if (has_gradient(variables[i])) ready(i, gradients.sums[slot(variables[i])]);

@@ -63,6 +63,7 @@ std::vector<std::size_t> exchange_factors(Graph& graph, const Spread& spread,
     for (TensorId& factor : node.inputs) factor = gather_rows(graph, factor, spread);
     ops::MatMul::Form form = node.as<ops::MatMul>()->form;
     form.depth *= spread.ranks();
+    form.types = {};  // Factors are gathered as floats.
     node.op = std::make_shared<ops::MatMul>(form);
     offsets.push_back(graph[node.outputs[0]].address.offset);
     products.push_back(std::move(node));

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ops/affine.hpp"
+#include "passes/links.hpp"
 
 namespace learner {
 namespace {
@@ -36,7 +37,7 @@ std::optional<Stages> stages_of(const Node& node, std::size_t input) {
     return Stages{node.inputs, affine->form.rectifies, affine->form.negative_slope};
   }
   if (const auto* add = node.as<ops::Elementwise<ops::Add>>()) {
-    if (add->formula.a_factor != 1 || add->formula.b_factor != 1) return std::nullopt;
+    if (!add->formula.is_plain_sum()) return std::nullopt;
     stages.inputs[Affine::kResidual] = node.inputs[1 - input];
     return stages;
   }
@@ -62,7 +63,10 @@ bool absorb(Node& earlier, Node& later, std::size_t input) {
   for (std::size_t stage = Affine::kMoments; stage < Affine::kInputs; ++stage) {
     if (next->has(stage)) earlier.inputs[stage] = next->inputs[stage];
   }
-  later = {std::make_shared<Affine>(form), earlier.inputs, later.outputs, earlier.label};
+  later = {std::make_shared<Affine>(form),
+           earlier.inputs,
+           {later.outputs[0], TensorId::none},
+           earlier.label};
   earlier.op = nullptr;
   return true;
 }
@@ -81,7 +85,7 @@ void fuse_affine_chains(Graph& graph) {
     }
     producers[slot(node.outputs.front())] = &node;
   }
-  std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
+  erase_cleared_nodes(graph);
 }
 
 }  // namespace learner

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "passes/links.hpp"
+
 namespace learner {
 
 void prune(Graph& graph) {
   std::vector<bool> is_read(graph.tensors.size());
+  const auto whole = [&](TensorId id) { return graph[id].within ? graph[id].within->whole : id; };
   const auto is_needed = [&](TensorId id) {
-    return id != TensorId::none && (is_read[slot(id)] || !graph[id].in_arena());
+    return id != TensorId::none && (is_read[slot(whole(id))] || !graph[id].in_arena());
   };
   for (std::size_t position = graph.nodes.size(); position-- > 0;) {
     Node& node = graph.nodes[position];
@@ -19,10 +22,10 @@ void prune(Graph& graph) {
       if (!is_needed(node.outputs[i])) node.outputs[i] = TensorId::none;
     }
     for (const TensorId input : node.inputs) {
-      if (input != TensorId::none) is_read[slot(input)] = true;
+      if (input != TensorId::none) is_read[slot(whole(input))] = true;
     }
   }
-  std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
+  erase_cleared_nodes(graph);
 }
 
 }  // namespace learner

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/precision.hpp"
 #include "graph/op.hpp"
 
 namespace learner {
@@ -19,6 +20,9 @@ struct Target {
   // or a library's workspace and packed operands.
   std::function<std::size_t(const Op&)> scratch_bytes;
   Speeds speeds;
+  Precision precision = Precision::fp32;
+  // Whether a convolution's result and bias must have the type of its factors.
+  bool convolves_in_one_type = false;
   // Whether it runs a Collective as it is. Every target runs a Transfer.
   bool has_collectives = false;
   // For the small collectives that compute waits for. On the compute stream they do not queue

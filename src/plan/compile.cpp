@@ -7,6 +7,12 @@
 #include "passes/exchange.hpp"
 #include "passes/exchange_factors.hpp"
 #include "passes/fuse.hpp"
+#include "passes/fuse_convolutions.hpp"
+#include "passes/fuse_gradients.hpp"
+#include "passes/fuse_loss.hpp"
+#include "passes/hoist.hpp"
+#include "passes/join_in_place.hpp"
+#include "passes/narrow.hpp"
 #include "passes/prune.hpp"
 #include "passes/share_statistics.hpp"
 #include "plan/place.hpp"
@@ -42,6 +48,31 @@ std::vector<Program::Exchange> list_exchanges(const Graph& graph) {
   return exchanges;
 }
 
+// Turns the layers' forward ops into all that one rank computes in a pass.
+ReportLayout complete_pass(Graph& graph, const StateLayout& state, const Target& target,
+                           const CompileOptions& options) {
+  const auto fuse = [&](Fusion fusion, void (*pass)(Graph&)) {
+    if (!options.left_out.contains(fusion)) pass(graph);
+  };
+  const std::optional<Training>& training = options.training;
+  fuse(Fusion::affine_chains, fuse_affine_chains);
+  if (!training) fuse(Fusion::folded_batch_norms, fold_batch_norms);
+  fuse(Fusion::softmax_losses, fuse_softmax_losses);
+  ReportLayout report =
+      emit_report(graph, training ? state.sums_end : 0, training ? training->passes : 1);
+  if (training) emit_gradients(graph, state, training->passes);
+  prune(graph);
+  elide_deposits(graph);
+  fuse(Fusion::gradient_sums, fuse_gradient_sums);
+  // A bias that writes into a Concat saves the copy that an epilogue would need.
+  fuse(Fusion::joins_in_place, join_in_place);
+  fuse(Fusion::convolution_epilogues, fuse_convolution_epilogues);
+  fuse(Fusion::relu_signs, store_relu_signs);
+  prune(graph);
+  if (target.precision == Precision::bf16) narrow_to_bf16(graph, target);
+  return report;
+}
+
 }  // namespace
 
 bool goes_by_dimension(const Spread& spread, const Target& target) {
@@ -67,11 +98,12 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
     graph[use.tensor].address = {Region::weights, state.offsets[use.parameter]};
   }
 
-  if (options.fuse) fuse_affine_chains(graph);
-  program.report = emit_report(graph, training ? state.sums_end : 0, program.passes);
-  if (training) emit_gradients(graph, state, program.passes);
-  prune(graph);
-  elide_deposits(graph);
+  program.report = complete_pass(graph, state, target, options);
+  Hoisted hoisted;
+  if (!options.left_out.contains(Fusion::hoisting)) {
+    hoisted = hoist_from_passes(
+        graph, training ? ChangingWeights{state.learned_end, state.sums_end} : ChangingWeights{});
+  }
   if (spread.ranks() > 1 && spread.options.shares_statistics)
     share_statistics(graph, spread, target);
   if (program.passes > 1) program.accumulate = make_plan(graph, spread, target);
@@ -83,12 +115,16 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
   program.last = make_plan(graph, spread, target);
   if (training) {
     graph.nodes.clear();
-    emit_update(graph, table, state, program.report, *training);
+    emit_update(graph, table, state, program.report, *training, hoisted.narrow_copy);
     program.update = make_plan(graph, spread, target);
   }
+  graph.nodes = std::move(hoisted.nodes);
+  program.setup = make_plan(graph, {}, target);
 
   program.input_bytes = graph.input_bytes;
+  program.derived_bytes = graph.derived_bytes;
   program.constants = std::move(graph.constants);
+  verify({&program.setup});
   verify(program.plans());
   return program;
 }

@@ -1,15 +1,28 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "passes/target.hpp"
 #include "plan/training.hpp"
 
 namespace learner {
 
+// The rewrites that only save time and memory. Tests leave them out, one at a time.
+enum class Fusion {
+  affine_chains,
+  folded_batch_norms,
+  softmax_losses,
+  gradient_sums,
+  joins_in_place,
+  convolution_epilogues,
+  relu_signs,
+  hoisting,
+};
+
 struct CompileOptions {
   std::optional<Training> training = {};  // Without it, the program only runs forward.
-  bool fuse = true;
+  std::set<Fusion> left_out = {};
 };
 
 // A library's collectives cannot round only what leaves a host.

@@ -6,6 +6,8 @@
 namespace learner {
 namespace {
 
+constexpr std::size_t kNoBuffer = SIZE_MAX;
+
 // Bytes that are in use from one step to another, both included.
 struct Buffer {
   std::size_t bytes;
@@ -28,17 +30,20 @@ std::vector<std::size_t> last_uses(const Plan& plan) {
 TensorId replaceable_input(const Plan& plan, std::size_t position,
                            const std::vector<std::size_t>& last_use) {
   const Node& node = plan.steps[position].node;
+  if (plan[node.outputs[0]].within) return TensorId::none;
   const std::vector<std::size_t> allowed = node.op->traits().overwrites;
   for (const std::size_t index : allowed) {
     const TensorId input = node.inputs[index];
-    if (input == TensorId::none || !plan[input].in_arena() || last_use[slot(input)] != position ||
-        plan[input].bytes() != plan[node.outputs[0]].bytes()) {
+    if (input == TensorId::none || !plan[input].in_arena() || plan[input].within ||
+        last_use[slot(input)] != position || plan[input].bytes() != plan[node.outputs[0]].bytes()) {
       continue;
     }
     // The same tensor may also be an input that the op reads out of turn.
     const auto as_allowed =
         std::ranges::count_if(allowed, [&](std::size_t i) { return node.inputs[i] == input; });
-    if (as_allowed == std::ranges::count(node.inputs, input)) return input;
+    const auto in_all = std::ranges::count_if(
+        node.inputs, [&](TensorId id) { return id != TensorId::none && plan.owner(id) == input; });
+    if (as_allowed == in_all) return input;
   }
   return TensorId::none;
 }
@@ -46,12 +51,14 @@ TensorId replaceable_input(const Plan& plan, std::size_t position,
 std::vector<Buffer> collect_buffers(Plan& plan) {
   const std::vector<std::size_t> last_use = last_uses(plan);
   std::vector<Buffer> buffers;
-  std::vector<std::size_t> buffer_of(plan.tensors.size());
+  std::vector<std::size_t> buffer_of(plan.tensors.size(), kNoBuffer);
   for (std::size_t position = 0; position < plan.steps.size(); ++position) {
     Step& step = plan.steps[position];
-    for (const TensorId output : step.node.outputs) {
-      if (output == TensorId::none || !plan[output].in_arena()) continue;
-      const TensorId replaced = output == step.node.outputs[0]
+    for (const TensorId written : step.node.outputs) {
+      if (written == TensorId::none || !plan[written].in_arena()) continue;
+      const TensorId output = plan.owner(written);
+      if (buffer_of[slot(output)] != kNoBuffer) continue;  // Other columns were written first.
+      const TensorId replaced = written == step.node.outputs[0]
                                     ? replaceable_input(plan, position, last_use)
                                     : TensorId::none;
       if (replaced == TensorId::none) {

@@ -6,6 +6,7 @@ std::vector<Access> Plan::accesses(const Step& step) const {
   std::vector<Access> all;
   const auto add = [&](TensorId id, bool writes) {
     if (id == TensorId::none) return;
+    id = owner(id);
     const Address& address = (*this)[id].address;
     all.push_back(
         {id, address.region, address.offset, address.offset + (*this)[id].bytes(), writes});
@@ -17,6 +18,14 @@ std::vector<Access> Plan::accesses(const Step& step) const {
                    step.scratch_offset + step.scratch_bytes, true});
   }
   return all;
+}
+
+std::size_t Plan::operand_bytes(const Step& step) const {
+  std::size_t bytes = 0;
+  for (const auto* operands : {&step.node.inputs, &step.node.outputs}) {
+    for (const TensorId id : *operands) bytes += id == TensorId::none ? 0 : (*this)[id].bytes();
+  }
+  return bytes;
 }
 
 }  // namespace learner

@@ -15,7 +15,7 @@ struct Access {
     return (writes || other.writes) && overlaps(other);
   }
 
-  TensorId tensor;  // none for scratch memory
+  TensorId tensor;  // The owner of the bytes; none for scratch memory.
   Region region;
   std::size_t begin, end;
   bool writes;
@@ -32,7 +32,12 @@ struct Step {
 // returns to it, so whatever follows on that stream is ordered after the whole plan.
 struct Plan {
   const Tensor& operator[](TensorId id) const { return tensors.at(slot(id)); }
+  // The tensor whose memory it is, or is some columns of.
+  TensorId owner(TensorId id) const { return (*this)[id].within ? (*this)[id].within->whole : id; }
+  // Using some columns of a tensor counts as using all of it.
   std::vector<Access> accesses(const Step& step) const;
+  // What a step reads and writes at the least.
+  std::size_t operand_bytes(const Step& step) const;
 
   std::vector<Tensor> tensors;
   std::vector<Step> steps;

@@ -9,10 +9,7 @@ namespace learner {
 namespace {
 
 double typical_seconds(const Plan& plan, const Step& step, const Target::Speeds& speeds) {
-  double bytes = 0;
-  for (const Access& access : plan.accesses(step)) {
-    if (access.tensor != TensorId::none) bytes += static_cast<double>(access.end - access.begin);
-  }
+  const auto bytes = static_cast<double>(plan.operand_bytes(step));
   return std::max(step.node.op->traits().flops / speeds.flops, bytes / speeds.memory_bytes);
 }
 

@@ -13,7 +13,7 @@ std::vector<const Plan*> Program::plans() const {
 }
 
 std::size_t Program::arena_bytes() const {
-  std::size_t bytes = 0;
+  std::size_t bytes = setup.arena_bytes;
   for (const Plan* plan : plans()) bytes = std::max(bytes, plan->arena_bytes);
   return bytes;
 }

@@ -29,7 +29,8 @@ struct ReportLayout {
 };
 
 // A net compiled for one target. A training step runs `accumulate` for each pass but the last, then
-// `last`, then `update`. A net that only runs forward has only `last`.
+// `last`, then `update`. A net that only runs forward has only `last`. Before any of
+// them, `setup` fills the derived region, and it runs again whenever others change the weights.
 struct Program {
   // A collective of `last`, as it was before it became messages.
   struct Exchange {
@@ -38,18 +39,21 @@ struct Program {
     std::size_t bytes;
   };
 
+  // Those of a step.
   std::vector<const Plan*> plans() const;
   std::size_t arena_bytes() const;
   std::size_t exchange_bytes() const;
   // Equal on two ranks if they have the same collectives in the same order.
   std::uint64_t collective_signature() const;
 
+  Plan setup;
   std::optional<Plan> accumulate;
   Plan last;
   std::optional<Plan> update;
 
   ReportLayout report;
   std::size_t input_bytes = 0;
+  std::size_t derived_bytes = 0;
   std::vector<std::byte> constants;
   int passes = 1;
   Spread spread;  // The report is the sum over its ranks.

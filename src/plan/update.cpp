@@ -28,7 +28,7 @@ TensorId keep_table(Graph& graph, const ParameterTable& table, const StateLayout
 }
 
 struct Flat {
-  TensorId gradients, weights, history, gate;
+  TensorId gradients, weights, narrow_copy, history, gate;
 };
 
 // The multipliers that LARS or LARC puts in place of those that were `given`.
@@ -74,19 +74,20 @@ void emit_descent(Graph& graph, const ParameterTable& table, const StateLayout& 
   graph.emit(
       ops::SgdUpdate(rule, std::ssize(blob_of_chunk)),
       {flat.gradients, graph.add_table(blob_of_chunk), multipliers, flat.gate, graph.pass_values},
-      {flat.weights, flat.history});
+      {flat.weights, flat.history, flat.narrow_copy});
 }
 
 }  // namespace
 
 void emit_update(Graph& graph, const ParameterTable& table, const StateLayout& state,
-                 const ReportLayout& report, const Training& training) {
+                 const ReportLayout& report, const Training& training, TensorId narrow_copy) {
   graph.label = {"update", true};
   const auto ranks = static_cast<float>(training.spread.ranks());
   const Index learned = floats_in(state.learned_end);
   const Flat flat{
       .gradients = graph.add_range({Region::exchange, 0}, learned),
       .weights = graph.add_range({Region::weights, 0}, learned),
+      .narrow_copy = narrow_copy,
       .history = graph.add_range({Region::history, 0}, learned),
       .gate = graph.add_range({Region::exchange, report.gate}, floats_in(sizeof(ops::UpdateGate)))};
   graph.emit(

@@ -96,15 +96,25 @@ void check_write(const Plan& plan, const Step& step, const Access& write,
 
 void check_values_survive(const Plan& plan) {
   std::vector<Access> intact;
+  std::vector<bool> is_begun(plan.tensors.size());
+  const auto is_intact = [&](TensorId id) {
+    return std::ranges::find(intact, id, &Access::tensor) != intact.end();
+  };
   for (const Step& step : plan.steps) {
     const std::vector<Access> accesses = plan.accesses(step);  // Reads come first.
     for (const Access& access : accesses) {
       if (access.region != Region::arena) continue;
       if (access.writes) {
         check_write(plan, step, access, accesses);
+        if (access.tensor != TensorId::none) {
+          if (is_begun[slot(access.tensor)] && !is_intact(access.tensor)) {
+            fail<InvalidPlan>("{} adds columns to a tensor that is overwritten", describe(step));
+          }
+          is_begun[slot(access.tensor)] = true;
+        }
         std::erase_if(intact, [&](const Access& value) { return value.overlaps(access); });
         intact.push_back(access);
-      } else if (std::ranges::find(intact, access.tensor, &Access::tensor) == intact.end()) {
+      } else if (!is_intact(access.tensor)) {
         fail<InvalidPlan>("{} reads a tensor that is unwritten or overwritten", describe(step));
       }
     }

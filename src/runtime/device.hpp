@@ -62,6 +62,10 @@ class Device : Immovable {
 
   // Does everything that can be done before the first launch. `op` outlives the kernel.
   virtual Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) = 0;
+
+  // A cheaper way to queue the same work many times, where the device has one. The work must start
+  // from the compute stream and return to it, and consist of kernels and the events between them.
+  virtual Kernel capture(Kernel work) { return work; }
 };
 
 }  // namespace learner

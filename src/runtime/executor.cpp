@@ -2,21 +2,25 @@
 
 #include <glog/logging.h>
 
+#include <utility>
+
 #include "base/error.hpp"
 
 namespace learner {
 
 std::size_t Executor::own_bytes(const Program& program) {
   return program.exchange_bytes() + (1 + kInFlight) * program.input_bytes +
-         program.constants.size();
+         program.constants.size() + program.derived_bytes;
 }
 
-Executor::Executor(Device& device, const Program& program, const State& state, std::byte* arena)
+Executor::Executor(Device& device, const Program& program, State& state, std::byte* arena)
     : device_(device),
       program_(program),
+      state_(state),
       exchange_(device.allocate(program.exchange_bytes(), MemoryKind::device)),
       inputs_(device.allocate(program.input_bytes, MemoryKind::device)),
-      constants_(device.allocate(program.constants.size(), MemoryKind::device)) {
+      constants_(device.allocate(program.constants.size(), MemoryKind::device)),
+      derived_(device.allocate(program.derived_bytes, MemoryKind::device)) {
   for (InputSlot& slot : input_slots_) {
     slot = {device.allocate(program.input_bytes, MemoryKind::device), device.make_event(),
             device.make_event()};
@@ -31,10 +35,18 @@ Executor::Executor(Device& device, const Program& program, const State& state, s
                           state.memory(State::Part::history),
                           exchange_.get(),
                           inputs_.get(),
-                          constants_.get()};
+                          constants_.get(),
+                          derived_.get()};
+  setup_.emplace(device, program.setup, bases);
   if (program.accumulate) accumulate_.emplace(device, *program.accumulate, bases);
   last_.emplace(device, program.last, bases);
   if (program.update) update_.emplace(device, *program.update, bases);
+  earlier_pass_ = device.capture([this] { accumulate_->launch(); });
+  last_alone_ = device.capture([this] { last_->launch(); });
+  last_and_update_ = device.capture([this] {
+    last_->launch();
+    if (update_) update_->launch();
+  });
 
   // Padding, flags and the gradients that no op writes stay zero from here on.
   device.clear(StreamId::compute, exchange_.get(), program.report.end);
@@ -62,6 +74,29 @@ void Executor::load(const std::byte* batch) {
   device_.wait(StreamId::compute, *slot.uploaded);
   device_.copy(StreamId::compute, inputs_.get(), slot.memory.get(), program_.input_bytes);
   device_.record(StreamId::compute, *slot.consumed);
+  if (std::exchange(derived_version_, state_.version()) != state_.version()) setup_->launch();
+}
+
+void Executor::launch(int index) {
+  if (!is_last(index)) return earlier_pass_();
+  last_and_update_();
+  if (update_) note_update();
+}
+
+std::vector<PlanSpans> Executor::run_traced(int index) {
+  if (!is_last(index)) return {accumulate_->run_traced()};
+  std::vector<PlanSpans> spans{last_->run_traced()};
+  if (update_) {
+    spans.push_back(update_->run_traced());
+    note_update();
+  }
+  return spans;
+}
+
+// The update keeps this program's own derived values current.
+void Executor::note_update() {
+  state_.note_update();
+  derived_version_ = state_.version();
 }
 
 void Executor::request_report() {

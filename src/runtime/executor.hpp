@@ -19,16 +19,19 @@ class Executor : Immovable {
   // The device memory that an executor of `program` allocates.
   static std::size_t own_bytes(const Program& program);
 
-  Executor(Device& device, const Program& program, const State& state, std::byte* arena);
+  Executor(Device& device, const Program& program, State& state, std::byte* arena);
   ~Executor();
 
   // Makes `batch` the input of the next pass. It is pinned memory of program.input_bytes, and must
   // stay unchanged until kInFlight more calls have returned.
   void load(const std::byte* batch);
 
-  // The plan for pass `index` of a step.
-  PreparedPlan& pass(int index) { return index + 1 < program_.passes ? *accumulate_ : *last_; }
-  PreparedPlan& update() { return update_.value(); }
+  // Queues pass `index` of a step, and after the last one the update, if the program has one.
+  void launch(int index);
+  // Queues the last pass alone.
+  void launch_without_update() { last_alone_(); }
+  // As `launch`, but it waits for each plan, and gives the spans of its steps.
+  std::vector<PlanSpans> run_traced(int index);
 
   // Reports are taken in the order in which they were requested.
   void request_report();
@@ -45,12 +48,18 @@ class Executor : Immovable {
     std::unique_ptr<Event> downloaded;
   };
 
+  bool is_last(int pass) const { return pass + 1 == program_.passes; }
+  void note_update();
+
   Device& device_;
   const Program& program_;
-  Memory exchange_, inputs_, constants_;
+  State& state_;
+  Memory exchange_, inputs_, constants_, derived_;
   std::array<InputSlot, kInFlight> input_slots_;
   std::array<ReportSlot, kInFlight> report_slots_;
-  std::optional<PreparedPlan> accumulate_, last_, update_;
+  std::optional<PreparedPlan> setup_, accumulate_, last_, update_;
+  Kernel earlier_pass_, last_alone_, last_and_update_;
+  std::optional<std::uint64_t> derived_version_;  // Of the State.
   std::size_t loads_ = 0;
   std::size_t reports_requested_ = 0;
   std::size_t reports_taken_ = 0;

@@ -1,6 +1,5 @@
 #include "runtime/prepared_plan.hpp"
 
-#include "base/clock.hpp"
 #include "base/error.hpp"
 
 namespace learner {
@@ -11,7 +10,10 @@ Arguments arguments_of(const Plan& plan, const Step& step, const RegionBases& ba
   };
   const auto operand = [&](TensorId id) -> Arguments::Operand {
     if (id == TensorId::none) return {};
-    return {at(plan[id].address), plan[id].type};
+    const Tensor& tensor = plan[id];
+    if (!tensor.within) return {at(tensor.address), tensor.type};
+    const auto [whole, first, row_stride] = *tensor.within;
+    return {at(plan[whole].address) + first * size_of(tensor.type), tensor.type, row_stride};
   };
   Arguments arguments;
   for (const TensorId input : step.node.inputs) arguments.inputs.push_back(operand(input));
@@ -49,49 +51,27 @@ void PreparedPlan::launch() {
   wait_for(StreamId::compute, plan_.joins);
 }
 
-void PreparedPlan::run_timed(PassTimes& times) {
-  struct Spell {
-    std::unique_ptr<Timestamp> begin, end;
-    std::vector<double*> totals;
-  };
-  std::vector<Spell> spells;
-  const auto timed = [&](StreamId stream, std::vector<double*> totals, const auto& queue_work) {
-    if (totals.empty()) return queue_work();
-    std::unique_ptr<Timestamp> begin = device_.stamp(stream);
-    queue_work();
-    spells.push_back({std::move(begin), device_.stamp(stream), std::move(totals)});
-  };
-  timed(StreamId::compute, {&times.whole}, [&] {
-    for (std::size_t position = 0; position < kernels_.size(); ++position) {
-      const Step& step = plan_.steps[position];
-      const StreamId stream = step.node.stream;
-      const bool computes = stream == StreamId::compute;
-      std::vector<double*> totals;
-      if (computes && !step.waits.empty()) totals = {&times.waiting};
-      timed(stream, std::exchange(totals, {}), [&] { wait_for(stream, step.waits); });
-      if (!computes) totals = {&times.exchanging};
-      if (computes && step.node.op->traits().is_collective)
-        totals = {&times.exchanging, &times.waiting};
-      timed(stream, totals, [&] { launch_kernel(position); });
-    }
-    timed(StreamId::compute, {&times.waiting}, [&] { wait_for(StreamId::compute, plan_.joins); });
-  });
+PlanSpans PreparedPlan::run_traced() {
   device_.synchronize();
-  for (const Spell& spell : spells) {
-    for (double* total : spell.totals) *total += spell.end->seconds_since(*spell.begin);
-  }
-}
-
-std::vector<double> PreparedPlan::time_steps() {
-  std::vector<double> seconds;
-  device_.synchronize();
+  PlanSpans spans{.plan = &plan_, .start = std::chrono::steady_clock::now()};
+  const std::unique_ptr<Timestamp> start = device_.stamp(StreamId::compute);
+  std::vector<std::unique_ptr<Timestamp>> begins;
+  std::vector<std::unique_ptr<Timestamp>> ends;
   for (std::size_t position = 0; position < kernels_.size(); ++position) {
-    const Stopwatch watch;
+    const Step& step = plan_.steps[position];
+    wait_for(step.node.stream, step.waits);
+    begins.push_back(device_.stamp(step.node.stream));
     launch_kernel(position);
-    device_.synchronize();
-    seconds.push_back(watch.seconds());
+    ends.push_back(device_.stamp(step.node.stream));
   }
-  return seconds;
+  wait_for(StreamId::compute, plan_.joins);
+  const std::unique_ptr<Timestamp> end = device_.stamp(StreamId::compute);
+  device_.synchronize();
+  for (std::size_t i = 0; i < begins.size(); ++i) {
+    spans.steps.push_back({begins[i]->seconds_since(*start), ends[i]->seconds_since(*start)});
+  }
+  spans.seconds = end->seconds_since(*start);
+  return spans;
 }
 
 }  // namespace learner

@@ -3,20 +3,13 @@
 #include <array>
 #include <vector>
 
-#include "plan/plan.hpp"
 #include "runtime/device.hpp"
+#include "runtime/spans.hpp"
 
 namespace learner {
 
 // The start of each Region in a device's memory.
 using RegionBases = std::array<std::byte*, kRegionCount>;
-
-// In seconds.
-struct PassTimes {
-  double whole = 0;
-  double exchanging = 0;  // Beside compute or not.
-  double waiting = 0;     // In which compute stood still for the exchange.
-};
 
 // The memory of a step's tensors.
 Arguments arguments_of(const Plan& plan, const Step& step, const RegionBases& bases);
@@ -28,10 +21,8 @@ class PreparedPlan {
 
   void launch();
 
-  // Launches it in the same way, waits for it, and adds to `times`.
-  void run_timed(PassTimes& times);
-  // Runs the steps one at a time, and gives the seconds that each took.
-  std::vector<double> time_steps();
+  // Launches it in the same way on an idle device, and waits for it.
+  PlanSpans run_traced();
 
  private:
   void wait_for(StreamId stream, const std::vector<std::size_t>& steps);

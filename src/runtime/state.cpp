@@ -35,6 +35,7 @@ void State::write(Part part, ParameterId id, std::vector<float> values) {
   const Parameter& parameter = table_.parameters.at(id);
   CHECK_EQ(std::ssize(values), element_count(parameter.shape));
   if (!holds(part, id)) return;
+  ++version_;
   values = to_stored_order(std::move(values), parameter.shape, parameter.layout);
   device_.copy(StreamId::compute, memory(part) + layout_.offsets[id], values.data(),
                values.size() * sizeof(float));

@@ -29,6 +29,10 @@ class State {
   std::vector<float> read_cosines() const;
   void write_cosines(std::vector<float> cosines);
 
+  // It changes whenever the weights do, so that what was derived from them can be made again.
+  std::uint64_t version() const { return version_; }
+  void note_update() { ++version_; }
+
   // Of all the parameters.
   std::uint64_t checksum() const;
 
@@ -43,6 +47,7 @@ class State {
   const StateLayout& layout_;
   Memory weights_;
   Memory history_;
+  std::uint64_t version_ = 0;
 };
 
 }  // namespace learner

@@ -124,6 +124,56 @@ std::vector<Case> channel_cases() {
   };
 }
 
+// With channels in whole Packs, and between convolutions, which make them bf16 under that
+// precision.
+std::vector<Case> chain_cases() {
+  const Shape image{2, 8, 5, 4};
+  const auto convolve = [](const std::string& bottom, const std::string& top, int filters) {
+    return layer("Convolution", bottom, top,
+                 fmt::format("convolution_param {{ num_output: {} kernel_size: 1 }}", filters));
+  };
+  const auto between = [&](const std::string& name, std::vector<std::string> layers) {
+    layers.insert(layers.begin(), convolve("a", "h", 24));
+    layers.push_back(convolve("h", "y", 8));
+    return Case{name + " between convolutions", {image}, layers};
+  };
+  const std::string normalise = layer("BatchNorm", "h", "h");
+  const std::string stored =
+      layer("BatchNorm", "h", "h", "batch_norm_param { use_global_stats: true }");
+  const std::string scale = layer("Scale", "h", "h", "scale_param { bias_term: true }");
+  const std::string rectify = layer("ReLU", "h", "h");
+  Case folded = between("folded BatchNorm", {stored, scale, rectify});
+  folded.learns = false;
+  return {
+      between("ReLU", {rectify}),
+      between("stored statistics and leaky ReLU",
+              {stored, scale, layer("ReLU", "h", "h", "relu_param { negative_slope: 0.2 }")}),
+      between("two residual blocks",
+              {layer("Scale", "h", "s"), layer("ReLU", "s", "s"), convolve("s", "r", 24),
+               layer("Scale", "r", "r"), layer("Eltwise", "s r", "h"), rectify}),
+      folded,
+      between("Concat",
+              {rectify, convolve("a", "r", 16), layer("ReLU", "r", "r"), convolve("a", "s", 3),
+               to_channels_last("s"), layer("Concat", "h s r", "h2"), layer("ReLU", "h2", "h")}),
+      between("LRN and dropout",
+              {layer("LRN", "h", "h", "lrn_param { alpha: 0.5 }"), layer("Dropout", "h", "h")}),
+      between("average pooling",
+              {layer("Pooling", "h", "h", "pooling_param { pool: AVE kernel_size: 2 }")}),
+      {"BatchNorm and max pooling before an InnerProduct",
+       {image},
+       {layer("Convolution", "a", "h",
+              "convolution_param { num_output: 16 kernel_size: 1 bias_term: false }"),
+        normalise, scale, layer("Pooling", "h", "h", "pooling_param { kernel_size: 2 stride: 2 }"),
+        layer("InnerProduct", "h", "y", "inner_product_param { num_output: 8 }")}},
+      {"Winograd's sizes",
+       {{3, 64, 16, 16}},
+       {layer("Convolution", "a", "y",
+              "convolution_param { num_output: 32 kernel_size: 3 pad: 1 }")},
+       {},
+       false},
+  };
+}
+
 std::vector<Case> value_cases() {
   std::vector<Case> all{
       single("ReLU", kImage, "relu_param", ""),
@@ -158,6 +208,7 @@ std::vector<Case> score_cases() {
       single("Softmax", kImage, "softmax_param", ""),
       single("Softmax", {2, 3, 4, 5}, "softmax_param", "axis: -2"),
       with_labels("SoftmaxWithLoss", {9, 45}, {9}, "y probabilities", "loss_weight: [0.7, 0]"),
+      with_labels("SoftmaxWithLoss", {9, 40}, {9}, "y", ""),
       with_labels("Accuracy", {140, 6}, {140}, "y by_class", ""),
       with_labels("Accuracy", {4, 45, 3}, {4, 3}, "y",
                   "accuracy_param { top_k: 20 ignore_label: 1 }"),
@@ -206,7 +257,8 @@ std::vector<Case> source_cases() {
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     std::vector<Case> joined;
-    for (const auto group : {window_cases, channel_cases, value_cases, score_cases, source_cases}) {
+    for (const auto group :
+         {window_cases, channel_cases, chain_cases, value_cases, score_cases, source_cases}) {
       for (Case& next : group()) joined.push_back(std::move(next));
     }
     return joined;

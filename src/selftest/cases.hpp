@@ -13,6 +13,7 @@ struct Case {
   std::vector<Shape> inputs;
   std::vector<std::string> layers;  // The text inside each `layer { }`, without a name.
   Shape labels = {};
+  bool learns = true;  // Otherwise the net only runs forward, as a test net does.
 };
 
 const std::vector<Case>& cases();

@@ -116,8 +116,9 @@ class Trial {
  public:
   Trial(const Case& tested, World& world, Device& device, const ExchangeOptions& exchange)
       : model_({make_net(tested)}, source_of, device.target(),
-               {.training =
-                    Training{.rule = kRule, .spread = {world.topology(), world.rank(), exchange}}}),
+               {.training = tested.learns ? std::optional(Training{
+                                                kRule, {world.topology(), world.rank(), exchange}})
+                                          : std::nullopt}),
         session_(world, device, model_, kSeed) {}
 
   Errors run() {
@@ -144,6 +145,7 @@ class Trial {
     compare(errors.forward, terms_and_loss, terms);
     for (ParameterId id = 0; id < weights_.size(); ++id) check_parameter(id, expected, errors);
     for (const Plan* plan : net_.program.plans()) errors.note_ops(*plan);
+    errors.note_ops(net_.program.setup);
     return errors;
   }
 

@@ -6,6 +6,7 @@
 #include <typeindex>
 #include <vector>
 
+#include "base/precision.hpp"
 #include "plan/plan.hpp"
 
 namespace learner::selftest {
@@ -27,8 +28,10 @@ struct Errors {
 };
 
 // The largest error that rounding explains.
-constexpr double kFp32Tolerance = 2e-4;
-constexpr double kTf32Tolerance = 1e-2;
+constexpr double tolerance(Precision precision) {
+  if (precision == Precision::fp32) return 2e-4;
+  return precision == Precision::tf32 ? 1e-2 : 3e-2;
+}
 
 // Raises `worst` to the relative distance of two lists. A value that is not a number is infinitely
 // far, and lists near zero are compared absolutely.

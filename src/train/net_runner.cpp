@@ -37,29 +37,26 @@ void NetRunner::load_batch(int pass, StepSize size, Requests requests) {
 }
 
 void NetRunner::launch_step(StepSize size, Requests requests) {
-  launch_step(size, requests, &PreparedPlan::launch);
-}
-
-PassTimes NetRunner::time_step(StepSize size, Requests requests) {
-  PassTimes times;
-  launch_step(size, requests, [&](PreparedPlan& plan) { plan.run_timed(times); });
-  return times;
-}
-
-void NetRunner::launch_step(StepSize size, Requests requests,
-                            const std::function<void(PreparedPlan&)>& launch_pass) {
   for (int pass = 0; pass < net_.program.passes; ++pass) {
     load_batch(pass, size, requests);
-    launch_pass(executor_.pass(pass));
+    executor_.launch(pass);
   }
-
-  if (net_.program.update) executor_.update().launch();
   executor_.request_report();
+}
+
+std::vector<PlanSpans> NetRunner::trace_step(StepSize size, Requests requests) {
+  std::vector<PlanSpans> spans;
+  for (int pass = 0; pass < net_.program.passes; ++pass) {
+    load_batch(pass, size, requests);
+    for (PlanSpans& plan : executor_.run_traced(pass)) spans.push_back(std::move(plan));
+  }
+  executor_.request_report();
+  return spans;
 }
 
 void NetRunner::launch_pass() {
   load_batch(0);
-  executor_.pass(net_.program.passes - 1).launch();
+  executor_.launch_without_update();
   executor_.request_report();
 }
 

@@ -13,15 +13,11 @@ class NetRunner : Immovable {
   NetRunner(Session& session, const CompiledNet& net, Index start, Index round_batches);
 
   const Shard& shard() const { return shard_; }
-  Executor& executor() { return executor_; }
-
-  // Makes the next batch the input of pass `pass`.
-  void load_batch(int pass, StepSize size = {}, Requests requests = {});
 
   // Each of these queues work that ends in one report.
   void launch_step(StepSize size, Requests requests = {});
-  // The same, but it waits for each pass, to see where its time goes.
-  PassTimes time_step(StepSize size, Requests requests);
+  // The same, but it waits for each plan, to see where its time goes.
+  std::vector<PlanSpans> trace_step(StepSize size, Requests requests = {});
   // One pass and no update, which changes nothing in the State.
   void launch_pass();
 
@@ -29,8 +25,8 @@ class NetRunner : Immovable {
   Report take_report();
 
  private:
-  void launch_step(StepSize size, Requests requests,
-                   const std::function<void(PreparedPlan&)>& launch_pass);
+  // Makes the next batch the input of pass `pass`.
+  void load_batch(int pass, StepSize size = {}, Requests requests = {});
   std::string describe(const Report::FailedCheck& failed) const;
 
   Session& session_;

@@ -74,10 +74,11 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
       take_requests_(options.take_requests),
       timing_interval_(options.timing_interval),
       // Braces fix the order of the arguments, which involve the other ranks.
-      model_{all_nets(spec_, options),
-             source_opener(),
-             device.target(),
-             {.training = training_of(param_, options, world, device), .fuse = options.fuse}},
+      model_{
+          all_nets(spec_, options),
+          source_opener(),
+          device.target(),
+          {.training = training_of(param_, options, world, device), .left_out = options.left_out}},
       session_(world, device, model_, choose_seed(param_, snapshot, world)) {
   const CompiledNet& net = model_.nets.front();
   if (!net.program.update) {
@@ -177,7 +178,9 @@ void Solver::step() {
   const StepSize size = schedule_.next(iteration_);
   const Requests requests = std::exchange(own_requests(), {});
   if (is_due(timing_interval_)) {
-    log_times(runner_->time_step(size, requests));
+    std::vector<PlanSpans> passes = runner_->trace_step(size, requests);
+    passes.pop_back();  // The update.
+    log_times(pass_times(passes));
   } else {
     runner_->launch_step(size, requests);
   }

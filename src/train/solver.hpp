@@ -19,7 +19,7 @@ struct SolverOptions {
   std::optional<double> epochs = {};   // They replace max_iter.
   std::optional<Spread> spread = {};   // By default the world's hosts, with the usual exchange.
   int timing_interval = 0;             // The exchange is timed in each step that is a multiple.
-  bool fuse = true;
+  std::set<Fusion> left_out = {};
   std::function<Requests()> take_requests = [] { return Requests{}; };
 };
 

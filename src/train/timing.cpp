@@ -7,20 +7,9 @@
 namespace learner {
 namespace {
 
-// Timing ops alone is slow and only a guide, so it takes few rounds.
-constexpr int kMostOpRounds = 5;
+// The times of ops are only a guide, so they take few steps.
+constexpr int kMostTracedSteps = 10;
 constexpr StepSize kStandingStill{.rate = 0, .momentum = 0.9F};
-
-void add_op_times(const Plan& plan, PreparedPlan& prepared, int rounds,
-                  std::vector<LayerTime>& layers) {
-  const std::vector<double> seconds = prepared.time_steps();
-  for (std::size_t i = 0; i < seconds.size(); ++i) {
-    const NodeLabel& label = plan.steps[i].node.label;
-    auto layer = std::ranges::find(layers, label.layer, &LayerTime::name);
-    if (layer == layers.end()) layer = layers.insert(layer, {label.layer});
-    (label.backward ? layer->backward_seconds : layer->forward_seconds) += seconds[i] / rounds;
-  }
-}
 
 void run_steps(NetRunner& runner, int count) {
   for (int i = 0; i < count; ++i) {
@@ -34,19 +23,16 @@ void run_steps(NetRunner& runner, int count) {
 
 NetTimer::NetTimer(Session& session)
     : session_(session), runner_(session, session.model.nets.front(), 0, session.world.size()) {
-  run_steps(runner_, 1);  // The first step touches memory and opens connections.
+  run_steps(runner_, 2);  // The first touches memory and opens connections; the second is captured.
 }
 
-std::vector<LayerTime> NetTimer::time_layers(int iterations) {
-  const Program& program = session_.model.nets.front().program;
-  std::vector<LayerTime> layers;
-  const int rounds = std::min(divide_up(iterations, 4), kMostOpRounds);
-  for (int round = 0; round < rounds; ++round) {
-    runner_.load_batch(0);
-    add_op_times(program.last, runner_.executor().pass(0), rounds, layers);
-    if (program.update) add_op_times(*program.update, runner_.executor().update(), rounds, layers);
+std::vector<std::vector<PlanSpans>> NetTimer::trace_steps(int iterations) {
+  std::vector<std::vector<PlanSpans>> steps(std::min(divide_up(iterations, 4), kMostTracedSteps));
+  for (std::vector<PlanSpans>& step : steps) {
+    step = runner_.trace_step(kStandingStill);
+    runner_.take_report();
   }
-  return layers;
+  return steps;
 }
 
 double NetTimer::time_steps(int iterations) {

@@ -5,19 +5,13 @@
 
 namespace learner {
 
-struct LayerTime {
-  std::string name;  // The layers that were fused into it count with it.
-  double forward_seconds = 0;
-  double backward_seconds = 0;
-};
-
 // Times the session's first net, at a rate of zero. Every rank makes each call.
 class NetTimer {
  public:
   explicit NetTimer(Session& session);
 
-  // Each op is timed alone, so nothing overlaps here.
-  std::vector<LayerTime> time_layers(int iterations);
+  // Runs a few steps, and waits for each of their plans.
+  std::vector<std::vector<PlanSpans>> trace_steps(int iterations);
 
   // The seconds for a whole step as training runs it, on the slowest rank.
   double time_steps(int iterations);

@@ -1,12 +1,12 @@
 // A convolution gets one of many kernels, by shape, processor and thread count.
 
-#include "cpu/convolution.hpp"
-
 #include <catch2/catch.hpp>
 #include <cstdlib>
 #include <random>
 
-#include "cpu/patch_convolution.hpp"
+#include "cpu/direct_convolution.hpp"
+#include "cpu/onednn.hpp"
+#include "cpu/products.hpp"
 #include "cpu/threads.hpp"
 #include "cpu/winograd_convolution.hpp"
 #include "support/fixtures.hpp"
@@ -74,34 +74,38 @@ void for_products(const Form& f, Visit visit) {
   }
 }
 
-// The last two are taken whether or not they pay off.
-enum class Way { chosen, patches, winograd };
+// The last three are taken whether or not they pay off.
+enum class Way { chosen, onednn, direct, winograd };
 
-struct Runner {
-  std::size_t scratch_bytes;
-  std::function<cpu::Work(const Arguments&)> prepare;
-};
-
-Runner runner_for(const ops::Convolution& op, Way way) {
-  const auto own = [&](const auto& kernel) {
-    return Runner{kernel.scratch_bytes(), [=](const Arguments& arguments) {
-                    return [=] { kernel.run(op.operands(arguments), arguments.scratch); };
-                  }};
-  };
-  if (way == Way::patches) return own(cpu::PatchConvolution(op.form, cpu::thread_count()));
-  if (way == Way::winograd) return own(cpu::WinogradConvolution(op.form));
-  return {cpu::convolution_scratch_bytes(op), std::bind_front(cpu::prepare_convolution, op)};
+// Our own kernels take each instruction set of this processor in turn.
+cpu::ProductKernel kernel_for(const ops::Convolution& op, Way way, std::mt19937& random) {
+  if (way == Way::chosen) return *cpu::product_kernel(op);
+  const auto instructions = static_cast<cpu::InstructionSet>(
+      random() % (static_cast<int>(cpu::best_instruction_set()) + 1));
+  const std::string name =
+      fmt::format("our own, instruction set {}", static_cast<int>(instructions));
+  const cpu::ConvolutionKernel kernel =
+      way == Way::onednn   ? *cpu::onednn_convolution(op.form)
+      : way == Way::direct ? cpu::own_kernel(name, cpu::DirectConvolution(
+                                                       op.form, cpu::thread_count(), instructions))
+                           : cpu::own_kernel(name, cpu::WinogradConvolution(op.form, instructions));
+  return {kernel.name, kernel.scratch_bytes, [=](const Arguments& arguments) {
+            return kernel.bind(op.operands(arguments), arguments.scratch);
+          }};
 }
 
 // Only Winograd's way rounds. Any missing or misplaced product is off by a whole number.
-bool agrees(const std::vector<float>& got, const std::vector<float>& want, Way way) {
-  if (way != Way::winograd) return got == want;
-  const float tolerance = 2e-5F * std::ranges::max(want);
+bool agrees(const std::vector<float>& got, const std::vector<float>& want, bool rounds) {
+  if (!rounds) return got == want;
+  const float tolerance = 2e-5F * std::max(std::ranges::max(want), 100.0F);
   return std::ranges::equal(got, want,
                             [=](float a, float b) { return std::abs(a - b) <= tolerance; });
 }
 
-void check_form(const Form& form, Way way, std::mt19937& random) {
+void check_form(Form form, Way way, std::mt19937& random) {
+  form.adds_bias = form.direction == Direction::forward && random() % 2 == 0;
+  form.rectifies = form.adds_bias && random() % 2 == 0;
+  std::vector<float> bias = random_tensor({form.w[0]}, random);
   std::vector<float> x = random_tensor(form.x, random);
   std::vector<float> w = random_tensor(form.w, random);
   std::vector<float> y = random_tensor(form.y, random);
@@ -121,24 +125,29 @@ void check_form(const Form& form, Way way, std::mt19937& random) {
         }
       });
 
-  const ops::Convolution op(form);
-  const Runner runner = runner_for(op, way);
-  const std::size_t scratch_bytes = runner.scratch_bytes;
+  for (Index i = 0; form.adds_bias && i < element_count(form.y); ++i) {
+    expected[i] += bias[i % form.w[0]];
+    if (form.rectifies) expected[i] = std::max(expected[i], 0.0F);
+  }
+
+  const cpu::ProductKernel kernel = kernel_for(ops::Convolution(form), way, random);
+  const std::size_t scratch_bytes = kernel.scratch_bytes;
   const std::size_t allocated = 2 * round_up(scratch_bytes, kAlignment) + 16 * kGuard;
   const Owned<std::byte*, std::free> scratch(
       static_cast<std::byte*>(std::aligned_alloc(kAlignment, allocated)));
   std::memset(scratch.get(), 0xff, allocated);
-  const Arguments arguments{
-      {{first->data()}, {second->data()}}, {{result->data()}}, scratch.get(), scratch_bytes};
-  const cpu::Work work = runner.prepare(arguments);
+  const Arguments arguments{{{first->data()}, {second->data()}, {bias.data()}},
+                            {{result->data()}},
+                            scratch.get(),
+                            scratch_bytes};
+  const cpu::Work work = kernel.bind(arguments);
   // A race between threads shows only now and then.
   bool is_right = true;
   for (int repeat = 0; repeat < 8 && is_right; ++repeat) {
     work();
-    is_right = agrees(*result, expected, way);
+    is_right = agrees(*result, expected, way == Way::winograd || kernel.name == "Winograd");
   }
-  CAPTURE(to_string(form), form.window.stride, form.window.pad, form.window.dilation,
-          cpu::convolution_kernel_name(op));
+  CAPTURE(to_string(form), form.window.stride, form.window.pad, form.window.dilation, kernel.name);
   CHECK(is_right);
   CHECK(std::all_of(scratch.get() + scratch_bytes, scratch.get() + allocated,
                     [](std::byte value) { return value == std::byte{0xff}; }));
@@ -148,13 +157,13 @@ void check_random_forms(unsigned seed, int count) {
   std::mt19937 random(seed);
   for (int i = 0; i < count; ++i) {
     const int threads = 1 + i % 3;
-    const bool by_patches = i % 4 == 0;
-    CAPTURE(threads, by_patches);
+    const Way way = std::array{Way::chosen, Way::onednn, Way::direct, Way::chosen}[i % 4];
+    CAPTURE(threads);
     cpu::use_threads(threads);
     Form form = random_form(random);
     for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
       form.direction = direction;
-      check_form(form, by_patches ? Way::patches : Way::chosen, random);
+      check_form(form, way, random);
     }
   }
   cpu::use_threads(world().core_share());
@@ -173,9 +182,9 @@ TEST_CASE("Winograd's convolutions are right but for rounding, and write nothing
     const bool is_large = i % 12 < 2;
     const Index kernel = i % 2 == 0 ? 3 : 5;
     const Index groups = is_large ? 1 : pick({1, 2});
-    const Index in = is_large ? 16 : pick({16, 32});
+    const Index in = is_large ? 16 : pick({16, 32, 80});
     const Index out = groups * (is_large ? 16 : pick({16, 48}));
-    const Index batch = is_large ? (kernel == 3 ? 30 : 11) : pick({1, 2});
+    const Index batch = is_large ? (kernel == 3 ? 103 : 58) : pick({1, 2});
     Form form{{},
               {batch, in * groups},
               {out, in, kernel, kernel},

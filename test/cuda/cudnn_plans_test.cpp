@@ -18,28 +18,35 @@ const std::string& h100() {
 
 bool is_large(const Form& form) { return form.w[1] >= 48 && form.w[0] / form.window.groups >= 64; }
 
-void check_plans(const Form& form, std::size_t workspace) {
-  CAPTURE(to_string(form), workspace);
+void check_plans(Form form, std::size_t workspace, Precision precision) {
+  CAPTURE(to_string(form), workspace, name_of(precision));
+  // A large one also has a fused engine, and each has one for the product alone.
+  if (form.adds_bias && is_large(form) && form.window.groups == 1) {
+    CHECK(cuda::ConvolutionPlans(form, h100(), {precision}, workspace).engines().size() == 1);
+  }
+  form.adds_bias = form.rectifies = false;
   for (const bool deterministic : {false, true}) {
-    const cuda::ConvolutionPlan fast(form, h100(), {cuda::Precision::tf32, deterministic},
-                                     workspace);
-    const cuda::ConvolutionPlan exact(form, h100(), {cuda::Precision::fp32, deterministic},
-                                      workspace);
-    CHECK((fast.uses_tensor_cores() || !is_large(form)));
-    CHECK_FALSE(exact.uses_tensor_cores());
-    CHECK((!deterministic || (fast.is_deterministic() && exact.is_deterministic())));
+    const cuda::ConvolutionPlans plans(form, h100(), {precision, deterministic}, workspace);
+    REQUIRE(plans.engines().size() == 1);
+    const cuda::ConvolutionPlans::Engine& first = plans.engines().front();
+    if (precision == Precision::fp32) CHECK_FALSE(first.uses_tensor_cores());
+    if (precision != Precision::fp32 && is_large(form)) CHECK(first.uses_tensor_cores());
+    if (deterministic) CHECK(first.is_deterministic());
   }
 }
+
+Precision each_precision() { return GENERATE(Precision::fp32, Precision::tf32, Precision::bf16); }
 
 TEST_CASE("an H100 has a plan for every convolution of the shipped models", "[cudnn]") {
   const ShippedModel& shipped = GENERATE(from_range(shipped_models()));
   const auto [phase, batch] = GENERATE(
       table<caffe::Phase, int>({{caffe::TRAIN, 0}, {caffe::TRAIN, 256}, {caffe::TEST, 0}}));
-  const auto model = shipped.compile(cuda::target(), batch, {}, phase);
+  const Precision precision = each_precision();
+  const auto model = shipped.compile(cuda::target(precision), batch, {}, phase);
   std::vector<Form> seen;
   for (const Step* step : distinct_convolutions(model->nets.front().program.last)) {
     seen.push_back(step->node.as<ops::Convolution>()->form);
-    check_plans(seen.back(), step->scratch_bytes);
+    check_plans(seen.back(), step->scratch_bytes, precision);
   }
   CHECK(seen.size() >= 2);
   const bool is_for_imagenet = shipped.image[1] >= 224;
@@ -57,7 +64,25 @@ TEST_CASE("it has plans for odd convolutions too", "[cudnn]") {
       Form{{}, {2, 3, 8, 7}, {4, 3, 3, 3}, {2, 4, 6, 5}, {{1, 1}, {1, 1}, {2, 2}}},
       Form{{}, {1, 2, 3, 3}, {3, 2, 2, 2}, {1, 3, 8, 8}, {{1, 1}, {3, 3}, {1, 1}}});
   form.direction = GENERATE(Direction::forward, Direction::data, Direction::weights);
-  check_plans(form, cuda::target().scratch_bytes(ops::Convolution(form)));
+  const Precision precision = each_precision();
+  if (precision == Precision::bf16) form.types = {ElementType::bf16, ElementType::bf16};
+  check_plans(form, cuda::target().scratch_bytes(ops::Convolution(form)), precision);
+}
+
+TEST_CASE("there are several engines to time, and fewer in less workspace", "[cudnn]") {
+  const Form form{ops::Convolution::Direction::weights,
+                  {64, 3, 224, 224},
+                  {64, 3, 7, 7},
+                  {64, 64, 112, 112},
+                  {{2, 2}, {3, 3}, {1, 1}},
+                  {ElementType::bf16, ElementType::bf16}};
+  const auto engines = [&](std::size_t workspace, std::size_t most) {
+    return cuda::ConvolutionPlans(form, h100(), {Precision::bf16}, workspace, most)
+        .engines()
+        .size();
+  };
+  CHECK(engines(1 << 30, 3) == 3);
+  CHECK(engines(1 << 10, 100) < engines(1 << 30, 100));
 }
 
 TEST_CASE("on a GPU, cuDNN's description of it serves as h100.json does", "[gpu]") {
@@ -65,17 +90,17 @@ TEST_CASE("on a GPU, cuDNN's description of it serves as h100.json does", "[gpu]
   const std::string json = cuda::describe_for_cudnn(0);
   std::cout << "cuDNN describes GPU 0 as " << json << "\n";
   const Form form{{}, {2, 8, 6, 6}, {8, 8, 3, 3}, {2, 8, 4, 4}, {{1, 1}, {0, 0}, {1, 1}}};
-  CHECK_NOTHROW(cuda::ConvolutionPlan(form, json, {}, 1 << 20));
+  CHECK(cuda::ConvolutionPlans(form, json, {}, 1 << 20).engines().size() == 1);
 }
 
 TEST_CASE("a plan takes addresses, and a convolution that cuDNN rejects is an error", "[cudnn]") {
   Form form{{}, {2, 8, 6, 6}, {8, 8, 3, 3}, {2, 8, 4, 4}, {{1, 1}, {0, 0}, {1, 1}}};
-  cuda::ConvolutionPlan plan(form, h100(), {}, 1 << 20);
+  cuda::ConvolutionPlans plan(form, h100(), {}, 1 << 20);
   alignas(kAlignment) std::array<std::array<std::byte, kAlignment>, 4> memory{};
   CHECK_NOTHROW(
       plan.bind({memory[0].data(), memory[1].data(), memory[2].data()}, memory[3].data()));
   form.y[2] = 5;
-  CHECK_THROWS_AS(cuda::ConvolutionPlan(form, h100(), {}, 1 << 20), Error);
+  CHECK_THROWS_AS(cuda::ConvolutionPlans(form, h100(), {}, 1 << 20), Error);
 }
 
 }  // namespace

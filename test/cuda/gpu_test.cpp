@@ -5,7 +5,7 @@
 #include "cpu/cpu_device.hpp"
 #include "cuda/gpu_choice.hpp"
 #include "ops/convolution.hpp"
-#include "ops/fill.hpp"
+#include "ops/values.hpp"
 #include "selftest/all_checks.hpp"
 #include "support/fixtures.hpp"
 
@@ -20,18 +20,25 @@ std::unique_ptr<Device> open_gpu(const cuda::Settings& settings) {
 }
 
 TEST_CASE("on a GPU, every op matches the reference", "[gpu]") {
-  const auto [precision, tolerance] =
-      GENERATE(table<cuda::Precision, double>({{cuda::Precision::fp32, selftest::kFp32Tolerance},
-                                               {cuda::Precision::tf32, selftest::kTf32Tolerance}}));
-  const auto gpu = open_gpu({.precision = precision});
+  const auto gpu = open_gpu({GENERATE(Precision::fp32, Precision::tf32, Precision::bf16)});
   if (!gpu) return;
   for (const selftest::Check& tested : selftest::all_checks()) {
     CAPTURE(gpu->description(), tested.name);
-    CHECK(tested.run(world(), *gpu).worst() < tolerance);
+    CHECK(tested.run(world(), *gpu).worst() < selftest::tolerance(gpu->target().precision));
   }
 }
 
-// Runs one convolution on seeded operands.
+// Seeded values, as they lie in a tensor's memory.
+std::vector<std::byte> draw_bytes(const Tensor& tensor, const Random& random) {
+  std::vector<std::byte> bytes(tensor.bytes());
+  const ops::Out values(Arguments::Operand{bytes.data(), tensor.type});
+  // Few enough bits for a bias to be the same in either type.
+  for (Index i = 0; i < tensor.count(); ++i)
+    ops::store(values + i, static_cast<float>(random.below(i, 256)) / 128 - 1);
+  return bytes;
+}
+
+// Runs one convolution on seeded operands. A CPU takes its bias in fp32.
 std::vector<float> convolve(Device& device, const Plan& plan, const Step& step) {
   std::vector<Memory> memory;
   const auto allocate = [&](std::size_t bytes) {
@@ -39,28 +46,31 @@ std::vector<float> convolve(Device& device, const Plan& plan, const Step& step) 
   };
   Arguments arguments;
   for (const TensorId input : step.node.inputs) {
-    const std::vector<float> values =
-        ops::draw_values({.kind = ops::Distribution::Kind::uniform, .offset = -1, .spread = 2},
-                         plan[input].shape, Random(slot(input)));
-    arguments.inputs.push_back({allocate(plan[input].bytes())});
-    device.copy(StreamId::compute, arguments.inputs.back().data, values.data(),
-                plan[input].bytes());
+    Tensor tensor = plan[input];
+    if (arguments.inputs.size() == 2 && !device.target().convolves_in_one_type)
+      tensor.type = ElementType::f32;
+    arguments.inputs.push_back({allocate(tensor.bytes()), tensor.type});
+    device.copy(StreamId::compute, arguments.inputs.back().data,
+                draw_bytes(tensor, Random(slot(input))).data(), tensor.bytes());
   }
   const Tensor& output = plan[step.node.outputs[0]];
-  arguments.outputs.push_back({allocate(output.bytes())});
+  arguments.outputs.push_back({allocate(output.bytes()), output.type});
   arguments.scratch_bytes = device.target().scratch_bytes(*step.node.op);
   arguments.scratch = allocate(arguments.scratch_bytes);
   const Kernel kernel = device.prepare(*step.node.op, arguments, StreamId::compute);
   kernel();
-  std::vector<float> result(output.count());
-  device.copy(StreamId::compute, result.data(), arguments.out(0), output.bytes());
+  std::vector<std::byte> bytes(output.bytes());
+  device.copy(StreamId::compute, bytes.data(), arguments.outputs[0].data, bytes.size());
   device.synchronize();
+  const ops::In values(Arguments::Operand{bytes.data(), output.type});
+  std::vector<float> result(output.count());
+  for (Index i = 0; i < output.count(); ++i) result[i] = ops::load<float>(values + i);
   return result;
 }
 
 // The reference's small shapes get other engines than real ones do, and seldom tensor cores.
-TEST_CASE("on a GPU, the convolutions of the shipped models match the CPU's in TF32", "[gpu]") {
-  const auto gpu = open_gpu({.precision = cuda::Precision::tf32});
+TEST_CASE("on a GPU, the convolutions of the shipped models match the CPU's", "[gpu]") {
+  const auto gpu = open_gpu({GENERATE(Precision::tf32, Precision::bf16)});
   if (!gpu) return;
   const auto cpu = cpu::make_device(world(), world().core_share());
   for (const ShippedModel& shipped : shipped_models()) {
@@ -74,13 +84,15 @@ TEST_CASE("on a GPU, the convolutions of the shipped models match the CPU's in T
 }
 
 TEST_CASE("on a GPU, a whole run matches the CPU's and repeats bit for bit", "[gpu]") {
-  const auto gpu = open_gpu({.precision = cuda::Precision::fp32, .deterministic = true});
+  const auto gpu = open_gpu({.precision = Precision::fp32, .deterministic = true});
   if (!gpu) return;
   const Scratch scratch;
   const SolverSpec solver = write_job(scratch, true, "iter_size: 2");
   const std::vector<float> on_gpu = train(*gpu, solver, 5);
   CHECK(relative_distance(on_gpu, train(*cpu::make_device(world(), 1), solver, 5)) < 1e-4);
   CHECK(train(*gpu, solver, 5) == on_gpu);
+  const auto without_graphs = open_gpu({Precision::fp32, true, false});
+  CHECK(train(*without_graphs, solver, 5) == on_gpu);
   const std::uint64_t hash = hash_of(on_gpu);
   CHECK(world().gather(hash) == std::vector(world().size(), hash));
 }

@@ -13,13 +13,14 @@ namespace learner::testing {
 namespace {
 
 std::set<std::type_index> check_all_cases(Device& device) {
+  const double tolerance = selftest::tolerance(device.target().precision);
   std::set<std::type_index> ops_run;
   for (const selftest::Check& tested : selftest::all_checks()) {
     CAPTURE(device.description(), tested.name);
     selftest::Errors errors = tested.run(world(), device);
-    CHECK(errors.forward < selftest::kFp32Tolerance);
-    CHECK(errors.gradient < selftest::kFp32Tolerance);
-    CHECK(errors.update < selftest::kFp32Tolerance);
+    CHECK(errors.forward < tolerance);
+    CHECK(errors.gradient < tolerance);
+    CHECK(errors.update < tolerance);
     ops_run.merge(errors.ops_run);
   }
   return ops_run;
@@ -39,11 +40,13 @@ TEST_CASE("every op matches the reference and its finite differences", "[ops][ra
 TEST_CASE("so does each instruction set that this processor has", "[ops]") {
   const int widest = static_cast<int>(cpu::best_instruction_set());
   const auto instructions = static_cast<cpu::InstructionSet>(GENERATE_COPY(range(0, widest + 1)));
-  check_all_cases(*cpu::make_device(world(), 2, instructions));
+  check_all_cases(*cpu::make_device(
+      world(), 2,
+      {GENERATE(Precision::fp32, Precision::bf16), instructions, cpu::Bf16Products::widened}));
 }
 
 TEST_CASE("so do the GPU's loops, on emulated threads", "[ops]") {
-  EmulatedGpu device(world(), 1);
+  EmulatedGpu device(world(), 1, GENERATE(Precision::fp32, Precision::bf16));
   check_all_cases(device);
 }
 
@@ -82,10 +85,10 @@ TEST_CASE("the check notices a small fault in any part of a step", "[ops]") {
     FaultyDevice device(op);
     return selftest::check_case(tested, world(), device);
   };
-  CHECK(errors_with("none").worst() < selftest::kFp32Tolerance);
-  CHECK(errors_with("Softmax").forward > selftest::kFp32Tolerance);
-  CHECK(errors_with("SoftmaxGradient").gradient > selftest::kFp32Tolerance);
-  CHECK(errors_with("SgdUpdate").update > selftest::kFp32Tolerance);
+  CHECK(errors_with("none").worst() < selftest::tolerance(Precision::fp32));
+  CHECK(errors_with("Softmax").forward > selftest::tolerance(Precision::fp32));
+  CHECK(errors_with("SoftmaxGradient").gradient > selftest::tolerance(Precision::fp32));
+  CHECK(errors_with("SgdUpdate").update > selftest::tolerance(Precision::fp32));
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 #include <random>
 
 #include "cpu/cpu_device.hpp"
-#include "ops/bf16.hpp"
+#include "ops/lanes.hpp"
 #include "selftest/exchange_check.hpp"
 #include "support/fixtures.hpp"
 #include "support/test_device.hpp"

@@ -19,18 +19,9 @@ TEST_CASE("each BatchNorm of ResNet-50 absorbs its Scale, Eltwise and ReLU", "[p
   CHECK(count_of(plan, "AffineRelu") == 49);
   CHECK(count_of(plan, "Affine") == 5);  // Four shortcuts, and the classifier's bias.
   CHECK(count_of(plan, "Relu") + count_of(plan, "ReluGradient") + count_of(plan, "Transpose") == 0);
-  CHECK(count_of(plan, "Add") == 16);  // Where the gradients of a block's two paths meet.
+  // The gradients of a block's two paths meet in the BatchNorm before it, but for the first block.
+  CHECK(count_of(plan, "Add") == 1);
   CHECK(count_of(plan, "ConvolutionDataGradient") == 52);  // None for the images.
-}
-
-TEST_CASE("fused and unfused nets match", "[plan]") {
-  const Scratch scratch;
-  const SolverSpec solver = write_job(scratch, true);
-  TestDevice device(world(), 0);
-  const auto fused = train(device, solver, 5);
-  CHECK(relative_distance(train(device, solver, 5, {.fuse = false}), fused) < 1e-5);
-  const Solver unfused(world(), device, solver, {.fuse = false});
-  CHECK(count_of(unfused.session().model.nets.front().program.last, "Relu") == 2);
 }
 
 TEST_CASE("frozen layers cost no gradient, and gradients are not copied", "[plan]") {
@@ -94,7 +85,7 @@ TEST_CASE("no shipped model gets one of oneDNN's reference kernels", "[plan]") {
   for (const Step* step : distinct_convolutions(model->nets.front().program.last)) {
     const auto* convolution = step->node.as<ops::Convolution>();
     CAPTURE(to_string(convolution->form));
-    CHECK_THAT(cpu::convolution_kernel_name(*convolution),
+    CHECK_THAT(cpu::product_kernel(*convolution)->name,
                !Catch::StartsWith("ref") && !Catch::EndsWith(":ref"));
   }
 }

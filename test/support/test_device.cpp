@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/error.hpp"
-#include "cpu/kernels.hpp"
 
 namespace learner::testing {
 namespace {
@@ -29,7 +29,7 @@ TestDevice::~TestDevice() {
 
 // As on a GPU, only one stream may wait for other ranks.
 Target TestDevice::target() const {
-  Target target = cpu::target();
+  Target target = cpu::target(settings_);
   target.urgent_stream = StreamId::communication;
   return target;
 }
@@ -88,10 +88,19 @@ TestDevice::Point TestDevice::end_of(std::size_t stream) const {
 }
 
 void TestDevice::record(StreamId stream, Event& event) {
+  if (is_recorded(stream, [=, this, &event] { record(stream, event); })) {
+    recording_->events.insert(&event);
+    return;
+  }
   static_cast<Point&>(event) = end_of(static_cast<std::size_t>(stream));
 }
 
 void TestDevice::wait(StreamId stream, const Event& event) {
+  if (recording_) {
+    CHECK(recording_->events.contains(&event)) << "captured work waits for an event from outside";
+    recording_->streams.insert(stream);
+  }
+  if (is_recorded(stream, [=, this, &event] { wait(stream, event); })) return;
   enqueue(stream, {[] {}, static_cast<const Point&>(event)});
 }
 
@@ -118,7 +127,7 @@ void TestDevice::synchronize() {
 }
 
 TestDevice::Work TestDevice::work_for(const Op& op, const Arguments& arguments) {
-  return cpu::prepare_work(op, arguments, StreamId::communication, world_);
+  return cpu::prepare_work(op, arguments, StreamId::communication, world_, settings_);
 }
 
 Kernel TestDevice::prepare(const Op& op, const Arguments& arguments, StreamId stream) {
@@ -132,13 +141,34 @@ Kernel TestDevice::prepare(const Op& op, const Arguments& arguments, StreamId st
   return [this, stream, work = work_for(op, arguments)] { enqueue(stream, {work}); };
 }
 
+Kernel TestDevice::capture(Kernel work) {
+  return [this, work = std::move(work), calls = std::optional<std::vector<Work>>()]() mutable {
+    if (!calls) {
+      recording_ = Recording{};
+      work();
+      calls = std::exchange(recording_, std::nullopt)->calls;
+    }
+    for (const Work& call : *calls) call();
+    ++replays_;
+  };
+}
+
+bool TestDevice::is_recorded(StreamId stream, Work call) {
+  if (!recording_) return false;
+  CHECK(recording_->streams.contains(stream)) << "a stream has not joined the capture";
+  recording_->calls.push_back(std::move(call));
+  return true;
+}
+
 void TestDevice::enqueue(StreamId stream, Task task) {
+  if (is_recorded(stream, [=, this] { enqueue(stream, task); })) return;
   queues_[static_cast<std::size_t>(stream)].tasks.push_back(std::move(task));
 }
 
 // Streams are ranked afresh now and then, and the first that can run does. One stream can so get
 // far ahead of another, which picking evenly would hardly ever allow.
 void TestDevice::run_until(const std::function<bool()>& done) {
+  CHECK(!recording_) << "the host waits during a capture";
   if (done()) return;
   protect_device_memory(kReadWrite);
   std::array<Queue*, kStreamCount> ranking{};

@@ -3,21 +3,27 @@
 #include <array>
 #include <deque>
 #include <map>
+#include <optional>
 #include <random>
+#include <set>
 
-#include "comm/world.hpp"
+#include "cpu/kernels.hpp"
 #include "runtime/device.hpp"
 
 namespace learner::testing {
 
 // The CPU's kernels under a GPU's rules. Work is queued, and the streams run it late and in a
 // seeded random order that only events restrict. Device memory is capped, starts as NaNs, cannot be
-// touched by the host, and stays inaccessible once it is freed.
+// touched by the host, and stays inaccessible once it is freed. It rounds to bf16 on any
+// processor. Captured work is recorded once and then replayed, as a CUDA graph is.
 class TestDevice : public Device {
  public:
   using Work = std::function<void()>;
 
   TestDevice(World& world, unsigned seed, std::size_t capacity = std::size_t{1} << 30);
+  TestDevice(World& world, unsigned seed, Precision precision) : TestDevice(world, seed) {
+    settings_.precision = precision;
+  }
   ~TestDevice() override;
 
   std::string description() const override { return "test device"; }
@@ -38,6 +44,9 @@ class TestDevice : public Device {
 
   Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override;
 
+  Kernel capture(Kernel work) override;
+
+  std::size_t replays() const { return replays_; }
   std::size_t peak_bytes() const { return peak_bytes_; }
 
  protected:
@@ -63,6 +72,14 @@ class TestDevice : public Device {
     bool is_freed = false;
   };
 
+  struct Recording {
+    std::vector<Work> calls = {};
+    std::set<const Event*> events = {};
+    std::set<StreamId> streams = {StreamId::compute};
+  };
+
+  // True if a capture took the call, to make it later.
+  bool is_recorded(StreamId stream, Work call);
   bool has_passed(const Point& point) const {
     return queues_[point.stream].finished >= point.tasks;
   }
@@ -73,6 +90,9 @@ class TestDevice : public Device {
   void protect_device_memory(int protection);
 
   World& world_;
+  cpu::Settings settings_{.bf16 = cpu::Bf16Products::widened};
+  std::optional<Recording> recording_;
+  std::size_t replays_ = 0;
   std::mt19937 random_;
   const std::size_t capacity_;
   std::size_t used_bytes_ = 0;

@@ -1,0 +1,186 @@
+#include "cpu/onednn.hpp"
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "base/error.hpp"
+
+namespace learner::cpu {
+namespace {
+
+using dnnl::memory;
+using Direction = ops::Convolution::Direction;
+using Form = ops::Convolution::Form;
+
+const dnnl::engine& engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+memory::data_type data_type(ElementType type) {
+  return type == ElementType::bf16 ? memory::data_type::bf16 : memory::data_type::f32;
+}
+
+dnnl::primitive_attr with_own_scratch() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+bool is_reference(const dnnl::primitive_desc& primitive) {
+  return std::string_view(primitive.impl_info_str()).find("ref") != std::string_view::npos;
+}
+
+memory::desc image_desc(const Shape& shape, ElementType type) {
+  using Tag = memory::format_tag;
+  return {shape, data_type(type), std::array{Tag::nwc, Tag::nhwc, Tag::ndhwc}.at(shape.size() - 3)};
+}
+
+memory::desc stored_weights_desc(const Form& form) {
+  Shape shape = form.w;
+  Shape strides = channels_last_strides(shape);
+  if (const Index groups = form.window.groups; groups > 1) {
+    shape[0] /= groups;
+    strides.insert(strides.begin(), strides[0] * shape[0]);
+    shape.insert(shape.begin(), groups);
+  }
+  return {shape, data_type(form.w_type()), strides};
+}
+
+memory::desc bias_desc(const Form& form) {
+  if (!form.adds_bias) return {};
+  return {{form.w[0]}, memory::data_type::f32, memory::format_tag::x};
+}
+
+// oneDNN's choice of kernel, which works on weights in a layout of its own.
+struct Choice {
+  dnnl::primitive_desc primitive;
+  memory::desc packed_weights;
+};
+
+// oneDNN's 1x1 kernels gather a strided image into scratch memory, and their weight gradient writes
+// beyond it when the channels do not fill a vector (oneDNN's issue 6035).
+bool is_unsafe(const Form& form, std::string_view kernel) {
+  constexpr Index kWidestVector = 16;
+  return kernel.find("1x1") != std::string_view::npos && std::ranges::max(form.window.stride) > 1 &&
+         form.w[1] % kWidestVector != 0;
+}
+
+Choice choose_kernel(const Form& form) {
+  const Shape weights_shape = stored_weights_desc(form).dims();
+  const auto any_weights = [&](ElementType type) {
+    return memory::desc(weights_shape, data_type(type), memory::format_tag::any);
+  };
+  const memory::desc x = image_desc(form.x, form.x_type());
+  const memory::desc y = image_desc(form.y, form.y_type());
+  const memory::desc w = any_weights(form.w_type());
+  const Shape& stride = form.window.stride;
+  const Shape& pad = form.window.pad;
+  Shape gaps = form.window.dilation;
+  for (Index& gap : gaps) --gap;
+  constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+  dnnl::primitive_attr attributes = with_own_scratch();
+  if (form.rectifies) {
+    dnnl::post_ops relu;
+    relu.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
+    attributes.set_post_ops(relu);
+  }
+
+  const dnnl::convolution_forward::primitive_desc forward(
+      {dnnl::prop_kind::forward_training, kDirect, image_desc(form.x, form.types.factors),
+       any_weights(form.types.factors), bias_desc(form), y, stride, gaps, pad, pad},
+      attributes, engine());
+  if (form.direction == Direction::forward) return {forward, forward.weights_desc()};
+  if (form.direction == Direction::data) {
+    const dnnl::convolution_backward_data::primitive_desc data(
+        {kDirect, x, w, y, stride, gaps, pad, pad}, attributes, engine(), forward);
+    return {data, data.weights_desc()};
+  }
+  const dnnl::convolution_backward_weights::desc gradient(kDirect, x, w, y, stride, gaps, pad, pad);
+  dnnl::convolution_backward_weights::primitive_desc weights(gradient, attributes, engine(),
+                                                             forward);
+  while (is_unsafe(form, weights.impl_info_str())) {
+    if (!weights.next_impl()) throw dnnl::error(dnnl_unimplemented, "it has no sound kernel");
+  }
+  return {weights, weights.diff_weights_desc()};
+}
+
+// Each direction has its own packed layout and uses it once in a pass, so packed weights are
+// scratch memory.
+std::size_t packed_bytes(const Form& form, const Choice& choice) {
+  if (choice.packed_weights == stored_weights_desc(form)) return 0;
+  return round_up(choice.packed_weights.get_size(), kAlignment);
+}
+
+Work bind_convolution(const Form& form, const Choice& choice,
+                      const ops::Convolution::Operands& operands, std::byte* scratch) {
+  const bool packs = packed_bytes(form, choice) > 0;
+  const memory stored(stored_weights_desc(form), engine(), operands.w);
+  const memory packed = packs ? memory(choice.packed_weights, engine(), scratch) : stored;
+  const bool writes_weights = form.direction == Direction::weights;
+  std::unordered_map<int, memory> bound{
+      {form.direction == Direction::data ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
+       memory(image_desc(form.x, form.x_type()), engine(), operands.x)},
+      {form.direction == Direction::forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
+       memory(image_desc(form.y, form.y_type()), engine(), operands.y)},
+      {writes_weights ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, packed},
+      {DNNL_ARG_SCRATCHPAD,
+       memory(choice.primitive.scratchpad_desc(), engine(), scratch + packed_bytes(form, choice))}};
+  if (form.adds_bias) bound[DNNL_ARG_BIAS] = memory(bias_desc(form), engine(), operands.bias);
+  const memory from = writes_weights ? packed : stored;
+  const memory to = writes_weights ? stored : packed;
+  const std::unordered_map<int, memory> reordered{{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}};
+
+  return [=, stream = dnnl::stream(engine()), reorder = dnnl::primitive(dnnl::reorder(from, to)),
+          convolve = dnnl::primitive(choice.primitive)] {
+    if (packs && !writes_weights) reorder.execute(stream, reordered);
+    convolve.execute(stream, bound);
+    if (packs && writes_weights) reorder.execute(stream, reordered);
+  };
+}
+
+}  // namespace
+
+std::optional<ConvolutionKernel> onednn_convolution(const Form& form) {
+  const bool is_narrow = form.types.factors == ElementType::bf16;
+  try {
+    const Choice choice = choose_kernel(form);
+    if (is_narrow && is_reference(choice.primitive)) return std::nullopt;
+    return ConvolutionKernel{
+        choice.primitive.impl_info_str(),
+        packed_bytes(form, choice) + choice.primitive.scratchpad_desc().get_size(),
+        std::bind_front(bind_convolution, form, choice)};
+  } catch (const dnnl::error& error) {
+    if (is_narrow) return std::nullopt;
+    fail("oneDNN cannot run the {}: {}", to_string(form), error.what());
+  }
+}
+
+bool has_bf16_instructions() {
+  const auto bf16 = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & bf16) == bf16;
+}
+
+std::optional<MatMulKernel> onednn_matmul(const ops::MatMul::Form& form) {
+  const auto matrix = [](Index rows, Index columns, ElementType type, bool is_transposed) {
+    return memory::desc({rows, columns}, data_type(type),
+                        is_transposed ? memory::format_tag::ba : memory::format_tag::ab);
+  };
+  const memory::desc a = matrix(form.rows, form.depth, form.types.factors, form.a_transposed);
+  const memory::desc b = matrix(form.depth, form.columns, form.types.factors, form.b_transposed);
+  const memory::desc y = matrix(form.rows, form.columns, form.types.result, false);
+  const dnnl::matmul::primitive_desc choice({a, b, y}, with_own_scratch(), engine(), true);
+  if (!choice || is_reference(choice)) return std::nullopt;
+  const auto bind = [=](const Arguments& arguments) {
+    const std::unordered_map<int, memory> bound{
+        {DNNL_ARG_SRC, memory(a, engine(), arguments.inputs[0].data)},
+        {DNNL_ARG_WEIGHTS, memory(b, engine(), arguments.inputs[1].data)},
+        {DNNL_ARG_DST, memory(y, engine(), arguments.outputs[0].data)},
+        {DNNL_ARG_SCRATCHPAD, memory(choice.scratchpad_desc(), engine(), arguments.scratch)}};
+    return [=, stream = dnnl::stream(engine()), product = dnnl::primitive(choice)] {
+      product.execute(stream, bound);
+    };
+  };
+  return MatMulKernel{choice.scratchpad_desc().get_size(), bind};
+}
+
+}  // namespace learner::cpu

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "cuda/convolution.hpp"
+#include "runtime/choice_cache.hpp"
+
+namespace learner::cuda {
+
+// Picks the way in which a GPU runs each convolution: one of cuDNN's engines for all of it, or one
+// for the product alone and then our kernel for the bias and the ReLU. It takes the fastest, or
+// under `deterministic` the first.
+class ConvolutionChooser {
+ public:
+  ConvolutionChooser(Device& device, cudnnHandle_t cudnn, const Settings& settings,
+                     std::string gpu_name)
+      : device_(device), cudnn_(cudnn), settings_(settings), gpu_name_(std::move(gpu_name)) {}
+
+  // Timing writes the op's result and its scratch memory.
+  Kernel prepare(const ops::Convolution& op, const Arguments& arguments);
+
+ private:
+  void add_ways(const ops::Convolution::Form& form, const Arguments& arguments,
+                const Kernel& afterwards, std::vector<Kernel>& ways) const;
+  std::size_t fastest(const std::vector<Kernel>& ways) const;
+
+  Device& device_;
+  cudnnHandle_t cudnn_;
+  const Settings settings_;
+  const std::string gpu_name_;
+  ChoiceCache cache_{ChoiceCache::usual_folder()};
+};
+
+}  // namespace learner::cuda

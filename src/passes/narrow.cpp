@@ -1,0 +1,124 @@
+#include "passes/narrow.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "ops/convert_type.hpp"
+#include "ops/convolution.hpp"
+#include "ops/matmul.hpp"
+
+namespace learner {
+namespace {
+
+bool is_product(const Node& node) {
+  return node.as<ops::Convolution>() != nullptr || node.as<ops::MatMul>() != nullptr;
+}
+
+// What is known of each piece of memory, by the tensor that owns it.
+struct Usage {
+  bool may_narrow = true;
+  bool is_factor = false;
+  bool is_narrow = false;
+};
+
+void choose_types(Graph& graph) {
+  const std::vector<TensorId> owners = graph.owners();
+  std::vector<Usage> usages(owners.size());
+  const auto usage = [&](TensorId id) -> Usage& { return usages[slot(owners[slot(id)])]; };
+  const auto note = [&](const std::vector<TensorId>& operands,
+                        const std::vector<std::size_t>& narrow, bool are_factors) {
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (operands[i] == TensorId::none) continue;
+      Usage& used = usage(operands[i]);
+      used.may_narrow = used.may_narrow && std::ranges::count(narrow, i) > 0;
+      used.is_factor = used.is_factor || are_factors;
+    }
+  };
+  for (const Node& node : graph.nodes) {
+    const OpTraits traits = node.op->traits();
+    if (traits.is_view) continue;
+    note(node.inputs, traits.narrow.inputs, is_product(node));
+    note(node.outputs, traits.narrow.outputs, false);
+  }
+  const auto is_narrow = [&](TensorId id) { return id != TensorId::none && usage(id).is_narrow; };
+  for (const Node& node : graph.nodes) {
+    if (node.op->traits().is_view) continue;
+    const bool follows = is_product(node) || std::ranges::any_of(node.inputs, is_narrow);
+    for (const TensorId output : node.outputs) {
+      if (output == TensorId::none || !graph[output].in_arena()) continue;
+      Usage& used = usage(output);
+      used.is_narrow = used.is_narrow || (used.may_narrow && (follows || used.is_factor));
+    }
+  }
+  for (std::size_t i = 0; i < owners.size(); ++i) {
+    if (usages[slot(owners[i])].is_narrow) graph.tensors[i].type = ElementType::bf16;
+  }
+}
+
+template <class Product>
+void set_types(Node& node, const ops::ProductTypes& types) {
+  const auto* product = node.as<Product>();
+  if (product == nullptr) return;
+  auto form = product->form;
+  form.types = types;
+  node.op = std::make_shared<Product>(form);
+}
+
+class ProductRewriter {
+ public:
+  ProductRewriter(Graph& graph, const Target& target)
+      : graph_(graph), target_(target), roots_(graph.view_roots()) {}
+
+  void emit(Node node) {
+    graph_.label = node.label;
+    const bool has_one_type =
+        target_.convolves_in_one_type && node.as<ops::Convolution>() != nullptr;
+    const std::size_t narrow_inputs = has_one_type ? node.inputs.size() : 2;
+    for (std::size_t i = 0; i < narrow_inputs; ++i) node.inputs[i] = in_bf16(node.inputs[i]);
+    const TensorId result = node.outputs[0];
+    const bool widens = has_one_type && graph_[result].type != ElementType::bf16;
+    const TensorId written = node.outputs[0] = widens ? narrow_like(result) : result;
+    const ops::ProductTypes types{ElementType::bf16, graph_[written].type};
+    set_types<ops::Convolution>(node, types);
+    set_types<ops::MatMul>(node, types);
+    graph_.nodes.push_back(std::move(node));
+    if (widens) graph_.emit(ops::ConvertType(graph_[result].count()), {written}, {result});
+  }
+
+ private:
+  TensorId narrow_like(TensorId id) {
+    return graph_.add_tensor(graph_[id].shape, graph_[id].layout, ElementType::bf16);
+  }
+
+  TensorId in_bf16(TensorId id) {
+    if (graph_[id].type == ElementType::bf16) return id;
+    const TensorId root = roots_[slot(id)];
+    if (!copies_.contains(root)) {
+      copies_[root] = narrow_like(root);
+      graph_.emit(ops::ConvertType(graph_[root].count()), {root}, {copies_[root]});
+    }
+    return copies_[root];
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  const std::vector<TensorId> roots_;
+  std::map<TensorId, TensorId> copies_;
+};
+
+}  // namespace
+
+void narrow_to_bf16(Graph& graph, const Target& target) {
+  choose_types(graph);
+  ProductRewriter products(graph, target);
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (is_product(node)) {
+      products.emit(std::move(node));
+    } else {
+      graph.nodes.push_back(std::move(node));
+    }
+  }
+}
+
+}  // namespace learner

@@ -1,0 +1,71 @@
+#include "report/op_times.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace learner {
+namespace {
+
+struct OpTime {
+  const Plan* plan;
+  const Step* step;
+  double seconds = 0;
+};
+
+struct LayerTime {
+  std::string name;  // The layers that were fused into it count with it.
+  double forward_seconds = 0;
+  double backward_seconds = 0;
+};
+
+std::vector<OpTime> mean_times(const std::vector<std::vector<PlanSpans>>& steps) {
+  std::vector<OpTime> ops;
+  for (std::size_t run = 0; run < steps.front().size(); ++run) {
+    const Plan& plan = *steps.front()[run].plan;
+    for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+      OpTime& op = ops.emplace_back(OpTime{&plan, &plan.steps[i]});
+      for (const std::vector<PlanSpans>& step : steps) {
+        op.seconds += step[run].steps[i].seconds() / static_cast<double>(steps.size());
+      }
+    }
+  }
+  return ops;
+}
+
+// The limit that the op is nearer to is the one that binds it.
+std::string share_of_limit(const OpTime& op, const DeviceLimits& limits) {
+  const OpTraits traits = op.step->node.op->traits();
+  if (traits.is_collective || op.seconds <= 0) return "";
+  const double arithmetic = traits.flops / limits.flops;
+  const double memory = static_cast<double>(op.plan->operand_bytes(*op.step)) / limits.memory_bytes;
+  return fmt::format("  {:4.0f}% of {}", 100 * std::max(arithmetic, memory) / op.seconds,
+                     arithmetic > memory ? "arithmetic" : "memory");
+}
+
+}  // namespace
+
+std::vector<std::string> time_tables(const std::vector<std::vector<PlanSpans>>& steps,
+                                     const DeviceLimits& limits) {
+  std::vector<std::string> lines{
+      fmt::format("Ops, and their share of this device's limits of {:.0f} GFLOP/s and {:.1f} GB/s:",
+                  limits.flops / 1e9, limits.memory_bytes / 1e9)};
+  std::vector<LayerTime> layers;
+  for (const OpTime& op : mean_times(steps)) {
+    const NodeLabel& label = op.step->node.label;
+    lines.push_back(fmt::format("{:>24}  {:<26} {:9.3f} ms{}", label.layer,
+                                op.step->node.op->traits().name, 1e3 * op.seconds,
+                                share_of_limit(op, limits)));
+    auto layer = std::ranges::find(layers, label.layer, &LayerTime::name);
+    if (layer == layers.end()) layer = layers.insert(layer, {label.layer});
+    (label.backward ? layer->backward_seconds : layer->forward_seconds) += op.seconds;
+  }
+  lines.emplace_back("Layers:");
+  for (const LayerTime& layer : layers) {
+    lines.push_back(fmt::format("{:>24}  forward: {:9.3f} ms  backward: {:9.3f} ms", layer.name,
+                                1e3 * layer.forward_seconds, 1e3 * layer.backward_seconds));
+  }
+  return lines;
+}
+
+}  // namespace learner

@@ -1,0 +1,156 @@
+#include <catch2/catch.hpp>
+
+#include "cpu/kernels.hpp"
+#include "cuda/cuda.hpp"
+#include "ops/convolution.hpp"
+#include "support/emulated_gpu.hpp"
+#include "support/fixtures.hpp"
+#include "train/weights.hpp"
+
+namespace learner::testing {
+namespace {
+
+// It gives every fusion something to do.
+constexpr const char* kNet = R"(
+layer { name: "data" type: "Data" top: "data" top: "label"
+        transform_param { crop_size: 8 scale: 0.01 mean_value: 128 } data_param { source: "db" batch_size: 6 } }
+layer { name: "a" type: "Convolution" bottom: "data" top: "a"
+        convolution_param { num_output: 16 kernel_size: 3 pad: 1 weight_filler { type: "xavier" } } }
+layer { type: "ReLU" bottom: "a" top: "a" }
+layer { name: "b" type: "Convolution" bottom: "a" top: "b"
+        convolution_param { num_output: 16 kernel_size: 1 weight_filler { type: "msra" } } }
+layer { name: "b_norm" type: "BatchNorm" bottom: "b" top: "b" }
+layer { name: "b_scale" type: "Scale" bottom: "b" top: "b" scale_param { bias_term: true } }
+layer { type: "Eltwise" bottom: "a" bottom: "b" top: "sum" }
+layer { type: "ReLU" bottom: "sum" top: "sum" }
+layer { name: "c" type: "Convolution" bottom: "sum" top: "c" param { lr_mult: 0 }
+        convolution_param { num_output: 8 kernel_size: 1 bias_term: false weight_filler { type: "msra" } } }
+layer { name: "c_norm" type: "BatchNorm" bottom: "c" top: "c" }
+layer { type: "ReLU" bottom: "c" top: "c" }
+layer { name: "d" type: "Convolution" bottom: "sum" top: "d"
+        convolution_param { num_output: 5 kernel_size: 3 pad: 1 weight_filler { type: "msra" } } }
+layer { type: "ReLU" bottom: "d" top: "d" }
+layer { type: "Concat" bottom: "d" bottom: "c" top: "joined" }
+layer { type: "Pooling" bottom: "joined" top: "pool" pooling_param { kernel_size: 3 stride: 2 } }
+layer { name: "scores" type: "InnerProduct" bottom: "pool" top: "scores"
+        inner_product_param { num_output: 5 weight_filler { type: "gaussian" std: 0.05 } } }
+layer { name: "loss" type: "SoftmaxWithLoss" bottom: "scores" bottom: "label" top: "loss" }
+)";
+
+struct Outcome {
+  std::vector<float> state;
+  std::vector<float> test_losses;  // Before and after more training.
+  std::size_t bytes_moved = 0;
+  std::vector<std::string> ops = {};
+};
+
+Outcome train_and_test(Device& device, const std::set<Fusion>& left_out,
+                       const std::string& overrides = "") {
+  const Scratch scratch;
+  write_job(scratch, true);
+  scratch.write("net.prototxt", kNet);
+  const SolverSpec spec = read_solver(scratch / "solver.prototxt", overrides);
+  const Model model({train_net(spec), test_nets(spec).front()}, source_opener(), device.target(),
+                    {Training{{.weight_decay = 1e-3F}, {}, spec.param.iter_size()}, left_out});
+  World alone(World::Alone{}, world());
+  Session session(alone, device, model, 5);
+  initialise_weights(session, {});
+  NetRunner runner(session, model.nets[0], 0, 1);
+  Tester tester(session, model.nets[1], 2, 0);
+  Outcome outcome;
+  for (int step = 0; step < 4; ++step) {
+    runner.launch_step({.rate = 0.01F, .momentum = 0.9F});
+    runner.take_report();
+    if (step % 2 == 1) outcome.test_losses.push_back(static_cast<float>(tester.run().loss));
+  }
+  outcome.state = state_values(session);
+  for (const CompiledNet& net : model.nets) {
+    const Plan& plan = net.program.last;
+    for (const Step& step : plan.steps) outcome.bytes_moved += plan.operand_bytes(step);
+    for (const std::string& op : op_names(plan)) outcome.ops.push_back(op);
+  }
+  return outcome;
+}
+
+TEST_CASE("each fusion changes the plans, moves fewer bytes, and leaves the results", "[passes]") {
+  const auto [fusion, op_that_goes] = GENERATE(table<Fusion, std::string>({
+      {Fusion::affine_chains, "Relu"},
+      {Fusion::folded_batch_norms, "Convolution"},
+      {Fusion::softmax_losses, "Softmax"},
+      {Fusion::gradient_sums, "Add"},
+      {Fusion::joins_in_place, "Slice"},
+      {Fusion::convolution_epilogues, "Affine"},
+      {Fusion::relu_signs, ""},
+      {Fusion::hoisting, "StoredStatistics"},
+  }));
+  CAPTURE(static_cast<int>(fusion));
+  TestDevice device(world(), 0);
+  const Outcome fused = train_and_test(device, {});
+  const Outcome unfused = train_and_test(device, {fusion});
+  CHECK(relative_distance(fused.state, unfused.state) < 1e-5);
+  CHECK(relative_distance(fused.test_losses, unfused.test_losses) < 1e-5);
+  CHECK(fused.bytes_moved < unfused.bytes_moved);
+  if (!op_that_goes.empty()) {
+    CHECK(std::ranges::count(fused.ops, op_that_goes) <
+          std::ranges::count(unfused.ops, op_that_goes));
+  }
+}
+
+TEST_CASE("the GPU's loops give the same for a fused net", "[passes]") {
+  TestDevice device(world(), 0);
+  EmulatedGpu gpu(world(), 0);
+  CHECK(relative_distance(train_and_test(gpu, {}).state, train_and_test(device, {}).state) < 1e-5);
+}
+
+TEST_CASE("bf16 rounds, and stays near fp32", "[passes]") {
+  const std::string overrides = GENERATE("", "iter_size: 2");
+  TestDevice wide(world(), 0);
+  TestDevice narrow(world(), 0, Precision::bf16);
+  const Outcome exact = train_and_test(wide, {}, overrides);
+  const Outcome rounded = train_and_test(narrow, {}, overrides);
+  CHECK(relative_distance(rounded.state, exact.state) > 1e-5);
+  CHECK(relative_distance(rounded.state, exact.state) < 5e-3);
+  CHECK(relative_distance(rounded.test_losses, exact.test_losses) < 2e-2);
+  CHECK(rounded.bytes_moved < exact.bytes_moved * 6 / 10);
+}
+
+TEST_CASE("the update's copy of the weights is what converting them in each pass gives",
+          "[passes]") {
+  TestDevice device(world(), 0, Precision::bf16);
+  const Outcome kept = train_and_test(device, {});
+  const Outcome converted = train_and_test(device, {Fusion::hoisting});
+  CHECK(kept.state == converted.state);
+  CHECK(kept.test_losses == converted.test_losses);
+  // Pixels too go straight to bf16.
+  CHECK(std::ranges::count(kept.ops, "ConvertType") == 1);  // The gradient of the scores.
+  CHECK(std::ranges::count(converted.ops, "ConvertType") > 5);
+}
+
+TEST_CASE("under bf16 a GPU's convolutions have one type, and the update gets floats", "[passes]") {
+  const ShippedModel& shipped = GENERATE(from_range(shipped_models()));
+  const auto model = shipped.compile(cuda::target(Precision::bf16), 8);
+  const Program& program = model->nets.front().program;
+  for (const Step& step : program.last.steps) {
+    CAPTURE(shipped.name, step.node.label.layer, step.node.op->traits().name);
+    for (const auto* operands : {&step.node.inputs, &step.node.outputs}) {
+      for (const TensorId id : *operands) {
+        if (id == TensorId::none) continue;
+        const Tensor& tensor = program.last[id];
+        if (step.node.as<ops::Convolution>() != nullptr) CHECK(tensor.type == ElementType::bf16);
+        if (tensor.address.region == Region::exchange) CHECK(tensor.type == ElementType::f32);
+      }
+    }
+  }
+}
+
+TEST_CASE("a step is launched as one piece of captured work", "[passes][ranks]") {
+  const Scratch scratch;
+  TestDevice device(world(), 0, Precision::bf16);
+  const std::uint64_t hash =
+      hash_of(train(device, write_job(scratch, true, "test_interval: 0"), 5));
+  CHECK(device.replays() == 5);
+  CHECK(world().gather(hash) == std::vector(world().size(), hash));
+}
+
+}  // namespace
+}  // namespace learner::testing
