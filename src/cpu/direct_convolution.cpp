@@ -20,10 +20,20 @@ Index aligned(Index floats) { return round_up<Index>(floats, kAlignment / sizeof
 }  // namespace
 
 bool DirectConvolution::pays_off(const Form& form, int threads) {
-  if (!can_run(form) || form.w[0] / form.window.groups < 8) return false;
-  if (form.direction == Direction::data && form.x[0] < threads) return false;
-  if (const char* e = getenv("DIRECT")) return *e == '1';
-  return form.w[2] * form.w[3] > 1;
+  if (!can_run(form)) return false;
+  const Index channels = form.w[1];
+  const Index filters = form.w[0] / form.window.groups;
+  const bool lacks_images = form.direction == Direction::data && form.x[0] < threads;
+  // oneDNN has a kernel of its own for the forward pass of a first layer.
+  const bool is_on_pixels = form.direction == Direction::forward && form.x[1] <= 3;
+  if (filters < 8 || lacks_images || is_on_pixels) return false;
+  const bool is_pointwise = form.w[2] * form.w[3] == 1;
+  // With AVX-512 it is near the limit, unless it has to pad the channels.
+  if (best_instruction_set() == InstructionSet::avx512) {
+    return !is_pointwise && (channels % 16 != 0 || filters % 16 != 0);
+  }
+  return !is_pointwise ||
+         (form.direction == Direction::weights && std::min(channels, filters) >= 256);
 }
 
 DirectConvolution::DirectConvolution(Form form, int threads, InstructionSet instructions)

@@ -146,15 +146,20 @@ class Launcher {
 
   template <class F>
   void reduce_columns(Index rows, Index columns, const F& f) const {
+    static constexpr Index kRowsAtOnce = 4;  // They are summed in registers.
     const Index blocks = ops::column_reduction_blocks(rows);
     float* partials = partials_;
     parallel_for(blocks, rows * columns, [=](Index block) {
       float* sums = partials + block * F::kSums * columns;
       std::memset(sums, 0, F::kSums * columns * sizeof(float));
       const Index end = rows * (block + 1) / blocks;
-      for (Index row = rows * block / blocks; row < end; ++row) {
+      for (Index first = rows * block / blocks; first < end; first += kRowsAtOnce) {
         sweep<kWidthFor<F, Index, Index>>(0, columns, [&]<class V>(V, Index column) {
-          const auto terms = ops::call<V>(f, row, column);
+          ops::Sums<V, F::kSums> terms{};
+          for (Index row = first; row < std::min(first + kRowsAtOnce, end); ++row) {
+            const auto more = ops::call<V>(f, row, column);
+            for (int k = 0; k < F::kSums; ++k) terms[k] += more[k];
+          }
           for (int k = 0; k < F::kSums; ++k) {
             store(sums + k * columns + column, load<V>(sums + k * columns + column) + terms[k]);
           }

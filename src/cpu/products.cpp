@@ -24,7 +24,7 @@ ProductKernel on_arguments(const Convolution::Form& form, const ConvolutionKerne
 ProductKernel in_fp32(const Convolution::Form& form) {
   const int threads = thread_count();
   if (WinogradConvolution::pays_off(form)) {
-    return on_arguments(form, own_kernel("Winograd", WinogradConvolution(form)));
+    return on_arguments(form, own_kernel("Winograd", WinogradConvolution(form, threads)));
   }
   if (DirectConvolution::pays_off(form, threads)) {
     return on_arguments(form, own_kernel("direct", DirectConvolution(form, threads)));
@@ -32,7 +32,38 @@ ProductKernel in_fp32(const Convolution::Form& form) {
   return on_arguments(form, *onednn_convolution(form));
 }
 
+// The gradient of an InnerProduct's weights is large and has only the batch as its depth, and
+// oneDNN takes twice as long for it.
+ProductKernel shallow_product(const MatMul::Form& form) {
+  const TileKernel& kernel = tile_kernel(best_instruction_set());
+  const auto run = [form, &kernel](const Arguments& a) {
+    auto* packed = reinterpret_cast<float*>(a.scratch);
+    const Index size = form.rows * form.columns;
+    parallel_for(divide_up(form.columns, kernel.panel), size, [&](Index panel) {
+      const Index first = panel * kernel.panel;
+      kernel.pack({a.in(1) + first, form.columns}, form.depth,
+                  std::min(kernel.panel, form.columns - first), packed + first * form.depth);
+    });
+    constexpr Index kRows = 48;
+    parallel_for(divide_up(form.rows, kRows), size, [&](Index block) {
+      const Index first = block * kRows;
+      kernel.multiply({{std::min(kRows, form.rows - first), form.columns, form.depth},
+                       a.in(0) + first,
+                       {1},
+                       {form.rows},
+                       packed,
+                       a.out(0) + first * form.columns,
+                       {form.columns}});
+    });
+  };
+  return {"tiles", kernel.packed_floats(form.depth, form.columns) * sizeof(float),
+          [run](const Arguments& arguments) { return std::bind_front(run, arguments); }};
+}
+
 ProductKernel in_fp32(const MatMul::Form& form) {
+  constexpr Index kShallow = 256;
+  if (form.a_transposed && !form.b_transposed && form.depth <= kShallow)
+    return shallow_product(form);
   return {"sgemm", 0, [form](const Arguments& a) {
             return [=] {
               multiply({form.rows, form.columns, form.depth},

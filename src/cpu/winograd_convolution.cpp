@@ -10,7 +10,6 @@ namespace {
 
 using Direction = ops::Convolution::Direction;
 using Form = ops::Convolution::Form;
-using winograd::kLanes;
 using winograd::kTile;
 using winograd::Step;
 
@@ -18,26 +17,30 @@ using winograd::Step;
 // transformed filters.
 constexpr Index kChunkFloats = Index{1} << 19;
 constexpr Index kLeastChunkTiles = 96;
+// With fewer, the products wait for the filters to arrive from memory.
+constexpr Index kLeastTiles = 48;
+// Each team has its own gradient of the transformed filters.
+constexpr Index kMostCopiedFloats = Index{1} << 23;
+
+constexpr Index kLine = 16;  // The floats of a cache line.
 
 // An odd number of cache lines, so that the rows or matrices that it separates use all the sets.
-Index staggered(Index floats) { return divide_up(floats, 2 * kLanes) * 2 * kLanes + kLanes; }
+Index staggered(Index floats) { return (divide_up(floats, kLine) | 1) * kLine; }
 
 }  // namespace
 
 bool WinogradConvolution::can_run(const Form& form) {
   const Shape ones{1, 1};
   return form.window.stride == ones && form.window.dilation == ones && form.w[2] == form.w[3] &&
-         (form.w[2] == 3 || form.w[2] == 5) && form.w[1] % kLanes == 0 &&
-         form.w[0] / form.window.groups % kLanes == 0;
+         (form.w[2] == 3 || form.w[2] == 5);
 }
 
 bool WinogradConvolution::pays_off(const Form& form) {
-  constexpr Index kLeastTiles = 48;
   if (!can_run(form)) return false;
-  const WinogradConvolution own(form);
+  const WinogradConvolution own(form, 1);
   const Index direct_products = form.y[0] * form.y[2] * form.y[3] * form.w[2] * form.w[3];
   // Transforming a value takes about as long as this many multiplications.
-  constexpr Index kTransformCost = 24;
+  constexpr Index kTransformCost = 16;
   const Index pairs = own.channels_ * own.filters_;
   const Index cost = pairs + kTransformCost * (own.channels_ + own.filters_);
   return own.tiles_ >= kLeastTiles &&
@@ -45,7 +48,7 @@ bool WinogradConvolution::pays_off(const Form& form) {
              0.9 * static_cast<double>(direct_products) * static_cast<double>(pairs);
 }
 
-WinogradConvolution::WinogradConvolution(Form form, InstructionSet instructions)
+WinogradConvolution::WinogradConvolution(Form form, int threads, InstructionSet instructions)
     : form_(std::move(form)),
       tiles_kernel_(&tile_kernel(instructions)),
       transform_(winograd::transformer(instructions)),
@@ -59,13 +62,34 @@ WinogradConvolution::WinogradConvolution(Form form, InstructionSet instructions)
   tile_rows_ = divide_up(tiled[2], kTile);
   tile_columns_ = divide_up(tiled[3], kTile);
   tiles_ = tiled[0] * tile_rows_ * tile_columns_;
+  // Threads that work alone pass nothing between their caches.
+  const bool copies_too_much = form_.direction == Direction::weights &&
+                               threads * points_ * channels_ * form_.w[0] > kMostCopiedFloats;
+  teams_ = tiles_ >= threads * kLeastTiles && !copies_too_much ? threads : 1;
   const Index fitting = kChunkFloats / (points_ * (form_.x[1] + form_.y[1]));
-  chunks_ = std::max<Index>(1, tiles_ / std::max(fitting, kLeastChunkTiles));
-  const Index chunk_tiles = divide_up(tiles_, chunks_);
+  chunks_ = std::max<Index>(1, tiles_ / teams_ / std::max(fitting, kLeastChunkTiles));
+  const Index chunk_tiles = divide_up(divide_up(tiles_, teams_), chunks_);
   const Index panel = tiles_kernel_->panel;
   w_floats_ = staggered(round_up(channels_, panel) * round_up(filters_, panel));
   x_floats_ = staggered(chunk_tiles * staggered(round_up(channels_, panel)));
   y_floats_ = staggered(chunk_tiles * staggered(filters_));
+}
+
+WinogradConvolution::Team WinogradConvolution::team(float* scratch, Index number) const {
+  const Index matrices = points_ * groups_;
+  float* x = scratch + matrices * (filter_copies() * w_floats_ + number * (x_floats_ + y_floats_));
+  const Index first = tiles_ * number / teams_;
+  return {{scratch + number % filter_copies() * matrices * w_floats_, w_floats_},
+          {x, x_floats_},
+          {x + matrices * x_floats_, y_floats_},
+          first,
+          tiles_ * (number + 1) / teams_ - first};
+}
+
+// Calls body(i) for each i, on the threads of the calling team.
+template <class Body>
+void WinogradConvolution::share(Index count, const Body& body) const {
+  parallel_for(count, teams_ > 1 ? 0 : kMaxElements, body);
 }
 
 float* WinogradConvolution::matrix(const Points& points, Index group, Index point) const {
@@ -107,65 +131,66 @@ void WinogradConvolution::transform_filters(float* w, const Points& to) const {
   const Index panel = tiles_kernel_->panel;
   const Index taps = kernel_ * kernel_;
   const Index length = taps * channels_;
-  const Index blocks = depth / kLanes;
-  const Index strips = columns / kLanes;
+  const Index strip = std::min(panel, kLine);
+  const Index blocks = divide_up(depth, kLine);
+  const Index strips = divide_up(columns, strip);
   parallel_for(groups_ * strips * blocks, kMaxElements, [&](Index item) {
     const Index group = item / (strips * blocks);
-    const Index column = item / blocks % strips * kLanes;
-    const Index first_k = item % blocks * kLanes;
+    const Index column = item / blocks % strips * strip;
+    const Index width = std::min(strip, columns - column);
+    const Index first_k = item % blocks * kLine;
+    const Index end_k = std::min(first_k + kLine, depth);
     float* filters = w + group * filters_ * length;
-    constexpr Index kTapFloats = kLanes * kLanes;
+    constexpr Index kTapFloats = kLine * kLine;
     alignas(kAlignment) std::array<float, 25 * kTapFloats> turned;
     for (Index tap = 0; is_forward && tap < taps; ++tap) {
-      transpose({filters + column * length + tap * channels_ + first_k, length}, kLanes, kLanes,
-                &turned[tap * kTapFloats], kLanes);
+      transpose({filters + column * length + tap * channels_ + first_k, length}, width,
+                end_k - first_k, &turned[tap * kTapFloats], kLine);
     }
-    for (Index k = first_k; k < first_k + kLanes; ++k) {
+    for (Index k = first_k; k < end_k; ++k) {
       const winograd::Patch from =
-          is_forward ? winograd::Patch{turned.data(), (k - first_k) * kLanes, kernel_ * kTapFloats,
+          is_forward ? winograd::Patch{turned.data(), (k - first_k) * kLine, kernel_ * kTapFloats,
                                        kTapFloats}
                      : winograd::Patch{filters, (k + 1) * length - channels_ + column,
                                        -kernel_ * channels_, -channels_};
       const Index offset = (column / panel * depth + k) * panel + column % panel;
-      transform_({Step::from_filter, kernel_, from, points_at(to, group, offset), kLanes});
+      transform_({Step::from_filter, kernel_, from, points_at(to, group, offset), width});
     }
   });
 }
 
-void WinogradConvolution::convolve(const FloatOperands& operands, const Points& w, const Points& x,
-                                   const Points& y) const {
+void WinogradConvolution::convolve(const FloatOperands& operands, const Team& team) const {
   struct Side {
     float* image;
     const Shape& shape;
     Points points;
     Index channels, stride;
   };
-  const Side x_side{operands.x, form_.x, x, channels_, staggered(channels_)};
-  const Side y_side{operands.y, form_.y, y, filters_, staggered(filters_)};
+  const Side x_side{operands.x, form_.x, team.x, channels_, staggered(channels_)};
+  const Side y_side{operands.y, form_.y, team.y, filters_, staggered(filters_)};
   const Side& in = form_.direction == Direction::forward ? x_side : y_side;
   const Side& out = form_.direction == Direction::forward ? y_side : x_side;
   const Epilogue epilogue{operands.bias, form_.rectifies};
-  transform_filters(operands.w, w);
   for (Index chunk = 0; chunk < chunks_; ++chunk) {
-    const Index first = tiles_ * chunk / chunks_;
-    const Index count = tiles_ * (chunk + 1) / chunks_ - first;
-    parallel_for(groups_ * count, kMaxElements, [&](Index item) {
+    const Index first = team.first_tile + team.tiles * chunk / chunks_;
+    const Index count = team.first_tile + team.tiles * (chunk + 1) / chunks_ - first;
+    share(groups_ * count, [&](Index item) {
       const Index group = item / count;
       const Index i = item % count;
       transform_({Step::from_image, kernel_,
                   tile_patch(in.image + group * in.channels, in.shape, first + i, true),
                   points_at(in.points, group, i * in.stride), in.channels});
     });
-    parallel_for(groups_ * points_, kMaxElements, [&](Index item) {
+    share(groups_ * points_, [&](Index item) {
       tiles_kernel_->multiply({{count, out.channels, in.channels},
                                matrix(in.points, 0, item),
                                {in.stride},
                                {1},
-                               matrix(w, 0, item),
+                               matrix(team.w, 0, item),
                                matrix(out.points, 0, item),
                                {out.stride}});
     });
-    parallel_for(groups_ * count, kMaxElements, [&](Index item) {
+    share(groups_ * count, [&](Index item) {
       const Index group = item / count;
       const Index i = item % count;
       transform_({Step::to_result, kernel_, points_at(out.points, group, i * out.stride),
@@ -175,14 +200,16 @@ void WinogradConvolution::convolve(const FloatOperands& operands, const Points& 
   }
 }
 
-void WinogradConvolution::find_filter_gradient(const FloatOperands& operands, const Points& w,
-                                               const Points& x, const Points& y) const {
+void WinogradConvolution::sum_filter_points(const FloatOperands& operands, const Team& team) const {
+  const Points& w = team.w;
+  const Points& x = team.x;
+  const Points& y = team.y;
   const Index panel = tiles_kernel_->panel;
   const Index y_stride = staggered(filters_);
   for (Index chunk = 0; chunk < chunks_; ++chunk) {
-    const Index first = tiles_ * chunk / chunks_;
-    const Index count = tiles_ * (chunk + 1) / chunks_ - first;
-    parallel_for(groups_ * count, kMaxElements, [&](Index item) {
+    const Index first = team.first_tile + team.tiles * chunk / chunks_;
+    const Index count = team.first_tile + team.tiles * (chunk + 1) / chunks_ - first;
+    share(groups_ * count, [&](Index item) {
       const Index group = item / count;
       const Index i = item % count;
       winograd::Patch square = tile_patch(operands.x + group * channels_, form_.x, first + i, true);
@@ -194,7 +221,7 @@ void WinogradConvolution::find_filter_gradient(const FloatOperands& operands, co
                   tile_patch(operands.y + group * filters_, form_.y, first + i, false),
                   points_at(y, group, i * y_stride), filters_});
     });
-    parallel_for(groups_ * points_, kMaxElements, [&](Index item) {
+    share(groups_ * points_, [&](Index item) {
       tiles_kernel_->multiply({{filters_, channels_, count},
                                matrix(y, 0, item),
                                {1},
@@ -205,22 +232,36 @@ void WinogradConvolution::find_filter_gradient(const FloatOperands& operands, co
                                chunk > 0});
     });
   }
+}
+
+void WinogradConvolution::finish_filter_gradient(float* dw, float* scratch) const {
   parallel_for(form_.w[0], kMaxElements, [&](Index filter) {
-    transform_(
-        {Step::to_filter,
-         kernel_,
-         points_at(w, filter / filters_, filter % filters_ * channels_),
-         {operands.w, filter * kernel_ * kernel_ * channels_, kernel_ * channels_, channels_},
-         channels_});
+    const auto points_of = [&](Index number) {
+      return points_at(team(scratch, number).w, filter / filters_, filter % filters_ * channels_);
+    };
+    const winograd::Patch to{dw, filter * kernel_ * kernel_ * channels_, kernel_ * channels_,
+                             channels_};
+    for (Index number = 0; number < teams_; ++number) {
+      transform_({.step = Step::to_filter,
+                  .kernel = kernel_,
+                  .from = points_of(number),
+                  .to = to,
+                  .channels = channels_,
+                  .adds = number > 0});
+    }
   });
 }
 
 void WinogradConvolution::run(const FloatOperands& operands, float* scratch) const {
-  const Points w{scratch, w_floats_};
-  const Points x{matrix(w, groups_, 0), x_floats_};
-  const Points y{matrix(x, groups_, 0), y_floats_};
-  if (form_.direction == Direction::weights) return find_filter_gradient(operands, w, x, y);
-  convolve(operands, w, x, y);
+  if (form_.direction == Direction::weights) {
+    parallel_for(teams_, kMaxElements,
+                 [&](Index number) { sum_filter_points(operands, team(scratch, number)); });
+    finish_filter_gradient(operands.w, scratch);
+  } else {
+    transform_filters(operands.w, team(scratch, 0).w);
+    parallel_for(teams_, kMaxElements,
+                 [&](Index number) { convolve(operands, team(scratch, number)); });
+  }
 }
 
 }  // namespace learner::cpu

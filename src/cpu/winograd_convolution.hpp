@@ -10,15 +10,17 @@ namespace learner::cpu {
 // for each point of the transformed tiles. It rounds about ten times as much as a direct one.
 class WinogradConvolution {
  public:
-  // 2-D, with such a kernel, no stride or dilation, and channels in whole sets of lanes.
+  // 2-D, with such a kernel, and no stride or dilation.
   static bool can_run(const ops::Convolution::Form& form);
   // Whether the products that it saves outweigh its transforms.
   static bool pays_off(const ops::Convolution::Form& form);
 
-  explicit WinogradConvolution(ops::Convolution::Form form,
-                               InstructionSet instructions = best_instruction_set());
+  WinogradConvolution(ops::Convolution::Form form, int threads,
+                      InstructionSet instructions = best_instruction_set());
 
-  Index scratch_floats() const { return points_ * groups_ * (w_floats_ + x_floats_ + y_floats_); }
+  Index scratch_floats() const {
+    return points_ * groups_ * (filter_copies() * w_floats_ + teams_ * (x_floats_ + y_floats_));
+  }
   void run(const FloatOperands& operands, float* scratch) const;
 
  private:
@@ -28,15 +30,26 @@ class WinogradConvolution {
     Index matrix_floats;
   };
 
+  // The threads that work together on a range of the tiles: one alone, or else all of them.
+  struct Team {
+    Points w, x, y;
+    Index first_tile, tiles;
+  };
+
+  Index filter_copies() const {
+    return form_.direction == ops::Convolution::Direction::weights ? teams_ : 1;
+  }
+  Team team(float* scratch, Index number) const;
+  template <class Body>
+  void share(Index count, const Body& body) const;
   float* matrix(const Points& points, Index group, Index point) const;
   winograd::Patch points_at(const Points& points, Index group, Index offset) const;
   winograd::Patch tile_patch(float* values, const Shape& shape, Index tile, bool is_padded) const;
 
   void transform_filters(float* w, const Points& to) const;
-  void convolve(const FloatOperands& operands, const Points& w, const Points& x,
-                const Points& y) const;
-  void find_filter_gradient(const FloatOperands& operands, const Points& w, const Points& x,
-                            const Points& y) const;
+  void convolve(const FloatOperands& operands, const Team& team) const;
+  void sum_filter_points(const FloatOperands& operands, const Team& team) const;
+  void finish_filter_gradient(float* dw, float* scratch) const;
 
   ops::Convolution::Form form_;
   const TileKernel* tiles_kernel_;
@@ -44,7 +57,8 @@ class WinogradConvolution {
   Index kernel_, side_, points_;
   Index groups_, channels_, filters_;  // The last two are of one group.
   Index tile_rows_, tile_columns_;     // Over the image that is computed, or else over y.
-  Index tiles_, chunks_;
+  Index tiles_, teams_;
+  Index chunks_;                          // Of each team.
   Index w_floats_, x_floats_, y_floats_;  // Of one matrix.
 };
 

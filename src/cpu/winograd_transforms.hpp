@@ -11,8 +11,6 @@ namespace learner::cpu::winograd {
 
 constexpr Index kTile = 4;
 constexpr Index kWidestSquare = 8;
-// Channels come in multiples of this.
-constexpr Index kLanes = 16;
 
 constexpr Index square_side(Index kernel) { return kTile + kernel - 1; }
 
@@ -34,6 +32,7 @@ struct Transform {
   Patch from, to;
   Index channels;
   Epilogue epilogue = {};  // Of to_result.
+  bool adds = false;       // Whether to_filter adds to what is there.
 };
 
 using RunTransform = void (*)(const Transform&);

@@ -26,6 +26,9 @@ struct PoolingAxis {
             last < output ? last : output};
   }
 
+  // Whether each input position is in exactly one window.
+  LEARNER_KERNEL bool is_tiled() const { return kernel == stride && start(output) >= input; }
+
   // An average counts padding, but not the overhang that rounding the output size up adds.
   LEARNER_KERNEL float divisor(int window) const {
     const int room = input + pad - start(window);
@@ -98,9 +101,11 @@ struct MaxPool : PoolingOp {
       V best = splat<V>(-FLT_MAX);
       V best_tap{};
       for (int y = ys.begin; y < ys.end; ++y) {
-        for (int x = xs.begin; x < xs.end; ++x) {
-          const V value = load<V>(input + g.input_at(out.image, y, x) + channel);
-          best_tap = select(value > best, splat<V>(g.tap(out.y, out.x, y, x)), best_tap);
+        Index i = g.input_at(out.image, y, xs.begin) + channel;
+        V tap = splat<V>(g.tap(out.y, out.x, y, xs.begin));
+        for (int x = xs.begin; x < xs.end; ++x, i += g.channels, tap = tap + 1.0F) {
+          const V value = load<V>(input + i);
+          best_tap = select(value > best, tap, best_tap);
           best = select(value > best, value, best);
         }
       }
@@ -128,7 +133,29 @@ struct MaxPool : PoolingOp {
 };
 
 // Gradients gather from the windows that cover a pixel, so no two threads write the same value.
+// Windows that tile the image can each write their own pixels, which is faster.
 struct MaxPoolGradient : PoolingOp {
+  template <class Tap>
+  struct ByWindow {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
+      const PoolingGeometry::Pixel out = g.output_pixel(row);
+      const PoolingAxis::Range ys = g.h.inside(out.y);
+      const PoolingAxis::Range xs = g.w.inside(out.x);
+      const V gradient = load<V>(dy + row * g.channels + channel);
+      const V best_tap = load<V>(taps + row * g.channels + channel);
+      for (int y = ys.begin; y < ys.end; ++y) {
+        for (int x = xs.begin; x < xs.end; ++x) {
+          store(dx + g.input_at(out.image, y, x) + channel,
+                select(equal(best_tap, g.tap(out.y, out.x, y, x)), gradient, V{}));
+        }
+      }
+    }
+    PoolingGeometry g;
+    In dy;
+    const Tap* taps;
+    Out dx;
+  };
   template <class Tap>
   struct Functor {
     template <class V>
@@ -138,9 +165,11 @@ struct MaxPoolGradient : PoolingOp {
       const PoolingAxis::Range xs = g.w.covering(in.x);
       V sum{};
       for (int y = ys.begin; y < ys.end; ++y) {
-        for (int x = xs.begin; x < xs.end; ++x) {
-          const Index i = g.output_at(in.image, y, x) + channel;
-          sum += select(equal(load<V>(taps + i), g.tap(y, x, in.y, in.x)), load<V>(dy + i), V{});
+        Index i = g.output_at(in.image, y, xs.begin) + channel;
+        float tap = g.tap(y, xs.begin, in.y, in.x);
+        for (int x = xs.begin; x < xs.end;
+             ++x, i += g.channels, tap -= static_cast<float>(g.w.stride)) {
+          sum += select(equal(load<V>(taps + i), tap), load<V>(dy + i), V{});
         }
       }
       store(dx + row * g.channels + channel, sum);
@@ -157,6 +186,10 @@ struct MaxPoolGradient : PoolingOp {
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
     const auto with = [&]<class Tap>(const Tap* taps) {
+      if (geometry.h.is_tiled() && geometry.w.is_tiled()) {
+        return launch.map(geometry.output_rows(), geometry.channels,
+                          ByWindow<Tap>{geometry, a.inputs[0], taps, a.outputs[0]});
+      }
       launch.map(geometry.input_rows(), geometry.channels,
                  Functor<Tap>{geometry, a.inputs[0], taps, a.outputs[0]});
     };

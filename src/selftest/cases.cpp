@@ -28,6 +28,16 @@ Case convolution(const Shape& shape, const std::string& settings) {
   return single("Convolution", shape, "convolution_param", settings);
 }
 
+Case forward_only(Case tested) {
+  tested.learns = false;
+  return tested;
+}
+
+Case kinked(Case tested) {
+  tested.has_kinks = true;
+  return tested;
+}
+
 Case pooling(const Shape& shape, const std::string& settings) {
   return single("Pooling", shape, "pooling_param", settings);
 }
@@ -64,10 +74,14 @@ std::vector<Case> window_cases() {
       convolution({2, 3, 6, 7},
                   "num_output: 4 kernel_h: 1 kernel_w: 4 pad_w: 2 stride_h: 2 stride_w: 1"),
       convolution({1, 2, 3, 3}, "num_output: 3 kernel_size: 2 pad: 3"),
+      // Enough for Winograd's method, and too much for finite differences.
+      forward_only(convolution({12, 20, 8, 8}, "num_output: 22 kernel_size: 5 pad: 2")),
       convolution({2, 3, 9}, "num_output: 4 kernel_size: 3 stride: 2 pad: 1"),
       convolution({2, 2, 4, 3, 5}, "num_output: 3 kernel_size: [2, 3, 3] pad: [0, 1, 1]"),
       convolution({2, 2, 3, 4, 4}, "num_output: 3 kernel_size: 3 axis: 2"),
       pooling(kImage, "pool: MAX kernel_size: 3 stride: 2"),
+      pooling(kImage, "pool: MAX kernel_size: 2 stride: 2"),
+      pooling(kImage, "pool: MAX kernel_size: 2 stride: 2 round_mode: FLOOR"),
       pooling({2, 3, 7, 7}, "pool: MAX kernel_size: 2 stride: 3 pad: 1"),
       pooling({2, 3, 6, 7}, "pool: MAX kernel_h: 2 kernel_w: 4 stride_h: 1 stride_w: 3"),
       pooling({2, 3, 6, 6}, "pool: MAX kernel_size: 3 stride: 2 round_mode: FLOOR"),
@@ -132,9 +146,10 @@ std::vector<Case> chain_cases() {
     return layer("Convolution", bottom, top,
                  fmt::format("convolution_param {{ num_output: {} kernel_size: 1 }}", filters));
   };
-  const auto between = [&](const std::string& name, std::vector<std::string> layers) {
+  const auto between = [&](const std::string& name, std::vector<std::string> layers,
+                           const std::string& top = "h") {
     layers.insert(layers.begin(), convolve("a", "h", 24));
-    layers.push_back(convolve("h", "y", 8));
+    layers.push_back(convolve(top, "y", 8));
     return Case{name + " between convolutions", {image}, layers};
   };
   const std::string normalise = layer("BatchNorm", "h", "h");
@@ -142,35 +157,31 @@ std::vector<Case> chain_cases() {
       layer("BatchNorm", "h", "h", "batch_norm_param { use_global_stats: true }");
   const std::string scale = layer("Scale", "h", "h", "scale_param { bias_term: true }");
   const std::string rectify = layer("ReLU", "h", "h");
-  Case folded = between("folded BatchNorm", {stored, scale, rectify});
-  folded.learns = false;
+  const auto pool = [](const char* settings) {
+    return layer("Pooling", "h", "h", fmt::format("pooling_param {{ {} }}", settings));
+  };
+  const std::string leaky = layer("ReLU", "h", "h", "relu_param { negative_slope: 0.2 }");
   return {
-      between("ReLU", {rectify}),
-      between("stored statistics and leaky ReLU",
-              {stored, scale, layer("ReLU", "h", "h", "relu_param { negative_slope: 0.2 }")}),
-      between("two residual blocks",
-              {layer("Scale", "h", "s"), layer("ReLU", "s", "s"), convolve("s", "r", 24),
-               layer("Scale", "r", "r"), layer("Eltwise", "s r", "h"), rectify}),
-      folded,
+      kinked(between("ReLU and max pooling", {rectify, pool("kernel_size: 2 stride: 2")})),
+      kinked(between("stored statistics and leaky ReLU", {stored, scale, leaky})),
+      kinked(
+          between("a residual block",
+                  {layer("Scale", "h", "s"), layer("ReLU", "s", "s"), convolve("s", "r", 24),
+                   layer("Scale", "r", "r"), layer("Eltwise", "s r", "t"), layer("ReLU", "t", "t")},
+                  "t")),
+      forward_only(between("folded BatchNorm", {stored, scale, rectify})),
       between("Concat",
-              {rectify, convolve("a", "r", 16), layer("ReLU", "r", "r"), convolve("a", "s", 3),
-               to_channels_last("s"), layer("Concat", "h s r", "h2"), layer("ReLU", "h2", "h")}),
+              {convolve("a", "r", 16), convolve("a", "s", 3), to_channels_last("s"),
+               layer("Concat", "h s r", "t")},
+              "t"),
       between("LRN and dropout",
               {layer("LRN", "h", "h", "lrn_param { alpha: 0.5 }"), layer("Dropout", "h", "h")}),
-      between("average pooling",
-              {layer("Pooling", "h", "h", "pooling_param { pool: AVE kernel_size: 2 }")}),
-      {"BatchNorm and max pooling before an InnerProduct",
+      {"BatchNorm and average pooling before an InnerProduct",
        {image},
        {layer("Convolution", "a", "h",
               "convolution_param { num_output: 16 kernel_size: 1 bias_term: false }"),
-        normalise, scale, layer("Pooling", "h", "h", "pooling_param { kernel_size: 2 stride: 2 }"),
+        normalise, scale, pool("pool: AVE kernel_size: 2"),
         layer("InnerProduct", "h", "y", "inner_product_param { num_output: 8 }")}},
-      {"Winograd's sizes",
-       {{3, 64, 16, 16}},
-       {layer("Convolution", "a", "y",
-              "convolution_param { num_output: 32 kernel_size: 3 pad: 1 }")},
-       {},
-       false},
   };
 }
 

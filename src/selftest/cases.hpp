@@ -14,6 +14,9 @@ struct Case {
   std::vector<std::string> layers;  // The text inside each `layer { }`, without a name.
   Shape labels = {};
   bool learns = true;  // Otherwise the net only runs forward, as a test net does.
+  // A ReLU or a maximum follows a product, whose rounding can send a gradient the other way. Such
+  // gradients can be compared only in fp32.
+  bool has_kinks = false;
 };
 
 const std::vector<Case>& cases();

@@ -119,7 +119,8 @@ class Trial {
                {.training = tested.learns ? std::optional(Training{
                                                 kRule, {world.topology(), world.rank(), exchange}})
                                           : std::nullopt}),
-        session_(world, device, model_, kSeed) {}
+        session_(world, device, model_, kSeed),
+        compares_gradients_(!tested.has_kinks || device.target().precision == Precision::fp32) {}
 
   Errors run() {
     for (ParameterId id = 0; id < weights_.size(); ++id) {
@@ -169,7 +170,7 @@ class Trial {
     std::vector<double> updated = expected.parameters[id].values;
     for (std::size_t i = 0; i < updated.size(); ++i) updated[i] -= step[i];
     compare(errors.update, session_.state.read(State::Part::weights, id), updated);
-    if (!model_.layout.learns(id)) return;
+    if (!model_.layout.learns(id) || !compares_gradients_) return;
 
     // The largest gradient joins the random ones, which could all be zero after a max.
     std::vector<double> gradient(step.size());
@@ -194,6 +195,7 @@ class Trial {
   const Model model_;
   const CompiledNet& net_ = model_.nets.front();
   Session session_;
+  const bool compares_gradients_;
   const Arrays weights_ = random_values(model_, 1);
   const Arrays history_ = random_values(model_, 2);
 };

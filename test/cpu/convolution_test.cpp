@@ -85,10 +85,12 @@ cpu::ProductKernel kernel_for(const ops::Convolution& op, Way way, std::mt19937&
   const std::string name =
       fmt::format("our own, instruction set {}", static_cast<int>(instructions));
   const cpu::ConvolutionKernel kernel =
-      way == Way::onednn   ? *cpu::onednn_convolution(op.form)
-      : way == Way::direct ? cpu::own_kernel(name, cpu::DirectConvolution(
-                                                       op.form, cpu::thread_count(), instructions))
-                           : cpu::own_kernel(name, cpu::WinogradConvolution(op.form, instructions));
+      way == Way::onednn ? *cpu::onednn_convolution(op.form)
+      : way == Way::direct
+          ? cpu::own_kernel(name,
+                            cpu::DirectConvolution(op.form, cpu::thread_count(), instructions))
+          : cpu::own_kernel(name,
+                            cpu::WinogradConvolution(op.form, cpu::thread_count(), instructions));
   return {kernel.name, kernel.scratch_bytes, [=](const Arguments& arguments) {
             return kernel.bind(op.operands(arguments), arguments.scratch);
           }};
@@ -182,8 +184,8 @@ TEST_CASE("Winograd's convolutions are right but for rounding, and write nothing
     const bool is_large = i % 12 < 2;
     const Index kernel = i % 2 == 0 ? 3 : 5;
     const Index groups = is_large ? 1 : pick({1, 2});
-    const Index in = is_large ? 16 : pick({16, 32, 80});
-    const Index out = groups * (is_large ? 16 : pick({16, 48}));
+    const Index in = is_large ? 16 : pick({3, 16, 29, 80});
+    const Index out = groups * (is_large ? 16 : pick({1, 16, 50}));
     const Index batch = is_large ? (kernel == 3 ? 103 : 58) : pick({1, 2});
     Form form{{},
               {batch, in * groups},

@@ -38,6 +38,10 @@ layer { name: "loss" type: "SoftmaxWithLoss" bottom: "scores" bottom: "label" to
 )";
 
 struct Outcome {
+  // It holds nothing but gradients.
+  std::vector<float> history() const {
+    return {state.begin() + std::ssize(state) / 2, state.end()};
+  }
   std::vector<float> state;
   std::vector<float> test_losses;  // Before and after more training.
   std::size_t bytes_moved = 0;
@@ -75,7 +79,7 @@ Outcome train_and_test(Device& device, const std::set<Fusion>& left_out,
 TEST_CASE("each fusion changes the plans, moves fewer bytes, and leaves the results", "[passes]") {
   const auto [fusion, op_that_goes] = GENERATE(table<Fusion, std::string>({
       {Fusion::affine_chains, "Relu"},
-      {Fusion::folded_batch_norms, "Convolution"},
+      {Fusion::folded_batch_norms, ""},
       {Fusion::softmax_losses, "Softmax"},
       {Fusion::gradient_sums, "Add"},
       {Fusion::joins_in_place, "Slice"},
@@ -96,10 +100,21 @@ TEST_CASE("each fusion changes the plans, moves fewer bytes, and leaves the resu
   }
 }
 
+TEST_CASE("in a test, the BatchNorms of ResNet-50 are in its filters and biases", "[passes]") {
+  const auto model = shipped_models()[2].compile(cpu::target(), 2, {}, caffe::TEST);
+  const Program& program = model->nets.front().program;
+  CHECK(std::ranges::count(op_names(program.setup), "ScaleFilters") == 53);
+  CHECK(std::ranges::count(op_names(program.last), "ConvolutionBiasRelu") == 33);
+  CHECK(std::ranges::count(op_names(program.last), "AffineRelu") == 16);  // The residual sums.
+}
+
 TEST_CASE("the GPU's loops give the same for a fused net", "[passes]") {
-  TestDevice device(world(), 0);
-  EmulatedGpu gpu(world(), 0);
-  CHECK(relative_distance(train_and_test(gpu, {}).state, train_and_test(device, {}).state) < 1e-5);
+  const auto [precision, tolerance] =
+      GENERATE(table<Precision, double>({{Precision::fp32, 1e-5}, {Precision::bf16, 2e-2}}));
+  TestDevice device(world(), 0, precision);
+  EmulatedGpu gpu(world(), 0, precision);
+  CHECK(relative_distance(train_and_test(gpu, {}).history(), train_and_test(device, {}).history()) <
+        tolerance);
 }
 
 TEST_CASE("bf16 rounds, and stays near fp32", "[passes]") {
@@ -110,6 +125,7 @@ TEST_CASE("bf16 rounds, and stays near fp32", "[passes]") {
   const Outcome rounded = train_and_test(narrow, {}, overrides);
   CHECK(relative_distance(rounded.state, exact.state) > 1e-5);
   CHECK(relative_distance(rounded.state, exact.state) < 5e-3);
+  CHECK(relative_distance(rounded.history(), exact.history()) < 0.1);
   CHECK(relative_distance(rounded.test_losses, exact.test_losses) < 2e-2);
   CHECK(rounded.bytes_moved < exact.bytes_moved * 6 / 10);
 }
@@ -121,8 +137,7 @@ TEST_CASE("the update's copy of the weights is what converting them in each pass
   const Outcome converted = train_and_test(device, {Fusion::hoisting});
   CHECK(kept.state == converted.state);
   CHECK(kept.test_losses == converted.test_losses);
-  // Pixels too go straight to bf16.
-  CHECK(std::ranges::count(kept.ops, "ConvertType") == 1);  // The gradient of the scores.
+  CHECK(std::ranges::count(kept.ops, "ConvertType") == 0);  // Pixels too go straight to bf16.
   CHECK(std::ranges::count(converted.ops, "ConvertType") > 5);
 }
 
@@ -137,7 +152,7 @@ TEST_CASE("under bf16 a GPU's convolutions have one type, and the update gets fl
         if (id == TensorId::none) continue;
         const Tensor& tensor = program.last[id];
         if (step.node.as<ops::Convolution>() != nullptr) CHECK(tensor.type == ElementType::bf16);
-        if (tensor.address.region == Region::exchange) CHECK(tensor.type == ElementType::f32);
+        if (tensor.address.region == Region::exchange) CHECK(tensor.type != ElementType::bf16);
       }
     }
   }

@@ -51,12 +51,12 @@ TEST_CASE("verify rejects memory that is reused too early or lies outside the ar
     return plan.tensors[slot(std::ranges::find_if(plan.steps, is_op)->node.outputs[0])];
   };
   SECTION("the images are still needed for the first layer's gradient") {
-    output_of("Softmax").address = output_of("ConvertPixels").address;
+    output_of("SoftmaxLoss").address = output_of("ConvertPixels").address;
     CHECK_THROWS_WITH(verify(program.plans()), Catch::Contains("unwritten or overwritten"));
   }
   SECTION("a convolution cannot work in place") {
     plan.arena_bytes *= 2;
-    output_of("Convolution").address = output_of("ConvertPixels").address;
+    output_of("ConvolutionBias").address = output_of("ConvertPixels").address;
     CHECK_THROWS_WITH(verify(program.plans()),
                       Catch::Contains("writes over one of its own operands"));
   }
@@ -64,6 +64,20 @@ TEST_CASE("verify rejects memory that is reused too early or lies outside the ar
     plan.arena_bytes /= 2;
     CHECK_THROWS_WITH(verify(program.plans()), Catch::Contains("outside the arena"));
   }
+}
+
+TEST_CASE("verify rejects a Concat whose first columns are overwritten before its last", "[plan]") {
+  const NetSpec net = net_from_text(R"(input: 'x' input_shape { dim: [2, 3] }
+      layer { type: 'Scale' bottom: 'x' top: 'a' }
+      layer { type: 'Softmax' bottom: 'x' top: 'between' }
+      layer { type: 'InnerProduct' bottom: 'between' top: 'b' inner_product_param { num_output: 3 } }
+      layer { type: 'Concat' bottom: ['a', 'b'] top: 'joined' }
+      layer { type: 'Softmax' bottom: 'joined' top: 'y' })");
+  Program program = Model({net}, {}, cuda::target(), {}).nets.front().program;
+  Plan& plan = program.last;
+  plan.tensors[slot(plan.steps[1].node.outputs[0])].address =
+      plan[plan.owner(plan.steps[0].node.outputs[0])].address;
+  CHECK_THROWS_WITH(verify(program.plans()), Catch::Contains("adds columns"));
 }
 
 // Stands for any op on another stream that reads arena memory.

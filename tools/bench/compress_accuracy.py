@@ -12,8 +12,7 @@ import sys
 from statistics import mean
 
 from hosts import UnavailableError, make_hosts
-from processes import run
-from step_speed import ROOT
+from processes import ROOT, run
 
 
 def main() -> None:

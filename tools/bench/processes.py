@@ -4,6 +4,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
 
 # Without these, PyTorch loses much of its time to page faults.
 KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
@@ -23,3 +27,8 @@ def run(
     if done.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
     return done
+
+
+def peak_bytes(command: Sequence[object]) -> int:
+    """The most resident memory that the program had."""
+    return 1024 * int(run(["/usr/bin/time", "-f", "%M", *command]).stderr.split()[-1])

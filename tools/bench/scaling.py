@@ -12,8 +12,8 @@ import sys
 from statistics import median
 
 from hosts import Hosts, UnavailableError, make_hosts
-from processes import KEEP_HEAP, run
-from step_speed import HERE, MEMORY_FORMATS, ROOT
+from processes import HERE, KEEP_HEAP, ROOT, run
+from step_speed import MEMORY_FORMATS
 
 BATCH, IMAGE = 16, "3x224x224"
 NET = [f"--model={ROOT}/models/resnet50/train_val.prototxt", f"--input_shape={IMAGE}", "--device=cpu"]

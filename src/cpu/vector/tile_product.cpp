@@ -17,6 +17,9 @@ constexpr Index kPanel = Index{kMostVectors} * kWidth;
 constexpr Index kMostDepth = 256;
 constexpr Index kBlockFloats = Index{48} << 10;
 
+constexpr Index kFarApart = 64;
+constexpr Index kPanelsThatRepayGathering = 8;
+
 struct Tile {
   const float* a[kRows];
   float* y[kRows];
@@ -87,8 +90,25 @@ void multiply_panel(const Tile& tile, const float* b, Index column, Index column
 
 Index least(Index a, Index b) { return a < b ? a : b; }
 
+// Values of `a` that are far apart along the depth would evict each other from the cache.
+void gather_rows(Tile& tile, const Index* depths, float* gathered) {
+  for (Index k = 0; k < tile.depth; ++k) {
+    for (int row = 0; row < kRows; ++row) gathered[k * kRows + row] = tile.a[row][depths[k]];
+  }
+  for (int row = 0; row < kRows; ++row) tile.a[row] = gathered + row;
+}
+
 void multiply_block(const TileProduct& p, Tile tile, Index first_k, Index first_column,
                     Index end_column) {
+  const Index* depths = tile.depths;
+  const bool gathers = tile.depth > 1 && depths[1] - depths[0] >= kFarApart &&
+                       end_column - first_column >= kPanelsThatRepayGathering * kPanel;
+  float gathered[kMostDepth * kRows];
+  Index gathered_depths[kMostDepth];
+  if (gathers) {
+    for (Index k = 0; k < tile.depth; ++k) gathered_depths[k] = k * kRows;
+    tile.depths = gathered_depths;
+  }
   for (Index first_row = 0; first_row < p.size.rows; first_row += kRows) {
     tile.rows = least(kRows, p.size.rows - first_row);
     for (int i = 0; i < kRows; ++i) {
@@ -97,6 +117,7 @@ void multiply_block(const TileProduct& p, Tile tile, Index first_k, Index first_
       tile.a[i] = p.a + p.a_rows[row];
       tile.y[i] = p.y + p.y_rows[row];
     }
+    if (gathers) gather_rows(tile, depths, gathered);
     for (Index column = first_column; column < end_column; column += kPanel) {
       multiply_panel<kMostVectors>(tile, p.b + column * p.size.depth + first_k * kPanel, column,
                                    least(kPanel, end_column - column));

@@ -5,8 +5,6 @@
 namespace learner::cpu::winograd {
 namespace {
 
-using Lanes = ops::Vector<float, kWidth>;
-
 struct Matrix {
   int rows, columns;
   float at[kWidestSquare][kWidestSquare] = {};
@@ -68,7 +66,7 @@ template <Step kStep, int kKernel>
 constexpr Matrix kMatrixFor = matrix_for(kStep, kKernel);
 
 // out = matrix * in. It is unrolled, so that the matrix's zeros and ones cost nothing.
-template <const Matrix& kMatrix>
+template <const Matrix& kMatrix, class Lanes>
 [[gnu::always_inline]] inline void apply(const Lanes* in, Index in_stride, Lanes* out) {
 #pragma GCC unroll 8
   for (int i = 0; i < kMatrix.rows; ++i) {
@@ -91,13 +89,14 @@ float* pixel(const Patch& patch, Index row, Index column, Index channel) {
          (patch.corner + row * patch.row_stride + column * patch.column_stride + channel);
 }
 
-// to = matrix * from * matrix', for each channel.
-template <Step kStep, int kKernel>
-void transform_channels(const Transform t) {
+// to = matrix * from * matrix', for the channels from `c` on that fill whole Lanes. Returns the
+// next.
+template <Step kStep, int kKernel, class Lanes>
+Index transform_lanes(const Transform t, Index c) {
   constexpr Index kOut = kMatrixFor<kStep, kKernel>.rows;
   constexpr Index kIn = kMatrixFor<kStep, kKernel>.columns;
   constexpr bool kReadsImage = kStep == Step::from_image || kStep == Step::from_result;
-  for (Index c = 0; c < t.channels; c += kWidth) {
+  for (; c + ops::kLanes<Lanes> <= t.channels; c += ops::kLanes<Lanes>) {
     Lanes half[kIn * kOut];
     for (Index row = 0; row < kIn; ++row) {
       Lanes in[kIn];
@@ -113,6 +112,8 @@ void transform_channels(const Transform t) {
       apply<kMatrixFor<kStep, kKernel>>(&half[column], kOut, out);
 #pragma GCC unroll 8
       for (Index row = 0; row < kOut; ++row) {
+        if (kStep == Step::to_filter && t.adds)
+          out[row] += ops::load<Lanes>(pixel(t.to, row, column, c));
         if (kStep != Step::to_result) {
           ops::store(pixel(t.to, row, column, c), out[row]);
         } else if (has_pixel(t.to, row, column)) {
@@ -121,6 +122,14 @@ void transform_channels(const Transform t) {
       }
     }
   }
+  return c;
+}
+
+template <Step kStep, int kKernel>
+void transform_channels(const Transform& t) {
+  Index c = transform_lanes<kStep, kKernel, ops::Vector<float, kWidth>>(t, 0);
+  if (c < t.channels) c = transform_lanes<kStep, kKernel, ops::Vector<float, 4>>(t, c);
+  if (c < t.channels) transform_lanes<kStep, kKernel, float>(t, c);
 }
 
 template <Step kStep>
