@@ -14,6 +14,8 @@ using Form = ops::Convolution::Form;
 // The pixels of one product: as its rows, and as its depth.
 constexpr Index kChunkRows = 192;
 constexpr Index kChunkDepth = 128;
+constexpr Index kLongShare = 256;
+constexpr Index kMostSummedFloats = Index{1} << 23;
 
 Index aligned(Index floats) { return round_up<Index>(floats, kAlignment / sizeof(float)); }
 
@@ -47,8 +49,7 @@ DirectConvolution::DirectConvolution(Form form, int threads, InstructionSet inst
       pixels_(element_count(form_.y) / form_.y[1]),
       length_(element_count(form_.w, 1, 4)),
       run_length_(groups_ == 1 && form_.window.dilation[1] == 1 ? form_.w[3] * form_.w[1]
-                                                                : form_.w[1]),
-      splits_filters_(length_ >= 256 * threads_) {
+                                                                : form_.w[1]) {
   const Shape& dilation = form_.window.dilation;
   for (Index i = 0; i < length_; ++i) {
     const Index tap = i / form_.w[1];
@@ -64,7 +65,13 @@ DirectConvolution::DirectConvolution(Form form, int threads, InstructionSet inst
     shared_floats_ =
         groups_ * (length_ / run_length_) * kernel_->packed_floats(filters_, run_length_);
   } else {
-    shared_floats_ = (splits_filters_ ? 1 : threads_) * aligned(element_count(form_.w));
+    const Index most_parts =
+        std::clamp<Index>(kMostSummedFloats / element_count(form_.w), 1, pixels_);
+    // Each share packs dy again, so a short filter is divided only to save memory.
+    shares_ = length_ >= kLongShare * threads_ ? threads_
+                                               : std::min(divide_up(threads_, most_parts), length_);
+    parts_ = std::min(threads_ / shares_, most_parts);
+    shared_floats_ = parts_ * aligned(element_count(form_.w));
     own_floats_ = aligned(kernel_->packed_floats(kChunkDepth, filters_));
   }
 }
@@ -191,15 +198,13 @@ void DirectConvolution::find_filter_gradient(const FloatOperands& operands,
                                              const Scratch& scratch) const {
   const float* x = padded(operands.x, scratch.padded);
   const Index part_floats = aligned(element_count(form_.w));
-  const Index parts = splits_filters_ ? 1 : std::min(threads_, pixels_);
-  const Index shares = splits_filters_ ? threads_ : 1;
-  parallel_for(parts * shares, kMaxElements, [&](Index thread) {
-    const Index part = thread / shares;
-    const Index first_row = length_ * (thread % shares) / shares;
-    const Index rows = length_ * (thread % shares + 1) / shares - first_row;
-    const Index begin = pixels_ * part / parts;
+  parallel_for(parts_ * shares_, kMaxElements, [&](Index thread) {
+    const Index part = thread / shares_;
+    const Index first_row = length_ * (thread % shares_) / shares_;
+    const Index rows = length_ * (thread % shares_ + 1) / shares_ - first_row;
+    const Index begin = pixels_ * part / parts_;
     float* panels = scratch.own + thread * own_floats_;
-    for_chunks(begin, pixels_ * (part + 1) / parts, kChunkDepth,
+    for_chunks(begin, pixels_ * (part + 1) / parts_, kChunkDepth,
                [&](Index first, Index count, Offsets corners) {
                  for (Index g = 0; g < groups_; ++g) {
                    kernel_->pack({operands.y + first * form_.y[1] + g * filters_, form_.y[1]},
@@ -223,7 +228,7 @@ void DirectConvolution::find_filter_gradient(const FloatOperands& operands,
     const Index first_row = item % strips * kStrip;
     const Index rows = std::min(kStrip, length_ - first_row);
     float* sums = scratch.shared + group_start + first_row * filters_;
-    for (Index part = 1; part < parts; ++part) {
+    for (Index part = 1; part < parts_; ++part) {
       const float* more = sums + part * part_floats;
 #pragma omp simd
       for (Index i = 0; i < rows * filters_; ++i) sums[i] += more[i];

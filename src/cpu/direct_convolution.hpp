@@ -44,8 +44,9 @@ class DirectConvolution {
   Index length_;            // Of a filter.
   Index run_length_;        // A patch is runs of so many adjacent values.
   std::vector<Index> patch_offsets_;
-  // For the gradient of long filters, threads share their values; of short ones, the pixels.
-  bool splits_filters_;
+  // For the gradient of the filters, threads divide a filter's values into shares, and the pixels
+  // into parts. Each part has its own sums.
+  Index shares_ = 1, parts_ = 1;
   Index padded_floats_ = 0, shared_floats_ = 0, own_floats_ = 0;
 };
 

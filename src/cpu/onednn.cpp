@@ -1,5 +1,6 @@
 #include "cpu/onednn.hpp"
 
+#include <cfloat>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "base/error.hpp"
@@ -65,6 +66,16 @@ bool is_unsafe(const Form& form, std::string_view kernel) {
          form.w[1] % kWidestVector != 0;
 }
 
+// oneDNN's plain ReLU turns a NaN into 0, which would hide it. Its leaky one does not, and two of
+// the least slope leave -0; the last step makes that 0.
+dnnl::post_ops relu_that_keeps_nan() {
+  dnnl::post_ops steps;
+  steps.append_eltwise(1, dnnl::algorithm::eltwise_relu, FLT_MIN, 0);
+  steps.append_eltwise(1, dnnl::algorithm::eltwise_relu, FLT_MIN, 0);
+  steps.append_eltwise(1, dnnl::algorithm::eltwise_linear, 1, 0);
+  return steps;
+}
+
 Choice choose_kernel(const Form& form) {
   const Shape weights_shape = stored_weights_desc(form).dims();
   const auto any_weights = [&](ElementType type) {
@@ -79,11 +90,7 @@ Choice choose_kernel(const Form& form) {
   for (Index& gap : gaps) --gap;
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
   dnnl::primitive_attr attributes = with_own_scratch();
-  if (form.rectifies) {
-    dnnl::post_ops relu;
-    relu.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
-    attributes.set_post_ops(relu);
-  }
+  if (form.rectifies) attributes.set_post_ops(relu_that_keeps_nan());
 
   const dnnl::convolution_forward::primitive_desc forward(
       {dnnl::prop_kind::forward_training, kDirect, image_desc(form.x, form.types.factors),

@@ -2,6 +2,8 @@
 
 #include <glog/logging.h>
 
+#include <exception>
+
 #include "base/error.hpp"
 #include "cuda/status.hpp"
 
@@ -13,6 +15,7 @@ void CapturedWork::launch() {
       capture();
     } catch (const Error& error) {
       cudaGetLastError();  // Clears it.
+      if (!is_alone_) fail("a CUDA graph failed: {}; give --cuda_graph=false", error.what());
       LOG(WARNING) << "Launching each kernel alone, because a CUDA graph failed: " << error.what();
     }
   }

@@ -10,7 +10,9 @@ namespace learner::cuda {
 // the libraries load their kernels and NCCL connects, which a capture does not allow.
 class CapturedWork : Immovable {
  public:
-  CapturedWork(Kernel work, cudaStream_t stream) : work_(std::move(work)), stream_(stream) {}
+  // NCCL wants all ranks to capture or none, so only a lone rank may go on if it fails.
+  CapturedWork(Kernel work, cudaStream_t stream, bool is_alone)
+      : work_(std::move(work)), stream_(stream), is_alone_(is_alone) {}
 
   void launch();
 
@@ -19,6 +21,7 @@ class CapturedWork : Immovable {
 
   const Kernel work_;
   cudaStream_t stream_;
+  const bool is_alone_;
   std::size_t launches_ = 0;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
 };

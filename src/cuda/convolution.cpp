@@ -132,6 +132,10 @@ const Descriptor& ConvolutionPlans::make_pointwise(cudnnPointwiseMode_t mode, co
   Descriptor& formula = make(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
   formula.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, &mode);
   formula.set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, &arithmetic);
+  if (mode == CUDNN_POINTWISE_RELU_FWD) {
+    const cudnnNanPropagation_t keeps_nan = CUDNN_PROPAGATE_NAN;
+    formula.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, &keeps_nan);
+  }
   formula.finalize();
   Descriptor& operation = make(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
   operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, formula);

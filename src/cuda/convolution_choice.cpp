@@ -4,6 +4,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -16,7 +17,7 @@ using Form = ops::Convolution::Form;
 
 // The fastest is nearly always among the heuristics' first few.
 constexpr std::size_t kTimedEngines = 6;
-constexpr int kTimedRuns = 3;
+constexpr int kRunsInTiming = 4;
 
 // The bias and the ReLU, in place.
 Kernel prepare_epilogue(Device& device, const Form& form, const Arguments& arguments) {
@@ -46,20 +47,23 @@ void ConvolutionChooser::add_ways(const Form& form, const Arguments& arguments,
   }
 }
 
+// It is captured as a step is, or a small one would be timed by the host's launches. The first two
+// timings include loading and capturing, so the least is one of the others.
+double ConvolutionChooser::time_way(const Kernel& way) const {
+  const Kernel runs = device_.capture([&] {
+    for (int run = 0; run < kRunsInTiming; ++run) way();
+  });
+  return least_seconds(device_, runs, 4);
+}
+
 std::size_t ConvolutionChooser::fastest(const std::vector<Kernel>& ways) const {
   std::vector<double> seconds(ways.size(), INFINITY);
   for (std::size_t i = 0; i < ways.size(); ++i) {
     try {
-      ways[i]();  // The first run loads its code.
+      seconds[i] = time_way(ways[i]);
     } catch (const Error& error) {
       VLOG(1) << "an engine does not run: " << error.what();
-      continue;
     }
-    const std::unique_ptr<Timestamp> begin = device_.stamp(StreamId::compute);
-    for (int run = 0; run < kTimedRuns; ++run) ways[i]();
-    const std::unique_ptr<Timestamp> end = device_.stamp(StreamId::compute);
-    device_.synchronize();
-    seconds[i] = end->seconds_since(*begin);
   }
   const auto best = std::ranges::min_element(seconds);
   if (std::isinf(*best)) ways.front()();  // For its error, so that no such choice is kept.

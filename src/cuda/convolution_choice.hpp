@@ -20,6 +20,7 @@ class ConvolutionChooser {
  private:
   void add_ways(const ops::Convolution::Form& form, const Arguments& arguments,
                 const Kernel& afterwards, std::vector<Kernel>& ways) const;
+  double time_way(const Kernel& way) const;
   std::size_t fastest(const std::vector<Kernel>& ways) const;
 
   Device& device_;

@@ -197,9 +197,8 @@ class CudaDevice : public Device {
 
   Kernel capture(Kernel work) override {
     if (!settings_.uses_graphs) return work;
-    return [captured = std::make_shared<CapturedWork>(std::move(work), handle(StreamId::compute))] {
-      captured->launch();
-    };
+    return [captured = std::make_shared<CapturedWork>(std::move(work), handle(StreamId::compute),
+                                                      !nccl_)] { captured->launch(); };
   }
 
  private:

@@ -147,9 +147,11 @@ __global__ void finish_values(Index blocks, const float* partials, F f) {
 }
 
 // Block (x, y) sums `across` Vs of columns over the y-th block of rows. That is a power of two up
-// to a warp's width; where it is less, a warp takes several rows at once.
+// to a warp's width; where it is less, a warp takes several rows at once. With four
+// blocks on a multiprocessor, an H100 runs the most that there are in one wave.
 template <class V, class F>
-__global__ void sum_columns(Index rows, Index columns, int across, float* partials, F f) {
+__global__ void __launch_bounds__(kThreads, 4)
+    sum_columns(Index rows, Index columns, int across, float* partials, F f) {
   constexpr int kLanes = ops::kLanes<V>;
   const Index column = (Index{blockIdx.x} * across + lane() % across) * kLanes;
   const Index block = blockIdx.y;

@@ -86,6 +86,9 @@ void NcclCommunicator::check(ncclResult_t status, const char* what) {
   if (status == ncclSuccess || status == ncclInProgress) return;
   const char* hint =
       has_little_shared_memory() ? " (/dev/shm is small; give the container --shm-size=1g)" : "";
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(stream_, &capture);
+  if (capture != cudaStreamCaptureStatusNone) hint = " (in a CUDA graph; try --cuda_graph=false)";
   world_.end_job(fmt::format("{} failed: {}. {}{}", what, ncclGetErrorString(status),
                              ncclGetLastError(nullptr), hint),
                  1);

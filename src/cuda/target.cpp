@@ -13,12 +13,13 @@ constexpr std::size_t kLeastConvolutionWorkspace = std::size_t{64} << 20;
 constexpr std::size_t kMostConvolutionWorkspace = std::size_t{1} << 30;
 
 // A budget, within which the engine is chosen later. It has room for a padded copy of the operands,
-// which tensor cores need when the channels are few or odd.
+// which tensor cores need when the channels are few or odd; engines for groups take more.
 std::size_t convolution_workspace(const ops::Convolution::Form& form) {
   const std::size_t operands =
       (element_count(form.x) + element_count(form.w) + element_count(form.y)) *
       size_of(form.types.factors);
-  return std::clamp(operands + operands / 2, kLeastConvolutionWorkspace, kMostConvolutionWorkspace);
+  return std::clamp(form.window.groups > 1 ? 3 * operands : operands + operands / 2,
+                    kLeastConvolutionWorkspace, kMostConvolutionWorkspace);
 }
 
 std::size_t scratch_bytes(const Op& op) {

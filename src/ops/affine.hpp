@@ -88,13 +88,14 @@ struct AffineSums : Op {
     LEARNER_KERNEL Sums<V, 2> operator()(V /*lanes*/, Index row, Index channel) const {
       const Index i = row * form.channels + channel;
       const ReluGradient through_relu{form.negative_slope};
+      const V input = x ? load<V>(x + i) : V{};  // No load can pass the store below.
       V gradient = load<V>(dy.at(row, channel));
       if (more_dy) gradient += load<V>(more_dy + i);
       if (y) gradient = through_relu(gradient, load<V>(y.at(row, channel)));
       if (signs != nullptr) gradient = through_relu(gradient, load_signs<V>(signs, i));
       if (g) store(g + i, gradient);
       if (!x) return {{gradient, V{}}};
-      return {{gradient, gradient * normalised(load<V>(x + i), moments, channel, form.channels)}};
+      return {{gradient, gradient * normalised(input, moments, channel, form.channels)}};
     }
 
     LEARNER_KERNEL void finish(Index channel, const Sums<double, 2>& sums) const {

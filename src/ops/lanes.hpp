@@ -81,7 +81,12 @@ LEARNER_KERNEL void store_pack(T* to, const Pack& pack) {
   for (int lane = 0; lane < kPackLanes; ++lane) stored.lanes[lane] = from_float<T>(pack[lane]);
   if (StoredPack<T>::can_be_at(to)) {
 #ifdef __CUDA_ARCH__
-    *reinterpret_cast<StoredPack<T>*>(to) = stored;
+    // nvcc would merge a plain store with those of the other branch, and so split it.
+    using Word = std::conditional_t<sizeof(stored) == sizeof(uint2), uint2, uint4>;
+    Word words[sizeof(stored) / sizeof(Word)];
+    memcpy(words, &stored, sizeof(stored));
+    for (unsigned i = 0; i < sizeof(stored) / sizeof(Word); ++i)
+      __stwb(reinterpret_cast<Word*>(to) + i, words[i]);
 #else
     std::memcpy(to, &stored, sizeof(stored));
 #endif

@@ -13,12 +13,37 @@ struct LrnForm {
 // x * (k + alpha / size * sum of x^2 over `size` neighbouring channels) ^ -beta.
 TensorId lrn_across_channels(Graph& graph, TensorId x, LrnForm form);
 
+// A GPU loads only aligned Packs quickly, so it slides a usual window over three of them.
+constexpr int kUsualReach = 2;
+
+template <class Pointer, class Term>
+LEARNER_KERNEL Pack window_sum_of_packs(Pointer own, bool is_first, bool is_last, int reach,
+                                        const Term& term) {
+  const Pack terms[]{is_first ? Pack{} : term(load<Pack>(own + -kPackLanes)), term(load<Pack>(own)),
+                     is_last ? Pack{} : term(load<Pack>(own + kPackLanes))};
+  Pack sum{};
+  for (int offset = -kUsualReach; offset <= kUsualReach; ++offset) {
+    if (offset < -reach || offset > reach) continue;
+    sum += by_lane<Pack>([&](int lane) {
+      const int place = kPackLanes + lane + offset;
+      return terms[place / kPackLanes][place % kPackLanes];
+    });
+  }
+  return sum;
+}
+
 // The sum of term(values) over the channels in each lane's window.
 template <class V, class Pointer, class Term>
 LEARNER_KERNEL V window_sum(const LrnForm& form, Pointer values, Index row, Index channel,
                             const Term& term) {
   const int reach = form.size / 2;
   const Index i = row * form.channels + channel;
+  if constexpr (std::is_same_v<V, Pack>) {
+    if (reach <= kUsualReach) {
+      return window_sum_of_packs(values + i, channel == 0, channel + kPackLanes == form.channels,
+                                 reach, term);
+    }
+  }
   V sum{};
   if (channel >= reach && channel + kLanes<V> + reach <= form.channels) {
     for (int offset = -reach; offset <= reach; ++offset)

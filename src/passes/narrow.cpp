@@ -6,6 +6,8 @@
 
 #include "ops/convert_type.hpp"
 #include "ops/convolution.hpp"
+#include "ops/deposit.hpp"
+#include "ops/elementwise.hpp"
 #include "ops/matmul.hpp"
 
 namespace learner {
@@ -22,9 +24,26 @@ struct Usage {
   bool is_narrow = false;
 };
 
+// The parts of a sum that leaves the pass, as those of a shared weight's gradient do.
+std::vector<bool> find_summands_of_results(const Graph& graph,
+                                           const std::vector<TensorId>& owners) {
+  std::vector<bool> is_summand(owners.size());
+  for (std::size_t position = graph.nodes.size(); position-- > 0;) {
+    const Node& node = graph.nodes[position];
+    if (node.as<ops::Deposit>() == nullptr && node.as<ops::Elementwise<ops::Add>>() == nullptr)
+      continue;
+    const TensorId sum = owners[slot(node.outputs[0])];
+    if (graph[sum].in_arena() && !is_summand[slot(sum)]) continue;
+    for (const TensorId input : node.inputs) is_summand[slot(owners[slot(input)])] = true;
+  }
+  return is_summand;
+}
+
 void choose_types(Graph& graph) {
   const std::vector<TensorId> owners = graph.owners();
   std::vector<Usage> usages(owners.size());
+  const std::vector<bool> is_summand = find_summands_of_results(graph, owners);
+  for (std::size_t i = 0; i < owners.size(); ++i) usages[i].may_narrow = !is_summand[i];
   const auto usage = [&](TensorId id) -> Usage& { return usages[slot(owners[slot(id)])]; };
   const auto note = [&](const std::vector<TensorId>& operands,
                         const std::vector<std::size_t>& narrow, bool are_factors) {

@@ -68,4 +68,7 @@ class Device : Immovable {
   virtual Kernel capture(Kernel work) { return work; }
 };
 
+// The shortest of several runs of work on the compute stream.
+double least_seconds(Device& device, const Kernel& work, int runs);
+
 }  // namespace learner

@@ -93,6 +93,8 @@ std::vector<Case> window_cases() {
        {kImage},
        {layer("Pooling", "a", "y mask", "pooling_param { kernel_size: 3 stride: 2 pad: 1 }")}},
       single("LRN", kImage, "lrn_param", "local_size: 5 alpha: 2 k: 1.5"),
+      single("LRN", {2, 16, 2, 3}, "lrn_param", "local_size: 3 alpha: 3"),
+      single("LRN", {2, 24, 2, 3}, "lrn_param", "local_size: 7 alpha: 3"),
       single("LRN", {2, 11, 2, 3}, "lrn_param", "local_size: 3 alpha: 3 beta: 0.4"),
       single("LRN", {2, 3, 5, 4}, "lrn_param",
              "norm_region: WITHIN_CHANNEL local_size: 3 alpha: 2"),

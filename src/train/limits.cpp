@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/random.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/matmul.hpp"
 
@@ -11,33 +12,32 @@ namespace {
 
 // Of a probe on a typical device of the kind.
 constexpr double kProbeSeconds = 0.01;
-constexpr int kRuns = 4;
+constexpr int kRuns = 6;
+constexpr Index kBlockValues = Index{1} << 18;
 
 class Probe {
  public:
   explicit Probe(Device& device) : device_(device) {}
 
-  Arguments::Operand zeros(Index count, ElementType type) {
+  // A device draws less power for zeros, and may then run faster.
+  Arguments::Operand random_values(Index count, ElementType type) {
+    std::vector<std::byte> block(kBlockValues * size_of(type));
+    const ops::Out values(Arguments::Operand{block.data(), type});
+    for (Index i = 0; i < kBlockValues; ++i) ops::store(values + i, Random(0).uniform(i) - 0.5F);
     const std::size_t bytes = count * size_of(type);
     std::byte* data = memory_.emplace_back(device_.allocate(bytes, MemoryKind::device)).get();
-    device_.clear(StreamId::compute, data, bytes);
+    for (std::size_t done = 0; done < bytes; done += block.size()) {
+      device_.copy(StreamId::compute, data + done, block.data(),
+                   std::min(block.size(), bytes - done));
+    }
     return {data, type};
   }
 
-  double least_seconds(const Op& op, Arguments arguments) {
+  double seconds_for(const Op& op, Arguments arguments) {
     arguments.scratch_bytes = device_.target().scratch_bytes(op);
     arguments.scratch =
         memory_.emplace_back(device_.allocate(arguments.scratch_bytes, MemoryKind::device)).get();
-    const Kernel kernel = device_.prepare(op, arguments, StreamId::compute);
-    double least = INFINITY;
-    for (int run = 0; run < kRuns; ++run) {
-      const std::unique_ptr<Timestamp> begin = device_.stamp(StreamId::compute);
-      kernel();
-      const std::unique_ptr<Timestamp> end = device_.stamp(StreamId::compute);
-      device_.synchronize();
-      least = std::min(least, end->seconds_since(*begin));
-    }
-    return least;
+    return least_seconds(device_, device_.prepare(op, arguments, StreamId::compute), kRuns);
   }
 
  private:
@@ -53,8 +53,8 @@ double measure_flops(Device& device) {
       target.precision == Precision::bf16 ? ElementType::bf16 : ElementType::f32;
   const ops::MatMul product({side, side, side, false, false, {type, type}});
   Probe probe(device);
-  const auto matrix = [&] { return probe.zeros(side * side, type); };
-  return product.traits().flops / probe.least_seconds(product, {{matrix(), matrix()}, {matrix()}});
+  const auto matrix = [&] { return probe.random_values(side * side, type); };
+  return product.traits().flops / probe.seconds_for(product, {{matrix(), matrix()}, {matrix()}});
 }
 
 // In place, so that a processor does not also read what it is about to write.
@@ -63,9 +63,9 @@ double measure_memory_bytes(Device& device) {
   const double bytes = std::min(device.target().speeds.memory_bytes * kProbeSeconds, kMostBytes);
   const auto count = static_cast<Index>(bytes / sizeof(float));
   Probe probe(device);
-  const Arguments::Operand values = probe.zeros(count, ElementType::f32);
+  const Arguments::Operand values = probe.random_values(count, ElementType::f32);
   return 2 * bytes /
-         probe.least_seconds(ops::Elementwise<ops::Linear>({2, 0}, count), {{values}, {values}});
+         probe.seconds_for(ops::Elementwise<ops::Linear>({-1, 0}, count), {{values}, {values}});
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 // A convolution gets one of many kernels, by shape, processor and thread count.
 
+#include <fmt/format.h>
+
 #include <catch2/catch.hpp>
 #include <cstdlib>
 #include <random>
@@ -206,6 +208,41 @@ TEST_CASE("Winograd's convolutions are right but for rounding, and write nothing
     }
   }
   cpu::use_threads(world().core_share());
+}
+
+TEST_CASE("no kernel's ReLU hides a NaN, or leaves anything but 0 below it", "[cpu]") {
+  const Index kernel_size = GENERATE(1, 3);
+  const Way way = GENERATE(Way::onednn, Way::direct, Way::winograd);
+  if (way == Way::winograd && kernel_size == 1) return;
+  const ops::Convolution op({Direction::forward,
+                             {1, 16, kernel_size, kernel_size},
+                             {16, 16, kernel_size, kernel_size},
+                             {1, 16, 1, 1},
+                             {{1, 1}, {0, 0}, {1, 1}},
+                             {},
+                             true,
+                             true});
+  std::mt19937 random(1);
+  const cpu::ProductKernel kernel = kernel_for(op, way, random);
+  std::vector<float> zeros(element_count(op.form.w));
+  std::vector<float> bias{NAN, -1e9F, 2, -1e-9F, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+  std::vector<float> y(bias.size());
+  const Owned<std::byte*, std::free> scratch(static_cast<std::byte*>(
+      std::aligned_alloc(kAlignment, round_up(kernel.scratch_bytes + 1, kAlignment))));
+  kernel.bind({{{zeros.data()}, {zeros.data()}, {bias.data()}},
+               {{y.data()}},
+               scratch.get(),
+               kernel.scratch_bytes})();
+  CHECK(fmt::format("{}", fmt::join(std::span(y).first(4), " ")) == "nan 0 2 0");
+}
+
+TEST_CASE("many threads do not each get a copy of large filters", "[cpu]") {
+  const Form form{Direction::weights,
+                  {8, 256, 20, 20},
+                  {4096, 256, 6, 6},
+                  {8, 4096, 15, 15},
+                  {{1, 1}, {0, 0}, {1, 1}}};
+  CHECK(cpu::DirectConvolution(form, 64).scratch_floats() < 2 * element_count(form.w));
 }
 
 // For a new processor or a new oneDNN: learner_tests '[survey]'.

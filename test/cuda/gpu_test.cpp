@@ -29,17 +29,19 @@ TEST_CASE("on a GPU, every op matches the reference", "[gpu]") {
 }
 
 // Seeded values, as they lie in a tensor's memory.
-std::vector<std::byte> draw_bytes(const Tensor& tensor, const Random& random) {
+std::vector<std::byte> draw_bytes(const Tensor& tensor, const Random& random, bool has_nan) {
   std::vector<std::byte> bytes(tensor.bytes());
   const ops::Out values(Arguments::Operand{bytes.data(), tensor.type});
   // Few enough bits for a bias to be the same in either type.
   for (Index i = 0; i < tensor.count(); ++i)
     ops::store(values + i, static_cast<float>(random.below(i, 256)) / 128 - 1);
+  if (has_nan) ops::store(values, NAN);
   return bytes;
 }
 
 // Runs one convolution on seeded operands. A CPU takes its bias in fp32.
-std::vector<float> convolve(Device& device, const Plan& plan, const Step& step) {
+std::vector<float> convolve(Device& device, const Plan& plan, const Step& step,
+                            bool has_nan = false) {
   std::vector<Memory> memory;
   const auto allocate = [&](std::size_t bytes) {
     return memory.emplace_back(device.allocate(bytes, MemoryKind::device)).get();
@@ -51,7 +53,7 @@ std::vector<float> convolve(Device& device, const Plan& plan, const Step& step) 
       tensor.type = ElementType::f32;
     arguments.inputs.push_back({allocate(tensor.bytes()), tensor.type});
     device.copy(StreamId::compute, arguments.inputs.back().data,
-                draw_bytes(tensor, Random(slot(input))).data(), tensor.bytes());
+                draw_bytes(tensor, Random(slot(input)), has_nan).data(), tensor.bytes());
   }
   const Tensor& output = plan[step.node.outputs[0]];
   arguments.outputs.push_back({allocate(output.bytes()), output.type});
@@ -72,13 +74,18 @@ std::vector<float> convolve(Device& device, const Plan& plan, const Step& step) 
 TEST_CASE("on a GPU, the convolutions of the shipped models match the CPU's", "[gpu]") {
   const auto gpu = open_gpu({GENERATE(Precision::tf32, Precision::bf16)});
   if (!gpu) return;
+  // In bf16 one may round before its bias, and the other only after it.
+  const double tolerance = gpu->target().precision == Precision::bf16 ? 6e-3 : 3e-3;
   const auto cpu = cpu::make_device(world(), world().core_share());
   for (const ShippedModel& shipped : shipped_models()) {
     const auto model = shipped.compile(gpu->target(), 16);
     const Plan& plan = model->nets.front().program.last;
     for (const Step* step : distinct_convolutions(plan)) {
       CAPTURE(to_string(step->node.as<ops::Convolution>()->form));
-      CHECK(relative_distance(convolve(*gpu, plan, *step), convolve(*cpu, plan, *step)) < 3e-3);
+      CHECK(relative_distance(convolve(*gpu, plan, *step), convolve(*cpu, plan, *step)) <
+            tolerance);
+      if (step->node.as<ops::Convolution>()->form.rectifies)
+        CHECK(std::isnan(convolve(*gpu, plan, *step, true).front()));
     }
   }
 }

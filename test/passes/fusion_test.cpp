@@ -158,6 +158,26 @@ TEST_CASE("under bf16 a GPU's convolutions have one type, and the update gets fl
   }
 }
 
+TEST_CASE("under bf16 the gradients of a shared weight are summed in fp32", "[passes]") {
+  const auto layer = [](const std::string& bottom, const std::string& top) {
+    return fmt::format(
+        "layer {{ name: '{1}' type: 'InnerProduct' bottom: '{0}' top: '{1}' param {{ name: 'w' }} "
+        "inner_product_param {{ num_output: 4 bias_term: false }} }}",
+        bottom, top);
+  };
+  const NetSpec net =
+      net_from_text("input: 'x' input_shape { dim: [2, 4] }" + layer("x", "a") + layer("a", "b") +
+                    layer("b", "c") + "layer { type: 'ReLU' bottom: 'c' top: 'y' loss_weight: 1 }");
+  const Model model({net}, {}, cuda::target(Precision::bf16), {Training{.passes = GENERATE(1, 2)}});
+  const Plan& plan = model.nets.front().program.last;
+  std::vector<ElementType> summands;
+  for (const Step& step : plan.steps) {
+    if (step.node.op->traits().name != "Add") continue;
+    for (const TensorId input : step.node.inputs) summands.push_back(plan[input].type);
+  }
+  CHECK(summands == std::vector(4, ElementType::f32));
+}
+
 TEST_CASE("a step is launched as one piece of captured work", "[passes][ranks]") {
   const Scratch scratch;
   TestDevice device(world(), 0, Precision::bf16);

@@ -6,6 +6,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 #define __device__
 #define __global__
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static
 #define threadIdx learner::testing::gpu_thread().thread
 #define blockIdx learner::testing::gpu_thread().block
