@@ -17,11 +17,15 @@ struct ConvolutionKernel {
   std::function<Work(const ops::Convolution::Operands&, std::byte* scratch)> bind;
 };
 
-// The operands of one of the project's own kernels, which work in fp32.
+// The operands of one of the project's own kernels. Under bf16 a float holds a pair of values.
 struct FloatOperands {
   float *x, *w, *y;
   const float* bias;
 };
+
+inline Index aligned_floats(Index count) {
+  return round_up<Index>(count, kAlignment / sizeof(float));
+}
 
 // `Own` has scratch_floats() and run(FloatOperands, float* scratch).
 template <class Own>

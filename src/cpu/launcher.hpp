@@ -146,17 +146,18 @@ class Launcher {
 
   template <class F>
   void reduce_columns(Index rows, Index columns, const F& f) const {
-    static constexpr Index kRowsAtOnce = 4;  // They are summed in registers.
+    // They are summed in registers. The prefetcher follows long rows only one at a time.
+    const Index rows_at_once = columns < 64 ? 8 : 1;
     const Index blocks = ops::column_reduction_blocks(rows);
     float* partials = partials_;
     parallel_for(blocks, rows * columns, [=](Index block) {
       float* sums = partials + block * F::kSums * columns;
       std::memset(sums, 0, F::kSums * columns * sizeof(float));
       const Index end = rows * (block + 1) / blocks;
-      for (Index first = rows * block / blocks; first < end; first += kRowsAtOnce) {
+      for (Index first = rows * block / blocks; first < end; first += rows_at_once) {
         sweep<kWidthFor<F, Index, Index>>(0, columns, [&]<class V>(V, Index column) {
           ops::Sums<V, F::kSums> terms{};
-          for (Index row = first; row < std::min(first + kRowsAtOnce, end); ++row) {
+          for (Index row = first; row < std::min(first + rows_at_once, end); ++row) {
             const auto more = ops::call<V>(f, row, column);
             for (int k = 0; k < F::kSums; ++k) terms[k] += more[k];
           }

@@ -58,9 +58,13 @@ struct Choice {
   memory::desc packed_weights;
 };
 
-// oneDNN's 1x1 kernels gather a strided image into scratch memory, and their weight gradient writes
-// beyond it when the channels do not fill a vector (oneDNN's issue 6035).
+// Two of oneDNN's kernels for the weight gradient are faulty.
 bool is_unsafe(const Form& form, std::string_view kernel) {
+  // In bf16, its sums are wrong for an image that is narrower than the stride.
+  if (form.types.factors == ElementType::bf16 && form.x.back() < form.window.stride.back())
+    return true;
+  // Its 1x1 kernels gather a strided image into scratch memory, and write beyond that when the
+  // channels do not fill a vector (oneDNN's issue 6035).
   constexpr Index kWidestVector = 16;
   return kernel.find("1x1") != std::string_view::npos && std::ranges::max(form.window.stride) > 1 &&
          form.w[1] % kWidestVector != 0;

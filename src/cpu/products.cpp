@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cpu/direct_convolution.hpp"
+#include "cpu/filter_gradient.hpp"
 #include "cpu/onednn.hpp"
 #include "cpu/threads.hpp"
 #include "cpu/winograd_convolution.hpp"
@@ -21,14 +22,19 @@ ProductKernel on_arguments(const Convolution::Form& form, const ConvolutionKerne
           }};
 }
 
-ProductKernel in_fp32(const Convolution::Form& form) {
+std::optional<ProductKernel> on_patches(const Convolution::Form& form) {
   const int threads = thread_count();
-  if (WinogradConvolution::pays_off(form)) {
-    return on_arguments(form, own_kernel("Winograd", WinogradConvolution(form, threads)));
-  }
-  if (DirectConvolution::pays_off(form, threads)) {
+  if (DirectConvolution::pays_off(form, threads))
     return on_arguments(form, own_kernel("direct", DirectConvolution(form, threads)));
-  }
+  if (FilterGradient::pays_off(form))
+    return on_arguments(form, own_kernel("direct", FilterGradient(form, threads)));
+  return std::nullopt;
+}
+
+ProductKernel in_fp32(const Convolution::Form& form) {
+  if (WinogradConvolution::pays_off(form))
+    return on_arguments(form, own_kernel("Winograd", WinogradConvolution(form, thread_count())));
+  if (std::optional<ProductKernel> kernel = on_patches(form)) return *kernel;
   return on_arguments(form, *onednn_convolution(form));
 }
 
@@ -73,11 +79,25 @@ ProductKernel in_fp32(const MatMul::Form& form) {
           }};
 }
 
-// With fewer channels than a vector has, oneDNN's kernels leave most lanes idle.
+// Our products of pairs are for AMD's processors. Intel's have their bf16 speed in AMX, which only
+// oneDNN uses.
+bool multiplies_pairs() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 std::optional<ProductKernel> in_bf16(const Convolution::Form& form) {
+  if (multiplies_pairs()) {
+    if (std::optional<ProductKernel> kernel = on_patches(form)) return kernel;
+  }
+  // With so few channels, oneDNN's kernels leave most lanes idle.
   constexpr Index kLeastChannels = 32;
-  if (form.x[1] < kLeastChannels && DirectConvolution::pays_off(form, thread_count()))
-    return std::nullopt;
+  Convolution::Form wide = form;
+  wide.types = {};
+  if (form.x[1] < kLeastChannels && on_patches(wide)) return std::nullopt;
   const std::optional<ConvolutionKernel> kernel = onednn_convolution(form);
   return kernel ? std::optional(on_arguments(form, *kernel)) : std::nullopt;
 }

@@ -8,32 +8,14 @@ namespace {
 
 std::array<TileKernel, kInstructionSets> kernels;
 
-using Four = ops::Vector<float, 4>;
-
-void copy_row(const float* from, Index count, float* to) {
-  Index i = 0;
-  for (; i + 4 <= count; i += 4) ops::store(to + i, ops::load<Four>(from + i));
-  for (; i < count; ++i) to[i] = from[i];
-}
-
 }  // namespace
 
 void TileKernel::pack(MatrixView b, Index depth, Index columns, float* panels) const {
-  if (columns % panel != 0) {
-    std::fill_n(panels + columns / panel * panel * depth, panel * depth, 0.0F);
-  }
-  if (!b.is_transposed) {
-    for (Index k = 0; k < depth; ++k) {
-      for (Index first = 0; first < columns; first += panel) {
-        copy_row(b.values + k * b.stride + first, std::min(panel, columns - first),
-                 panels + first * depth + k * panel);
-      }
-    }
-    return;
-  }
   for (Index first = 0; first < columns; first += panel) {
-    transpose({b.values + first * b.stride, b.stride}, std::min(panel, columns - first), depth,
-              panels + first * depth, panel);
+    const Index width = std::min(panel, columns - first);
+    float* to = panels + first * depth;
+    b.is_transposed ? transpose({b.values + first * b.stride, b.stride}, width, depth, to, panel)
+                    : copy_rows({b.values + first, b.stride}, depth, width, to, panel);
   }
 }
 

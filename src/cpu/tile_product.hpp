@@ -10,6 +10,8 @@
 
 namespace learner::cpu {
 
+constexpr int kTileRows = 6;
+
 // Evenly spaced, unless there is a table.
 struct Offsets {
   LEARNER_KERNEL Index operator[](Index i) const { return table != nullptr ? table[i] : i * step; }
@@ -29,15 +31,29 @@ struct TileProduct {
   Offsets y_rows;
   bool adds = false;  // To what y holds. Its rows may then overlap.
   Epilogue epilogue = {};
+  // Each float of `a` and `b` is two bf16 values, for two steps of k. With AVX-512 that needs a
+  // processor with bf16 instructions.
+  bool has_pairs = false;
+  Index b_stride = 0;  // If given, `b` is not in panels but in rows, which end on a whole vector.
+};
+
+struct NarrowRows {
+  const ops::Bf16* values;
+  Offsets starts;
+  Index rows, columns;
 };
 
 struct TileKernel {
   Index packed_floats(Index depth, Index columns) const { return depth * round_up(columns, panel); }
-  // Writes `b` in panels, with zeros after its last column.
+  // Writes `b` in panels. What follows its last column affects no result.
   void pack(MatrixView b, Index depth, Index columns, float* panels) const;
 
   Index panel;
   void (*multiply)(const TileProduct&);
+  void (*copy_rows)(MatrixView from, Index rows, Index columns, float* to, Index stride);
+  // Writes a row of pairs for each two rows. An odd last one is paired with zeros.
+  void (*pair_rows)(const NarrowRows& from, float* to, Index stride);
+  void (*narrow)(const float* from, Index count, ops::Bf16* to);
 };
 
 const TileKernel& tile_kernel(InstructionSet instructions);

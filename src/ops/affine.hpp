@@ -118,23 +118,41 @@ struct AffineSums : Op {
     float *shift_gradient, *scale_gradient, *means;
   };
 
+  // For a bias alone, where short rows would spend most of their time on the choices above.
+  struct ShiftOnly {
+    static constexpr int kSums = 1;
+
+    template <class V>
+    LEARNER_KERNEL Sums<V, 1> operator()(V /*lanes*/, Index row, Index channel) const {
+      return {{load<V>(dy.at(row, channel))}};
+    }
+    LEARNER_KERNEL void finish(Index channel, const Sums<double, 1>& sums) const {
+      shift_gradient[channel] = static_cast<float>(sums[0]);
+    }
+
+    Rows<In> dy;
+    float* shift_gradient;
+  };
+
   explicit AffineSums(const AffineForm& form) : form(form) {}
   OpTraits traits() const override;
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.reduce_columns(form.rows, form.channels,
-                          Functor{form,
-                                  {a.inputs[kDy], form.channels},
-                                  a.inputs[kMoreDy],
-                                  {a.inputs[kY], form.channels},
-                                  a.in<std::uint8_t>(kSigns),
-                                  a.inputs[kX],
-                                  a.in(kMoments),
-                                  a.outputs[kG],
-                                  a.out(kShiftGradient),
-                                  a.out(kScaleGradient),
-                                  a.out(kMeans)});
+    const Functor all{form,
+                      {a.inputs[kDy], form.channels},
+                      a.inputs[kMoreDy],
+                      {a.inputs[kY], form.channels},
+                      a.in<std::uint8_t>(kSigns),
+                      a.inputs[kX],
+                      a.in(kMoments),
+                      a.outputs[kG],
+                      a.out(kShiftGradient),
+                      a.out(kScaleGradient),
+                      a.out(kMeans)};
+    if (all.more_dy || all.y || all.signs != nullptr || all.x || all.g || all.means != nullptr)
+      return launch.reduce_columns(form.rows, form.channels, all);
+    launch.reduce_columns(form.rows, form.channels, ShiftOnly{all.dy, all.shift_gradient});
   }
 
   AffineForm form;

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "cpu/direct_convolution.hpp"
+#include "cpu/filter_gradient.hpp"
 #include "cpu/onednn.hpp"
 #include "cpu/products.hpp"
 #include "cpu/threads.hpp"
@@ -80,19 +81,27 @@ void for_products(const Form& f, Visit visit) {
 enum class Way { chosen, onednn, direct, winograd };
 
 // Our own kernels take each instruction set of this processor in turn.
+std::optional<cpu::ConvolutionKernel> forced_kernel(const Form& form, Way way,
+                                                    std::mt19937& random) {
+  if (way == Way::onednn) return cpu::onednn_convolution(form);
+  auto set = static_cast<cpu::InstructionSet>(random() %
+                                              (static_cast<int>(cpu::best_instruction_set()) + 1));
+  if (form.types.factors == ElementType::bf16 && !cpu::has_bf16_instructions())
+    set = std::min(set, cpu::InstructionSet::avx2);
+  const std::string name = fmt::format("our own, instruction set {}", static_cast<int>(set));
+  const int threads = cpu::thread_count();
+  if (way == Way::winograd)
+    return cpu::own_kernel(name, cpu::WinogradConvolution(form, threads, set));
+  if (cpu::FilterGradient::can_run(form))
+    return cpu::own_kernel(name, cpu::FilterGradient(form, threads, set));
+  if (!cpu::DirectConvolution::can_run(form)) return std::nullopt;
+  return cpu::own_kernel(name, cpu::DirectConvolution(form, threads, set));
+}
+
 cpu::ProductKernel kernel_for(const ops::Convolution& op, Way way, std::mt19937& random) {
-  if (way == Way::chosen) return *cpu::product_kernel(op);
-  const auto instructions = static_cast<cpu::InstructionSet>(
-      random() % (static_cast<int>(cpu::best_instruction_set()) + 1));
-  const std::string name =
-      fmt::format("our own, instruction set {}", static_cast<int>(instructions));
-  const cpu::ConvolutionKernel kernel =
-      way == Way::onednn ? *cpu::onednn_convolution(op.form)
-      : way == Way::direct
-          ? cpu::own_kernel(name,
-                            cpu::DirectConvolution(op.form, cpu::thread_count(), instructions))
-          : cpu::own_kernel(name,
-                            cpu::WinogradConvolution(op.form, cpu::thread_count(), instructions));
+  const auto forced = way == Way::chosen ? std::nullopt : forced_kernel(op.form, way, random);
+  if (!forced) return *cpu::product_kernel(op);
+  const cpu::ConvolutionKernel& kernel = *forced;
   return {kernel.name, kernel.scratch_bytes, [=](const Arguments& arguments) {
             return kernel.bind(op.operands(arguments), arguments.scratch);
           }};
@@ -104,6 +113,15 @@ bool agrees(const std::vector<float>& got, const std::vector<float>& want, bool 
   const float tolerance = 2e-5F * std::max(std::ranges::max(want), 100.0F);
   return std::ranges::equal(got, want,
                             [=](float a, float b) { return std::abs(a - b) <= tolerance; });
+}
+
+// Turns a tensor into bf16 where it lies, and leaves its guard right after it.
+void store_as(ElementType type, std::vector<float>& values) {
+  if (type == ElementType::f32) return;
+  std::vector<ops::Bf16> halves(round_up<std::size_t>(values.size(), 2));
+  std::ranges::transform(values, halves.begin(), ops::to_bf16);
+  values.resize(halves.size() / 2);
+  std::memcpy(values.data(), halves.data(), values.size() * sizeof(float));
 }
 
 void check_form(Form form, Way way, std::mt19937& random) {
@@ -134,16 +152,20 @@ void check_form(Form form, Way way, std::mt19937& random) {
     if (form.rectifies) expected[i] = std::max(expected[i], 0.0F);
   }
 
+  for (std::vector<float>* factor : {first, second}) store_as(form.types.factors, *factor);
+  for (std::vector<float>* sums : {result, &expected}) store_as(form.types.result, *sums);
+
   const cpu::ProductKernel kernel = kernel_for(ops::Convolution(form), way, random);
   const std::size_t scratch_bytes = kernel.scratch_bytes;
   const std::size_t allocated = 2 * round_up(scratch_bytes, kAlignment) + 16 * kGuard;
   const Owned<std::byte*, std::free> scratch(
       static_cast<std::byte*>(std::aligned_alloc(kAlignment, allocated)));
   std::memset(scratch.get(), 0xff, allocated);
-  const Arguments arguments{{{first->data()}, {second->data()}, {bias.data()}},
-                            {{result->data()}},
-                            scratch.get(),
-                            scratch_bytes};
+  const Arguments arguments{
+      {{first->data(), form.types.factors}, {second->data(), form.types.factors}, {bias.data()}},
+      {{result->data(), form.types.result}},
+      scratch.get(),
+      scratch_bytes};
   const cpu::Work work = kernel.bind(arguments);
   // A race between threads shows only now and then.
   bool is_right = true;
@@ -165,8 +187,11 @@ void check_random_forms(unsigned seed, int count) {
     CAPTURE(threads);
     cpu::use_threads(threads);
     Form form = random_form(random);
+    if (i % 5 < 2) form.types.factors = ElementType::bf16;
     for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
       form.direction = direction;
+      const bool narrows = i % 5 == 0 && direction != Direction::weights;
+      form.types.result = narrows ? ElementType::bf16 : ElementType::f32;
       check_form(form, way, random);
     }
   }
@@ -242,7 +267,7 @@ TEST_CASE("many threads do not each get a copy of large filters", "[cpu]") {
                   {4096, 256, 6, 6},
                   {8, 4096, 15, 15},
                   {{1, 1}, {0, 0}, {1, 1}}};
-  CHECK(cpu::DirectConvolution(form, 64).scratch_floats() < 2 * element_count(form.w));
+  CHECK(cpu::FilterGradient(form, 64).scratch_floats() < 2 * element_count(form.w));
 }
 
 // For a new processor or a new oneDNN: learner_tests '[survey]'.

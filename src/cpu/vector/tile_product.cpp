@@ -1,16 +1,14 @@
 #include "cpu/tile_product.hpp"
 
-#include "cpu/width.hpp"
+#include "cpu/vector/short_vectors.hpp"
 
 namespace learner::cpu {
 namespace {
 
 using ops::load;
 using ops::store;
-using Lanes = ops::Vector<float, kWidth>;
-
 // A tile's sums fill three quarters of the registers.
-constexpr int kRows = 6;
+constexpr int kRows = kTileRows;
 constexpr int kMostVectors = kWidth == 16 ? 4 : 2;
 constexpr Index kPanel = Index{kMostVectors} * kWidth;
 // A tile's rows of `a` stay in the first cache while a block of `b` streams from the second.
@@ -25,7 +23,7 @@ struct Tile {
   float* y[kRows];
   Index rows;
   const Index* depths;
-  Index depth;
+  Index depth, b_stride;
   bool adds;
   Epilogue epilogue;
 };
@@ -43,27 +41,62 @@ void finish_short_row(const Tile& tile, float* y, Index column, Index count, con
   for (; i < count; ++i) finish(tile, y, column + i, sums[i]);
 }
 
-template <int kVectors>
+[[gnu::always_inline]] inline void finish_first(const Tile& tile, float* y, Index column,
+                                                Index count, Lanes sum) {
+  if (tile.adds) sum += load_first(y + column, count);
+  if (tile.epilogue.bias != nullptr) sum += load_first(tile.epilogue.bias + column, count);
+  store_first(y + column, count, Epilogue{nullptr, tile.epilogue.rectifies}(sum, 0));
+}
+
+template <bool kPairs>
+[[gnu::always_inline]] inline Lanes add_product(Lanes sum, float a, Lanes b) {
+  if constexpr (!kPairs) return sum + a * b;
+#ifdef __AVX512F__
+  // As an instruction, so that the rest of this file needs only AVX-512.
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(_mm512_set1_ps(a)), "v"(b));
+  return sum;
+#else
+  using ops::same_bits;
+  const auto left = same_bits<std::uint32_t>(a);
+  const auto right = same_bits<Words>(b);
+  return sum + same_bits<float>(left << 16) * same_bits<Lanes>(right << 16) +
+         same_bits<float>(left & 0xffff0000U) * same_bits<Lanes>(right & 0xffff0000U);
+#endif
+}
+
+template <bool kPairs, int kVectors>
 [[gnu::noinline]] void multiply_tile(const Tile& tile, const float* b, Index column,
                                      Index columns) {
   Lanes sums[kRows][kVectors] = {};
   const float* a[kRows];
   for (int row = 0; row < kRows; ++row) a[row] = tile.a[row];
 #pragma GCC unroll 2
-  for (Index k = 0; k < tile.depth; ++k, b += kPanel) {
+  for (Index k = 0; k < tile.depth; ++k, b += tile.b_stride) {
     const Index offset = tile.depths[k];
     Lanes right[kVectors];
     for (int v = 0; v < kVectors; ++v) right[v] = load<Lanes>(b + Index{v} * kWidth);
+#pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
-      for (int v = 0; v < kVectors; ++v) sums[row][v] += a[row][offset] * right[v];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v)
+        sums[row][v] = add_product<kPairs>(sums[row][v], a[row][offset], right[v]);
     }
   }
   const Tile own = tile;  // No store can change a copy.
-  if (own.rows == kRows && columns == Index{kVectors} * kWidth) {
+  constexpr Index kLast = Index{kVectors - 1} * kWidth;
+  const bool is_whole = columns == kLast + kWidth;
+  if (is_whole || kHasMasks) {
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
-      for (int v = 0; v < kVectors; ++v)
-        finish(own, own.y[row], column + Index{v} * kWidth, sums[row][v]);
+      if (row >= own.rows) break;
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        if (kHasMasks && v == kVectors - 1 && !is_whole) {
+          finish_first(own, own.y[row], column + kLast, columns - kLast, sums[row][v]);
+        } else {
+          finish(own, own.y[row], column + Index{v} * kWidth, sums[row][v]);
+        }
+      }
     }
     return;
   }
@@ -79,13 +112,14 @@ template <int kVectors>
 
 // With as few vectors as the columns need.
 template <int kVectors>
-void multiply_panel(const Tile& tile, const float* b, Index column, Index columns) {
+void multiply_panel(const Tile& tile, bool has_pairs, const float* b, Index column, Index columns) {
   if constexpr (kVectors > 1) {
     if (columns <= Index{kVectors - 1} * kWidth) {
-      return multiply_panel<kVectors - 1>(tile, b, column, columns);
+      return multiply_panel<kVectors - 1>(tile, has_pairs, b, column, columns);
     }
   }
-  multiply_tile<kVectors>(tile, b, column, columns);
+  has_pairs ? multiply_tile<true, kVectors>(tile, b, column, columns)
+            : multiply_tile<false, kVectors>(tile, b, column, columns);
 }
 
 Index least(Index a, Index b) { return a < b ? a : b; }
@@ -119,7 +153,8 @@ void multiply_block(const TileProduct& p, Tile tile, Index first_k, Index first_
     }
     if (gathers) gather_rows(tile, depths, gathered);
     for (Index column = first_column; column < end_column; column += kPanel) {
-      multiply_panel<kMostVectors>(tile, p.b + column * p.size.depth + first_k * kPanel, column,
+      const float* b = p.b + column * (p.b_stride > 0 ? 1 : p.size.depth) + first_k * tile.b_stride;
+      multiply_panel<kMostVectors>(tile, p.has_pairs, b, column,
                                    least(kPanel, end_column - column));
     }
   }
@@ -137,6 +172,7 @@ void multiply_tiles(const TileProduct& p) {
       Tile tile{};
       tile.depths = depths;
       tile.depth = depth * (slab + 1) / slabs - first_k;
+      tile.b_stride = p.b_stride > 0 ? p.b_stride : kPanel;
       tile.adds = p.adds || slab > 0;
       if (slab + 1 == slabs) tile.epilogue = p.epilogue;
       for (Index k = 0; k < tile.depth; ++k) depths[k] = p.a_depths[first_k + k];
@@ -146,7 +182,40 @@ void multiply_tiles(const TileProduct& p) {
   }
 }
 
-[[maybe_unused]] const bool kAdded = add_tile_kernel(kInstructions, {kPanel, multiply_tiles});
+void copy_rows(MatrixView from, Index rows, Index columns, float* to, Index stride) {
+  using Four = ops::Vector<float, 4>;
+  for (const float* row = from.values; rows > 0; --rows, row += from.stride, to += stride) {
+    Index i = 0;
+    for (; i + kWidth <= columns; i += kWidth) store(to + i, load<Lanes>(row + i));
+    for (; i + 4 <= columns; i += 4) store(to + i, load<Four>(row + i));
+    for (; i < columns; ++i) to[i] = row[i];
+  }
+}
+
+void pair_rows(const NarrowRows& given, float* to, Index stride) {
+  const NarrowRows from = given;
+  for (Index row = 0; row < from.rows; row += 2, to += stride) {
+    const bool is_alone = row + 1 == from.rows;
+    const ops::Bf16* lower = from.values + from.starts[row];
+    const ops::Bf16* upper = is_alone ? lower : from.values + from.starts[row + 1];
+    const auto pair = [&](Index i, Index count) {
+      const Words pairs = load_first(lower + i, count) | load_first(upper + i, count) << 16;
+      store_first(to + i, count, ops::same_bits<Lanes>(is_alone ? pairs & 0xffffU : pairs));
+    };
+    Index i = 0;
+    for (; i + kWidth <= from.columns; i += kWidth) pair(i, kWidth);
+    if (i < from.columns) pair(i, from.columns - i);
+  }
+}
+
+void narrow(const float* from, Index count, ops::Bf16* to) {
+  Index i = 0;
+  for (; i + kWidth <= count; i += kWidth) store(to + i, load<Lanes>(from + i));
+  for (; i < count; ++i) store(to + i, from[i]);
+}
+
+[[maybe_unused]] const bool kAdded =
+    add_tile_kernel(kInstructions, {kPanel, multiply_tiles, copy_rows, pair_rows, narrow});
 
 }  // namespace
 }  // namespace learner::cpu
