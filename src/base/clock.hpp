@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <thread>
 
@@ -18,8 +19,10 @@ class Stopwatch {
 
 // Polls until `done` or the deadline, and says which. It sleeps between polls, for a small share
 // of the time waited so far: spinning would take the core from a rank that has work to do.
+// While `is_urgent`, a wait that is still short only yields.
 template <class Done>
-bool poll_until(double deadline_seconds, Done&& done) {
+bool poll_until(double deadline_seconds, Done&& done, const std::atomic<bool>& is_urgent = false) {
+  constexpr double kShortSeconds = 0.01;
   Stopwatch watch;
   double waited = 0;
   while (!done()) {
@@ -27,6 +30,10 @@ bool poll_until(double deadline_seconds, Done&& done) {
     waited += std::min(watch.seconds(), 1.0);
     watch.restart();
     if (waited > deadline_seconds) return false;
+    if (is_urgent && waited < kShortSeconds) {
+      std::this_thread::yield();
+      continue;
+    }
     std::this_thread::sleep_for(std::chrono::duration<double>(std::clamp(waited / 32, 2e-5, 4e-3)));
   }
   return true;

@@ -163,7 +163,7 @@ std::string World::describe(int rank) const {
 
 void World::await(const char* what, const std::function<bool()>& done, double extra_seconds) {
   try {
-    if (poll_until(stall_timeout() + kGraceSeconds + extra_seconds, done)) return;
+    if (poll_until(stall_timeout() + kGraceSeconds + extra_seconds, done, is_idle_)) return;
     fail("{} waited {:g} seconds for the other ranks (--stall_timeout)", what, stall_timeout());
   } catch (const Error& error) {
     end_job(error.what(), 1);

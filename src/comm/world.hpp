@@ -49,6 +49,8 @@ class World : Immovable {
   // Polls `done`, which depends on other ranks, from any thread. An Error from it or the stall
   // timeout ends the job from here: an exception would free memory that a collective still uses.
   void await(const char* what, const std::function<bool()>& done, double extra_seconds = 0);
+  // Says that the compute threads wait for such a poll, which may then have their core.
+  void set_idle(bool is_idle) { is_idle_ = is_idle; }
 
   // Each rank's value, by rank.
   template <class T>
@@ -92,6 +94,7 @@ class World : Immovable {
   std::vector<std::string> host_names_;
   Topology topology_;
   std::atomic<double> stall_timeout_ = 600;
+  std::atomic<bool> is_idle_ = false;
   std::unique_ptr<Peers> peers_;  // Null on one rank.
 };
 

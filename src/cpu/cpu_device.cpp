@@ -119,10 +119,10 @@ class CpuDevice : public Device {
   }
 
   void synchronize(const Event& event) override {
-    worker_.wait_for(static_cast<const CpuEvent&>(event).tasks);
+    wait_for_worker(static_cast<const CpuEvent&>(event).tasks);
   }
 
-  void synchronize() override { worker_.wait_for(worker_.pushed()); }
+  void synchronize() override { wait_for_worker(worker_.pushed()); }
 
   Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override {
     Work work = prepare_work(op, arguments, stream, world_, settings_);
@@ -131,6 +131,12 @@ class CpuDevice : public Device {
   }
 
  private:
+  void wait_for_worker(std::uint64_t tasks) {
+    world_.set_idle(true);
+    worker_.wait_for(tasks);
+    world_.set_idle(false);
+  }
+
   void catch_up(StreamId stream) {
     if (stream == StreamId::communication) synchronize();
   }

@@ -18,6 +18,7 @@ Target target(const Settings& settings) {
                      .bytes_within_host = 5e9,
                      .bytes_between_hosts = 1.25e9},
           .precision = settings.precision,
+          .copies_within_host = !settings.always_overlaps,
           .urgent_stream = StreamId::compute};
 }
 

@@ -11,6 +11,8 @@ struct Settings {
   Precision precision = Precision::fp32;                 // Never tf32.
   InstructionSet instructions = best_instruction_set();  // Of the functors.
   Bf16Products bf16 = Bf16Products::native;
+  // Buckets as on a GPU, also on one host. They decide the order of the sums over ranks.
+  bool always_overlaps = false;
 };
 
 // For the current number of compute threads.

@@ -13,14 +13,15 @@ constexpr std::size_t kLeastBucketBytes = std::size_t{256} << 10;
 constexpr std::size_t kAmpleBucketBytes = std::size_t{25} << 20;
 
 // Nothing is left to overlap the last bucket, so they shrink towards the end.
-std::vector<Summand> join_into_buckets(const std::vector<Summand>& summands) {
+std::vector<Summand> join_into_buckets(const std::vector<Summand>& summands, bool overlaps) {
   std::size_t left = 0;
   for (const Summand& summand : summands) left += summand.end - summand.begin;
   const std::size_t usual = std::min(left / kWantedBuckets, kAmpleBucketBytes);
   std::vector<Summand> buckets;
   for (const Summand& next : summands) {
     Summand* last = buckets.empty() ? nullptr : &buckets.back();
-    const std::size_t enough = std::max(std::min(usual, left), kLeastBucketBytes);
+    const std::size_t enough =
+        overlaps ? std::max(std::min(usual, left), kLeastBucketBytes) : kAmpleBucketBytes;
     if (last != nullptr && last->end == next.begin && last->end - last->begin < enough &&
         last->rounds_between_hosts == next.rounds_between_hosts) {
       last->end = next.end;
@@ -50,8 +51,8 @@ std::size_t when_written(const Graph& graph, const Summand& bucket) {
 
 }  // namespace
 
-void exchange_in_buckets(Graph& graph, const std::vector<Summand>& summands) {
-  for (const Summand& bucket : join_into_buckets(summands)) {
+void exchange_in_buckets(Graph& graph, const std::vector<Summand>& summands, bool overlaps) {
+  for (const Summand& bucket : join_into_buckets(summands, overlaps)) {
     const auto count = static_cast<Index>((bucket.end - bucket.begin) / sizeof(float));
     const auto position = static_cast<Index>(when_written(graph, bucket));
     graph.nodes.insert(graph.nodes.begin() + position,

@@ -11,7 +11,8 @@ struct Summand {
 };
 
 // Joins neighbouring summands into buckets, and has each summed on the communication stream as soon
-// as its last value is written. They come in ascending order.
-void exchange_in_buckets(Graph& graph, const std::vector<Summand>& summands);
+// as its last value is written. They come in ascending order. Unless the exchange `overlaps`
+// compute, the buckets are as large as is ample.
+void exchange_in_buckets(Graph& graph, const std::vector<Summand>& summands, bool overlaps);
 
 }  // namespace learner

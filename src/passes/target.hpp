@@ -25,6 +25,8 @@ struct Target {
   bool convolves_in_one_type = false;
   // Whether it runs a Collective as it is. Every target runs a Transfer.
   bool has_collectives = false;
+  // Whether a message within a host is a copy by the cores that compute, which nothing can hide.
+  bool copies_within_host = false;
   // For the small collectives that compute waits for. On the compute stream they do not queue
   // behind gradients, but two streams that each wait for peers can deadlock a GPU.
   StreamId urgent_stream = StreamId::communication;

@@ -109,7 +109,8 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
   if (program.passes > 1) program.accumulate = make_plan(graph, spread, target);
   if (spread.ranks() > 1) {
     const std::vector<std::size_t> factored = exchange_factors(graph, spread, target);
-    exchange_in_buckets(graph, summands(table, state, program.report, spread, factored));
+    exchange_in_buckets(graph, summands(table, state, program.report, spread, factored),
+                        spread.topology.hosts() > 1 || !target.copies_within_host);
   }
   program.exchanges = list_exchanges(graph);
   program.last = make_plan(graph, spread, target);

@@ -34,6 +34,17 @@ TEST_CASE("buckets cover the exchange once, and start while backward runs", "[pa
     CHECK((step.node.stream != StreamId::compute || step.waits.empty()));
 }
 
+TEST_CASE("CPU ranks start an exchange early only if it leaves their host", "[passes]") {
+  const auto exchanges = [](const char* topology) {
+    const auto model =
+        shipped_models().front().compile(cpu::target(), 2, spread_over(topology, kNoFactors));
+    return model->nets.front().program.exchanges.size();
+  };
+  REQUIRE(shipped_models().front().name == "lenet");
+  CHECK(exchanges("2") == 1);
+  CHECK(exchanges("1x2") == 2);
+}
+
 TEST_CASE("backward never waits for the exchange", "[passes]") {
   const ShippedModel& shipped = GENERATE(from_range(shipped_models()));
   const ExchangeOptions options{.compresses = GENERATE(false, true), .factors = FactorUse::always};

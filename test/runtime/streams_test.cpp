@@ -14,7 +14,7 @@ TEST_CASE("a whole run gives the CPU's bits under many stream orders", "[runtime
   const Scratch scratch;
   const SolverSpec solver = write_job(scratch, true, GENERATE("iter_size: 1", "iter_size: 2"));
   const std::vector<float> expected =
-      train(*cpu::make_device(world(), world().core_share()), solver, 7);
+      train(*cpu::make_device(world(), world().core_share(), {.always_overlaps = true}), solver, 7);
   REQUIRE(std::ranges::all_of(expected, [](float value) { return std::isfinite(value); }));
   for (unsigned seed = 0; seed < 20; ++seed) {
     TestDevice device(world(), seed * 16 + world().rank());

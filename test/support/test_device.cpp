@@ -30,6 +30,7 @@ TestDevice::~TestDevice() {
 // As on a GPU, only one stream may wait for other ranks.
 Target TestDevice::target() const {
   Target target = cpu::target(settings_);
+  target.copies_within_host = false;
   target.urgent_stream = StreamId::communication;
   return target;
 }
