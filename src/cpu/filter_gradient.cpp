@@ -6,8 +6,9 @@ namespace {
 using ops::Bf16;
 using Form = ops::Convolution::Form;
 
-// Of one product, in floats or pairs.
-constexpr Index kDepth = 128;
+// Of one product.
+constexpr Index kPixels = 128;
+constexpr Index kPixelPairs = Patches::kMostInChunk / 2;
 // A filter's values whose patches are paired at once.
 constexpr Index kPairedValues = 256;
 constexpr Index kLongShare = 256;
@@ -46,8 +47,8 @@ FilterGradient::FilterGradient(Form form, int threads, InstructionSet instructio
       padded_floats_(
           aligned_floats(divide_up<Index>(patches_.padded_values(), has_pairs_ ? 2 : 1))),
       part_floats_(aligned_floats(element_count(form_.w))),
-      own_floats_(has_pairs_ ? kDepth * (row_stride(filters_) + row_stride(kPairedValues))
-                             : aligned_floats(kernel_->packed_floats(kDepth, filters_))) {
+      own_floats_(has_pairs_ ? kPixelPairs * (row_stride(filters_) + row_stride(kPairedValues))
+                             : aligned_floats(kernel_->packed_floats(kPixels, filters_))) {
   const Index most_parts = std::clamp<Index>(kMostSummedFloats / part_floats_, 1, patches_.count());
   // Each share packs dy again, so a short filter is divided only to save memory.
   shares_ = patches_.length() >= kLongShare * threads
@@ -73,7 +74,7 @@ void FilterGradient::multiply_floats(const float* x, const float* dy, const Piec
 // Pairing copies both factors, so here the gradient comes out as it is stored.
 void FilterGradient::multiply_pairs(const Bf16* x, const Bf16* dy, const Piece& p) const {
   float* paired_dy = p.own;
-  float* paired_x = p.own + kDepth * row_stride(filters_);
+  float* paired_x = p.own + kPixelPairs * row_stride(filters_);
   kernel_->pair_rows(
       {dy + p.first_pixel * form_.y[1] + p.group * filters_, {form_.y[1]}, p.pixels, filters_},
       paired_dy, row_stride(filters_));
@@ -145,7 +146,7 @@ void FilterGradient::run(const FloatOperands& operands, float* scratch) const {
       }
     };
     patches_.for_chunks(begin, patches_.count() * (part + 1) / parts_,
-                        has_pairs_ ? 2 * kDepth : kDepth, add_chunk);
+                        has_pairs_ ? 2 * kPixelPairs : kPixels, add_chunk);
   });
   add_parts(parts, operands.w);
 }

@@ -198,7 +198,12 @@ void pair_rows(const NarrowRows& given, float* to, Index stride) {
     const bool is_alone = row + 1 == from.rows;
     const ops::Bf16* lower = from.values + from.starts[row];
     const ops::Bf16* upper = is_alone ? lower : from.values + from.starts[row + 1];
+    // The rows are too far apart for the processor to foresee.
+    const ops::Bf16* later = from.values + from.starts[least(row + 8, from.rows - 1)];
+    const ops::Bf16* latest = from.values + from.starts[least(row + 9, from.rows - 1)];
     const auto pair = [&](Index i, Index count) {
+      __builtin_prefetch(later + i);
+      __builtin_prefetch(latest + i);
       const Words pairs = load_first(lower + i, count) | load_first(upper + i, count) << 16;
       store_first(to + i, count, ops::same_bits<Lanes>(is_alone ? pairs & 0xffffU : pairs));
     };
