@@ -1,6 +1,7 @@
 #include "cli/flags.hpp"
 
 #include <fmt/format.h>
+#include <glog/logging.h>
 
 #include "base/text.hpp"
 
@@ -53,7 +54,11 @@ caffe::Phase chosen_phase(caffe::Phase usual) {
 }
 
 void override_state(caffe::NetState& state) {
-  if (is_given("level")) state.set_level(FLAGS_level);
+  LOG_IF(WARNING, state.level() != 0 && !is_given("level")) << fmt::format(
+      "As in Caffe, the default of --level replaces the solver's level with 0; give --level {} to "
+      "keep it",
+      state.level());
+  state.set_level(FLAGS_level);
   for (const std::string& stage : split(FLAGS_stage, ',')) state.add_stage(stage);
 }
 

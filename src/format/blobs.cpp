@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
+#include "format/dialect.hpp"
 #include "weights.pb.h"
 
 namespace learner {
@@ -23,7 +24,9 @@ Blob from_proto(const caffe::BlobProto& proto) {
     blob.shape.assign(proto.shape().dim().begin(), proto.shape().dim().end());
   }
   check_shape(blob.shape);
-  if (proto.double_data().empty()) {
+  if (proto.has_raw_data()) {
+    blob.values = raw_values(proto);
+  } else if (proto.double_data().empty()) {
     blob.values.assign(proto.data().begin(), proto.data().end());
   } else {
     blob.values.assign(proto.double_data().begin(), proto.double_data().end());
@@ -43,6 +46,10 @@ void read_binary_proto(const Path& file, std::string_view what, google::protobuf
                        const JobFiles& files) {
   const std::string bytes = files.read(file);
   if (bytes.empty()) fail("{} is empty, where {} was expected", file.string(), what);
+  if (bytes.starts_with("version https://git-lfs.")) {
+    fail("{} is a Git LFS pointer, where {} was expected; fetch the file with `git lfs pull`",
+         file.string(), what);
+  }
   if (!message.ParseFromString(bytes)) {
     fail("{} is not {}, or is cut short or damaged", file.string(), what);
   }
@@ -56,6 +63,9 @@ void write_binary_proto(const Path& file, const google::protobuf::Message& messa
 }
 
 std::vector<LayerBlobs> read_weights(const Path& file, const JobFiles& files) {
+  if (file.extension() == ".solverstate")
+    fail("{} is a .solverstate, which goes to --snapshot; weights are a .caffemodel",
+         file.string());
   wire::WeightsFile weights;
   read_binary_proto(file, "a .caffemodel", weights, files);
   std::vector<LayerBlobs> layers;
@@ -65,16 +75,21 @@ std::vector<LayerBlobs> read_weights(const Path& file, const JobFiles& files) {
     with_context(fmt::format("{}: layer \"{}\"", file.string(), layer.name), [&] {
       for (const caffe::BlobProto& blob : stored.blobs()) layer.blobs.push_back(from_proto(blob));
     });
+    reorder_old_batch_norm(layer.blobs);
   };
   for (const auto& layer : weights.v1_layer()) take(layer);
   for (const auto& layer : weights.layer()) take(layer);
   return layers;
 }
 
-Blob read_mean(const Path& file, const JobFiles& files) {
+Blob read_blob(const Path& file, std::string_view what, const JobFiles& files) {
   caffe::BlobProto proto;
-  read_binary_proto(file, "a mean .binaryproto", proto, files);
-  Blob mean = with_context(file.string(), [&] { return from_proto(proto); });
+  read_binary_proto(file, what, proto, files);
+  return with_context(file.string(), [&] { return from_proto(proto); });
+}
+
+Blob read_mean(const Path& file, const JobFiles& files) {
+  Blob mean = read_blob(file, "a mean .binaryproto", files);
   if (mean.shape.size() == 4 && mean.shape[0] == 1) mean.shape.erase(mean.shape.begin());
   if (mean.shape.size() != 3) {
     fail("{} has shape {}, but a mean is one image", file.string(), to_string(mean.shape));

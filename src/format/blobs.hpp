@@ -35,6 +35,9 @@ void write_binary_proto(const Path& file, const google::protobuf::Message& messa
 // The layers of a .caffemodel that have blobs.
 std::vector<LayerBlobs> read_weights(const Path& file, const JobFiles& files);
 
+// A file that is one blob.
+Blob read_blob(const Path& file, std::string_view what, const JobFiles& files);
+
 // A mean image, of shape (C, H, W).
 Blob read_mean(const Path& file, const JobFiles& files);
 void write_mean(const Path& file, const Blob& mean);

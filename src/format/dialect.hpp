@@ -2,14 +2,28 @@
 
 // Forks reuse each other's field numbers, so the schema gives each fork a range of its own.
 
-#include <google/protobuf/message.h>
-
 #include <optional>
+#include <set>
 #include <string>
+
+#include "format/blobs.hpp"
+#include "format/net_spec.hpp"
 
 namespace learner {
 
 // The name of a field of NVIDIA's Caffe that is written out anywhere in `message`.
 std::optional<std::string> find_nvidia_field(const google::protobuf::Message& message);
+
+// The names of those written out anywhere in `message` that change no result, or only its rounding.
+std::set<std::string> fields_without_effect(const google::protobuf::Message& message);
+
+// Rewrites the forks' other spellings as the fields that the layers read.
+void translate_forks(NetSpec& net);
+
+// NVIDIA's snapshots hold a blob as bytes of 16, 32 or 64-bit floats.
+std::vector<float> raw_values(const caffe::BlobProto& proto);
+
+// In NVIDIA's old files, BatchNorm's scale and bias come before its statistics.
+void reorder_old_batch_norm(std::vector<Blob>& blobs);
 
 }  // namespace learner

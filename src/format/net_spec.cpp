@@ -7,7 +7,10 @@
 
 #include "base/random.hpp"
 #include "format/data_spec.hpp"
+#include "format/dialect.hpp"
 #include "format/prototxt.hpp"
+#include "format/refusals.hpp"
+#include "format/v1_layers.hpp"
 
 namespace learner {
 namespace {
@@ -88,24 +91,27 @@ std::uint64_t LayerSpec::random_key() const {
 }
 
 NetFile read_net(const Path& file, const JobFiles& files) {
-  NetFile net;
-  net.origin = read_prototxt(file, net.param, files);
-  return net;
+  return parse_net(read_prototxt_text(file, files), file, files);
 }
 
-NetFile parse_net(const std::string& text, const Path& name) {
+NetFile parse_net(const std::string& text, const Path& name, const JobFiles& files) {
   NetFile net;
-  net.origin = parse_prototxt(text, name, net.param);
+  try {
+    net.origin = parse_prototxt(text, name, net.param, files);
+  } catch (const Error&) {
+    // The schema lacks the fields of layers that are refused, and those layers are the cause.
+    if (parse_known_fields(text, net.param)) {
+      refuse_unsupported({net.param.layer().begin(), net.param.layer().end()}, name.string());
+    }
+    throw;
+  }
   return net;
 }
 
 NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetState& overrides) {
   const caffe::NetParameter& param = file.param;
-  if (!param.layers().empty()) {
-    file.origin.fail("layers",
-                     "V1 `layers` are not supported; convert the file with Caffe's "
-                     "upgrade_net_proto_text");
-  }
+  if (!param.layers().empty() && !param.layer().empty())
+    file.origin.fail("layers", "the net has both `layer` and the older `layers`; keep one kind");
   if (param.debug_info()) file.origin.fail("debug_info", "debug_info is not supported; remove it");
   caffe::NetState state;
   state.set_phase(phase);
@@ -120,12 +126,24 @@ NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetS
     LayerSpec layer{.param = param.layer(i), .origin = file.origin.child(indexed("layer", i))};
     if (is_included(layer, state)) net.layers.push_back(std::move(layer));
   }
+  for (int i = 0; i < param.layers_size(); ++i) {
+    LayerSpec layer = from_v1(param.layers(i), file.origin.child(indexed("layers", i)));
+    if (is_included(layer, state)) net.layers.push_back(std::move(layer));
+  }
   if (net.layers.empty()) {
     file.origin.fail("", "the net has no layers in phase {}", caffe::Phase_Name(state.phase()));
   }
+  std::vector<caffe::LayerParameter> included;
   for (LayerSpec& layer : net.layers) {
     if (!layer.param.has_phase()) layer.param.set_phase(state.phase());
+    move_old_transform_fields(layer.param);
+    included.push_back(layer.param);
   }
+  refuse_unsupported(included, file.origin.where());
+  net.settings = param;
+  net.settings.clear_layer();
+  net.settings.clear_layers();
+  translate_forks(net);
   return net;
 }
 

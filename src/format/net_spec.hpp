@@ -31,6 +31,7 @@ struct NetSpec {
   std::string name;
   Origin origin;
   std::vector<LayerSpec> layers;
+  caffe::NetParameter settings = {};  // The file's fields outside its layers.
 };
 
 // A net file as it was written, with the layers of all its phases and stages.
@@ -40,7 +41,7 @@ struct NetFile {
 };
 
 NetFile read_net(const Path& file, const JobFiles& files = {});
-NetFile parse_net(const std::string& text, const Path& name);
+NetFile parse_net(const std::string& text, const Path& name, const JobFiles& files = {});
 
 // The state is `phase`, then the file's own state, then `overrides`; stages add up.
 NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetState& overrides);

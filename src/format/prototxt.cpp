@@ -114,12 +114,25 @@ Origin parse_prototxt(const std::string& text, const Path& file, pb::Message& me
   return {file, std::move(lines), files};
 }
 
-Origin read_prototxt(const Path& file, pb::Message& message, const JobFiles& files) {
-  const std::string text = files.read_text(file, kMaxPrototxtBytes);
+bool parse_known_fields(const std::string& text, pb::Message& message) {
+  FirstError error;
+  pb::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  parser.AllowUnknownField(true);
+  parser.SetRecursionLimit(kMaxNesting);
+  return parser.ParseFromString(text, &message);
+}
+
+std::string read_prototxt_text(const Path& file, const JobFiles& files) {
+  std::string text = files.read_text(file, kMaxPrototxtBytes);
   if (text.find('\0') != std::string::npos) {
     fail("{} is a binary file, where a prototxt was expected", file.string());
   }
-  return parse_prototxt(text, file, message, files);
+  return text;
+}
+
+Origin read_prototxt(const Path& file, pb::Message& message, const JobFiles& files) {
+  return parse_prototxt(read_prototxt_text(file, files), file, message, files);
 }
 
 }  // namespace learner

@@ -16,4 +16,9 @@ Origin parse_prototxt(const std::string& text, const Path& file, google::protobu
 
 Origin read_prototxt(const Path& file, google::protobuf::Message& message, const JobFiles& files);
 
+std::string read_prototxt_text(const Path& file, const JobFiles& files);
+
+// Skips unknown fields, so it serves only to explain an error. False if the text is malformed.
+bool parse_known_fields(const std::string& text, google::protobuf::Message& message);
+
 }  // namespace learner

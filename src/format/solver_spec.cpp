@@ -1,5 +1,8 @@
 #include "format/solver_spec.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cmath>
 
 #include "format/prototxt.hpp"
@@ -21,15 +24,34 @@ void apply_overrides(SolverSpec& solver, const std::string& text) {
   solver.param.MergeFrom(overrides);
 }
 
+void settle_type(SolverSpec& solver) {
+  auto& [param, origin] = solver;
+  if (param.has_solver_type()) {
+    if (param.has_type()) origin.fail("solver_type", "give type or solver_type, not both");
+    param.set_type(std::string(kSolverTypes.at(param.solver_type())));
+  }
+  const std::string& type = param.type();
+  if (std::ranges::count(kSolverTypes, type) == 0)
+    origin.fail("type", "type is \"{}\"; it must be one of {}", type,
+                fmt::join(kSolverTypes, ", "));
+  if (type == "SGD" || type == "Nesterov") return;
+  const auto check_decay = [&](const std::string& field, float value) {
+    if (!(value >= 0 && value < 1))
+      solver.origin.fail(field, "{} is {:g}; it must be at least 0 and below 1", field, value);
+  };
+  check_decay("momentum", param.momentum());
+  check_decay("momentum2", param.momentum2());
+  check_decay("rms_decay", param.rms_decay());
+  if ((type == "AdaGrad" || type == "RMSProp") && param.momentum() != 0)
+    origin.fail("momentum", "{} has no momentum; remove it", type);
+  if (!(param.delta() > 0))
+    origin.fail("delta", "delta is {:g}; it must be above 0", param.delta());
+  if (param.larc_turbo())
+    origin.fail("larc_turbo", "larc_turbo needs the history of SGD or Nesterov");
+}
+
 void check_supported(const SolverSpec& solver) {
   const auto& [param, origin] = solver;
-  if (param.type() != "SGD") {
-    origin.fail("type", "the solver type \"{}\" is not supported; use \"SGD\"", param.type());
-  }
-  if (param.solver_type() != caffe::SolverParameter::SGD) {
-    origin.fail("solver_type", "the solver type {} is not supported; use SGD",
-                caffe::SolverParameter::SolverType_Name(param.solver_type()));
-  }
   if (param.snapshot_format() != caffe::SolverParameter::BINARYPROTO) {
     origin.fail("snapshot_format", "HDF5 snapshots are not supported; use BINARYPROTO");
   }
@@ -115,6 +137,7 @@ SolverSpec read_solver(const Path& file, const std::string& overrides, const Job
   SolverSpec solver;
   solver.origin = read_prototxt(file, solver.param, files);
   apply_overrides(solver, overrides);
+  settle_type(solver);
   check_supported(solver);
   check_values(solver);
   check_large_batch_fields(solver);
@@ -153,6 +176,9 @@ std::vector<NetSpec> test_nets(const SolverSpec& solver) {
         param.test_state().empty() ? caffe::NetState() : param.test_state(i);
     nets.push_back(select_layers(files[i], caffe::TEST, state));
   }
+  // After the nets, whose refusal says more.
+  if (!nets.empty() && param.eval_type() != "classification")
+    origin.fail("eval_type", "eval_type \"{}\" is not supported", param.eval_type());
   return nets;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -8,8 +9,12 @@
 
 namespace learner {
 
+// In the order of the old `solver_type`, and of ops::Descent::Method.
+constexpr std::array<std::string_view, 7> kSolverTypes{"SGD",      "Nesterov", "AdaGrad", "RMSProp",
+                                                       "AdaDelta", "Adam",     "AdamW"};
+
 struct SolverSpec {
-  caffe::SolverParameter param;
+  caffe::SolverParameter param;  // Its `type` is one of those.
   Origin origin;
 };
 

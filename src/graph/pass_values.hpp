@@ -17,6 +17,7 @@ struct StepSize {
   float rate = 0;
   float momentum = 0;
   float history_gain = 1;  // What a warm-up multiplies the history by, beside the momentum.
+  float correction = 1;    // Adam's factor of the rate, for means that started at 0.
 };
 
 // All that changes from one pass to the next, apart from the batch. It travels at the head of the

@@ -28,7 +28,7 @@ enum class Region {
   exchange,   // Gradients, batch statistics, the step's report, and what collectives work on.
   inputs,     // The pass's values and its batch.
   constants,  // Tables that compiling made.
-  derived,    // What is computed from the weights alone, and kept while they last.
+  derived,    // What a net keeps between passes: values of the weights alone, and recurrent state.
 };
 constexpr std::size_t kRegionCount = 7;
 

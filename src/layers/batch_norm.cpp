@@ -2,6 +2,7 @@
 
 #include "layers/layer.hpp"
 #include "ops/affine.hpp"
+#include "ops/concat.hpp"
 #include "ops/statistics.hpp"
 #include "ops/transpose.hpp"
 
@@ -19,6 +20,42 @@ void check_multipliers(const caffe::LayerParameter& param) {
   }
 }
 
+using Sums = std::array<Graph::ParameterUse, 3>;  // Of the mean, the variance and their weight.
+
+// With scale_bias the sums are averages, whose weight tends to 1 or stays there.
+TensorId normalise_by_batch(Graph& graph, TensorId x, const caffe::BatchNormParameter& param,
+                            const Sums& sums) {
+  const ops::BatchMoments batch = ops::batch_moments(graph, x, param.eps());
+  const float keep = param.moving_average_fraction();
+  const float share = param.scale_bias() ? 1 - keep : 1;
+  graph.running_sums.push_back({sums[0].parameter, ops::linear(graph, batch.mean, share), keep});
+  graph.running_sums.push_back(
+      {sums[1].parameter, ops::linear(graph, batch.variance, share), keep});
+  graph.running_sums.push_back(
+      {sums[2].parameter, graph.add_constant({1}, std::array{share}), keep});
+  return ops::affine(graph, x, {.moments = batch.moments, .moments_are_of_x = true});
+}
+
+Shape group_sizes(const caffe::BatchNormParameter& param, Index batch) {
+  const Index size = param.stats_batch_size();
+  if (size == 0 || size >= batch) return {batch};
+  if (batch % size != 0)
+    fail("its statistics are over groups of {} samples, which do not divide the batch of {}", size,
+         batch);
+  Shape sizes(batch / size, size);
+  return sizes;
+}
+
+TensorId scaled_and_shifted(Layer& layer, TensorId x, Index channels) {
+  const caffe::BatchNormParameter& param = layer.param().batch_norm_param();
+  caffe::FillerParameter filler = param.scale_filler();
+  if (!param.has_scale_filler()) filler.set_value(1);
+  const TensorId scale = layer.weights({channels}, filler, "batch_norm_param.scale_filler");
+  const TensorId shift =
+      layer.weights({channels}, param.bias_filler(), "batch_norm_param.bias_filler");
+  return ops::affine(layer.graph(), x, {.scale = scale, .shift = shift});
+}
+
 void batch_norm_layer(Layer& layer) {
   const caffe::BatchNormParameter& param = layer.param().batch_norm_param();
   check_multipliers(layer.param());
@@ -28,24 +65,20 @@ void batch_norm_layer(Layer& layer) {
                          ? ops::reshape(graph, layer.bottom(0), {element_count(shape), 1})
                          : ops::axes_as_channels(graph, layer.bottom(0), 1, 2);
   const Index channels = graph[x].shape[1];
-  const Graph::ParameterUse mean_sum = layer.statistic({channels});
-  const Graph::ParameterUse variance_sum = layer.statistic({channels});
-  const Graph::ParameterUse weight = layer.statistic({1});
+  const Sums sums{layer.statistic({channels}), layer.statistic({channels}), layer.statistic({1})};
 
-  ops::AffineOperands operands;
+  TensorId y = TensorId::none;
   if (param.has_use_global_stats() ? param.use_global_stats() : !layer.is_training()) {
-    operands.moments = ops::stored_moments(graph, mean_sum.tensor, variance_sum.tensor,
-                                           weight.tensor, param.eps());
+    y = ops::affine(graph, x,
+                    {.moments = ops::stored_moments(graph, sums[0].tensor, sums[1].tensor,
+                                                    sums[2].tensor, param.eps())});
   } else {
-    const ops::BatchMoments batch = ops::batch_moments(graph, x, param.eps());
-    operands = {.moments = batch.moments, .moments_are_of_x = true};
-    const float keep = param.moving_average_fraction();
-    graph.running_sums.push_back({mean_sum.parameter, batch.mean, keep});
-    graph.running_sums.push_back({variance_sum.parameter, batch.variance, keep});
-    graph.running_sums.push_back(
-        {weight.parameter, graph.add_constant({1}, std::array{1.0F}), keep});
+    std::vector<TensorId> groups = ops::split(graph, x, 0, group_sizes(param, graph[x].shape[0]));
+    for (TensorId& group : groups) group = normalise_by_batch(graph, group, param, sums);
+    y = ops::concat(graph, groups, 0);
   }
-  layer.add_top(ops::reshape(graph, ops::affine(graph, x, operands), shape));
+  if (param.scale_bias()) y = scaled_and_shifted(layer, y, channels);
+  layer.add_top(ops::reshape(graph, y, shape));
 }
 
 const RegisterLayer kBatchNorm({.name = "BatchNorm", .emit = batch_norm_layer});

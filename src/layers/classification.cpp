@@ -1,8 +1,7 @@
 // Layers that read class scores.
 
-#include <array>
-
 #include "layers/layer.hpp"
+#include "layers/normalisation.hpp"
 #include "ops/accuracy.hpp"
 #include "ops/cross_entropy.hpp"
 #include "ops/softmax.hpp"
@@ -32,19 +31,6 @@ void softmax_layer(Layer& layer) {
   layer.add_top(ops::reshape(layer.graph(), y, layer.shape(0)));
 }
 
-TensorId loss_divisor(const Layer& layer, const ops::CheckedLabels& labels, std::size_t axis) {
-  const caffe::LossParameter& param = layer.param().loss_param();
-  auto mode = param.normalization();
-  if (param.has_normalize() && !param.has_normalization() && !param.normalize()) {
-    mode = caffe::LossParameter::BATCH_SIZE;
-  }
-  if (mode == caffe::LossParameter::VALID) return labels.counted;
-  Index divisor = 1;
-  if (mode == caffe::LossParameter::FULL) divisor = labels.rule.rows;
-  if (mode == caffe::LossParameter::BATCH_SIZE) divisor = element_count(layer.shape(0), 0, axis);
-  return layer.graph().add_constant({}, std::array{static_cast<float>(divisor)});
-}
-
 float label_smoothing(const Layer& layer, Index classes) {
   const float smoothing = layer.param().loss_param().label_smoothing();
   if (!(smoothing >= 0 && smoothing < 1)) {
@@ -63,8 +49,10 @@ void softmax_with_loss_layer(Layer& layer) {
   const TensorId scores = scores_on(layer, axis);
   const ops::CheckedLabels labels = labels_for(layer, scores, layer.param().loss_param());
   const TensorId probabilities = ops::stop_gradient(graph, ops::softmax(graph, scores));
-  layer.add_top(ops::cross_entropy(graph, scores, probabilities, labels,
-                                   loss_divisor(layer, labels, axis),
+  const TensorId divisor =
+      loss_divisor(layer, caffe::LossParameter::VALID,
+                   {labels.counted, labels.rule.rows, element_count(layer.shape(0), 0, axis)});
+  layer.add_top(ops::cross_entropy(graph, scores, probabilities, labels, divisor,
                                    label_smoothing(layer, labels.rule.classes)));
   if (layer.param().top_size() == 2) {
     layer.add_top(ops::reshape(graph, probabilities, layer.shape(0)));

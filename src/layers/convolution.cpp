@@ -1,5 +1,7 @@
 #include "ops/convolution.hpp"
 
+#include <algorithm>
+
 #include "layers/layer.hpp"
 #include "layers/window.hpp"
 #include "ops/affine.hpp"
@@ -31,7 +33,16 @@ ops::ConvolutionWindow read_window(const caffe::ConvolutionParameter& p, std::si
   return {stride.resolve(axes), pad.resolve(axes), dilation.resolve(axes), p.group()};
 }
 
-Shape weight_shape(const caffe::ConvolutionParameter& p, Index channels, std::size_t axes) {
+Shape read_kernel(const caffe::ConvolutionParameter& p, std::size_t axes) {
+  return WindowSetting{.field = "convolution_param.kernel_size",
+                       .values = to_shape(p.kernel_size()),
+                       .height = if_set(p.has_kernel_h(), p.kernel_h()),
+                       .width = if_set(p.has_kernel_w(), p.kernel_w())}
+      .resolve(axes);
+}
+
+Shape weight_shape(const caffe::ConvolutionParameter& p, Index channels, std::size_t axes,
+                   bool is_transposed) {
   if (p.num_output() == 0)
     Layer::fail("convolution_param.num_output", "it needs a num_output above 0");
   if (p.group() == 0 || channels % p.group() != 0 || p.num_output() % p.group() != 0) {
@@ -39,12 +50,10 @@ Shape weight_shape(const caffe::ConvolutionParameter& p, Index channels, std::si
                 "group {} must divide both the {} input channels and num_output {}", p.group(),
                 channels, p.num_output());
   }
-  const WindowSetting kernel{.field = "convolution_param.kernel_size",
-                             .values = to_shape(p.kernel_size()),
-                             .height = if_set(p.has_kernel_h(), p.kernel_h()),
-                             .width = if_set(p.has_kernel_w(), p.kernel_w())};
-  Shape shape = kernel.resolve(axes);
-  shape.insert(shape.begin(), {p.num_output(), channels / p.group()});
+  Shape shape = read_kernel(p, axes);
+  const Index filters = p.num_output();
+  shape.insert(shape.begin(), {is_transposed ? channels : filters,
+                               (is_transposed ? filters : channels) / p.group()});
   return shape;
 }
 
@@ -54,44 +63,87 @@ Shape with_front(const Shape& shape, std::size_t count, Shape front) {
   return front;
 }
 
-void convolution_layer(Layer& layer) {
-  const caffe::ConvolutionParameter& param = layer.param().convolution_param();
+// Where the bottom has its channels, and how many axes follow them.
+struct Axes {
+  explicit Axes(const Layer& layer)
+      : channels(layer.axis("convolution_param.axis", layer.param().convolution_param().axis())),
+        spatial(layer.shape(0).size() - channels - 1) {
+    if (spatial < 1 || spatial > kMaxSpatialAxes) {
+      fail("its bottom of shape {} has {} spatial axes; a convolution takes 1 to {}",
+           to_string(layer.shape(0)), spatial, kMaxSpatialAxes);
+    }
+  }
+
+  std::size_t channels, spatial;
+};
+
+// Adds a top for each bottom. `convolve` sees all axes before the channels as one.
+template <class Convolve>
+void add_tops(Layer& layer, const Axes& axes, const Convolve& convolve) {
   Graph& graph = layer.graph();
   const Shape& shape = layer.shape(0);
-  const std::size_t axis = layer.axis("convolution_param.axis", param.axis());
-  const std::size_t axes = shape.size() - axis - 1;
-  if (axes < 1 || axes > kMaxSpatialAxes) {
-    fail("its bottom of shape {} has {} spatial axes; a convolution takes 1 to {}",
-         to_string(shape), axes, kMaxSpatialAxes);
-  }
   if (layer.param().top_size() != layer.param().bottom_size())
     fail("it needs a top for each bottom");
-
-  const ops::ConvolutionWindow window = read_window(param, axes);
-  const TensorId weights =
-      layer.weights(weight_shape(param, shape[axis], axes), param.weight_filler(),
-                    "convolution_param.weight_filler", Layout::channels_last);
-  const TensorId bias = param.bias_term() ? layer.weights({param.num_output()}, param.bias_filler(),
-                                                          "convolution_param.bias_filler")
-                                          : TensorId::none;
-  const Shape leading(shape.begin(), shape.begin() + static_cast<Index>(axis));
+  const Shape leading(shape.begin(), shape.begin() + static_cast<Index>(axes.channels));
   for (const TensorId bottom : layer.bottoms()) {
     if (graph[bottom].shape != shape) {
       fail("its bottoms have shapes {} and {}, which must be equal", to_string(shape),
            to_string(graph[bottom].shape));
     }
-    const TensorId x =
-        ops::reshape(graph, bottom, with_front(shape, axis, {element_count(leading)}));
-    TensorId y = ops::convolution(graph, x, weights, window);
-    if (bias != TensorId::none) y = ops::affine(graph, y, {.shift = bias});
-    layer.add_top(ops::reshape(graph, y, with_front(graph[y].shape, 1, leading)));
+    const TensorId y = convolve(
+        ops::reshape(graph, bottom, with_front(shape, axes.channels, {element_count(leading)})));
+    Shape top = with_front(graph[y].shape, 1, leading);
+    if (layer.param().convolution_param().drop_unit_axes())
+      top.erase(std::remove(top.begin() + std::ssize(leading) + 1, top.end(), 1), top.end());
+    layer.add_top(ops::reshape(graph, y, top));
   }
 }
 
-const RegisterLayer kConvolution({.name = "Convolution",
-                                  .emit = convolution_layer,
-                                  .bottoms = {1, LayerType::kAny},
-                                  .tops = {1, LayerType::kAny}});
+template <bool kIsTransposed>
+void convolution_layer(Layer& layer) {
+  const caffe::ConvolutionParameter& param = layer.param().convolution_param();
+  Graph& graph = layer.graph();
+  const Axes axes(layer);
+  const ops::ConvolutionWindow window = read_window(param, axes.spatial);
+  const TensorId weights = layer.weights(
+      weight_shape(param, layer.shape(0)[axes.channels], axes.spatial, kIsTransposed),
+      param.weight_filler(), "convolution_param.weight_filler", Layout::channels_last);
+  const TensorId bias = param.bias_term() ? layer.weights({param.num_output()}, param.bias_filler(),
+                                                          "convolution_param.bias_filler")
+                                          : TensorId::none;
+  add_tops(layer, axes, [&](TensorId x) {
+    const TensorId y =
+        (kIsTransposed ? ops::deconvolution : ops::convolution)(graph, x, weights, window);
+    return bias == TensorId::none ? y : ops::affine(graph, y, {.shift = bias});
+  });
+}
+
+// A convolution of each channel with one filter for each value of the kernel, which picks it.
+void im2col_layer(Layer& layer) {
+  constexpr Index kMostFilterValues = Index{1} << 26;
+  const caffe::ConvolutionParameter& param = layer.param().convolution_param();
+  const Axes axes(layer);
+  ops::ConvolutionWindow window = read_window(param, axes.spatial);
+  window.groups = layer.shape(0)[axes.channels];
+  Shape shape = read_kernel(param, axes.spatial);
+  check_shape(shape);
+  const Index taps = element_count(shape);
+  if (taps * window.groups > kMostFilterValues / taps)
+    fail("its channels times its kernel's values squared exceed the limit of {}",
+         kMostFilterValues);
+  shape.insert(shape.begin(), {window.groups * taps, 1});
+  std::vector<float> picks(element_count(shape));
+  for (Index filter = 0; filter < shape[0]; ++filter) picks[filter * taps + filter % taps] = 1;
+  const TensorId filters = layer.graph().add_constant(shape, picks);
+  add_tops(layer, axes,
+           [&](TensorId x) { return ops::convolution(layer.graph(), x, filters, window); });
+}
+
+constexpr LayerType::Count kSome{1, LayerType::kAny};
+
+const RegisterLayer kConvolution({"Convolution", convolution_layer<false>, kSome, kSome});
+const RegisterLayer kDeconvolution({"Deconvolution", convolution_layer<true>, kSome, kSome});
+const RegisterLayer kIm2col({.name = "Im2col", .emit = im2col_layer});
 
 }  // namespace
 }  // namespace learner

@@ -149,14 +149,7 @@ void add_records(Layer& layer) {
   layer.add_data(std::move(inputs));
 }
 
-void refuse_old_fields(const std::string& message, const auto& param) {
-  if (param.has_scale() || param.has_mean_file() || param.has_crop_size() || param.has_mirror()) {
-    Layer::fail(message, "move scale, mean_file, crop_size and mirror to transform_param");
-  }
-}
-
 void data_layer(Layer& layer) {
-  refuse_old_fields("data_param", layer.param().data_param());
   if (const auto& param = layer.param().transform_param();
       param.force_color() && param.force_gray()) {
     Layer::fail("transform_param.force_gray", "give force_color or force_gray, not both");
@@ -166,7 +159,6 @@ void data_layer(Layer& layer) {
 
 void image_data_layer(Layer& layer) {
   const caffe::ImageDataParameter& param = layer.param().image_data_param();
-  refuse_old_fields("image_data_param", param);
   if ((param.new_height() == 0) != (param.new_width() == 0)) {
     Layer::fail("image_data_param", "give both new_height and new_width");
   }

@@ -135,6 +135,7 @@ Net build_net(const NetSpec& spec, const DescribeData& describe_data, ParameterT
   Net net;
   net.name = spec.name;
   net.origin = spec.origin;
+  net.settings = spec.settings;
   net.graph.batch = batch_size(spec);
   NetContext context{.net = net, .table = table, .owner = owner, .describe_data = describe_data};
   Wiring wiring(net);

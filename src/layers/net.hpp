@@ -51,6 +51,7 @@ struct Net {
 
   std::string name;
   Origin origin;
+  caffe::NetParameter settings;  // As in NetSpec.
   Graph graph;
   std::vector<Layer> layers;
   std::vector<Top> tops;

@@ -2,6 +2,9 @@
 
 #include "layers/layer.hpp"
 #include "layers/window.hpp"
+#include "ops/concat.hpp"
+#include "ops/transpose.hpp"
+#include "ops/view.hpp"
 
 namespace learner {
 namespace {
@@ -37,26 +40,98 @@ ops::PoolingWindow read_window(const caffe::PoolingParameter& p, const Shape& sh
   return window;
 }
 
+template <class Param>
+TensorId pool(Graph& graph, TensorId x, const Param& param, const ops::PoolingWindow& window) {
+  if (param.pool() == Param::STOCHASTIC)
+    fail("STOCHASTIC pooling is not supported; use MAX or AVE");
+  return param.pool() == Param::MAX ? ops::max_pool(graph, x, window).values
+                                    : ops::average_pool(graph, x, window);
+}
+
+void require_image(const Layer& layer) {
+  if (layer.shape(0).size() != 4)
+    fail("its bottom has shape {}, but pooling needs four axes", to_string(layer.shape(0)));
+}
+
+// A box's maximum or mean can be taken along one axis after another.
+TensorId pool_by_axis(const Layer& layer) {
+  const caffe::PoolingParameter& p = layer.param().pooling_param();
+  Graph& graph = layer.graph();
+  Shape shape = layer.shape(0);
+  if (shape.size() < 3) fail("its bottom of shape {} has no axis to pool", to_string(shape));
+  const auto read = [&](const char* name, const caffe::BlobShape& sizes,
+                        std::optional<Index> fallback) {
+    return WindowSetting{.field = fmt::format("pooling_param.{}", name),
+                         .values = {sizes.dim().begin(), sizes.dim().end()},
+                         .fallback = fallback,
+                         .least = fallback.value_or(1)}
+        .resolve(shape.size() - 2);
+  };
+  const Shape kernel = p.global_pooling() ? Shape(shape.begin() + 2, shape.end())
+                                          : read("kernel_shape", p.kernel_shape(), std::nullopt);
+  const Shape stride = read("stride_shape", p.stride_shape(), 1);
+  const Shape pad = read("pad_shape", p.pad_shape(), 0);
+  TensorId y = ops::to_layout(graph, layer.bottom(0), Layout::channels_last);
+  // From the last, so that the first of equal maxima wins.
+  for (std::size_t i = kernel.size(); i-- > 0;) {
+    if (kernel[i] == 1 && stride[i] == 1 && pad[i] == 0) continue;
+    const Shape image{shape[0] * element_count(shape, 2, 2 + i), shape[1], shape[2 + i],
+                      element_count(shape, 3 + i, shape.size())};
+    y = pool(graph, ops::view(graph, y, image, Layout::channels_last), p,
+             {{kernel[i], 1},
+              {stride[i], 1},
+              {pad[i], 0},
+              p.round_mode() == caffe::PoolingParameter::CEIL});
+    shape[2 + i] = graph[y].shape[2];
+  }
+  return ops::view(graph, y, shape, Layout::channels_last);
+}
+
 void pooling_layer(Layer& layer) {
   const caffe::PoolingParameter& param = layer.param().pooling_param();
-  if (layer.shape(0).size() != 4) {
-    fail("its bottom has shape {}, but pooling needs four axes", to_string(layer.shape(0)));
-  }
+  const bool has_positions = layer.param().top_size() == 2;
+  const bool is_by_axis =
+      param.has_kernel_shape() || (param.global_pooling() && layer.shape(0).size() != 4);
+  if (has_positions && (is_by_axis || param.pool() != caffe::PoolingParameter::MAX))
+    Layer::fail("top[1]", "only MAX pooling has a second top, and only with kernel_size");
+  if (is_by_axis) return layer.add_top(pool_by_axis(layer));
+  if (param.has_stride_shape() || param.has_pad_shape())
+    Layer::fail("pooling_param", "stride_shape and pad_shape need a kernel_shape");
+  require_image(layer);
   const ops::PoolingWindow window = read_window(param, layer.shape(0));
-  const bool wants_positions = layer.param().top_size() == 2;
-  if (param.pool() == caffe::PoolingParameter::MAX) {
-    const ops::MaxPooled pooled = ops::max_pool(layer.graph(), layer.bottom(0), window);
-    layer.add_top(pooled.values);
-    if (wants_positions) layer.add_top(pooled.positions);
-  } else if (param.pool() == caffe::PoolingParameter::AVE) {
-    if (wants_positions) Layer::fail("top[1]", "only MAX pooling has a second top");
-    layer.add_top(ops::average_pool(layer.graph(), layer.bottom(0), window));
-  } else {
-    Layer::fail("pooling_param.pool", "STOCHASTIC pooling is not supported; use MAX or AVE");
+  if (!has_positions) return layer.add_top(pool(layer.graph(), layer.bottom(0), param, window));
+  const ops::MaxPooled pooled = ops::max_pool(layer.graph(), layer.bottom(0), window);
+  layer.add_top(pooled.values);
+  layer.add_top(pooled.positions);
+}
+
+// Level n pools into 2^n bins a side.
+void spp_layer(Layer& layer) {
+  const caffe::SPPParameter& param = layer.param().spp_param();
+  Graph& graph = layer.graph();
+  require_image(layer);
+  const Shape& shape = layer.shape(0);
+  if (param.pyramid_height() == 0) Layer::fail("spp_param", "it needs a pyramid_height above 0");
+  std::vector<TensorId> levels;
+  for (Index bins = 1; levels.size() < param.pyramid_height(); bins *= 2) {
+    ops::PoolingWindow window;
+    for (const Index side : {shape[2], shape[3]}) {
+      window.kernel.push_back(divide_up(side, bins));
+      window.pad.push_back((window.kernel.back() * bins - side + 1) / 2);
+      if (window.pad.back() < window.kernel.back()) continue;
+      Layer::fail("spp_param.pyramid_height", "{} bins do not fit a side of {}", bins, side);
+    }
+    window.stride = window.kernel;
+    const TensorId y = pool(graph, layer.bottom(0), param, window);
+    levels.push_back(param.pyramid_height() == 1
+                         ? y
+                         : ops::reshape(graph, y, {shape[0], graph[y].count() / shape[0]}));
   }
+  layer.add_top(ops::concat(graph, levels, 1));
 }
 
 const RegisterLayer kPooling({.name = "Pooling", .emit = pooling_layer, .tops = {1, 2}});
+const RegisterLayer kSpp({.name = "SPP", .emit = spp_layer});
 
 }  // namespace
 }  // namespace learner

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "graph/backward.hpp"
+#include "ops/fill.hpp"
 #include "ops/transpose.hpp"
 
 namespace learner::ops {
@@ -42,6 +43,40 @@ TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis) {
   }
   graph.emit(Concat(rows, std::move(widths), graph[y].count() / rows), std::move(parts), {y});
   return y;
+}
+
+std::vector<TensorId> split(Graph& graph, TensorId x, std::size_t axis, const Shape& sizes) {
+  if (sizes.size() == 1) return {x};
+  Shape shape = graph[x].shape;
+  const Index rows = rows_outside(shape, graph[x].layout, axis);
+  std::vector<TensorId> parts;
+  Shape widths;
+  for (const Index size : sizes) {
+    shape[axis] = size;
+    parts.push_back(graph.add_tensor(shape, graph[x].layout));
+    widths.push_back(element_count(shape) / rows);
+  }
+  graph.emit(Split(rows, std::move(widths), graph[x].count() / rows), {x}, parts);
+  return parts;
+}
+
+OpTraits Split::traits() const {
+  std::vector<std::size_t> parts(widths.size());
+  std::iota(parts.begin(), parts.end(), 0);
+  return {
+      .name = "Split", .differentiable = true, .first_optional_output = 0, .narrow = {{0}, parts}};
+}
+
+void Split::differentiate(Backward& backward) const {
+  Graph& graph = backward.graph;
+  std::vector<TensorId> parts;
+  for (std::size_t i = 0; i < widths.size(); ++i) {
+    const TensorId part = backward.gradient(i);
+    parts.push_back(part != TensorId::none ? part : fill(graph, {rows, widths[i]}, {}, 0));
+  }
+  const TensorId gradient = graph.add_like(backward.input(0));
+  graph.emit(Concat(rows, widths, total_width), std::move(parts), {gradient});
+  backward.contribute(0, gradient);
 }
 
 OpTraits Concat::traits() const {

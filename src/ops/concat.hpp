@@ -6,6 +6,9 @@ namespace learner::ops {
 
 TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis);
 
+// The parts along an axis that have the given sizes.
+std::vector<TensorId> split(Graph& graph, TensorId x, std::size_t axis, const Shape& sizes);
+
 // Copies a matrix between two row lengths.
 struct CopyRows {
   template <class V>
@@ -41,6 +44,28 @@ struct Concat : Op {
   Index total_width;
 };
 
+// The reverse of Concat. A part that nothing reads is absent.
+struct Split : Op {
+  Split(Index rows, Shape widths, Index total_width)
+      : rows(rows), widths(std::move(widths)), total_width(total_width) {}
+  OpTraits traits() const override;
+  void differentiate(Backward& backward) const override;
+
+  template <class Launcher>
+  void run(const Launcher& launch, const Arguments& a) const {
+    Index first = 0;
+    for (std::size_t i = 0; i < widths.size(); first += widths[i++]) {
+      if (a.outputs[i].data == nullptr) continue;
+      launch.map(rows, widths[i],
+                 CopyRows{In(a.inputs[0]) + first, total_width, a.outputs[i], widths[i]});
+    }
+  }
+
+  Index rows;
+  Shape widths;
+  Index total_width;
+};
+
 // Columns [first, first + width) of a matrix.
 struct Slice : Op {
   Slice(Index rows, Index first, Index width, Index total_width)
@@ -55,6 +80,6 @@ struct Slice : Op {
   Index rows, first, width, total_width;
 };
 
-using concat_kernels = KernelList<Concat, Slice>;
+using concat_kernels = KernelList<Concat, Split, Slice>;
 
 }  // namespace learner::ops

@@ -29,12 +29,30 @@ TensorId convolution(Graph& graph, TensorId x, TensorId weights, const Convoluti
   return y;
 }
 
+TensorId deconvolution(Graph& graph, TensorId x, TensorId weights,
+                       const ConvolutionWindow& window) {
+  const Shape& in = graph[x].shape;
+  const Shape& w = graph[weights].shape;
+  Shape out{in[0], w[1] * window.groups};
+  for (std::size_t axis = 0; axis + 2 < in.size(); ++axis) {
+    const Index extent = window.dilation[axis] * (w[axis + 2] - 1) + 1;
+    out.push_back(window.stride[axis] * (in[axis + 2] - 1) + extent - 2 * window.pad[axis]);
+    if (out.back() < 1) fail("its pad of {} leaves nothing of its top", window.pad[axis]);
+  }
+  const TensorId y = graph.add_tensor(out, Layout::channels_last);
+  graph.emit(Convolution({Convolution::Direction::data, out, w, in, window}),
+             {to_layout(graph, x, Layout::channels_last),
+              to_layout(graph, weights, Layout::channels_last)},
+             {y});
+  return y;
+}
+
 OpTraits Convolution::traits() const {
   constexpr std::array kNames{"Convolution", "ConvolutionDataGradient",
                               "ConvolutionWeightGradient"};
   return {.name = fmt::format("{}{}{}", kNames.at(static_cast<std::size_t>(form.direction)),
                               form.adds_bias ? "Bias" : "", form.rectifies ? "Relu" : ""),
-          .differentiable = form.direction == Direction::forward && !form.adds_bias,
+          .differentiable = form.direction != Direction::weights && !form.adds_bias,
           .flops = 2.0 * element_count(form.y) * element_count(form.w, 1, form.w.size()),
           .narrow = {{0, 1}, {0}}};
 }
@@ -47,9 +65,12 @@ void Convolution::differentiate(Backward& backward) const {
     backward.graph.emit(Convolution(gradient_form), std::move(from), {gradient});
     backward.contribute(input, gradient);
   };
+  const TensorId in = backward.input(0);
+  const TensorId out = backward.gradient(0);
+  const bool is_forward = form.direction == Direction::forward;
   // The weights come first so that their exchange starts sooner.
-  gradient_of(1, Direction::weights, {backward.input(0), backward.gradient(0)});
-  gradient_of(0, Direction::data, {backward.gradient(0), backward.input(1)});
+  gradient_of(1, Direction::weights, {is_forward ? in : out, is_forward ? out : in});
+  gradient_of(0, is_forward ? Direction::data : Direction::forward, {out, backward.input(1)});
 }
 
 Convolution::Operands Convolution::operands(const Arguments& arguments) const {

@@ -18,6 +18,9 @@ struct ConvolutionWindow {
 // x is (N, C, spatial...) and the weights are (K, C / groups, kernel...). There is no bias.
 TensorId convolution(Graph& graph, TensorId x, TensorId weights, const ConvolutionWindow& window);
 
+// The transpose of a convolution: the weights are (C, K / groups, kernel...).
+TensorId deconvolution(Graph& graph, TensorId x, TensorId weights, const ConvolutionWindow& window);
+
 // A library op, on channels-last tensors. Of x, w and y, it reads two and writes the third.
 // Fusion may give a forward one a bias as a third input, and a ReLU after that.
 struct Convolution : Op {

@@ -1,50 +1,8 @@
 #include "ops/elementwise.hpp"
 
-#include <numeric>
-
-#include "base/error.hpp"
-#include "graph/backward.hpp"
-#include "ops/transpose.hpp"
+#include "ops/elementwise_rules.hpp"
 
 namespace learner::ops {
-namespace {
-
-template <class Formula>
-concept HasGradient = requires(const Formula formula, Backward& backward) {
-  formula.differentiate(backward);
-};
-
-template <class Formula>
-TensorId elementwise(Graph& graph, Formula formula, std::vector<TensorId> inputs) {
-  const Tensor& first = graph[inputs.front()];
-  Layout layout = first.layout;
-  for (const TensorId input : inputs) {
-    if (graph[input].shape != first.shape) {
-      fail("its bottoms have shapes {} and {}, which must be equal", to_string(first.shape),
-           to_string(graph[input].shape));
-    }
-    if (graph[input].layout == Layout::channels_last) layout = Layout::channels_last;
-  }
-  for (TensorId& input : inputs) input = to_layout(graph, input, layout);
-  return graph.apply(Elementwise<Formula>(formula, first.count()), std::move(inputs));
-}
-
-}  // namespace
-
-template <class Formula>
-OpTraits Elementwise<Formula>::traits() const {
-  std::vector<std::size_t> inputs(Formula::kInputs);
-  std::iota(inputs.begin(), inputs.end(), 0);
-  return {.name = Formula::kName,
-          .differentiable = HasGradient<Formula>,
-          .overwrites = inputs,
-          .narrow = {inputs, {0}}};
-}
-
-template <class Formula>
-void Elementwise<Formula>::differentiate(Backward& backward) const {
-  if constexpr (HasGradient<Formula>) formula.differentiate(backward);
-}
 
 TensorId add(Graph& graph, TensorId a, TensorId b, float a_factor, float b_factor) {
   return elementwise(graph, Add{a_factor, b_factor}, {a, b});

@@ -14,20 +14,23 @@ CheckedLabels check_labels(Graph& graph, TensorId scores, TensorId labels,
     fail("its scores of shape {} need {} labels, but the second bottom has shape {}",
          to_string(graph[scores].shape), rows, to_string(graph[labels].shape));
   }
-  const CheckedLabels checked{
-      .labels = to_layout(graph, labels, Layout::plain),
-      .counted = graph.add_tensor({}),
-      .rule = {rows, classes, ignored.has_value(), static_cast<float>(ignored.value_or(0))}};
+  return check_indices(
+      graph, labels, classes, ignored, where + ": the label",
+      fmt::format("is outside the {} classes, 0 to {}; raise num_output of the layer "
+                  "that gives the scores, or correct the label",
+                  classes, classes - 1));
+}
+
+CheckedLabels check_indices(Graph& graph, TensorId indices, Index count, std::optional<int> ignored,
+                            std::string subject, std::string complaint) {
+  const CheckedLabels checked{.labels = to_layout(graph, indices, Layout::plain),
+                              .counted = graph.add_tensor({}),
+                              .rule = {graph[indices].count(), count, ignored.has_value(),
+                                       static_cast<float>(ignored.value_or(0))}};
   const TensorId fault = graph.add_tensor({sizeof(Fault)}, Layout::plain, ElementType::u8);
   graph.emit(CheckLabels(checked.rule), {checked.labels, graph.pass_values},
              {checked.counted, fault, graph.error_flag});
-  graph.checks.push_back(
-      {.fault = fault,
-       .checked = checked.labels,
-       .subject = where + ": the label",
-       .complaint = fmt::format("is outside the {} classes, 0 to {}; raise num_output of the layer "
-                                "that gives the scores, or correct the label",
-                                classes, classes - 1)});
+  graph.checks.push_back({fault, checked.labels, std::move(subject), std::move(complaint)});
   return checked;
 }
 

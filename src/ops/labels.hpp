@@ -37,6 +37,10 @@ struct CheckedLabels {
 CheckedLabels check_labels(Graph& graph, TensorId scores, TensorId labels,
                            std::optional<int> ignored, const std::string& where);
 
+// Any indices from 0 to below `count`. The message for a bad one has it between the two texts.
+CheckedLabels check_indices(Graph& graph, TensorId indices, Index count, std::optional<int> ignored,
+                            std::string subject, std::string complaint);
+
 struct CheckLabels : Op {
   struct Functor {
     static constexpr int kSums = 2;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/pass_values.hpp"
+#include "ops/lane_math.hpp"
 #include "ops/launch.hpp"
 
 namespace learner::ops {
@@ -22,11 +23,24 @@ struct Multipliers {
   float rate, decay;
 };
 
+// How a gradient and its history make a step.
+struct Descent {
+  enum class Method { sgd, nesterov, adagrad, rmsprop, adadelta, adam, adamw };
+
+  // The values that it keeps for each weight.
+  int histories() const { return method >= Method::adadelta ? 2 : 1; }
+
+  Method method = Method::sgd;
+  float delta = 0;         // Guards a division.
+  float square_decay = 0;  // Of RMSProp's or Adam's mean square.
+};
+
 struct UpdateRule {
   float weight_decay = 0;
   bool l1_decay = false;
   float clip_norm = -1;  // Negative: no clipping.
   TrustRule trust = {};
+  Descent descent = {};
 };
 
 // What the update of one step is told by GradientNorm.
@@ -77,7 +91,8 @@ struct GradientNorm : Op {
 };
 
 // Inputs: the gradients, each chunk's blob, each blob's Multipliers, the gate and the pass's
-// values. Outputs: the weights, the history and, if it is kept, the weights' copy in bf16.
+// values. Outputs: the weights, the history and, if they are kept, the weights' copy in bf16 and
+// the second history.
 struct SgdUpdate : Op {
   struct Functor {
     template <class V>
@@ -89,14 +104,52 @@ struct SgdUpdate : Op {
       const V pull = rule.l1_decay ? select(weight > 0.0F, splat<V>(1),
                                             select(weight < 0.0F, splat<V>(-1), V{}))
                                    : weight;
-      const V gradient =
-          load<V>(gradients + i) * gate->factor + pull * (rule.weight_decay * own.decay);
-      // The rate stays inside the history, as it does in a .solverstate that Caffe wrote.
-      const V step = load<V>(history + i) * (pass->size.momentum * pass->size.history_gain) +
-                     gradient * (pass->size.rate * own.rate);
-      store(history + i, step);
+      const V decay = pull * (rule.weight_decay * own.decay);
+      const V gradient = load<V>(gradients + i) * gate->factor;
+      const float rate = pass->size.rate * own.rate;
+      const V step = rule.descent.method == Descent::Method::adamw
+                         ? descend(i, gradient, rate) + decay * rate
+                         : descend(i, gradient + decay, rate);
       store(weights + i, weight - step);
       if (narrow_copy != nullptr) store(narrow_copy + i, weight - step);
+    }
+
+    // Moves a running mean on, and returns it.
+    template <class V>
+    LEARNER_KERNEL static V blend(float* mean, float keep, V added) {
+      const V next = load<V>(mean) * keep + added;
+      store(mean, next);
+      return next;
+    }
+
+    // The histories hold what they do in a .solverstate that Caffe wrote.
+    template <class V>
+    LEARNER_KERNEL V descend(Index i, V gradient, float rate) const {
+      using Method = Descent::Method;
+      const Descent& d = rule.descent;
+      const float momentum = pass->size.momentum;
+      if (d.method <= Method::nesterov) {
+        const float keep = momentum * pass->size.history_gain;
+        const V velocity = blend(history + i, keep, gradient * rate);
+        return d.method == Method::sgd ? velocity : velocity * momentum + gradient * rate;
+      }
+      const V square = gradient * gradient;
+      if (d.method <= Method::rmsprop) {
+        const V squares = d.method == Method::adagrad
+                              ? blend(history + i, 1, square)
+                              : blend(history + i, d.square_decay, square * (1 - d.square_decay));
+        return gradient * rate / (square_root(squares) + d.delta);
+      }
+      if (d.method == Method::adadelta) {
+        const V squares = blend(history + i, momentum, square * (1 - momentum));
+        const V step =
+            gradient * square_root((load<V>(second_history + i) + d.delta) / (squares + d.delta));
+        blend(second_history + i, momentum, step * step * (1 - momentum));
+        return step * rate;
+      }
+      const V mean = blend(history + i, momentum, gradient * (1 - momentum));
+      const V squares = blend(second_history + i, d.square_decay, square * (1 - d.square_decay));
+      return mean * (rate * pass->size.correction) / (square_root(squares) + d.delta);
     }
     UpdateRule rule;
     const float* gradients;
@@ -106,6 +159,7 @@ struct SgdUpdate : Op {
     const PassValues* pass;
     float *weights, *history;
     Bf16* narrow_copy;
+    float* second_history;
   };
 
   SgdUpdate(const UpdateRule& rule, Index chunks) : rule(rule), chunks(chunks) {}
@@ -116,7 +170,7 @@ struct SgdUpdate : Op {
     launch.map(
         chunks, kChunk,
         Functor{rule, a.in(0), a.in<std::int32_t>(1), a.in<Multipliers>(2), a.in<UpdateGate>(3),
-                a.in<PassValues>(4), a.out(0), a.out(1), a.out<Bf16>(2)});
+                a.in<PassValues>(4), a.out(0), a.out(1), a.out<Bf16>(2), a.out(3)});
   }
 
   UpdateRule rule;

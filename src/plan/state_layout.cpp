@@ -6,8 +6,8 @@ std::size_t padded_bytes(const Parameter& parameter) {
   return round_up(element_count(parameter.shape) * sizeof(float), kAlignment);
 }
 
-StateLayout::StateLayout(const ParameterTable& table, const Graph* training)
-    : offsets(table.parameters.size()) {
+StateLayout::StateLayout(const ParameterTable& table, const Graph* training, int histories)
+    : histories(histories), offsets(table.parameters.size()) {
   enum class Role { learned, running_sum, frozen };
   std::vector<Role> roles(offsets.size(), Role::frozen);
   if (training != nullptr) {

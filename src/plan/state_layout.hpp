@@ -11,13 +11,16 @@ namespace learner {
 // gradient or deposit, have the same offset in their own regions.
 struct StateLayout {
   // Without a training graph, every parameter is frozen.
-  StateLayout(const ParameterTable& table, const Graph* training);
+  StateLayout(const ParameterTable& table, const Graph* training, int histories = 1);
   StateLayout() = default;
 
   bool learns(ParameterId id) const { return offsets[id] < learned_end; }
 
-  // After the momentum, the history region has one float for each blob that learns.
-  std::size_t history_bytes() const { return learned_end + learned.size() * sizeof(float); }
+  // The history region has each history in turn, and then one float for each blob that learns.
+  std::size_t cosines_offset() const { return histories * learned_end; }
+  std::size_t history_bytes() const { return cosines_offset() + learned.size() * sizeof(float); }
+
+  int histories = 1;
 
   std::vector<std::size_t> offsets;
   std::vector<ParameterId> learned;  // In the order of their offsets.

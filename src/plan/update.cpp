@@ -51,7 +51,8 @@ TensorId trusted_multipliers(Graph& graph, const ParameterTable& table, const St
               turbo ? flat.history : TensorId::none},
              {sums});
   const TensorId chosen = graph.add_like(given);
-  const TensorId cosines = graph.add_range({Region::history, state.learned_end}, std::ssize(blobs));
+  const TensorId cosines =
+      graph.add_range({Region::history, state.cosines_offset()}, std::ssize(blobs));
   graph.emit(ops::TrustRates(rule, std::ssize(blobs), std::ssize(pieces)),
              {graph.add_table(blobs), sums, given, flat.gate, graph.pass_values},
              {chosen, turbo ? cosines : TensorId::none});
@@ -71,10 +72,14 @@ void emit_descent(Graph& graph, const ParameterTable& table, const StateLayout& 
   if (rule.trust.kind != ops::TrustRule::Kind::none) {
     multipliers = trusted_multipliers(graph, table, state, rule, flat, multipliers);
   }
+  const TensorId second_history =
+      rule.descent.histories() < 2
+          ? TensorId::none
+          : graph.add_range({Region::history, state.learned_end}, floats_in(state.learned_end));
   graph.emit(
       ops::SgdUpdate(rule, std::ssize(blob_of_chunk)),
       {flat.gradients, graph.add_table(blob_of_chunk), multipliers, flat.gate, graph.pass_values},
-      {flat.weights, flat.history, flat.narrow_copy});
+      {flat.weights, flat.history, flat.narrow_copy, second_history});
 }
 
 }  // namespace

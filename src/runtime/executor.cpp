@@ -50,6 +50,7 @@ Executor::Executor(Device& device, const Program& program, State& state, std::by
 
   // Padding, flags and the gradients that no op writes stay zero from here on.
   device.clear(StreamId::compute, exchange_.get(), program.report.end);
+  device.clear(StreamId::compute, derived_.get(), program.derived_bytes);
   device.copy(StreamId::compute, constants_.get(), program.constants.data(),
               program.constants.size());
   device.synchronize();

@@ -44,7 +44,7 @@ void State::write(Part part, ParameterId id, std::vector<float> values) {
 
 std::vector<float> State::read_cosines() const {
   std::vector<float> stored(layout_.learned.size());
-  download(stored.data(), history_.get() + layout_.learned_end, stored.size() * sizeof(float));
+  download(stored.data(), history_.get() + layout_.cosines_offset(), stored.size() * sizeof(float));
   std::vector<float> cosines(table_.parameters.size());
   for (std::size_t i = 0; i < stored.size(); ++i) cosines[layout_.learned[i]] = stored[i];
   return cosines;
@@ -54,7 +54,7 @@ void State::write_cosines(std::vector<float> cosines) {
   cosines.resize(table_.parameters.size());
   std::vector<float> stored(layout_.learned.size());
   for (std::size_t i = 0; i < stored.size(); ++i) stored[i] = cosines[layout_.learned[i]];
-  device_.copy(StreamId::compute, history_.get() + layout_.learned_end, stored.data(),
+  device_.copy(StreamId::compute, history_.get() + layout_.cosines_offset(), stored.data(),
                stored.size() * sizeof(float));
   device_.synchronize();
 }

@@ -11,12 +11,15 @@ namespace learner {
 // Values come and go in Caffe's order, after the work that is queued.
 class State {
  public:
-  enum class Part { weights, history };
+  enum class Part { weights, history, second_history };
 
   State(Device& device, const ParameterTable& table, const StateLayout& layout);
 
   const ParameterTable& table() const { return table_; }
-  std::byte* memory(Part part) const { return (part == Part::weights ? weights_ : history_).get(); }
+  std::byte* memory(Part part) const {
+    if (part == Part::weights) return weights_.get();
+    return history_.get() + (part == Part::history ? 0 : layout_.learned_end);
+  }
 
   // A parameter that does not learn has a history of zeros, which cannot be changed.
   std::vector<float> read(Part part, ParameterId id) const;
@@ -39,7 +42,8 @@ class State {
  private:
   void download(void* to, const std::byte* from, std::size_t bytes) const;
   bool holds(Part part, ParameterId id) const {
-    return part == Part::weights || layout_.learns(id);
+    return part == Part::weights ||
+           (layout_.learns(id) && (part == Part::history || layout_.histories > 1));
   }
 
   Device& device_;

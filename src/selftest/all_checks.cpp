@@ -2,8 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "format/solver_spec.hpp"
 #include "selftest/exchange_check.hpp"
-#include "selftest/trust_check.hpp"
+#include "selftest/update_check.hpp"
 
 namespace learner::selftest {
 
@@ -23,7 +24,14 @@ std::vector<Check> all_checks(const ExchangeOptions& exchange) {
       {"LARC with turbo", {Kind::larc, 0.3F, false, true}}};
   for (const auto& named : rules) {
     checks.push_back({named.first, [rule = named.second](World& world, Device& device) {
-                        return check_trust(rule, world, device);
+                        return check_update(rule, {}, world, device);
+                      }});
+  }
+
+  for (std::size_t i = 0; i < kSolverTypes.size(); ++i) {
+    const ops::Descent descent{static_cast<ops::Descent::Method>(i), 0.01F, 0.7F};
+    checks.push_back({std::string(kSolverTypes.at(i)), [descent](World& world, Device& device) {
+                        return check_update({}, descent, world, device);
                       }});
   }
 

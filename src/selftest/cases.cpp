@@ -1,28 +1,9 @@
 #include "selftest/cases.hpp"
 
-#include <fmt/core.h>
-
-#include "base/text.hpp"
+#include "selftest/case_parts.hpp"
 
 namespace learner::selftest {
 namespace {
-
-// `bottoms` and `tops` are names with spaces between them.
-std::string layer(const std::string& type, const std::string& bottoms, const std::string& tops,
-                  const std::string& rest = "") {
-  std::string text = fmt::format("type: '{}' {}", type, rest);
-  for (const std::string& name : split(bottoms, ' ')) text += fmt::format(" bottom: '{}'", name);
-  for (const std::string& name : split(tops, ' ')) text += fmt::format(" top: '{}'", name);
-  return text;
-}
-
-// One layer from "a" to "y".
-Case single(const std::string& type, const Shape& shape, const std::string& field,
-            const std::string& settings) {
-  return {fmt::format("{} of {} {{ {} }}", type, to_string(shape), settings),
-          {shape},
-          {layer(type, "a", "y", fmt::format("{} {{ {} }}", field, settings))}};
-}
 
 Case convolution(const Shape& shape, const std::string& settings) {
   return single("Convolution", shape, "convolution_param", settings);
@@ -42,24 +23,16 @@ Case pooling(const Shape& shape, const std::string& settings) {
   return single("Pooling", shape, "pooling_param", settings);
 }
 
-Case with_labels(const std::string& type, const Shape& scores, const Shape& labels,
-                 const std::string& tops, const std::string& settings) {
-  return {fmt::format("{} of {} {{ {} }}", type, to_string(scores), settings),
-          {scores},
-          {layer(type, "a labels", tops, settings)},
-          labels};
-}
-
-// Inputs start in Caffe's order. This passes one on unchanged, but stored channels-last.
-std::string to_channels_last(const std::string& name) {
-  return layer("Pooling", name, name, "pooling_param { pool: AVE kernel_size: 1 }");
-}
-
-// 29 channels are a full vector, each shorter one and a scalar on any instruction set.
-const Shape kImage{2, 29, 5, 4};
-
 std::vector<Case> window_cases() {
   return {
+      single("Deconvolution", {2, 4, 3, 4}, "convolution_param",
+             "num_output: 6 kernel_size: 4 stride: 2 pad: 1 group: 2"),
+      single("Deconvolution", {2, 3, 5}, "convolution_param",
+             "num_output: 2 kernel_size: 2 dilation: 2 bias_term: false"),
+      single("Im2col", {2, 3, 5, 4}, "convolution_param", "kernel_size: 3 stride: 2 pad: 1"),
+      single("SPP", {2, 3, 8, 4}, "spp_param", "pyramid_height: 3"),
+      single("NdPooling", {2, 3, 4, 5, 3}, "pooling_param",
+             "kernel_shape { dim: [2, 3, 1] } stride_shape { dim: [1, 2, 2] }"),
       convolution({2, 3, 7, 6}, "num_output: 5 kernel_size: 3 pad: 1"),
       convolution({2, 1, 8, 8}, "num_output: 20 kernel_size: 5 bias_term: false"),
       convolution({2, 3, 13, 13}, "num_output: 16 kernel_size: 7 stride: 2 pad: 3"),
@@ -111,6 +84,10 @@ std::vector<Case> channel_cases() {
       single("BatchNorm", {150, 35}, "batch_norm_param", "eps: 0.1"),
       single("BatchNorm", {3, 9, 28, 25}, "batch_norm_param", ""),
       single("BatchNorm", kImage, "batch_norm_param", "use_global_stats: true"),
+      single("BatchNorm", {6, 5, 2}, "batch_norm_param",
+             "scale_bias: true moving_average_fraction: 0.7 stats_batch_size: 3"),
+      single("Bias", {2, 3, 4, 5}, "bias_param", "num_axes: 2"),
+      {"Axpy", {{2, 29, 1, 1}, kImage, kImage}, {layer("Axpy", "a b c", "y")}},
       single("Scale", kImage, "scale_param", "bias_term: true"),
       single("Scale", {2, 3, 4, 5}, "scale_param", "axis: 2 num_axes: -1"),
       single("Scale", {2, 3, 4}, "scale_param", "axis: 0 num_axes: 0 bias_term: true"),
@@ -270,8 +247,8 @@ std::vector<Case> source_cases() {
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     std::vector<Case> joined;
-    for (const auto group :
-         {window_cases, channel_cases, chain_cases, value_cases, score_cases, source_cases}) {
+    for (const auto group : {window_cases, channel_cases, chain_cases, value_cases, score_cases,
+                             source_cases, curve_cases, shape_cases, loss_cases, recurrent_cases}) {
       for (Case& next : group()) joined.push_back(std::move(next));
     }
     return joined;

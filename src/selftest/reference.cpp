@@ -12,10 +12,6 @@ namespace {
 
 Shape to_shape(const caffe::BlobShape& shape) { return {shape.dim().begin(), shape.dim().end()}; }
 
-Array scalar(double value) {
-  return tabulate({}, [&](const Shape&) { return value; });
-}
-
 Arrays parameter(const ReferenceCall& call) { return call.blobs; }
 
 Arrays input(const ReferenceCall& call) {
@@ -71,13 +67,6 @@ Arrays inner_product(const ReferenceCall& call) {
   return {y};
 }
 
-Arrays relu(const ReferenceCall& call) {
-  Array y = call.bottoms[0];
-  for (double& value : y.values)
-    value *= value > 0 ? 1 : call.param().relu_param().negative_slope();
-  return {y};
-}
-
 Arrays dropout(const ReferenceCall& call) {
   Array y = call.bottoms[0];
   if (call.param().phase() == caffe::TEST) return {y};
@@ -89,9 +78,8 @@ Arrays dropout(const ReferenceCall& call) {
   return {y};
 }
 
-Arrays batch_norm(const ReferenceCall& call) {
+Array normalise(const ReferenceCall& call, const Array& x) {
   const caffe::BatchNormParameter& p = call.param().batch_norm_param();
-  const Array& x = call.bottoms[0];
   std::vector<double> mean(x.shape[1]);
   std::vector<double> variance(x.shape[1]);
   double& weight = call.blobs[2].values[0];
@@ -107,14 +95,42 @@ Arrays batch_norm(const ReferenceCall& call) {
       variance[at[1]] += (x[at] - mean[at[1]]) * (x[at] - mean[at[1]]) / m;
     });
     const double keep = p.moving_average_fraction();
-    weight = keep * weight + 1;
+    const double share = p.scale_bias() ? 1 - keep : 1;
+    weight = keep * weight + share;
     for (std::size_t c = 0; c < mean.size(); ++c) {
-      call.blobs[0].values[c] = keep * call.blobs[0].values[c] + mean[c];
-      call.blobs[1].values[c] = keep * call.blobs[1].values[c] + variance[c] * m / (m - 1);
+      call.blobs[0].values[c] = keep * call.blobs[0].values[c] + share * mean[c];
+      call.blobs[1].values[c] = keep * call.blobs[1].values[c] + share * variance[c] * m / (m - 1);
     }
   }
+  return tabulate(x.shape, [&](const Shape& at) {
+    const double y = (x[at] - mean[at[1]]) / std::sqrt(variance[at[1]] + p.eps());
+    return p.scale_bias() ? y * call.blobs[3].values[at[1]] + call.blobs[4].values[at[1]] : y;
+  });
+}
+
+Arrays batch_norm(const ReferenceCall& call) {
+  Array y = call.bottoms[0];
+  const Index size = call.param().batch_norm_param().stats_batch_size();
+  Array group(with_axis(y.shape, 0, size > 0 ? size : y.shape[0]));
+  for (auto first = y.values.begin(); first != y.values.end(); first += std::ssize(group.values)) {
+    std::copy_n(first, group.values.size(), group.values.begin());
+    std::ranges::copy(normalise(call, group).values, first);
+  }
+  return {y};
+}
+
+Arrays bias(const ReferenceCall& call) {
+  const Array& x = call.bottoms[0];
+  const Array& shift = call.bottoms.size() == 2 ? call.bottoms[1] : call.blobs[0];
   return {tabulate(x.shape, [&](const Shape& at) {
-    return (x[at] - mean[at[1]]) / std::sqrt(variance[at[1]] + p.eps());
+    return x[at] + shift[Shape(at.begin() + call.param().bias_param().axis(), at.end())];
+  })};
+}
+
+Arrays axpy(const ReferenceCall& call) {
+  const Arrays& in = call.bottoms;
+  return {tabulate(in[1].shape, [&](const Shape& at) {
+    return in[0][{at[0], at[1], 0, 0}] * in[1][at] + in[2][at];
   })};
 }
 
@@ -221,26 +237,30 @@ Arrays accuracy(const ReferenceCall& call) {
 
 }  // namespace
 
-const std::map<std::string, ReferenceLayer>& reference_layers() {
-  static const std::map<std::string, ReferenceLayer> layers{{"Accuracy", accuracy},
-                                                            {"BatchNorm", batch_norm},
-                                                            {"Concat", concat},
-                                                            {"Convolution", reference_convolution},
-                                                            {"Data", data},
-                                                            {"HDF5Data", hdf5_data},
-                                                            {"ImageData", data},
-                                                            {"Dropout", dropout},
-                                                            {"DummyData", dummy_data},
-                                                            {"Eltwise", eltwise},
-                                                            {"InnerProduct", inner_product},
-                                                            {"Input", input},
-                                                            {"LRN", reference_lrn},
-                                                            {"Parameter", parameter},
-                                                            {"Pooling", reference_pooling},
-                                                            {"ReLU", relu},
-                                                            {"Scale", scale},
-                                                            {"Softmax", softmax},
-                                                            {"SoftmaxWithLoss", softmax_with_loss}};
+const ReferenceLayers& reference_layers() {
+  static const ReferenceLayers layers = [] {
+    ReferenceLayers all{{"Accuracy", accuracy},
+                        {"Axpy", axpy},
+                        {"BatchNorm", batch_norm},
+                        {"Bias", bias},
+                        {"Concat", concat},
+                        {"Data", data},
+                        {"HDF5Data", hdf5_data},
+                        {"ImageData", data},
+                        {"Dropout", dropout},
+                        {"DummyData", dummy_data},
+                        {"Eltwise", eltwise},
+                        {"InnerProduct", inner_product},
+                        {"Input", input},
+                        {"Parameter", parameter},
+                        {"Scale", scale},
+                        {"Softmax", softmax},
+                        {"SoftmaxWithLoss", softmax_with_loss}};
+    for (const auto part : {window_references, curve_references, shape_references, loss_references,
+                            recurrent_references})
+      all.merge(part());
+    return all;
+  }();
   return layers;
 }
 

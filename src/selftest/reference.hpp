@@ -29,11 +29,23 @@ struct ReferenceCall {
 using ReferenceLayer = Arrays (*)(const ReferenceCall&);
 
 // By layer type.
-const std::map<std::string, ReferenceLayer>& reference_layers();
+using ReferenceLayers = std::map<std::string, ReferenceLayer>;
+const ReferenceLayers& reference_layers();
 
-// The layers that slide a window over an image.
-Arrays reference_convolution(const ReferenceCall& call);
-Arrays reference_pooling(const ReferenceCall& call);
-Arrays reference_lrn(const ReferenceCall& call);
+// Its parts that have files of their own.
+ReferenceLayers window_references();
+ReferenceLayers curve_references();
+ReferenceLayers shape_references();
+ReferenceLayers loss_references();
+ReferenceLayers recurrent_references();
+
+inline Array scalar(double value) {
+  return tabulate({}, [&](const Shape&) { return value; });
+}
+
+inline Array reshaped(Array array, Shape shape) {
+  array.shape = std::move(shape);
+  return array;
+}
 
 }  // namespace learner::selftest

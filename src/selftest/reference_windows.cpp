@@ -58,7 +58,92 @@ Index pooled_size(const caffe::PoolingParameter& p, const PoolingSide& side, boo
   return is_padded && (size - 1) * side.stride >= side.input + side.pad ? size - 1 : size;
 }
 
-}  // namespace
+// Where a tap of the kernel meets the larger image, for a position in the smaller one.
+Shape under_tap(const caffe::ConvolutionParameter& p, Shape position, const Shape& tap) {
+  for (std::size_t axis = 0; axis + 2 < position.size(); ++axis) {
+    position[axis + 2] = position[axis + 2] * setting(p.stride(), 0, 0, axis, 1) -
+                         setting(p.pad(), 0, 0, axis, 0) +
+                         tap[axis + 2] * setting(p.dilation(), 0, 0, axis, 1);
+  }
+  return position;
+}
+
+Arrays reference_deconvolution(const ReferenceCall& call) {
+  const caffe::ConvolutionParameter& p = call.param().convolution_param();
+  const Array& x = call.bottoms[0];
+  const Array& w = call.blobs[0];
+  const auto last = [](Shape shape) {
+    for (Index& size : shape) --size;
+    return shape;
+  };
+  Shape shape = under_tap(p, last(x.shape), last(w.shape));
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    shape[axis] += 1 - (axis < 2 ? 0 : setting(p.pad(), 0, 0, axis - 2, 0));
+  Array y = tabulate(with_axis(shape, 1, p.num_output()), [&](const Shape& at) {
+    return p.bias_term() ? call.blobs[1].values[at[1]] : 0;
+  });
+  for_positions(x.shape, [&](const Shape& in) {
+    for_positions(with_axis(w.shape, 0, 1), [&](const Shape& tap) {
+      const Index group = in[1] / (x.shape[1] / p.group());
+      const Shape out = with_axis(under_tap(p, in, tap), 1, group * w.shape[1] + tap[1]);
+      if (y.contains(out)) y[out] += x[in] * w[with_axis(tap, 0, in[1])];
+    });
+  });
+  return {y};
+}
+
+// For a square kernel with no dilation.
+Arrays reference_im2col(const ReferenceCall& call) {
+  const caffe::ConvolutionParameter& p = call.param().convolution_param();
+  const Array& x = call.bottoms[0];
+  const Index side = p.kernel_size(0);
+  const auto size = [&](Index input) {
+    return (input + Index{2} * p.pad(0) - side) / p.stride(0) + 1;
+  };
+  return {tabulate({x.shape[0], x.shape[1] * side * side, size(x.shape[2]), size(x.shape[3])},
+                   [&](const Shape& at) {
+                     const Shape in = under_tap(p, with_axis(at, 1, at[1] / side / side),
+                                                {0, 0, at[1] / side % side, at[1] % side});
+                     return x.contains(in) ? x[in] : 0;
+                   })};
+}
+
+// Maxima with no padding.
+Arrays pool_boxes(const caffe::PoolingParameter& p, const Array& x) {
+  Shape shape = x.shape;
+  Shape box{1, 1};
+  for (int i = 0; i < p.kernel_shape().dim_size(); ++i) {
+    box.push_back(p.kernel_shape().dim(i));
+    shape[i + 2] = pooled_size(p, {shape[i + 2], box.back(), p.stride_shape().dim(i), 0}, false);
+  }
+  return {tabulate(shape, [&](const Shape& out) {
+    double largest = -INFINITY;
+    for_positions(box, [&](const Shape& tap) {
+      Shape in = out;
+      for (int i = 2; i < std::ssize(in); ++i)
+        in[i] = out[i] * p.stride_shape().dim(i - 2) + tap[i];
+      if (x.contains(in)) largest = std::max(largest, x[in]);
+    });
+    return largest;
+  })};
+}
+
+// Maxima, for sides that each level divides.
+Arrays reference_spp(const ReferenceCall& call) {
+  const Array& x = call.bottoms[0];
+  const Index levels = call.param().spp_param().pyramid_height();
+  Array y({x.shape[0], x.shape[1] * ((Index{1} << 2 * levels) - 1) / 3});
+  std::ranges::fill(y.values, -INFINITY);
+  for_positions(x.shape, [&](const Shape& at) {
+    for (Index bins = 1, first = 0; bins < Index{1} << levels;
+         first += x.shape[1] * bins * bins, bins *= 2) {
+      double& largest = y[{at[0], first + (at[1] * bins + at[2] * bins / x.shape[2]) * bins +
+                                      at[3] * bins / x.shape[3]}];
+      largest = std::max(largest, x[at]);
+    }
+  });
+  return {y};
+}
 
 Arrays reference_convolution(const ReferenceCall& call) {
   Arrays tops;
@@ -71,6 +156,7 @@ Arrays reference_convolution(const ReferenceCall& call) {
 Arrays reference_pooling(const ReferenceCall& call) {
   const caffe::PoolingParameter& p = call.param().pooling_param();
   const Array& x = call.bottoms[0];
+  if (p.has_kernel_shape()) return pool_boxes(p, x);
   const auto side = [&](Index input, Index kernel, Index stride, Index pad) {
     return PoolingSide{input, p.global_pooling() ? input : kernel + p.kernel_size(),
                        stride > 0 ? stride : p.stride(), pad + p.pad()};
@@ -115,6 +201,14 @@ Arrays reference_lrn(const ReferenceCall& call) {
     const double mean_square = squares / static_cast<double>(element_count(window));
     return x[centre] * std::pow((across ? p.k() : 1) + p.alpha() * mean_square, -p.beta());
   })};
+}
+
+}  // namespace
+
+ReferenceLayers window_references() {
+  return {{"Convolution", reference_convolution}, {"Deconvolution", reference_deconvolution},
+          {"Im2col", reference_im2col},           {"LRN", reference_lrn},
+          {"Pooling", reference_pooling},         {"SPP", reference_spp}};
 }
 
 }  // namespace learner::selftest

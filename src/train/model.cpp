@@ -16,7 +16,8 @@ Model::Model(const std::vector<NetSpec>& specs, const OpenSource& open_source, c
   }
   const Graph& first = nets.front().net.graph;
   if (first.objective == TensorId::none) options.training.reset();
-  layout = StateLayout(table, options.training ? &first : nullptr);
+  layout = options.training ? StateLayout(table, &first, options.training->rule.descent.histories())
+                            : StateLayout(table, nullptr);
   for (CompiledNet& compiled : nets) {
     compiled.program = with_context(compiled.net.origin.where(), [&] {
       return compile(compiled.net.graph, table, layout, target, options);

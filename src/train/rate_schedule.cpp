@@ -80,8 +80,13 @@ StepSize RateSchedule::next(int iteration) {
   const double rate = std::max<double>(
       iteration < warm_up_steps(param_) ? warm_up_rate(iteration) : policy_rate(iteration),
       param_.min_lr());
-  return {static_cast<float>(rate), static_cast<float>(momentum(iteration, rate)),
-          static_cast<float>(history_gain(iteration, rate))};
+  const double keep = momentum(iteration, rate);
+  const double steps = iteration + 1.0;
+  const double correction =
+      std::sqrt(1 - std::pow(param_.momentum2(), steps)) / (1 - std::pow(keep, steps));
+  return {static_cast<float>(rate), static_cast<float>(keep),
+          static_cast<float>(history_gain(iteration, rate)),
+          param_.type().starts_with("Adam") ? static_cast<float>(correction) : 1};
 }
 
 // Intel's is linear, and NVIDIA's quadratic.

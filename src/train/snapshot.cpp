@@ -23,6 +23,15 @@ std::size_t trained_parameters(const Model& model) {
   return model.nets.front().net.graph.parameters.size();
 }
 
+// Calls visit(part, parameter) in the order of a .solverstate.
+template <class Visit>
+void for_histories(const Model& model, const Visit& visit) {
+  for (int i = 0; i < model.layout.histories; ++i) {
+    for (ParameterId id = 0; id < trained_parameters(model); ++id)
+      visit(i == 0 ? State::Part::history : State::Part::second_history, id);
+  }
+}
+
 }  // namespace
 
 Snapshot read_snapshot(const Path& file, const JobFiles& files) {
@@ -48,6 +57,7 @@ Snapshot read_snapshot(const Path& file, const JobFiles& files) {
   if (state.has_position()) {
     snapshot.progress.seed = position.seed();
     snapshot.progress.samples = position.samples();
+    snapshot.progress.solver_type = position.solver_type();
     snapshot.progress.test_samples = {position.test_samples().begin(),
                                       position.test_samples().end()};
   }
@@ -58,10 +68,11 @@ Snapshot read_snapshot(const Path& file, const JobFiles& files) {
 }
 
 void restore(Session& session, const Snapshot& snapshot) {
-  const std::size_t count = trained_parameters(session.model);
+  const std::size_t count = trained_parameters(session.model) * session.model.layout.histories;
   if (snapshot.history.size() != count) {
     fail(
-        "{} has history for {} blobs, but the net has {}; to start a changed net from it, give "
+        "{} has history for {} blobs, but the net has {}; to start a changed net or solver type "
+        "from it, give "
         "its .caffemodel to --weights",
         snapshot.file.string(), snapshot.history.size(), count);
   }
@@ -71,14 +82,16 @@ void restore(Session& session, const Snapshot& snapshot) {
     fail("{} has no weights for layer \"{}\"; to start a changed net from it, give it to --weights",
          snapshot.weights.string(), layer);
   }
-  for (ParameterId id = 0; id < count; ++id) {
+  auto next = snapshot.history.begin();
+  for_histories(session.model, [&](State::Part part, ParameterId id) {
     const Parameter& parameter = session.model.table.parameters[id];
-    if (!snapshot.history[id].fits(parameter.shape)) {
+    const Blob& stored = *next++;
+    if (!stored.fits(parameter.shape)) {
       fail("{} has history of shape {} for {}, which has shape {}", snapshot.file.string(),
-           to_string(snapshot.history[id].shape), parameter.name, to_string(parameter.shape));
+           to_string(stored.shape), parameter.name, to_string(parameter.shape));
     }
-    session.state.write(State::Part::history, id, snapshot.history[id].values);
-  }
+    session.state.write(part, id, stored.values);
+  });
   session.state.write_cosines(snapshot.cosines);
 }
 
@@ -91,17 +104,18 @@ void write_snapshot(const Session& session, const std::string& prefix, const Pro
   state.set_iter(progress.iteration);
   state.set_learned_net(stem + ".caffemodel");
   state.set_current_step(progress.rate_step);
-  for (ParameterId id = 0; id < trained_parameters(session.model); ++id) {
-    to_proto(session.model.table.parameters[id].shape, session.state.read(State::Part::history, id),
+  for_histories(session.model, [&](State::Part part, ParameterId id) {
+    to_proto(session.model.table.parameters[id].shape, session.state.read(part, id),
              *state.add_history());
-  }
+  });
   wire::RunPosition& position = *state.mutable_position();
   position.set_format_version(kFormatVersion);
+  position.set_solver_type(progress.solver_type);
   position.set_seed(progress.seed.value());
   position.set_samples(progress.samples.value());
   position.mutable_test_samples()->Add(progress.test_samples.begin(), progress.test_samples.end());
   std::vector<float> cosines = session.state.read_cosines();
-  cosines.resize(state.history_size());
+  cosines.resize(trained_parameters(session.model));
   if (std::ranges::count(cosines, 0.0F) < std::ssize(cosines)) {
     position.mutable_larc_cosines()->Add(cosines.begin(), cosines.end());
   }

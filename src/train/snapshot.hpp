@@ -16,6 +16,7 @@ struct Progress {
   std::optional<std::uint64_t> seed = {};  // Caffe's snapshots have neither this
   std::optional<Index> samples = {};       // nor a position in the data.
   std::vector<Index> test_samples = {};
+  std::string solver_type = {};  // Empty if it is not known.
 };
 
 // A .solverstate.

@@ -31,6 +31,13 @@ ops::TrustRule trust_of(const caffe::SolverParameter& param) {
           param.larc_turbo()};
 }
 
+ops::Descent descent_of(const caffe::SolverParameter& param) {
+  const auto method = static_cast<ops::Descent::Method>(
+      std::ranges::find(kSolverTypes, param.type()) - kSolverTypes.begin());
+  return {method, param.delta(),
+          method == ops::Descent::Method::rmsprop ? param.rms_decay() : param.momentum2()};
+}
+
 Training training_of(const caffe::SolverParameter& param, const SolverOptions& options,
                      World& world, const Device& device) {
   Spread spread = options.spread.value_or(Spread{world.topology(), world.rank()});
@@ -38,7 +45,8 @@ Training training_of(const caffe::SolverParameter& param, const SolverOptions& o
   return {.rule = {.weight_decay = param.weight_decay(),
                    .l1_decay = param.regularization_type() == "L1",
                    .clip_norm = param.clip_gradients(),
-                   .trust = trust_of(param)},
+                   .trust = trust_of(param),
+                   .descent = descent_of(param)},
           .spread = std::move(spread),
           .passes = param.iter_size()};
 }
@@ -48,6 +56,14 @@ std::uint64_t choose_seed(const caffe::SolverParameter& param,
   if (param.random_seed() >= 0) return param.random_seed();
   if (snapshot && snapshot->progress.seed) return *snapshot->progress.seed;
   return world.from_root(std::random_device()());
+}
+
+// Whether two types keep the same kind of history.
+bool can_resume(const std::string& saved, const std::string& type) {
+  const auto kind = [](const std::string& name) {
+    return name == "Nesterov" ? "SGD" : name == "AdamW" ? "Adam" : name;
+  };
+  return kind(saved) == kind(type);
 }
 
 std::vector<Path> solver_weights(const SolverSpec& spec) {
@@ -108,6 +124,13 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
 
 void Solver::load_state(const SolverOptions& options, const std::optional<Snapshot>& snapshot) {
   if (snapshot) {
+    if (const std::string& type = snapshot->progress.solver_type;
+        !type.empty() && !can_resume(type, param_.type())) {
+      spec_.origin.fail(
+          "type",
+          "{} has the history of {}, which {} cannot go on from; give its .caffemodel to --weights",
+          snapshot->file.string(), type, param_.type());
+    }
     restore(session_, *snapshot);
     LOG(INFO) << "Resuming from " << snapshot->file.string();
     return;
@@ -249,7 +272,7 @@ void Solver::snapshot() {
   World& world = session_.world;
   const std::uint64_t checksum = world.size() > 1 ? session_.state.checksum() : 0;
   if (world.is_root()) {
-    Progress progress{iteration_, schedule_.step(), session_.seed, samples_};
+    Progress progress{iteration_, schedule_.step(), session_.seed, samples_, {}, param_.type()};
     for (const Tester& tester : testers_) progress.test_samples.push_back(tester.position());
     // The folder is only made at start if snapshots were planned, and a signal can ask for one.
     prepare_to_write(prefix_);

@@ -1,5 +1,6 @@
 #include "train/start_log.hpp"
 
+#include <fmt/format.h>
 #include <glog/logging.h>
 
 #include <algorithm>
@@ -41,6 +42,17 @@ void log_exchange(const Session& session) {
                     : "Each rank normalises with the statistics of its own batch; see --sync_bn");
 }
 
+void log_fields_without_effect(const Model& model, const SolverSpec& solver) {
+  std::set<std::string> names = fields_without_effect(solver.param);
+  for (const CompiledNet& compiled : model.nets) {
+    names.merge(fields_without_effect(compiled.net.settings));
+    for (const Net::Layer& layer : compiled.net.layers)
+      names.merge(fields_without_effect(layer.spec.param));
+  }
+  LOG_IF(INFO, !names.empty()) << fmt::format("These fields have no effect here: {}",
+                                              fmt::join(names, ", "));
+}
+
 }  // namespace
 
 void log_start(const Session& session, const SolverSpec& solver, double samples) {
@@ -48,6 +60,7 @@ void log_start(const Session& session, const SolverSpec& solver, double samples)
                            format_bytes(session.model.memory_use().device_bytes()),
                            session.device.description());
   log_batches(session, samples);
+  log_fields_without_effect(session.model, solver);
   if (session.world.is_root()) warn_of_data(session.model);
   log_exchange(session);
   for (int i = 0; i < solver.param.test_iter_size(); ++i) {
@@ -62,6 +75,7 @@ void log_start(const Session& session, const SolverSpec& solver, double samples)
 void warn_of_nvidia_batch(const SolverSpec& solver, const Net& net, int ranks) {
   if (ranks == 1) return;
   std::optional<std::string> field = find_nvidia_field(solver.param);
+  if (!field) field = find_nvidia_field(net.settings);
   for (const Net::Layer& layer : net.layers) {
     if (!field) field = find_nvidia_field(layer.spec.param);
   }

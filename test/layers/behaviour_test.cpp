@@ -1,5 +1,7 @@
 // Caffe's corner cases, against values that were worked out on paper.
 
+#include <fmt/format.h>
+
 #include <catch2/catch.hpp>
 
 #include "support/fixtures.hpp"
@@ -53,6 +55,62 @@ TEST_CASE("the first of equal values wins a max pool, and takes the gradient", "
   CHECK(outcome.outputs.at("y") == Values{-3});
   CHECK(outcome.outputs.at("mask") == Values{1});
   CHECK(outcome.gradients[0] == Values{0, 1, 0, 0});
+}
+
+TEST_CASE("powers and logarithms keep their meaning at and below 0", "[layers]") {
+  const auto text_of = [](const std::string& layer) {
+    const Values x{-2, 0, 4, 1, -2, 0, 4, 1};  // Enough for a vector.
+    const Values y =
+        run(input("x", "8") + "layer { bottom: 'x' top: 'y' " + layer + "}", {x}).outputs.at("y");
+    return fmt::format("{:.4g}", fmt::join(std::span(y).first(3), " "));
+  };
+  CHECK(text_of("type: 'Power' power_param { power: 3 }") == "-8 0 64");
+  CHECK(text_of("type: 'Power' power_param { power: -2 }") == "0.25 inf 0.0625");
+  CHECK(text_of("type: 'Power' power_param { power: 0 }") == "1 1 1");
+  CHECK_THAT(text_of("type: 'Power' power_param { power: 0.5 }"), Catch::EndsWith("nan 0 2"));
+  CHECK_THAT(text_of("type: 'Log' log_param { base: 2 }"), Catch::EndsWith("nan -inf 2"));
+}
+
+TEST_CASE("a channel that is constant has a finite gradient through MVN", "[layers]") {
+  const Outcome outcome =
+      run(input("x", "1, 1, 4") + "layer { type: 'MVN' bottom: 'x' top: 'y' loss_weight: 1 }",
+          {Values(4)});
+  CHECK(outcome.outputs.at("y") == Values(4));
+  CHECK(outcome.gradients[0] == Values(4));
+}
+
+TEST_CASE("the last of equal values wins ArgMax", "[layers]") {
+  const Outcome outcome =
+      run(input("x", "1, 4") +
+              "layer { type: 'ArgMax' bottom: 'x' top: 'y' argmax_param { top_k: 3 } }",
+          {{5, 1, 5, 3}});
+  CHECK(outcome.outputs.at("y") == Values{2, 0, 3});
+}
+
+TEST_CASE("two passes of a recurrent layer go on like one of twice the length", "[layers]") {
+  const std::string type = GENERATE("RNN", "LSTM");
+  const auto last_outputs = [&](int steps, int passes) {
+    const NetSpec net = net_from_text(
+        fmt::format("layer {{ type: 'DummyData' top: ['x', 'flags'] dummy_data_param {{ shape {{ "
+                    "dim: [{0}, 2, 3] }} shape {{ dim: [{0}, 2] }} "
+                    "data_filler {{ value: 1 }} }} }} layer {{ name: 'r' type: '{1}' bottom: ['x', "
+                    "'flags'] top: 'y' "
+                    "recurrent_param {{ num_output: 3 weight_filler {{ type: 'xavier' }} }} }}",
+                    steps, type));
+    TestDevice device(world(), 0);
+    const Model model({net}, {}, device.target(), {});
+    Session session(world(), device, model, 0);
+    initialise_weights(session, {});
+    NetRunner runner(session, model.nets.front(), 0, 1);
+    std::vector<double> y;
+    for (int pass = 0; pass < passes; ++pass) {
+      runner.launch_step({});
+      y = runner.take_report().outputs.at(0).values;
+    }
+    return Values(y.end() - 6, y.end());
+  };
+  CHECK(relative_distance(last_outputs(1, 2), last_outputs(2, 1)) < 1e-6);
+  CHECK(relative_distance(last_outputs(1, 1), last_outputs(2, 1)) > 1e-2);
 }
 
 TEST_CASE("label smoothing moves the gradient's targets, and leaves the loss", "[layers]") {

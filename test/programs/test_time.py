@@ -28,7 +28,9 @@ def test_a_trace_has_every_rank_and_stream_and_keeps_names_as_text(job):
     job.run(*TIME, "--trace", "new/trace.json", ranks=2, errors="replace")
     events = json.loads((job.folder / "new/trace.json").read_text())["traceEvents"]
     names = {(event["pid"], event["args"]["name"].split(" on ")[0]) for event in events if event["ph"] == "M"}
-    assert names == {(rank + 1, name) for rank in (0, 1) for name in (f"rank {rank}", "compute", "communication")}
+    assert names == {
+        (rank + 1, name) for rank in (0, 1) for name in (f"rank {rank}", "compute", "communication")
+    }
     for track in ((1, 1), (1, 2), (2, 1), (2, 2)):
         spans = [event for event in events if event["ph"] == "X" and (event["pid"], event["tid"]) == track]
         assert {span["args"]["step"] for span in spans} == {0, 1}

@@ -35,7 +35,11 @@ class Contest:
         self.plan = json.loads(run(self.learner("plan", "--json")).stdout)
 
     def learner(self, *words: str) -> list[str]:
-        flags = [f"--model={self.model}", f"--input_shape={self.work.image}", f"--batch_size={self.work.batch}"]
+        flags = [
+            f"--model={self.model}",
+            f"--input_shape={self.work.image}",
+            f"--batch_size={self.work.batch}",
+        ]
         device = [f"--device={self.options.device}", f"--precision={self.options.precision}"]
         return [self.options.learner, *words, *flags, *device]
 
@@ -82,7 +86,9 @@ class Contest:
                 speeds[name].append(self.torch_result(name)["images_per_second"])
             if self.options.compile:
                 # On a CPU and a GPU alike, the compiler itself prefers this format.
-                speeds["compiled"].append(self.torch_result("channels_last", "--compile")["images_per_second"])
+                speeds["compiled"].append(
+                    self.torch_result("channels_last", "--compile")["images_per_second"]
+                )
             if self.options.caffe:
                 speeds["caffe"].append(self.caffe_speed())
         ours = median(speeds["learner"])

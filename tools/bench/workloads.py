@@ -59,5 +59,7 @@ def for_caffe(net: str, work: Workload) -> str:
     layers = "".join(block for block in blocks if 'type: "Data"' not in block)
     images = ", ".join([str(work.batch), *work.image.split("x")])
     shapes = f"shape {{ dim: [{images}] }} shape {{ dim: {work.batch} }} data_filler {{ value: 1 }}"
-    data = f'layer {{ name: "data" type: "DummyData" top: ["data", "label"] dummy_data_param {{ {shapes} }} }}'
+    data = (
+        f'layer {{ name: "data" type: "DummyData" top: ["data", "label"] dummy_data_param {{ {shapes} }} }}'
+    )
     return data + "\n" + re.sub(r"label_smoothing: [\d.]+", "", layers)

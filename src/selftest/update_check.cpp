@@ -1,4 +1,4 @@
-#include "selftest/trust_check.hpp"
+#include "selftest/update_check.hpp"
 
 #include <fmt/format.h>
 
@@ -12,7 +12,7 @@ namespace {
 
 using Values = std::vector<double>;
 
-constexpr StepSize kSize{.rate = 0.1F, .momentum = 0.8F, .history_gain = 1.5F};
+constexpr StepSize kSize{.rate = 0.1F, .momentum = 0.8F, .history_gain = 1.5F, .correction = 0.6F};
 constexpr float kDecay = 0.05F;
 constexpr int kSteps = 3;
 constexpr int kPasses = 2;
@@ -30,9 +30,38 @@ Values random_values(Index count, float scale, std::uint64_t purpose) {
 }
 
 struct Blob {
-  void step(const ops::TrustRule& rule) {
+  // What value i moves down by, at a rate that includes its multiplier.
+  double descend(const ops::Descent& rule, std::size_t i, double rate) {
+    using Method = ops::Descent::Method;
+    const double m = kSize.momentum;
+    const double decay = kDecay * weights[i];
+    const double g = gradient[i] + (rule.method == Method::adamw ? 0 : decay);
+    double& h = history[i];
+    double& second = second_history[i];
+    if (rule.method == Method::sgd || rule.method == Method::nesterov) {
+      const double before = kSize.history_gain * h;
+      h = m * before + rate * g;
+      return rule.method == Method::sgd ? h : (1 + m) * h - m * before;
+    }
+    if (rule.method == Method::adagrad || rule.method == Method::rmsprop) {
+      h = rule.method == Method::adagrad ? h + g * g : std::lerp(g * g, h, rule.square_decay);
+      return rate * g / (std::sqrt(h) + rule.delta);
+    }
+    if (rule.method == Method::adadelta) {
+      h = std::lerp(g * g, h, m);
+      const double step = g * std::sqrt(second + rule.delta) / std::sqrt(h + rule.delta);
+      second = std::lerp(step * step, second, m);
+      return rate * step;
+    }
+    h = std::lerp(g, h, m);
+    second = std::lerp(g * g, second, rule.square_decay);
+    return rate * (kSize.correction * h / (std::sqrt(second) + rule.delta) +
+                   (rule.method == Method::adamw ? decay : 0));
+  }
+
+  void step(const ops::TrustRule& rule, const ops::Descent& descent) {
     double ratio = 1;
-    if (norm(weights) > 0 && norm(gradient) > 0) {
+    if (rule.kind != ops::TrustRule::Kind::none && norm(weights) > 0 && norm(gradient) > 0) {
       ratio = rule.kind == ops::TrustRule::Kind::lars
                   ? rule.coefficient * norm(weights) / (norm(gradient) + kDecay * norm(weights))
                   : (1 - kSize.momentum) * rule.coefficient * norm(weights) / norm(gradient);
@@ -43,15 +72,12 @@ struct Blob {
       ratio = std::max(ratio - 0.9 * cosine, 0.0);
     }
     const double rate = rule.clips ? std::min<double>(kSize.rate, ratio) : kSize.rate * ratio;
-    for (std::size_t i = 0; i < weights.size(); ++i) {
-      history[i] = kSize.momentum * kSize.history_gain * history[i] +
-                   rate * (gradient[i] + kDecay * weights[i]);
-      weights[i] -= history[i];
-    }
+    for (std::size_t i = 0; i < weights.size(); ++i) weights[i] -= descend(descent, i, rate);
   }
 
   Values weights, gradient;
   Values history = Values(weights.size());
+  Values second_history = history;
   double cosine = 0;
 };
 
@@ -72,16 +98,18 @@ NetSpec net_of(const std::vector<Blob>& blobs) {
 
 }  // namespace
 
-Errors check_trust(const ops::TrustRule& rule, World& world, Device& device) {
+Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent, World& world,
+                    Device& device) {
   // Several pieces; a ratio above the rate; and each of the norms at zero.
   std::vector<Blob> blobs{{random_values(9001, 1, 1), random_values(9001, 1, 2)},
                           {random_values(70, 8, 3), random_values(70, 0.5F, 4)},
                           {Values(3), random_values(3, 1, 5)},
                           {random_values(5, 1, 6), Values(5)}};
-  const Model model({net_of(blobs)}, {}, device.target(),
-                    {.training = Training{.rule = {.weight_decay = kDecay, .trust = rule},
-                                          .spread = {world.topology(), world.rank()},
-                                          .passes = kPasses}});
+  const Model model(
+      {net_of(blobs)}, {}, device.target(),
+      {.training = Training{.rule = {.weight_decay = kDecay, .trust = trust, .descent = descent},
+                            .spread = {world.topology(), world.rank()},
+                            .passes = kPasses}});
   Session session(world, device, model, 0);
   for (std::size_t i = 0; i < blobs.size(); ++i) {
     const Blob& blob = blobs[i];
@@ -93,11 +121,14 @@ Errors check_trust(const ops::TrustRule& rule, World& world, Device& device) {
   for (int step = 0; step < kSteps; ++step) {
     runner.launch_step(kSize);
     runner.take_report();
-    for (Blob& blob : blobs) blob.step(rule);
+    for (Blob& blob : blobs) blob.step(trust, descent);
   }
   Errors errors;
   errors.note_ops(*model.nets.front().program.update);
   for (std::size_t i = 0; i < blobs.size(); ++i) {
+    compare(errors.update, session.state.read(State::Part::weights, 2 * i), blobs[i].weights);
+    compare(errors.update, session.state.read(State::Part::second_history, 2 * i),
+            blobs[i].second_history);
     compare(errors.update, session.state.read(State::Part::history, 2 * i), blobs[i].history);
   }
   return errors;

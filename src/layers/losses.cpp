@@ -1,0 +1,181 @@
+// The losses other than SoftmaxWithLoss.
+
+#include <array>
+
+#include "format/blobs.hpp"
+#include "layers/layer.hpp"
+#include "layers/normalisation.hpp"
+#include "ops/lookup.hpp"
+#include "ops/loss_terms.hpp"
+#include "ops/repeat.hpp"
+#include "ops/softmax.hpp"
+#include "ops/total.hpp"
+#include "ops/transpose.hpp"
+#include "ops/view.hpp"
+
+namespace learner {
+namespace {
+
+using Kind = ops::Curve::Kind;
+
+// As in Caffe, a probability of zero costs a finite amount.
+constexpr ops::Curve kLogOfProbability{Kind::floored_log, 1e-20F};
+
+Index samples(const Layer& layer) { return ChannelSplit(layer.shape(0)).outer; }
+
+void add_mean_over_samples(Layer& layer, TensorId terms, float factor) {
+  layer.add_top(ops::linear(layer.graph(), ops::total(layer.graph(), terms),
+                            factor / static_cast<float>(samples(layer))));
+}
+
+void add_quotient(Layer& layer, TensorId terms, TensorId divisor) {
+  Graph& graph = layer.graph();
+  layer.add_top(ops::multiply(graph, ops::total(graph, terms), ops::power(graph, divisor, -1)));
+}
+
+// The second bottom, in the shape of the first.
+TensorId counterpart(const Layer& layer) {
+  if (element_count(layer.shape(0)) != element_count(layer.shape(1)) ||
+      samples(layer) != ChannelSplit(layer.shape(1)).outer) {
+    fail("its bottoms of shapes {} and {} need the same batch and number of values",
+         to_string(layer.shape(0)), to_string(layer.shape(1)));
+  }
+  return ops::reshape(layer.graph(), layer.bottom(1), layer.shape(0));
+}
+
+TensorId squared_differences(const Layer& layer) {
+  Graph& graph = layer.graph();
+  const TensorId differences = ops::add(graph, layer.bottom(0), counterpart(layer), 1, -1);
+  return ops::power(graph, ops::in_fp32(graph, differences), 2);
+}
+
+void euclidean_layer(Layer& layer) {
+  add_mean_over_samples(layer, squared_differences(layer), 0.5F);
+}
+
+void contrastive_layer(Layer& layer) {
+  const caffe::ContrastiveLossParameter& param = layer.param().contrastive_loss_param();
+  Graph& graph = layer.graph();
+  const Index pairs = samples(layer);
+  if (element_count(layer.shape(2)) != pairs) {
+    fail("its third bottom of shape {} needs one value for each of the {} pairs",
+         to_string(layer.shape(2)), pairs);
+  }
+  const TensorId squares =
+      ops::sum_repeats(graph, squared_differences(layer),
+                       {pairs, element_count(layer.shape(0)) / pairs, 1}, {pairs});
+  const TensorId alike = ops::reshape(graph, layer.bottom(2), {pairs});
+  add_mean_over_samples(
+      layer,
+      ops::contrastive_terms(graph, squares, alike, {{}, param.margin(), param.legacy_version()}),
+      0.5F);
+}
+
+void sigmoid_cross_entropy_layer(Layer& layer) {
+  const caffe::LossParameter& param = layer.param().loss_param();
+  Graph& graph = layer.graph();
+  const TensorId targets = counterpart(layer);
+  const Index count = graph[targets].count();
+  std::optional<float> ignored;
+  TensorId counted = graph.add_constant({}, std::array{static_cast<float>(count)});
+  if (param.has_ignore_label()) {
+    ignored = static_cast<float>(param.ignore_label());
+    counted = ops::total(graph, ops::curve(graph, targets, {Kind::differs, *ignored}));
+    counted = ops::curve(graph, counted, {Kind::clip, 1, INFINITY});
+  }
+  add_quotient(
+      layer, ops::logistic_terms(graph, layer.bottom(0), targets, ignored),
+      loss_divisor(layer, caffe::LossParameter::BATCH_SIZE, {counted, count, samples(layer)}));
+}
+
+struct ScoredSamples {
+  TensorId scores, is_label;  // Each has a row for each sample.
+};
+
+ScoredSamples scored_samples(const Layer& layer) {
+  Graph& graph = layer.graph();
+  const Shape shape{samples(layer), element_count(layer.shape(0)) / samples(layer)};
+  const TensorId scores = ops::in_fp32(graph, ops::reshape(graph, layer.bottom(0), shape));
+  return {scores, ops::one_hot(graph, ops::check_labels(graph, scores, layer.bottom(1),
+                                                        std::nullopt, layer.spec().where()))};
+}
+
+void hinge_layer(Layer& layer) {
+  Graph& graph = layer.graph();
+  const auto [scores, is_label] = scored_samples(layer);
+  const TensorId errors = ops::multiply(graph, scores, ops::linear(graph, is_label, -2, 1));
+  const TensorId terms = ops::relu(graph, ops::linear(graph, errors, 1, 1), 0);
+  const bool squares = layer.param().hinge_loss_param().norm() == caffe::HingeLossParameter::L2;
+  add_mean_over_samples(layer, ops::power(graph, terms, squares ? 2 : 1), 1);
+}
+
+void multinomial_layer(Layer& layer) {
+  Graph& graph = layer.graph();
+  const auto [probabilities, is_label] = scored_samples(layer);
+  add_mean_over_samples(
+      layer, ops::multiply(graph, ops::curve(graph, probabilities, kLogOfProbability), is_label),
+      -1);
+}
+
+TensorId infogain_matrix(const Layer& layer, Index classes) {
+  Graph& graph = layer.graph();
+  const std::string field = "infogain_loss_param.source";
+  const Origin& origin = layer.spec().origin;
+  const std::string& source = layer.param().infogain_loss_param().source();
+  TensorId matrix = TensorId::none;
+  if (layer.bottoms().size() == 3) {
+    matrix = layer.bottom(2);
+  } else if (source.empty()) {
+    Layer::fail(field, "it needs its matrix, as a source or a third bottom");
+  } else {
+    const Blob blob = Layer::about(field, [&] {
+      return read_blob(origin.files().find(source, origin.file(), "the matrix"), "a .binaryproto",
+                       origin.files());
+    });
+    matrix = graph.add_constant(blob.shape, blob.values);
+  }
+  if (graph[matrix].count() != classes * classes) {
+    Layer::fail(field, "its matrix has shape {0}, but there are {1} classes, so it must be {1}x{1}",
+                to_string(graph[matrix].shape), classes);
+  }
+  return ops::reshape(graph, matrix, {classes, classes});
+}
+
+void infogain_layer(Layer& layer) {
+  const caffe::LossParameter& param = layer.param().loss_param();
+  Graph& graph = layer.graph();
+  const std::size_t axis =
+      layer.axis("infogain_loss_param.axis", layer.param().infogain_loss_param().axis());
+  const TensorId scores =
+      ops::in_fp32(graph, ops::axes_as_channels(graph, layer.bottom(0), axis, axis + 1));
+  const ops::CheckedLabels labels = ops::check_labels(
+      graph, scores, layer.bottom(1),
+      param.has_ignore_label() ? std::optional(param.ignore_label()) : std::nullopt,
+      layer.spec().where());
+  const auto [rows, classes] = std::pair(labels.rule.rows, labels.rule.classes);
+  const TensorId probabilities = ops::softmax(graph, scores);
+  const TensorId logs =
+      ops::curve(graph, ops::view(graph, probabilities, {rows, classes}), kLogOfProbability);
+  const TensorId gains = ops::look_up(graph, infogain_matrix(layer, classes), labels);
+  add_quotient(layer, ops::linear(graph, ops::multiply(graph, logs, gains), -1),
+               loss_divisor(layer, caffe::LossParameter::VALID,
+                            {labels.counted, rows, element_count(layer.shape(0), 0, axis)}));
+  if (layer.param().top_size() == 2)
+    layer.add_top(ops::reshape(graph, ops::stop_gradient(graph, probabilities), layer.shape(0)));
+}
+
+LayerType loss(const char* name, void (*emit)(Layer&), LayerType::Count bottoms = {2, 2},
+               int most_tops = 1) {
+  return {name, emit, bottoms, {0, most_tops}, true};
+}
+
+const RegisterLayer kEuclidean(loss("EuclideanLoss", euclidean_layer));
+const RegisterLayer kContrastive(loss("ContrastiveLoss", contrastive_layer, {3, 3}));
+const RegisterLayer kSigmoidCrossEntropy(loss("SigmoidCrossEntropyLoss",
+                                              sigmoid_cross_entropy_layer));
+const RegisterLayer kHinge(loss("HingeLoss", hinge_layer));
+const RegisterLayer kMultinomial(loss("MultinomialLogisticLoss", multinomial_layer));
+const RegisterLayer kInfogain(loss("InfogainLoss", infogain_layer, {2, 3}, 2));
+
+}  // namespace
+}  // namespace learner

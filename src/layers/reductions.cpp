@@ -1,0 +1,81 @@
+// Layers that look at whole axes.
+
+#include "layers/layer.hpp"
+#include "ops/concat.hpp"
+#include "ops/largest.hpp"
+#include "ops/loss_terms.hpp"
+#include "ops/repeat.hpp"
+#include "ops/transpose.hpp"
+
+namespace learner {
+namespace {
+
+void reduction_layer(Layer& layer) {
+  using Param = caffe::ReductionParameter;
+  const Param& param = layer.param().reduction_param();
+  Graph& graph = layer.graph();
+  Shape shape = layer.shape(0);
+  const std::size_t axis = layer.axis("reduction_param.axis", param.axis());
+  ops::Repeats repeats{element_count(shape, 0, axis), element_count(shape, axis, shape.size()), 1,
+                       param.coeff()};
+  if (param.operation() == Param::MEAN) repeats.factor /= static_cast<float>(repeats.times);
+  TensorId x = layer.bottom(0);
+  // A sample's values are together in either layout.
+  if (axis > 1) x = ops::to_layout(graph, x, Layout::plain);
+  if (param.operation() == Param::ASUM) x = ops::curve(graph, x, {ops::Curve::Kind::abs});
+  if (param.operation() == Param::SUMSQ) x = ops::power(graph, ops::in_fp32(graph, x), 2);
+  shape.resize(axis);
+  layer.add_top(ops::sum_repeats(graph, x, repeats, shape));
+}
+
+void mvn_layer(Layer& layer) {
+  const caffe::MVNParameter& param = layer.param().mvn_param();
+  Graph& graph = layer.graph();
+  const Shape& shape = layer.shape(0);
+  const ChannelSplit split(shape);
+  const Index groups = split.outer * (param.across_channels() ? 1 : split.channels);
+  const Index count = element_count(shape) / groups;
+  const auto mean = [&](TensorId x) {
+    return ops::sum_repeats(graph, x, {groups, count, 1, 1 / static_cast<float>(count)}, {groups});
+  };
+  const auto everywhere = [&](TensorId x) {
+    return ops::repeat(graph, x, {groups, count, 1}, shape);
+  };
+  const TensorId x = ops::in_fp32(graph, ops::to_layout(graph, layer.bottom(0), Layout::plain));
+  TensorId y = ops::add(graph, x, everywhere(mean(x)), 1, -1);
+  if (param.normalize_variance()) {
+    const TensorId factors = ops::curve(graph, mean(ops::power(graph, y, 2)),
+                                        {ops::Curve::Kind::inverse_deviation, param.eps()});
+    y = ops::multiply(graph, y, everywhere(factors));
+  }
+  layer.add_top(y);
+}
+
+void argmax_layer(Layer& layer) {
+  const caffe::ArgMaxParameter& param = layer.param().argmax_param();
+  Graph& graph = layer.graph();
+  TensorId x = layer.bottom(0);
+  std::size_t axis = 2;
+  if (param.has_axis()) {
+    axis = layer.axis("argmax_param.axis", param.axis());
+  } else {
+    Shape flat(std::max<std::size_t>(layer.shape(0).size(), 3), 1);
+    flat[0] = ChannelSplit(layer.shape(0)).outer;
+    flat[axis] = graph[x].count() / flat[0];
+    x = ops::reshape(graph, x, flat);
+  }
+  if (param.top_k() < 1 || param.top_k() > graph[x].shape[axis]) {
+    Layer::fail("argmax_param.top_k", "top_k is {}, but there are {} values to choose from",
+                param.top_k(), graph[x].shape[axis]);
+  }
+  const auto [positions, values] = ops::largest(graph, x, axis, param.top_k());
+  if (!param.out_max_val()) return layer.add_top(positions);
+  layer.add_top(param.has_axis() ? values : ops::concat(graph, {positions, values}, 1));
+}
+
+const RegisterLayer kReduction({.name = "Reduction", .emit = reduction_layer});
+const RegisterLayer kMvn({.name = "MVN", .emit = mvn_layer});
+const RegisterLayer kArgMax({.name = "ArgMax", .emit = argmax_layer});
+
+}  // namespace
+}  // namespace learner
