@@ -38,7 +38,7 @@ class ConvolutionPlans : Immovable {
 
  private:
   Descriptor& make(cudnnBackendDescriptorType_t kind) { return parts_.emplace_back(kind); }
-  const Descriptor& make_tensor(std::int64_t id, const Shape& shape, ElementType type);
+  const Descriptor& make_tensor(std::int64_t id, const Shape& shape, ElementType stored);
   const Descriptor& make_window(const ops::ConvolutionWindow& window);
   const Descriptor& make_pointwise(cudnnPointwiseMode_t mode, const Descriptor& x,
                                    const Descriptor* b, const Descriptor& y);

@@ -101,6 +101,8 @@ NetFile parse_net(const std::string& text, const Path& name, const JobFiles& fil
   } catch (const Error&) {
     // The schema lacks the fields of layers that are refused, and those layers are the cause.
     if (parse_known_fields(text, net.param)) {
+      if (std::ranges::any_of(net.param.layers(), [](const auto& old) { return old.has_layer(); }))
+        fail("{} is a V0 net; convert it with Caffe's upgrade_net_proto_text", name.string());
       refuse_unsupported({net.param.layer().begin(), net.param.layer().end()}, name.string());
     }
     throw;

@@ -57,8 +57,7 @@ void clip_layer(Layer& layer) {
 // A base of -1 stands for e.
 float log_of_base(const std::string& field, float base) {
   if (base == -1) return 1;
-  if (!(base > 0) || base == 1)
-    Layer::fail(field, "base is {:g}; it must be above 0 and not 1, or -1 for e", base);
+  if (!(base > 0)) Layer::fail(field, "base is {:g}; it must be above 0, or -1 for e", base);
   return std::log(base);
 }
 
@@ -73,6 +72,7 @@ void exp_layer(Layer& layer) {
 void log_layer(Layer& layer) {
   const caffe::LogParameter& param = layer.param().log_param();
   Graph& graph = layer.graph();
+  if (param.base() == 1) Layer::fail("log_param.base", "base is 1, which has no logarithms");
   const TensorId x = ops::linear(graph, layer.bottom(0), param.scale(), param.shift());
   layer.add_top(ops::linear(graph, ops::curve(graph, x, {Kind::log}),
                             1 / log_of_base("log_param.base", param.base())));
@@ -80,6 +80,10 @@ void log_layer(Layer& layer) {
 
 void power_layer(Layer& layer) {
   const caffe::PowerParameter& param = layer.param().power_param();
+  if (param.scale() == 0) {  // A constant, even where the power has no slope.
+    return layer.add_top(
+        ops::linear(layer.graph(), layer.bottom(0), 0, std::pow(param.shift(), param.power())));
+  }
   const TensorId x = ops::linear(layer.graph(), layer.bottom(0), param.scale(), param.shift());
   layer.add_top(ops::power(layer.graph(), x, param.power()));
 }

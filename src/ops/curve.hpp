@@ -112,7 +112,7 @@ struct Curve {
         return v;
       // It leaves out `a`, as Caffe does, and so is finite at 0.
       case Kind::inverse_deviation:
-        return v * v * v * -0.5F;
+        return select(v > 1e12F, splat<V>(1e36F), v * v * v) * -0.5F;
       case Kind::abs:
         return select(v > 0.0F, splat<V>(1), select(v < 0.0F, splat<V>(-1), V{}));
       case Kind::softplus:

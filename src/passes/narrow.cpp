@@ -39,11 +39,32 @@ std::vector<bool> find_summands_of_results(const Graph& graph,
   return is_summand;
 }
 
+// Labels and indices, from where they are made: bf16 has no whole number 257.
+std::vector<bool> find_carriers_of_indices(const Graph& graph,
+                                           const std::vector<TensorId>& owners) {
+  std::vector<bool> carries(owners.size());
+  for (const Graph::Check& check : graph.checks) carries[slot(owners[slot(check.checked)])] = true;
+  const auto is_carrier = [&](TensorId id) {
+    return id != TensorId::none && carries[slot(owners[slot(id)])];
+  };
+  for (std::size_t position = graph.nodes.size(); position-- > 0;) {
+    const Node& node = graph.nodes[position];
+    if (std::ranges::none_of(node.outputs, is_carrier) || is_product(node)) continue;
+    const std::vector<std::size_t> operands = node.op->traits().narrow.inputs;
+    for (const std::size_t i : operands) {
+      if (node.inputs[i] != TensorId::none) carries[slot(owners[slot(node.inputs[i])])] = true;
+    }
+  }
+  return carries;
+}
+
 void choose_types(Graph& graph) {
   const std::vector<TensorId> owners = graph.owners();
   std::vector<Usage> usages(owners.size());
   const std::vector<bool> is_summand = find_summands_of_results(graph, owners);
-  for (std::size_t i = 0; i < owners.size(); ++i) usages[i].may_narrow = !is_summand[i];
+  const std::vector<bool> has_indices = find_carriers_of_indices(graph, owners);
+  for (std::size_t i = 0; i < owners.size(); ++i)
+    usages[i].may_narrow = !is_summand[i] && !has_indices[i];
   const auto usage = [&](TensorId id) -> Usage& { return usages[slot(owners[slot(id)])]; };
   const auto note = [&](const std::vector<TensorId>& operands,
                         const std::vector<std::size_t>& narrow, bool are_factors) {

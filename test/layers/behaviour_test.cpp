@@ -67,14 +67,18 @@ TEST_CASE("powers and logarithms keep their meaning at and below 0", "[layers]")
   CHECK(text_of("type: 'Power' power_param { power: 3 }") == "-8 0 64");
   CHECK(text_of("type: 'Power' power_param { power: -2 }") == "0.25 inf 0.0625");
   CHECK(text_of("type: 'Power' power_param { power: 0 }") == "1 1 1");
+  CHECK(text_of("type: 'Exp' exp_param { base: 1 }") == "1 1 1");
   CHECK_THAT(text_of("type: 'Power' power_param { power: 0.5 }"), Catch::EndsWith("nan 0 2"));
   CHECK_THAT(text_of("type: 'Log' log_param { base: 2 }"), Catch::EndsWith("nan -inf 2"));
 }
 
-TEST_CASE("a channel that is constant has a finite gradient through MVN", "[layers]") {
+TEST_CASE("a constant has a gradient of 0, also where a formula's slope is infinite", "[layers]") {
+  const std::string layer = GENERATE("type: 'MVN'", "type: 'MVN' mvn_param { eps: 1e-14 }",
+                                     "type: 'Power' power_param { power: 0.5 scale: 0 }");
   const Outcome outcome =
-      run(input("x", "1, 1, 4") + "layer { type: 'MVN' bottom: 'x' top: 'y' loss_weight: 1 }",
+      run(input("x", "1, 1, 4") + "layer { bottom: 'x' top: 'y' loss_weight: 1 " + layer + "}",
           {Values(4)});
+  CHECK(outcome.loss == 0);
   CHECK(outcome.outputs.at("y") == Values(4));
   CHECK(outcome.gradients[0] == Values(4));
 }

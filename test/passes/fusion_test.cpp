@@ -178,6 +178,21 @@ TEST_CASE("under bf16 the gradients of a shared weight are summed in fp32", "[pa
   CHECK(summands == std::vector(4, ElementType::f32));
 }
 
+TEST_CASE("under bf16 indices stay in fp32, also when they travel with activations", "[passes]") {
+  const NetSpec net = net_from_text(
+      "input: ['x', 'i'] input_shape { dim: [2, 4] } input_shape { dim: [2, 1] }"
+      "layer { type: 'InnerProduct' bottom: 'x' top: 'a' inner_product_param { num_output: 4 } }"
+      "layer { type: 'Concat' bottom: ['a', 'i'] top: 'both' }"
+      "layer { type: 'Slice' bottom: 'both' top: ['b', 'j'] slice_param { slice_point: 4 } }"
+      "layer { type: 'Embed' bottom: 'j' top: 'e' embed_param { num_output: 2 input_dim: 300 } }");
+  const Model model({net}, {}, cuda::target(Precision::bf16), {});
+  const Plan& plan = model.nets.front().program.last;
+  const auto split = std::ranges::find(
+      plan.steps, "Split", [](const Step& step) { return step.node.op->traits().name; });
+  REQUIRE(split != plan.steps.end());
+  CHECK(plan[split->node.inputs[0]].type == ElementType::f32);
+}
+
 TEST_CASE("a step is launched as one piece of captured work", "[passes][ranks]") {
   const Scratch scratch;
   TestDevice device(world(), 0, Precision::bf16);

@@ -53,6 +53,11 @@ def test_each_solver_resumes_bit_for_bit(job, kind):
     assert job.weights(FINAL) == expected != job.weights("out/small_iter_3.caffemodel")
 
 
+def test_a_v0_net_is_named_as_one(job):
+    (job.folder / "net.prototxt").write_text('layers { layer { name: "w" type: "conv" } }')
+    assert "is a V0 net" in job.error("learner", "--solver", "solver.prototxt")
+
+
 def test_only_the_flag_sets_the_training_level(job):
     job.edit("net.prototxt", RELU, 'layer { name: "deep" type: "Python" include { min_level: 1 } }' + RELU)
     assert "give --level 1 to keep it" in job.train("--set", "train_state { level: 1 }")
