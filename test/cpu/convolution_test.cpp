@@ -83,11 +83,11 @@ enum class Way { chosen, onednn, direct, winograd };
 // Our own kernels take each instruction set of this processor in turn.
 std::optional<cpu::ConvolutionKernel> forced_kernel(const Form& form, Way way,
                                                     std::mt19937& random) {
-  if (way == Way::onednn) return cpu::onednn_convolution(form);
+  const bool lacks_type = form.types.factors == ElementType::bf16 && !cpu::has_bf16_instructions();
+  if (way == Way::onednn) return lacks_type ? std::nullopt : cpu::onednn_convolution(form);
   auto set = static_cast<cpu::InstructionSet>(random() %
                                               (static_cast<int>(cpu::best_instruction_set()) + 1));
-  if (form.types.factors == ElementType::bf16 && !cpu::has_bf16_instructions())
-    set = std::min(set, cpu::InstructionSet::avx2);
+  if (lacks_type) set = std::min(set, cpu::InstructionSet::avx2);
   const std::string name = fmt::format("our own, instruction set {}", static_cast<int>(set));
   const int threads = cpu::thread_count();
   if (way == Way::winograd)

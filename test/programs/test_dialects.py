@@ -108,7 +108,8 @@ def test_nvidias_raw_blobs_and_old_order_load(job):
 def test_the_forks_spellings_give_their_shapes(job):
     (job.folder / "fork.prototxt").write_text("""
       input: "image" input_shape { dim: [1, 2, 6, 6] } input: "clip" input_shape { dim: [1, 2, 3, 6, 6] }
-      layer { type: "Pooling" bottom: "image" top: "floor" pooling_param { kernel_size: 3 stride: 2 ceil_mode: false } }
+      layer { type: "Pooling" bottom: "image" top: "floor"
+        pooling_param { kernel_size: 3 stride: 2 ceil_mode: false } }
       layer { type: "NdConvolution" bottom: "clip" top: "flat"
         convolution_param { num_output: 1 kernel_shape { dim: [3, 3, 3] } pad_shape { dim: [0, 1, 0] } } }""")
     blobs = json.loads(job.run("learner", "plan", "--model", "fork.prototxt", "--json").stdout)["blobs"]
@@ -125,8 +126,8 @@ def test_a_refusal_lists_all_that_is_unsupported(job, settings):
 
 
 def test_an_index_outside_an_embedding_names_its_record(job):
-    embed = 'layer { name: "e" type: "Embed" bottom: "label" top: "e" embed_param { input_dim: 4 num_output: 2 } }'
-    job.edit("net.prototxt", RELU, embed + RELU)
+    embed = 'name: "e" type: "Embed" bottom: "label" top: "e" embed_param { input_dim: 4 num_output: 2 }'
+    job.edit("net.prototxt", RELU, f"layer {{ {embed} }} {RELU}")
     message = job.error("learner", "--solver", "solver.prototxt")
     assert re.search(r'layer "e": the index 4 in .*00000004.* is outside its input_dim, 0 to 3', message)
 

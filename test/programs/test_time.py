@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -34,7 +35,7 @@ def test_a_trace_has_every_rank_and_stream_and_keeps_names_as_text(job):
     for track in ((1, 1), (1, 2), (2, 1), (2, 2)):
         spans = [event for event in events if event["ph"] == "X" and (event["pid"], event["tid"]) == track]
         assert {span["args"]["step"] for span in spans} == {0, 1}
-        assert all(a["ts"] + a["dur"] <= b["ts"] + 0.002 for a, b in zip(spans, spans[1:], strict=False))
+        assert all(a["ts"] + a["dur"] <= b["ts"] + 0.002 for a, b in pairwise(spans))
     assert 'a"}\\\né' in {event["args"].get("layer") for event in events}
 
 
