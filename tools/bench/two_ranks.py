@@ -35,7 +35,7 @@ def main() -> None:
         both, alone = map(float, re.findall(rf"\] +{BATCH} +\S+ +(\S+) +(\S+) +\S+%", log)[-1])
         with ThreadPoolExecutor() as pool:
             rows.append((both, alone, 2 * min(pool.map(speed_on, sorted(os.sched_getaffinity(0))[:2]))))
-    both, alone, apart = map(median, zip(*rows, strict=True))
+    both, alone, apart = (median(row[column] for row in rows) for column in range(3))
     each = [row[0] / (2 * row[1]) for row in rows]
     print("| two ranks, images/s | one alone | efficiency (range) | with no exchange |\n|---|---|---|---|")
     efficiency = f"{both / (2 * alone):.1%} ({min(each):.0%} to {max(each):.0%})"
