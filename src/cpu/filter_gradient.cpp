@@ -14,7 +14,7 @@ constexpr Index kPairedValues = 256;
 constexpr Index kLongShare = 256;
 constexpr Index kMostSummedFloats = Index{1} << 23;
 
-// Rows of an odd number of cache lines do not evict each other.
+// An odd multiple of the alignment: rows a large power of two apart would evict each other.
 Index row_stride(Index columns) { return aligned_floats(columns) | aligned_floats(1); }
 
 }  // namespace

@@ -97,7 +97,10 @@ std::optional<ProductKernel> in_bf16(const Convolution::Form& form) {
   constexpr Index kLeastChannels = 32;
   Convolution::Form wide = form;
   wide.types = {};
-  if (form.x[1] < kLeastChannels && on_patches(wide)) return std::nullopt;
+  if (form.x[1] < kLeastChannels &&
+      (DirectConvolution::pays_off(wide, thread_count()) || FilterGradient::pays_off(wide))) {
+    return std::nullopt;
+  }
   const std::optional<ConvolutionKernel> kernel = onednn_convolution(form);
   return kernel ? std::optional(on_arguments(form, *kernel)) : std::nullopt;
 }

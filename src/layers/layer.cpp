@@ -132,7 +132,7 @@ RegisterLayer::RegisterLayer(LayerType type) {
 const LayerType& find_layer_type(const std::string& name) {
   if (const auto found = registry().find(name); found != registry().end()) return found->second;
   const std::vector<std::string> known = layer_type_names();
-  // PReLU is a layer of its own, not a misspelt ReLU.
+  // A name that the schema has settings for is no misspelling of another.
   const std::string hint = did_you_mean(name, known);
   const bool is_miscased = std::ranges::count(known, to_lower(name), to_lower) > 0;
   const bool is_caffes =

@@ -40,10 +40,9 @@ ops::PoolingWindow read_window(const caffe::PoolingParameter& p, const Shape& sh
   return window;
 }
 
+// STOCHASTIC was refused when the net was read.
 template <class Param>
 TensorId pool(Graph& graph, TensorId x, const Param& param, const ops::PoolingWindow& window) {
-  if (param.pool() == Param::STOCHASTIC)
-    fail("STOCHASTIC pooling is not supported; use MAX or AVE");
   return param.pool() == Param::MAX ? ops::max_pool(graph, x, window).values
                                     : ops::average_pool(graph, x, window);
 }
