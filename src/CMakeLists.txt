@@ -3,7 +3,7 @@
 learner_folder(base LIBRARIES PkgConfig::utf8proc PkgConfig::xxhash)
 target_link_libraries(learner_base PUBLIC fmt::fmt PkgConfig::glog Threads::Threads)
 
-learner_folder(format USES base)
+learner_folder(format USES base LIBRARIES PkgConfig::hdf5)
 target_link_libraries(learner_format PUBLIC learner_proto)
 
 learner_folder(graph USES base)
@@ -49,7 +49,7 @@ endif()
 learner_folder(image USES base
   LIBRARIES learner::opencv PkgConfig::exif PkgConfig::jpeg PkgConfig::magick PkgConfig::webp PNG::PNG
   OpenMP::OpenMP_CXX)
-learner_folder(data USES format image LIBRARIES PkgConfig::hdf5 PkgConfig::lmdb)
+learner_folder(data USES format image LIBRARIES leveldb::leveldb PkgConfig::lmdb)
 learner_folder(convert USES data format LIBRARIES PkgConfig::archive ZLIB::ZLIB)
 # Their loops over pixels are for the compiler to unroll and vectorise.
 set_source_files_properties(image/image.cpp convert/mean.cpp PROPERTIES
@@ -57,6 +57,7 @@ set_source_files_properties(image/image.cpp convert/mean.cpp PROPERTIES
 learner_folder(launch USES comm LIBRARIES PkgConfig::hwloc)
 learner_folder(report USES layers runtime)
 learner_folder(train USES comm data format report)
+learner_folder(predict USES convert train)
 learner_folder(selftest USES format train)
 
 # The data tools take only the command line's plumbing, and so need neither MPI nor CUDA to start.
@@ -64,4 +65,4 @@ learner_folder(command_line SOURCES cli/command_line.cpp USES base)
 target_link_libraries(learner_command_line PUBLIC PkgConfig::gflags)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(FILTER cli_sources EXCLUDE REGEX "command_line.cpp$")
-learner_folder(cli SOURCES ${cli_sources} USES command_line cpu cuda format launch selftest)
+learner_folder(cli SOURCES ${cli_sources} USES command_line cpu cuda format launch predict selftest)

@@ -7,7 +7,8 @@ endif()
 
 learner_functor_units(emulated_units support/emulated_unit.cpp.in cpp)
 add_library(test_support OBJECT ${emulated_units}
-  support/emulated_gpu.cpp support/fixtures.cpp support/main.cpp support/test_device.cpp)
+  support/emulated_gpu.cpp support/fixtures.cpp support/main.cpp support/random_net.cpp
+  support/test_device.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC learner_cpu learner_cuda learner_launch learner_selftest Catch2::Catch2)
 
@@ -33,7 +34,7 @@ foreach(ranks 2 3)
 endforeach()
 
 # Debian's interpreter is the one that sees Debian's Python packages.
-set(LEARNER_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, protobuf, lmdb, h5py and PIL")
+set(LEARNER_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, the packages of tools/test")
 add_test(NAME programs COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
   ${CMAKE_CURRENT_SOURCE_DIR}/programs)
 

@@ -10,7 +10,7 @@ namespace {
 using namespace learner;
 
 void compute_image_mean(const std::vector<std::string>& words) {
-  check_backend();
+  if (FLAGS_backend != "leveldb") check_backend();
   const bool writes = words.size() == 2;
   if (FLAGS_per_channel && writes) fail<UsageError>("--per_channel writes no file; leave OUT out");
   const Database database(words[0]);

@@ -7,14 +7,18 @@
 #include "base/cores.hpp"
 #include "base/error.hpp"
 
-DEFINE_string(backend, "lmdb", "the kind of database; only lmdb");
+DEFINE_string(backend, "lmdb",
+              "for Caffe's scripts; databases are written as lmdb, and either kind is read");
 DEFINE_bool(overwrite, false, "replace an output that exists");
 DEFINE_uint32(threads, 0, "how many threads to use; the default is one for each processor");
 
 // Caffe's scripts pass one to each data tool.
 inline void check_backend(const std::string& backend = FLAGS_backend) {
   if (backend == "lmdb") return;
-  learner::fail<learner::UsageError>("the backend is \"{}\"; only lmdb is supported", backend);
+  learner::fail<learner::UsageError>(
+      "the backend is \"{}\"; only lmdb is written, which a Data layer reads whatever its "
+      "`backend`",
+      backend);
 }
 
 inline int chosen_threads() {

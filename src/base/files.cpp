@@ -1,13 +1,13 @@
 #include "base/files.hpp"
 
 #include <fcntl.h>
+#include <glog/logging.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
 
-#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/unicode.hpp"
 
@@ -58,18 +58,36 @@ std::string read_text_file(const Path& path, std::size_t max_bytes) {
   return bytes;
 }
 
+DurableFile::DurableFile(Path path)
+    : path_(std::move(path)),
+      temporary_(temporary_name(path_)),
+      file_(temporary_, O_WRONLY | O_CREAT | O_TRUNC) {
+  if (!file_.is_open()) fail_to_write();
+}
+
+DurableFile::~DurableFile() { unlink(temporary_.c_str()); }
+
+void DurableFile::fail_to_write() const {
+  fail("cannot write {}: {}", path_.string(), system_error_text());
+}
+
+void DurableFile::write(std::string_view bytes) {
+  if (!file_.write(bytes)) fail_to_write();
+}
+
+void DurableFile::sync() {
+  if (fsync(file_.number()) != 0) fail_to_write();
+}
+
+void DurableFile::commit() {
+  sync();
+  rename_durably(temporary_, path_);
+}
+
 void write_file_durably(const Path& path, std::string_view bytes) {
-  const Path temporary = temporary_name(path);
-  try {
-    const Descriptor file(temporary, O_WRONLY | O_CREAT | O_TRUNC);
-    if (!file.is_open() || !file.write(bytes) || fsync(file.number()) != 0) {
-      fail("cannot write {}: {}", path.string(), system_error_text());
-    }
-    rename_durably(temporary, path);
-  } catch (const Error&) {
-    unlink(temporary.c_str());
-    throw;
-  }
+  DurableFile file(path);
+  file.write(bytes);
+  file.commit();
 }
 
 void rename_durably(const Path& from, const Path& to) {
@@ -111,12 +129,38 @@ void prepare_output(const Path& path, bool overwrites, std::initializer_list<Pat
   prepare_to_write(path);
 }
 
+std::vector<std::string> local_spellings(const std::string& name) {
+  const bool is_on_drive = name.find(":/") == 1 && std::isalpha(name[0]) != 0;
+  const bool is_on_share = name.starts_with("//");
+  std::vector<std::string> spellings;
+  if (!is_on_drive) spellings.push_back(name);
+  if (!is_on_drive && !is_on_share) return spellings;
+  for (std::size_t slash = name.find('/', 2); slash < name.size() - 1;
+       slash = name.find('/', slash + 1)) {
+    if (name[slash + 1] != '/') spellings.push_back(name.substr(slash + 1));
+  }
+  return spellings;
+}
+
+std::string local_output_path(const std::string& name) {
+  const std::vector<std::string> spellings = local_spellings(name);
+  std::error_code error;
+  for (const std::string& spelling : spellings) {
+    if (std::filesystem::is_directory(folder_of(spelling), error)) return spelling;
+  }
+  return spellings.empty() ? "./" : spellings.back();
+}
+
 Path find_named_path(const std::string& name, const Path& naming_file, std::string_view what) {
   if (name.empty()) fail("{} is not named", what);
   std::error_code error;
-  if (std::filesystem::exists(name, error)) return name;
-  Path beside = naming_file.parent_path() / name;
-  if (std::filesystem::exists(beside, error)) return beside;
+  for (const std::string& spelling : local_spellings(name)) {
+    for (Path path : {Path(spelling), naming_file.parent_path() / spelling}) {
+      if (!std::filesystem::exists(path, error)) continue;
+      LOG_IF(WARNING, spelling != name) << fmt::format("Reading {} for {}", path.string(), name);
+      return path;
+    }
+  }
   if (Path(name).is_absolute()) fail("{} \"{}\" does not exist", what, name);
   fail("{} \"{}\" does not exist in the working folder ({}) or beside {}", what, name,
        std::filesystem::current_path(error).string(), naming_file.string());

@@ -3,6 +3,9 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "base/descriptor.hpp"
 
 namespace learner {
 
@@ -16,7 +19,25 @@ std::string read_file(const Path& path, std::size_t max_bytes = kMaxFileBytes);
 // The file as UTF-8, without a byte-order mark. UTF-16 is recognised by its mark.
 std::string read_text_file(const Path& path, std::size_t max_bytes = kMaxFileBytes);
 
-// Writes beside `path`, syncs and renames, so that the file is whole or absent.
+// A file that is whole or absent: it is written beside its path, synced and then renamed.
+class DurableFile : Immovable {
+ public:
+  explicit DurableFile(Path path);
+  // Removes what was written, unless it was committed.
+  ~DurableFile();
+
+  void write(std::string_view bytes);
+  // Puts all on the disk, after which `commit` needs no more room there.
+  void sync();
+  void commit();
+
+ private:
+  [[noreturn]] void fail_to_write() const;
+
+  const Path path_, temporary_;
+  const Descriptor file_;
+};
+
 void write_file_durably(const Path& path, std::string_view bytes);
 
 // Renames, and syncs the folder so that the new name survives a crash.
@@ -30,6 +51,12 @@ void check_replaceable(const Path& path, bool overwrites);
 
 // Checks and prepares a tool's output file, which must be none of its `inputs`.
 void prepare_output(const Path& path, bool overwrites, std::initializer_list<Path> inputs);
+
+// The name itself, or for one on a Windows drive or share, its ever shorter ends.
+std::vector<std::string> local_spellings(const std::string& name);
+
+// For something to write: the first of those whose folder exists.
+std::string local_output_path(const std::string& name);
 
 // Finds a path that `naming_file` gives: from the working folder, then from that file's folder.
 // Throws if neither exists; `what` is for the message, as in "the database".

@@ -44,6 +44,13 @@ std::vector<Command> commands() {
         "Scores a net; without --iterations, on every record exactly once.",
         Flags{"model", "weights", "iterations", "phase"} + net + exchange + device},
        test_command},
+      {"predict",
+       {"learner predict --model F --weights F --images DIR|LIST",
+        "Writes CSV with a row for each image: its best classes, or a blob's values.",
+        Flags{"model", "weights", "images", "root_folder", "labels", "top_k", "blob", "output",
+              "mean_value", "mean_file", "scale", "rgb", "batch_size", "level", "stage"} +
+            device},
+       predict_command},
       {"time",
        {"learner time --model F", "Times each op, each layer and the whole training step.",
         Flags{"model", "iterations", "input_shape", "data_only", "trace", "phase"} + net +
@@ -132,11 +139,12 @@ int run(const char* program, const std::vector<std::string>& arguments,
 
 }  // namespace
 
-caffe::Phase read_job_arguments(const std::vector<std::string>& arguments) {
+std::optional<caffe::Phase> read_job_arguments(const std::vector<std::string>& arguments) {
   const CommandLine line = parse_command_line(arguments);
   const Command command = find_command(line);
   if (command.run_on_rank == nullptr) fail<UsageError>("`{}` does not run on ranks", command.name);
   check_usage(line, command);
+  if (command.run_on_rank == predict_command) return std::nullopt;
   return command.run_on_rank == test_command ? caffe::TEST : caffe::TRAIN;
 }
 

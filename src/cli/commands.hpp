@@ -10,6 +10,7 @@ namespace learner::cli {
 // Each runs on every rank, reads the flags, and throws if it fails.
 void train_command(World& world);
 void test_command(World& world);
+void predict_command(World& world);
 void time_command(World& world);
 void plan_command(World& world);
 void device_query_command(World& world);
@@ -24,8 +25,8 @@ int describe_host_command(const std::vector<std::string>& words);
 std::optional<int> start_ranks_for_gpus(const std::vector<std::string>& arguments);
 
 // Sets and checks the flags of a job that is yet to be started. Gives the phase that its command
-// takes --model in.
-caffe::Phase read_job_arguments(const std::vector<std::string>& arguments);
+// takes --model in, or none if it reads no database of the net.
+std::optional<caffe::Phase> read_job_arguments(const std::vector<std::string>& arguments);
 
 // The whole `main` of `learner`.
 int run_learner(int argc, char** argv);

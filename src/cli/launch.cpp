@@ -32,14 +32,15 @@ launch::CommandWords own_program(const std::vector<std::string>& arguments) {
 SolverSpec job_solver() { return FLAGS_solver.empty() ? SolverSpec{} : chosen_solver({}); }
 
 // For each database of the job, its name and the file that names it.
-std::vector<std::string> named_databases(caffe::Phase usual_phase) {
+std::vector<std::string> named_databases(std::optional<caffe::Phase> usual_phase) {
+  if (!usual_phase) return {};
   std::vector<NetSpec> nets;
   if (!FLAGS_solver.empty()) {
     const SolverSpec solver = job_solver();
     nets = test_nets(solver);
     nets.push_back(train_net(solver));
   } else if (!FLAGS_model.empty() && !is_given("input_shape")) {
-    nets.push_back(chosen_net(usual_phase, {}).spec);
+    nets.push_back(chosen_net(*usual_phase, {}).spec);
   }
   std::set<std::pair<std::string, std::string>> databases;
   for (const NetSpec& net : nets) {
@@ -56,7 +57,7 @@ std::vector<std::string> named_databases(caffe::Phase usual_phase) {
 // A job that is about to start. Its flags are set.
 struct Job {
   std::vector<std::string> arguments;
-  caffe::Phase usual_phase = caffe::TRAIN;
+  std::optional<caffe::Phase> usual_phase = caffe::TRAIN;
   launch::Mpirun mpirun = {};
 };
 

@@ -6,6 +6,7 @@
 #include "cli/flags.hpp"
 #include "cli/spread.hpp"
 #include "report/caffe_log.hpp"
+#include "train/recordings.hpp"
 #include "train/tester.hpp"
 #include "train/weights.hpp"
 
@@ -52,7 +53,8 @@ void test_command(World& world) {
   const std::unique_ptr<Device> device = open_device(world);
   const Model model(plan.nets, chosen.open_source, device->target(), {});
   Session session(world, *device, model, 0);
-  const std::vector<std::string> filled = initialise_weights(session, weights_files());
+  const std::vector<std::string> filled =
+      initialise_weights(session, read_weights(weights_files(), world.root_files())).filled;
   LOG_IF(WARNING, !filled.empty()) << fmt::format(
       "The weights lack these layers, which keep their fillers: {}", fmt::join(filled, ", "));
 
@@ -61,6 +63,7 @@ void test_command(World& world) {
     scores.merge(Tester(session, model.nets[i], plan.batches[i], scores.samples).run());
   }
   LOG(INFO) << fmt::format("Tested {} samples on {}", scores.samples, device->description());
+  write_recordings(world, model.nets.front().net, scores.recordings);
   caffe_log::scores(scores.loss, scores.outputs);
 }
 

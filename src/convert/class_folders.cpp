@@ -13,17 +13,6 @@
 namespace learner {
 namespace {
 
-// A file with an image's extension counts even if it is damaged, so that it is reported.
-bool is_image(const FileTree& tree, const std::string& name) {
-  if (has_image_extension(name)) return true;
-  check_interrupt();
-  try {
-    return !image_format(tree.read_start(name, kImageSignatureBytes)).empty();
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 std::string first_folder(const std::string& name) { return name.substr(0, name.find('/')); }
 
 void warn_of_odd_classes(const std::set<std::string>& filled, const std::set<std::string>& folders,
@@ -49,6 +38,16 @@ void warn_of_odd_classes(const std::set<std::string>& filled, const std::set<std
 }
 
 }  // namespace
+
+bool is_image(const FileTree& tree, const std::string& name) {
+  if (has_image_extension(name)) return true;
+  check_interrupt();
+  try {
+    return !image_format(tree.read_start(name, kImageSignatureBytes)).empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
 
 ImageList list_class_folders(const FileTree& tree, const std::string& root,
                              const std::optional<ClassNames>& classes) {

@@ -5,6 +5,9 @@
 
 namespace learner {
 
+// A file with an image's extension counts even if it is damaged, so that it is reported.
+bool is_image(const FileTree& tree, const std::string& name);
+
 // The images at any depth in each subfolder, which is their class, in the order of their names.
 // Classes are numbered by `classes`, or else in sorted order. `root` is for messages.
 ImageList list_class_folders(const FileTree& tree, const std::string& root,

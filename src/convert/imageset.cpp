@@ -145,6 +145,8 @@ class Conversion {
       info.set_resize_shorter(record.shorter_side);
       info.set_interpolation(wire::DatabaseInfo::AREA);
     }
+    if (record.encoded) info.set_encoded(true);
+    if (!record.encoding.empty()) info.set_encoding(record.encoding);
     if (options_.shuffles) info.set_shuffle_seed(options_.seed);
     return info;
   }

@@ -122,7 +122,7 @@ Inspection inspect(const Database& database, const ClassNames& classes, int thre
       line("Records", fmt::format("{}, in {}", database.size(),
                                   format_bytes(std::filesystem::file_size(database.file()))));
   if (tally.damaged < database.size()) {
-    report += form_and_shape_lines(tally) + resize_line(database.info()) +
+    report += form_and_shape_lines(tally) + resize_line(database.storage()) +
               label_lines(tally.labels, classes);
   }
   if (is_sorted_by_class(database)) {

@@ -137,7 +137,7 @@ Blob MeanImage::result() const {
 }
 
 Blob compute_mean(const Database& database, int threads) {
-  const Index side = database.info().resize_shorter();
+  const Index side = database.storage().resize_shorter();
   const auto fits = [&](const PixelFormat& format, const PixelFormat& first) {
     if (side == 0) return format.shape() == first.shape();
     return format.channels == first.channels &&

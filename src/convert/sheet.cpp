@@ -66,7 +66,7 @@ std::string draw_sheet(const Database& database, const ClassNames& classes) {
       caffe::Datum datum = database.datum(numbers[i]);
       const int label = datum.label();
       draw_tile(*database.record_of(std::move(datum)).picture,
-                database.info().channel_order() == wire::DatabaseInfo::RGB,
+                database.storage().channel_order() == wire::DatabaseInfo::RGB,
                 sheet.part({y, x, {kTile, kTile}}));
       caption = label_text(label, classes);
     } catch (const Error&) {

@@ -14,6 +14,8 @@ namespace learner {
 class ClassNames {
  public:
   ClassNames() = default;
+  // `file` is where they are from, for messages.
+  ClassNames(std::vector<std::string> names, Path file);
   // Numbers the distinct words in the order of their bytes.
   static ClassNames sorted(const std::set<std::string>& words);
   // From a file with one name a line, or from the labels.txt in a database's folder.
@@ -28,8 +30,6 @@ class ClassNames {
   std::string text() const;
 
  private:
-  ClassNames(std::vector<std::string> names, Path file);
-
   std::vector<std::string> names_;
   Path file_;
   std::multimap<std::string, int> numbers_;

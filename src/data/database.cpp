@@ -9,7 +9,7 @@
 namespace learner {
 namespace {
 
-constexpr std::uint32_t kInfoVersion = 1;
+constexpr std::uint32_t kInfoVersion = 2;
 
 std::unique_ptr<Picture> raw_picture(caffe::Datum& datum) {
   const PixelFormat format{datum.channels(), {datum.height(), datum.width()}, datum.data().empty()};
@@ -27,6 +27,11 @@ std::unique_ptr<Picture> raw_picture(caffe::Datum& datum) {
 
 }  // namespace
 
+std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws) {
+  return datum.encoded() ? open_picture(std::move(*datum.mutable_data()), colours, flaws)
+                         : raw_picture(datum);
+}
+
 std::string info_text(wire::DatabaseInfo info) {
   info.set_format_version(kInfoVersion);
   std::string text;
@@ -35,7 +40,7 @@ std::string info_text(wire::DatabaseInfo info) {
 }
 
 Database::Database(const Path& path, Colours colours, const JobFiles& job)
-    : path_(path), reader_(path, job), colours_(colours) {
+    : path_(path), reader_(open_database(path, job)), colours_(colours) {
   std::error_code error;
   if (const Path info = file().parent_path() / kInfoFile; std::filesystem::exists(info, error)) {
     const Origin origin = read_prototxt(info, info_, {});
@@ -72,16 +77,15 @@ RecordFormat Database::format() const {
 
 caffe::Datum Database::datum(Index number) const {
   caffe::Datum datum;
-  if (!datum.ParseFromString(reader_.value(number))) {
+  if (!datum.ParseFromString(reader_->value(number))) {
     fail("it is not a Datum; make the database with convert_imageset");
   }
   return datum;
 }
 
 Record Database::record_of(caffe::Datum datum, Flaws flaws) const {
-  return {datum.encoded() ? open_picture(std::move(*datum.mutable_data()), colours_, flaws)
-                          : raw_picture(datum),
-          {static_cast<float>(datum.label())}};
+  const auto label = static_cast<float>(datum.label());
+  return {picture_of(std::move(datum), colours_, flaws), {label}};
 }
 
 std::string Database::describe(Index number) const {

@@ -14,34 +14,37 @@ constexpr const char* kSkippedFile = "skipped.txt";
 // The content of kInfoFile, with its format version.
 std::string info_text(wire::DatabaseInfo info);
 
-// An LMDB of Datums.
+// `colours` and `flaws` apply to an encoded one.
+std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws);
+
+// An LMDB or a LevelDB of Datums.
 class Database : public Source {
  public:
   // `colours` applies to encoded records. As stored, they are all grey only if none is in colour.
   explicit Database(const Path& path, Colours colours = Colours::as_stored,
                     const JobFiles& job = {});
 
-  Index size() const override { return reader_.size(); }
+  Index size() const override { return reader_->size(); }
   RecordFormat format() const override;
   Record read(Index number) const override { return record_of(datum(number)); }
   std::string describe(Index number) const override;
-  std::uint64_t fingerprint() const override { return reader_.fingerprint(); }
-  void prefetch(Index number) const override { reader_.prefetch(number); }
+  std::uint64_t fingerprint() const override { return reader_->fingerprint(); }
+  void prefetch(Index number) const override { reader_->prefetch(number); }
   std::optional<int> label(Index number) const override;
   ClassNames classes() const override;
+  // Empty for a database from elsewhere.
+  wire::DatabaseInfo storage() const override { return info_; }
 
-  std::string key(Index number) const { return reader_.key(number); }
+  std::string key(Index number) const { return reader_->key(number); }
   caffe::Datum datum(Index number) const;
   Record record_of(caffe::Datum datum, Flaws flaws = Flaws::tolerated) const;
-  const Path& file() const { return reader_.file(); }
-  // Empty for a database from elsewhere.
-  const wire::DatabaseInfo& info() const { return info_; }
+  const Path& file() const { return reader_->file(); }
 
  private:
   Colours usual_colours() const;
 
   const Path path_;
-  const DatabaseReader reader_;
+  const std::unique_ptr<const DatabaseReader> reader_;
   wire::DatabaseInfo info_;
   Colours colours_;
 };

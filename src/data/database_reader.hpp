@@ -1,46 +1,30 @@
 #pragma once
 
+#include <memory>
 #include <string>
-#include <vector>
 
-#include "base/descriptor.hpp"
 #include "base/job_files.hpp"
 #include "base/shape.hpp"
 
 namespace learner {
 
-// An LMDB's records by number, in key order. It takes no lock and writes nothing, so the database
-// may be read-only; it must not change meanwhile. Any thread may read.
-//
-// LMDB itself is used only to find where the records lie. They are then read from the file and not
-// through a map, so that none stays in the process's memory, and a failing disk is an error.
+// A database's records by number, in key order. It takes no lock and writes nothing, so the
+// database may be read-only; it must not change meanwhile. Any thread may read.
 class DatabaseReader : Immovable {
  public:
-  // `path` is the folder, or its data.mdb. One process of `job` makes the index, and the others
-  // take it if their file is a copy.
-  explicit DatabaseReader(const Path& path, const JobFiles& job = {});
+  virtual ~DatabaseReader() = default;
 
-  const Path& file() const { return path_; }
-  Index size() const { return std::ssize(index_); }
-  std::string key(Index number) const;
-  std::string value(Index number) const;
-  void prefetch(Index number) const;
-
-  // Of all records' sizes, and of the keys and last bytes of some. It ignores the file's layout.
-  std::uint64_t fingerprint() const;
-
-  struct Entry {
-    std::uint64_t key_offset, value_offset;
-    std::uint32_t key_bytes, value_bytes;
-  };
-
- private:
-  std::uint64_t layout_stamp() const;
-  bool adopt(std::string_view offer);
-
-  const Path path_;
-  const Descriptor file_;
-  std::vector<Entry> index_;
+  // The one that marks its folder as a database.
+  virtual const Path& file() const = 0;
+  virtual Index size() const = 0;
+  virtual std::string key(Index number) const = 0;
+  virtual std::string value(Index number) const = 0;
+  virtual void prefetch(Index /*number*/) const {}
+  // Of what the records hold, judging by some of them, and not of where they lie.
+  virtual std::uint64_t fingerprint() const = 0;
 };
+
+// Its files show which kind it is. One process of `job` makes the index.
+std::unique_ptr<const DatabaseReader> open_database(const Path& path, const JobFiles& job);
 
 }  // namespace learner

@@ -6,19 +6,17 @@
 
 #include "base/checksum.hpp"
 #include "base/text.hpp"
-#include "data/hdf5.hpp"
+#include "format/hdf5.hpp"
 
 namespace learner {
 namespace {
-
-std::mutex library_turn;
 
 class Hdf5Files : public Source {
  public:
   Hdf5Files(std::vector<Path> files, std::vector<std::string> datasets, const JobFiles& job)
       : files_(std::move(files)), datasets_(std::move(datasets)) {
     const auto about = [&](std::size_t file, auto look) {
-      const std::lock_guard lock(library_turn);
+      const std::lock_guard lock(hdf5_turn());
       return with_context(files_[file].string(),
                           [&] { return look(Hdf5File(files_[file], datasets_)); });
     };
@@ -39,7 +37,7 @@ class Hdf5Files : public Source {
   }
 
   ~Hdf5Files() override {
-    const std::lock_guard lock(library_turn);
+    const std::lock_guard lock(hdf5_turn());
     open_.clear();
   }
 
@@ -49,7 +47,7 @@ class Hdf5Files : public Source {
 
   Record read(Index number) const override {
     const std::size_t index = file_of(number);
-    const std::lock_guard lock(library_turn);
+    const std::lock_guard lock(hdf5_turn());
     const Hdf5File& file = opened(index);
     Record record;
     for (std::size_t i = 0; i < datasets_.size(); ++i) {

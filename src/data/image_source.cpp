@@ -46,6 +46,15 @@ class ImageFiles : public Source {
   std::optional<int> label(Index number) const override { return images_[number].label; }
   ClassNames classes() const override { return classes_; }
 
+  wire::DatabaseInfo storage() const override {
+    wire::DatabaseInfo info;
+    info.set_encoded(size_.height == 0);
+    if (info.encoded()) return info;
+    info.set_resize_height(size_.height);
+    info.set_resize_width(size_.width);
+    return info;
+  }
+
   // A missing file would otherwise end the run hours later.
   void check_all_exist() const {
     constexpr int kThreads = 16;  // They wait for the file system.
@@ -80,9 +89,11 @@ class ImageFiles : public Source {
 
 // From the working folder as in Caffe, or else from the net's folder, or else from the list's.
 Folder image_folder(const std::string& root, ImageList& list, const Path& net, const Path& file) {
-  for (const Path& start : {Path(), net.parent_path(), file.parent_path()}) {
-    Folder folder((start / root).string());
-    if (relocate(list.images, folder)) return folder;
+  for (const std::string& spelling : local_spellings(root)) {
+    for (const Path& start : {Path(), net.parent_path(), file.parent_path()}) {
+      Folder folder((start / spelling).string());
+      if (relocate(list.images, folder)) return folder;
+    }
   }
   return Folder(root);
 }

@@ -173,13 +173,15 @@ std::optional<double> number_in(std::string_view label) { return parse_number(un
 
 bool is_number(std::string_view label) { return number_in(label).has_value(); }
 
-std::vector<ListRow> read_list_rows(std::string_view text, const Path& file) {
+std::vector<ListRow> read_list_rows(std::string_view text, const Path& file, Labels labels) {
   if (text.find('\0') != kNone) {
     fail("{} is not text; a list has a path and a label on each line", file.string());
   }
   std::vector<Row> rows = split_rows(text);
   const std::string_view header = drop_heading(rows);
   if (rows.empty()) fail("{} lists no images; give a path and a label on each line", file.string());
+  const auto has_label = [](const Row& row) { return !row.label.empty(); };
+  if (labels == Labels::optional && std::ranges::none_of(rows, has_label)) return rows;
   const std::optional<Columns> columns = find_columns(header, rows.front());
   for (Row& row : rows) {
     if (columns) take_cells(*columns, row, file);

@@ -19,7 +19,9 @@ struct ListRow {
 
 // Paths and labels stand apart by blanks, a comma or a semicolon. A title and a header may come
 // first, and the header allows other columns. `file` is for messages.
-std::vector<ListRow> read_list_rows(std::string_view text, const Path& file);
+enum class Labels { required, optional };
+std::vector<ListRow> read_list_rows(std::string_view text, const Path& file,
+                                    Labels labels = Labels::required);
 
 // A spreadsheet or pandas may write the label 3 as "3.0".
 std::optional<double> number_in(std::string_view label);

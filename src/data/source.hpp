@@ -5,6 +5,7 @@
 
 #include "data/class_names.hpp"
 #include "image/picture.hpp"
+#include "learner.pb.h"
 
 namespace learner {
 
@@ -38,6 +39,8 @@ class Source {
   virtual std::optional<int> label(Index /*number*/) const { return std::nullopt; }
   // None if they have no names.
   virtual ClassNames classes() const { return {}; }
+  // How image files became its records, as far as that is known.
+  virtual wire::DatabaseInfo storage() const { return {}; }
 };
 
 // Up to `most` numbers below `size`, evenly spread, with the last among them.

@@ -4,8 +4,6 @@
 
 #include "base/error.hpp"
 #include "format/dialect.hpp"
-#include "weights.pb.h"
-
 namespace learner {
 
 bool Blob::fits(const Shape& wanted) const {
@@ -42,60 +40,37 @@ void to_proto(const Shape& shape, std::span<const float> values, caffe::BlobProt
   proto.mutable_data()->Add(values.data(), values.data() + values.size());
 }
 
-void read_binary_proto(const Path& file, std::string_view what, google::protobuf::Message& message,
-                       const JobFiles& files) {
+void parse_binary_proto(const std::string& bytes, const Path& file, Role role,
+                        google::protobuf::Message& message) {
+  if (bytes.empty()) fail("{} is empty, where {} was expected", file.string(), name_of(role));
+  if (message.ParseFromString(bytes)) return;
+  refuse_other_role(bytes, file, role);
+  fail("{} is not {}, or is cut short or damaged", file.string(), name_of(role));
+}
+
+Blob read_blob(const Path& file, const JobFiles& files) {
   const std::string bytes = files.read(file);
-  if (bytes.empty()) fail("{} is empty, where {} was expected", file.string(), what);
-  if (bytes.starts_with("version https://git-lfs.")) {
-    fail("{} is a Git LFS pointer, where {} was expected; fetch the file with `git lfs pull`",
-         file.string(), what);
-  }
-  if (!message.ParseFromString(bytes)) {
-    fail("{} is not {}, or is cut short or damaged", file.string(), what);
-  }
-}
-
-void write_binary_proto(const Path& file, const google::protobuf::Message& message) {
-  if (message.ByteSizeLong() > kMaxFileBytes) {
-    fail("cannot write {}: Caffe's binary format holds at most 2 GiB", file.string());
-  }
-  write_file_durably(file, message.SerializeAsString());
-}
-
-std::vector<LayerBlobs> read_weights(const Path& file, const JobFiles& files) {
-  if (file.extension() == ".solverstate")
-    fail("{} is a .solverstate, which goes to --snapshot; weights are a .caffemodel",
-         file.string());
-  wire::WeightsFile weights;
-  read_binary_proto(file, "a .caffemodel", weights, files);
-  std::vector<LayerBlobs> layers;
-  const auto take = [&](const auto& stored) {
-    if (stored.blobs().empty()) return;
-    LayerBlobs& layer = layers.emplace_back(LayerBlobs{stored.name(), {}});
-    with_context(fmt::format("{}: layer \"{}\"", file.string(), layer.name), [&] {
-      for (const caffe::BlobProto& blob : stored.blobs()) layer.blobs.push_back(from_proto(blob));
-    });
-    reorder_old_batch_norm(layer.blobs);
-  };
-  for (const auto& layer : weights.v1_layer()) take(layer);
-  for (const auto& layer : weights.layer()) take(layer);
-  return layers;
-}
-
-Blob read_blob(const Path& file, std::string_view what, const JobFiles& files) {
   caffe::BlobProto proto;
-  read_binary_proto(file, what, proto, files);
-  return with_context(file.string(), [&] { return from_proto(proto); });
+  parse_binary_proto(bytes, file, Role::blob, proto);
+  try {
+    return with_context(file.string(), [&] { return from_proto(proto); });
+  } catch (const Error&) {
+    refuse_other_role(bytes, file, Role::blob);
+    throw;
+  }
+}
+
+Blob as_mean(Blob blob) {
+  if (blob.shape.size() == 4 && blob.shape[0] == 1) blob.shape.erase(blob.shape.begin());
+  if (blob.shape.size() != 3)
+    fail("it has shape {}, but a mean is one image", to_string(blob.shape));
+  blob.has_legacy_shape = false;
+  return blob;
 }
 
 Blob read_mean(const Path& file, const JobFiles& files) {
-  Blob mean = read_blob(file, "a mean .binaryproto", files);
-  if (mean.shape.size() == 4 && mean.shape[0] == 1) mean.shape.erase(mean.shape.begin());
-  if (mean.shape.size() != 3) {
-    fail("{} has shape {}, but a mean is one image", file.string(), to_string(mean.shape));
-  }
-  mean.has_legacy_shape = false;
-  return mean;
+  Blob blob = read_blob(file, files);
+  return with_context(file.string(), [&] { return as_mean(std::move(blob)); });
 }
 
 std::vector<float> channel_means(const Blob& mean) {
@@ -116,7 +91,9 @@ void write_mean(const Path& file, const Blob& mean) {
   proto.set_height(static_cast<int>(mean.shape[1]));
   proto.set_width(static_cast<int>(mean.shape[2]));
   proto.mutable_data()->Add(mean.values.begin(), mean.values.end());
-  write_binary_proto(file, proto);
+  if (proto.ByteSizeLong() > kMaxFileBytes)
+    fail("cannot write {}: Caffe's binary format holds at most 2 GiB", file.string());
+  write_file_durably(file, proto.SerializeAsString());
 }
 
 }  // namespace learner

@@ -7,6 +7,7 @@
 #include "base/job_files.hpp"
 #include "base/shape.hpp"
 #include "caffe.pb.h"
+#include "format/roles.hpp"
 
 namespace learner {
 
@@ -19,26 +20,22 @@ struct Blob {
   bool fits(const Shape& wanted) const;
 };
 
-struct LayerBlobs {
-  std::string name;
-  std::vector<Blob> blobs;
-};
+inline std::span<const float> as_span(const google::protobuf::RepeatedField<float>& values) {
+  return {values.data(), static_cast<std::size_t>(values.size())};
+}
 
 Blob from_proto(const caffe::BlobProto& proto);
 void to_proto(const Shape& shape, std::span<const float> values, caffe::BlobProto& proto);
 
-// `what` names the kind of file for the error, as in "a .solverstate".
-void read_binary_proto(const Path& file, std::string_view what, google::protobuf::Message& message,
-                       const JobFiles& files);
-void write_binary_proto(const Path& file, const google::protobuf::Message& message);
-
-// The layers of a .caffemodel that have blobs.
-std::vector<LayerBlobs> read_weights(const Path& file, const JobFiles& files);
+// Throws an error that says what else `bytes` are, if that shows.
+void parse_binary_proto(const std::string& bytes, const Path& file, Role role,
+                        google::protobuf::Message& message);
 
 // A file that is one blob.
-Blob read_blob(const Path& file, std::string_view what, const JobFiles& files);
+Blob read_blob(const Path& file, const JobFiles& files);
 
 // A mean image, of shape (C, H, W).
+Blob as_mean(Blob blob);
 Blob read_mean(const Path& file, const JobFiles& files);
 void write_mean(const Path& file, const Blob& mean);
 std::vector<float> channel_means(const Blob& mean);

@@ -59,11 +59,15 @@ void translate_pooling(LayerSpec& layer) {
   p.clear_ceil_mode();
 }
 
+bool scales(const LayerSpec* next, const LayerSpec& layer) {
+  return next != nullptr && next->param.type() == "Scale" &&
+         std::ranges::equal(next->param.bottom(), layer.param.top());
+}
+
 // Intel's Caffe folds the next Scale into a BatchNorm, whose `filler` then starts that scale.
 void move_filler_to_scale(const LayerSpec& layer, LayerSpec* next) {
   const caffe::FillerParameter& filler = layer.param.batch_norm_param().filler();
-  if (next != nullptr && next->param.type() == "Scale" &&
-      std::ranges::equal(next->param.bottom(), layer.param.top())) {
+  if (scales(next, layer)) {
     *next->param.mutable_scale_param()->mutable_filler() = filler;
   } else if (filler.type() != "constant" || filler.value() != 1) {
     layer.fail("batch_norm_param.filler",
@@ -119,7 +123,6 @@ std::set<std::string> fields_without_effect(const pb::Message& message) {
                                            "default_forward_type",
                                            "eltwise_mem_sharing",
                                            "engine",
-                                           "force_backward",
                                            "force_nd_im2col",
                                            "global_grad_scale",
                                            "global_grad_scale_adaptive",
@@ -160,6 +163,23 @@ void reorder_old_batch_norm(std::vector<Blob>& blobs) {
   if (channels == 1 || !std::all_of(blobs.begin(), blobs.begin() + 4, is_per_channel)) return;
   std::rotate(blobs.begin(), blobs.begin() + 2, blobs.end());
   for (Blob& blob : blobs) blob = {{std::ssize(blob.values)}, std::move(blob.values)};
+}
+
+void unfold_scales(std::vector<LayerBlobs>& stored, const std::vector<const LayerSpec*>& layers) {
+  constexpr Index kStatistics = 3;
+  for (std::size_t i = 0; i + 1 < layers.size(); ++i) {
+    const caffe::LayerParameter& param = layers[i]->param;
+    if (param.type() != "BatchNorm" || param.batch_norm_param().scale_bias()) continue;
+    const std::string& scale = layers[i + 1]->param.name();
+    const auto folded = std::ranges::find(stored, param.name(), &LayerBlobs::name);
+    if (!scales(layers[i + 1], *layers[i]) || folded == stored.end() ||
+        std::ssize(folded->blobs) <= kStatistics ||
+        std::ranges::count(stored, scale, &LayerBlobs::name) > 0)
+      continue;
+    LayerBlobs unfolded{scale, {folded->blobs.begin() + kStatistics, folded->blobs.end()}};
+    folded->blobs.resize(kStatistics);
+    stored.push_back(std::move(unfolded));
+  }
 }
 
 }  // namespace learner

@@ -6,8 +6,8 @@
 #include <set>
 #include <string>
 
-#include "format/blobs.hpp"
 #include "format/net_spec.hpp"
+#include "format/weights_file.hpp"
 
 namespace learner {
 
@@ -25,5 +25,9 @@ std::vector<float> raw_values(const caffe::BlobProto& proto);
 
 // In NVIDIA's old files, BatchNorm's scale and bias come before its statistics.
 void reorder_old_batch_norm(std::vector<Blob>& blobs);
+
+// Intel's Caffe saves a Scale's blobs behind those of the BatchNorm before it. This gives them back
+// to the Scale, wherever `layers` has such a pair.
+void unfold_scales(std::vector<LayerBlobs>& stored, const std::vector<const LayerSpec*>& layers);
 
 }  // namespace learner

@@ -10,6 +10,7 @@
 #include "format/dialect.hpp"
 #include "format/prototxt.hpp"
 #include "format/refusals.hpp"
+#include "format/roles.hpp"
 #include "format/v1_layers.hpp"
 
 namespace learner {
@@ -99,6 +100,7 @@ NetFile parse_net(const std::string& text, const Path& name, const JobFiles& fil
   try {
     net.origin = parse_prototxt(text, name, net.param, files);
   } catch (const Error&) {
+    refuse_other_role(text, name, Role::net);
     // The schema lacks the fields of layers that are refused, and those layers are the cause.
     if (parse_known_fields(text, net.param)) {
       if (std::ranges::any_of(net.param.layers(), [](const auto& old) { return old.has_layer(); }))
@@ -114,7 +116,6 @@ NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetS
   const caffe::NetParameter& param = file.param;
   if (!param.layers().empty() && !param.layer().empty())
     file.origin.fail("layers", "the net has both `layer` and the older `layers`; keep one kind");
-  if (param.debug_info()) file.origin.fail("debug_info", "debug_info is not supported; remove it");
   caffe::NetState state;
   state.set_phase(phase);
   state.MergeFrom(param.state());

@@ -7,6 +7,8 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "format/roles.hpp"
+#include "format/windows_paths.hpp"
 
 namespace learner {
 namespace {
@@ -108,7 +110,8 @@ Origin parse_prototxt(const std::string& text, const Path& file, pb::Message& me
   parser.RecordErrorsTo(&error);
   parser.WriteLocationsTo(&tree);
   parser.SetRecursionLimit(kMaxNesting);
-  if (!parser.ParseFromString(text, &message)) report(error, text, file);
+  const std::string plain = with_forward_slashes(text);
+  if (!parser.ParseFromString(plain, &message)) report(error, plain, file);
   Origin::Lines lines;
   collect_lines(message, tree, "", lines);
   return {file, std::move(lines), files};
@@ -120,12 +123,13 @@ bool parse_known_fields(const std::string& text, pb::Message& message) {
   parser.RecordErrorsTo(&error);
   parser.AllowUnknownField(true);
   parser.SetRecursionLimit(kMaxNesting);
-  return parser.ParseFromString(text, &message);
+  return parser.ParseFromString(with_forward_slashes(text), &message);
 }
 
 std::string read_prototxt_text(const Path& file, const JobFiles& files) {
   std::string text = files.read_text(file, kMaxPrototxtBytes);
   if (text.find('\0') != std::string::npos) {
+    refuse_other_role(text, file, std::nullopt);
     fail("{} is a binary file, where a prototxt was expected", file.string());
   }
   return text;

@@ -19,7 +19,6 @@ const std::map<std::string, std::string>& refused_types() {
       {"MemoryData", "use Input, or HDF5Data for data of your own"},
       {"WindowData", "cut the windows out, and use ImageData"},
       {"Filter", "shapes are fixed; give unwanted samples the loss's ignore_label"},
-      {"HDF5Output", "remove it"},
       {"VideoData", "store the clips as HDF5, and use HDF5Data"},
       {"ROIPooling", own},
       {"ScaleTanH", own},
@@ -48,10 +47,6 @@ void refuse_unsupported(const std::vector<caffe::LayerParameter>& layers,
       note("the type " + found->first, found->second);
     if (layer.image_data_param().label_dim() != 1)
       note("label_dim", "use HDF5Data for several labels");
-    if (layer.pooling_param().pool() == caffe::PoolingParameter::STOCHASTIC ||
-        layer.spp_param().pool() == caffe::SPPParameter::STOCHASTIC) {
-      note("STOCHASTIC pooling", "use MAX or AVE");
-    }
   }
   if (needs.empty()) return;
   std::string list;

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "format/prototxt.hpp"
+#include "format/roles.hpp"
 
 namespace learner {
 namespace {
@@ -48,15 +49,6 @@ void settle_type(SolverSpec& solver) {
     origin.fail("delta", "delta is {:g}; it must be above 0", param.delta());
   if (param.larc_turbo())
     origin.fail("larc_turbo", "larc_turbo needs the history of SGD or Nesterov");
-}
-
-void check_supported(const SolverSpec& solver) {
-  const auto& [param, origin] = solver;
-  if (param.snapshot_format() != caffe::SolverParameter::BINARYPROTO) {
-    origin.fail("snapshot_format", "HDF5 snapshots are not supported; use BINARYPROTO");
-  }
-  if (param.snapshot_diff()) origin.fail("snapshot_diff", "snapshot_diff is not supported");
-  if (param.debug_info()) origin.fail("debug_info", "debug_info is not supported; remove it");
 }
 
 void check_values(const SolverSpec& solver) {
@@ -135,17 +127,24 @@ NetFile main_net(const SolverSpec& solver) {
 
 SolverSpec read_solver(const Path& file, const std::string& overrides, const JobFiles& files) {
   SolverSpec solver;
-  solver.origin = read_prototxt(file, solver.param, files);
+  const std::string text = read_prototxt_text(file, files);
+  try {
+    solver.origin = parse_prototxt(text, file, solver.param, files);
+  } catch (const Error&) {
+    refuse_other_role(text, file, Role::solver);
+    throw;
+  }
   apply_overrides(solver, overrides);
   settle_type(solver);
-  check_supported(solver);
   check_values(solver);
   check_large_batch_fields(solver);
   return solver;
 }
 
 NetSpec train_net(const SolverSpec& solver) {
-  return select_layers(main_net(solver), caffe::TRAIN, solver.param.train_state());
+  NetSpec net = select_layers(main_net(solver), caffe::TRAIN, solver.param.train_state());
+  if (solver.param.debug_info()) net.settings.set_debug_info(true);
+  return net;
 }
 
 std::vector<NetSpec> test_nets(const SolverSpec& solver) {
@@ -183,7 +182,7 @@ std::vector<NetSpec> test_nets(const SolverSpec& solver) {
 }
 
 std::string snapshot_prefix(const SolverSpec& solver) {
-  const std::string& prefix = solver.param.snapshot_prefix();
+  const std::string prefix = local_output_path(solver.param.snapshot_prefix());
   const Path& file = solver.origin.file();
   if (prefix.empty()) return Path(file).replace_extension();
   std::error_code error;

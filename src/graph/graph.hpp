@@ -51,6 +51,14 @@ class Graph {
     std::string name;
     TensorId tensor;
     float loss_weight;
+    bool is_recorded = false;  // Each rank's values go to a file, and their mean to no log.
+  };
+  // A blob whose mean absolute value, or whose gradient's, debug_info reports.
+  struct Probe {
+    enum class Kind { bottom, parameter, top };
+    Kind kind;
+    std::string layer, blob;
+    TensorId tensor;
   };
   // A kernel's check of the user's data.
   struct Check {
@@ -128,6 +136,7 @@ class Graph {
   std::vector<ParameterUse> parameters;
   std::vector<RunningSum> running_sums;
   std::vector<Output> outputs;
+  std::vector<Probe> probes;  // Layer by layer, each in the order of the kinds.
   std::vector<Check> checks;
 
  private:

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "format/blobs.hpp"
 #include "format/data_spec.hpp"
+#include "format/preprocessing.hpp"
 #include "layers/layer.hpp"
 #include "ops/convert_pixels.hpp"
 
@@ -54,9 +54,7 @@ ops::PixelMean centred(const Blob& mean, Size size, const std::vector<float>& co
 ops::PixelMean image_mean(const Layer& layer, const RecordFormat& records, Transform& transform) {
   const PixelFormat& format = *records.image;
   const std::string& name = layer.param().transform_param().mean_file();
-  const Origin& origin = layer.spec().origin;
-  const Blob mean =
-      read_mean(origin.files().find(name, origin.file(), "the mean file"), origin.files());
+  const Blob mean = mean_image(layer.spec());
   const std::optional<Size> resized = transform.resized_size(format.size);
   const bool is_from_other_sizes = records.keeps_proportions && mean.shape != format.shape();
   const bool has_one_size =
@@ -67,10 +65,10 @@ ops::PixelMean image_mean(const Layer& layer, const RecordFormat& records, Trans
       mean.shape[0] == wanted[0] && mean.shape[1] >= wanted[1] && mean.shape[2] >= wanted[2];
   if (has_one_size ? mean.shape != wanted : !covers) {
     fail(
-        "the mean in {} has shape {}, but the {} have {}; compute it from this database, or use "
+        "the mean{} has shape {}, but the {} have {}; compute it from this database, or use "
         "mean_value",
-        name, to_string(mean.shape), size == format.size ? "records" : "samples",
-        to_string(wanted));
+        name.empty() ? "" : " in " + name, to_string(mean.shape),
+        size == format.size ? "records" : "samples", to_string(wanted));
   }
   transform.fill = channel_means(mean);
   transform.follows_mean_image = has_one_size;
@@ -83,7 +81,7 @@ ops::PixelMean image_mean(const Layer& layer, const RecordFormat& records, Trans
 ops::PixelMean pixel_mean(const Layer& layer, const RecordFormat& records, Transform& transform) {
   const PixelFormat& format = *records.image;
   const caffe::TransformationParameter& param = layer.param().transform_param();
-  if (!param.has_mean_file()) {
+  if (!has_mean_image(param)) {
     transform.fill = per_channel("mean", param.mean_value(), format.channels, 0);
     return {{format.channels}, transform.fill};
   }

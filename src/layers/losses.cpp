@@ -129,8 +129,7 @@ TensorId infogain_matrix(const Layer& layer, Index classes) {
     Layer::fail(field, "it needs its matrix, as a source or a third bottom");
   } else {
     const Blob blob = Layer::about(field, [&] {
-      return read_blob(origin.files().find(source, origin.file(), "the matrix"), "a .binaryproto",
-                       origin.files());
+      return read_blob(origin.files().find(source, origin.file(), "the matrix"), origin.files());
     });
     matrix = graph.add_constant(blob.shape, blob.values);
   }

@@ -30,8 +30,10 @@ class Wiring {
     for (int i = 0; i < param.bottom_size(); ++i) {
       Named& blob = find(param, i);
       blob.is_consumed = true;
-      const bool propagates = stops == 0 || param.propagate_down(i);
+      const bool propagates =
+          stops == 0 || param.propagate_down(i) || net_.settings.force_backward();
       tensors.push_back(propagates ? blob.tensor : ops::stop_gradient(net_.graph, blob.tensor));
+      if (net_.settings.debug_info()) tensors.back() = ops::branch(net_.graph, tensors.back());
     }
     return tensors;
   }
@@ -105,6 +107,21 @@ void check_count(const char* what, int count, LayerType::Count allowed) {
   Layer::fail(what, "it has {}, but its type takes {}", counted(count, what), wanted);
 }
 
+void add_probes(const Layer& layer, const std::vector<ParameterId>& parameters) {
+  using Kind = Graph::Probe::Kind;
+  const caffe::LayerParameter& param = layer.param();
+  Graph& graph = layer.graph();
+  for (int i = 0; i < param.bottom_size(); ++i)
+    graph.probes.push_back({Kind::bottom, param.name(), param.bottom(i), layer.bottom(i)});
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const auto use =
+        std::ranges::find(graph.parameters, parameters[i], &Graph::ParameterUse::parameter);
+    graph.probes.push_back({Kind::parameter, param.name(), std::to_string(i), use->tensor});
+  }
+  for (int i = 0; i < param.top_size(); ++i)
+    graph.probes.push_back({Kind::top, param.name(), param.top(i), layer.tops()[i]});
+}
+
 void add_layer(NetContext& context, Wiring& wiring) {
   const caffe::LayerParameter& param = context.net.layers.back().spec.param;
   const LayerType& type = find_layer_type(param.type());
@@ -117,6 +134,7 @@ void add_layer(NetContext& context, Wiring& wiring) {
   Layer layer(context, wiring.bottoms(param));
   type.emit(layer);
   layer.check_blob_count();
+  if (context.net.settings.debug_info()) add_probes(layer, context.net.layers.back().parameters);
   wiring.name_tops(param, layer.tops(), type.is_loss);
 }
 

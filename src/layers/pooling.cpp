@@ -3,6 +3,8 @@
 #include "layers/layer.hpp"
 #include "layers/window.hpp"
 #include "ops/concat.hpp"
+#include "ops/curve.hpp"
+#include "ops/loss_terms.hpp"
 #include "ops/transpose.hpp"
 #include "ops/view.hpp"
 
@@ -40,11 +42,27 @@ ops::PoolingWindow read_window(const caffe::PoolingParameter& p, const Shape& sh
   return window;
 }
 
-// STOCHASTIC was refused when the net was read.
+// Outside training, a window gives what a draw from it would on average.
+TensorId pool_stochastically(const Layer& layer, TensorId x, const ops::PoolingWindow& window) {
+  constexpr float kLeastMean = 1e-30F;
+  Graph& graph = layer.graph();
+  if (layer.is_training()) {
+    // SPP's levels each have draws of their own.
+    const Index level = element_count(window.kernel);
+    return ops::stochastic_pool(graph, x, window, layer.spec().random_key() + level);
+  }
+  x = ops::in_fp32(graph, x);
+  const TensorId means = ops::linear(graph, ops::average_pool(graph, x, window), 1, kLeastMean);
+  return ops::multiply(graph, ops::average_pool(graph, ops::power(graph, x, 2), window),
+                       ops::power(graph, means, -1));
+}
+
 template <class Param>
-TensorId pool(Graph& graph, TensorId x, const Param& param, const ops::PoolingWindow& window) {
-  return param.pool() == Param::MAX ? ops::max_pool(graph, x, window).values
-                                    : ops::average_pool(graph, x, window);
+TensorId pool(const Layer& layer, TensorId x, const Param& param,
+              const ops::PoolingWindow& window) {
+  if (param.pool() == Param::STOCHASTIC) return pool_stochastically(layer, x, window);
+  return param.pool() == Param::MAX ? ops::max_pool(layer.graph(), x, window).values
+                                    : ops::average_pool(layer.graph(), x, window);
 }
 
 void require_image(const Layer& layer) {
@@ -57,6 +75,13 @@ TensorId pool_by_axis(const Layer& layer) {
   const caffe::PoolingParameter& p = layer.param().pooling_param();
   Graph& graph = layer.graph();
   Shape shape = layer.shape(0);
+  if (p.pool() == caffe::PoolingParameter::STOCHASTIC)
+    Layer::fail("pooling_param.pool",
+                "STOCHASTIC needs a bottom of four axes, and no kernel_shape");
+  if (p.has_kernel_size() || p.has_kernel_h() || p.has_kernel_w() || p.stride() != 1 ||
+      p.has_stride_h() || p.has_stride_w() || p.pad() + p.pad_h() + p.pad_w() > 0)
+    Layer::fail("pooling_param",
+                "give its window as kernel_shape, stride_shape and pad_shape alone");
   if (shape.size() < 3) fail("its bottom of shape {} has no axis to pool", to_string(shape));
   const auto read = [&](const char* name, const caffe::BlobShape& sizes,
                         std::optional<Index> fallback) {
@@ -76,7 +101,7 @@ TensorId pool_by_axis(const Layer& layer) {
     if (kernel[i] == 1 && stride[i] == 1 && pad[i] == 0) continue;
     const Shape image{shape[0] * element_count(shape, 2, 2 + i), shape[1], shape[2 + i],
                       element_count(shape, 3 + i, shape.size())};
-    y = pool(graph, ops::view(graph, y, image, Layout::channels_last), p,
+    y = pool(layer, ops::view(graph, y, image, Layout::channels_last), p,
              {{kernel[i], 1},
               {stride[i], 1},
               {pad[i], 0},
@@ -98,7 +123,7 @@ void pooling_layer(Layer& layer) {
     Layer::fail("pooling_param", "stride_shape and pad_shape need a kernel_shape");
   require_image(layer);
   const ops::PoolingWindow window = read_window(param, layer.shape(0));
-  if (!has_positions) return layer.add_top(pool(layer.graph(), layer.bottom(0), param, window));
+  if (!has_positions) return layer.add_top(pool(layer, layer.bottom(0), param, window));
   const ops::MaxPooled pooled = ops::max_pool(layer.graph(), layer.bottom(0), window);
   layer.add_top(pooled.values);
   layer.add_top(pooled.positions);
@@ -121,7 +146,7 @@ void spp_layer(Layer& layer) {
       Layer::fail("spp_param.pyramid_height", "{} bins do not fit a side of {}", bins, side);
     }
     window.stride = window.kernel;
-    const TensorId y = pool(graph, layer.bottom(0), param, window);
+    const TensorId y = pool(layer, layer.bottom(0), param, window);
     levels.push_back(param.pyramid_height() == 1
                          ? y
                          : ops::reshape(graph, y, {shape[0], graph[y].count() / shape[0]}));

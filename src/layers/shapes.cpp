@@ -66,6 +66,15 @@ void split_layer(Layer& layer) {
   for (int top = 0; top < layer.param().top_size(); ++top) layer.add_top(layer.bottom(0));
 }
 
+void hdf5_output_layer(Layer& layer) {
+  if (layer.param().hdf5_output_param().file_name().empty())
+    Layer::fail("hdf5_output_param", "it needs hdf5_output_param, with a file_name");
+  for (const auto& [dataset, bottom] : {std::pair("data", 0), std::pair("label", 1)}) {
+    const TensorId plain = ops::to_layout(layer.graph(), layer.bottom(bottom), Layout::plain);
+    layer.graph().outputs.push_back({dataset, plain, 0, true});
+  }
+}
+
 Shape slice_sizes(const caffe::SliceParameter& param, Index length, int tops) {
   if (param.slice_point().empty()) {
     if (length % tops != 0) fail("its {} tops do not divide the axis of {} evenly", tops, length);
@@ -141,6 +150,8 @@ const RegisterLayer kFlatten({.name = "Flatten", .emit = flatten_layer});
 const RegisterLayer kSplit({.name = "Split", .emit = split_layer, .tops = kSome});
 const RegisterLayer kSilence(
     {.name = "Silence", .emit = split_layer, .bottoms = kSome, .tops = {0, 0}});
+const RegisterLayer kHdf5Output(
+    {.name = "HDF5Output", .emit = hdf5_output_layer, .bottoms = {2, 2}, .tops = {0, 0}});
 const RegisterLayer kSlice({.name = "Slice", .emit = slice_layer, .tops = kSome});
 const RegisterLayer kCrop({.name = "Crop", .emit = crop_layer, .bottoms = {2, 2}});
 const RegisterLayer kTile({.name = "Tile", .emit = tile_layer});

@@ -45,13 +45,16 @@ TensorId add_output(Graph& graph, const PoolingGeometry& g, ElementType type = E
                           type);
 }
 
+TensorId add_taps(Graph& graph, const PoolingGeometry& g) {
+  return add_output(graph, g, g.taps_fit_bytes() ? ElementType::u8 : ElementType::f32);
+}
+
 }  // namespace
 
 MaxPooled max_pool(Graph& graph, TensorId x, const PoolingWindow& window) {
   const PoolingGeometry geometry = make_geometry(graph[x].shape, window);
   const MaxPooled result{add_output(graph, geometry), add_output(graph, geometry)};
-  const TensorId taps =
-      add_output(graph, geometry, geometry.taps_fit_bytes() ? ElementType::u8 : ElementType::f32);
+  const TensorId taps = add_taps(graph, geometry);
   graph.emit(MaxPool(geometry), {to_layout(graph, x, Layout::channels_last)},
              {result.values, taps});
   graph.emit(MaxPoolPositions(geometry), {taps}, {result.positions});
@@ -65,6 +68,19 @@ TensorId average_pool(Graph& graph, TensorId x, const PoolingWindow& window) {
   return y;
 }
 
+TensorId stochastic_pool(Graph& graph, TensorId x, const PoolingWindow& window,
+                         std::uint64_t layer_key) {
+  const PoolingGeometry geometry = make_geometry(graph[x].shape, window);
+  const TensorId y = add_output(graph, geometry);
+  graph.emit(StochasticPool(geometry, {layer_key, graph[y].count(), graph.batch}),
+             {to_layout(graph, x, Layout::channels_last), graph.pass_values},
+             {y, add_taps(graph, geometry)});
+  return y;
+}
+
+OpTraits StochasticPool::traits() const {
+  return {.name = "StochasticPool", .differentiable = true, .first_optional_output = 1};
+}
 OpTraits MaxPool::traits() const {
   return {
       .name = "MaxPool", .differentiable = true, .first_optional_output = 1, .narrow = {{0}, {0}}};

@@ -2,6 +2,7 @@
 
 #include "base/divisor.hpp"
 #include "ops/launch.hpp"
+#include "ops/sample_random.hpp"
 
 namespace learner::ops {
 
@@ -84,6 +85,10 @@ struct MaxPooled {
 MaxPooled max_pool(Graph& graph, TensorId x, const PoolingWindow& window);
 TensorId average_pool(Graph& graph, TensorId x, const PoolingWindow& window);
 
+// For values of at least 0. Draws one from each window, with odds in proportion to the values.
+TensorId stochastic_pool(Graph& graph, TensorId x, const PoolingWindow& window,
+                         std::uint64_t layer_key);
+
 struct PoolingOp : Op {
   explicit PoolingOp(const PoolingGeometry& geometry) : geometry(geometry) {}
   PoolingGeometry geometry;
@@ -130,6 +135,59 @@ struct MaxPool : PoolingOp {
     };
     geometry.taps_fit_bytes() ? with(a.out<std::uint8_t>(1)) : with(a.out(1));
   }
+};
+
+// Its outputs and gradient are MaxPool's, for the value that was drawn.
+struct StochasticPool : MaxPool {
+  struct Functor {
+    LEARNER_KERNEL void operator()(Index row, Index channel) const {
+      const PoolingGeometry::Pixel out = g.output_pixel(row);
+      const PoolingAxis::Range ys = g.h.inside(out.y);
+      const PoolingAxis::Range xs = g.w.inside(out.x);
+      float sum = 0;
+      for (int y = ys.begin; y < ys.end; ++y) {
+        for (int x = xs.begin; x < xs.end; ++x) sum += input[g.input_at(out.image, y, x) + channel];
+      }
+      const Index in_caffe_order =
+          ((out.image * g.channels + channel) * g.h.output + out.y) * g.w.output + out.x;
+      const float bound =
+          sum * random.generator(*pass).uniform(random.number(*pass, in_caffe_order));
+      float drawn = 0;
+      float tap = 0;
+      sum = 0;
+      for (int y = ys.begin; y < ys.end; ++y) {
+        for (int x = xs.begin; x < xs.end && (tap == 0 || sum < bound); ++x) {
+          drawn = input[g.input_at(out.image, y, x) + channel];
+          tap = g.tap(out.y, out.x, y, x);
+          sum += drawn;
+        }
+      }
+      const Index i = row * g.channels + channel;
+      output[i] = drawn;
+      if (taps == nullptr) return;
+      g.taps_fit_bytes() ? store(byte_taps + i, tap) : store(taps + i, tap);
+    }
+    PoolingGeometry g;
+    SampleRandom random;
+    const float* input;
+    const PassValues* pass;
+    float* output;
+    std::uint8_t* byte_taps;
+    float* taps;
+  };
+
+  StochasticPool(const PoolingGeometry& geometry, const SampleRandom& random)
+      : MaxPool(geometry), random(random) {}
+  OpTraits traits() const override;
+
+  template <class Launcher>
+  void run(const Launcher& launch, const Arguments& a) const {
+    launch.map(geometry.output_rows(), geometry.channels,
+               Functor{geometry, random, a.in(0), a.in<PassValues>(1), a.out(0),
+                       a.out<std::uint8_t>(1), a.out(1)});
+  }
+
+  SampleRandom random;
 };
 
 // Gradients gather from the windows that cover a pixel, so no two threads write the same value.
@@ -287,7 +345,7 @@ struct AveragePoolGradient : PoolingOp {
   }
 };
 
-using pooling_kernels =
-    KernelList<MaxPool, MaxPoolGradient, MaxPoolPositions, AveragePool, AveragePoolGradient>;
+using pooling_kernels = KernelList<MaxPool, MaxPoolGradient, MaxPoolPositions, StochasticPool,
+                                   AveragePool, AveragePoolGradient>;
 
 }  // namespace learner::ops

@@ -32,6 +32,8 @@ TensorId view(Graph& graph, TensorId x, Shape shape, Layout layout) {
   return y;
 }
 
+TensorId branch(Graph& graph, TensorId x) { return graph.apply(View(true), {x}); }
+
 TensorId stop_gradient(Graph& graph, TensorId x) { return graph.apply(View(false), {x}); }
 
 }  // namespace learner::ops

@@ -74,11 +74,12 @@ std::vector<std::vector<std::size_t>> by_first_reader(const Graph& graph,
 
 }  // namespace
 
-void differentiate(Graph& graph, const std::vector<TensorId>& variables,
-                   const GradientReady& ready) {
+void differentiate(Graph& graph, const std::vector<TensorId>& variables, const GradientReady& ready,
+                   const std::vector<TensorId>& watched, const GradientReady& seen) {
   if (graph.objective == TensorId::none) return;
   const std::vector<Node> forward = graph.nodes;
   const auto completed_by = by_first_reader(graph, variables);
+  const auto shown_by = by_first_reader(graph, watched);
   Gradients gradients{depending_on(graph, variables),
                       std::vector<TensorId>(graph.tensors.size(), TensorId::none)};
   if (!gradients.wanted[slot(graph.objective)]) return;
@@ -90,6 +91,9 @@ void differentiate(Graph& graph, const std::vector<TensorId>& variables,
   const auto announce = [&](std::size_t position) {
     for (const std::size_t i : completed_by[position]) {
       if (has_gradient(variables[i])) ready(i, gradients.sums[slot(variables[i])]);
+    }
+    for (const std::size_t i : shown_by[position]) {
+      if (has_gradient(watched[i])) seen(i, gradients.sums[slot(watched[i])]);
     }
   };
   announce(forward.size());

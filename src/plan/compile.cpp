@@ -52,7 +52,8 @@ std::vector<Program::Exchange> list_exchanges(const Graph& graph) {
 ReportLayout complete_pass(Graph& graph, const StateLayout& state, const Target& target,
                            const CompileOptions& options) {
   const auto fuse = [&](Fusion fusion, void (*pass)(Graph&)) {
-    if (!options.left_out.contains(fusion)) pass(graph);
+    // Probes look at each layer's own blobs.
+    if (!options.left_out.contains(fusion) && graph.probes.empty()) pass(graph);
   };
   const std::optional<Training>& training = options.training;
   fuse(Fusion::affine_chains, fuse_affine_chains);
@@ -60,7 +61,7 @@ ReportLayout complete_pass(Graph& graph, const StateLayout& state, const Target&
   fuse(Fusion::softmax_losses, fuse_softmax_losses);
   ReportLayout report =
       emit_report(graph, training ? state.sums_end : 0, training ? training->passes : 1);
-  if (training) emit_gradients(graph, state, training->passes);
+  if (training) emit_gradients(graph, state, training->passes, report);
   prune(graph);
   elide_deposits(graph);
   fuse(Fusion::gradient_sums, fuse_gradient_sums);

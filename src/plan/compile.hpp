@@ -20,6 +20,11 @@ enum class Fusion {
   hoisting,
 };
 
+inline const std::set<Fusion> kAllFusions{Fusion::affine_chains,  Fusion::folded_batch_norms,
+                                          Fusion::softmax_losses, Fusion::gradient_sums,
+                                          Fusion::joins_in_place, Fusion::convolution_epilogues,
+                                          Fusion::relu_signs,     Fusion::hoisting};
+
 struct CompileOptions {
   std::optional<Training> training = {};  // Without it, the program only runs forward.
   std::set<Fusion> left_out = {};

@@ -19,10 +19,18 @@ struct ReportLayout {
     Index count;
   };
 
+  // Sums over the passes.
+  struct Probe {
+    std::size_t value, gradient;
+    bool has_gradient = false;
+  };
+
   std::size_t begin = 0;
   std::size_t requests = 0, error_flag = 0, loss = 0;
   std::vector<Output> outputs;
+  std::vector<Probe> probes;  // One for each of the graph's.
   std::size_t shared_end = 0;
+  std::vector<Output> recordings;
   std::size_t gate = 0;
   std::vector<std::size_t> faults;  // One for each of the graph's checks.
   std::size_t end = 0;

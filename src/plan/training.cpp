@@ -3,7 +3,9 @@
 #include <set>
 #include <utility>
 
+#include "ops/curve.hpp"
 #include "ops/deposit.hpp"
+#include "ops/total.hpp"
 #include "passes/differentiate.hpp"
 
 namespace learner {
@@ -17,6 +19,12 @@ void deposit(Graph& graph, TensorId value, std::size_t offset, float keep, bool 
 
 // With one pass there is nothing to keep, which lets the deposit be elided.
 float keep_between(int passes, float keep) { return passes > 1 ? keep : 0; }
+
+void deposit_magnitude(Graph& graph, TensorId x, std::size_t offset, int passes) {
+  const TensorId sum = ops::total(graph, ops::curve(graph, x, {ops::Curve::Kind::abs}));
+  deposit(graph, ops::linear(graph, sum, 1 / static_cast<float>(graph[x].count())), offset,
+          keep_between(passes, 1));
+}
 
 }  // namespace
 
@@ -39,13 +47,23 @@ ReportLayout emit_report(Graph& graph, std::size_t begin, int passes) {
   if (graph.objective != TensorId::none) {
     deposit(graph, graph.objective, report.loss, keep_between(passes, 1));
   }
-  for (const Graph::Output& output : graph.outputs) {
-    const Tensor& tensor = graph[output.tensor];
-    report.outputs.push_back(
-        {output.name, output.loss_weight, reserve(tensor.bytes()), tensor.count()});
-    deposit(graph, output.tensor, report.outputs.back().offset, 0);
+  const auto deposit_outputs = [&](bool recorded, std::vector<ReportLayout::Output>& places) {
+    for (const Graph::Output& output : graph.outputs) {
+      if (output.is_recorded != recorded) continue;
+      const Tensor& tensor = graph[output.tensor];
+      places.push_back({output.name, output.loss_weight, reserve(tensor.bytes()), tensor.count()});
+      deposit(graph, output.tensor, places.back().offset, 0);
+    }
+  };
+  deposit_outputs(false, report.outputs);
+  for (const Graph::Probe& probe : graph.probes) {
+    report.probes.push_back({reserve(sizeof(float)), reserve(sizeof(float))});
+    if (probe.kind != Graph::Probe::Kind::bottom)
+      deposit_magnitude(graph, probe.tensor, report.probes.back().value, passes);
   }
   report.shared_end = report.end;
+
+  deposit_outputs(true, report.recordings);
 
   report.gate = reserve(sizeof(ops::UpdateGate));
   for (const Graph::Check& check : graph.checks) {
@@ -56,7 +74,7 @@ ReportLayout emit_report(Graph& graph, std::size_t begin, int passes) {
   return report;
 }
 
-void emit_gradients(Graph& graph, const StateLayout& state, int passes) {
+void emit_gradients(Graph& graph, const StateLayout& state, int passes, ReportLayout& report) {
   graph.label = {"statistics"};
   std::set<ParameterId> begun;
   for (const Graph::RunningSum& sum : graph.running_sums) {
@@ -72,9 +90,18 @@ void emit_gradients(Graph& graph, const StateLayout& state, int passes) {
     variables.push_back(use.tensor);
     offsets.push_back(state.offsets[use.parameter]);
   }
-  differentiate(graph, variables, [&](std::size_t variable, TensorId gradient) {
+  std::vector<TensorId> watched;
+  watched.reserve(graph.probes.size());
+  for (const Graph::Probe& probe : graph.probes) watched.push_back(probe.tensor);
+  const auto store = [&](std::size_t variable, TensorId gradient) {
     deposit(graph, gradient, offsets[variable], keep_between(passes, 1));
-  });
+  };
+  const auto measure = [&](std::size_t probe, TensorId gradient) {
+    if (graph.probes[probe].kind == Graph::Probe::Kind::top) return;
+    deposit_magnitude(graph, gradient, report.probes[probe].gradient, passes);
+    report.probes[probe].has_gradient = true;
+  };
+  differentiate(graph, variables, store, watched, measure);
 }
 
 }  // namespace learner

@@ -18,6 +18,6 @@ struct Training {
 ReportLayout emit_report(Graph& graph, std::size_t begin, int passes);
 
 // Emits backward, and deposits gradients and batch statistics in the exchange region.
-void emit_gradients(Graph& graph, const StateLayout& state, int passes);
+void emit_gradients(Graph& graph, const StateLayout& state, int passes, ReportLayout& report);
 
 }  // namespace learner

@@ -58,12 +58,13 @@ void scores(double loss, const std::vector<OutputValues>& outputs) {
   for (const std::string& line : value_lines(outputs)) LOG(INFO) << line;
 }
 
-void snapshotting_weights(const std::string& file) {
-  LOG(INFO) << "Snapshotting to binary proto file " << file;
+void snapshotting_weights(const std::string& file, bool is_hdf5) {
+  LOG(INFO) << "Snapshotting to " << (is_hdf5 ? "HDF5" : "binary proto") << " file " << file;
 }
 
-void snapshotting_state(const std::string& file) {
-  LOG(INFO) << "Snapshotting solver state to binary proto file " << file;
+void snapshotting_state(const std::string& file, bool is_hdf5) {
+  LOG(INFO) << "Snapshotting solver state to " << (is_hdf5 ? "HDF5" : "binary proto") << " file "
+            << file;
 }
 
 void stopped_early() { LOG(INFO) << "Optimization stopped early."; }

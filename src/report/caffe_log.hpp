@@ -25,8 +25,8 @@ void test_outputs(const std::vector<OutputValues>& outputs);
 // The results of the `test` command.
 void scores(double loss, const std::vector<OutputValues>& outputs);
 
-void snapshotting_weights(const std::string& file);
-void snapshotting_state(const std::string& file);
+void snapshotting_weights(const std::string& file, bool is_hdf5);
+void snapshotting_state(const std::string& file, bool is_hdf5);
 
 void stopped_early();
 void done();

@@ -28,6 +28,15 @@ Report read_report(const Program& program, const std::byte* bytes) {
     }
     report.outputs.push_back({output.name, output.loss_weight, std::move(values)});
   }
+  for (const ReportLayout::Probe& probe : layout.probes) {
+    const double terms = ranks * program.passes;
+    report.probes.push_back({read(0.0F, probe.value) / terms});
+    if (probe.has_gradient) report.probes.back().gradient = read(0.0F, probe.gradient) / terms;
+  }
+  for (const ReportLayout::Output& output : layout.recordings) {
+    std::memcpy(report.recordings.emplace_back(output.count).data(),
+                bytes + (output.offset - layout.begin), output.count * sizeof(float));
+  }
   for (std::size_t check = 0; check < layout.faults.size() && !report.failed_check; ++check) {
     const Fault fault = read(Fault{}, layout.faults[check]);
     if (fault.is_set != 0) report.failed_check = {check, fault};

@@ -14,6 +14,15 @@ struct OutputValues {
   std::vector<double> values;
 };
 
+// The mean absolute values that a probe found.
+struct Magnitudes {
+  double value;
+  std::optional<double> gradient = {};
+};
+
+// The values of each recorded output.
+using Recordings = std::vector<std::vector<float>>;
+
 // What one step, or one forward pass, tells the host. Values are means over the summed ranks.
 struct Report {
   struct FailedCheck {
@@ -23,6 +32,8 @@ struct Report {
 
   double loss = 0;  // Summed over the passes; the outputs are the last pass's.
   std::vector<OutputValues> outputs;
+  std::vector<Magnitudes> probes;  // Means over the passes.
+  Recordings recordings;           // Of this rank's last pass.
   bool stop_requested = false;
   bool snapshot_requested = false;
   bool some_check_failed = false;           // On any rank.

@@ -2,6 +2,9 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
+#include <functional>
+
 #include "base/checksum.hpp"
 
 namespace learner {
@@ -24,11 +27,22 @@ void State::download(void* to, const std::byte* from, std::size_t bytes) const {
 }
 
 std::vector<float> State::read(Part part, ParameterId id) const {
-  const Parameter& parameter = table_.parameters.at(id);
-  std::vector<float> values(element_count(parameter.shape));
+  std::vector<float> values(element_count(table_.parameters.at(id).shape));
   if (!holds(part, id)) return values;
   download(values.data(), memory(part) + layout_.offsets[id], values.size() * sizeof(float));
-  return to_caffe_order(std::move(values), parameter.shape, parameter.layout);
+  return unpack(reinterpret_cast<const std::byte*>(values.data()), id);
+}
+
+std::vector<float> State::unpack(const std::byte* values, ParameterId id) const {
+  const Parameter& parameter = table_.parameters.at(id);
+  const auto* first = reinterpret_cast<const float*>(values);
+  return to_caffe_order({first, first + element_count(parameter.shape)}, parameter.shape,
+                        parameter.layout);
+}
+
+void State::mark_weights() {
+  if (!marked_weights_) marked_weights_ = device_.allocate(layout_.bytes, MemoryKind::device);
+  device_.copy(StreamId::compute, marked_weights_.get(), weights_.get(), layout_.bytes);
 }
 
 void State::write(Part part, ParameterId id, std::vector<float> values) {
@@ -40,14 +54,6 @@ void State::write(Part part, ParameterId id, std::vector<float> values) {
   device_.copy(StreamId::compute, memory(part) + layout_.offsets[id], values.data(),
                values.size() * sizeof(float));
   device_.synchronize();
-}
-
-std::vector<float> State::read_cosines() const {
-  std::vector<float> stored(layout_.learned.size());
-  download(stored.data(), history_.get() + layout_.cosines_offset(), stored.size() * sizeof(float));
-  std::vector<float> cosines(table_.parameters.size());
-  for (std::size_t i = 0; i < stored.size(); ++i) cosines[layout_.learned[i]] = stored[i];
-  return cosines;
 }
 
 void State::write_cosines(std::vector<float> cosines) {
@@ -74,6 +80,42 @@ std::uint64_t State::checksum() const {
 void State::fill(ParameterId id, std::uint64_t seed) {
   const Parameter& parameter = table_.parameters.at(id);
   write(Part::weights, id, parameter.fill(Random(seed).fork(stable_hash(parameter.name))));
+}
+
+void StateCopy::take() {
+  Device& device = state_.device_;
+  const auto fetch = [&](Memory& to, const Memory& from, std::size_t bytes) {
+    if (!from) return;
+    if (!to) to = device.allocate(bytes, MemoryKind::pinned);
+    device.copy(StreamId::compute, to.get(), from.get(), bytes);
+  };
+  fetch(weights_, state_.weights_, state_.layout_.bytes);
+  fetch(history_, state_.history_, state_.layout_.history_bytes());
+  fetch(marked_weights_, state_.marked_weights_, state_.layout_.bytes);
+  device.synchronize();
+}
+
+std::vector<float> StateCopy::read(State::Part part, ParameterId id) const {
+  if (!state_.holds(part, id))
+    return std::vector<float>(element_count(state_.table_.parameters.at(id).shape));
+  const std::size_t offset = state_.layout_.offsets[id];
+  if (part == State::Part::weights) return state_.unpack(weights_.get() + offset, id);
+  return state_.unpack(history_.get() + (state_.memory(part) - state_.history_.get()) + offset, id);
+}
+
+std::vector<float> StateCopy::decrease(ParameterId id) const {
+  const Memory& marked = marked_weights_ ? marked_weights_ : weights_;
+  std::vector<float> values = state_.unpack(marked.get() + state_.layout_.offsets[id], id);
+  std::ranges::transform(values, read(State::Part::weights, id), values.begin(), std::minus());
+  return values;
+}
+
+std::vector<float> StateCopy::cosines() const {
+  const StateLayout& layout = state_.layout_;
+  const auto* stored = reinterpret_cast<const float*>(history_.get() + layout.cosines_offset());
+  std::vector<float> cosines(state_.table_.parameters.size());
+  for (std::size_t i = 0; i < layout.learned.size(); ++i) cosines[layout.learned[i]] = stored[i];
+  return cosines;
 }
 
 }  // namespace learner

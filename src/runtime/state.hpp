@@ -28,8 +28,10 @@ class State {
   // Gives a parameter its filler's values, which depend on nothing but the seed and its name.
   void fill(ParameterId id, std::uint64_t seed);
 
+  // Queues a copy of the weights, against which a StateCopy shows how they have changed since.
+  void mark_weights();
+
   // larc_turbo's running means, by ParameterId. A list that is too short stands for zeros.
-  std::vector<float> read_cosines() const;
   void write_cosines(std::vector<float> cosines);
 
   // It changes whenever the weights do, so that what was derived from them can be made again.
@@ -40,6 +42,10 @@ class State {
   std::uint64_t checksum() const;
 
  private:
+  friend class StateCopy;
+
+  // From a parameter's place in host memory, into Caffe's order.
+  std::vector<float> unpack(const std::byte* values, ParameterId id) const;
   void download(void* to, const std::byte* from, std::size_t bytes) const;
   bool holds(Part part, ParameterId id) const {
     return part == Part::weights ||
@@ -51,7 +57,26 @@ class State {
   const StateLayout& layout_;
   Memory weights_;
   Memory history_;
+  Memory marked_weights_;
   std::uint64_t version_ = 0;
+};
+
+// A State as it was at one moment, in host memory. Any thread may read it while the State goes on.
+class StateCopy {
+ public:
+  explicit StateCopy(const State& state) : state_(state) {}
+
+  // After the work that is queued.
+  void take();
+
+  std::vector<float> read(State::Part part, ParameterId id) const;
+  // What a parameter has lost since the weights were marked. Zeros if they never were.
+  std::vector<float> decrease(ParameterId id) const;
+  std::vector<float> cosines() const;
+
+ private:
+  const State& state_;
+  Memory weights_, history_, marked_weights_;
 };
 
 }  // namespace learner

@@ -19,6 +19,14 @@ Case kinked(Case tested) {
   return tested;
 }
 
+Case stochastic_pooling(const std::string& phase) {
+  return {"stochastic pooling in " + phase,
+          {kImage},
+          {layer("ReLU", "a", "h"),
+           layer("Pooling", "h", "y",
+                 "pooling_param { pool: STOCHASTIC kernel_size: 3 stride: 2 } phase: " + phase)}};
+}
+
 Case pooling(const Shape& shape, const std::string& settings) {
   return single("Pooling", shape, "pooling_param", settings);
 }
@@ -62,6 +70,8 @@ std::vector<Case> window_cases() {
       pooling(kImage, "pool: AVE kernel_size: 3 stride: 2"),
       pooling({2, 3, 6, 6}, "pool: AVE kernel_size: 3 stride: 2 pad: 1"),
       pooling(kImage, "pool: AVE global_pooling: true"),
+      stochastic_pooling("TRAIN"),
+      stochastic_pooling("TEST"),
       {"max pooling with positions",
        {kImage},
        {layer("Pooling", "a", "y mask", "pooling_param { kernel_size: 3 stride: 2 pad: 1 }")}},

@@ -132,12 +132,19 @@ Arrays argmax(const ReferenceCall& call) {
 }  // namespace
 
 ReferenceLayers shape_references() {
-  return {{"ArgMax", argmax},       {"BatchReindex", batch_reindex},
-          {"Crop", crop},           {"Embed", embed},
-          {"Flatten", flatten},     {"MVN", mvn},
-          {"Reduction", reduction}, {"Reshape", reshape},
-          {"Silence", copies},      {"Slice", slice},
-          {"Split", copies},        {"Tile", tile}};
+  return {{"ArgMax", argmax},
+          {"BatchReindex", batch_reindex},
+          {"Crop", crop},
+          {"Embed", embed},
+          {"Flatten", flatten},
+          {"MVN", mvn},
+          {"Reduction", reduction},
+          {"Reshape", reshape},
+          {"HDF5Output", copies},
+          {"Silence", copies},
+          {"Slice", slice},
+          {"Split", copies},
+          {"Tile", tile}};
 }
 
 std::vector<Case> shape_cases() {
@@ -151,6 +158,10 @@ std::vector<Case> shape_cases() {
   return {
       of_image(single("Reshape", small, "reshape_param", "shape { dim: [0, -1, 6] }")),
       of_image(single("Flatten", small, "", "")),
+      {"HDF5Output beside another reader",
+       {kImage},
+       {layer("ReLU", "a", "y"),
+        layer("HDF5Output", "y a", "", "hdf5_output_param { file_name: 'unwritten.h5' }")}},
       {"Split and Silence",
        {small},
        {layer("Split", "a", "s t u"), layer("Silence", "u", ""), layer("Eltwise", "s t", "y")}},

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 
+#include "base/random.hpp"
 #include "selftest/reference.hpp"
 
 namespace learner::selftest {
@@ -153,6 +155,19 @@ Arrays reference_convolution(const ReferenceCall& call) {
   return tops;
 }
 
+// `number` counts the layer's outputs.
+double stochastic_value(const ReferenceCall& call, const std::vector<double>& window,
+                        Index number) {
+  const double sum = std::accumulate(window.begin(), window.end(), 0.0);
+  if (call.param().phase() == caffe::TEST)
+    return sum > 0 ? std::inner_product(window.begin(), window.end(), window.begin(), 0.0) / sum
+                   : 0;
+  const Index side = call.param().pooling_param().kernel_size();
+  double rest = sum * Random(call.seed).fork(call.spec.random_key() + side * side).uniform(number);
+  return *std::find_if(window.begin(), window.end() - 1,
+                       [&](double value) { return (rest -= value) <= 0; });
+}
+
 Arrays reference_pooling(const ReferenceCall& call) {
   const caffe::PoolingParameter& p = call.param().pooling_param();
   const Array& x = call.bottoms[0];
@@ -166,7 +181,9 @@ Arrays reference_pooling(const ReferenceCall& call) {
   const bool is_padded = h.pad + w.pad > 0;
   Array positions(
       {x.shape[0], x.shape[1], pooled_size(p, h, is_padded), pooled_size(p, w, is_padded)});
+  Index number = 0;
   const Array pooled = tabulate(positions.shape, [&](const Shape& out) {
+    std::vector<double> window;
     double largest = -FLT_MAX;
     double sum = 0;
     double area = 0;
@@ -176,10 +193,12 @@ Arrays reference_pooling(const ReferenceCall& call) {
       in[3] = out[3] * w.stride - w.pad + tap[1];
       if (in[2] < h.input + h.pad && in[3] < w.input + w.pad) ++area;
       if (!x.contains(in)) return;
-      sum += x[in];
+      sum += window.emplace_back(x[in]);
       if (x[in] > largest) positions[out] = static_cast<double>(in[2] * w.input + in[3]);
       largest = std::max(largest, x[in]);
     });
+    if (p.pool() == caffe::PoolingParameter::STOCHASTIC)
+      return stochastic_value(call, window, number++);
     return p.pool() == caffe::PoolingParameter::MAX ? largest : sum / area;
   });
   return {pooled, positions};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "format/solver_state.hpp"
 #include "report/caffe_log.hpp"
 #include "train/weights.hpp"
 
@@ -35,12 +36,11 @@ void for_histories(const Model& model, const Visit& visit) {
 }  // namespace
 
 Snapshot read_snapshot(const Path& file, const JobFiles& files) {
-  caffe::SolverState state;
-  read_binary_proto(file, "a .solverstate", state, files);
-  if (!state.has_iter() || !state.has_learned_net()) {
-    fail("{} is not a .solverstate; a .caffemodel goes to --weights", file.string());
+  const caffe::SolverState state = parse_solver_state(files.read(file), file);
+  wire::RunPosition position;
+  if (!position.ParseFromString(state.position())) {
+    fail("{} is damaged: its position does not parse", file.string());
   }
-  const wire::RunPosition& position = state.position();
   if (position.format_version() > kFormatVersion) {
     fail("{} has format version {}, and this build reads up to {}; use a newer learner",
          file.string(), position.format_version(), kFormatVersion);
@@ -76,8 +76,9 @@ void restore(Session& session, const Snapshot& snapshot) {
         "its .caffemodel to --weights",
         snapshot.file.string(), snapshot.history.size(), count);
   }
-  const std::vector<std::string> filled = initialise_weights(session, {snapshot.weights});
-  for (const std::string& layer : filled) {
+  const WeightsOrigins origins =
+      initialise_weights(session, read_weights({snapshot.weights}, session.world.root_files()));
+  for (const std::string& layer : origins.filled) {
     if (session.model.nets.front().net.layers_with_blobs(layer).empty()) continue;
     fail("{} has no weights for layer \"{}\"; to start a changed net from it, give it to --weights",
          snapshot.weights.string(), layer);
@@ -95,32 +96,39 @@ void restore(Session& session, const Snapshot& snapshot) {
   session.state.write_cosines(snapshot.cosines);
 }
 
-void write_snapshot(const Session& session, const std::string& prefix, const Progress& progress) {
-  const std::string stem = fmt::format("{}_iter_{}", prefix, progress.iteration);
-  caffe_log::snapshotting_weights(stem + ".caffemodel");
-  save_weights(session, stem + ".caffemodel");
+void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotForm& form,
+                    const Progress& progress) {
+  const bool is_hdf5 = form.format == caffe::SolverParameter::HDF5;
+  const auto name = [&](const char* kind) {
+    return fmt::format("{}_iter_{}.{}{}", form.prefix, progress.iteration, kind,
+                       is_hdf5 ? ".h5" : "");
+  };
+  caffe_log::snapshotting_weights(name("caffemodel"), is_hdf5);
+  write_file_durably(name("caffemodel"),
+                     weights_bytes(net_with_weights(model, copy, form.has_diffs),
+                                   form.preprocessing, form.format));
 
   caffe::SolverState state;
   state.set_iter(progress.iteration);
-  state.set_learned_net(stem + ".caffemodel");
+  state.set_learned_net(name("caffemodel"));
   state.set_current_step(progress.rate_step);
-  for_histories(session.model, [&](State::Part part, ParameterId id) {
-    to_proto(session.model.table.parameters[id].shape, session.state.read(part, id),
-             *state.add_history());
+  for_histories(model, [&](State::Part part, ParameterId id) {
+    to_proto(model.table.parameters[id].shape, copy.read(part, id), *state.add_history());
   });
-  wire::RunPosition& position = *state.mutable_position();
+  wire::RunPosition position;
   position.set_format_version(kFormatVersion);
   position.set_solver_type(progress.solver_type);
   position.set_seed(progress.seed.value());
   position.set_samples(progress.samples.value());
   position.mutable_test_samples()->Add(progress.test_samples.begin(), progress.test_samples.end());
-  std::vector<float> cosines = session.state.read_cosines();
-  cosines.resize(trained_parameters(session.model));
+  std::vector<float> cosines = copy.cosines();
+  cosines.resize(trained_parameters(model));
   if (std::ranges::count(cosines, 0.0F) < std::ssize(cosines)) {
     position.mutable_larc_cosines()->Add(cosines.begin(), cosines.end());
   }
-  caffe_log::snapshotting_state(stem + ".solverstate");
-  write_binary_proto(stem + ".solverstate", state);
+  state.set_position(position.SerializeAsString());
+  caffe_log::snapshotting_state(name("solverstate"), is_hdf5);
+  write_file_durably(name("solverstate"), solver_state_bytes(state, form.format));
 }
 
 }  // namespace learner

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "format/blobs.hpp"
+#include "format/weights_file.hpp"
 #include "train/session.hpp"
 
 namespace learner {
@@ -33,7 +33,16 @@ Snapshot read_snapshot(const Path& file, const JobFiles& files);
 // Sets the session's weights and history.
 void restore(Session& session, const Snapshot& snapshot);
 
+// What a run's snapshots have in common.
+struct SnapshotForm {
+  std::string prefix;
+  SnapshotFormat format;
+  bool has_diffs;
+  std::optional<wire::Preprocessing> preprocessing;
+};
+
 // Writes PREFIX_iter_N.caffemodel and then .solverstate. Each file is whole or absent.
-void write_snapshot(const Session& session, const std::string& prefix, const Progress& progress);
+void write_snapshot(const Model& model, const StateCopy& state, const SnapshotForm& form,
+                    const Progress& progress);
 
 }  // namespace learner

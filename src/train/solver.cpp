@@ -10,7 +10,10 @@
 
 #include "base/text.hpp"
 #include "report/caffe_log.hpp"
+#include "report/probe_log.hpp"
 #include "train/agreement.hpp"
+#include "train/preprocessing.hpp"
+#include "train/recordings.hpp"
 #include "train/start_log.hpp"
 #include "train/weights.hpp"
 
@@ -95,17 +98,21 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
           source_opener(),
           device.target(),
           {.training = training_of(param_, options, world, device), .left_out = options.left_out}},
-      session_(world, device, model_, choose_seed(param_, snapshot, world)) {
+      session_(world, device, model_, choose_seed(param_, snapshot, world)),
+      snapshot_form_{snapshot_prefix(spec_), param_.snapshot_format(), param_.snapshot_diff(),
+                     preprocessing_of(model_)} {
   const CompiledNet& net = model_.nets.front();
   if (!net.program.update) {
     net.net.origin.fail("", "the training net has no loss layer and no loss_weight");
   }
   if (param_.snapshot() > 0 || param_.snapshot_after_train()) {
-    check_weights_fit_format(model_);
+    check_weights_fit_format(model_, snapshot_form_);
     if (world.is_root()) {
-      with_context(spec_.origin.where("snapshot_prefix"), [&] { prepare_to_write(prefix_); });
+      with_context(spec_.origin.where("snapshot_prefix"),
+                   [&] { prepare_to_write(snapshot_form_.prefix); });
     }
   }
+  prepare_recordings(world, net.net, world.size());
   load_state(options, snapshot);
 
   Progress progress = snapshot ? snapshot->progress : Progress{};
@@ -136,10 +143,7 @@ void Solver::load_state(const SolverOptions& options, const std::optional<Snapsh
     return;
   }
   const std::vector<Path> files = options.weights.empty() ? solver_weights(spec_) : options.weights;
-  const std::vector<std::string> filled = initialise_weights(session_, files);
-  for (const Path& file : files) LOG(INFO) << "Finetuning from " << file.string();
-  LOG_IF(INFO, !files.empty() && !filled.empty())
-      << fmt::format("These layers start from their fillers: {}", fmt::join(filled, ", "));
+  log_finetuning(initialise_weights(session_, read_weights(files, session_.world.root_files())));
 }
 
 Index Solver::samples_per_step() const {
@@ -183,6 +187,10 @@ void Solver::solve() {
   while (iteration_ < param_.max_iter() && !stop_requested_) step();
   read_reports();
   if (param_.snapshot_after_train() || snapshot_requested_) snapshot();
+  if (!last_recordings_.empty()) {
+    write_recordings(session_.world, model_.nets.front().net,
+                     gather_recordings(session_.world, {last_recordings_}));
+  }
   if (stop_requested_) {
     caffe_log::stopped_early();
     return;
@@ -200,6 +208,7 @@ void Solver::step() {
   if (stop_requested_) return;
   const StepSize size = schedule_.next(iteration_);
   const Requests requests = std::exchange(own_requests(), {});
+  if (param_.snapshot_diff()) session_.state.mark_weights();
   if (is_due(timing_interval_)) {
     std::vector<PlanSpans> passes = runner_->trace_step(size, requests);
     passes.pop_back();  // The update.
@@ -218,7 +227,8 @@ void Solver::step() {
 void Solver::read_reports(std::size_t unread) {
   for (; launched_.size() > unread; launched_.pop_front()) {
     const auto [iteration, rate] = launched_.front();
-    const Report report = runner_->take_report();
+    Report report = runner_->take_report();
+    last_recordings_ = std::move(report.recordings);
     const double mean_loss = report.loss / param_.iter_size();
     if (!report.updated) {
       fail(
@@ -230,6 +240,7 @@ void Solver::read_reports(std::size_t unread) {
     snapshot_requested_ = snapshot_requested_ || report.snapshot_requested;
     const double loss = smoothed_loss(mean_loss);
     if (param_.display() == 0 || iteration % param_.display() != 0) continue;
+    log_probes(model_.nets.front().net.graph, report.probes);
     caffe_log::progress(iteration, iteration - last_display_, since_display_.seconds(),
                         param_.display(), loss);
     caffe_log::train_outputs(report.outputs);
@@ -262,6 +273,7 @@ void Solver::test() {
     if (stop_requested_) return;
     if (param_.test_compute_loss()) caffe_log::test_loss(scores.loss);
     caffe_log::test_outputs(scores.outputs);
+    write_recordings(session_.world, model_.nets[i + 1].net, scores.recordings);
   }
 }
 
@@ -275,8 +287,10 @@ void Solver::snapshot() {
     Progress progress{iteration_, schedule_.step(), session_.seed, samples_, {}, param_.type()};
     for (const Tester& tester : testers_) progress.test_samples.push_back(tester.position());
     // The folder is only made at start if snapshots were planned, and a signal can ask for one.
-    prepare_to_write(prefix_);
-    write_snapshot(session_, prefix_, progress);
+    prepare_to_write(snapshot_form_.prefix);
+    StateCopy copy(session_.state);
+    copy.take();
+    write_snapshot(model_, copy, snapshot_form_, progress);
   }
   // Only now, so that a mismatch does not also cost the steps since the last snapshot.
   check_same_weights(world, checksum);

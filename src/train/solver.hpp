@@ -62,12 +62,12 @@ class Solver : Immovable {
 
   SolverSpec spec_;
   const caffe::SolverParameter& param_ = spec_.param;
-  const std::string prefix_ = snapshot_prefix(spec_);
   RateSchedule schedule_{spec_};
   const std::function<Requests()> take_requests_;
   const int timing_interval_;
   const Model model_;
   Session session_;
+  SnapshotForm snapshot_form_;
   std::optional<NetRunner> runner_;
   std::deque<Tester> testers_;
 
@@ -76,6 +76,7 @@ class Solver : Immovable {
   std::optional<int> last_snapshot_;
   std::deque<Launched> launched_;
   std::deque<double> recent_losses_;
+  Recordings last_recordings_;
   Requests own_requests_;  // They go out with the next step.
   bool stop_requested_ = false;
   bool snapshot_requested_ = false;

@@ -1,5 +1,8 @@
 #include "train/tester.hpp"
 
+#include "report/probe_log.hpp"
+#include "train/recordings.hpp"
+
 namespace learner {
 
 void Scores::merge(const Scores& other) {
@@ -8,6 +11,7 @@ void Scores::merge(const Scores& other) {
     return;
   }
   samples += other.samples;
+  append(recordings, other.recordings);
   const double share = static_cast<double>(other.samples) / static_cast<double>(samples);
   loss += (other.loss - loss) * share;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -20,24 +24,28 @@ void Scores::merge(const Scores& other) {
 }
 
 Tester::Tester(Session& session, const CompiledNet& net, Index batches, Index start)
-    : world_(session.world),
-      program_(net.program),
-      runner_(session, net, start, batches),
-      position_(start) {}
+    : world_(session.world), net_(net), runner_(session, net, start, batches), position_(start) {
+  prepare_recordings(world_, net.net, batches);
+}
 
 Scores Tester::run(const std::function<bool()>& gives_up) {
   const Shard& shard = runner_.shard();
-  Index values = 1;  // The loss, and then every output.
-  for (const ReportLayout::Output& output : program_.report.outputs) values += output.count;
+  const ReportLayout& layout = net_.program.report;
+  // The loss, then every output, and then every probe.
+  std::size_t values = 1 + layout.probes.size();
+  for (const ReportLayout::Output& output : layout.outputs) values += output.count;
   std::vector<double> sums(values);
+  std::vector<Recordings> recordings;
 
   const auto collect = [&] {
-    const Report report = runner_.take_report();
+    Report report = runner_.take_report();
+    if (!report.recordings.empty()) recordings.push_back(std::move(report.recordings));
     auto sum = sums.begin();
     *sum++ += report.loss;
     for (const OutputValues& output : report.outputs) {
       for (const double value : output.values) *sum++ += value;
     }
+    for (const Magnitudes& probe : report.probes) *sum++ += probe.value;
   };
   Index batches = 0;
   for (; batches < shard.own_batches() && !gives_up(); ++batches) {
@@ -52,10 +60,14 @@ Scores Tester::run(const std::function<bool()>& gives_up) {
   for (double& sum : sums) sum /= static_cast<double>(shard.round_batches);
   Scores scores{.samples = shard.round_batches * shard.batch, .loss = sums.front(), .outputs = {}};
   auto mean = sums.begin() + 1;
-  for (const ReportLayout::Output& output : program_.report.outputs) {
+  for (const ReportLayout::Output& output : layout.outputs) {
     scores.outputs.push_back({output.name, output.loss_weight, {mean, mean + output.count}});
     mean += output.count;
   }
+  std::vector<Magnitudes> probes(layout.probes.size());
+  for (Magnitudes& probe : probes) probe.value = *mean++;
+  log_probes(net_.net.graph, probes);
+  if (!layout.recordings.empty()) scores.recordings = gather_recordings(world_, recordings);
   position_ += scores.samples;
   return scores;
 }

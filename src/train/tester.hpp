@@ -12,6 +12,7 @@ struct Scores {
   Index samples = 0;
   double loss = 0;
   std::vector<OutputValues> outputs;
+  Recordings recordings = {};  // Of all the samples, on rank 0.
 };
 
 // Runs test passes of one net. The ranks share the batches, and all get the scores.
@@ -26,7 +27,7 @@ class Tester {
 
  private:
   World& world_;
-  const Program& program_;
+  const CompiledNet& net_;
   NetRunner runner_;
   Index position_;
 };

@@ -1,9 +1,12 @@
 #include "train/weights.hpp"
 
 #include <fmt/format.h>
+#include <glog/logging.h>
+
+#include <set>
 
 #include "base/text.hpp"
-#include "format/blobs.hpp"
+#include "format/dialect.hpp"
 
 namespace learner {
 namespace {
@@ -19,12 +22,22 @@ bool fits(const Blob& blob, const Parameter& parameter, const caffe::LayerParame
 
 void load_layer(Session& session, const Net::Layer& layer, const LayerBlobs& stored,
                 const Path& file, std::vector<bool>& loaded) {
-  if (stored.blobs.size() != layer.parameters.size()) {
+  const caffe::LayerParameter& param = layer.spec.param;
+  const auto is_stored = [&](int i) {
+    return i < std::ssize(stored.blobs) && !stored.blobs[i].values.empty();
+  };
+  bool has_all = stored.blobs.size() <= layer.parameters.size();
+  for (int i = 0; i < std::ssize(layer.parameters); ++i) {
+    const bool is_shared = i < param.param_size() && !param.param(i).name().empty();
+    has_all = has_all && (is_stored(i) || (stored.omits_shared && is_shared));
+  }
+  if (!has_all) {
     layer.spec.fail("",
                     "it has {} blobs, but {} has {} for it; rename the layer to start it afresh",
                     layer.parameters.size(), file.string(), stored.blobs.size());
   }
   for (int i = 0; i < std::ssize(stored.blobs); ++i) {
+    if (!is_stored(i)) continue;
     const ParameterId id = layer.parameters[i];
     const Parameter& parameter = session.model.table.parameters[id];
     if (!fits(stored.blobs[i], parameter, layer.spec.param, i)) {
@@ -37,31 +50,59 @@ void load_layer(Session& session, const Net::Layer& layer, const LayerBlobs& sto
   }
 }
 
-void load_file(Session& session, const Path& file, std::vector<bool>& loaded) {
-  bool has_match = false;
+WeightsOrigins::File load_file(Session& session, Weights& weights, std::vector<bool>& loaded) {
+  for (const CompiledNet& compiled : session.model.nets) {
+    std::vector<const LayerSpec*> layers;
+    layers.reserve(compiled.net.layers.size());
+    for (const Net::Layer& layer : compiled.net.layers) layers.push_back(&layer.spec);
+    unfold_scales(weights.layers, layers);
+  }
+  WeightsOrigins::File origin{weights.file};
   std::map<std::string, std::size_t> times_seen;
-  for (const LayerBlobs& stored : read_weights(file, session.world.root_files())) {
+  for (const LayerBlobs& stored : weights.layers) {
     const std::size_t namesakes = times_seen[stored.name]++;
+    bool has_match = false;
     for (const CompiledNet& compiled : session.model.nets) {
       const auto layers = compiled.net.layers_with_blobs(stored.name);
       if (namesakes >= layers.size()) continue;
-      load_layer(session, *layers[namesakes], stored, file, loaded);
+      load_layer(session, *layers[namesakes], stored, weights.file, loaded);
       has_match = true;
       break;  // The other nets share it.
     }
+    (has_match ? origin.loaded : origin.unused).push_back(printable(stored.name));
   }
-  if (!has_match && !loaded.empty()) {
-    fail("{} has weights for no layer of {}; layers are matched by name", file.string(),
-         session.model.nets.front().net.origin.file().string());
+  if (origin.loaded.empty() && !loaded.empty()) {
+    fail("{} has weights for no layer of {}; layers are matched by name{}", weights.file.string(),
+         session.model.nets.front().net.origin.file().string(),
+         origin.unused.empty() ? "" : ", and it has " + join_first(origin.unused, ", "));
+  }
+  return origin;
+}
+
+// HDF5 files keep blobs under their layer's name.
+void check_names_fit_hdf5(const Net& net) {
+  std::set<std::string> paths;
+  for (const Net::Layer& layer : net.layers) {
+    if (layer.parameters.empty()) continue;
+    const std::string& name = layer.spec.param.name();
+    const std::vector<std::string> parts = split(name, '/');
+    const bool is_path = !name.empty() && fmt::format("{}", fmt::join(parts, "/")) == name &&
+                         std::ranges::count(parts, ".") == 0;
+    bool is_free = is_path && paths.insert(name).second;
+    for (std::size_t i = 0; i < layer.parameters.size(); ++i)
+      is_free = is_free && paths.insert(fmt::format("{}/{}", name, i)).second;
+    if (!is_free)
+      layer.spec.fail("name",
+                      "HDF5 snapshots need a plain name that no other layer with blobs has");
   }
 }
 
 }  // namespace
 
-std::vector<std::string> initialise_weights(Session& session, const std::vector<Path>& files) {
+WeightsOrigins initialise_weights(Session& session, std::vector<Weights> files) {
   std::vector<bool> is_set(session.model.table.parameters.size());
-  for (const Path& file : files) load_file(session, file, is_set);
-  std::vector<std::string> filled;
+  WeightsOrigins origins;
+  for (Weights& file : files) origins.files.push_back(load_file(session, file, is_set));
   for (const CompiledNet& compiled : session.model.nets) {
     for (const Net::Layer& layer : compiled.net.layers) {
       bool has_filled = false;
@@ -70,35 +111,54 @@ std::vector<std::string> initialise_weights(Session& session, const std::vector<
         session.state.fill(id, session.seed);
         is_set[id] = has_filled = true;
       }
-      if (has_filled) filled.push_back(layer.spec.param.name());
+      if (has_filled) origins.filled.push_back(layer.spec.param.name());
     }
   }
-  return filled;
+  return origins;
 }
 
-void save_weights(const Session& session, const Path& file) {
-  const Net& net = session.model.nets.front().net;
+void log_finetuning(const WeightsOrigins& origins) {
+  for (const auto& [file, loaded, unused] : origins.files) {
+    LOG(INFO) << "Finetuning from " << file.string();
+    LOG(INFO) << fmt::format("These layers are loaded from it: {}", fmt::join(loaded, ", "));
+    LOG_IF(INFO, !unused.empty()) << fmt::format("These layers of it are not in the net: {}",
+                                                 fmt::join(unused, ", "));
+  }
+  LOG_IF(INFO, !origins.files.empty() && !origins.filled.empty())
+      << fmt::format("These layers start from their fillers: {}", fmt::join(origins.filled, ", "));
+}
+
+caffe::NetParameter net_with_weights(const Model& model, const StateCopy& state, bool has_diffs) {
+  const Net& net = model.nets.front().net;
   caffe::NetParameter saved;
   saved.set_name(net.name);
   for (const Net::Layer& layer : net.layers) {
     caffe::LayerParameter& param = *saved.add_layer() = layer.spec.param;
     for (const ParameterId id : layer.parameters) {
-      to_proto(session.model.table.parameters[id].shape,
-               session.state.read(State::Part::weights, id), *param.add_blobs());
+      caffe::BlobProto& blob = *param.add_blobs();
+      to_proto(model.table.parameters[id].shape, state.read(State::Part::weights, id), blob);
+      if (!has_diffs) continue;
+      const std::vector<float> diff = state.decrease(id);
+      blob.mutable_diff()->Add(diff.begin(), diff.end());
     }
   }
-  write_binary_proto(file, saved);
+  return saved;
 }
 
-void check_weights_fit_format(const Model& model) {
+void check_weights_fit_format(const Model& model, const SnapshotForm& form) {
   const Net& net = model.nets.front().net;
-  std::size_t bytes = net.name.size();
+  if (form.format == caffe::SolverParameter::HDF5) check_names_fit_hdf5(net);
+  // The history may be larger than the weights.
+  const int copies = std::max(form.has_diffs ? 2 : 1, model.layout.histories);
+  std::size_t bytes =
+      net.name.size() + (form.preprocessing ? form.preprocessing->ByteSizeLong() : 0);
   for (const Net::Layer& layer : net.layers) {
     bytes += layer.spec.param.ByteSizeLong() + kAlignment;  // With room for the blobs' shapes.
-    for (const ParameterId id : layer.parameters) bytes += padded_bytes(model.table.parameters[id]);
+    for (const ParameterId id : layer.parameters)
+      bytes += copies * padded_bytes(model.table.parameters[id]);
   }
   if (bytes > kMaxFileBytes) {
-    net.origin.fail("", "the net has {} of weights, but a .caffemodel holds at most 2 GiB",
+    net.origin.fail("", "a snapshot would have a file of {}, but each holds at most 2 GiB",
                     format_bytes(bytes));
   }
 }

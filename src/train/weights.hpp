@@ -2,18 +2,32 @@
 
 #include <vector>
 
-#include "train/session.hpp"
+#include "train/snapshot.hpp"
 
 namespace learner {
 
+// Layers, by where their values came from.
+struct WeightsOrigins {
+  struct File {
+    Path name;
+    std::vector<std::string> loaded = {};
+    std::vector<std::string> unused = {};  // No net has them.
+  };
+
+  std::vector<File> files;
+  std::vector<std::string> filled;
+};
+
 // Sets every parameter: from the last of `files` that has a layer of its layer's name, or else from
-// its filler. Returns the names of the layers that were filled.
-std::vector<std::string> initialise_weights(Session& session, const std::vector<Path>& files);
+// its filler.
+WeightsOrigins initialise_weights(Session& session, std::vector<Weights> files);
 
-// Writes the first net as a .caffemodel.
-void save_weights(const Session& session, const Path& file);
+void log_finetuning(const WeightsOrigins& origins);
 
-// Throws if that file would exceed the format's limit.
-void check_weights_fit_format(const Model& model);
+// The first net, as a .caffemodel holds it.
+caffe::NetParameter net_with_weights(const Model& model, const StateCopy& state, bool has_diffs);
+
+// Throws if the format cannot hold the model's snapshots.
+void check_weights_fit_format(const Model& model, const SnapshotForm& form);
 
 }  // namespace learner

@@ -1,4 +1,5 @@
 #include "data/database.hpp"
+#include "data/lmdb_reader.hpp"
 
 #include <catch2/catch.hpp>
 
@@ -9,11 +10,11 @@ namespace learner::testing {
 namespace {
 
 // Opens `other` as a rank does whose rank 0 has `roots`.
-DatabaseReader open_beside(const Path& roots, const Path& other) {
+LmdbReader open_beside(const Path& roots, const Path& other) {
   std::string offer;
-  const DatabaseReader root(roots,
-                            JobFiles([&](const JobFiles::Look& look) { return offer = look(); }));
-  return DatabaseReader(other, JobFiles([&](const JobFiles::Look&) { return offer; }));
+  const LmdbReader root(roots,
+                        JobFiles([&](const JobFiles::Look& look) { return offer = look(); }));
+  return LmdbReader(other, JobFiles([&](const JobFiles::Look&) { return offer; }));
 }
 
 std::string value_of(Index number, Index bytes) {
@@ -31,10 +32,10 @@ TEST_CASE("a rank takes rank 0's index for a copy, and makes its own for another
   write_values(scratch / "root", 300, 5000);
   const auto [records, bytes] = GENERATE(table<Index, Index>({{300, 5000}, {300, 5001}, {40, 10}}));
   write_values(scratch / "other", records, bytes);
-  const DatabaseReader other = open_beside(scratch / "root", scratch / "other");
+  const LmdbReader other = open_beside(scratch / "root", scratch / "other");
   REQUIRE(other.size() == records);
   for (Index i = 0; i < records; ++i) REQUIRE(other.value(i) == value_of(i, bytes));
-  CHECK((other.fingerprint() == DatabaseReader(scratch / "root").fingerprint()) == (bytes == 5000));
+  CHECK((other.fingerprint() == LmdbReader(scratch / "root").fingerprint()) == (bytes == 5000));
 }
 
 TEST_CASE("a rank that takes the index does not walk the keys itself", "[data]") {
@@ -45,14 +46,14 @@ TEST_CASE("a rank that takes the index does not walk the keys itself", "[data]")
   const std::size_t page = file.rfind("00002999") / 4096 * 4096;
   file.replace(page, 16, std::string(16, '\0'));
   scratch.write("copy.mdb", file);
-  CHECK_THROWS_WITH(DatabaseReader(scratch / "copy.mdb"), Catch::Contains("is damaged"));
+  CHECK_THROWS_WITH(LmdbReader(scratch / "copy.mdb"), Catch::Contains("is damaged"));
   CHECK(open_beside(scratch / "root", scratch / "copy.mdb").value(2999) == value_of(2999, 5000));
 }
 
 TEST_CASE("a database grows past any first size, also with one huge record", "[data]") {
   const Scratch scratch;
   write_values(scratch / "db", 2, 70 << 20);
-  CHECK((DatabaseReader(scratch / "db").value(1) == value_of(1, 70 << 20)));
+  CHECK((LmdbReader(scratch / "db").value(1) == value_of(1, 70 << 20)));
 }
 
 TEST_CASE("only a database whose classes follow each other counts as sorted", "[data]") {

@@ -142,3 +142,91 @@ def test_weights_in_the_wrong_form_are_named(job):
         ("out/small_iter_6.solverstate", "--snapshot"),
     ]:
         assert cause in job.error("learner", "--solver", "solver.prototxt", "--weights", name)
+
+
+def test_files_in_each_others_place_are_named(job):
+    job.train()
+    (job.folder / "empty.caffemodel").touch()
+    (job.folder / "cut.caffemodel").write_bytes((job.folder / FINAL).read_bytes()[:-300])
+    train = ("--solver", "solver.prototxt")
+    for words, cause in [
+        (("--solver", "net.prototxt"), "is a net, where a solver was expected"),
+        (("--solver", FINAL), "is a .caffemodel, where a solver was expected"),
+        (("plan", "--model", "solver.prototxt"), "is a solver, where a net was expected"),
+        ((*train, "--weights", "net.prototxt"), "is a net, where a .caffemodel was expected"),
+        ((*train, "--snapshot", FINAL), "goes to --weights"),
+        ((*train, "--weights", "empty.caffemodel"), "empty"),
+        ((*train, "--weights", "cut.caffemodel"), "cut short"),
+    ]:
+        assert cause in job.error("learner", *words)
+
+
+def test_fine_tuning_says_where_each_layer_comes_from(job):
+    job.train()
+    (job.folder / FINAL).rename(job.folder / "base.caffemodel")
+    job.edit("net.prototxt", 'name: "scores"', 'name: "mine"')
+    log = job.train("--weights", "base.caffemodel")
+    assert re.findall(r"These layers (.*)", log) == [
+        "are loaded from it: conv",
+        "of it are not in the net: scores",
+        "start from their fillers: mine",
+    ]
+
+
+@pytest.mark.parametrize("path", [r"data\new\train_db", r".\\data\\new\\train_db"])
+def test_windows_paths_are_found(job, path):
+    job.train()
+    expected = job.weights(FINAL)
+    (job.folder / "data/new").mkdir(parents=True)
+    (job.folder / "train_db").rename(job.folder / "data/new/train_db")
+    job.edit("net.prototxt", "train_db", path)
+    job.edit("solver.prototxt", "out/small", r"runs\tiny")
+    job.train()
+    assert job.weights("runs/tiny_iter_6.caffemodel") == expected
+
+
+def test_a_scale_that_intel_folded_into_its_batch_norm_loads(job):
+    job.edit("net.prototxt", RELU, NORMALISE % "" + SCALE + RELU)
+    job.train()
+    expected = job.weights(FINAL)
+    net = job.caffe.NetParameter.FromString((job.folder / FINAL).read_bytes())
+    place = [layer.name for layer in net.layer].index("scale")
+    net.layer[place - 1].blobs.extend(net.layer[place].blobs)
+    del net.layer[place]
+    (job.folder / "folded.caffemodel").write_bytes(net.SerializeToString())
+    job.train("--weights", "folded.caffemodel", "--set", "max_iter: 0")
+    assert job.weights("out/small_iter_0.caffemodel") == expected
+
+
+def test_force_backward_wins_over_propagate_down(job):
+    job.train()
+    expected = job.weights(FINAL)
+    job.edit("net.prototxt", 'name: "scores"', 'name: "scores" propagate_down: false')
+    job.train()
+    assert job.weights(FINAL) != expected
+    job.edit("net.prototxt", 'name: "Small"', "force_backward: true")
+    job.train()
+    assert job.weights(FINAL) == expected
+
+
+def probes(log):
+    return {name: float(value) for name, value in re.findall(r"(\[\w+ward\] .*): (\S+)", log)}
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_debug_info_gives_mean_magnitudes_and_changes_nothing(job, ranks):
+    settings = "max_iter: 1 test_interval: 0 weight_decay: 0 snapshot_diff: true"
+    job.train("--set", settings)
+    net = job.caffe.NetParameter.FromString((job.folder / "out/small_iter_1.caffemodel").read_bytes())
+    expected = job.weights("out/small_iter_1.caffemodel")
+    log = job.train("--set", f"{settings} debug_info: true", "--global_batch", 12, ranks=ranks)
+    assert job.weights("out/small_iter_1.caffemodel") == pytest.approx(expected, abs=1e-6)
+    blob = next(layer.blobs[0] for layer in net.layer if layer.name == "conv")
+    first = [abs(value + diff) for value, diff in zip(blob.data, blob.diff, strict=True)]
+    found = probes(log)
+    assert found["[Forward] Layer conv, param blob 0 data"] == pytest.approx(sum(first) / len(first), rel=1e-4)
+    assert found["[Forward] Layer loss, top blob loss data"] == pytest.approx(float(losses(log)[0]), rel=1e-4)
+    assert found["[Forward] Layer data, top blob label data"] == pytest.approx(21 / 12)
+    if ranks == 1:
+        gradient = sum(map(abs, blob.diff)) / len(first) / 0.02
+        assert found["[Backward] Layer conv, param blob 0 diff"] == pytest.approx(gradient, rel=1e-3)

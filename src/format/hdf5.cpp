@@ -1,12 +1,11 @@
-#include "data/hdf5.hpp"
-
-#include <hdf5.h>
+#include "format/hdf5.hpp"
 
 #include <array>
 #include <deque>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "format/hdf5_library.hpp"
 
 namespace learner {
 namespace {
@@ -15,33 +14,8 @@ namespace {
 constexpr std::size_t kChunkCacheBytes = std::size_t{128} << 20;
 constexpr std::size_t kChunkCacheSlots = 20011;
 
-class Id : Immovable {
- public:
-  // The library would print its errors, on each thread that has not told it otherwise.
-  template <class... Parameters, class... Arguments>
-  explicit Id(hid_t (*open)(Parameters...), Arguments... arguments) {
-    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-    id_ = open(arguments...);
-  }
-  ~Id() {
-    if (id_ >= 0) H5Idec_ref(id_);
-  }
-  hid_t operator*() const { return id_; }
-
- private:
-  hid_t id_;
-};
-
-// The innermost cause of the last call's failure.
-std::string last_error() {
-  std::string text = "unknown error";
-  const auto keep_first = [](unsigned depth, const H5E_error2_t* error, void* kept) {
-    if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(kept) = error->desc;
-    return 0;
-  };
-  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &text);
-  return printable(text);
-}
+using hdf5::Id;
+using hdf5::last_error;
 
 hid_t open_file(const char* path) {
   const Id access(H5Pcreate, H5P_FILE_ACCESS);
@@ -88,6 +62,11 @@ struct Dataset {
 };
 
 }  // namespace
+
+std::mutex& hdf5_turn() {
+  static std::mutex turn;
+  return turn;
+}
 
 struct Hdf5File::Handles {
   explicit Handles(const Path& path) : file(open_file, path.c_str()) {}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,11 @@
 
 namespace learner {
 
-// Some datasets of numbers in an HDF5 file, which is opened read-only and without a lock. The
-// library may be built without locks of its own, so the callers take turns.
+// The library may be built without locks of its own, so its users take turns.
+std::mutex& hdf5_turn();
+
+// Some datasets of numbers in an HDF5 file, which is opened read-only and without a lock. Callers
+// must hold the turn.
 class Hdf5File : Immovable {
  public:
   Hdf5File(const Path& path, const std::vector<std::string>& datasets);

@@ -1,0 +1,85 @@
+#include "predict/predict.hpp"
+
+#include <csignal>
+
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/devices.hpp"
+#include "cli/flags.hpp"
+#include "cli/spread.hpp"
+
+DEFINE_string(images, "", "an image, a folder of them, or a list of paths, perhaps with labels");
+DEFINE_string(root_folder, "", "the folder that the list's paths count from");
+DEFINE_string(labels, "", "a file of class names, one a line, in place of those in the weights");
+DEFINE_int32(top_k, 0, "how many classes to give for each image (5)");
+DEFINE_string(blob, "", "write this blob's values; with --top_k, its best classes");
+DEFINE_string(output, "", "the file to write, in place of standard output");
+DEFINE_string(mean_value, "",
+              "the mean to subtract: one value, or one for each channel, as in 104,117,123");
+DEFINE_string(mean_file, "", "a .binaryproto with the mean image to subtract");
+DEFINE_string(scale, "", "the factor for the pixels, after the mean is subtracted");
+DEFINE_bool(rgb, false, "give the net its colours as RGB; Caffe's order is BGR");
+
+namespace learner::cli {
+namespace {
+
+float number(const char* flag, std::string_view text) {
+  const std::optional<double> value = parse_number(trim(text));
+  if (!value) fail<UsageError>("--{} has \"{}\", which is no number", flag, text);
+  return static_cast<float>(*value);
+}
+
+GivenPreprocessing given_preprocessing(const JobFiles& files) {
+  if (is_given("mean_value") && is_given("mean_file"))
+    fail<UsageError>("give --mean_value or --mean_file, not both");
+  GivenPreprocessing given;
+  for (const std::string& word : split(FLAGS_mean_value, ','))
+    given.mean_values.push_back(number("mean_value", word));
+  if (is_given("mean_file")) given.mean_image = read_mean(FLAGS_mean_file, files);
+  if (is_given("scale")) given.scale = number("scale", FLAGS_scale);
+  if (is_given("rgb")) given.is_rgb = FLAGS_rgb;
+  return given;
+}
+
+void check_output() {
+  for (const Path& weights : weights_files()) {
+    prepare_output(FLAGS_output, true,
+                   {weights, FLAGS_model, FLAGS_images, FLAGS_labels, FLAGS_mean_file});
+  }
+  std::error_code error;
+  if (has_image_extension(FLAGS_output) && std::filesystem::exists(FLAGS_output, error))
+    fail("{} is an image; name another file to write", FLAGS_output);
+}
+
+}  // namespace
+
+void predict_command(World& world) {
+  required("weights", FLAGS_weights);
+  required("images", FLAGS_images);
+  const JobFiles files = world.root_files();
+  PredictOptions options{.weights = {},
+                         .preprocessing = given_preprocessing(files),
+                         .blob = FLAGS_blob,
+                         .top_k = positive("top_k", FLAGS_top_k),
+                         .batch = one_batch_size(world.size())};
+  const NetSpec net = chosen_net(caffe::TEST, files).spec;
+  options.weights = read_weights(weights_files(), files);
+  if (is_given("labels")) options.classes = ClassNames::read(FLAGS_labels, files);
+  const ImageSet set = find_images(FLAGS_images, FLAGS_root_folder);
+
+  std::optional<DurableFile> output;
+  if (world.is_root() && !FLAGS_output.empty()) {
+    check_output();
+    output.emplace(FLAGS_output);
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+  const auto write = [&](const std::string& text) {
+    if (output) return output->write(text);
+    if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0)
+      fail("cannot write to standard output: {}", system_error_text());
+  };
+  predict_images(world, *open_device(world), net, set, std::move(options), write);
+  if (output) output->commit();
+}
+
+}  // namespace learner::cli

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/owned.hpp"
+#include "format/blobs.hpp"
+
+namespace learner {
+
+bool is_hdf5(std::string_view bytes);
+
+// An HDF5 file in memory, which can therefore be sent to other ranks, and written whole or not at
+// all. Datasets are named by their paths. It holds hdf5_turn() while it lives.
+class Hdf5Image : Immovable {
+ public:
+  // An empty one, to be filled.
+  Hdf5Image();
+  explicit Hdf5Image(std::string_view bytes);
+  ~Hdf5Image();
+
+  void add_group(const std::string& path);
+  void add_floats(const std::string& path, const Shape& shape, std::span<const float> values);
+  void add_integer(const std::string& path, int value);
+  void add_text(const std::string& path, const std::string& text);
+  void add_bytes(const std::string& path, std::string_view bytes);
+  std::string file() const;
+
+  // For a name at the top.
+  bool has(const std::string& name) const;
+  // The paths, from `group`, of all datasets below it.
+  std::vector<std::string> datasets(const std::string& group) const;
+  Blob floats(const std::string& path) const;
+  int integer(const std::string& path) const;
+  std::string text(const std::string& path) const;
+  std::string bytes(const std::string& path) const;
+
+ private:
+  struct Handles;
+  std::unique_ptr<Handles> handles_;
+};
+
+}  // namespace learner

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "format/blobs.hpp"
+#include "weights.pb.h"
+
+namespace learner {
+
+using SnapshotFormat = caffe::SolverParameter::SnapshotFormat;
+
+struct LayerBlobs {
+  std::string name;
+  std::vector<Blob> blobs;
+  // Caffe's HDF5 files have a shared blob only in its first layer. Elsewhere it has no values here,
+  // or is missing from the end.
+  bool omits_shared = false;
+};
+
+// A .caffemodel, or a .caffemodel.h5.
+struct Weights {
+  Path file;
+  std::vector<LayerBlobs> layers = {};  // Those with blobs.
+  std::optional<wire::Preprocessing> preprocessing = {};
+};
+
+Weights parse_weights(const std::string& bytes, const Path& file);
+std::vector<Weights> read_weights(const std::vector<Path>& files, const JobFiles& job);
+
+// `net` has blobs in its layers.
+std::string weights_bytes(const caffe::NetParameter& net,
+                          const std::optional<wire::Preprocessing>& preprocessing,
+                          SnapshotFormat format);
+
+}  // namespace learner

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "format/net_spec.hpp"
+
+namespace learner {
+
+// The layers that lead from a net's images to one blob.
+struct InferenceNet {
+  NetSpec spec;  // Its first layer is the data or Input layer, with only the images as its top.
+  std::string blob;
+  bool has_scores;  // The blob, if it has the shape for it, holds a score for each class.
+};
+
+// Without a `blob` it is the last top, or in a net with losses what the last of them judges.
+InferenceNet inference_net(const NetSpec& net, const std::string& blob);
+
+}  // namespace learner

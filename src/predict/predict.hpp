@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "comm/world.hpp"
+#include "predict/image_set.hpp"
+#include "predict/recipe.hpp"
+#include "runtime/device.hpp"
+
+namespace learner {
+
+struct PredictOptions {
+  std::vector<Weights> weights;
+  GivenPreprocessing preprocessing = {};
+  std::optional<ClassNames> classes = {};
+  std::string blob = {};
+  std::optional<int> top_k = {};
+  std::optional<int> batch = {};
+};
+
+// The ranks share the images. Rank 0 calls `write` with the CSV, in pieces and in order.
+void predict_images(World& world, Device& device, const NetSpec& net, const ImageSet& set,
+                    PredictOptions options, const std::function<void(const std::string&)>& write);
+
+}  // namespace learner

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "data/open_source.hpp"
+#include "format/transform.hpp"
+#include "format/weights_file.hpp"
+
+namespace learner {
+
+// What the user says of the preprocessing. It wins over what the net and the weights say.
+struct GivenPreprocessing {
+  std::vector<float> mean_values = {};
+  std::optional<Blob> mean_image = {};
+  std::optional<float> scale = {};
+  std::optional<bool> is_rgb = {};
+};
+
+// How image files are to become the top of `input`, which is an Input or a data layer.
+// `open_source` opens a data layer's own records, which are asked only if the weights say nothing.
+wire::Preprocessing choose_recipe(const LayerSpec& input,
+                                  const std::optional<wire::Preprocessing>& of_weights,
+                                  const GivenPreprocessing& given, const OpenSource& open_source);
+
+Transform transform_of(const wire::Preprocessing& recipe);
+
+// Whether an image keeps a size of its own until the transform, and is not brought to the first
+// record's.
+bool keeps_sizes(const wire::Preprocessing& recipe);
+
+// "BGR; resized to 256x256; the middle 227x227; minus a mean image; times 1".
+std::string describe(const wire::Preprocessing& recipe);
+
+}  // namespace learner

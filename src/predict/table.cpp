@@ -1,0 +1,111 @@
+#include "predict/table.hpp"
+
+#include <fmt/format.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/csv.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "data/list_rows.hpp"
+
+namespace learner {
+namespace {
+
+// The shortest text that gives the float back.
+std::string value_cell(double value) { return fmt::format(",{}", static_cast<float>(value)); }
+
+}  // namespace
+
+PredictionTable::PredictionTable(const ImageSet& set, Columns columns, ClassNames classes)
+    : columns_(std::move(columns)), classes_(std::move(classes)), has_labels_(set.has_labels()) {
+  if (columns_.top_k == 0) return;
+  const Index named = std::ssize(classes_.names());
+  LOG_IF(WARNING, named > 0 && named != columns_.values)
+      << fmt::format("There are {} class names for the {} scores of \"{}\"", named, columns_.values,
+                     columns_.blob);
+  number_labels(set);
+}
+
+void PredictionTable::number_labels(const ImageSet& set) {
+  std::set<std::string> labels;
+  for (const ImageSet::Entry& image : set.images) labels.insert(image.label);
+  labels.erase("");
+  // That is how convert_imageset numbers them, if they are all there.
+  const bool are_numbers = std::ranges::all_of(labels, is_number);
+  if (classes_.names().empty() && !are_numbers && std::ssize(labels) == columns_.values) {
+    classes_ = ClassNames::sorted(labels);
+    LOG(INFO) << "The classes are taken to be the labels, in sorted order; --labels gives another";
+  }
+  const bool are_names =
+      std::ranges::all_of(labels, [&](const std::string& label) { return classes_.has(label); });
+  const bool can_be_numbers = !are_names && (!set.labels_are_folders || classes_.names().empty());
+  std::vector<std::string> unknown;
+  for (const std::string& label : labels) {
+    const double number = can_be_numbers ? number_in(label).value_or(-1) : -1;
+    if (number >= 0 && number < static_cast<double>(columns_.values) &&
+        number == std::trunc(number)) {
+      label_numbers_[label] = static_cast<Index>(number);
+    } else if (classes_.has(label)) {
+      label_numbers_[label] = classes_.number(label);
+    } else {
+      unknown.push_back(printable(label));
+    }
+  }
+  LOG_IF(WARNING, !unknown.empty())
+      << "These labels are none of the net's classes, so the accuracy leaves their images out: "
+      << join_first(unknown, ", ");
+}
+
+std::string PredictionTable::class_cell(Index number) const {
+  const std::vector<std::string>& names = classes_.names();
+  return "," + (number < std::ssize(names) ? csv_text(names[number]) : std::to_string(number));
+}
+
+std::string PredictionTable::header() const {
+  std::string line = has_labels_ ? "file,true_label" : "file";
+  for (Index i = 1; i <= columns_.top_k; ++i) line += fmt::format(",class_{0},score_{0}", i);
+  for (Index i = 0; columns_.top_k == 0 && i < columns_.values; ++i)
+    line += "," + csv_text(fmt::format("{}_{}", columns_.blob, i));
+  return line + "\n";
+}
+
+std::string PredictionTable::best_classes(std::span<const double> scores) const {
+  std::vector<Index> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto rank = [&](Index i) {
+    return std::pair(std::isnan(scores[i]) ? INFINITY : -scores[i], i);
+  };
+  std::ranges::partial_sort(order, order.begin() + columns_.top_k, {}, rank);
+  std::string cells;
+  for (Index i = 0; i < columns_.top_k; ++i)
+    cells += class_cell(order[i]) + value_cell(scores[order[i]]);
+  return cells;
+}
+
+std::string PredictionTable::row(const ImageSet::Entry& image, std::span<const double> values) {
+  std::string line = csv_path(image.name);
+  const auto truth = label_numbers_.find(image.label);
+  const bool is_labelled = truth != label_numbers_.end();
+  if (has_labels_) line += is_labelled ? class_cell(truth->second) : "," + csv_text(image.label);
+  if (values.empty())
+    return line.append(columns_.top_k == 0 ? columns_.values : 2 * columns_.top_k, ',') + "\n";
+  if (columns_.top_k == 0) {
+    for (const double value : values) line += value_cell(value);
+    return line + "\n";
+  }
+  if (is_labelled) {
+    // As in the Accuracy layer, a tie counts against the true class.
+    const double own = truth->second < std::ssize(values) ? values[truth->second] : NAN;
+    const Index place = std::ranges::count_if(values, [&](double score) { return !(score < own); });
+    tally_.labelled += 1;
+    tally_.right += place == 1 ? 1 : 0;
+    tally_.right_in_top_k += place <= columns_.top_k ? 1 : 0;
+  }
+  return line + best_classes(values) + "\n";
+}
+
+}  // namespace learner

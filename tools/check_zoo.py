@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Runs a zoo of published Caffe files, unedited, and compares what they give with its INDEX.tsv.
+
+    tools/check_zoo.py ZOO [--only TEXT] [-- FLAGS FOR learner]
+"""
+
+import argparse
+import csv
+import json
+import math
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+Row = dict[str, str]
+
+LEARNER = Path(__file__).resolve().parent.parent / "build/bin/learner"
+REFUSED = {
+    *("AnnotatedData", "Permute", "PriorBox", "MultiBoxLoss", "DetectionOutput", "DetectionEvaluate"),
+    *("ROIPooling", "VideoData", "ScaleTanH", "PairwiseLoss"),
+}
+DATA_LAYER = re.compile(r'type:\s*("(Data|ImageData|HDF5Data)"|DATA)')
+# How the zoo's own images were prepared for its expected outputs.
+PREPROCESSING = ("--mean_value", "127.5", "--scale", 1 / 128)
+
+
+class MismatchError(Exception):
+    pass
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise MismatchError(f"{what} is {found}, and should be {wanted}")
+
+
+@dataclass
+class Zoo:
+    folder: Path
+    scratch: Path
+    flags: list[str]
+
+    def run(self, *words: object, status: int = 0, cwd: Path | None = None) -> str:
+        """Gives the output of a run that succeeds, and the log of one that fails."""
+        command = [str(word) for word in (LEARNER, *words, *self.flags)]
+        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+        if done.returncode != status:
+            raise MismatchError(f"{' '.join(command)} ended with {done.returncode}:\n{done.stderr[-1000:]}")
+        return done.stderr if status else done.stdout
+
+    def check_net(self, row: Row) -> None:
+        file = self.folder / row["file"]
+        if refused := REFUSED.intersection(row["beyond_bvlc"].split(",")):
+            message = self.run("plan", "--model", file, status=1)
+            expect("what the refusal leaves out", [name for name in refused if name not in message], [])
+            return
+        text = file.read_text()
+        has_data = DATA_LAYER.search(text) is not None
+        net: list[object] = ["--model", file, *(["--input_shape", row["input"]] if has_data else [])]
+        keeps_batch = '"Reshape"' in text and '"LSTM"' in text  # Its Reshape layers spell the batch out.
+        test = ["--phase", "TEST", *(["--stage", "test-on-test"] if "test-on-test" in text else [])]
+        plan = json.loads(self.run("plan", "--json", *net, *test, *([] if keeps_batch else ["--batch_size", 1])))
+        if row["parameters"] != "-":
+            expect("the count of parameters", plan["parameters"], int(row["parameters"]))
+            name, shape = row["output"].rsplit(":", 1)
+            expect(f"the shape of {name}", "x".join(map(str, plan["blobs"][name])) or "scalar", shape)
+        small = [] if keeps_batch else ["--batch_size", 2]
+        self.run("time", "--iterations", 1, *net, *small, *([] if has_data else test))
+
+    def check_solver(self, row: Row) -> None:
+        """The zoo has no data, so a solver is understood if that, or a refused layer, is all that stops it."""
+        file = self.folder / row["file"]
+        repository = self.folder / row["file"].removesuffix(row["path_in_repo"])
+        if (repository / "voc").is_dir():
+            repository /= "voc"
+        prefix = f"snapshot_prefix: '{self.scratch}/run'"
+        log = self.run("--device", "cpu", "--solver", file, "--set", prefix, status=1, cwd=repository)
+        message = log[log.find("error: ") :]
+        if not re.search(r"the (database|mean file|list).* (cannot be found|does not exist)|is not supported", message):
+            raise MismatchError(message)
+
+    def check_outputs(self, file: Path) -> None:
+        case = json.loads(file.read_text())
+        images = self.scratch / "images.txt"
+        images.write_text("".join(f"{self.folder / name}\n" for name in case["images"]))
+        files = ("--model", self.folder / case["net"], "--weights", self.folder / case["weights"])
+        for name, output in case["outputs"].items():
+            table = self.run("predict", *files, "--images", images, "--blob", name, *PREPROCESSING)
+            _, (_, *values) = csv.reader(table.splitlines())
+            expect(f"the size of {name}", len(values), math.prod(output["shape"]))
+            for found, wanted in zip(map(float, values), output["values"], strict=True):
+                if not math.isclose(found, wanted, rel_tol=1e-4, abs_tol=1e-5):
+                    raise MismatchError(f"{name} has {found}, where Caffe has {wanted}")
+
+    def checks(self) -> Iterator[tuple[str, Callable[[], None]]]:
+        by_role = {"net": self.check_net, "solver": self.check_solver}
+        with (self.folder / "INDEX.tsv").open(newline="") as index:
+            for row in csv.DictReader(index, delimiter="\t", quoting=csv.QUOTE_NONE):
+                if row["role"] in by_role:
+                    yield row["file"], partial(by_role[row["role"]], row)
+        for file in sorted(self.folder.glob("expected/*.json")):
+            yield f"expected/{file.name}", partial(self.check_outputs, file)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("zoo", type=Path)
+    parser.add_argument("--only", default="", help="checks only the files with this in their path")
+    parser.add_argument("flags", nargs="*", help="more flags for learner, such as --device cuda")
+    options = parser.parse_intermixed_args()
+    failures = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        zoo = Zoo(options.zoo.resolve(), Path(scratch), options.flags)
+        checks = [(name, check) for name, check in zoo.checks() if options.only in name]
+        for name, check in checks:
+            try:
+                check()
+            except MismatchError as error:
+                failures += 1
+                print(f"FAILED {name}: {error}", flush=True)
+    print(f"{len(checks) - failures} of {len(checks)} files of the zoo pass")
+    sys.exit(failures > 0 or not checks)
+
+
+if __name__ == "__main__":
+    main()
