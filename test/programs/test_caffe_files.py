@@ -1,5 +1,6 @@
 """Caffe's other kinds of file: HDF5 snapshots and outputs, LevelDB, and what real Caffe reads."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -60,7 +61,7 @@ def test_a_leveldb_trains_like_an_lmdb_and_is_left_untouched(job, ranks):
     with (
         lmdb.open(str(job.folder / "train_db"), readonly=True, lock=False) as source,
         source.begin() as reader,
-        plyvel.DB(str(folder), create_if_missing=True, write_buffer_size=4096) as database,
+        contextlib.closing(plyvel.DB(str(folder), create_if_missing=True, write_buffer_size=4096)) as database,
     ):
         for key, value in reader.cursor():
             database.put(key, value)
@@ -97,12 +98,14 @@ def test_real_caffe_resumes_from_our_snapshots_and_we_from_its(job, kind, form, 
     job.edit("net.prototxt", "crop_size: 6 mirror: true", "")
     job.edit("net.prototxt", "crop_size: 6", "")
     job.edit("net.prototxt", "batch_size: 12", "batch_size: 25")
-    job.edit("net.prototxt", '"Dropout"', '"BatchNorm"')
+    # In the other order, Caffe's ReLU would take its gradient from overwritten values.
+    job.edit("net.prototxt", '"ReLU"', '"BatchNorm"')
+    job.edit("net.prototxt", '"Dropout"', '"ReLU"')
     job.edit("solver.prototxt", "display: 2", f"snapshot: 2 type: '{kind}' delta: 1e-4 snapshot_format: {form}")
 
     def final_weights():
         file = job.folder / (FINAL + ending)
-        values = hdf5_weights(file, ["conv", "drop", "scores"]) if ending else job.weights(FINAL)
+        values = hdf5_weights(file, ["conv", "relu", "scores"]) if ending else job.weights(FINAL)
         file.unlink()
         return values
 

@@ -151,7 +151,7 @@ def test_files_in_each_others_place_are_named(job):
     train = ("--solver", "solver.prototxt")
     for words, cause in [
         (("--solver", "net.prototxt"), "is a net, where a solver was expected"),
-        (("--solver", FINAL), "is a .caffemodel, where a solver was expected"),
+        (("--solver", FINAL), "is a .caffemodel, where a prototxt was expected"),
         (("plan", "--model", "solver.prototxt"), "is a solver, where a net was expected"),
         ((*train, "--weights", "net.prototxt"), "is a net, where a .caffemodel was expected"),
         ((*train, "--snapshot", FINAL), "goes to --weights"),
