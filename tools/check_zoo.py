@@ -75,8 +75,8 @@ class Zoo:
         """The zoo has no data, so a solver is understood if that, or a refused layer, is all that stops it."""
         file = self.folder / row["file"]
         repository = self.folder / row["file"].removesuffix(row["path_in_repo"])
-        if (repository / "voc").is_dir():
-            repository /= "voc"
+        if (repository / "voc").is_dir() and file.parent == repository:
+            repository /= "voc"  # MobileNet-SSD's top solver names nets that lie there.
         prefix = f"snapshot_prefix: '{self.scratch}/run'"
         log = self.run("--device", "cpu", "--solver", file, "--set", prefix, status=1, cwd=repository)
         message = log[log.find("error: ") :]

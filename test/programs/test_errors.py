@@ -60,8 +60,8 @@ def test_a_damaged_record_ends_the_job(job, ranks):
     [
         ("crop_size: 6 mirror", "crop_size: 9 mirror", "crop_size 9 is larger than the 3x8x8 records"),
         ("mean_value: 128", "mean_value: [1, 2]", "there are 2 mean values for 3 channels"),
-        ("mean_value: 128", 'mean_file: "net.prototxt"', "net.prototxt is not a mean .binaryproto"),
-        ('"train_db"', '"."', "is not an LMDB: it has no data.mdb"),
+        ("mean_value: 128", 'mean_file: "net.prototxt"', "is a net, where a .binaryproto was expected"),
+        ('"train_db"', '"."', "is not an LMDB or a LevelDB: it has no data.mdb"),
         ('"train_db"', '"solver.prototxt"', "solver.prototxt is not an LMDB"),
         ('top: "loss"', 'top: "loss" loss_param { label_smoothing: 1 }', "at least 0 and below 1"),
         ('"SoftmaxWithLoss"', '"Accuracy"', "the training net has no loss layer"),
@@ -107,9 +107,9 @@ def test_a_database_that_is_damaged_or_cut_short(job):
 def test_weights_and_snapshots_that_do_not_fit(job):
     job.train()
     model, state = "out/small_iter_6.caffemodel", "out/small_iter_6.solverstate"
-    assert "is not a .solverstate" in job.error(*TRAIN, "--snapshot", model)
+    assert "where a .solverstate was expected" in job.error(*TRAIN, "--snapshot", model)
     assert state in job.error(*TRAIN, "--weights", state)
-    assert "binary file, where a prototxt was expected" in job.error("learner", "--solver", model)
+    assert "where a prototxt was expected" in job.error("learner", "--solver", model)
     (job.folder / "short").write_bytes((job.folder / model).read_bytes()[:900])
     assert "cut short" in job.error(*TRAIN, "--weights=short")
     job.edit("net.prototxt", "num_output: 5", "num_output: 6")
