@@ -130,11 +130,11 @@ std::vector<std::string_view> cells_of(std::string_view line, char separator) {
 
 struct Columns {
   char separator;
-  std::size_t path, label;
+  std::size_t path, label;  // The label's may be kNone.
 };
 
 // For a table that has other columns than the path and then the label.
-std::optional<Columns> find_columns(std::string_view header, const Row& first) {
+std::optional<Columns> find_columns(std::string_view header, const Row& first, Labels labels) {
   const std::size_t position = header.find_first_of(kCellSeparators);
   if (position == kNone) return std::nullopt;
   const char separator = header[position];
@@ -149,17 +149,19 @@ std::optional<Columns> find_columns(std::string_view header, const Row& first) {
     if (label < names.size() && label != path) return Columns{separator, path, label};
   }
   if (names.size() == 3 && names[0].empty() && path == 1) return Columns{separator, 1, 2};
+  if (labels == Labels::optional) return Columns{separator, path, kNone};
   return names.size() == 2 && path == 1 && !names[0].empty()
              ? std::optional(Columns{separator, 1, 0})
              : std::nullopt;
 }
 
 void take_cells(const Columns& columns, Row& row, const Path& file) {
-  std::vector<std::string_view> cells = cells_of(row.text, columns.separator);
-  cells.resize(std::max({cells.size(), columns.path + 1, columns.label + 1}));
-  row.path = cells[columns.path];
-  row.label = cells[columns.label];
-  if (row.path.empty() || row.label.empty()) row.refuse(file, "a label");
+  const std::vector<std::string_view> cells = cells_of(row.text, columns.separator);
+  const auto cell = [&](std::size_t column) { return column < cells.size() ? cells[column] : ""; };
+  row.path = cell(columns.path);
+  row.label = cell(columns.label);
+  if (row.path.empty() || (row.label.empty() && columns.label != kNone))
+    row.refuse(file, "a label");
 }
 
 }  // namespace
@@ -180,9 +182,19 @@ std::vector<ListRow> read_list_rows(std::string_view text, const Path& file, Lab
   std::vector<Row> rows = split_rows(text);
   const std::string_view header = drop_heading(rows);
   if (rows.empty()) fail("{} lists no images; give a path and a label on each line", file.string());
-  const auto has_label = [](const Row& row) { return !row.label.empty(); };
-  if (labels == Labels::optional && std::ranges::none_of(rows, has_label)) return rows;
-  const std::optional<Columns> columns = find_columns(header, rows.front());
+  std::optional<Columns> columns = find_columns(header, rows.front(), labels);
+  if (labels == Labels::optional) {
+    // An empty column of labels is as good as none.
+    const auto has_label = [&](const Row& row) {
+      if (!columns) return !row.label.empty();
+      const std::vector<std::string_view> cells = cells_of(row.text, columns->separator);
+      return columns->label < cells.size() && !cells[columns->label].empty();
+    };
+    if (std::ranges::none_of(rows, has_label)) {
+      if (!columns) return rows;
+      columns->label = kNone;
+    }
+  }
   for (Row& row : rows) {
     if (columns) take_cells(*columns, row, file);
     if (!columns) check_one_label(row, file);

@@ -166,6 +166,16 @@ def test_a_list_gives_its_order_and_labels(trained):
     assert one == [{name: cell for name, cell in rows[0].items() if name != "true_label"}]
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "label"),
+    [("label,file", "cat,%s", "cat"), ("id;file", "7;%s", None), ("label,file", ",%s", None)],
+)
+def test_a_tables_columns_may_come_in_any_order(trained, header, row, label):
+    (trained.folder / "list.csv").write_text(f"{header}\n{row % 'photos/cat/2.jpg'}\n")
+    [found], _ = predict(trained, images="list.csv")
+    assert (found["file"], found.get("true_label")) == ("photos/cat/2.jpg", label)
+
+
 def test_names_stay_text_in_a_spreadsheet(trained):
     names = ["=1+1.png", "-2.png", "@a.png", 'a,"b".png', "line\nbreak.png"]
     (trained.folder / "odd").mkdir()
