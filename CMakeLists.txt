@@ -3,6 +3,7 @@ project(learner VERSION 0.1.0 LANGUAGES CXX)
 
 set(LEARNER_CUDA AUTO CACHE STRING "Build the CUDA device: AUTO (if it is found), ON or OFF")
 option(LEARNER_TESTS "Build the tests" ON)
+option(LEARNER_FUZZ "Build the fuzzer in place of the tests; it needs clang" OFF)
 option(LEARNER_WERROR "Treat the compiler's warnings about the source as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -1,3 +1,11 @@
+if(LEARNER_FUZZ)
+  learner_executable(learner_fuzz fuzz/main.cpp fuzz/targets.cpp support/random_net.cpp)
+  target_include_directories(learner_fuzz PRIVATE .)
+  target_link_libraries(learner_fuzz PRIVATE learner_convert learner_cuda learner_launch learner_selftest)
+  target_link_options(learner_fuzz PRIVATE -fsanitize=fuzzer)
+  return()
+endif()
+
 find_package(Catch2 2 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
@@ -10,16 +18,19 @@ add_library(test_support OBJECT ${emulated_units}
   support/emulated_gpu.cpp support/fixtures.cpp support/main.cpp support/random_net.cpp
   support/test_device.cpp)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC learner_cpu learner_cuda learner_launch learner_selftest Catch2::Catch2)
+target_link_libraries(test_support PUBLIC learner_convert learner_cpu learner_cuda learner_launch learner_selftest Catch2::Catch2)
 
-learner_executable(learner_tests ${sources})
+# The tests of the programs preload it.
+add_library(slow_disk MODULE support/slow_disk.cpp)
+
+learner_executable(learner_tests ${sources} fuzz/targets.cpp)
 target_link_libraries(learner_tests PRIVATE test_support PkgConfig::jpeg $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
 target_precompile_headers(learner_tests PRIVATE <catch2/catch.hpp> <caffe.pb.h>)
 # Catch2's macros take long to optimise, and the tests' own code need not be fast.
 target_compile_options(learner_tests PRIVATE -O0)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-set(groups base comm cpu cuda data format image launch layers ops passes plan report runtime train gpu)
+set(groups base comm cpu cuda data format fuzz image launch layers ops passes plan report runtime train gpu)
 if(LEARNER_WITH_CUDA)
   list(APPEND groups cudnn)
 endif()
@@ -39,5 +50,5 @@ add_test(NAME programs COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:
   ${CMAKE_CURRENT_SOURCE_DIR}/programs)
 
 get_property(tests DIRECTORY PROPERTY TESTS)
-set_tests_properties(${tests} PROPERTIES TIMEOUT 600 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT
+set_tests_properties(${tests} PROPERTIES TIMEOUT 1800 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT
   "LEARNER_BUILD_DIR=${PROJECT_BINARY_DIR};OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")

@@ -21,6 +21,12 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+// A failure of the hardware and not of the user's files, so that another attempt may succeed.
+class MachineError : public Error {
+ public:
+  using Error::Error;
+};
+
 template <class Kind = Error, class... Values>
 [[noreturn]] void fail(fmt::format_string<Values...> format, Values&&... values) {
   throw Kind(fmt::format(format, std::forward<Values>(values)...));
@@ -35,6 +41,8 @@ template <class Action>
 decltype(auto) with_context(const std::string& context, Action&& action) {
   try {
     return std::forward<Action>(action)();
+  } catch (const MachineError& error) {
+    fail<MachineError>("{}: {}", context, error.what());
   } catch (const Error& error) {
     fail("{}: {}", context, error.what());
   }

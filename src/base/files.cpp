@@ -9,18 +9,19 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/liveness.hpp"
 #include "base/unicode.hpp"
 
 namespace learner {
 namespace {
 
-Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
-
 Path temporary_name(const Path& path) {
-  return fmt::format("{}.partial-{}", path.string(), getpid());
+  return fmt::format("{}{}{}", path.string(), kPartialMark, getpid());
 }
 
 }  // namespace
+
+Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
 std::string system_error_text() { return std::generic_category().message(errno); }
 
@@ -41,6 +42,7 @@ std::string read_file(const Path& path, std::size_t max_bytes) {
     if (count == 0) return bytes;
     if (count < 0 && errno != EINTR) fail("cannot read {}: {}", path.string(), system_error_text());
     if (count > 0) bytes.append(chunk, 0, count);
+    note_progress();
     check_size(bytes.size());
   }
 }

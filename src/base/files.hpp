@@ -19,6 +19,11 @@ std::string read_file(const Path& path, std::size_t max_bytes = kMaxFileBytes);
 // The file as UTF-8, without a byte-order mark. UTF-16 is recognised by its mark.
 std::string read_text_file(const Path& path, std::size_t max_bytes = kMaxFileBytes);
 
+Path folder_of(const Path& path);
+
+// A DurableFile's name has this and a number at its end until it is committed.
+constexpr std::string_view kPartialMark = ".partial-";
+
 // A file that is whole or absent: it is written beside its path, synced and then renamed.
 class DurableFile : Immovable {
  public:

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "base/error.hpp"
+#include "base/signals.hpp"
 
 namespace learner {
 namespace {
@@ -16,9 +17,8 @@ void note_interrupt(int /*signal*/) { is_interrupted = true; }
 
 void defer_interrupts() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    if (is_ignored(number)) continue;
     struct sigaction action {};
-    sigaction(number, nullptr, &action);
-    if (action.sa_handler == SIG_IGN) continue;  // As under nohup.
     action.sa_handler = note_interrupt;
     action.sa_flags = SA_RESETHAND | SA_RESTART;
     sigaction(number, &action, nullptr);

@@ -106,6 +106,8 @@ Failure current_failure() {
     throw;
   } catch (const UsageError& error) {
     return {error.what(), 2};
+  } catch (const MachineError& error) {
+    return {.message = error.what(), .status = 1, .would_repeat = false};
   } catch (const Error& error) {
     return {error.what(), 1};
   } catch (const std::bad_alloc&) {

@@ -35,6 +35,7 @@ void start_logging(const char* program);
 struct Failure {
   std::string message;
   int status;
+  bool would_repeat = true;  // In another attempt.
 };
 Failure current_failure();
 

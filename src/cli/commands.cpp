@@ -4,9 +4,11 @@
 
 #include <csignal>
 
+#include "base/notices.hpp"
 #include "base/text.hpp"
 #include "cli/command_line.hpp"
 #include "cli/flags.hpp"
+#include "cli/signals.hpp"
 #include "cli/spread.hpp"
 #include "launch/slurm.hpp"
 
@@ -36,7 +38,8 @@ std::vector<Command> commands() {
   return {
       {"train",
        {"learner [train] --solver F", "Trains a net.",
-        Flags{"solver", "weights", "snapshot", "set", "epochs", "sigint_effect", "sighup_effect"} +
+        Flags{"solver", "weights", "snapshot", "overwrite", "set", "epochs", "sigint_effect",
+              "sighup_effect"} +
             net + exchange + device},
        train_command},
       {"test",
@@ -67,7 +70,7 @@ std::vector<Command> commands() {
       {.name = "launch",
        .usage = {"learner launch [-H HOSTS | --hostfile F | --rankfile F] [-n N] -- ARGUMENTS",
                  "Checks the hosts, lays the ranks out, and starts mpirun.",
-                 {"H", "hostfile", "rankfile", "n", "dry_run"}},
+                 {"H", "hostfile", "rankfile", "n", "restarts", "dry_run"}},
        .run_outside = launch_command},
       {.name = "describe_host",
        .usage = {"learner describe_host [DATABASE NET]...", "", {}},
@@ -129,7 +132,8 @@ int run(const char* program, const std::vector<std::string>& arguments,
   if (command.opens_device) {
     if (const std::optional<int> status = start_ranks_for_gpus(arguments)) return *status;
   }
-  world.emplace().set_stall_timeout(FLAGS_stall_timeout);
+  if (command.run_on_rank == train_command) handle_snapshot_signals();
+  world.emplace(FLAGS_stall_timeout);
   if (!world->is_root()) FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_ERROR);
   if (command.opens_device && world->size() == 1) launch::check_is_slurms_only_task();
   check_same_flags(*world, command.name);
@@ -139,13 +143,14 @@ int run(const char* program, const std::vector<std::string>& arguments,
 
 }  // namespace
 
-std::optional<caffe::Phase> read_job_arguments(const std::vector<std::string>& arguments) {
+JobKind read_job_arguments(const std::vector<std::string>& arguments) {
   const CommandLine line = parse_command_line(arguments);
   const Command command = find_command(line);
   if (command.run_on_rank == nullptr) fail<UsageError>("`{}` does not run on ranks", command.name);
   check_usage(line, command);
-  if (command.run_on_rank == predict_command) return std::nullopt;
-  return command.run_on_rank == test_command ? caffe::TEST : caffe::TRAIN;
+  if (command.run_on_rank == predict_command) return {};
+  return {command.run_on_rank == train_command,
+          command.run_on_rank == test_command ? caffe::TEST : caffe::TRAIN};
 }
 
 int run_learner(int argc, char** argv) {
@@ -155,6 +160,7 @@ int run_learner(int argc, char** argv) {
     return run(argv[0], {argv + 1, argv + argc}, world);
   } catch (const std::exception&) {
     const Failure failure = current_failure();
+    if (failure.would_repeat && World::has_launcher()) send_notice(Notice::hopeless);
     try {
       // Wrong usage is found before the ranks have met, and they meet to say it only once.
       if (!world && failure.status == 2) world.emplace();

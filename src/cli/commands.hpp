@@ -24,9 +24,15 @@ int describe_host_command(const std::vector<std::string>& words);
 // and gives that job's exit status.
 std::optional<int> start_ranks_for_gpus(const std::vector<std::string>& arguments);
 
-// Sets and checks the flags of a job that is yet to be started. Gives the phase that its command
-// takes --model in, or none if it reads no database of the net.
-std::optional<caffe::Phase> read_job_arguments(const std::vector<std::string>& arguments);
+// What a launcher must know of a command.
+struct JobKind {
+  bool trains = false;
+  // The phase that it takes --model in, or none if it reads no database of the net.
+  std::optional<caffe::Phase> usual_phase = {};
+};
+
+// Sets and checks the flags of a job that is yet to be started.
+JobKind read_job_arguments(const std::vector<std::string>& arguments);
 
 // The whole `main` of `learner`.
 int run_learner(int argc, char** argv);

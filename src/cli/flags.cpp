@@ -8,7 +8,11 @@
 DEFINE_string(solver, "", "the solver prototxt");
 DEFINE_string(model, "", "the net prototxt");
 DEFINE_string(weights, "", "a .caffemodel, or several with commas between them; later ones win");
-DEFINE_string(snapshot, "", "a .solverstate to resume from");
+DEFINE_string(snapshot, "",
+              "a .solverstate to resume from; auto takes the newest if there is one, and latest "
+              "insists on one");
+DEFINE_bool(overwrite, false,
+            "a fresh run deletes an earlier run's snapshots, in place of moving them aside");
 DEFINE_string(set, "", "solver fields that replace the file's, as in 'max_iter: 100 base_lr: 0.1'");
 DEFINE_string(device, "auto", "auto, cpu or cuda; it wins over --gpu and solver_mode");
 DEFINE_string(gpu, "", "the first GPU on each host, a list with one for each rank there, or all");
@@ -26,7 +30,7 @@ DEFINE_string(compress, "none", "bf16 halves what gradients send between hosts; 
 DEFINE_string(factor_exchange, "auto",
               "auto, on or off: InnerProducts send their factors, not gradients");
 DEFINE_int32(iterations, 0, "how many batches to run");
-DEFINE_int32(stall_timeout, 600, "seconds to wait for another rank before ending the job (600)");
+DEFINE_int32(stall_timeout, 600, "seconds without progress or data before the job ends (600)");
 DEFINE_string(input_shape, "", "CxHxW: random images in place of the databases");
 DEFINE_bool(data_only, false, "time the loader alone, and run no layer");
 DEFINE_string(phase, "", "TRAIN or TEST");
@@ -43,6 +47,7 @@ DEFINE_string(H, "", "hosts, as in a,b or a:4,b:4; the default is this one, or a
 DEFINE_string(hostfile, "", "a file with a line \"HOST [slots=N]\" for each host");
 DEFINE_string(rankfile, "", "an Open MPI rank file");
 DEFINE_int32(n, 0, "ranks in all; the default is one for each slot, or else GPU, or else socket");
+DEFINE_int32(restarts, 0, "how often a job that fails is started again, from its last snapshot");
 DEFINE_bool(dry_run, false, "print the mpirun command, and contact no host");
 
 namespace learner::cli {

@@ -15,6 +15,7 @@ DECLARE_string(solver);
 DECLARE_string(model);
 DECLARE_string(weights);
 DECLARE_string(snapshot);
+DECLARE_bool(overwrite);
 DECLARE_string(set);
 DECLARE_string(device);
 DECLARE_string(gpu);
@@ -43,6 +44,7 @@ DECLARE_string(H);
 DECLARE_string(hostfile);
 DECLARE_string(rankfile);
 DECLARE_int32(n);
+DECLARE_int32(restarts);
 DECLARE_bool(dry_run);
 
 namespace learner::cli {

@@ -8,10 +8,12 @@
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
+#include "cli/signals.hpp"
 #include "cli/spread.hpp"
 #include "cuda/gpu_choice.hpp"
 #include "format/solver_spec.hpp"
 #include "launch/slurm.hpp"
+#include "launch/supervisor.hpp"
 #include "launch/survey.hpp"
 
 namespace learner::cli {
@@ -57,7 +59,7 @@ std::vector<std::string> named_databases(std::optional<caffe::Phase> usual_phase
 // A job that is about to start. Its flags are set.
 struct Job {
   std::vector<std::string> arguments;
-  std::optional<caffe::Phase> usual_phase = caffe::TRAIN;
+  JobKind kind = read_job_arguments(arguments);
   launch::Mpirun mpirun = {};
 };
 
@@ -69,7 +71,7 @@ std::vector<Machine> machines_of(const Job& job, const std::vector<Host>& hosts)
     LOG_IF(INFO, !is_local) << "Each host is taken to be like this one: " << to_string(machine);
     return {hosts.size(), machine};
   }
-  std::vector<std::string> probe = named_databases(job.usual_phase);
+  std::vector<std::string> probe = named_databases(job.kind.usual_phase);
   probe.insert(probe.begin(), {"describe_host", "--"});
   return survey_hosts(job.mpirun, hosts, own_program(probe),
                       std::min<double>(FLAGS_stall_timeout, kMostSurveySeconds));
@@ -144,12 +146,36 @@ std::vector<Host> chosen_hosts() {
   return hosts;
 }
 
+// Unlike `auto`, `latest` never starts afresh.
+std::vector<std::string> resuming(std::vector<std::string> arguments) {
+  std::erase(arguments, "--");
+  arguments.emplace_back("--snapshot=latest");
+  return arguments;
+}
+
+int run_with_restarts(const Job& job, const launch::WrittenRankFile& file) {
+  constexpr double kLongestPause = 60;
+  handle_launcher_signals(job.kind.trains);
+  launch::ask_for_notices();
+  bool has_snapshot = false;
+  double pause = 1;
+  for (int restarts = 0;; pause = std::min(2 * pause, kLongestPause)) {
+    const launch::Outcome outcome = launch::supervise(job.mpirun.command(
+        file, own_program(has_snapshot ? resuming(job.arguments) : job.arguments)));
+    if (outcome.is_final || restarts++ == FLAGS_restarts) return outcome.status;
+    has_snapshot = has_snapshot || outcome.has_snapshot;
+    LOG(WARNING) << fmt::format(
+        "The job failed. Restart {} of {} follows in {:g} s, {}", restarts, FLAGS_restarts, pause,
+        has_snapshot ? "from the last snapshot" : "as it has no snapshot yet, from where it began");
+    if (!launch::pause_unless_stopped(pause)) return outcome.status;
+  }
+}
+
 int start(const Job& job, const RankFile& ranks) {
   launch::WrittenRankFile file(ranks, FLAGS_rankfile);
-  const launch::CommandWords command = job.mpirun.command(file, own_program(job.arguments));
-  if (!FLAGS_dry_run) return launch::run_in_foreground(command);
+  if (!FLAGS_dry_run) return run_with_restarts(job, file);
   file.keep();
-  fmt::print("{}\n", launch::quote_for_shell(command));
+  fmt::print("{}\n", launch::quote_for_shell(job.mpirun.command(file, own_program(job.arguments))));
   return 0;
 }
 
@@ -164,12 +190,14 @@ int launch_command(const std::vector<std::string>& words) {
     fail<UsageError>("give only one of -H, --hostfile and --rankfile");
   }
   const std::optional<int> ranks = positive("n", FLAGS_n);
+  if (FLAGS_restarts < 0)
+    fail<UsageError>("--restarts is {}; it must be at least 0", FLAGS_restarts);
   std::vector<std::string> arguments = words;
   if (!arguments.empty() && Path(arguments.front()).filename() == "learner") {
     arguments.erase(arguments.begin());
   }
   if (arguments.empty()) fail<UsageError>("give the job's arguments after --, as in -- --solver S");
-  const Job job{arguments, read_job_arguments(arguments)};
+  const Job job{arguments};
   if (is_given("rankfile")) return start(job, checked_rank_file(job, ranks));
   return start(job, find_layout(job, chosen_hosts(), ranks));
 }

@@ -81,7 +81,7 @@ class Timer {
       seconds = FLAGS_data_only ? time_loader(alone, *device_, model, iterations_)
                                 : time_steps(alone, model);
     }
-    world_.patient_barrier();
+    world_.barrier();
     return seconds;
   }
 

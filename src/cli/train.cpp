@@ -1,10 +1,10 @@
-#include <csignal>
+#include "base/notices.hpp"
 
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
+#include "cli/signals.hpp"
 #include "cli/spread.hpp"
-#include "train/signals.hpp"
 #include "train/solver.hpp"
 
 namespace learner::cli {
@@ -16,31 +16,34 @@ std::optional<double> epochs() {
   return FLAGS_epochs;
 }
 
-SignalEffect effect(const char* flag, const std::string& value) {
-  return static_cast<SignalEffect>(choice(flag, value, {"none", "stop", "snapshot"}));
+Resume chosen_resume() {
+  if (FLAGS_snapshot.empty()) return {};
+  if (FLAGS_snapshot == "auto") return {Resume::From::newest_if_any};
+  if (FLAGS_snapshot == "latest") return {Resume::From::newest};
+  if (!FLAGS_weights.empty()) {
+    fail<UsageError>("give --snapshot F to resume or --weights to fine-tune, not both");
+  }
+  return {Resume::From::file, FLAGS_snapshot};
 }
 
 }  // namespace
 
 void train_command(World& world) {
-  if (!FLAGS_weights.empty() && !FLAGS_snapshot.empty()) {
-    fail<UsageError>("give --snapshot to resume or --weights to fine-tune, not both");
-  }
-  const SignalEffect on_interrupt = effect("sigint_effect", FLAGS_sigint_effect);
-  const SignalEffect on_hangup = effect("sighup_effect", FLAGS_sighup_effect);
-  SolverOptions options{.weights = weights_files(),
-                        .batch_size = one_batch_size(world.size()),
-                        .epochs = epochs(),
-                        .spread = job_spread(world),
-                        .timing_interval = ddl_options().dump_interval,
-                        .take_requests = take_signal_requests};
-  if (!FLAGS_snapshot.empty()) options.snapshot = FLAGS_snapshot;
-  SolverSpec spec = chosen_solver(world.root_files());
+  const SolverOptions options{.weights = weights_files(),
+                              .resume = chosen_resume(),
+                              .overwrites = FLAGS_overwrite,
+                              .batch_size = one_batch_size(world.size()),
+                              .epochs = epochs(),
+                              .spread = job_spread(world),
+                              .timing_interval = ddl_options().dump_interval,
+                              .take_requests = take_signal_requests};
+  const SolverSpec spec = chosen_solver(world.root_files());
 
   const std::unique_ptr<Device> device = open_device(world, spec.param);
-  Solver solver(world, *device, std::move(spec), options);
-  handle_signal(SIGINT, on_interrupt);
-  handle_signal(SIGHUP, on_hangup);
+  Solver solver(world, *device, spec, options);
+  handle_stop_signals();
+  world.barrier();
+  if (world.is_root()) send_notice(Notice::training);
   solver.solve();
 }
 

@@ -2,8 +2,11 @@
 
 #include <unistd.h>
 
+#include <future>
+
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/notices.hpp"
 
 namespace learner {
 namespace {
@@ -15,46 +18,60 @@ constexpr double kHeartbeatSeconds = 0.25;
 // Short enough that MPI sends it at once, without waiting for the receiver.
 constexpr std::size_t kMaxText = 3000;
 // How long a failed rank waits for rank 0 to speak for it.
-constexpr auto kPatience = 10s;
+constexpr auto kPatience = 8s;
 // Time for every rank to fall silent, so that none finds a peer gone and complains of that.
 constexpr double kQuietSeconds = 0.2;
+constexpr auto kTimeToAbort = 1s;
 
 std::string with_status(int status, const std::string& text) {
   return static_cast<char>(status) + text.substr(0, kMaxText);
 }
 
+// Sends move only while MPI is called.
+void move_sends(MPI_Comm comm, double seconds, const std::function<bool()>& done) {
+  poll_until(seconds, [&] {
+    int has_arrived = 0;
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &has_arrived, MPI_STATUS_IGNORE);
+    return done();
+  });
+}
+
 }  // namespace
 
-Control::Control(std::vector<std::string> names, const std::atomic<double>& stall_timeout)
-    : watcher_(comm_.rank() == 0 ? 1 : 0), names_(std::move(names)), stall_timeout_(stall_timeout) {
-  for (int rank = 0; rank < comm_.size(); ++rank) {
-    if (comm_.rank() == (rank == 0 ? 1 : 0)) silence_[rank] = 0;
-  }
-  thread_ = std::thread([this] { watch(); });
-}
+Control::Control(std::vector<std::string> hosts, double stall_timeout)
+    : watch_(comm_.rank(), std::move(hosts)),
+      stall_timeout_(stall_timeout),
+      thread_([this] { watch(); }) {}
 
 Control::~Control() {
   stopping_ = true;
   thread_.join();
 }
 
+void Control::on_abort(std::function<void()> abort) {
+  const std::lock_guard turn(mpi::turn());
+  abort_ = std::move(abort);
+}
+
 void Control::watch() {
   Stopwatch since_heartbeat;
   bool has_stopped = false;
-  while (!has_stopped || !silence_.empty()) {
+  while (!has_stopped || !watch_.peers().empty()) {
     std::this_thread::sleep_for(kTick);
     const std::lock_guard turn(mpi::turn());
     receive_all();
     if (stopping_ && !has_stopped) {
-      send(watcher_, kStopped);
+      send_to_peers(kStopped);
       has_stopped = true;
     }
-    if (since_heartbeat.seconds() >= kHeartbeatSeconds) {
-      since_heartbeat.restart();
-      if (!has_stopped) send(watcher_, kHeartbeat);
-      // Time is counted in beats, so that a job that was suspended as a whole can go on.
-      check_silence(kHeartbeatSeconds);
-    }
+    if (since_heartbeat.seconds() < kHeartbeatSeconds) continue;
+    // A long gap is time for which the job was suspended as a whole.
+    const double seconds = std::min(since_heartbeat.seconds(), 2 * kHeartbeatSeconds);
+    since_heartbeat.restart();
+    const Activity own = take_activity();
+    if (!has_stopped) send_to_peers(static_cast<int>(own));
+    if (const auto reason = watch_.advance(seconds, own, stall_timeout_))
+      announce_and_exit(*reason, 1);
   }
 }
 
@@ -68,35 +85,31 @@ void Control::receive_all() {
     MPI_Get_count(&status, MPI_CHAR, &size);
     std::string text(size, '\0');
     const int sender = status.MPI_SOURCE;
-    const int kind = status.MPI_TAG;
-    MPI_Recv(text.data(), size, MPI_CHAR, sender, kind, comm_.get(), MPI_STATUS_IGNORE);
-    if (kind == kHeartbeat) silence_[sender] = 0;
-    if (kind == kStopped) silence_.erase(sender);
-    if (kind == kQuit) exit_quietly(text[0]);
-    if (kind == kError) {
-      announce_and_exit(fmt::format("{} (on {})", text.substr(1), names_[sender]), text[0]);
-    }
-  }
-}
-
-void Control::check_silence(double seconds_passed) {
-  for (auto& [rank, seconds] : silence_) {
-    seconds += seconds_passed;
-    if (seconds <= stall_timeout_ + kHeartbeatSeconds) continue;
-    announce_and_exit(fmt::format("{} has been silent for {:g} seconds (--stall_timeout)",
-                                  names_[rank], stall_timeout_.load()),
-                      1);
+    const int tag = status.MPI_TAG;
+    MPI_Recv(text.data(), size, MPI_CHAR, sender, tag, comm_.get(), MPI_STATUS_IGNORE);
+    if (tag < kError) watch_.hear(sender, static_cast<Activity>(tag));
+    if (tag == kStopped) watch_.forget(sender);
+    if (tag == kQuit) exit_quietly(text[0]);
+    if (tag != kError) continue;
+    const std::string who = watch_.describe(sender);
+    const std::string message = text.substr(1);
+    announce_and_exit(message.starts_with(who) ? message : fmt::format("{} (on {})", message, who),
+                      text[0]);
   }
 }
 
 // Nothing here can do better than go on if a send fails: the deadlines still end the job.
-void Control::send(int rank, Kind kind, const std::string& text) {
+void Control::send(int rank, int tag, const std::string& text) {
   const char* bytes = text.empty() ? nullptr : sent_.emplace_back(text).data();
   MPI_Request request = MPI_REQUEST_NULL;
-  if (MPI_Isend(bytes, static_cast<int>(text.size()), MPI_CHAR, rank, kind, comm_.get(),
-                &request) == MPI_SUCCESS) {
+  if (MPI_Isend(bytes, static_cast<int>(text.size()), MPI_CHAR, rank, tag, comm_.get(), &request) ==
+      MPI_SUCCESS) {
     MPI_Request_free(&request);
   }
+}
+
+void Control::send_to_peers(int tag) {
+  for (const int peer : peers_) send(peer, tag);
 }
 
 void Control::end_job(const std::string& message, int status) {
@@ -111,22 +124,32 @@ void Control::end_job(const std::string& message, int status) {
   announce_and_exit(message, status);
 }
 
+// mpirun kills all ranks soon after one exits, so the others must stay meanwhile.
+void Control::let_work_be_saved() {
+  const auto is_saved = [] { return !UnsavedWork::exists(); };
+  for (const Stopwatch wait; !is_saved() && wait.seconds() < UnsavedWork::kMostSeconds;) {
+    send_to_peers(static_cast<int>(Activity::working));
+    move_sends(comm_.get(), kHeartbeatSeconds, is_saved);
+  }
+}
+
 void Control::announce_and_exit(const std::string& message, int status) {
+  let_work_be_saved();
   print_error(message);
+  send_notice(Notice::ending);
   for (int rank = 0; rank < comm_.size(); ++rank) {
     if (rank != comm_.rank()) send(rank, kQuit, with_status(status, ""));
   }
-  // Sends move only while MPI is called.
-  poll_until(kQuietSeconds / 2, [&] {
-    int has_arrived = 0;
-    MPI_Iprobe(MPI_ANY_SOURCE, kQuit, comm_.get(), &has_arrived, MPI_STATUS_IGNORE);
-    return false;
-  });
+  move_sends(comm_.get(), kQuietSeconds / 2, [] { return false; });
   exit_quietly(status);
 }
 
 void Control::exit_quietly(int status) {
+  // On a thread of its own, because aborting can itself wait for a peer.
+  std::future<void> aborted;
+  if (abort_) aborted = std::async(std::launch::async, abort_);
   std::this_thread::sleep_for(std::chrono::duration<double>(kQuietSeconds));
+  if (aborted.valid()) aborted.wait_for(kTimeToAbort);
   _exit(status);
 }
 

@@ -16,7 +16,7 @@ void check(int status, const char* call) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(status, text.data(), &length);
-  fail("{} failed: {}", call, text.data());
+  fail<MachineError>("{} failed: {}", call, text.data());
 }
 
 Comm::Comm(Span span) {

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "base/clock.hpp"
+#include "base/liveness.hpp"
 
 namespace learner {
 namespace {
 
 // The parts of a message advance side by side in each poll, and one that arrives is a sign of life.
 constexpr std::size_t kPartBytes = std::size_t{1} << 20;
-// Such a sign restarts the deadline, but no sooner than this: a new wait polls often.
-constexpr double kLeastWaitSeconds = 1;
 
 template <class Start>
 void for_parts(const std::vector<Routes::Message>& messages, Start start) {
@@ -26,15 +24,12 @@ void for_parts(const std::vector<Routes::Message>& messages, Start start) {
 
 void MpiCommunicator::transfer(const Routes& routes, const std::byte* from, std::byte* to) {
   requests_.clear();
-  do {
-    const Stopwatch wait;
-    world_.await("the exchange of gradients", [&] {
-      const std::lock_guard turn(mpi::turn());
-      if (requests_.empty()) start(routes, from, to);
-      const bool has_advanced = advance();
-      return pending_ == 0 || (has_advanced && wait.seconds() > kLeastWaitSeconds);
-    });
-  } while (pending_ > 0);
+  world_.await([&] {
+    const std::lock_guard turn(mpi::turn());
+    if (requests_.empty()) start(routes, from, to);
+    if (advance()) note_progress();
+    return pending_ == 0;
+  });
 }
 
 // Sends come first. A receive answers a peer that is already waiting, whose data then fills the

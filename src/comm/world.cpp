@@ -6,10 +6,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 
 #include "base/clock.hpp"
 #include "base/cores.hpp"
 #include "base/error.hpp"
+#include "base/liveness.hpp"
+#include "base/notices.hpp"
 #include "comm/container.hpp"
 #include "comm/control.hpp"
 #include "comm/mpi_communicator.hpp"
@@ -17,8 +20,27 @@
 namespace learner {
 namespace {
 
-// A wait outlasts the control thread's timeout, whose message can name the silent rank.
-constexpr double kGraceSeconds = 5;
+// Ends the process unless it is destroyed in time. MPI's start and end block, with no Control.
+class Deadline : Immovable {
+ public:
+  Deadline(double stall_timeout, std::string what)
+      : thread_([this, stall_timeout, what = std::move(what)] {
+          constexpr double kGraceSeconds = 6;
+          if (poll_until(stall_timeout + kGraceSeconds, [this] { return is_met_.load(); })) return;
+          print_error(fmt::format("not all ranks have {} in {:g} seconds (--stall_timeout)", what,
+                                  stall_timeout));
+          send_notice(Notice::ending);
+          _exit(1);
+        }) {}
+  ~Deadline() {
+    is_met_ = true;
+    thread_.join();
+  }
+
+ private:
+  std::atomic<bool> is_met_ = false;
+  std::thread thread_;
+};
 
 template <class T>
 std::vector<T> gather_at_start(const T& own, MPI_Comm comm, int size) {
@@ -42,12 +64,6 @@ void start_mpi() {
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
 }
 
-std::vector<std::string> rank_names(const World& world) {
-  std::vector<std::string> names(world.size());
-  for (int rank = 0; rank < world.size(); ++rank) names[rank] = world.describe(rank);
-  return names;
-}
-
 }  // namespace
 
 class World::Peers {
@@ -56,7 +72,7 @@ class World::Peers {
       : world_(world),
         background_(world),
         foreground_(world),
-        control_(rank_names(world), world.stall_timeout_) {}
+        control_(world.host_names_, world.stall_timeout_) {}
 
   void sum(std::span<double> values) {
     complete("MPI_Iallreduce", [&](MPI_Request* request) {
@@ -83,12 +99,6 @@ class World::Peers {
     }
   }
 
-  void patient_barrier() {
-    complete(
-        "MPI_Ibarrier", [&](MPI_Request* request) { return MPI_Ibarrier(small_.get(), request); },
-        INFINITY);
-  }
-
   Communicator& communicator(Channel channel) {
     return channel == Channel::background ? background_ : foreground_;
   }
@@ -96,7 +106,7 @@ class World::Peers {
 
  private:
   template <class Start>
-  void complete(const char* call, Start start, double extra_seconds = 0) {
+  void complete(const char* call, Start start) {
     MPI_Request request = MPI_REQUEST_NULL;
     const auto is_done = [&] {
       const std::lock_guard turn(mpi::turn());
@@ -107,7 +117,7 @@ class World::Peers {
       }
       return done != 0;
     };
-    world_.await(call, is_done, extra_seconds);
+    world_.await(is_done);
   }
 
   World& world_;
@@ -121,12 +131,14 @@ bool World::has_launcher() {
                              [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
-World::World() : uses_mpi_(has_launcher()) {
+World::World(double stall_timeout) : uses_mpi_(has_launcher()), stall_timeout_(stall_timeout) {
   const CoreSet cores = reclaim_cores();
   std::vector<CoreSet> cores_on_host{cores};
   std::vector<HostIdentity> hosts(1);
   gethostname(hosts[0].name.data(), hosts[0].name.size() - 1);
+  std::optional<Deadline> deadline;
   if (uses_mpi_) {
+    deadline.emplace(stall_timeout, "started");
     start_mpi();
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
@@ -153,18 +165,20 @@ World::World(Alone /*tag*/, const World& whole)
 
 World::~World() {
   barrier();
+  if (!uses_mpi_) return;
+  const Deadline deadline(stall_timeout_, "ended");
   peers_.reset();
-  if (uses_mpi_) MPI_Finalize();
+  MPI_Finalize();
 }
 
 std::string World::describe(int rank) const {
   return fmt::format("rank {}, host {}", rank, host_name(rank));
 }
 
-void World::await(const char* what, const std::function<bool()>& done, double extra_seconds) {
+void World::await(const std::function<bool()>& done) {
   try {
-    if (poll_until(stall_timeout() + kGraceSeconds + extra_seconds, done, is_idle_)) return;
-    fail("{} waited {:g} seconds for the other ranks (--stall_timeout)", what, stall_timeout());
+    const WaitingForRanks waiting;
+    poll_until(INFINITY, done, is_idle_);
   } catch (const Error& error) {
     end_job(error.what(), 1);
   }
@@ -172,6 +186,13 @@ void World::await(const char* what, const std::function<bool()>& done, double ex
 
 void World::gather_bytes(void* all, std::size_t bytes_each) {
   if (peers_) peers_->gather(all, bytes_each);
+}
+
+std::vector<float> World::gather_rows(const std::vector<float>& own) {
+  std::vector<float> all(own.size() * size_);
+  std::ranges::copy(own, all.begin() + std::ssize(own) * rank_);
+  gather_bytes(all.data(), own.size() * sizeof(float));
+  return all;
 }
 
 std::vector<std::string> World::gather_text(const std::string& own) {
@@ -198,8 +219,8 @@ void World::sum(std::span<double> values) {
   if (peers_) peers_->sum(values);
 }
 
-void World::patient_barrier() {
-  if (peers_) peers_->patient_barrier();
+void World::on_abort(std::function<void()> abort) {
+  if (peers_) peers_->control().on_abort(std::move(abort));
 }
 
 Communicator& World::host_communicator(Channel channel) {
@@ -210,13 +231,13 @@ Communicator& World::host_communicator(Channel channel) {
 void World::end_job(const std::string& message, int status) {
   std::fflush(stdout);
   if (peers_) peers_->control().end_job(message, status);
+  poll_until(UnsavedWork::kMostSeconds, [] { return !UnsavedWork::exists(); });
   print_error(message);
   _exit(status);
 }
 
 void World::await_end() {
-  std::this_thread::sleep_for(std::chrono::duration<double>(stall_timeout()));
-  end_job("another rank failed and did not say why", 1);
+  while (true) await([] { return false; });
 }
 
 }  // namespace learner

@@ -16,7 +16,8 @@
 namespace learner {
 
 // The ranks of the job. Its collectives are for small host data, and every rank calls them in the
-// same order from its main thread. A wait that passes the stall timeout ends the job.
+// same order from its main thread. A wait ends the job once no rank has made progress for the
+// stall timeout.
 class World : Immovable {
  public:
   struct Alone {};
@@ -27,7 +28,7 @@ class World : Immovable {
   static bool has_launcher();
 
   // Without a launcher there is one rank, and MPI is not initialised.
-  World();
+  explicit World(double stall_timeout = 600);
   // A job of only this rank, with the threads that it has in the whole.
   World(Alone tag, const World& whole);
   // Waits for the other ranks. A rank that fails calls end_job instead.
@@ -45,10 +46,9 @@ class World : Immovable {
   int core_share() const { return core_share_; }
 
   double stall_timeout() const { return stall_timeout_; }
-  void set_stall_timeout(double seconds) { stall_timeout_ = seconds; }
-  // Polls `done`, which depends on other ranks, from any thread. An Error from it or the stall
-  // timeout ends the job from here: an exception would free memory that a collective still uses.
-  void await(const char* what, const std::function<bool()>& done, double extra_seconds = 0);
+  // Polls `done`, which depends on other ranks, from any thread. An Error from it ends the job from
+  // here: an exception would free memory that a collective still uses.
+  void await(const std::function<bool()>& done);
   // Says that the compute threads wait for such a poll, which may then have their core.
   void set_idle(bool is_idle) { is_idle_ = is_idle; }
 
@@ -64,11 +64,11 @@ class World : Immovable {
   T from_root(const T& own) {
     return gather(own).front();
   }
+  // Each rank's values, one rank after another. All have as many.
+  std::vector<float> gather_rows(const std::vector<float>& own);
   std::vector<std::string> gather_text(const std::string& own);
   void sum(std::span<double> values);
   void barrier() { gather('\0'); }
-  // For ranks that idle while another works. It waits for as long as that one is alive.
-  void patient_barrier();
 
   // Rank 0's files. Each use of them is a collective, and an error is thrown only on rank 0.
   JobFiles root_files();
@@ -76,6 +76,8 @@ class World : Immovable {
   // For gradients in host memory. Its calls return when they are complete.
   Communicator& host_communicator(Channel channel);
 
+  // If the job fails, `abort` runs on some thread, and has a second before this rank exits.
+  void on_abort(std::function<void()> abort);
   // Prints the message once for the whole job, and exits every rank with `status`.
   [[noreturn]] void end_job(const std::string& message, int status);
   // For a rank that knows that another has failed: waits for that rank's message to end the job.
@@ -93,7 +95,7 @@ class World : Immovable {
   bool uses_mpi_ = false;
   std::vector<std::string> host_names_;
   Topology topology_;
-  std::atomic<double> stall_timeout_ = 600;
+  const double stall_timeout_;
   std::atomic<bool> is_idle_ = false;
   std::unique_ptr<Peers> peers_;  // Null on one rank.
 };

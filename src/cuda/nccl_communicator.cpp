@@ -3,14 +3,18 @@
 #include <fmt/core.h>
 
 #include <exception>
+#include <utility>
 
 #include "base/clock.hpp"
 #include "comm/container.hpp"
+#include "cuda/status.hpp"
 
 namespace learner::cuda {
 namespace {
 
 constexpr double kSpinSeconds = 2e-4;
+
+bool is_failure(ncclResult_t status) { return status != ncclSuccess && status != ncclInProgress; }
 
 }  // namespace
 
@@ -21,40 +25,59 @@ NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
   id = world.from_root(id);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  finish_call(ncclCommInitRankConfig(&comm_, world.size(), id, world.rank(), &config),
+  int device = 0;
+  cuda::check(cudaGetDevice(&device), "cudaGetDevice");
+  world.on_abort([handle = handle_, device] {
+    handle->turn.lock();  // For good: the process is about to exit.
+    cudaSetDevice(device);
+    if (handle->comm != nullptr) ncclCommAbort(handle->comm);
+  });
+  finish_call(in_turn([&](ncclComm_t& comm) {
+                return ncclCommInitRankConfig(&comm, world.size(), id, world.rank(), &config);
+              }),
               "ncclCommInitRankConfig");
 }
 
 NcclCommunicator::~NcclCommunicator() {
   // An exception is on its way to end the job, and the peers take no part in an orderly end.
   if (std::uncaught_exceptions() > 0) return;
-  finish_call(ncclCommFinalize(comm_), "ncclCommFinalize");
-  ncclCommDestroy(comm_);
+  finish_call(in_turn(ncclCommFinalize), "ncclCommFinalize");
+  in_turn([](ncclComm_t& comm) { return ncclCommDestroy(std::exchange(comm, nullptr)); });
 }
 
 // Messages on the one communicator need no ncclCommSplit, no equal pieces, and no order between
 // communicators.
 void NcclCommunicator::transfer(const Routes& routes, const std::byte* from, std::byte* to) {
-  check(ncclGroupStart(), "ncclGroupStart");
-  for (const auto& [peer, offset, bytes] : routes.sends) {
-    check(ncclSend(from + offset, bytes, ncclUint8, peer, comm_, stream_), "ncclSend");
-  }
-  for (const auto& [peer, offset, bytes] : routes.receives) {
-    check(ncclRecv(to + offset, bytes, ncclUint8, peer, comm_, stream_), "ncclRecv");
-  }
-  finish_call(ncclGroupEnd(), "ncclGroupEnd");
+  const auto send_and_receive = [&](ncclComm_t comm) {
+    ncclResult_t status = ncclGroupStart();
+    for (const auto& [peer, offset, bytes] : routes.sends) {
+      if (!is_failure(status))
+        status = ncclSend(from + offset, bytes, ncclUint8, peer, comm, stream_);
+    }
+    for (const auto& [peer, offset, bytes] : routes.receives) {
+      if (!is_failure(status))
+        status = ncclRecv(to + offset, bytes, ncclUint8, peer, comm, stream_);
+    }
+    return is_failure(status) ? status : ncclGroupEnd();
+  };
+  finish_call(in_turn(send_and_receive), "ncclSend and ncclRecv");
 }
 
 void NcclCommunicator::run(const ops::Collective& collective, float* values) {
   if (collective.kind == ops::Collective::Kind::all_reduce) {
     // The sum is scaled in the update: ncclAvg would rule out NCCL's fastest algorithms.
-    finish_call(ncclAllReduce(values, values, collective.count, ncclFloat, ncclSum, comm_, stream_),
+    finish_call(in_turn([&](ncclComm_t comm) {
+                  return ncclAllReduce(values, values, collective.count, ncclFloat, ncclSum, comm,
+                                       stream_);
+                }),
                 "ncclAllReduce");
   } else {
     const Index each = collective.count / world_.size();
-    finish_call(
-        ncclAllGather(values + each * world_.rank(), values, each, ncclFloat, comm_, stream_),
-        "ncclAllGather");
+    finish_call(in_turn([&](ncclComm_t comm) {
+                  return ncclAllGather(values + each * world_.rank(), values, each, ncclFloat, comm,
+                                       stream_);
+                }),
+                "ncclAllGather");
   }
 }
 
@@ -69,7 +92,7 @@ void NcclCommunicator::finish_call(ncclResult_t status, const char* call) {
 }
 
 void NcclCommunicator::await(const char* what, const std::function<bool()>& done) {
-  world_.await(what, [&] {
+  world_.await([&] {
     state(what);
     return done();
   });
@@ -77,13 +100,13 @@ void NcclCommunicator::await(const char* what, const std::function<bool()>& done
 
 ncclResult_t NcclCommunicator::state(const char* what) {
   ncclResult_t state = ncclSuccess;
-  check(ncclCommGetAsyncError(comm_, &state), what);
+  check(in_turn([&](ncclComm_t comm) { return ncclCommGetAsyncError(comm, &state); }), what);
   check(state, what);
   return state;
 }
 
 void NcclCommunicator::check(ncclResult_t status, const char* what) {
-  if (status == ncclSuccess || status == ncclInProgress) return;
+  if (!is_failure(status)) return;
   const char* hint =
       has_little_shared_memory() ? " (/dev/shm is small; give the container --shm-size=1g)" : "";
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;

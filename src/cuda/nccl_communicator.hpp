@@ -3,6 +3,8 @@
 #include <nccl.h>
 
 #include <functional>
+#include <memory>
+#include <mutex>
 
 #include "comm/world.hpp"
 #include "ops/collectives.hpp"
@@ -10,8 +12,8 @@
 namespace learner::cuda {
 
 // Queues collectives on one stream. It never blocks inside NCCL, so every wait has a deadline.
-// A failure ends the job from here, and the exit frees the GPU: ncclCommAbort can wait for peers,
-// and so can freeing memory that a collective still uses.
+// A failure ends the job from here, because freeing memory that a collective still uses can wait
+// for peers. A job that fails for any reason aborts the communicator.
 class NcclCommunicator : public Communicator, Immovable {
  public:
   // Every rank makes one at the same point, with its GPU already current.
@@ -25,13 +27,25 @@ class NcclCommunicator : public Communicator, Immovable {
   void await(const char* what, const std::function<bool()>& done);
 
  private:
+  // NCCL allows no other call during an abort or after it. It outlives this object, which an
+  // exception may destroy before the job ends.
+  struct Handle {
+    std::mutex turn;
+    ncclComm_t comm = nullptr;
+  };
+
+  template <class Call>
+  ncclResult_t in_turn(const Call& call) {
+    const std::lock_guard turn(handle_->turn);
+    return call(handle_->comm);
+  }
   void finish_call(ncclResult_t status, const char* call);
   void check(ncclResult_t status, const char* what);
   ncclResult_t state(const char* what);
 
   World& world_;
   cudaStream_t stream_;
-  ncclComm_t comm_ = nullptr;
+  const std::shared_ptr<Handle> handle_ = std::make_shared<Handle>();
 };
 
 }  // namespace learner::cuda

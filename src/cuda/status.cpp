@@ -5,7 +5,7 @@
 namespace learner::cuda {
 
 void check(cudaError_t status, const char* call) {
-  if (status != cudaSuccess) fail("{} failed: {}", call, cudaGetErrorString(status));
+  if (status != cudaSuccess) fail<MachineError>("{} failed: {}", call, cudaGetErrorString(status));
 }
 
 }  // namespace learner::cuda

@@ -2,6 +2,11 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+
 namespace learner {
 namespace {
 
@@ -46,7 +51,8 @@ Index Loader::sample_number(const Feed& feed, Index first_sample, Index row) con
 }
 
 Index Loader::record_at(std::size_t feed, Index first_sample, Index row) const {
-  return feeds_[feed].order.records(sample_number(feeds_[feed], first_sample, row), 1).front();
+  const Index sample = stand_ins_.sample_for(sample_number(feeds_[feed], first_sample, row));
+  return feeds_[feed].order.records(sample, 1).front();
 }
 
 std::optional<Loader::Batch> Loader::take(double seconds) {
@@ -59,7 +65,7 @@ std::optional<Loader::Batch> Loader::take(double seconds) {
     seconds -= kSpell.count();
     if (seconds <= 0) return std::nullopt;
   }
-  if (slot.error) std::rethrow_exception(slot.error);
+  if (slot.trouble.error) std::rethrow_exception(slot.trouble.error);
   return Batch{slot.buffer, shard_.first_sample(taken_++)};
 }
 
@@ -83,14 +89,34 @@ void Loader::work() {
     const Part& part = parts_[parts_begun_++ % parts];
     Slot& slot = slot_of(batch);
     lock.unlock();
-    const std::exception_ptr error = fill(part, batch, slot.buffer);
+    const auto [failed_rows, error] = fill(part, batch, slot.buffer);
     lock.lock();
-    if (!slot.error) slot.error = error;
+    Trouble& trouble = slot.trouble;
+    trouble.failed_rows.insert(trouble.failed_rows.end(), failed_rows.begin(), failed_rows.end());
+    if (!trouble.error) trouble.error = error;
+    // A stand-in writes the rows of all feeds, so it waits for the last part.
+    if (slot.parts_done + 1 == parts_.size() && !trouble.failed_rows.empty()) {
+      lock.unlock();
+      fill_failed_rows(batch, slot);
+      lock.lock();
+    }
     if (++slot.parts_done == parts_.size()) has_batch_.notify_one();
   }
 }
 
-std::exception_ptr Loader::fill(const Part& part, Index batch, std::byte* buffer) const {
+void Loader::fill_failed_rows(Index batch, Slot& slot) {
+  std::ranges::sort(slot.trouble.failed_rows);
+  try {
+    for (const auto& [row, feed] : std::exchange(slot.trouble.failed_rows, {}))
+      stand_ins_.fill(*feed, sample_number(*feed, shard_.first_sample(batch), row), row,
+                      slot.buffer);
+  } catch (...) {
+    slot.trouble.error = std::current_exception();
+  }
+}
+
+Loader::Trouble Loader::fill(const Part& part, Index batch, std::byte* buffer) const {
+  Trouble trouble;
   try {
     const Feed& feed = *part.feed;
     const auto first_of = [&](Index number) {
@@ -104,12 +130,17 @@ std::exception_ptr Loader::fill(const Part& part, Index batch, std::byte* buffer
     }
     const Index first = first_of(batch);
     const std::vector<Index> records = feed.order.records(first, rows);
-    for (Index i = 0; i < rows; ++i)
-      feed.write_sample(first + i, records[i], part.begin + i, buffer);
-    return nullptr;
+    for (Index i = 0; i < rows; ++i) {
+      try {
+        feed.write_sample(first + i, records[i], part.begin + i, buffer);
+      } catch (const Error&) {
+        trouble.failed_rows.emplace_back(part.begin + i, &feed);
+      }
+    }
   } catch (...) {
-    return std::current_exception();
+    trouble.error = std::current_exception();
   }
+  return trouble;
 }
 
 }  // namespace learner

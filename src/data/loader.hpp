@@ -10,6 +10,7 @@
 #include "base/owned.hpp"
 #include "data/feed.hpp"
 #include "data/shard.hpp"
+#include "data/stand_ins.hpp"
 
 namespace learner {
 
@@ -34,10 +35,15 @@ class Loader : Immovable {
   Index record_at(std::size_t feed, Index first_sample, Index row) const;
 
  private:
+  // What went wrong in a batch, or in a part of one.
+  struct Trouble {
+    std::vector<std::pair<Index, const Feed*>> failed_rows;
+    std::exception_ptr error = nullptr;
+  };
   struct Slot {
     std::byte* buffer;
     std::size_t parts_done = 0;
-    std::exception_ptr error = nullptr;
+    Trouble trouble = {};
   };
   // Some rows of one feed.
   struct Part {
@@ -47,12 +53,14 @@ class Loader : Immovable {
 
   Index sample_number(const Feed& feed, Index first_sample, Index row) const;
   void work();
-  std::exception_ptr fill(const Part& part, Index batch, std::byte* buffer) const;
+  Trouble fill(const Part& part, Index batch, std::byte* buffer) const;
+  void fill_failed_rows(Index batch, Slot& slot);
   Slot& slot_of(Index batch) { return slots_[batch % slots_.size()]; }
 
   const std::vector<Feed> feeds_;
   const Shard shard_;
   std::vector<Part> parts_;  // Of each batch.
+  StandIns stand_ins_{feeds_};
 
   std::mutex mutex_;
   std::condition_variable has_room_, has_batch_;

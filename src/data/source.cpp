@@ -44,7 +44,18 @@ class RandomSource : public Source {
 }  // namespace
 
 RecordFormat Source::format() const {
-  return {with_context(describe(0), [&] { return read(0).picture->format(); }), {Shape{}}};
+  constexpr Index kMostTried = 64;
+  const auto format_of = [&](Index number) {
+    return RecordFormat{read(number).picture->format(), {Shape{}}};
+  };
+  for (Index number = 0; number < std::min(size(), kMostTried); ++number) {
+    try {
+      return format_of(number);
+    } catch (const Error&) {
+      // Whoever reads the record will report it.
+    }
+  }
+  return with_context(describe(0), [&] { return format_of(0); });
 }
 
 std::vector<Index> spread_sample(Index size, Index most) {

@@ -20,7 +20,7 @@ class Source {
   virtual ~Source() = default;
 
   virtual Index size() const = 0;
-  // That of the first record. By default an image and a label.
+  // That of the first record that is not damaged. By default an image and a label.
   virtual RecordFormat format() const;
   // An error says what is wrong with the record, but not which it is.
   virtual Record read(Index number) const = 0;

@@ -66,6 +66,8 @@ void check_values(const SolverSpec& solver) {
   at_least("average_loss", param.average_loss(), 1);
   at_least("display", param.display(), 0);
   at_least("snapshot", param.snapshot(), 0);
+  at_least("snapshot_keep", param.snapshot_keep(), 0);
+  at_least("snapshot_minutes", param.snapshot_minutes(), 0);
   at_least("test_interval", param.test_interval(), 0);
   at_least("rampup_interval", param.rampup_interval(), 0);
   at_least("rampup_lr", param.rampup_lr(), 0);

@@ -1,11 +1,18 @@
 #include "format/solver_state.hpp"
 
-#include "base/error.hpp"
+#include <algorithm>
+#include <array>
+
+#include "base/checksum.hpp"
 #include "format/hdf5_image.hpp"
 
 namespace learner {
 namespace {
 
+constexpr std::uint32_t kFormatVersion = 2;
+constexpr std::size_t kChecksumFieldBytes = 9;
+// Far beyond any run, and far enough below an overflow to add to.
+constexpr Index kMostSamples = Index{1} << 60;
 constexpr const char* kPositionDataset = "learner_position";
 
 std::string history_dataset(std::size_t index) { return fmt::format("history/{}", index); }
@@ -23,7 +30,7 @@ void take_hdf5(const std::string& bytes, caffe::SolverState& state) {
   if (image.has(kPositionDataset)) state.set_position(image.bytes(kPositionDataset));
 }
 
-std::string hdf5_bytes(const caffe::SolverState& state) {
+std::string hdf5_bytes(const caffe::SolverState& state, const std::string& position) {
   Hdf5Image image;
   image.add_integer("iter", state.iter());
   image.add_text("learned_net", state.learned_net());
@@ -34,28 +41,83 @@ std::string hdf5_bytes(const caffe::SolverState& state) {
     image.add_floats(history_dataset(i), {sizes.begin(), sizes.end()},
                      as_span(state.history(i).data()));
   }
-  image.add_bytes(kPositionDataset, state.position());
+  image.add_bytes(kPositionDataset, position);
   return image.file();
+}
+
+template <class Value>
+std::uint64_t chain(std::span<const Value> values, std::uint64_t sum) {
+  return checksum({reinterpret_cast<const char*>(values.data()), values.size_bytes()}, sum);
+}
+
+std::uint64_t history_checksum(const caffe::SolverState& state) {
+  std::uint64_t sum = chain<std::int32_t>(std::array{state.iter(), state.current_step()}, 0);
+  for (const caffe::BlobProto& blob : state.history()) {
+    sum = chain<Index>(Shape(blob.shape().dim().begin(), blob.shape().dim().end()), sum);
+    sum = chain(as_span(blob.data()), sum);
+  }
+  return sum;
+}
+
+wire::RunPosition checked_position(const caffe::SolverState& state, const Path& file) {
+  const auto check = [&](bool is_sound, const char* complaint) {
+    if (!is_sound) fail("{} is damaged: {}", file.string(), complaint);
+  };
+  const std::string_view bytes = state.position();
+  wire::RunPosition position;
+  check(position.ParseFromString(state.position()), "its position does not parse");
+  if (position.format_version() != 1 || position.has_checksum()) {
+    check(position.checksum() == checksum(bytes.substr(0, bytes.size() - kChecksumFieldBytes)),
+          "its position does not have its checksum");
+    if (position.format_version() > kFormatVersion) {
+      fail<NewerFormatError>(
+          "{} has format version {}, and this build reads up to {}; use a newer learner",
+          file.string(), position.format_version(), kFormatVersion);
+    }
+    check(position.history_checksum() == history_checksum(state),
+          "its history does not have its checksum");
+  }
+  const auto is_count = [](Index samples) { return samples >= 0 && samples <= kMostSamples; };
+  check(is_count(position.samples()) && std::ranges::all_of(position.test_samples(), is_count),
+        "it holds an impossible count of samples");
+  return position;
 }
 
 }  // namespace
 
-caffe::SolverState parse_solver_state(const std::string& bytes, const Path& file) {
+StoredState parse_solver_state(const std::string& bytes, const Path& file) {
   caffe::SolverState state;
   if (is_hdf5(bytes)) {
     with_context(file.string(), [&] { take_hdf5(bytes, state); });
   } else {
     parse_binary_proto(bytes, file, Role::solver_state, state);
   }
-  if (state.has_iter() && state.has_learned_net()) return state;
-  refuse_other_role(bytes, file, Role::solver_state);
-  fail("{} is not a .solverstate", file.string());
+  if (!state.has_iter() || !state.has_learned_net()) {
+    refuse_other_role(bytes, file, Role::solver_state);
+    fail("{} is not a .solverstate, or is cut short", file.string());
+  }
+  if (state.iter() < 0 || state.current_step() < 0)
+    fail("{} is damaged: it holds a negative count", file.string());
+  StoredState stored{state.iter(), state.current_step(), state.learned_net()};
+  if (state.has_position()) stored.position = checked_position(state, file);
+  for (const caffe::BlobProto& blob : state.history())
+    stored.history.push_back(with_context(file.string(), [&] { return from_proto(blob); }));
+  return stored;
 }
 
-std::string solver_state_bytes(const caffe::SolverState& state, SnapshotFormat format) {
-  if (format == caffe::SolverParameter::HDF5) return hdf5_bytes(state);
-  std::string bytes;
-  if (!state.SerializeToString(&bytes)) fail("Caffe's binary format holds at most 2 GiB");
+std::string solver_state_bytes(const caffe::SolverState& state, wire::RunPosition position,
+                               SnapshotFormat format) {
+  position.set_format_version(kFormatVersion);
+  position.set_history_checksum(history_checksum(state));
+  position.clear_checksum();
+  position.set_checksum(checksum(position.SerializeAsString()));
+  if (format == caffe::SolverParameter::HDF5)
+    return hdf5_bytes(state, position.SerializeAsString());
+  // With the position first, a file that is cut short never passes for one of Caffe's.
+  caffe::SolverState head;
+  head.set_position(position.SerializeAsString());
+  std::string bytes = head.SerializeAsString();
+  if (!state.AppendToString(&bytes)) fail("Caffe's binary format holds at most 2 GiB");
   return bytes;
 }
 

@@ -26,6 +26,7 @@ void take_proto(const std::string& bytes, Weights& weights) {
   for (const auto& layer : stored.v1_layer()) take(layer);
   for (const auto& layer : stored.layer()) take(layer);
   if (stored.has_preprocessing()) weights.preprocessing = stored.preprocessing();
+  if (stored.has_score()) weights.score = stored.score();
 }
 
 // Blob i of a layer is the dataset data/LAYER/i.
@@ -90,8 +91,9 @@ std::vector<Weights> read_weights(const std::vector<Path>& files, const JobFiles
 
 std::string weights_bytes(const caffe::NetParameter& net,
                           const std::optional<wire::Preprocessing>& preprocessing,
-                          SnapshotFormat format) {
+                          SnapshotFormat format, const std::optional<wire::Score>& score) {
   wire::WeightsFile extra;
+  if (score) *extra.mutable_score() = *score;
   if (preprocessing) {
     *extra.mutable_preprocessing() = *preprocessing;
     extra.mutable_preprocessing()->set_format_version(kPreprocessingVersion);

@@ -24,14 +24,15 @@ struct Weights {
   Path file;
   std::vector<LayerBlobs> layers = {};  // Those with blobs.
   std::optional<wire::Preprocessing> preprocessing = {};
+  std::optional<wire::Score> score = {};
 };
 
 Weights parse_weights(const std::string& bytes, const Path& file);
 std::vector<Weights> read_weights(const std::vector<Path>& files, const JobFiles& job);
 
-// `net` has blobs in its layers.
+// `net` has blobs in its layers. Only the binary format keeps a score.
 std::string weights_bytes(const caffe::NetParameter& net,
                           const std::optional<wire::Preprocessing>& preprocessing,
-                          SnapshotFormat format);
+                          SnapshotFormat format, const std::optional<wire::Score>& score = {});
 
 }  // namespace learner

@@ -60,6 +60,11 @@ class Graph {
     std::string layer, blob;
     TensorId tensor;
   };
+  // Floats in the derived region that each pass leaves for the next, a row for each stream.
+  struct Carried {
+    std::size_t offset;
+    Index count;
+  };
   // A kernel's check of the user's data.
   struct Check {
     TensorId fault;  // Holds a Fault.
@@ -135,6 +140,7 @@ class Graph {
   TensorId objective = TensorId::none;   // The weighted sum of the losses, if there are any.
   std::vector<ParameterUse> parameters;
   std::vector<RunningSum> running_sums;
+  std::vector<Carried> carried;
   std::vector<Output> outputs;
   std::vector<Probe> probes;  // Layer by layer, each in the order of the kinds.
   std::vector<Check> checks;

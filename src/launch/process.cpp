@@ -8,10 +8,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
 #include <csignal>
-#include <cstring>
+#include <functional>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
@@ -23,15 +21,10 @@ namespace {
 // mpirun takes a few seconds to take its daemons with it.
 constexpr double kSecondsToStop = 5;
 
-std::atomic<pid_t> foreground_child = 0;
+void drop_input() { dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO); }
 
-// What the terminal sends has reached the child already.
-void pass_on(int signal, siginfo_t* origin, void* /*context*/) {
-  if (origin->si_code != SI_KERNEL) kill(foreground_child, signal);
-}
-
-// With an `output`, the child writes there and has no input.
-pid_t start(const CommandWords& command, std::optional<int> output) {
+// `prepare` runs in the child.
+pid_t start(const CommandWords& command, const std::function<void()>& prepare) {
   std::vector<char*> words;
   for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
@@ -40,10 +33,7 @@ pid_t start(const CommandWords& command, std::optional<int> output) {
   if (child < 0) fail("cannot start {}: {}", command.front(), system_error_text());
   if (child > 0) return child;
   prctl(PR_SET_PDEATHSIG, SIGTERM);
-  if (output) {
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(*output, stream);
-  }
+  prepare();
   execvp(words.front(), words.data());
   std::ignore = write(STDERR_FILENO, complaint.data(), complaint.size());
   _exit(1);
@@ -65,20 +55,23 @@ std::optional<Path> find_on_path(const std::string& program) {
   return std::nullopt;
 }
 
-int run_in_foreground(const CommandWords& command) {
-  std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, the child's status would be lost.
-  foreground_child = start(command, std::nullopt);
-  struct sigaction action {};
-  action.sa_flags = SA_SIGINFO | SA_RESTART;
-  action.sa_sigaction = pass_on;
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
-    sigaction(signal, &action, nullptr);
+pid_t start_in_own_session(const CommandWords& command, int log) {
+  return start(command, [log] {
+    setsid();
+    // Outside job control, it would take keys that are meant for the shell.
+    if (isatty(STDIN_FILENO) != 0) drop_input();
+    dup2(log, STDERR_FILENO);
+    std::signal(SIGPIPE, SIG_DFL);
+  });
+}
+
+void kill_session(pid_t leader) {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    const auto process =
+        static_cast<pid_t>(parse_integer(entry.path().filename().string()).value_or(0));
+    if (process > 0 && getsid(process) == leader) kill(process, SIGKILL);
   }
-  int status = 0;
-  if (waitpid(foreground_child, &status, 0) < 0)
-    fail("cannot wait for {}: {}", command.front(), system_error_text());
-  if (WIFSIGNALED(status)) fail("{} was ended: {}", command.front(), strsignal(WTERMSIG(status)));
-  return WEXITSTATUS(status) == 0 || WEXITSTATUS(status) == 2 ? WEXITSTATUS(status) : 1;
 }
 
 Captured run_captured(const CommandWords& command, double seconds) {
@@ -87,7 +80,10 @@ Captured run_captured(const CommandWords& command, double seconds) {
   const int output = memfd_create("output", MFD_CLOEXEC);
   if (output < 0) fail("cannot start {}: {}", command.front(), system_error_text());
   fcntl(output, F_SETFL, O_APPEND);
-  const pid_t child = start(command, output);
+  const pid_t child = start(command, [output] {
+    drop_input();
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(output, stream);
+  });
   int status = 0;
   const auto has_ended = [&] { return waitpid(child, &status, WNOHANG) != 0; };
   const bool is_in_time = poll_until(seconds, has_ended);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,9 +15,10 @@ using CommandWords = std::vector<std::string>;
 
 std::optional<Path> find_on_path(const std::string& program);
 
-// Runs it in this process's stead: with its terminal, and with the signals that are sent to it.
-// Gives 0 or 2 if that is its exit status, and otherwise 1. Throws if a signal ended it.
-int run_in_foreground(const CommandWords& command);
+// Starts it with its standard error in `log`. No signal from a terminal reaches it.
+pid_t start_in_own_session(const CommandWords& command, int log);
+// Kills all that is left of what such a process has started.
+void kill_session(pid_t leader);
 
 struct Captured {
   bool has_succeeded;

@@ -9,6 +9,7 @@ namespace learner::ops {
 Carried::Carried(Graph& graph, Shape shape) : graph_(graph) {
   const Index count = element_count(shape);
   address_ = graph.reserve_derived(count * sizeof(float));
+  graph.carried.push_back({address_.offset, count});
   // A copy, because backward reads it after the next values have taken its place.
   received_ = view(graph, in_fp32(graph, graph.add_range(address_, count)), std::move(shape));
 }

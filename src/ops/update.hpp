@@ -45,11 +45,13 @@ struct UpdateRule {
 
 // What the update of one step is told by GradientNorm.
 struct UpdateGate {
-  float norm;    // Of the gradient, averaged over the ranks.
+  float norm;    // Of the gradient, averaged over the ranks. Infinite once a step was unsound.
   float factor;  // Turns summed gradients into the clipped mean. 0 means: change nothing.
 };
 
-// Inputs: the gradients, the loss and the error flag, all summed over the ranks.
+// Inputs: the gradients, the loss and the error flag, all summed over the ranks. The gate starts as
+// zeros, and once shut it stays so: the host learns of that only after it has launched another
+// step.
 struct GradientNorm : Op {
   struct Form {
     Index count;
@@ -70,8 +72,9 @@ struct GradientNorm : Op {
       const float norm = static_cast<float>(sqrt(sums[0])) / form.ranks;
       const bool clips = form.clip_norm >= 0 && norm > form.clip_norm;
       const float factor = (clips ? form.clip_norm / norm : 1) / (form.ranks * form.passes);
-      const bool is_sound = norm <= FLT_MAX && fabsf(*loss) <= FLT_MAX && *error_flag == 0;
-      *gate = {norm, is_sound ? fmaxf(factor, FLT_MIN) : 0};
+      const bool is_sound =
+          norm <= FLT_MAX && fabsf(*loss) <= FLT_MAX && *error_flag == 0 && gate->norm <= FLT_MAX;
+      *gate = is_sound ? UpdateGate{norm, fmaxf(factor, FLT_MIN)} : UpdateGate{INFINITY, 0};
     }
 
     Form form;

@@ -100,6 +100,21 @@ void Executor::note_update() {
   derived_version_ = state_.version();
 }
 
+std::vector<float> Executor::read_carried(const Graph::Carried& carried) {
+  std::vector<float> values(carried.count);
+  device_.synchronize();  // A copy to ordinary memory blocks, with no deadline.
+  device_.copy(StreamId::compute, values.data(), derived_.get() + carried.offset,
+               values.size() * sizeof(float));
+  device_.synchronize();
+  return values;
+}
+
+void Executor::write_carried(const Graph::Carried& carried, const float* values) {
+  device_.copy(StreamId::compute, derived_.get() + carried.offset, values,
+               carried.count * sizeof(float));
+  device_.synchronize();
+}
+
 void Executor::request_report() {
   CHECK_LT(pending_reports(), kInFlight);
   ReportSlot& slot = report_slots_[reports_requested_++ % kInFlight];

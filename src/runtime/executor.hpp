@@ -33,6 +33,10 @@ class Executor : Immovable {
   // As `launch`, but it waits for each plan, and gives the spans of its steps.
   std::vector<PlanSpans> run_traced(int index);
 
+  // Both wait for the work that is queued.
+  std::vector<float> read_carried(const Graph::Carried& carried);
+  void write_carried(const Graph::Carried& carried, const float* values);
+
   // Reports are taken in the order in which they were requested.
   void request_report();
   std::size_t pending_reports() const { return reports_requested_ - reports_taken_; }

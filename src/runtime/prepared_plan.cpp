@@ -1,6 +1,7 @@
 #include "runtime/prepared_plan.hpp"
 
 #include "base/error.hpp"
+#include "base/liveness.hpp"
 
 namespace learner {
 
@@ -29,6 +30,7 @@ PreparedPlan::PreparedPlan(Device& device, const Plan& plan, const RegionBases& 
     kernels_.push_back(with_context(fmt::format("layer \"{}\"", step.node.label.layer), [&] {
       return device.prepare(*step.node.op, arguments_of(plan, step, bases), step.node.stream);
     }));
+    note_progress();
     for (const std::size_t awaited : step.waits) events_[awaited] = device.make_event();
   }
   for (const std::size_t awaited : plan.joins) events_[awaited] = device.make_event();
@@ -40,6 +42,7 @@ void PreparedPlan::wait_for(StreamId stream, const std::vector<std::size_t>& ste
 
 void PreparedPlan::launch_kernel(std::size_t position) {
   kernels_[position]();
+  note_progress();
   if (events_[position]) device_.record(plan_.steps[position].node.stream, *events_[position]);
 }
 

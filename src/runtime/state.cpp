@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include "base/checksum.hpp"
@@ -93,6 +94,15 @@ void StateCopy::take() {
   fetch(history_, state_.history_, state_.layout_.history_bytes());
   fetch(marked_weights_, state_.marked_weights_, state_.layout_.bytes);
   device.synchronize();
+}
+
+bool StateCopy::is_finite() const {
+  const auto all_finite = [](const Memory& memory, std::size_t bytes) {
+    const std::span values(reinterpret_cast<const float*>(memory.get()), bytes / sizeof(float));
+    return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+  };
+  return all_finite(weights_, state_.layout_.bytes) &&
+         all_finite(history_, state_.layout_.history_bytes());
 }
 
 std::vector<float> StateCopy::read(State::Part part, ParameterId id) const {

@@ -69,6 +69,9 @@ class StateCopy {
   // After the work that is queued.
   void take();
 
+  // Of the weights and the history.
+  bool is_finite() const;
+
   std::vector<float> read(State::Part part, ParameterId id) const;
   // What a parameter has lost since the weights were marked. Zeros if they never were.
   std::vector<float> decrease(ParameterId id) const;

@@ -44,17 +44,10 @@ NetSpec parse(const std::string& text) {
   return select_layers(parse_net(text, "selftest"), caffe::TRAIN, {});
 }
 
-// The inputs are parameters, so that the step finds their gradients. The objective weighs each
-// value of y with a fixed random factor, so that no error in one can cancel another.
+// The objective weighs each value of y with a fixed random factor, so that no error in one can
+// cancel another.
 NetSpec make_net(const Case& tested) {
-  std::string text;
-  for (std::size_t i = 0; i < tested.inputs.size(); ++i) {
-    text += parameter_layer({static_cast<char>('a' + i)}, tested.inputs[i], true);
-  }
-  if (!tested.labels.empty()) text += parameter_layer("labels", tested.labels, false);
-  for (std::size_t i = 0; i < tested.layers.size(); ++i) {
-    text += fmt::format("layer {{ name: 'layer{}' {} }}\n", i, tested.layers[i]);
-  }
+  std::string text = net_text(tested);
   ParameterTable unused;
   const Net net = build_net(
       parse(text), [](const LayerSpec& layer) { return source_of(layer)->format(); }, unused);
@@ -207,6 +200,18 @@ std::string parameter_layer(const std::string& name, const Shape& shape, bool le
       "layer {{ name: '{0}' type: 'Parameter' top: '{0}' param {{ lr_mult: {1:d} }} "
       "parameter_param {{ shape {{ dim: [{2}] }} }} }}\n",
       name, learns, fmt::join(shape, ", "));
+}
+
+std::string net_text(const Case& tested) {
+  std::string text;
+  for (std::size_t i = 0; i < tested.inputs.size(); ++i) {
+    text += parameter_layer({static_cast<char>('a' + i)}, tested.inputs[i], true);
+  }
+  if (!tested.labels.empty()) text += parameter_layer("labels", tested.labels, false);
+  for (std::size_t i = 0; i < tested.layers.size(); ++i) {
+    text += fmt::format("layer {{ name: 'layer{}' {} }}\n", i, tested.layers[i]);
+  }
+  return text;
 }
 
 Errors check_case(const Case& tested, World& world, Device& device,

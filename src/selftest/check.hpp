@@ -16,4 +16,7 @@ Errors check_case(const Case& tested, World& world, Device& device,
 // A Parameter layer whose top has its name.
 std::string parameter_layer(const std::string& name, const Shape& shape, bool learns);
 
+// The case's layers after its inputs, which are parameters so that a step finds their gradients.
+std::string net_text(const Case& tested);
+
 }  // namespace learner::selftest

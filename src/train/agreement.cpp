@@ -95,7 +95,7 @@ void check_same_collectives(World& world, const Model& model) {
 void check_same_weights(World& world, std::uint64_t own_checksum) {
   const std::string sides = disagreement(world, own_checksum);
   if (sides.empty()) return;
-  fail(
+  fail<MachineError>(
       "each of these has other weights: {}. The snapshot holds rank 0's. Check those hosts' "
       "memory, and resume with --factor_exchange off if their hardware or libraries differ",
       sides);

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/liveness.hpp"
 #include "format/data_spec.hpp"
 #include "runtime/executor.hpp"
 
@@ -55,12 +56,14 @@ Batches::Batches(World& world, Device& device, const CompiledNet& net, std::uint
 }
 
 Loader::Batch Batches::take() {
+  note_progress();
   if (const std::optional<Loader::Batch> batch = loader_->take(world_.stall_timeout()))
     return *batch;
   // An exception would wait for the thread that is stuck.
-  world_.end_job(fmt::format("a batch of {} has not arrived in {:g} seconds (--stall_timeout)",
-                             net_.net.origin.where(), world_.stall_timeout()),
-                 1);
+  world_.end_job(
+      fmt::format("{} has waited {:g} seconds for a batch of {} (--stall_timeout)",
+                  world_.describe(world_.rank()), world_.stall_timeout(), net_.net.origin.where()),
+      1);
 }
 
 std::string Batches::describe_record(std::size_t data_layer, Index first_sample, Index row) const {

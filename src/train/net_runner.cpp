@@ -1,5 +1,6 @@
 #include "train/net_runner.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 namespace learner {
@@ -58,6 +59,27 @@ void NetRunner::launch_pass() {
   load_batch(0);
   executor_.launch_without_update();
   executor_.request_report();
+}
+
+wire::RunPosition::Carried NetRunner::gather_carried() {
+  wire::RunPosition::Carried all;
+  for (const Graph::Carried& part : net_.net.graph.carried) {
+    const std::vector<float> values = session_.world.gather_rows(executor_.read_carried(part));
+    all.add_parts()->mutable_values()->Add(values.begin(), values.end());
+  }
+  return all;
+}
+
+bool NetRunner::deal_carried(const wire::RunPosition::Carried& all) {
+  const std::vector<Graph::Carried>& parts = net_.net.graph.carried;
+  const auto fits = [&](const Graph::Carried& part,
+                        const wire::RunPosition::Carried::Part& stored) {
+    return stored.values_size() == part.count * shard_.ranks;
+  };
+  if (!std::ranges::equal(parts, all.parts(), fits)) return parts.empty();
+  for (int i = 0; i < all.parts_size(); ++i)
+    executor_.write_carried(parts[i], all.parts(i).values().data() + parts[i].count * shard_.rank);
+  return true;
 }
 
 Report NetRunner::take_report() {

@@ -21,6 +21,11 @@ class NetRunner : Immovable {
   // One pass and no update, which changes nothing in the State.
   void launch_pass();
 
+  // The recurrent state of all ranks, which all call this.
+  wire::RunPosition::Carried gather_carried();
+  // Takes this rank's streams from that. False if the job has other streams now.
+  bool deal_carried(const wire::RunPosition::Carried& all);
+
   std::size_t pending_reports() const { return executor_.pending_reports(); }
   Report take_report();
 

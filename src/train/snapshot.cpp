@@ -2,17 +2,20 @@
 
 #include <algorithm>
 
-#include "format/solver_state.hpp"
-#include "report/caffe_log.hpp"
+#include "base/checksum.hpp"
 #include "train/weights.hpp"
 
 namespace learner {
 namespace {
 
-constexpr std::uint32_t kFormatVersion = 1;
-
-// The model beside the state comes first, so that a folder of snapshots can be moved or copied.
+// A model beside the state comes first, so that snapshots can be moved, copied and renamed.
 Path find_weights(const Path& file, const std::string& named, const JobFiles& files) {
+  std::string twin = file.filename();
+  constexpr std::string_view kKind = ".solverstate";
+  if (const std::size_t at = twin.rfind(kKind); at != std::string::npos) {
+    twin.replace(at, kKind.size(), ".caffemodel");
+    if (files.has_file(file.parent_path() / twin)) return file.parent_path() / twin;
+  }
   Path beside = file.parent_path() / Path(named).filename();
   if (files.has_file(beside)) return beside;
   return with_context(file.string(), [&] { return files.find(named, file, "its model"); });
@@ -33,57 +36,45 @@ void for_histories(const Model& model, const Visit& visit) {
   }
 }
 
+// Gives the file's checksum.
+std::uint64_t write_model(DurableFile& file, const Model& model, const StateCopy& copy,
+                          const SnapshotForm& form) {
+  const std::string bytes =
+      weights_bytes(net_with_weights(model, copy, form.has_diffs), form.preprocessing, form.format);
+  file.write(bytes);
+  file.sync();
+  return checksum(bytes);
+}
+
 }  // namespace
 
 Snapshot read_snapshot(const Path& file, const JobFiles& files) {
-  const caffe::SolverState state = parse_solver_state(files.read(file), file);
-  wire::RunPosition position;
-  if (!position.ParseFromString(state.position())) {
-    fail("{} is damaged: its position does not parse", file.string());
+  StoredState state = parse_solver_state(files.read(file), file);
+  const Path model = find_weights(file, state.model, files);
+  const std::string bytes = files.read(model);
+  if (state.position && state.position->has_model_checksum() &&
+      state.position->model_checksum() != checksum(bytes)) {
+    fail("{} is damaged, or is not the model that {} was saved with", model.string(),
+         file.string());
   }
-  if (position.format_version() > kFormatVersion) {
-    fail("{} has format version {}, and this build reads up to {}; use a newer learner",
-         file.string(), position.format_version(), kFormatVersion);
-  }
-  if (state.iter() < 0 || state.current_step() < 0 || position.samples() < 0 ||
-      std::ranges::any_of(position.test_samples(), [](Index samples) { return samples < 0; })) {
-    fail("{} is damaged: it holds a negative count", file.string());
-  }
-  Snapshot snapshot{.file = file,
-                    .weights = find_weights(file, state.learned_net(), files),
-                    .progress = {.iteration = state.iter(), .rate_step = state.current_step()},
-                    .history = {},
-                    .cosines = {position.larc_cosines().begin(), position.larc_cosines().end()}};
-  if (state.has_position()) {
-    snapshot.progress.seed = position.seed();
-    snapshot.progress.samples = position.samples();
-    snapshot.progress.solver_type = position.solver_type();
-    snapshot.progress.test_samples = {position.test_samples().begin(),
-                                      position.test_samples().end()};
-  }
-  for (const caffe::BlobProto& blob : state.history()) {
-    snapshot.history.push_back(with_context(file.string(), [&] { return from_proto(blob); }));
-  }
-  return snapshot;
+  return {file, std::move(state), parse_weights(bytes, model)};
 }
 
 void restore(Session& session, const Snapshot& snapshot) {
+  const std::vector<Blob>& history = snapshot.state.history;
   const std::size_t count = trained_parameters(session.model) * session.model.layout.histories;
-  if (snapshot.history.size() != count) {
+  if (history.size() != count) {
     fail(
         "{} has history for {} blobs, but the net has {}; to start a changed net or solver type "
-        "from it, give "
-        "its .caffemodel to --weights",
-        snapshot.file.string(), snapshot.history.size(), count);
+        "from it, give its .caffemodel to --weights",
+        snapshot.file.string(), history.size(), count);
   }
-  const WeightsOrigins origins =
-      initialise_weights(session, read_weights({snapshot.weights}, session.world.root_files()));
-  for (const std::string& layer : origins.filled) {
+  for (const std::string& layer : initialise_weights(session, {snapshot.weights}).filled) {
     if (session.model.nets.front().net.layers_with_blobs(layer).empty()) continue;
     fail("{} has no weights for layer \"{}\"; to start a changed net from it, give it to --weights",
-         snapshot.weights.string(), layer);
+         snapshot.weights.file.string(), layer);
   }
-  auto next = snapshot.history.begin();
+  auto next = history.begin();
   for_histories(session.model, [&](State::Part part, ParameterId id) {
     const Parameter& parameter = session.model.table.parameters[id];
     const Blob& stored = *next++;
@@ -93,42 +84,36 @@ void restore(Session& session, const Snapshot& snapshot) {
     }
     session.state.write(part, id, stored.values);
   });
-  session.state.write_cosines(snapshot.cosines);
+  if (const auto& position = snapshot.state.position)
+    session.state.write_cosines({position->larc_cosines().begin(), position->larc_cosines().end()});
+}
+
+std::string SnapshotForm::name(int iteration, const char* kind) const {
+  return fmt::format("{}_iter_{}.{}{}", prefix, iteration, kind, is_hdf5() ? ".h5" : "");
 }
 
 void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotForm& form,
-                    const Progress& progress) {
-  const bool is_hdf5 = form.format == caffe::SolverParameter::HDF5;
-  const auto name = [&](const char* kind) {
-    return fmt::format("{}_iter_{}.{}{}", form.prefix, progress.iteration, kind,
-                       is_hdf5 ? ".h5" : "");
-  };
-  caffe_log::snapshotting_weights(name("caffemodel"), is_hdf5);
-  write_file_durably(name("caffemodel"),
-                     weights_bytes(net_with_weights(model, copy, form.has_diffs),
-                                   form.preprocessing, form.format));
+                    Progress progress) {
+  DurableFile model_file(form.name(progress.iteration, "caffemodel"));
+  progress.position.set_model_checksum(write_model(model_file, model, copy, form));
 
   caffe::SolverState state;
   state.set_iter(progress.iteration);
-  state.set_learned_net(name("caffemodel"));
+  state.set_learned_net(form.name(progress.iteration, "caffemodel"));
   state.set_current_step(progress.rate_step);
   for_histories(model, [&](State::Part part, ParameterId id) {
     to_proto(model.table.parameters[id].shape, copy.read(part, id), *state.add_history());
   });
-  wire::RunPosition position;
-  position.set_format_version(kFormatVersion);
-  position.set_solver_type(progress.solver_type);
-  position.set_seed(progress.seed.value());
-  position.set_samples(progress.samples.value());
-  position.mutable_test_samples()->Add(progress.test_samples.begin(), progress.test_samples.end());
   std::vector<float> cosines = copy.cosines();
   cosines.resize(trained_parameters(model));
-  if (std::ranges::count(cosines, 0.0F) < std::ssize(cosines)) {
-    position.mutable_larc_cosines()->Add(cosines.begin(), cosines.end());
-  }
-  state.set_position(position.SerializeAsString());
-  caffe_log::snapshotting_state(name("solverstate"), is_hdf5);
-  write_file_durably(name("solverstate"), solver_state_bytes(state, form.format));
+  if (std::ranges::count(cosines, 0.0F) < std::ssize(cosines))
+    progress.position.mutable_larc_cosines()->Add(cosines.begin(), cosines.end());
+  DurableFile state_file(form.name(progress.iteration, "solverstate"));
+  state_file.write(solver_state_bytes(state, std::move(progress.position), form.format));
+  state_file.sync();
+
+  model_file.commit();
+  state_file.commit();
 }
 
 }  // namespace learner

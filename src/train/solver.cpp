@@ -5,16 +5,17 @@
 
 #include <cmath>
 #include <numeric>
-#include <random>
+
 #include <utility>
 
 #include "base/text.hpp"
 #include "report/caffe_log.hpp"
 #include "report/probe_log.hpp"
 #include "train/agreement.hpp"
-#include "train/preprocessing.hpp"
+#include "train/divergence.hpp"
 #include "train/recordings.hpp"
 #include "train/start_log.hpp"
+#include "train/update_rule.hpp"
 #include "train/weights.hpp"
 
 namespace learner {
@@ -27,46 +28,11 @@ std::vector<NetSpec> all_nets(const SolverSpec& spec, const SolverOptions& optio
   return nets;
 }
 
-ops::TrustRule trust_of(const caffe::SolverParameter& param) {
-  if (param.local_lr_auto()) return {ops::TrustRule::Kind::lars, param.local_gw_ratio()};
-  if (!param.larc()) return {};
-  return {ops::TrustRule::Kind::larc, param.larc_eta(), param.larc_policy() == "clip",
-          param.larc_turbo()};
-}
-
-ops::Descent descent_of(const caffe::SolverParameter& param) {
-  const auto method = static_cast<ops::Descent::Method>(
-      std::ranges::find(kSolverTypes, param.type()) - kSolverTypes.begin());
-  return {method, param.delta(),
-          method == ops::Descent::Method::rmsprop ? param.rms_decay() : param.momentum2()};
-}
-
 Training training_of(const caffe::SolverParameter& param, const SolverOptions& options,
                      World& world, const Device& device) {
   Spread spread = options.spread.value_or(Spread{world.topology(), world.rank()});
   spread.options = agree_on_exchange(world, device, spread.options);
-  return {.rule = {.weight_decay = param.weight_decay(),
-                   .l1_decay = param.regularization_type() == "L1",
-                   .clip_norm = param.clip_gradients(),
-                   .trust = trust_of(param),
-                   .descent = descent_of(param)},
-          .spread = std::move(spread),
-          .passes = param.iter_size()};
-}
-
-std::uint64_t choose_seed(const caffe::SolverParameter& param,
-                          const std::optional<Snapshot>& snapshot, World& world) {
-  if (param.random_seed() >= 0) return param.random_seed();
-  if (snapshot && snapshot->progress.seed) return *snapshot->progress.seed;
-  return world.from_root(std::random_device()());
-}
-
-// Whether two types keep the same kind of history.
-bool can_resume(const std::string& saved, const std::string& type) {
-  const auto kind = [](const std::string& name) {
-    return name == "Nesterov" ? "SGD" : name == "AdamW" ? "Adam" : name;
-  };
-  return kind(saved) == kind(type);
+  return {.rule = update_rule_of(param), .spread = std::move(spread), .passes = param.iter_size()};
 }
 
 std::vector<Path> solver_weights(const SolverSpec& spec) {
@@ -82,68 +48,62 @@ std::vector<Path> solver_weights(const SolverSpec& spec) {
 
 }  // namespace
 
-Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options)
-    : Solver(world, device, std::move(spec), options,
-             options.snapshot ? std::optional(read_snapshot(*options.snapshot, world.root_files()))
-                              : std::nullopt) {}
+Solver::Solver(World& world, Device& device, const SolverSpec& spec, const SolverOptions& options)
+    : Solver(world, device, spec, options, find_start(world, spec, options.resume)) {}
 
 Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options,
-               const std::optional<Snapshot>& snapshot)
+               Start start)
     : spec_(std::move(spec)),
       take_requests_(options.take_requests),
+      folder_(std::move(start.folder)),
       timing_interval_(options.timing_interval),
-      // Braces fix the order of the arguments, which involve the other ranks.
-      model_{
-          all_nets(spec_, options),
-          source_opener(),
-          device.target(),
-          {.training = training_of(param_, options, world, device), .left_out = options.left_out}},
-      session_(world, device, model_, choose_seed(param_, snapshot, world)),
-      snapshot_form_{snapshot_prefix(spec_), param_.snapshot_format(), param_.snapshot_diff(),
-                     preprocessing_of(model_)} {
+      nets_(all_nets(spec_, options)),
+      model_(
+          nets_, source_opener(), device.target(),
+          {.training = training_of(param_, options, world, device), .left_out = options.left_out}),
+      session_(world, device, model_, choose_seed(param_, start.snapshot, world)) {
   const CompiledNet& net = model_.nets.front();
   if (!net.program.update) {
     net.net.origin.fail("", "the training net has no loss layer and no loss_weight");
   }
-  if (param_.snapshot() > 0 || param_.snapshot_after_train()) {
-    check_weights_fit_format(model_, snapshot_form_);
-    if (world.is_root()) {
-      with_context(spec_.origin.where("snapshot_prefix"),
-                   [&] { prepare_to_write(snapshot_form_.prefix); });
-    }
-  }
   prepare_recordings(world, net.net, world.size());
-  load_state(options, snapshot);
 
-  Progress progress = snapshot ? snapshot->progress : Progress{};
-  iteration_ = last_display_ = progress.iteration;
-  schedule_.restore(progress.rate_step);
-  samples_ = progress.samples.value_or(iteration_ * samples_per_step());
+  SnapshotFolder::Takeover takeover{.deletes = options.overwrites};
+  wire::RunPosition position;
+  if (const std::optional<Snapshot>& snapshot = start.snapshot) {
+    resume_from(*snapshot, session_, spec_);
+    iteration_ = last_display_ = snapshot->state.iteration;
+    schedule_.restore(snapshot->state.rate_step);
+    position.set_samples(iteration_ * samples_per_step());  // All that is known of Caffe's.
+    position = snapshot->state.position.value_or(position);
+    takeover = {snapshot->file, iteration_, {snapshot->weights.file}};
+  } else {
+    takeover.inputs = options.weights.empty() ? solver_weights(spec_) : options.weights;
+    log_finetuning(initialise_weights(session_, read_weights(takeover.inputs, world.root_files())));
+  }
+  samples_ = position.samples();
+  for (const double loss : position.recent_losses()) smoothed_loss(loss);
   if (options.epochs) set_epochs(*options.epochs);
   if (!options.batch_size) warn_of_nvidia_batch(spec_, net.net, world.size());
-  runner_.emplace(session_, net, samples_, world.size());
-  progress.test_samples.resize(param_.test_iter_size());
-  for (int i = 0; i < param_.test_iter_size(); ++i) {
-    testers_.emplace_back(session_, model_.nets[i + 1], param_.test_iter(i),
-                          progress.test_samples[i]);
-  }
+  open_nets(position);
+  // Last, so that a run that cannot start leaves an earlier run's files where they are.
+  world.barrier();
+  if (world.is_root()) snapshotter_.emplace(session_, spec_, *folder_, std::move(takeover));
 }
 
-void Solver::load_state(const SolverOptions& options, const std::optional<Snapshot>& snapshot) {
-  if (snapshot) {
-    if (const std::string& type = snapshot->progress.solver_type;
-        !type.empty() && !can_resume(type, param_.type())) {
-      spec_.origin.fail(
-          "type",
-          "{} has the history of {}, which {} cannot go on from; give its .caffemodel to --weights",
-          snapshot->file.string(), type, param_.type());
-    }
-    restore(session_, *snapshot);
-    LOG(INFO) << "Resuming from " << snapshot->file.string();
-    return;
+void Solver::open_nets(const wire::RunPosition& position) {
+  runner_.emplace(session_, model_.nets.front(), samples_, session_.world.size());
+  for (int i = 0; i < param_.test_iter_size(); ++i) {
+    testers_.emplace_back(session_, model_.nets[i + 1], param_.test_iter(i),
+                          i < position.test_samples_size() ? position.test_samples(i) : 0);
   }
-  const std::vector<Path> files = options.weights.empty() ? solver_weights(spec_) : options.weights;
-  log_finetuning(initialise_weights(session_, read_weights(files, session_.world.root_files())));
+  for (int i = 0; i < std::min<Index>(position.carried_size(), std::ssize(model_.nets)); ++i) {
+    const bool fits =
+        (i == 0 ? *runner_ : testers_[i - 1].runner()).deal_carried(position.carried(i));
+    LOG_IF(WARNING, !fits) << fmt::format(
+        "The number of streams has changed, so the recurrent state of {} starts at zero",
+        i == 0 ? "the training net" : fmt::format("test net #{}", i - 1));
+  }
 }
 
 Index Solver::samples_per_step() const {
@@ -186,7 +146,8 @@ void Solver::solve() {
   since_display_.restart();
   while (iteration_ < param_.max_iter() && !stop_requested_) step();
   read_reports();
-  if (param_.snapshot_after_train() || snapshot_requested_) snapshot();
+  if (param_.snapshot_after_train() || snapshot_requested_ || stop_requested_) snapshot();
+  if (snapshotter_) snapshotter_->finish();
   if (!last_recordings_.empty()) {
     write_recordings(session_.world, model_.nets.front().net,
                      gather_recordings(session_.world, {last_recordings_}));
@@ -200,6 +161,7 @@ void Solver::solve() {
     caffe_log::final_loss(iteration_, smoothed_loss(runner_->take_report().loss));
   }
   if (is_due(param_.test_interval())) test();
+  if (snapshotter_) snapshotter_->wait();
   caffe_log::done();
 }
 
@@ -207,6 +169,7 @@ void Solver::step() {
   if (is_due(param_.test_interval()) && (iteration_ > 0 || param_.test_initialization())) test();
   if (stop_requested_) return;
   const StepSize size = schedule_.next(iteration_);
+  if (snapshotter_ && snapshotter_->is_due()) own_requests_.snapshot = 1;
   const Requests requests = std::exchange(own_requests(), {});
   if (param_.snapshot_diff()) session_.state.mark_weights();
   if (is_due(timing_interval_)) {
@@ -216,7 +179,8 @@ void Solver::step() {
   } else {
     runner_->launch_step(size, requests);
   }
-  launched_.push_back({iteration_, size.rate});
+  launched_.push_back({iteration_, size.rate, samples_});
+  before_test_.reset();
   // The device keeps one step in hand, so every rank acts on step k before it launches step k + 2.
   read_reports(is_due(param_.display()) ? 0 : 1);
   ++iteration_;
@@ -226,16 +190,12 @@ void Solver::step() {
 
 void Solver::read_reports(std::size_t unread) {
   for (; launched_.size() > unread; launched_.pop_front()) {
-    const auto [iteration, rate] = launched_.front();
+    const auto [iteration, rate, first_sample] = launched_.front();
     Report report = runner_->take_report();
     last_recordings_ = std::move(report.recordings);
     const double mean_loss = report.loss / param_.iter_size();
-    if (!report.updated) {
-      fail(
-          "training diverged in step {}: the loss ({:g}) or its gradient is not finite; lower "
-          "base_lr, or check the scale of the data and the fillers",
-          iteration, mean_loss);
-    }
+    if (!report.updated) diverge(launched_.front(), mean_loss);
+    if (snapshotter_) snapshotter_->trust_newest();
     stop_requested_ = stop_requested_ || report.stop_requested;
     snapshot_requested_ = snapshot_requested_ || report.snapshot_requested;
     const double loss = smoothed_loss(mean_loss);
@@ -250,6 +210,19 @@ void Solver::read_reports(std::size_t unread) {
   }
 }
 
+// No step has changed the State since the one before `step`.
+void Solver::diverge(Launched step, double loss) {
+  if (snapshotter_) snapshotter_->wait();
+  runner_.reset();
+  testers_.clear();
+  const std::string cause = find_divergence(session_, nets_.front(), step.first_sample);
+  if (!session_.world.is_root()) session_.world.await_end();
+  fail(
+      "training diverged in step {}: the loss ({:g}) or its gradient is not finite. {}. Lower "
+      "base_lr, or check the scale of the data and the fillers",
+      step.iteration, loss, cause);
+}
+
 double Solver::smoothed_loss(double loss) {
   recent_losses_.push_back(loss);
   if (std::ssize(recent_losses_) > param_.average_loss()) recent_losses_.pop_front();
@@ -258,14 +231,19 @@ double Solver::smoothed_loss(double loss) {
 }
 
 Requests& Solver::own_requests() {
-  const Requests fresh = take_requests_();
-  own_requests_.stop += fresh.stop;
-  own_requests_.snapshot += fresh.snapshot;
+  const SignalRequests fresh = take_requests_();
+  if (fresh.stop) own_requests_.stop = 1;
+  if (fresh.snapshot) own_requests_.snapshot = 1;
   return own_requests_;
 }
 
 void Solver::test() {
   read_reports();
+  if (snapshot_requested_) snapshot();
+  // Whatever a test does to any rank, the training so far is safe by then.
+  if (snapshotter_) snapshotter_->wait();
+  session_.world.barrier();
+  before_test_ = gather_position();
   for (std::size_t i = 0; i < testers_.size() && !stop_requested_; ++i) {
     caffe_log::testing(iteration_, i);
     const Scores scores = testers_[i].run([this] { return own_requests().stop > 0; });
@@ -274,26 +252,41 @@ void Solver::test() {
     if (param_.test_compute_loss()) caffe_log::test_loss(scores.loss);
     caffe_log::test_outputs(scores.outputs);
     write_recordings(session_.world, model_.nets[i + 1].net, scores.recordings);
+    if (!snapshotter_ || !best_output_ || best_output_->test_net != i) continue;
+    wire::Score score;
+    score.set_output(param_.snapshot_best());
+    score.set_value(scores.outputs[best_output_->output].values.front());
+    score.set_iteration(iteration_);
+    snapshotter_->offer_best(score, best_output_->is_higher_better);
   }
+}
+
+wire::RunPosition Solver::gather_position() {
+  wire::RunPosition position;
+  position.set_samples(samples_);
+  *position.add_carried() = runner_->gather_carried();
+  for (Tester& tester : testers_) {
+    position.add_test_samples(tester.position());
+    *position.add_carried() = tester.runner().gather_carried();
+  }
+  return position;
 }
 
 void Solver::snapshot() {
   read_reports();
   snapshot_requested_ = false;
   if (std::exchange(last_snapshot_, iteration_) == iteration_) return;
-  World& world = session_.world;
-  const std::uint64_t checksum = world.size() > 1 ? session_.state.checksum() : 0;
-  if (world.is_root()) {
-    Progress progress{iteration_, schedule_.step(), session_.seed, samples_, {}, param_.type()};
-    for (const Tester& tester : testers_) progress.test_samples.push_back(tester.position());
-    // The folder is only made at start if snapshots were planned, and a signal can ask for one.
-    prepare_to_write(snapshot_form_.prefix);
-    StateCopy copy(session_.state);
-    copy.take();
-    write_snapshot(model_, copy, snapshot_form_, progress);
-  }
+  const Stopwatch pause;
+  wire::RunPosition position = before_test_ ? *before_test_ : gather_position();
+  position.set_seed(session_.seed);
+  position.set_solver_type(param_.type());
+  position.mutable_recent_losses()->Add(recent_losses_.begin(), recent_losses_.end());
+  *position.mutable_conditions() = conditions_of(session_);
+  if (snapshotter_) snapshotter_->begin({iteration_, schedule_.step(), std::move(position)});
   // Only now, so that a mismatch does not also cost the steps since the last snapshot.
-  check_same_weights(world, checksum);
+  if (session_.world.size() > 1) check_same_weights(session_.world, session_.state.checksum());
+  own_requests().snapshot = 0;  // One signal to mpirun reaches the ranks at different steps.
+  VLOG(1) << fmt::format("The snapshot paused training for {:.1f} ms", 1e3 * pause.seconds());
 }
 
 }  // namespace learner

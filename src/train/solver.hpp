@@ -5,29 +5,33 @@
 #include <optional>
 
 #include "base/clock.hpp"
+#include "base/signals.hpp"
 #include "format/solver_spec.hpp"
+#include "train/best_output.hpp"
 #include "train/rate_schedule.hpp"
-#include "train/snapshot.hpp"
+#include "train/resume.hpp"
+#include "train/snapshotter.hpp"
 #include "train/tester.hpp"
 
 namespace learner {
 
 struct SolverOptions {
   std::vector<Path> weights = {};  // They replace the solver's own.
-  std::optional<Path> snapshot = {};
+  Resume resume = {};
+  bool overwrites = false;             // A fresh run deletes an earlier one's snapshots.
   std::optional<int> batch_size = {};  // Of the training net.
   std::optional<double> epochs = {};   // They replace max_iter.
   std::optional<Spread> spread = {};   // By default the world's hosts, with the usual exchange.
   int timing_interval = 0;             // The exchange is timed in each step that is a multiple.
   std::set<Fusion> left_out = {};
-  std::function<Requests()> take_requests = [] { return Requests{}; };
+  std::function<SignalRequests()> take_requests = [] { return SignalRequests{}; };
 };
 
 // One rank's part of a training run. All ranks make the same calls.
 class Solver : Immovable {
  public:
   // Tries all that could fail later: the nets, their data, the weights and the snapshot folder.
-  Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options);
+  Solver(World& world, Device& device, const SolverSpec& spec, const SolverOptions& options);
 
   // Trains until max_iter or a request to stop, and takes the last snapshot and test.
   void solve();
@@ -41,12 +45,12 @@ class Solver : Immovable {
   struct Launched {
     int iteration;
     float rate;
+    Index first_sample;
   };
 
-  Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options,
-         const std::optional<Snapshot>& snapshot);
+  Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options, Start start);
 
-  void load_state(const SolverOptions& options, const std::optional<Snapshot>& snapshot);
+  void open_nets(const wire::RunPosition& position);
   void set_epochs(double epochs);
   void log_times(const PassTimes& times);
   Index samples_per_step() const;
@@ -54,26 +58,34 @@ class Solver : Immovable {
 
   // Acts on the reports of all launched steps but the last `unread`.
   void read_reports(std::size_t unread = 0);
+  [[noreturn]] void diverge(Launched step, double loss);
   double smoothed_loss(double loss);
   // This rank's requests that have not gone out yet, with those that are new.
   Requests& own_requests();
   void test();
+  // Of the samples and the recurrent state of all nets.
+  wire::RunPosition gather_position();
   void snapshot();
 
   SolverSpec spec_;
   const caffe::SolverParameter& param_ = spec_.param;
   RateSchedule schedule_{spec_};
-  const std::function<Requests()> take_requests_;
+  const std::function<SignalRequests()> take_requests_;
+  const std::unique_ptr<SnapshotFolder> folder_;  // On rank 0, like the snapshotter.
   const int timing_interval_;
+  const std::vector<NetSpec> nets_;
   const Model model_;
+  const std::optional<BestOutput> best_output_ = find_best_output(spec_, model_);
   Session session_;
-  SnapshotForm snapshot_form_;
+  std::optional<Snapshotter> snapshotter_;
   std::optional<NetRunner> runner_;
   std::deque<Tester> testers_;
 
   int iteration_ = 0;
   Index samples_ = 0;
   std::optional<int> last_snapshot_;
+  // A resumed run repeats its iteration's test, so a snapshot holds the position before that.
+  std::optional<wire::RunPosition> before_test_;
   std::deque<Launched> launched_;
   std::deque<double> recent_losses_;
   Recordings last_recordings_;

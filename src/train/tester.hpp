@@ -24,6 +24,7 @@ class Tester {
   // so on any rank, the scores are of no samples, and the tester must not run again.
   Scores run(const std::function<bool()>& gives_up = [] { return false; });
   Index position() const { return position_; }
+  NetRunner& runner() { return runner_; }
 
  private:
   World& world_;

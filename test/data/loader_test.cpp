@@ -3,6 +3,7 @@
 #include <atomic>
 #include <catch2/catch.hpp>
 #include <numeric>
+#include <set>
 
 #include "data/database.hpp"
 #include "format/blobs.hpp"
@@ -22,14 +23,14 @@ class CountingSource : public Source {
     if (prefetches[number] == 0) ++unannounced;
     ++reads[number];
     is_stuck.wait(true);
-    if (number == damaged) fail("it is damaged");
+    if (damaged.contains(number)) fail("it is damaged");
     return {nullptr, {static_cast<float>(number)}};
   }
   std::string describe(Index number) const override { return fmt::format("record {}", number); }
 
   mutable std::array<std::atomic<int>, 120> reads{}, prefetches{};
   mutable std::atomic<int> unannounced = 0;
-  Index damaged = -1;
+  std::set<Index> damaged;
   std::atomic<bool> is_stuck = false;
 };
 
@@ -86,12 +87,43 @@ TEST_CASE("the ranks' shards of a test pass are exactly its batches", "[data]") 
   CHECK(starts == std::vector<Index>{10, 14, 18, 22, 26, 30, 34, 38, 42, 46});
 }
 
-TEST_CASE("a damaged record fails its own batch and no earlier one", "[data]") {
+TEST_CASE("a damaged record is skipped in the same way on any number of ranks", "[data]") {
   const auto source = std::make_shared<CountingSource>();
-  source->damaged = 3;
+  source->damaged = {3, 4};
+  SmallLoader alone(source, {.batch = 2});
+  SmallLoader second(source, {.batch = 2, .round_batches = 2, .rank = 1, .ranks = 2}, 1);
+  CHECK(alone.next() == std::vector{0, 1});
+  const std::vector<int> mended = alone.next();
+  CHECK(mended[0] == 2);
+  CHECK_FALSE(source->damaged.contains(mended[1]));
+  CHECK(alone.loader.record_at(0, 2, 1) == mended[1]);
+  CHECK(second.next() == mended);
+  CHECK(alone.next()[1] == 5);
+}
+
+TEST_CASE("too many damaged records fail the first batch with one, and no earlier one", "[data]") {
+  const auto source = std::make_shared<CountingSource>();
+  for (Index record = 3; record < 16; ++record) source->damaged.insert(record);
   SmallLoader rank(source, {.batch = 2});
   CHECK(rank.next() == std::vector{0, 1});
-  CHECK_THROWS_WITH(rank.next(), "here: record 3: it is damaged");
+  CHECK_THROWS_WITH(
+      rank.next(),
+      Catch::StartsWith("here: record 3: it is damaged. Of 120 records that were tried, 13"));
+}
+
+TEST_CASE("a sample whose target is damaged is skipped together with it", "[data]") {
+  const auto images = std::make_shared<CountingSource>();
+  const auto targets = std::make_shared<CountingSource>();
+  targets->damaged = {1};
+  const auto feed = [](std::shared_ptr<const Source> source, std::size_t offset) {
+    return Feed{std::move(source), "here", 2, Order({120}), {}, {{.values = 1, .offset = offset}}};
+  };
+  std::array<float, 4> batch{};
+  Loader loader({feed(images, 0), feed(targets, 2 * sizeof(float))}, {.batch = 2},
+                {reinterpret_cast<std::byte*>(batch.data())}, 2);
+  REQUIRE(loader.take(60).has_value());
+  CHECK(batch[1] != 1);
+  CHECK(batch == std::array<float, 4>{0, batch[1], 0, batch[1]});
 }
 
 TEST_CASE("waiting for a batch has a deadline", "[data]") {

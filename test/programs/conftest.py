@@ -5,8 +5,11 @@ import importlib
 import os
 import random
 import re
+import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import lmdb
@@ -14,6 +17,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LEARNER_BUILD_DIR", ROOT / "build"))
+
+TRAIN = ("learner", "--solver=solver.prototxt")
+ENDLESS = ("--set", "max_iter: 2000000000 display: 0 test_interval: 0")
 
 NET = """name: "Small"
 layer { name: "data" type: "Data" top: "data" top: "label" include { phase: TRAIN }
@@ -51,6 +57,29 @@ def caffe(tmp_path_factory):
     subprocess.run(command, cwd=ROOT / "proto", check=True)
     sys.path.insert(0, str(folder))
     return importlib.import_module("caffe_pb2")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+class Running(subprocess.Popen):
+    log = ""
+
+    def read_until(self, text):
+        for line in self.stderr:
+            self.log += line
+            if text in line:
+                return line
+        pytest.fail(f"the log ended without {text!r}:\n{self.log}")
+
+    def finish(self, status=0):
+        self.log += self.stderr.read()
+        assert self.wait(30) == status, self.log
+        return self.log
 
 
 class Job:
@@ -113,6 +142,45 @@ class Job:
 
     def train(self, *words, **options):
         return self.run("learner", "--solver", "solver.prototxt", *words, **options).stderr
+
+    @contextlib.contextmanager
+    def start(self, command, **options):
+        """Gives the job once it trains."""
+        options = {"cwd": self.folder, "stderr": subprocess.PIPE, "text": True, **options}
+        with Running(command, **options) as running:
+            # A job that hangs would otherwise block the test's reads for ever.
+            deadline = threading.Timer(90, self.kill_all)
+            deadline.start()
+            try:
+                if running.stderr:
+                    running.read_until("Solving")
+                yield running
+            finally:
+                deadline.cancel()
+                self.kill_all()
+
+    def processes(self):
+        """All that work in the job's folder, by id, with their environments."""
+        found = {}
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (entry / "cwd").readlink() == self.folder:
+                    found[int(entry.name)] = (entry / "environ").read_bytes()
+        return found
+
+    def kill_all(self):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def rank_pid(self, rank):
+        mark = b"OMPI_COMM_WORLD_RANK=%d\0" % rank
+        return next(pid for pid, environment in self.processes().items() if mark in environment)
+
+    def snapshots(self, folder="out"):
+        """The iterations that have a .solverstate."""
+        files = (self.folder / folder).glob("*.solverstate")
+        return sorted(int(file.stem.rsplit("_", 1)[1]) for file in files)
 
     def error(self, program, *words, status=1, **options):
         """The one message of a run that must fail."""

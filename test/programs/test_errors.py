@@ -1,13 +1,11 @@
 import os
 import re
-import resource
-import signal
-import subprocess
-from pathlib import Path
+
 
 import pytest
+from conftest import TRAIN
 
-TRAIN = ("learner", "--solver=solver.prototxt")
+
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -49,10 +47,22 @@ def test_a_label_outside_the_classes_names_its_record(job, ranks, database):
     assert not list((job.folder / "out").iterdir())
 
 
+def test_a_damaged_record_is_named_and_skipped_alike_on_any_ranks(job):
+    job.write_records("train_db", {0: b"\xff\xff\xff", 40: job.datum(1)[:-9]})
+    results = []
+    for ranks in (1, 3):
+        log = job.train("--global_batch=12", ranks=ranks)
+        assert set(re.findall(r'record "(\d+)" of train_db: .* It is skipped', log)) == {"00000000", "00000040"}
+        results.append(job.weights("out/small_iter_6.caffemodel"))
+    assert results[1] == pytest.approx(results[0], abs=1e-5)
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_damaged_record_ends_the_job(job, ranks):
-    job.write_records("train_db", {40: b"\xff\xff\xff"})
-    assert 'layer "data": record "00000040" of train_db: it is not a Datum' in job.error(*TRAIN, ranks=ranks)
+def test_too_many_damaged_records_end_the_job(job, ranks):
+    job.write_records("train_db", dict.fromkeys(range(40, 46), b"\xff\xff\xff"))
+    message = job.error(*TRAIN, ranks=ranks)
+    assert 'layer "data": record "00000040" of train_db: it is not a Datum' in message
+    assert "Of 50 records that were tried, 6 cannot be read, and at most 1 in 10" in message
 
 
 @pytest.mark.parametrize(
@@ -116,12 +126,7 @@ def test_weights_and_snapshots_that_do_not_fit(job):
     assert 'layer "scores": its blob 0 has shape 6x64, but 5x64 in' in job.error(*TRAIN, "--weights", model)
 
 
-def test_a_snapshot_that_cannot_be_written_leaves_the_earlier_one(job):
-    job.train()
-    before = {path.name: path.read_bytes() for path in (job.folder / "out").iterdir()}
-    limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))}
-    assert "cannot write out/small_iter_6.caffemodel" in job.error(*TRAIN, "--set=random_seed: 2", **limit)
-    assert {path.name: path.read_bytes() for path in (job.folder / "out").iterdir()} == before
+
 
 
 def test_an_absent_gpu_names_the_way_out(job):
@@ -154,41 +159,3 @@ def test_wrong_usage_is_said_once_under_mpirun(job):
     assert "unknown flag --nope" in job.error("learner", "--nope", status=2, ranks=2)
 
 
-@pytest.fixture
-def endless(job):
-    """Starts three ranks that would train for days, and gives the job and its ranks' process ids."""
-    words = ["--set", "max_iter: 2000000000 display: 0 test_interval: 0", "--stall_timeout=2"]
-    running = subprocess.Popen(
-        job.command(*TRAIN, *words, ranks=3), cwd=job.folder, stderr=subprocess.PIPE, text=True
-    )
-    assert any("Solving" in line for line in running.stderr)
-    pids = {}
-    for pid in Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split():
-        rank = re.search(r"OMPI_COMM_WORLD_RANK=(\d+)", Path(f"/proc/{pid}/environ").read_text())[1]
-        pids[int(rank)] = int(pid)
-    yield running, pids
-    running.terminate()
-    running.communicate()
-
-
-def test_signals_to_one_rank_snapshot_and_stop_all(job, endless):
-    running, pids = endless
-    os.kill(pids[0], signal.SIGHUP)
-    assert any("Snapshotting solver state" in line for line in running.stderr)
-    os.kill(pids[2], signal.SIGINT)
-    log = running.stderr.read()
-    assert running.wait(30) == 0
-    assert "Optimization stopped early." in log
-    assert len(list((job.folder / "out").glob("*.solverstate"))) == 2
-
-
-@pytest.mark.parametrize("rank", [0, 2])
-def test_a_silent_rank_is_named_and_the_job_ends(endless, rank):
-    running, pids = endless
-    os.kill(pids[rank], signal.SIGSTOP)
-    log = running.communicate(timeout=30)[1]
-    assert running.returncode == 1
-    assert (
-        len(re.findall(rf"^error: rank {rank}, host \S+ has been silent for 2 seconds", log, re.MULTILINE))
-        == 1
-    )

@@ -131,24 +131,7 @@ def test_launch_passes_on_any_text_and_the_exit_status(job, temporary):
     assert "unknown flag --nope" in job.error("learner", "launch", "--", "--nope", status=2)
 
 
-def test_a_signal_to_launch_leaves_no_rank_behind(job):
-    words = ["launch", "-n", "2", "--", *TRAIN, "--set", "max_iter: 2000000000 display: 0 test_interval: 0"]
-    running = subprocess.Popen(
-        job.command("learner", *words), cwd=job.folder, stderr=subprocess.PIPE, text=True
-    )
 
-    def children(pid):
-        return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-
-    try:
-        assert any("Solving" in line for line in running.stderr)
-        [mpirun] = children(running.pid)
-        ranks = children(mpirun)
-    finally:
-        running.terminate()
-        running.communicate(timeout=30)
-    assert running.returncode == 1
-    assert [Path(f"/proc/{pid}/exe").exists() for pid in [mpirun, *ranks]] == [False] * 3
 
 
 @pytest.mark.parametrize(

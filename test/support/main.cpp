@@ -21,8 +21,7 @@ int main(int argc, char** argv) {
   FLAGS_logtostderr = true;
   FLAGS_minloglevel = google::GLOG_WARNING;
   google::InitGoogleLogging(argv[0]);
-  learner::World world;
-  world.set_stall_timeout(60);
+  learner::World world(60);
   learner::testing::running_world = &world;
   learner::cpu::use_threads(world.core_share());
   if (Catch::Session().run(argc, argv) != 0) world.end_job("a test failed", 1);

@@ -95,7 +95,8 @@ TEST_CASE("a resumed run ends with the bits of an undisturbed one", "[train]") {
                 std::string("random_seed: -1 snapshot: 4 ") +
                     GENERATE("", "larc: true larc_turbo: true larc_eta: 1 rampup_interval: 6"));
   const auto undisturbed = train(*device, solver, 7);
-  CHECK(train(*device, solver, 3, {.snapshot = scratch / "solver_iter_4.solverstate"}) ==
+  CHECK(train(*device, solver, 3,
+              {.resume = {Resume::From::file, scratch / "solver_iter_4.solverstate"}}) ==
         undisturbed);
 }
 
@@ -125,6 +126,25 @@ TEST_CASE("a step that is not finite changes nothing and ends the run", "[train]
   const auto before = state_values(solver.session());
   CHECK_THROWS_WITH(solver.step(), Catch::StartsWith("training diverged in step 1"));
   CHECK(state_values(solver.session()) == before);
+}
+
+TEST_CASE("nor does a finite step that was launched behind it", "[train]") {
+  const Scratch scratch;
+  TestDevice device(world(), 0);
+  const SolverSpec spec = write_job(scratch, false);
+  const Model model({train_net(spec)}, source_opener(), device.target(), {.training = Training{}});
+  Session session(world(), device, model, 0);
+  for (ParameterId id = 0; id < model.table.parameters.size(); ++id) session.state.fill(id, 0);
+  const auto before = state_values(session);
+  const std::size_t count = session.state.read(State::Part::weights, 0).size();
+  NetRunner runner(session, model.nets.front(), 0, 1);
+  session.state.write(State::Part::weights, 0, std::vector<float>(count, NAN));
+  runner.launch_step({.rate = 0.1F});
+  session.state.fill(0, 0);
+  runner.launch_step({.rate = 0.1F});
+  CHECK_FALSE(std::isfinite(runner.take_report().loss));
+  CHECK(std::isfinite(runner.take_report().loss));
+  CHECK(state_values(session) == before);
 }
 
 TEST_CASE("clipping bounds the first step, and L1 decay pulls by the sign", "[train]") {

@@ -10,10 +10,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from processes import ROOT, run
+from processes import AS_ROOT, ROOT, run
 
 BATCH = 64
-AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 def main() -> None:

@@ -1,7 +1,5 @@
 #pragma once
 
-#include "graph/pass_values.hpp"
-
 namespace learner {
 
 enum class SignalEffect { none, stop, snapshot };
@@ -9,7 +7,15 @@ enum class SignalEffect { none, stop, snapshot };
 // From now on, `signal` makes a request in place of ending the process.
 void handle_signal(int signal, SignalEffect effect);
 
+// As under nohup.
+bool is_ignored(int signal);
+
+struct SignalRequests {
+  bool stop = false;
+  bool snapshot = false;
+};
+
 // The requests since the last call.
-Requests take_signal_requests();
+SignalRequests take_signal_requests();
 
 }  // namespace learner

@@ -1,4 +1,4 @@
-#include "train/signals.hpp"
+#include "base/signals.hpp"
 
 #include <atomic>
 #include <csignal>
@@ -23,9 +23,14 @@ void handle_signal(int signal, SignalEffect effect) {
   sigaction(signal, &action, nullptr);
 }
 
-Requests take_signal_requests() {
-  return {.stop = stop_requested.exchange(false) ? 1.0F : 0.0F,
-          .snapshot = snapshot_requested.exchange(false) ? 1.0F : 0.0F};
+bool is_ignored(int signal) {
+  struct sigaction action {};
+  sigaction(signal, nullptr, &action);
+  return action.sa_handler == SIG_IGN;
+}
+
+SignalRequests take_signal_requests() {
+  return {.stop = stop_requested.exchange(false), .snapshot = snapshot_requested.exchange(false)};
 }
 
 }  // namespace learner

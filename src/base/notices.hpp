@@ -1,0 +1,27 @@
+#pragma once
+
+// What ranks tell the `learner` that started their mpirun. It may be on another host with other
+// disks, so notices travel as lines of standard error, which it takes out.
+
+#include <optional>
+#include <string>
+
+namespace learner {
+
+// Holds the word that marks a notice. Each job has its own, so no user's text can pass for one.
+constexpr const char* kNoticeVariable = "LEARNER_NOTICE_MARK";
+
+enum class Notice {
+  training,      // All ranks take signals as requests.
+  has_snapshot,  // The run has a whole snapshot under its prefix.
+  hopeless,      // The failure that follows would repeat in another attempt.
+  ending,        // The ranks exit now, because of a failure.
+};
+
+// Does nothing in a job that was started in another way.
+void send_notice(Notice notice);
+
+// Takes the first notice out of `text`.
+std::optional<Notice> extract_notice(std::string& text, const std::string& mark);
+
+}  // namespace learner

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "data/feed.hpp"
+
+namespace learner {
+
+// Skips damaged records: another sample takes the place of one that has such a record. Which one
+// depends only on the sample's number, so it is the same on any number of ranks and after a resume.
+// Any thread may use it.
+class StandIns {
+ public:
+  explicit StandIns(const std::vector<Feed>& feeds) : feeds_(feeds) {}
+
+  // For a sample that one of the feeds could not write. All feeds write the row again, so that an
+  // image keeps its target. Throws if the cause is no damaged record, or if there are too many.
+  void fill(const Feed& failed, Index sample, Index row, std::byte* buffer);
+
+  // What took the place of a recent sample, or else that sample itself.
+  Index sample_for(Index sample) const;
+
+ private:
+  // False if the record is damaged and may be skipped.
+  bool try_write(const Feed& feed, Index sample, Index row, std::byte* buffer);
+  void accept_damage(const Feed& feed, Index record, const std::string& complaint);
+
+  const std::vector<Feed>& feeds_;
+  mutable std::mutex mutex_;
+  std::map<const Source*, std::set<Index>> named_;
+  std::map<Index, Index> recent_;
+};
+
+}  // namespace learner

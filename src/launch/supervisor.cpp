@@ -1,0 +1,133 @@
+#include "launch/supervisor.hpp"
+
+#include <fcntl.h>
+#include <glog/logging.h>
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstring>
+#include <random>
+
+#include "base/clock.hpp"
+#include "base/error.hpp"
+#include "base/notices.hpp"
+#include "base/signals.hpp"
+#include "base/text.hpp"
+
+namespace learner::launch {
+namespace {
+
+constexpr int kPollMilliseconds = 20;
+// mpirun needs two seconds to end its ranks, and waits for ever for a host that is cut off.
+constexpr double kSecondsToEnd = 3.5;
+
+std::atomic<bool> wants_quit = false;
+std::atomic<bool> wants_suspension = false;
+
+class Supervisor : Immovable {
+ public:
+  explicit Supervisor(const CommandWords& mpirun) {
+    if (pipe2(pipe_.data(), O_CLOEXEC) != 0)
+      fail("cannot start {}: {}", mpirun.front(), system_error_text());
+    fcntl(pipe_[0], F_SETFL, O_NONBLOCK);
+    child_ = start_in_own_session(mpirun, pipe_[1]);
+  }
+  ~Supervisor() {
+    for (const int end : pipe_) close(end);
+  }
+
+  Outcome run() {
+    int status = 0;
+    while (waitpid(child_, &status, WNOHANG) == 0) {
+      copy_log(kPollMilliseconds);
+      relay_signals();
+      if (since_end_ && since_end_->seconds() > kSecondsToEnd) kill(child_, SIGKILL);
+    }
+    while (copy_log(0)) {
+    }
+    if (status != 0) kill_session(child_);
+    if (WIFSIGNALED(status) && !since_end_)
+      print_error(fmt::format("mpirun was ended: {}", strsignal(WTERMSIG(status))));
+    const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+    outcome_.status = code == 0 || code == 2 ? code : 1;
+    outcome_.is_final = outcome_.is_final || code == 0;
+    return outcome_;
+  }
+
+ private:
+  // Says whether there was any. A write that fails, as after a hang-up, is no reason to stop.
+  bool copy_log(int milliseconds) {
+    pollfd wanted{.fd = pipe_[0], .events = POLLIN, .revents = 0};
+    poll(&wanted, 1, milliseconds);
+    std::array<char, 1 << 14> bytes{};
+    const ssize_t count = read(pipe_[0], bytes.data(), bytes.size());
+    if (count > 0) unwritten_.append(bytes.data(), count);
+    while (const std::optional<Notice> notice = extract_notice(unwritten_, mark_)) hear(*notice);
+    // The rest of a line may be the start of a notice.
+    const std::size_t whole = count > 0 ? unwritten_.rfind('\n') + 1 : unwritten_.size();
+    std::fwrite(unwritten_.data(), 1, whole, stderr);
+    unwritten_.erase(0, whole);
+    return count > 0;
+  }
+
+  void hear(Notice notice) {
+    if (notice == Notice::training) is_training_ = true;
+    if (notice == Notice::has_snapshot) outcome_.has_snapshot = true;
+    if (notice == Notice::hopeless) outcome_.is_final = true;
+    if (notice == Notice::ending && !since_end_) since_end_.emplace();
+  }
+
+  // mpirun forwards SIGUSR1 and SIGUSR2 at once. The others would make it kill its ranks.
+  void relay_signals() {
+    const SignalRequests requests = take_signal_requests();
+    if (requests.snapshot && is_training_) kill(child_, SIGUSR1);
+    if (requests.stop && is_training_) {
+      outcome_.is_final = true;
+      kill(child_, SIGUSR2);
+      LOG(INFO) << "Stopping after a snapshot; Ctrl-\\ (SIGQUIT) ends the job without one";
+    }
+    if ((wants_quit || (requests.stop && !is_training_)) && !since_end_) {
+      outcome_.is_final = true;
+      kill(child_, SIGTERM);
+      since_end_.emplace();
+      print_error("interrupted");
+    }
+    if (wants_suspension.exchange(false)) {
+      kill(child_, SIGTSTP);
+      raise(SIGSTOP);
+      kill(child_, SIGCONT);
+    }
+  }
+
+  const std::string mark_ = std::getenv(kNoticeVariable);
+  std::array<int, 2> pipe_{};
+  pid_t child_ = 0;
+  std::string unwritten_;
+  bool is_training_ = false;
+  std::optional<Stopwatch> since_end_;
+  Outcome outcome_;
+};
+
+}  // namespace
+
+void ask_for_notices() {
+  std::random_device random;
+  setenv(kNoticeVariable, fmt::format("notice-{:08x}{:08x}-", random(), random()).c_str(), 1);
+}
+
+Outcome supervise(const CommandWords& mpirun) {
+  std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, the child's status would be lost.
+  std::signal(SIGQUIT, [](int /*signal*/) { wants_quit = true; });
+  std::signal(SIGTSTP, [](int /*signal*/) { wants_suspension = true; });
+  return Supervisor(mpirun).run();
+}
+
+bool pause_unless_stopped(double seconds) {
+  return !poll_until(seconds, [] { return wants_quit || take_signal_requests().stop; });
+}
+
+}  // namespace learner::launch

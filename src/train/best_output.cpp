@@ -1,0 +1,41 @@
+#include "train/best_output.hpp"
+
+#include <fmt/ranges.h>
+
+#include "base/text.hpp"
+
+namespace learner {
+namespace {
+
+bool is_accuracy(const Net& net, const std::string& top) {
+  bool is = false;
+  for (const Net::Top& other : net.tops) {
+    if (other.name == top) is = net.layers[other.layer].spec.param.type() == "Accuracy";
+  }
+  return is;
+}
+
+}  // namespace
+
+std::optional<BestOutput> find_best_output(const SolverSpec& solver, const Model& model) {
+  const auto& [param, origin] = solver;
+  const std::string& name = param.snapshot_best();
+  if (name.empty()) return std::nullopt;
+  if (model.nets.size() == 1 || param.test_interval() == 0)
+    origin.fail("snapshot_best", "snapshot_best needs tests; set test_iter and test_interval");
+  std::vector<std::string> names;
+  for (std::size_t net = 1; net < model.nets.size(); ++net) {
+    const std::vector<ReportLayout::Output>& outputs = model.nets[net].program.report.outputs;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].count != 1) continue;
+      if (outputs[i].name == name)
+        return BestOutput{net - 1, i, is_accuracy(model.nets[net].net, name)};
+      names.push_back(outputs[i].name);
+    }
+  }
+  origin.fail("snapshot_best",
+              "snapshot_best is \"{}\", but the test outputs with one value are: {}", name,
+              join_first(names, ", "));
+}
+
+}  // namespace learner

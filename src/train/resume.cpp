@@ -1,0 +1,121 @@
+#include "train/resume.hpp"
+
+#include <fmt/ranges.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <random>
+
+#include "base/text.hpp"
+#include "train/snapshotter.hpp"
+
+namespace learner {
+namespace {
+
+using Conditions = wire::RunPosition::Conditions;
+
+// Empty if there is none.
+std::string find_newest(SnapshotFolder& folder, const std::string& prefix, bool is_required,
+                        double stall_timeout) {
+  std::error_code error;
+  std::optional<Path> file;
+  if (!is_required) folder.lock();
+  // The job that failed may not have ended on this host yet.
+  if (is_required && std::filesystem::is_directory(folder_of(prefix), error))
+    folder.lock(stall_timeout);
+  if (std::filesystem::is_directory(folder_of(prefix), error)) file = folder.newest_whole();
+  if (!file && is_required) {
+    fail(
+        "there is no whole snapshot {}_iter_N.solverstate to go on from; is its disk mounted on "
+        "this host?",
+        prefix);
+  }
+  LOG_IF(INFO, !file) << fmt::format("There is no whole snapshot of {}, so the run starts afresh",
+                                     prefix);
+  return file.value_or("");
+}
+
+// Whether two types keep the same kind of history.
+bool can_resume(const std::string& saved, const std::string& type) {
+  const auto kind = [](const std::string& name) {
+    return name == "Nesterov" ? "SGD" : name == "AdamW" ? "Adam" : name;
+  };
+  return kind(saved) == kind(type);
+}
+
+void log_changes(const Conditions& then, const Conditions& now, Index samples) {
+  LOG_IF(WARNING, then.step_samples() != now.step_samples()) << fmt::format(
+      "The global batch has changed from {} to {} samples a step. The run goes on from sample {}, "
+      "but base_lr and all that counts iterations stay as they are",
+      then.step_samples(), now.step_samples(), samples);
+  LOG_IF(WARNING, !std::ranges::equal(then.records(), now.records())) << fmt::format(
+      "The training data has changed from {} to {} records, so the run goes on at another record",
+      fmt::join(then.records(), " and "), fmt::join(now.records(), " and "));
+  std::vector<std::string> others;
+  if (then.ranks() != now.ranks()) others.push_back(counted(then.ranks(), "rank"));
+  if (then.iter_size() != now.iter_size())
+    others.push_back(fmt::format("iter_size {}", then.iter_size()));
+  if (then.kernels() != now.kernels()) others.push_back(printable(then.kernels()));
+  LOG_IF(INFO, !others.empty()) << fmt::format(
+      "The snapshot is from a run with {}, so this one will not repeat its bits",
+      fmt::join(others, " and "));
+}
+
+}  // namespace
+
+Start find_start(World& world, const SolverSpec& solver, const Resume& resume) {
+  using From = Resume::From;
+  const std::string prefix = snapshot_prefix(solver);
+  Start start{world.is_root() ? std::make_unique<SnapshotFolder>(prefix) : nullptr, {}};
+  const JobFiles files = world.root_files();
+  const Path file = files.once([&] {
+    return with_context(solver.origin.where("snapshot_prefix"), [&] {
+      if (resume.from == From::newest || resume.from == From::newest_if_any)
+        return find_newest(*start.folder, prefix, resume.from == From::newest,
+                           world.stall_timeout());
+      if (plans_snapshots(solver.param)) start.folder->lock();
+      return resume.file.string();
+    });
+  });
+  if (!file.empty()) start.snapshot = read_snapshot(file, files);
+  return start;
+}
+
+std::uint64_t choose_seed(const caffe::SolverParameter& param,
+                          const std::optional<Snapshot>& snapshot, World& world) {
+  if (param.random_seed() >= 0) return param.random_seed();
+  if (snapshot && snapshot->state.position) return snapshot->state.position->seed();
+  return world.from_root(std::random_device()());
+}
+
+Conditions conditions_of(const Session& session) {
+  const CompiledNet& net = session.model.nets.front();
+  Conditions conditions;
+  conditions.set_ranks(session.world.size());
+  conditions.set_iter_size(net.program.passes);
+  conditions.set_step_samples(net.net.graph.batch * net.program.passes * session.world.size());
+  conditions.set_kernels(fmt::format("{}, {}", session.device.kernel_identity(),
+                                     name_of(session.device.target().precision)));
+  for (const auto& source : net.sources) conditions.add_records(source->size());
+  return conditions;
+}
+
+void resume_from(const Snapshot& snapshot, Session& session, const SolverSpec& solver) {
+  const std::optional<wire::RunPosition>& position = snapshot.state.position;
+  if (position && !can_resume(position->solver_type(), solver.param.type())) {
+    solver.origin.fail(
+        "type",
+        "{} has the history of {}, which {} cannot go on from; give its .caffemodel to --weights",
+        snapshot.file.string(), printable(position->solver_type()), solver.param.type());
+  }
+  restore(session, snapshot);
+  LOG(INFO) << "Resuming from " << snapshot.file.string();
+  if (!position) return;
+  LOG_IF(WARNING, position->seed() != session.seed) << fmt::format(
+      "random_seed has changed from {} to {}, and with it every draw and any shuffled order",
+      position->seed(), session.seed);
+  if (position->has_conditions())
+    log_changes(position->conditions(), conditions_of(session), position->samples());
+}
+
+}  // namespace learner

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+
+#include "format/solver_spec.hpp"
+#include "train/snapshot.hpp"
+#include "train/snapshot_folder.hpp"
+
+namespace learner {
+
+// Which snapshot a run goes on from.
+struct Resume {
+  enum class From { nothing, file, newest_if_any, newest };
+
+  From from = From::nothing;
+  Path file = {};
+};
+
+struct Start {
+  std::unique_ptr<SnapshotFolder> folder;  // On rank 0.
+  std::optional<Snapshot> snapshot;
+};
+
+// Locks the solver's prefix, if the run will use it, and reads the snapshot.
+Start find_start(World& world, const SolverSpec& solver, const Resume& resume);
+
+// The solver's, or else the snapshot's, or else a new one.
+std::uint64_t choose_seed(const caffe::SolverParameter& param,
+                          const std::optional<Snapshot>& snapshot, World& world);
+
+wire::RunPosition::Conditions conditions_of(const Session& session);
+
+// Restores the session, and says what keeps the run from going on exactly as it would have.
+void resume_from(const Snapshot& snapshot, Session& session, const SolverSpec& solver);
+
+}  // namespace learner

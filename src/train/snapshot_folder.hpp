@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file_lock.hpp"
+#include "base/shape.hpp"
+
+namespace learner {
+
+// The files under a snapshot prefix. Only rank 0 has one.
+class SnapshotFolder : Immovable {
+ public:
+  // Which of the files that are there belong to this run, and what becomes of the others.
+  struct Takeover {
+    std::optional<Path> resumed = {};
+    int iteration = 0;
+    std::vector<Path> inputs = {};  // They stay in place, for a restart to read again.
+    bool deletes = false;
+  };
+
+  explicit SnapshotFolder(std::string prefix);
+
+  Path best_file() const;
+
+  // Makes the folder, and keeps other jobs out. Waits up to `patience` seconds for one to end.
+  void lock(double patience = 1);
+
+  // Names each newer one that is damaged. One that is out of reach is an error.
+  std::optional<Path> newest_whole() const;
+
+  // Whether `file` is one of the prefix's.
+  bool holds(const Path& file) const;
+
+  // Afterwards the prefix has only snapshots from this run's past.
+  void take_over(const Takeover& takeover);
+
+  // Removes all but the newest `count` snapshots.
+  void keep_newest(int count) const;
+
+ private:
+  struct File {
+    Path path;
+    std::optional<Index> iteration;  // The best model has none.
+    bool is_state = false;
+    bool is_partial = false;
+  };
+
+  std::optional<File> recognise(const Path& path) const;
+  // Oldest first, and each model before its state.
+  std::vector<File> files() const;
+  void move_aside(const std::vector<Path>& files, const std::vector<Path>& inputs) const;
+
+  const std::string prefix_;
+  FileLock lock_;
+};
+
+}  // namespace learner

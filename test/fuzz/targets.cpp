@@ -1,0 +1,151 @@
+#include "fuzz/targets.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <numeric>
+
+#include "comm/ddl.hpp"
+#include "convert/packed_tree.hpp"
+#include "cuda/cuda.hpp"
+#include "data/image_list.hpp"
+#include "data/list_rows.hpp"
+#include "format/hdf5_image.hpp"
+#include "format/solver_state.hpp"
+#include "launch/rank_file.hpp"
+#include "selftest/check.hpp"
+#include "support/random_net.hpp"
+#include "train/model.hpp"
+
+namespace learner::fuzz {
+namespace {
+
+using Seeds = std::vector<std::string>;
+
+// For readers that take a path. It holds until the next call.
+Path as_file(const std::string& bytes) {
+  static const Path path = fmt::format("/proc/self/fd/{}", memfd_create("input", MFD_CLOEXEC));
+  Descriptor(path, O_WRONLY | O_TRUNC).write(bytes);
+  return path;
+}
+
+// A first letter chooses the kind of list.
+void read_list(const std::string& bytes) {
+  if (bytes.empty()) return;
+  const std::string text = bytes.substr(1);
+  if (bytes[0] == 'i') parse_image_list(text, "list", std::nullopt);
+  if (bytes[0] == 'n') parse_image_list(text, "list", ClassNames::sorted({"cat", "dog"}));
+  if (bytes[0] == 'p') read_list_rows(text, "list", Labels::optional);
+  if (bytes[0] == 'c') ClassNames::read(as_file(text));
+  if (bytes[0] == 'H') launch::parse_hosts(text);
+  if (bytes[0] == 'h') launch::read_hostfile(as_file(text));
+  if (bytes[0] == 'r') launch::hosts_of(launch::read_rank_file(as_file(text)));
+}
+
+Seeds list_seeds() {
+  return {"ia b.jpg 0\nc.png 1.0\n",
+          "nid;label;file\n1;cat;\"a;b.jpg\"\n",
+          "pfile\na.jpg\n",
+          "cn01 tench, Tinca\ndog\n",
+          "Ha:4,b:2",
+          "ha slots=2 # Two.\nb:1\n",
+          "rrank 0=a slot=0:0-3\nrank 1=b slot=*:*\n"};
+}
+
+void read_ddl(const std::string& bytes) {
+  if (const std::optional<Grid> grid = parse_ddl(bytes).grid) Topology(*grid).name();
+}
+
+Seeds ddl_seeds() {
+  return {"-mode n:4x1x1 -dev_sync 1", "-mode b:2x3x4 -dump_iter 4 -rebind_iter 9 -dbg_level 1"};
+}
+
+void read_tar(const std::string& bytes) {
+  const auto tree = open_tree(as_file(bytes), std::filesystem::temp_directory_path());
+  for (const std::string& name : tree->names()) {
+    if (!name.ends_with('/')) tree->read_start(name, 1 << 20);
+  }
+}
+
+std::string tar_member(const std::string& name, const std::string& content, char kind = '0',
+                       const std::string& link = "") {
+  constexpr std::size_t kBlock = 512;
+  std::string header(kBlock, '\0');
+  const auto put = [&](std::size_t at, const std::string& text) {
+    header.replace(at, text.size(), text);
+  };
+  put(0, name);
+  put(100, "0000644");
+  put(124, fmt::format("{:011o}", content.size()));
+  put(148, fmt::format("        {}{}", kind, link));
+  put(257, "ustar  ");
+  put(148, fmt::format("{:07o}", std::accumulate(header.begin(), header.end(), 0)));
+  return header + content + std::string(round_up(content.size(), kBlock) - content.size(), '\0');
+}
+
+Seeds tar_seeds() {
+  const std::string end(1024, '\0');
+  const std::string inner = tar_member("a.jpg", "pixels") + end;
+  return {tar_member("cat/", "", '5') + tar_member("cat/a.jpg", "pixels") +
+              tar_member("cat/b.jpg", "", '2', "a.jpg") + end,
+          tar_member("cat.tar", inner) + tar_member("dog.tar", inner) + end};
+}
+
+void read_state(const std::string& bytes) {
+  if (!is_hdf5(bytes)) parse_solver_state(bytes, "state");  // That syntax is the library's.
+}
+
+Seeds state_seeds() {
+  caffe::SolverState state;
+  state.set_iter(3);
+  state.set_learned_net("model");
+  to_proto({2, 1}, std::vector<float>{1, 2}, *state.add_history());
+  wire::RunPosition position;
+  position.set_format_version(1);
+  position.set_samples(30);
+  position.add_test_samples(8);
+  position.add_carried()->add_parts()->add_values(1);
+  Seeds seeds{state.SerializeAsString(),
+              solver_state_bytes(state, position, caffe::SolverParameter::BINARYPROTO)};
+  state.set_position(position.SerializeAsString());
+  seeds.push_back(state.SerializeAsString());
+  return seeds;
+}
+
+void plan_net(const std::string& bytes) {
+  const JobFiles no_files([](const JobFiles::Look&) -> std::string { fail("there are no files"); });
+  NetSpec net = select_layers(parse_net(bytes, "net", no_files), caffe::TRAIN, {});
+  static const std::shared_ptr<const Source> images = random_source({3, 10, 12});
+  for (LayerSpec& layer : net.layers) {
+    if (layer.param.type() == "HDF5Data") make_plain_data_layer(layer.param);
+  }
+  const Precision precision = bytes.size() % 2 == 0 ? Precision::tf32 : Precision::bf16;
+  const Spread spread{Topology(Grid{{1, 1 + static_cast<int>(bytes.size() % 3), 1}})};
+  const Model model({net}, [](const LayerSpec&) { return images; }, cuda::target(precision),
+                    {.training = Training{.spread = spread}});
+}
+
+Seeds net_seeds() {
+  Seeds seeds;
+  for (unsigned seed = 0; seed < 3; ++seed) seeds.push_back(testing::random_net(seed));
+  for (const selftest::Case& tested : selftest::cases()) {
+    std::string& text = seeds.emplace_back(selftest::net_text(tested));
+    if (tested.learns) text += "layer { type: 'Power' bottom: 'y' top: 'z' loss_weight: 1 }";
+    if (text.find("HDF5Data") != std::string::npos) seeds.pop_back();
+  }
+  return seeds;
+}
+
+}  // namespace
+
+const std::vector<Target>& targets() {
+  static const std::vector<Target> all{{"lists", read_list, list_seeds},
+                                       {"ddl", read_ddl, ddl_seeds},
+                                       {"tar", read_tar, tar_seeds},
+                                       {"state", read_state, state_seeds},
+                                       {"plan", plan_net, net_seeds}};
+  return all;
+}
+
+}  // namespace learner::fuzz
