@@ -7,6 +7,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/notices.hpp"
+#include "comm/launcher.hpp"
 
 namespace learner {
 namespace {
@@ -22,6 +23,8 @@ constexpr auto kPatience = 8s;
 // Time for every rank to fall silent, so that none finds a peer gone and complains of that.
 constexpr double kQuietSeconds = 0.2;
 constexpr auto kTimeToAbort = 1s;
+// Longer than `learner launch` gives mpirun, so that one need not explain a death by signal.
+constexpr double kSecondsForLauncher = 4.5;
 
 std::string with_status(int status, const std::string& text) {
   return static_cast<char>(status) + text.substr(0, kMaxText);
@@ -71,7 +74,7 @@ void Control::watch() {
     const Activity own = take_activity();
     if (!has_stopped) send_to_peers(static_cast<int>(own));
     if (const auto reason = watch_.advance(seconds, own, stall_timeout_))
-      announce_and_exit(*reason, 1);
+      announce_and_exit(*reason, 1, kQuitStalled);
   }
 }
 
@@ -89,7 +92,7 @@ void Control::receive_all() {
     MPI_Recv(text.data(), size, MPI_CHAR, sender, tag, comm_.get(), MPI_STATUS_IGNORE);
     if (tag < kError) watch_.hear(sender, static_cast<Activity>(tag));
     if (tag == kStopped) watch_.forget(sender);
-    if (tag == kQuit) exit_quietly(text[0]);
+    if (tag == kQuit || tag == kQuitStalled) exit_quietly(text[0], static_cast<Kind>(tag));
     if (tag != kError) continue;
     const std::string who = watch_.describe(sender);
     const std::string message = text.substr(1);
@@ -133,18 +136,19 @@ void Control::let_work_be_saved() {
   }
 }
 
-void Control::announce_and_exit(const std::string& message, int status) {
+void Control::announce_and_exit(const std::string& message, int status, Kind quit) {
   let_work_be_saved();
   print_error(message);
   send_notice(Notice::ending);
   for (int rank = 0; rank < comm_.size(); ++rank) {
-    if (rank != comm_.rank()) send(rank, kQuit, with_status(status, ""));
+    if (rank != comm_.rank()) send(rank, quit, with_status(status, ""));
   }
   move_sends(comm_.get(), kQuietSeconds / 2, [] { return false; });
-  exit_quietly(status);
+  exit_quietly(status, quit);
 }
 
-void Control::exit_quietly(int status) {
+void Control::exit_quietly(int status, Kind quit) {
+  if (quit == kQuitStalled && watch_.spans_hosts()) end_launcher_within(kSecondsForLauncher);
   // On a thread of its own, because aborting can itself wait for a peer.
   std::future<void> aborted;
   if (abort_) aborted = std::async(std::launch::async, abort_);

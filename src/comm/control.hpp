@@ -31,15 +31,15 @@ class Control : Immovable {
  private:
   // The tag of a message, after those of heartbeats, which are an Activity. An error's and a quit's
   // text starts with the exit status.
-  enum Kind : int { kError = static_cast<int>(Activity::still) + 1, kQuit, kStopped };
+  enum Kind : int { kError = static_cast<int>(Activity::still) + 1, kQuit, kQuitStalled, kStopped };
 
   void watch();
   void receive_all();
   void send(int rank, int tag, const std::string& text = "");
   void send_to_peers(int tag);
   void let_work_be_saved();
-  [[noreturn]] void announce_and_exit(const std::string& message, int status);
-  [[noreturn]] void exit_quietly(int status);
+  [[noreturn]] void announce_and_exit(const std::string& message, int status, Kind quit = kQuit);
+  [[noreturn]] void exit_quietly(int status, Kind quit);
 
   mpi::Comm comm_{mpi::Comm::Span::all_ranks};
   Watch watch_;

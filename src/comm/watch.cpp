@@ -41,6 +41,10 @@ std::optional<std::string> Watch::advance(double seconds, Activity own, double t
   return reason || rank_ != 0 ? reason : blame_stillness(own, timeout);
 }
 
+bool Watch::spans_hosts() const {
+  return std::ranges::count(hosts_, hosts_.front()) < std::ssize(hosts_);
+}
+
 std::string Watch::describe(int rank) const {
   return fmt::format("rank {}, host {}", rank, hosts_[rank]);
 }

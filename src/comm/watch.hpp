@@ -24,6 +24,7 @@ class Watch {
   // Lets some seconds pass. Gives the reason to end the job, if there is one.
   std::optional<std::string> advance(double seconds, Activity own, double timeout);
 
+  bool spans_hosts() const;
   // "rank 2, host b".
   std::string describe(int rank) const;
 

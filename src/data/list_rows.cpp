@@ -22,9 +22,9 @@ std::string_view without_separators(std::string_view text) {
 
 std::size_t end_of_quoted(std::string_view line) {
   if (!line.starts_with('"') && !line.starts_with('\'')) return kNone;
-  for (std::size_t i = 1; i + 1 < line.size(); ++i) {
+  for (std::size_t i = 1; i < line.size(); ++i) {
     if (line[i] != line[0]) continue;
-    if (kSeparators.find(line[i + 1]) != kNone) return i + 1;
+    if (i + 1 == line.size() || kSeparators.find(line[i + 1]) != kNone) return i + 1;
     if (line[i + 1] == line[0]) ++i;
   }
   return kNone;

@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::uint32_t kFormatVersion = 2;
 constexpr std::size_t kChecksumFieldBytes = 9;
+constexpr int kMostForkField = 15;
 // Far beyond any run, and far enough below an overflow to add to.
 constexpr Index kMostSamples = Index{1} << 60;
 constexpr const char* kPositionDataset = "learner_position";
@@ -99,6 +100,12 @@ StoredState parse_solver_state(const std::string& bytes, const Path& file) {
   if (state.iter() < 0 || state.current_step() < 0)
     fail("{} is damaged: it holds a negative count", file.string());
   StoredState stored{state.iter(), state.current_step(), state.learned_net()};
+  // The few fields that the forks add have low numbers.
+  const auto& unknown = state.GetReflection()->GetUnknownFields(state);
+  for (int i = 0; i < unknown.field_count() && !state.has_position(); ++i) {
+    if (unknown.field(i).number() > kMostForkField)
+      fail("{} is damaged: its position is lost", file.string());
+  }
   if (state.has_position()) stored.position = checked_position(state, file);
   for (const caffe::BlobProto& blob : state.history())
     stored.history.push_back(with_context(file.string(), [&] { return from_proto(blob); }));

@@ -23,7 +23,7 @@ def errors(log):
 
 
 def with_slow_disk(job):
-    """A snapshot then takes four seconds."""
+    """A snapshot then takes four seconds, and a read of a file with the sticky bit hangs."""
     return os.environ | {"LD_PRELOAD": str(job.build / "test/libslow_disk.so")}
 
 
@@ -122,9 +122,8 @@ def test_a_rank_that_waits_for_its_data_is_named(job):
     text = (job.folder / "net.prototxt").read_text().replace('"Data"', '"ImageData"', 1)
     text = text.replace('data_param { source: "train_db" backend: LMDB', 'image_data_param { source: "list"')
     (job.folder / "net.prototxt").write_text(text)
-    with job.start(job.command(*TRAIN, *ENDLESS, "--stall_timeout=2", ranks=2)) as running:
-        os.mkfifo(job.folder / "pipe")
-        (job.folder / "pipe").rename(job.folder / "b.png")
+    with job.start(job.command(*TRAIN, *ENDLESS, "--stall_timeout=2", ranks=2), env=with_slow_disk(job)) as running:
+        (job.folder / "b.png").chmod(0o1644)
         running.wait(12)
         [message] = errors(running.finish(1))
     assert re.match(r"rank 1, host \S+ has waited 2 seconds for a batch of net.prototxt", message)
@@ -158,8 +157,8 @@ def test_a_cut_link_is_named_and_leaves_no_process_on_either_side(job, hosts, la
     with job.start(command, env=os.environ | hosts.environment) as running:
         hosts.ip("switch", "link set dev to-b down")
         running.wait(12)
-        wait_until(lambda: not job.processes())
-        message = errors(running.finish(1))[0]
+        wait_until(lambda: not any(hosts.processes(name) for name in "abc"))
+        message = errors(running.finish(1 if launches else -signal.SIGKILL))[0]
     assert message.startswith("rank 2, host b and rank 3, host b have been silent for 2 seconds")
 
 

@@ -168,7 +168,7 @@ def test_a_list_gives_its_order_and_labels(trained):
 
 @pytest.mark.parametrize(
     ("header", "row", "label"),
-    [("label,file", "cat,%s", "cat"), ("id;file", "7;%s", None), ("label,file", ",%s", None)],
+    [("label,file", "cat,%s", "cat"), ("id;file", '"7;8";"%s"', None), ("label,file", ",%s", None)],
 )
 def test_a_tables_columns_may_come_in_any_order(trained, header, row, label):
     (trained.folder / "list.csv").write_text(f"{header}\n{row % 'photos/cat/2.jpg'}\n")

@@ -12,13 +12,13 @@ from pathlib import Path
 
 SWITCH = "switch"
 
-# Stands in for ssh, which also starts with a clean environment.
+# Stands in for ssh, which also starts with a clean environment and a session of its own.
 AGENT = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift; done
 host=$1
 shift
 [ -x "${0%/*}/enter-$host" ] || { echo "Could not resolve hostname $host" >&2; exit 255; }
-exec env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/ "${0%/*}/enter-$host" sh -c "$*"
+exec env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/ setsid --wait "${0%/*}/enter-$host" sh -c "$*"
 """
 
 
@@ -67,12 +67,15 @@ class Hosts:
             self.prepare(name)
             run(*self.on(name, ["true"]))
 
+    def processes(self, name: str) -> list[int]:
+        return [int(word) for word in run("ip", "netns", "pids", self.namespace(name)).split()]
+
     def remove(self) -> None:
         for name in [*self.names, SWITCH]:
             with suppress(UnavailableError):
-                for process in run("ip", "netns", "pids", self.namespace(name)).split():
+                for process in self.processes(name):
                     with suppress(ProcessLookupError):
-                        os.kill(int(process), signal.SIGKILL)
+                        os.kill(process, signal.SIGKILL)
                 run("ip", "netns", "delete", self.namespace(name))
 
     def write_script(self, name: str, text: str) -> None:

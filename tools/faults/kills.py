@@ -15,18 +15,17 @@ from job import Job, common_options, ranks_of
 SNAPSHOTS = "snapshot: 5"
 
 
-def kill_once(job: Job, chance: random.Random) -> str:
-    """Gives the log."""
+def kill_once(job: Job, chance: random.Random, snapshots: int) -> str:
+    """Kills soon after that many snapshots have begun, or else while the job starts. Gives the log."""
     with job.start(f"{SNAPSHOTS} max_iter: 1000000000", "--snapshot=auto") as running:
         assert running.stderr is not None
-        # One kill in five comes while the job starts.
-        mark, seconds = ("rank  host", 0.05) if chance.random() < 0.2 else ("Solving", 0.4)
+        mark, count = ("Snapshotting solver", snapshots) if snapshots else ("rank  host", 1)
         log = ""
-        while mark not in log and (line := running.stderr.readline()):
+        while log.count(mark) < count and (line := running.stderr.readline()):
             log += line
-        if mark not in log:
+        if log.count(mark) < count:
             sys.exit(f"the job did not start:\n{log}")
-        time.sleep(chance.uniform(0, seconds))
+        time.sleep(chance.uniform(0, 0.25))
         os.kill(chance.choice(ranks_of(running)), signal.SIGKILL)
         return log + running.stderr.read()
 
@@ -49,8 +48,8 @@ def main() -> None:
         job = Job(Path(folder), options)
         job.write(width=4096)
         while_writing = 0
-        for _ in range(options.kills):
-            log = kill_once(job, chance)
+        for kill in range(options.kills):
+            log = kill_once(job, chance, kill % 4)
             if "damaged" in log or "error: " in log:
                 sys.exit(f"a kill did harm:\n{log}")
             while_writing += any(job.folder.glob("out/*.partial-*"))
