@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs a zoo of published Caffe files, unedited, and compares what they give with its INDEX.tsv.
 
-    tools/check_zoo.py ZOO [--only TEXT] [-- FLAGS FOR learner]
+tools/check_zoo.py ZOO [--only TEXT] [-- FLAGS FOR learner]
 """
 
 import argparse
@@ -63,7 +63,9 @@ class Zoo:
         net: list[object] = ["--model", file, *(["--input_shape", row["input"]] if has_data else [])]
         keeps_batch = '"Reshape"' in text and '"LSTM"' in text  # Its Reshape layers spell the batch out.
         test = ["--phase", "TEST", *(["--stage", "test-on-test"] if "test-on-test" in text else [])]
-        plan = json.loads(self.run("plan", "--json", *net, *test, *([] if keeps_batch else ["--batch_size", 1])))
+        plan = json.loads(
+            self.run("plan", "--json", *net, *test, *([] if keeps_batch else ["--batch_size", 1]))
+        )
         if row["parameters"] != "-":
             expect("the count of parameters", plan["parameters"], int(row["parameters"]))
             name, shape = row["output"].rsplit(":", 1)
@@ -80,7 +82,9 @@ class Zoo:
         prefix = f"snapshot_prefix: '{self.scratch}/run'"
         log = self.run("--device", "cpu", "--solver", file, "--set", prefix, status=1, cwd=repository)
         message = log[log.find("error: ") :]
-        if not re.search(r"the (database|mean file|list).* (cannot be found|does not exist)|is not supported", message):
+        if not re.search(
+            r"the (database|mean file|list).* (cannot be found|does not exist)|is not supported", message
+        ):
             raise MismatchError(message)
 
     def check_outputs(self, file: Path) -> None:

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/checksum.hpp"
+#include "base/liveness.hpp"
 #include "base/text.hpp"
 #include "format/hdf5.hpp"
 
@@ -26,6 +27,7 @@ class Hdf5Files : public Source {
       for (std::size_t i = 0; i < files_.size(); ++i) {
         text +=
             fmt::format("{} ", about(i, [&](const Hdf5File& file) { return checked_rows(file); }));
+        note_progress();
       }
       return text;
     });

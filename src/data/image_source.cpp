@@ -2,6 +2,7 @@
 
 #include "base/checksum.hpp"
 #include "base/in_order.hpp"
+#include "base/liveness.hpp"
 #include "base/text.hpp"
 #include "data/file_tree.hpp"
 #include "data/image_list.hpp"
@@ -69,6 +70,7 @@ class ImageFiles : public Source {
     };
     run_in_order(divide_up(size(), kFilesEach), kThreads, look, [&](Index, const auto& names) {
       missing.insert(missing.end(), names.begin(), names.end());
+      note_progress();
     });
     if (missing.empty()) return;
     fail("{} of its {} images cannot be found: {}. Correct root_folder or the list", missing.size(),

@@ -9,6 +9,7 @@
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
+#include "base/liveness.hpp"
 #include "base/text.hpp"
 #include "data/source.hpp"
 
@@ -125,6 +126,7 @@ class LevelDbReader : public DatabaseReader {
       const auto length = static_cast<Length>(cursor->key().size());
       keys.append(reinterpret_cast<const char*>(&length), kLengthBytes);
       keys.append(cursor->key().data(), length);
+      note_progress();
     }
     check_whole(cursor->status());
     return keys;

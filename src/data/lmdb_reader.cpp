@@ -8,6 +8,7 @@
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
+#include "base/liveness.hpp"
 #include "data/lmdb.hpp"
 #include "data/source.hpp"
 
@@ -60,6 +61,7 @@ std::vector<Entry> walk_keys(const lmdb::Environment& environment, const Path& f
     return offset;
   };
   while (index.size() < statistics.ms_entries) {
+    note_progress();
     MDB_val key;
     MDB_val value;
     const int status =

@@ -283,8 +283,14 @@ void Solver::snapshot() {
   position.mutable_recent_losses()->Add(recent_losses_.begin(), recent_losses_.end());
   *position.mutable_conditions() = conditions_of(session_);
   if (snapshotter_) snapshotter_->begin({iteration_, schedule_.step(), std::move(position)});
-  // Only now, so that a mismatch does not also cost the steps since the last snapshot.
-  if (session_.world.size() > 1) check_same_weights(session_.world, session_.state.checksum());
+  try {
+    if (session_.world.size() > 1) check_same_weights(session_.world, session_.state.checksum());
+  } catch (const MachineError&) {
+    // A mismatch must not also cost the steps since the last snapshot.
+    if (snapshotter_) snapshotter_->wait();
+    session_.world.barrier();
+    throw;
+  }
   own_requests().snapshot = 0;  // One signal to mpirun reaches the ranks at different steps.
   VLOG(1) << fmt::format("The snapshot paused training for {:.1f} ms", 1e3 * pause.seconds());
 }

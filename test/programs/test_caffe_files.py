@@ -61,7 +61,9 @@ def test_a_leveldb_trains_like_an_lmdb_and_is_left_untouched(job, ranks):
     with (
         lmdb.open(str(job.folder / "train_db"), readonly=True, lock=False) as source,
         source.begin() as reader,
-        contextlib.closing(plyvel.DB(str(folder), create_if_missing=True, write_buffer_size=4096)) as database,
+        contextlib.closing(
+            plyvel.DB(str(folder), create_if_missing=True, write_buffer_size=4096)
+        ) as database,
     ):
         for key, value in reader.cursor():
             database.put(key, value)
@@ -101,7 +103,9 @@ def test_real_caffe_resumes_from_our_snapshots_and_we_from_its(job, kind, form, 
     # In the other order, Caffe's ReLU would take its gradient from overwritten values.
     job.edit("net.prototxt", '"ReLU"', '"BatchNorm"')
     job.edit("net.prototxt", '"Dropout"', '"ReLU"')
-    job.edit("solver.prototxt", "display: 2", f"snapshot: 2 type: '{kind}' delta: 1e-4 snapshot_format: {form}")
+    job.edit(
+        "solver.prototxt", "display: 2", f"snapshot: 2 type: '{kind}' delta: 1e-4 snapshot_format: {form}"
+    )
 
     def final_weights():
         file = job.folder / (FINAL + ending)

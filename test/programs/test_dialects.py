@@ -224,7 +224,9 @@ def test_debug_info_gives_mean_magnitudes_and_changes_nothing(job, ranks):
     blob = next(layer.blobs[0] for layer in net.layer if layer.name == "conv")
     first = [abs(value + diff) for value, diff in zip(blob.data, blob.diff, strict=True)]
     found = probes(log)
-    assert found["[Forward] Layer conv, param blob 0 data"] == pytest.approx(sum(first) / len(first), rel=1e-4)
+    assert found["[Forward] Layer conv, param blob 0 data"] == pytest.approx(
+        sum(first) / len(first), rel=1e-4
+    )
     assert found["[Forward] Layer loss, top blob loss data"] == pytest.approx(float(losses(log)[0]), rel=1e-4)
     assert found["[Forward] Layer data, top blob label data"] == pytest.approx(21 / 12)
     if ranks == 1:

@@ -6,8 +6,6 @@ import pytest
 from conftest import TRAIN
 
 
-
-
 @pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
@@ -52,7 +50,10 @@ def test_a_damaged_record_is_named_and_skipped_alike_on_any_ranks(job):
     results = []
     for ranks in (1, 3):
         log = job.train("--global_batch=12", ranks=ranks)
-        assert set(re.findall(r'record "(\d+)" of train_db: .* It is skipped', log)) == {"00000000", "00000040"}
+        assert set(re.findall(r'record "(\d+)" of train_db: .* It is skipped', log)) == {
+            "00000000",
+            "00000040",
+        }
         results.append(job.weights("out/small_iter_6.caffemodel"))
     assert results[1] == pytest.approx(results[0], abs=1e-5)
 
@@ -126,9 +127,6 @@ def test_weights_and_snapshots_that_do_not_fit(job):
     assert 'layer "scores": its blob 0 has shape 6x64, but 5x64 in' in job.error(*TRAIN, "--weights", model)
 
 
-
-
-
 def test_an_absent_gpu_names_the_way_out(job):
     no_gpu = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
     assert "--device cpu" in job.error(*TRAIN, "-gpu", "0", **no_gpu)
@@ -157,5 +155,3 @@ def test_wrong_usage_has_status_2(job, words, message):
 
 def test_wrong_usage_is_said_once_under_mpirun(job):
     assert "unknown flag --nope" in job.error("learner", "--nope", status=2, ranks=2)
-
-

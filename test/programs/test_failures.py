@@ -122,7 +122,9 @@ def test_a_rank_that_waits_for_its_data_is_named(job):
     text = (job.folder / "net.prototxt").read_text().replace('"Data"', '"ImageData"', 1)
     text = text.replace('data_param { source: "train_db" backend: LMDB', 'image_data_param { source: "list"')
     (job.folder / "net.prototxt").write_text(text)
-    with job.start(job.command(*TRAIN, *ENDLESS, "--stall_timeout=2", ranks=2), env=with_slow_disk(job)) as running:
+    with job.start(
+        job.command(*TRAIN, *ENDLESS, "--stall_timeout=2", ranks=2), env=with_slow_disk(job)
+    ) as running:
         (job.folder / "b.png").chmod(0o1644)
         running.wait(12)
         [message] = errors(running.finish(1))
@@ -153,7 +155,9 @@ def test_a_cut_link_is_named_and_leaves_no_process_on_either_side(job, hosts, la
     words = (*SOLVER, *ENDLESS, "--stall_timeout=2")
     command = hosts.mpirun("acbb", job.command("learner", *words))
     if launches:
-        command = hosts.on("a", job.command("learner", "launch", "-H", "a:1,c:1,b:2", "-n", "4", "--", *words))
+        command = hosts.on(
+            "a", job.command("learner", "launch", "-H", "a:1,c:1,b:2", "-n", "4", "--", *words)
+        )
     with job.start(command, env=os.environ | hosts.environment) as running:
         hosts.ip("switch", "link set dev to-b down")
         running.wait(12)
@@ -198,7 +202,13 @@ def test_launch_restarts_from_the_last_snapshot_and_ends_with_the_same_bits(job)
     job.train("--set=snapshot_prefix: 'base'")
     job.edit("solver.prototxt", "max_iter: 6", "max_iter: 3000 snapshot: 200")
     job.edit("solver.prototxt", "stepsize: 4", "stepsize: 1000")
-    words = ("--", *SOLVER, "--weights=base_iter_6.caffemodel", "--overwrite", "--set=display: 0 test_interval: 0")
+    words = (
+        "--",
+        *SOLVER,
+        "--weights=base_iter_6.caffemodel",
+        "--overwrite",
+        "--set=display: 0 test_interval: 0",
+    )
     job.run(*LAUNCH, *words)
     expected = job.weights("out/small_iter_3000.caffemodel")
     with job.start(job.command(*LAUNCH, "--restarts=1", *words)) as running:
@@ -229,7 +239,9 @@ def test_launch_does_not_retry_a_users_error(job, fields):
 
 def test_launch_never_starts_afresh_when_the_snapshots_are_gone(job):
     job.edit("solver.prototxt", "random_seed: 1", "snapshot: 500")
-    with job.start(job.command(*LAUNCH, "--restarts=3", "--", *SOLVER, *ENDLESS, "--snapshot=auto")) as running:
+    with job.start(
+        job.command(*LAUNCH, "--restarts=3", "--", *SOLVER, *ENDLESS, "--snapshot=auto")
+    ) as running:
         running.read_until("iter_1000.solverstate")
         os.kill(job.rank_pid(0), signal.SIGKILL)
         running.read_until("Restart 1")

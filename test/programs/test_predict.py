@@ -160,7 +160,10 @@ def test_other_weights_take_their_preprocessing_from_flags(job):
 def test_a_list_gives_its_order_and_labels(trained):
     (trained.folder / "list.txt").write_text("photos/cat/2.jpg 2\nphotos/ant/5.png 4\n")
     rows, _ = predict(trained, "--top_k", 1, images="list.txt")
-    assert [list(row.values())[:2] for row in rows] == [["photos/cat/2.jpg", "cat"], ["photos/ant/5.png", "eel"]]
+    assert [list(row.values())[:2] for row in rows] == [
+        ["photos/cat/2.jpg", "cat"],
+        ["photos/ant/5.png", "eel"],
+    ]
     assert list(rows[0]) == ["file", "true_label", "class_1", "score_1"]
     one, _ = predict(trained, "--top_k", 1, images="photos/cat/2.jpg")
     assert one == [{name: cell for name, cell in rows[0].items() if name != "true_label"}]

@@ -131,9 +131,6 @@ def test_launch_passes_on_any_text_and_the_exit_status(job, temporary):
     assert "unknown flag --nope" in job.error("learner", "launch", "--", "--nope", status=2)
 
 
-
-
-
 @pytest.mark.parametrize(
     ("version", "option"),
     [("4.1.4", "-rf {} --oversubscribe"), ("5.0.7", "--host far:1 --map-by rankfile:file={}:oversubscribe")],

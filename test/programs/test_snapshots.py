@@ -81,7 +81,12 @@ def test_a_fresh_run_moves_an_earlier_ones_snapshots_aside_or_deletes_them(job):
     assert "Moved 7 files of an earlier run to out/small_earlier_1" in job.train("--set=max_iter: 1")
     assert contents(out / "small_earlier_1") == first
     job.train("--overwrite", "--set=max_iter: 2", "--weights=out/small_iter_1.caffemodel")
-    left = ["small_earlier_1", "small_iter_1.caffemodel", "small_iter_2.caffemodel", "small_iter_2.solverstate"]
+    left = [
+        "small_earlier_1",
+        "small_iter_1.caffemodel",
+        "small_iter_2.caffemodel",
+        "small_iter_2.solverstate",
+    ]
     assert sorted(path.name for path in out.iterdir()) == sorted(others + left)
 
 
@@ -225,7 +230,14 @@ def test_a_full_disk_is_reported_and_survived(job):
 
 
 def test_random_kills_change_no_bit(job):
-    command = [sys.executable, "-B", ROOT / "tools/faults/kills.py", "--kills=4", "--programs", job.build / "bin"]
+    command = [
+        sys.executable,
+        "-B",
+        ROOT / "tools/faults/kills.py",
+        "--kills=4",
+        "--programs",
+        job.build / "bin",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "bit for bit" in done.stdout

@@ -59,9 +59,15 @@ class Job:
         mpirun = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(self.options.ranks)]
         # The other ranks then die at once too, wherever they are.
         mpirun += ["--mca", "odls_base_sigkill_timeout", "0"]
-        learner = [str(self.options.programs.resolve() / "learner"), "--solver=solver.prototxt", "--deterministic"]
+        learner = [
+            str(self.options.programs.resolve() / "learner"),
+            "--solver=solver.prototxt",
+            "--deterministic",
+        ]
         command = [*mpirun, *learner, "--set", settings, *flags, *self.options.flags]
-        return subprocess.Popen(command, cwd=self.folder, env=os.environ | AS_ROOT, stderr=subprocess.PIPE, text=True)
+        return subprocess.Popen(
+            command, cwd=self.folder, env=os.environ | AS_ROOT, stderr=subprocess.PIPE, text=True
+        )
 
 
 def ranks_of(mpirun: subprocess.Popen[str]) -> list[int]:

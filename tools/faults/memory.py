@@ -24,7 +24,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         job = Job(Path(folder), options)
         job.write(width=64)
-        settings = f"max_iter: {options.steps + interval} display: {interval} snapshot: 100 snapshot_best: 'loss'"
+        settings = (
+            f"max_iter: {options.steps + interval} display: {interval} snapshot: 100 snapshot_best: 'loss'"
+        )
         with job.start(settings) as running:
             for line in running.stderr or []:
                 if step := re.search(r"Iteration ([1-9]\d*), lr", line):
