@@ -23,3 +23,11 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
+
+install_build_packages() {
+  install_packages g++ cmake ninja-build ccache pkg-config catch2 \
+    libopenmpi-dev openmpi-bin libdnnl-dev libprotobuf-dev protobuf-compiler libfmt-dev \
+    libgoogle-glog-dev libgflags-dev libhwloc-dev libxxhash-dev libutf8proc-dev \
+    liblmdb-dev libleveldb-dev libsnappy-dev libhdf5-dev libarchive-dev zlib1g-dev \
+    libjpeg62-turbo-dev libpng-dev libwebp-dev libexif-dev libgraphicsmagick1-dev libopencv-imgproc-dev
+}

@@ -15,7 +15,7 @@ Descriptor::Descriptor(Path path, int flags)
     : path_(std::move(path)), number_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {}
 
 Descriptor::Descriptor(Path path) : Descriptor(std::move(path), O_RDONLY) {
-  if (!is_open()) fail("cannot open {}: {}", path_.string(), system_error_text());
+  if (!is_open()) fail_on_file("open", path_);
 }
 
 Descriptor::~Descriptor() {
@@ -24,7 +24,7 @@ Descriptor::~Descriptor() {
 
 std::size_t Descriptor::size() const {
   struct stat status {};
-  if (fstat(number_, &status) != 0) fail("cannot read {}: {}", path_.string(), system_error_text());
+  if (fstat(number_, &status) != 0) fail_on_file("read", path_);
   return status.st_size;
 }
 
@@ -33,7 +33,7 @@ std::string Descriptor::read(std::size_t offset, std::size_t count) const {
   for (std::size_t done = 0; done < count;) {
     const ssize_t got = pread(number_, &bytes[done], count - done, offset + done);
     if (got == 0) fail("{} is cut short", path_.string());
-    if (got < 0 && errno != EINTR) fail("cannot read {}: {}", path_.string(), system_error_text());
+    if (got < 0 && errno != EINTR) fail_on_file("read", path_);
     if (got > 0) done += got;
   }
   return bytes;

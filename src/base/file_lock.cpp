@@ -9,6 +9,7 @@
 #include <array>
 #include <fstream>
 
+#include "base/abort.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -24,22 +25,22 @@ bool has_name(const Descriptor& file, const Path& path) {
 
 }  // namespace
 
+bool FileLock::is_held() const { return file_ && has_name(*file_, path_); }
+
 FileLock::~FileLock() {
-  if (file_ && has_name(*file_, path_)) unlink(path_.c_str());
+  if (is_held()) unlink(path_.c_str());
 }
 
 bool FileLock::try_lock() {
-  if (!file_.emplace(path_, O_RDWR | O_CREAT).is_open()) {
-    const std::string reason = system_error_text();
-    file_.reset();
-    fail("cannot write {}: {}", path_.string(), reason);
-  }
-  const int refusal = flock(file_->number(), LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+  const auto file = std::make_shared<const Descriptor>(path_, O_RDWR | O_CREAT);
+  if (!file->is_open()) fail_on_file("write", path_);
+  const int refusal = flock(file->number(), LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
   // The last holder may have removed the file since it was opened.
-  if (refusal == EWOULDBLOCK || !has_name(*file_, path_)) {
-    file_.reset();
-    return false;
-  }
+  if (refusal == EWOULDBLOCK || !has_name(*file, path_)) return false;
+  file_ = file;
+  on_abort([held = std::weak_ptr(file_), path = path_] {
+    if (const auto still = held.lock(); still && has_name(*still, path)) unlink(path.c_str());
+  });
   LOG_IF(WARNING, refusal != 0) << fmt::format(
       "The file system cannot lock {}, so nothing keeps a second job out", path_.string());
   std::array<char, 256> host{};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "base/files.hpp"
 
@@ -10,18 +10,20 @@ namespace learner {
 class FileLock : Immovable {
  public:
   explicit FileLock(Path path) : path_(std::move(path)) {}
-  // Removes the file, if it is held.
+  // Removes the file, if it is held. So does an abort.
   ~FileLock();
 
   // False while another process holds it. On a file system without locks it warns, and succeeds.
   bool try_lock();
-  bool is_held() const { return file_.has_value(); }
+  // Not once the file has been moved or removed.
+  bool is_held() const;
+  
   // "process 12 on host a", as the holder wrote it.
   std::string holder() const;
 
  private:
   const Path path_;
-  std::optional<Descriptor> file_;
+  std::shared_ptr<const Descriptor> file_;
 };
 
 }  // namespace learner

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <system_error>
 
@@ -25,6 +26,16 @@ Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_p
 
 std::string system_error_text() { return std::generic_category().message(errno); }
 
+void fail_on_file(const char* action, const Path& path) {
+  constexpr std::array kOutages{EIO,       ESTALE,    ENOTCONN,    ETIMEDOUT,
+                                ESHUTDOWN, EHOSTDOWN, EHOSTUNREACH};
+  const bool is_outage = std::ranges::count(kOutages, errno) > 0;
+  const std::string reason = system_error_text();
+  const std::string message = fmt::format("cannot {} {}: {}", action, path.string(), reason);
+  if (is_outage) throw MachineError(message);
+  throw Error(message);
+}
+
 std::string read_file(const Path& path, std::size_t max_bytes) {
   const Descriptor file(path);
   const auto check_size = [&](std::size_t size) {
@@ -40,7 +51,7 @@ std::string read_file(const Path& path, std::size_t max_bytes) {
   while (true) {
     const ssize_t count = read(file.number(), chunk.data(), chunk.size());
     if (count == 0) return bytes;
-    if (count < 0 && errno != EINTR) fail("cannot read {}: {}", path.string(), system_error_text());
+    if (count < 0 && errno != EINTR) fail_on_file("read", path);
     if (count > 0) bytes.append(chunk, 0, count);
     note_progress();
     check_size(bytes.size());

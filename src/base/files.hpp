@@ -67,6 +67,9 @@ std::string local_output_path(const std::string& name);
 // Throws if neither exists; `what` is for the message, as in "the database".
 Path find_named_path(const std::string& name, const Path& naming_file, std::string_view what);
 
+// Throws "cannot ACTION PATH" and errno's text. A disk or a server that fails gives a MachineError.
+[[noreturn]] void fail_on_file(const char* action, const Path& path);
+
 // The text of errno.
 std::string system_error_text();
 

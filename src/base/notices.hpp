@@ -12,8 +12,10 @@ namespace learner {
 constexpr const char* kNoticeVariable = "LEARNER_NOTICE_MARK";
 
 enum class Notice {
+  started,       // The ranks have met, and watch each other.
   training,      // All ranks take signals as requests.
-  has_snapshot,  // The run has a whole snapshot under its prefix.
+  has_snapshot,  // The run has a snapshot under its prefix.
+  has_none,      // It has not after all: each is damaged.
   hopeless,      // The failure that follows would repeat in another attempt.
   ending,        // The ranks exit now, because of a failure.
 };

@@ -134,6 +134,7 @@ int run(const char* program, const std::vector<std::string>& arguments,
   }
   if (command.run_on_rank == train_command) handle_snapshot_signals();
   world.emplace(FLAGS_stall_timeout);
+  if (world->is_root()) send_notice(Notice::started);
   if (!world->is_root()) FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_ERROR);
   if (command.opens_device && world->size() == 1) launch::check_is_slurms_only_task();
   check_same_flags(*world, command.name);
@@ -153,6 +154,12 @@ JobKind read_job_arguments(const std::vector<std::string>& arguments) {
           command.run_on_rank == test_command ? caffe::TEST : caffe::TRAIN};
 }
 
+void end_failed_job(World& world) {
+  const Failure failure = current_failure();
+  if (failure.would_repeat) send_notice(Notice::hopeless);
+  world.end_job(failure.message, failure.status);
+}
+
 int run_learner(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file size limit then fails like any other.
   std::optional<World> world;
@@ -160,14 +167,14 @@ int run_learner(int argc, char** argv) {
     return run(argv[0], {argv + 1, argv + argc}, world);
   } catch (const std::exception&) {
     const Failure failure = current_failure();
-    if (failure.would_repeat && World::has_launcher()) send_notice(Notice::hopeless);
+
     try {
       // Wrong usage is found before the ranks have met, and they meet to say it only once.
       if (!world && failure.status == 2) world.emplace();
     } catch (const Error& error) {
       print_error(error.what());
     }
-    if (world) world->end_job(failure.message, failure.status);
+    if (world) end_failed_job(*world);
     print_error(failure.message);
     return failure.status;
   }

@@ -34,6 +34,9 @@ struct JobKind {
 // Sets and checks the flags of a job that is yet to be started.
 JobKind read_job_arguments(const std::vector<std::string>& arguments);
 
+// Ends the job for the exception that is being handled.
+[[noreturn]] void end_failed_job(World& world);
+
 // The whole `main` of `learner`.
 int run_learner(int argc, char** argv);
 

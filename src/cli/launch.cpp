@@ -160,8 +160,10 @@ int run_with_restarts(const Job& job, const launch::WrittenRankFile& file) {
   bool has_snapshot = false;
   double pause = 1;
   for (int restarts = 0;; pause = std::min(2 * pause, kLongestPause)) {
-    const launch::Outcome outcome = launch::supervise(job.mpirun.command(
-        file, own_program(has_snapshot ? resuming(job.arguments) : job.arguments)));
+    const launch::Outcome outcome = launch::supervise(
+        job.mpirun.command(file,
+                           own_program(has_snapshot ? resuming(job.arguments) : job.arguments)),
+        FLAGS_stall_timeout);
     if (outcome.is_final || restarts++ == FLAGS_restarts) return outcome.status;
     has_snapshot = has_snapshot || outcome.has_snapshot;
     LOG(WARNING) << fmt::format(

@@ -44,7 +44,13 @@ void train_command(World& world) {
   handle_stop_signals();
   world.barrier();
   if (world.is_root()) send_notice(Notice::training);
-  solver.solve();
+  try {
+    solver.solve();
+  } catch (const std::exception&) {
+    // Destroying the solver would first wait for its disks, however long they hang.
+    
+    end_failed_job(world);
+  }
 }
 
 }  // namespace learner::cli

@@ -1,9 +1,8 @@
 #include "comm/control.hpp"
 
-#include <unistd.h>
+#include <functional>
 
-#include <future>
-
+#include "base/abort.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/notices.hpp"
@@ -22,7 +21,7 @@ constexpr std::size_t kMaxText = 3000;
 constexpr auto kPatience = 8s;
 // Time for every rank to fall silent, so that none finds a peer gone and complains of that.
 constexpr double kQuietSeconds = 0.2;
-constexpr auto kTimeToAbort = 1s;
+
 // Longer than `learner launch` gives mpirun, so that one need not explain a death by signal.
 constexpr double kSecondsForLauncher = 4.5;
 
@@ -51,10 +50,7 @@ Control::~Control() {
   thread_.join();
 }
 
-void Control::on_abort(std::function<void()> abort) {
-  const std::lock_guard turn(mpi::turn());
-  abort_ = std::move(abort);
-}
+
 
 void Control::watch() {
   Stopwatch since_heartbeat;
@@ -149,12 +145,7 @@ void Control::announce_and_exit(const std::string& message, int status, Kind qui
 
 void Control::exit_quietly(int status, Kind quit) {
   if (quit == kQuitStalled && watch_.spans_hosts()) end_launcher_within(kSecondsForLauncher);
-  // On a thread of its own, because aborting can itself wait for a peer.
-  std::future<void> aborted;
-  if (abort_) aborted = std::async(std::launch::async, abort_);
-  std::this_thread::sleep_for(std::chrono::duration<double>(kQuietSeconds));
-  if (aborted.valid()) aborted.wait_for(kTimeToAbort);
-  _exit(status);
+  abort_with(status, kQuietSeconds);
 }
 
 }  // namespace learner

@@ -83,16 +83,15 @@ std::optional<std::string> Watch::blame_stillness(Activity own, double timeout) 
   for (const auto& [rank, peer] : peers_) {
     if (peer.activity == Activity::still) still.push_back(rank);
   }
-  if (still.size() == 1 + peers_.size()) return std::nullopt;  // Nobody is kept waiting.
+
   if (still.empty()) {
     return fmt::format(
         "all ranks have waited for each other for {:g} seconds (--stall_timeout); a GPU hangs, or "
         "a link that only gradients take is down",
         timeout);
   }
-  return fmt::format(
-      "{} made no progress for {:g} seconds, while the others wait (--stall_timeout)",
-      describe(still), timeout);
+  return fmt::format("{} made no progress for {:g} seconds (--stall_timeout)", describe(still),
+                     timeout);
 }
 
 }  // namespace learner

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <optional>
 
+#include "base/abort.hpp"
 #include "base/clock.hpp"
 #include "base/cores.hpp"
 #include "base/error.hpp"
@@ -219,9 +220,7 @@ void World::sum(std::span<double> values) {
   if (peers_) peers_->sum(values);
 }
 
-void World::on_abort(std::function<void()> abort) {
-  if (peers_) peers_->control().on_abort(std::move(abort));
-}
+
 
 Communicator& World::host_communicator(Channel channel) {
   CHECK(peers_) << "a plan for one rank has no collectives";
@@ -233,7 +232,7 @@ void World::end_job(const std::string& message, int status) {
   if (peers_) peers_->control().end_job(message, status);
   poll_until(UnsavedWork::kMostSeconds, [] { return !UnsavedWork::exists(); });
   print_error(message);
-  _exit(status);
+  abort_with(status);
 }
 
 void World::await_end() {

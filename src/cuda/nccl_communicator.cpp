@@ -5,6 +5,7 @@
 #include <exception>
 #include <utility>
 
+#include "base/abort.hpp"
 #include "base/clock.hpp"
 #include "comm/container.hpp"
 #include "cuda/status.hpp"
@@ -27,7 +28,7 @@ NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
   config.blocking = 0;
   int device = 0;
   cuda::check(cudaGetDevice(&device), "cudaGetDevice");
-  world.on_abort([handle = handle_, device] {
+  on_abort([handle = handle_, device] {
     handle->turn.lock();  // For good: the process is about to exit.
     cudaSetDevice(device);
     if (handle->comm != nullptr) ncclCommAbort(handle->comm);

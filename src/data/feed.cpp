@@ -46,8 +46,8 @@ void Feed::write_sample(Index number, Index record, Index row, std::byte* buffer
       std::memcpy(buffer + field.offset + row * bytes, values, bytes);
       values += field.values;
     }
-  } catch (const Error& error) {
-    fail("{}: {}: {}", where, source->describe(record), error.what());
+  } catch (const Error&) {
+    with_context(fmt::format("{}: {}", where, source->describe(record)), [] { throw; });
   }
 }
 

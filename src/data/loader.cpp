@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/clock.hpp"
 #include "base/error.hpp"
 
 namespace learner {
@@ -30,17 +31,25 @@ Loader::Loader(std::vector<Feed> feeds, const Shard& shard, const std::vector<st
   }
   if (shard_.own_batches() == 0) return;
   for (int i = 0; i < std::min<Index>(threads, std::ssize(parts_) * std::ssize(slots_)); ++i) {
-    threads_.emplace_back([this] { work(); });
+    threads_.emplace_back([this] {
+      work();
+      ++threads_ended_;
+    });
   }
 }
 
 Loader::~Loader() {
+  stop(0);
+  for (std::thread& thread : threads_) thread.join();
+}
+
+bool Loader::stop(double seconds) {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
   has_room_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
+  return poll_until(seconds, [&] { return threads_ended_ == threads_.size(); });
 }
 
 // A feed whose batch differs from the net's advances in proportion.

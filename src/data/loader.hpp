@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
@@ -30,6 +31,9 @@ class Loader : Immovable {
   std::optional<Batch> take(double seconds);
   // Frees the buffer of the oldest batch that was taken.
   void give_back();
+
+  // Waits up to `seconds` for the threads to end, which the destructor does without a limit.
+  bool stop(double seconds);
 
   // The record that a feed puts in `row` of the batch that starts at `first_sample`.
   Index record_at(std::size_t feed, Index first_sample, Index row) const;
@@ -69,6 +73,7 @@ class Loader : Immovable {
   Index taken_ = 0;
   Index given_back_ = 0;
   bool stopping_ = false;
+  std::atomic<std::size_t> threads_ended_ = 0;
   std::vector<std::thread> threads_;
 };
 

@@ -21,6 +21,8 @@ bool is_damaged(const Source& source, Index record) {
   try {
     if (const Record content = source.read(record); content.picture) content.picture->decode_all();
     return false;
+  } catch (const MachineError&) {
+    throw;  // An outage says nothing of the record.
   } catch (const Error&) {
     return true;
   }
@@ -75,8 +77,12 @@ bool StandIns::try_write(const Feed& feed, Index sample, Index row, std::byte* b
 
 void StandIns::accept_damage(const Feed& feed, Index record, const std::string& complaint) {
   const std::lock_guard lock(mutex_);
-  if (!named_.contains(feed.source.get())) check_limit(*feed.source, complaint);
-  std::set<Index>& named = named_[feed.source.get()];
+  auto& [named, skips, next_survey] = damage_[feed.source.get()];
+  if (skips + 1 >= next_survey) {
+    check_limit(*feed.source, complaint);
+    next_survey = std::max(2 * next_survey, kSurveyedRecords / kRecordsForEachDamaged);
+  }
+  ++skips;
   if (named.size() == kMostNamed || !named.insert(record).second) return;
   // As an error, because the other ranks log nothing less.
   LOG(ERROR) << fmt::format("{}. It is skipped, and another record takes its place{}", complaint,

@@ -24,13 +24,19 @@ class StandIns {
   Index sample_for(Index sample) const;
 
  private:
+  struct Damage {
+    std::set<Index> named;
+    Index skips = 0;
+    Index next_survey = 1;  // It is repeated, ever more rarely, in case the records decay.
+  };
+
   // False if the record is damaged and may be skipped.
   bool try_write(const Feed& feed, Index sample, Index row, std::byte* buffer);
   void accept_damage(const Feed& feed, Index record, const std::string& complaint);
 
   const std::vector<Feed>& feeds_;
   mutable std::mutex mutex_;
-  std::map<const Source*, std::set<Index>> named_;
+  std::map<const Source*, Damage> damage_;
   std::map<Index, Index> recent_;
 };
 

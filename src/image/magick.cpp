@@ -1,5 +1,6 @@
 // The rarer formats, through GraphicsMagick.
 
+#include <fmt/format.h>
 #include <magick/api.h>
 #include <omp.h>
 

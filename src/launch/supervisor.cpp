@@ -1,13 +1,14 @@
 #include "launch/supervisor.hpp"
 
 #include <fcntl.h>
-#include <glog/logging.h>
+
 #include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <climits>
 #include <csignal>
 #include <cstring>
 #include <random>
@@ -24,13 +25,15 @@ namespace {
 constexpr int kPollMilliseconds = 20;
 // mpirun needs two seconds to end its ranks, and waits for ever for a host that is cut off.
 constexpr double kSecondsToEnd = 3.5;
+constexpr double kSecondsToStart = 5;
+constexpr std::size_t kMostBacklogBytes = std::size_t{64} << 20;
 
 std::atomic<bool> wants_quit = false;
 std::atomic<bool> wants_suspension = false;
 
 class Supervisor : Immovable {
  public:
-  explicit Supervisor(const CommandWords& mpirun) {
+  Supervisor(const CommandWords& mpirun, double stall_timeout) : stall_timeout_(stall_timeout) {
     if (pipe2(pipe_.data(), O_CLOEXEC) != 0)
       fail("cannot start {}: {}", mpirun.front(), system_error_text());
     fcntl(pipe_[0], F_SETFL, O_NONBLOCK);
@@ -43,13 +46,18 @@ class Supervisor : Immovable {
   Outcome run() {
     int status = 0;
     while (waitpid(child_, &status, WNOHANG) == 0) {
-      copy_log(kPollMilliseconds);
+      read_log(kPollMilliseconds);
+      write_what_fits();
       relay_signals();
+      if (!has_started_ && since_start_.seconds() > stall_timeout_ + kSecondsToStart)
+        end(fmt::format("mpirun has not started the ranks in {:g} seconds (--stall_timeout)",
+                        stall_timeout_));
       if (since_end_ && since_end_->seconds() > kSecondsToEnd) kill(child_, SIGKILL);
     }
-    while (copy_log(0)) {
-    }
     if (status != 0) kill_session(child_);
+    while (read_log(0)) {
+    }
+    std::fwrite(backlog_.data(), 1, backlog_.size(), stderr);
     if (WIFSIGNALED(status) && !since_end_)
       print_error(fmt::format("mpirun was ended: {}", strsignal(WTERMSIG(status))));
     const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 1;
@@ -59,8 +67,8 @@ class Supervisor : Immovable {
   }
 
  private:
-  // Says whether there was any. A write that fails, as after a hang-up, is no reason to stop.
-  bool copy_log(int milliseconds) {
+  // Says whether there was any.
+  bool read_log(int milliseconds) {
     pollfd wanted{.fd = pipe_[0], .events = POLLIN, .revents = 0};
     poll(&wanted, 1, milliseconds);
     std::array<char, 1 << 14> bytes{};
@@ -69,13 +77,35 @@ class Supervisor : Immovable {
     while (const std::optional<Notice> notice = extract_notice(unwritten_, mark_)) hear(*notice);
     // The rest of a line may be the start of a notice.
     const std::size_t whole = count > 0 ? unwritten_.rfind('\n') + 1 : unwritten_.size();
-    std::fwrite(unwritten_.data(), 1, whole, stderr);
+    if (backlog_.size() < kMostBacklogBytes) backlog_.append(unwritten_, 0, whole);
     unwritten_.erase(0, whole);
     return count > 0;
   }
 
+  // A reader that pauses must not hold up the signals, and one that is gone is no reason to stop.
+  void write_what_fits() {
+    pollfd wanted{.fd = STDERR_FILENO, .events = POLLOUT, .revents = 0};
+    std::size_t done = 0;
+    while (done < backlog_.size() && poll(&wanted, 1, 0) > 0) {
+      const ssize_t count = write(STDERR_FILENO, &backlog_[done],
+                                  std::min<std::size_t>(backlog_.size() - done, PIPE_BUF));
+      if (count < 0 && errno == EAGAIN) break;
+      done = count < 0 ? backlog_.size() : done + count;
+    }
+    backlog_.erase(0, done);
+  }
+
+  void end(const std::string& reason) {
+    if (since_end_) return;
+    kill(child_, SIGTERM);
+    since_end_.emplace();
+    backlog_ += fmt::format("error: {}\n", reason);
+  }
+
   void hear(Notice notice) {
+    if (notice == Notice::started) has_started_ = true;
     if (notice == Notice::training) is_training_ = true;
+    if (notice == Notice::has_none) outcome_.has_snapshot = false;
     if (notice == Notice::has_snapshot) outcome_.has_snapshot = true;
     if (notice == Notice::hopeless) outcome_.is_final = true;
     if (notice == Notice::ending && !since_end_) since_end_.emplace();
@@ -88,13 +118,11 @@ class Supervisor : Immovable {
     if (requests.stop && is_training_) {
       outcome_.is_final = true;
       kill(child_, SIGUSR2);
-      LOG(INFO) << "Stopping after a snapshot; Ctrl-\\ (SIGQUIT) ends the job without one";
+      backlog_ += "Stopping after a snapshot; Ctrl-\\ (SIGQUIT) ends the job without one\n";
     }
-    if ((wants_quit || (requests.stop && !is_training_)) && !since_end_) {
+    if (wants_quit || (requests.stop && !is_training_)) {
       outcome_.is_final = true;
-      kill(child_, SIGTERM);
-      since_end_.emplace();
-      print_error("interrupted");
+      end("interrupted");
     }
     if (wants_suspension.exchange(false)) {
       kill(child_, SIGTSTP);
@@ -106,7 +134,10 @@ class Supervisor : Immovable {
   const std::string mark_ = std::getenv(kNoticeVariable);
   std::array<int, 2> pipe_{};
   pid_t child_ = 0;
-  std::string unwritten_;
+  const double stall_timeout_;
+  const Stopwatch since_start_;
+  std::string unwritten_, backlog_;
+  bool has_started_ = false;
   bool is_training_ = false;
   std::optional<Stopwatch> since_end_;
   Outcome outcome_;
@@ -119,11 +150,11 @@ void ask_for_notices() {
   setenv(kNoticeVariable, fmt::format("notice-{:08x}{:08x}-", random(), random()).c_str(), 1);
 }
 
-Outcome supervise(const CommandWords& mpirun) {
+Outcome supervise(const CommandWords& mpirun, double stall_timeout) {
   std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, the child's status would be lost.
   std::signal(SIGQUIT, [](int /*signal*/) { wants_quit = true; });
   std::signal(SIGTSTP, [](int /*signal*/) { wants_suspension = true; });
-  return Supervisor(mpirun).run();
+  return Supervisor(mpirun, stall_timeout).run();
 }
 
 bool pause_unless_stopped(double seconds) {

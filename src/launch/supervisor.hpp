@@ -16,7 +16,7 @@ void ask_for_notices();
 
 // Runs mpirun out of the terminal's reach, copies its standard error, and passes on the requests
 // that signals make of this process. A job that has failed leaves no process on this host.
-Outcome supervise(const CommandWords& mpirun);
+Outcome supervise(const CommandWords& mpirun, double stall_timeout);
 
 // False if a signal asks to stop meanwhile.
 bool pause_unless_stopped(double seconds);

@@ -55,11 +55,19 @@ Batches::Batches(World& world, Device& device, const CompiledNet& net, std::uint
   loader_.emplace(std::move(feeds), shard, buffers, world.core_share());
 }
 
+Batches::~Batches() {
+  if (!loader_->stop(world_.stall_timeout())) end_for_stall();
+}
+
 Loader::Batch Batches::take() {
   note_progress();
   if (const std::optional<Loader::Batch> batch = loader_->take(world_.stall_timeout()))
     return *batch;
-  // An exception would wait for the thread that is stuck.
+  end_for_stall();
+}
+
+// An exception would wait for the thread that is stuck.
+void Batches::end_for_stall() const {
   world_.end_job(
       fmt::format("{} has waited {:g} seconds for a batch of {} (--stall_timeout)",
                   world_.describe(world_.rank()), world_.stall_timeout(), net_.net.origin.where()),

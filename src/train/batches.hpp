@@ -15,7 +15,8 @@ class Batches : Immovable {
   Batches(World& world, Device& device, const CompiledNet& net, std::uint64_t seed,
           const Shard& shard);
 
-  // Ends the job if the next one takes longer than the stall timeout.
+  // Both end the job if a read takes longer than the stall timeout.
+  ~Batches();
   Loader::Batch take();
   // Frees the buffer of the oldest one that was taken.
   void give_back() { loader_->give_back(); }
@@ -24,6 +25,8 @@ class Batches : Immovable {
   std::string describe_record(std::size_t data_layer, Index first_sample, Index row) const;
 
  private:
+  [[noreturn]] void end_for_stall() const;
+
   World& world_;
   const CompiledNet& net_;
   std::vector<Memory> buffers_;

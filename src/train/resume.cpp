@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <random>
 
+#include "base/notices.hpp"
 #include "base/text.hpp"
 #include "train/snapshotter.hpp"
 
@@ -30,9 +31,10 @@ std::string find_newest(SnapshotFolder& folder, const std::string& prefix, bool 
         "this host?",
         prefix);
   }
-  LOG_IF(INFO, !file) << fmt::format("There is no whole snapshot of {}, so the run starts afresh",
-                                     prefix);
-  return file.value_or("");
+  if (file) return *file;
+  send_notice(Notice::has_none);
+  LOG(INFO) << fmt::format("There is no whole snapshot of {}, so the run starts afresh", prefix);
+  return "";
 }
 
 // Whether two types keep the same kind of history.

@@ -8,6 +8,7 @@
 
 #include "base/clock.hpp"
 #include "base/liveness.hpp"
+#include "base/notices.hpp"
 #include "base/text.hpp"
 #include "train/snapshot.hpp"
 
@@ -49,7 +50,10 @@ void SnapshotFolder::lock(double patience) {
     note_progress();
     return lock_.try_lock();
   };
-  if (lock_.is_held() || poll_until(patience, locks)) return;
+  if (lock_.is_held() || poll_until(std::min(patience, 1.0), locks)) return;
+  LOG_IF(INFO, patience > 1) << fmt::format("Waiting for {} to let go of {}", lock_.holder(),
+                                            prefix_);
+  if (patience > 1 && poll_until(patience, locks)) return;
   fail(
       "a job that still runs ({}) writes its snapshots to {}; stop it, or choose another "
       "snapshot_prefix",
@@ -95,6 +99,7 @@ std::optional<Path> SnapshotFolder::newest_whole() const {
   const std::vector<File> all = files();
   for (auto file = all.rbegin(); file != all.rend(); ++file) {
     if (!file->is_state || file->is_partial) continue;
+    send_notice(Notice::has_snapshot);  // Already, in case the job dies while it reads.
     for (const File& part : all) {
       if (part.iteration == file->iteration && !part.is_partial)
         const Descriptor reachable(part.path);
@@ -103,6 +108,8 @@ std::optional<Path> SnapshotFolder::newest_whole() const {
       read_snapshot(file->path, {});
       return file->path;
     } catch (const NewerFormatError&) {
+      throw;
+    } catch (const MachineError&) {
       throw;
     } catch (const Error& error) {
       LOG(WARNING) << fmt::format("Skipping the damaged snapshot {}: {}", file->path.string(),
@@ -113,27 +120,33 @@ std::optional<Path> SnapshotFolder::newest_whole() const {
 }
 
 bool SnapshotFolder::holds(const Path& file) const {
-  const std::optional<File> own = recognise(file);
-  return own && is_among(file, {own->path});
+  std::error_code error;
+  return fs::is_directory(folder_of(prefix_), error) &&
+         std::ranges::any_of(files(), [&](const File& own) { return is_among(file, {own.path}); });
 }
 
 void SnapshotFolder::take_over(const Takeover& takeover) {
   const bool goes_on = takeover.resumed && holds(*takeover.resumed);
+  const bool deletes = takeover.deletes && !takeover.resumed;
   std::vector<Path> others;
+  Index deleted = 0;
   for (const File& file : files()) {
-    const bool is_past = goes_on && file.iteration.value_or(0) <= takeover.iteration;
-    const bool needs_no_copy = takeover.resumed || takeover.deletes;
-    if (file.is_partial) {
+    const bool is_past =
+        goes_on && (file.iteration ? *file.iteration <= takeover.iteration : takeover.keeps_best);
+    if (file.is_partial || (deletes && !is_among(file.path, takeover.inputs))) {
       remove_file(file.path);
-    } else if (!is_past && !(needs_no_copy && is_among(file.path, takeover.inputs))) {
+      deleted += file.is_partial ? 0 : 1;
+    } else if (!is_past) {
       others.push_back(file.path);
     }
   }
-  if (others.empty()) return;
-  if (takeover.resumed || !takeover.deletes) return move_aside(others, takeover.inputs);
-  for (const Path& file : others) remove_file(file);
-  LOG(INFO) << fmt::format("Deleted {} of an earlier run (--overwrite)",
-                           counted(std::ssize(others), "file"));
+  LOG_IF(INFO, deleted > 0) << fmt::format("Deleted {} of an earlier run (--overwrite)",
+                                           counted(deleted, "file"));
+  // The run's first start has already copied its inputs.
+  const auto needs_moving = [&](const Path& file) {
+    return !goes_on || !is_among(file, takeover.inputs);
+  };
+  if (std::ranges::any_of(others, needs_moving)) move_aside(others, takeover.inputs);
 }
 
 void SnapshotFolder::move_aside(const std::vector<Path>& files,

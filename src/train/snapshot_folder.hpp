@@ -18,6 +18,7 @@ class SnapshotFolder : Immovable {
     int iteration = 0;
     std::vector<Path> inputs = {};  // They stay in place, for a restart to read again.
     bool deletes = false;
+    bool keeps_best = true;
   };
 
   explicit SnapshotFolder(std::string prefix);
@@ -27,10 +28,12 @@ class SnapshotFolder : Immovable {
   // Makes the folder, and keeps other jobs out. Waits up to `patience` seconds for one to end.
   void lock(double patience = 1);
 
+  
+
   // Names each newer one that is damaged. One that is out of reach is an error.
   std::optional<Path> newest_whole() const;
 
-  // Whether `file` is one of the prefix's.
+  // Whether `file` is one of the prefix's, or a link to one.
   bool holds(const Path& file) const;
 
   // Afterwards the prefix has only snapshots from this run's past.

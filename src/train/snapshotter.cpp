@@ -53,8 +53,10 @@ Snapshotter::Snapshotter(const Session& session, const SolverSpec& solver, Snaps
       takeover_(std::move(takeover)) {
   if (takeover_->resumed && folder.holds(*takeover_->resumed)) {
     send_notice(Notice::has_snapshot);
-    if (!param_.snapshot_best().empty())
+    if (!param_.snapshot_best().empty()) {
       best_ = stored_score(folder.best_file(), param_.snapshot_best());
+      takeover_->keeps_best = best_.has_value();
+    }
   }
   if (!plans_snapshots(param_)) return;
   check_weights_fit_format(model_, form_);
@@ -171,8 +173,6 @@ void Snapshotter::finish() {
     wait();
   }
   if (has_failed_) fail("the last snapshot could not be written: {}", failure_);
-  trust_newest();
-  wait();
 }
 
 }  // namespace learner

@@ -26,7 +26,7 @@ class Snapshotter : Immovable {
   bool is_due();
   // First waits for what was begun before.
   void begin(Progress progress);
-  // A step from the newest snapshot's weights was finite, so older snapshots may go.
+  // A pass from the newest snapshot's weights was finite, so older snapshots may go.
   void trust_newest();
 
   // Keeps the weights in PREFIX_best.caffemodel, unless that holds a score that is as good.

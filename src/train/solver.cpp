@@ -8,6 +8,7 @@
 
 #include <utility>
 
+
 #include "base/text.hpp"
 #include "report/caffe_log.hpp"
 #include "report/probe_log.hpp"
@@ -76,7 +77,8 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
     schedule_.restore(snapshot->state.rate_step);
     position.set_samples(iteration_ * samples_per_step());  // All that is known of Caffe's.
     position = snapshot->state.position.value_or(position);
-    takeover = {snapshot->file, iteration_, {snapshot->weights.file}};
+    takeover = {snapshot->file, iteration_, options.weights};
+    takeover.inputs.push_back(snapshot->weights.file);
   } else {
     takeover.inputs = options.weights.empty() ? solver_weights(spec_) : options.weights;
     log_finetuning(initialise_weights(session_, read_weights(takeover.inputs, world.root_files())));
@@ -152,18 +154,25 @@ void Solver::solve() {
     write_recordings(session_.world, model_.nets.front().net,
                      gather_recordings(session_.world, {last_recordings_}));
   }
-  if (stop_requested_) {
-    caffe_log::stopped_early();
-    return;
+  const bool is_stopped = stop_requested_;
+  const bool shows_loss = !is_stopped && is_due(param_.display());
+  if (shows_loss || param_.snapshot_keep() > 0) {
+    const double loss = final_loss();
+    if (shows_loss) caffe_log::final_loss(iteration_, smoothed_loss(loss));
   }
-  if (is_due(param_.display())) {
-    runner_->launch_pass();
-    caffe_log::final_loss(iteration_, smoothed_loss(runner_->take_report().loss));
-  }
-  if (is_due(param_.test_interval())) test();
+  if (!is_stopped && is_due(param_.test_interval())) test();
   if (snapshotter_) snapshotter_->wait();
-  caffe_log::done();
+  is_stopped ? caffe_log::stopped_early() : caffe_log::done();
 }
+
+double Solver::final_loss() {
+  runner_->launch_pass();
+  const double loss = runner_->take_report().loss;
+  if (snapshotter_ && std::isfinite(loss)) snapshotter_->trust_newest();
+  return loss;
+}
+
+
 
 void Solver::step() {
   if (is_due(param_.test_interval()) && (iteration_ > 0 || param_.test_initialization())) test();

@@ -39,6 +39,8 @@ class Solver : Immovable {
   // One iteration, with the test before it and the snapshot after it if they are due.
   void step();
 
+  
+
   const Session& session() const { return session_; }
 
  private:
@@ -56,6 +58,8 @@ class Solver : Immovable {
   Index samples_per_step() const;
   bool is_due(int interval) const { return interval > 0 && iteration_ % interval == 0; }
 
+  // The loss of one more pass, which also shows whether the last snapshot is sound.
+  double final_loss();
   // Acts on the reports of all launched steps but the last `unread`.
   void read_reports(std::size_t unread = 0);
   [[noreturn]] void diverge(Launched step, double loss);

@@ -1,5 +1,7 @@
 #include "train/tester.hpp"
 
+#include <algorithm>
+
 #include "report/probe_log.hpp"
 #include "train/recordings.hpp"
 
@@ -47,15 +49,18 @@ Scores Tester::run(const std::function<bool()>& gives_up) {
     }
     for (const Magnitudes& probe : report.probes) *sum++ += probe.value;
   };
-  Index batches = 0;
-  for (; batches < shard.own_batches() && !gives_up(); ++batches) {
+  constexpr Index kTurnsBetweenQuestions = 8;
+  bool has_given_up = false;
+  for (Index turn = 0; turn < divide_up<Index>(shard.round_batches, shard.ranks); ++turn) {
+    has_given_up = turn % kTurnsBetweenQuestions == 0 &&
+                   std::ranges::max(world_.gather(gives_up() ? 1 : 0)) == 1;
+    if (has_given_up || turn == shard.own_batches()) break;
     if (runner_.pending_reports() == Executor::kInFlight) collect();
     runner_.launch_pass();
   }
   while (runner_.pending_reports() > 0) collect();
-  sums.push_back(static_cast<double>(batches));
+  if (has_given_up) return {};
   world_.sum(sums);
-  if (sums.back() < static_cast<double>(shard.round_batches)) return {};
 
   for (double& sum : sums) sum /= static_cast<double>(shard.round_batches);
   Scores scores{.samples = shard.round_batches * shard.batch, .loss = sums.front(), .outputs = {}};

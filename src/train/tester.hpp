@@ -20,7 +20,7 @@ class Tester {
  public:
   Tester(Session& session, const CompiledNet& net, Index batches, Index start = 0);
 
-  // Each pass goes on where the last one stopped. `gives_up` is asked before each batch; if it says
+  // Each pass goes on where the last one stopped. `gives_up` is asked every few batches; if it says
   // so on any rank, the scores are of no samples, and the tester must not run again.
   Scores run(const std::function<bool()>& gives_up = [] { return false; });
   Index position() const { return position_; }

@@ -25,10 +25,10 @@ std::string verdict(const std::vector<std::optional<Activity>>& ranks, int rank 
   return "";
 }
 
-TEST_CASE("slow work is no stall, and neither is stillness that nobody waits for", "[comm]") {
+TEST_CASE("slow work is no stall, and only rank 0 judges stillness", "[comm]") {
   CHECK(verdict({kWaiting, kWaiting, kWorking, kWaiting}).empty());
   CHECK(verdict({kWorking, kWaiting, kWaiting, kStill}).empty());
-  CHECK(verdict({kStill, kStill, kStill, kStill}).empty());
+
   CHECK(verdict({kStill, kWaiting, kWaiting, kWaiting}, 2).empty());
 }
 
@@ -38,6 +38,8 @@ TEST_CASE("a stall is blamed on the ranks that the others wait for", "[comm]") {
              StartsWith("rank 2, host b has made no progress for 600"));
   CHECK_THAT(verdict({kStill, kWaiting, kWaiting, kStill}),
              StartsWith("rank 0, host a and rank 3, host c have made no"));
+  CHECK_THAT(verdict({kStill, kStill, kStill, kStill}),
+             Catch::Contains("host b and rank 3, host c have made no"));
   CHECK_THAT(verdict({kWaiting, kWaiting, kWaiting, kWaiting}),
              StartsWith("all ranks have waited"));
 }

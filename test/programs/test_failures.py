@@ -1,5 +1,6 @@
 """Signals, stalls, divergence and restarts, in running jobs."""
 
+import array
 import fcntl
 import os
 import pty
@@ -47,11 +48,12 @@ def test_signals_to_one_rank_snapshot_and_stop_all(job, saving, stopping):
     check_resumes(job)
 
 
-def test_a_stop_cuts_a_test_short_and_the_resumed_run_repeats_it(job):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_stop_cuts_a_test_short_and_the_resumed_run_repeats_it(job, ranks):
     job.edit("solver.prototxt", "test_iter: 3", "test_initialization: false")
-    with job.start(job.command(*TRAIN, "--set=test_iter: [3, 2000000000]")) as running:
+    with job.start(job.command(*TRAIN, "--set=test_iter: [3, 2000000000]", ranks=ranks)) as running:
         first = running.read_until("Test net output #1")
-        running.terminate()
+        os.kill(job.rank_pid(1) if ranks > 1 else running.pid, signal.SIGTERM)
         running.finish()
     assert job.snapshots() == [3]
     assert first.split("]")[1] in job.train("--snapshot=auto", "--set=test_iter: [3, 1] max_iter: 3")
@@ -91,6 +93,23 @@ def test_a_hangup_under_nohup_takes_a_snapshot_and_the_job_goes_on(job):
     assert len(job.snapshots()) == 2
 
 
+def test_a_log_that_nobody_reads_holds_up_no_signal(job):
+    with job.start(job.command(*LAUNCH, "--", *SOLVER, "--set=max_iter: 2000000000 test_interval: 0")) as running:
+        unread = array.array("i", [0])
+        wait_until(lambda: fcntl.ioctl(running.stderr, termios.FIONREAD, unread) == 0 and unread[0] > 30_000)
+        running.terminate()
+        wait_until(job.snapshots)
+        assert "Optimization stopped early." in running.finish()
+
+
+def test_launch_ends_an_mpirun_that_starts_no_rank(job):
+    (job.folder / "mpirun").write_text('#!/bin/sh\n[ "$1" != --version ] || exec echo "(Open MPI) 4.1"\nsleep 100\n')
+    (job.folder / "mpirun").chmod(0o755)
+    environment = os.environ | {"PATH": f"{job.folder}:{os.environ['PATH']}"}
+    assert "has not started the ranks" in job.error(*LAUNCH, "--", *SOLVER, "--stall_timeout=1", env=environment)
+    wait_until(lambda: not job.processes())
+
+
 def test_sigquit_ends_a_launched_job_that_cannot_stop(job):
     with job.start(job.command(*LAUNCH, "--restarts=1", "--", *SOLVER, *ENDLESS)) as running:
         os.kill(job.rank_pid(1), signal.SIGSTOP)
@@ -113,6 +132,12 @@ def test_a_rank_that_hangs_in_a_read_is_named(job):
     os.mkfifo(job.folder / "stuck.caffemodel")
     message = job.error(*TRAIN, "--weights=stuck.caffemodel", "--stall_timeout=1", ranks=2, timeout=11)
     assert re.match(r"rank 0, host \S+ has made no progress for 1 seconds", message)
+
+
+def test_ranks_that_all_hang_at_their_database_are_named(job):
+    (job.folder / "train_db/data.mdb").chmod(0o1644)
+    message = job.error(*TRAIN, "--stall_timeout=1", ranks=2, env=with_slow_disk(job))
+    assert re.match(r"rank 0, host .* made no progress", message)
 
 
 def test_a_rank_that_waits_for_its_data_is_named(job):

@@ -81,8 +81,8 @@ def test_a_fresh_run_moves_an_earlier_ones_snapshots_aside_or_deletes_them(job):
     assert "Moved 7 files of an earlier run to out/small_earlier_1" in job.train("--set=max_iter: 1")
     assert contents(out / "small_earlier_1") == first
     job.train("--overwrite", "--set=max_iter: 2", "--weights=out/small_iter_1.caffemodel")
-    left = [
-        "small_earlier_1",
+    assert contents(out / "small_earlier_2").keys() == {"small_iter_1.caffemodel"}
+    left = ["small_earlier_1", "small_earlier_2",
         "small_iter_1.caffemodel",
         "small_iter_2.caffemodel",
         "small_iter_2.solverstate",
@@ -100,6 +100,28 @@ def test_going_back_moves_the_later_snapshots_aside(job):
     job.train("--set=snapshot: 2")
     job.train("--snapshot=out/small_iter_2.solverstate", "--set=max_iter: 3 base_lr: 0.001")
     assert (job.snapshots(), job.snapshots("out/small_earlier_1")) == ([2, 3], [4, 6])
+
+
+def test_resuming_through_a_link_moves_nothing_but_a_best_model_of_another_output(job):
+    job.train("--set=snapshot: 3 snapshot_best: 'loss'")
+    (job.folder / "last").symlink_to("out/small_iter_6.solverstate")
+    job.train("--snapshot=last", "--set=max_iter: 7 snapshot_best: 'accuracy'")
+    assert job.snapshots() == [3, 6, 7]
+    assert contents(job.folder / "out/small_earlier_1").keys() == {"small_best.caffemodel"}
+
+
+def test_a_last_snapshot_that_is_doomed_replaces_no_good_one(job):
+    job.train("--set=max_iter: 3")
+    job.train("--snapshot=auto", "--set=snapshot_keep: 1 max_iter: 4 base_lr: 1e37 display: 0")
+    assert job.snapshots() == [3, 4]
+
+
+def test_a_job_whose_folder_is_moved_locks_the_new_one(job):
+    with job.start(job.command(*TRAIN, *ENDLESS)) as running:
+        (job.folder / "out").rename(job.folder / "backup")
+        running.send_signal(signal.SIGUSR1)
+        wait_until(job.snapshots)
+        assert "still runs" in job.error(*TRAIN)
 
 
 def test_two_live_jobs_cannot_share_a_prefix(job):
