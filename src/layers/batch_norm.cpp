@@ -9,6 +9,8 @@
 namespace learner {
 namespace {
 
+constexpr Index kMostGroups = 1024;  // Each has ops of its own.
+
 // Caffe overrides three `param` entries, as old files have them, and rejects other ways to learn.
 void check_multipliers(const caffe::LayerParameter& param) {
   if (param.param_size() >= 3) return;
@@ -42,6 +44,8 @@ Shape group_sizes(const caffe::BatchNormParameter& param, Index batch) {
   if (batch % size != 0)
     fail("its statistics are over groups of {} samples, which do not divide the batch of {}", size,
          batch);
+  if (batch / size > kMostGroups)
+    fail("its statistics are over {} groups, and the limit is {}", batch / size, kMostGroups);
   Shape sizes(batch / size, size);
   return sizes;
 }

@@ -39,8 +39,12 @@ std::size_t when_written(const Graph& graph, const Summand& bucket) {
     return id != TensorId::none && graph[id].address.region == Region::exchange &&
            graph[id].address.offset >= bucket.begin && graph[id].address.offset < bucket.end;
   };
+  // A bucket that nothing writes must still follow one op, from which its stream can fork.
+  const auto runs = [](const Node& node) { return !node.op->traits().is_view; };
+  const std::size_t earliest = 1 + (std::ranges::find_if(graph.nodes, runs) - graph.nodes.begin());
   std::size_t position = graph.nodes.size();
-  while (position > 1 && std::ranges::none_of(graph.nodes[position - 1].outputs, lies_within)) {
+  while (position > earliest &&
+         std::ranges::none_of(graph.nodes[position - 1].outputs, lies_within)) {
     --position;
   }
   while (position < graph.nodes.size() && graph.nodes[position].stream != StreamId::compute) {
