@@ -17,7 +17,7 @@ class FileLock : Immovable {
   bool try_lock();
   // Not once the file has been moved or removed.
   bool is_held() const;
-  
+
   // "process 12 on host a", as the holder wrote it.
   std::string holder() const;
 

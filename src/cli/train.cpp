@@ -48,7 +48,7 @@ void train_command(World& world) {
     solver.solve();
   } catch (const std::exception&) {
     // Destroying the solver would first wait for its disks, however long they hang.
-    
+
     end_failed_job(world);
   }
 }

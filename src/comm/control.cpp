@@ -50,8 +50,6 @@ Control::~Control() {
   thread_.join();
 }
 
-
-
 void Control::watch() {
   Stopwatch since_heartbeat;
   bool has_stopped = false;

@@ -23,8 +23,6 @@ class Control : Immovable {
   // Waits until this rank's peers have also stopped.
   ~Control();
 
-  
-
   // Has rank 0 print the job's first error, and every rank exit with `status`.
   [[noreturn]] void end_job(const std::string& message, int status);
 
@@ -45,7 +43,7 @@ class Control : Immovable {
   Watch watch_;
   const std::vector<int> peers_ = watch_.peers();
   const double stall_timeout_;
-  
+
   std::deque<std::string> sent_;  // MPI may read a message after the call that sends it.
   std::atomic<bool> stopping_ = false;
   std::thread thread_;

@@ -220,8 +220,6 @@ void World::sum(std::span<double> values) {
   if (peers_) peers_->sum(values);
 }
 
-
-
 Communicator& World::host_communicator(Channel channel) {
   CHECK(peers_) << "a plan for one rank has no collectives";
   return peers_->communicator(channel);

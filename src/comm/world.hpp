@@ -76,7 +76,6 @@ class World : Immovable {
   // For gradients in host memory. Its calls return when they are complete.
   Communicator& host_communicator(Channel channel);
 
-  
   // Prints the message once for the whole job, and exits every rank with `status`.
   [[noreturn]] void end_job(const std::string& message, int status);
   // For a rank that knows that another has failed: waits for that rank's message to end the job.

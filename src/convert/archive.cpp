@@ -143,6 +143,8 @@ void walk_archive(const Descriptor& file, Extent extent,
         archive_filter_code(reader.get(), 0) == ARCHIVE_FILTER_NONE &&
         (archive_format(reader.get()) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR &&
         archive_entry_sparse_count(header) == 0;
+    if (lies_plain && static_cast<std::size_t>(archive_entry_size(header)) > extent.bytes)
+      refuse("a member is larger than the whole");
     if (entry.kind == ArchiveEntry::Kind::file && lies_plain) {
       entry.extent = {extent.offset + archive_filter_bytes(reader.get(), 0),
                       static_cast<std::size_t>(archive_entry_size(header))};

@@ -28,8 +28,6 @@ class SnapshotFolder : Immovable {
   // Makes the folder, and keeps other jobs out. Waits up to `patience` seconds for one to end.
   void lock(double patience = 1);
 
-  
-
   // Names each newer one that is damaged. One that is out of reach is an error.
   std::optional<Path> newest_whole() const;
 

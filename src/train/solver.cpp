@@ -8,7 +8,6 @@
 
 #include <utility>
 
-
 #include "base/text.hpp"
 #include "report/caffe_log.hpp"
 #include "report/probe_log.hpp"
@@ -171,8 +170,6 @@ double Solver::final_loss() {
   if (snapshotter_ && std::isfinite(loss)) snapshotter_->trust_newest();
   return loss;
 }
-
-
 
 void Solver::step() {
   if (is_due(param_.test_interval()) && (iteration_ > 0 || param_.test_initialization())) test();

@@ -39,8 +39,6 @@ class Solver : Immovable {
   // One iteration, with the test before it and the snapshot after it if they are due.
   void step();
 
-  
-
   const Session& session() const { return session_; }
 
  private:

@@ -94,7 +94,9 @@ def test_a_hangup_under_nohup_takes_a_snapshot_and_the_job_goes_on(job):
 
 
 def test_a_log_that_nobody_reads_holds_up_no_signal(job):
-    with job.start(job.command(*LAUNCH, "--", *SOLVER, "--set=max_iter: 2000000000 test_interval: 0")) as running:
+    with job.start(
+        job.command(*LAUNCH, "--", *SOLVER, "--set=max_iter: 2000000000 test_interval: 0")
+    ) as running:
         unread = array.array("i", [0])
         wait_until(lambda: fcntl.ioctl(running.stderr, termios.FIONREAD, unread) == 0 and unread[0] > 30_000)
         running.terminate()
@@ -103,10 +105,14 @@ def test_a_log_that_nobody_reads_holds_up_no_signal(job):
 
 
 def test_launch_ends_an_mpirun_that_starts_no_rank(job):
-    (job.folder / "mpirun").write_text('#!/bin/sh\n[ "$1" != --version ] || exec echo "(Open MPI) 4.1"\nsleep 100\n')
+    (job.folder / "mpirun").write_text(
+        '#!/bin/sh\n[ "$1" != --version ] || exec echo "(Open MPI) 4.1"\nsleep 100\n'
+    )
     (job.folder / "mpirun").chmod(0o755)
     environment = os.environ | {"PATH": f"{job.folder}:{os.environ['PATH']}"}
-    assert "has not started the ranks" in job.error(*LAUNCH, "--", *SOLVER, "--stall_timeout=1", env=environment)
+    assert "has not started the ranks" in job.error(
+        *LAUNCH, "--", *SOLVER, "--stall_timeout=1", env=environment
+    )
     wait_until(lambda: not job.processes())
 
 

@@ -161,6 +161,13 @@ def test_a_tar_that_ends_between_members_is_refused(pets, zeros):
     assert "cut.tar: it is not a whole tar" in pets.error("convert_imageset", "cut.tar", "db")
 
 
+def test_a_member_with_an_impossible_size_is_refused(pets):
+    member = tarfile.TarInfo("cat/a.png")
+    member.size = 2**63 - 1
+    (pets.folder / "huge.tar").write_bytes(member.tobuf(tarfile.GNU_FORMAT) + bytes(2048))
+    assert "huge.tar: it is not a whole tar" in pets.error("convert_imageset", "huge.tar", "db")
+
+
 def test_training_warns_of_databases_that_number_their_classes_differently(pets):
     convert(pets, "--overwrite", "--resize_shorter=8", "pets", "train_db")
     shutil.rmtree(pets.folder / "pets/Zebra")

@@ -82,7 +82,9 @@ def test_a_fresh_run_moves_an_earlier_ones_snapshots_aside_or_deletes_them(job):
     assert contents(out / "small_earlier_1") == first
     job.train("--overwrite", "--set=max_iter: 2", "--weights=out/small_iter_1.caffemodel")
     assert contents(out / "small_earlier_2").keys() == {"small_iter_1.caffemodel"}
-    left = ["small_earlier_1", "small_earlier_2",
+    left = [
+        "small_earlier_1",
+        "small_earlier_2",
         "small_iter_1.caffemodel",
         "small_iter_2.caffemodel",
         "small_iter_2.solverstate",
