@@ -74,7 +74,7 @@ class Zoo:
         self.run("time", "--iterations", 1, *net, *small, *([] if has_data else test))
 
     def check_solver(self, row: Row) -> None:
-        """The zoo has no data, so a solver is understood if that, or a refused layer, is all that stops it."""
+        """The zoo has no data, so a solver is understood if only that, or a refused layer, stops it."""
         file = self.folder / row["file"]
         repository = self.folder / row["file"].removesuffix(row["path_in_repo"])
         if (repository / "voc").is_dir() and file.parent == repository:

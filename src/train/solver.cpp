@@ -161,7 +161,8 @@ void Solver::solve() {
   }
   if (!is_stopped && is_due(param_.test_interval())) test();
   if (snapshotter_) snapshotter_->wait();
-  is_stopped ? caffe_log::stopped_early() : caffe_log::done();
+  if (is_stopped) return caffe_log::stopped_early();
+  caffe_log::done();
 }
 
 double Solver::final_loss() {
@@ -287,7 +288,7 @@ void Solver::snapshot() {
   position.set_seed(session_.seed);
   position.set_solver_type(param_.type());
   position.mutable_recent_losses()->Add(recent_losses_.begin(), recent_losses_.end());
-  *position.mutable_conditions() = conditions_of(session_);
+  *position.mutable_conditions() = conditions_;
   if (snapshotter_) snapshotter_->begin({iteration_, schedule_.step(), std::move(position)});
   try {
     if (session_.world.size() > 1) check_same_weights(session_.world, session_.state.checksum());

@@ -79,6 +79,7 @@ class Solver : Immovable {
   const Model model_;
   const std::optional<BestOutput> best_output_ = find_best_output(spec_, model_);
   Session session_;
+  const wire::RunPosition::Conditions conditions_ = conditions_of(session_);
   std::optional<Snapshotter> snapshotter_;
   std::optional<NetRunner> runner_;
   std::deque<Tester> testers_;

@@ -1,7 +1,6 @@
 import os
 import re
 
-
 import pytest
 from conftest import TRAIN
 
