@@ -238,3 +238,8 @@ void World::await_end() {
 }
 
 }  // namespace learner
+
+#ifdef __SANITIZE_ADDRESS__
+// Open MPI leaks from modules that it has unloaded by then, so no suppression can name them.
+extern "C" int __lsan_is_turned_off() { return learner::World::has_launcher() ? 1 : 0; }
+#endif
