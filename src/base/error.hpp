@@ -27,6 +27,12 @@ class MachineError : public Error {
   using Error::Error;
 };
 
+// A blob has more values than the limit, which a slice of its batch may not.
+class BlobTooLarge : public Error {
+ public:
+  using Error::Error;
+};
+
 template <class Kind = Error, class... Values>
 [[noreturn]] void fail(fmt::format_string<Values...> format, Values&&... values) {
   throw Kind(fmt::format(format, std::forward<Values>(values)...));

@@ -20,8 +20,9 @@ void check_shape(const Shape& shape) {
   for (const Index size : shape) {
     if (size < 1) fail("a blob would have shape {}; every size must be positive", to_string(shape));
     if (size > kMaxElements / count) {
-      fail("a blob of shape {} exceeds the limit of {} values; use a smaller batch or layer",
-           to_string(shape), kMaxElements);
+      fail<BlobTooLarge>(
+          "a blob of shape {} exceeds the limit of {} values; use a smaller batch or layer",
+          to_string(shape), kMaxElements);
     }
     count *= size;
   }

@@ -22,7 +22,8 @@ Index element_count(const Shape& shape);
 // The product of axes [first, last).
 Index element_count(const Shape& shape, std::size_t first, std::size_t last);
 
-// Throws unless every size is positive and the shape is within the limits.
+// Throws unless every size is positive and the shape is within the limits: BlobTooLarge for that of
+// its values.
 void check_shape(const Shape& shape);
 
 // Resolves an axis that may count from the end, and throws if the shape has no such axis.

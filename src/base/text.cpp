@@ -89,6 +89,24 @@ std::optional<double> parse_number(std::string_view text) {
   return value;
 }
 
+std::optional<Index> parse_bytes(std::string_view text) {
+  constexpr std::string_view kPrefixes = "kmgt";
+  constexpr double kMost = 0x1p50;
+  const std::size_t digits = text.find_last_of("0123456789") + 1;
+  const std::optional<double> count = parse_number(trim(text.substr(0, digits)));
+  const std::string unit = to_lower(trim(text.substr(digits)));
+  double factor = 1;
+  if (!unit.empty() && unit != "b") {
+    const std::size_t prefix = kPrefixes.find(unit.front());
+    const std::string rest = unit.substr(1);
+    if (prefix == std::string_view::npos || (!rest.empty() && rest != "b" && rest != "ib"))
+      return std::nullopt;
+    factor = std::pow(rest == "b" ? 1000 : 1024, prefix + 1);
+  }
+  if (!count || *count < 0 || *count * factor > kMost) return std::nullopt;
+  return static_cast<Index>(*count * factor);
+}
+
 std::string format_ranges(const std::vector<int>& numbers) {
   std::string text;
   for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {

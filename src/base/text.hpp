@@ -29,6 +29,9 @@ std::optional<Index> parse_integer(std::string_view text);
 // The value of a text that is one finite number and nothing else.
 std::optional<double> parse_number(std::string_view text);
 
+// A size of up to 1024 TiB, such as "16GiB", "16G" (the same), "1.5 GB" or "4096".
+std::optional<Index> parse_bytes(std::string_view text);
+
 // Ascending numbers as "0-3,8".
 std::string format_ranges(const std::vector<int>& numbers);
 

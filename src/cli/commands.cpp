@@ -34,37 +34,39 @@ std::vector<Command> commands() {
   const Flags device{"device",     "gpu",     "precision",    "deterministic",
                      "cuda_graph", "threads", "stall_timeout"};
   const Flags net{"batch_size", "global_batch", "level", "stage", "ddl"};
+  const Flags memory{"memory_limit", "lms", "lms_frac"};
   const Flags exchange{"sync_bn", "compress", "factor_exchange"};
   return {
       {"train",
        {"learner [train] --solver F", "Trains a net.",
         Flags{"solver", "weights", "snapshot", "overwrite", "set", "epochs", "sigint_effect",
               "sighup_effect"} +
-            net + exchange + device},
+            net + exchange + memory + device},
        train_command},
       {"test",
        {"learner test --model F --weights F",
         "Scores a net; without --iterations, on every record exactly once.",
-        Flags{"model", "weights", "iterations", "phase"} + net + exchange + device},
+        Flags{"model", "weights", "iterations", "phase"} + net + exchange + memory + device},
        test_command},
       {"predict",
        {"learner predict --model F --weights F --images DIR|LIST",
         "Writes CSV with a row for each image: its best classes, or a blob's values.",
         Flags{"model", "weights", "images", "root_folder", "labels", "top_k", "blob", "output",
-              "mean_value", "mean_file", "scale", "rgb", "batch_size", "level", "stage"} +
+              "mean_value", "mean_file", "scale", "rgb", "batch_size", "level", "stage",
+              "memory_limit"} +
             device},
        predict_command},
       {"time",
        {"learner time --model F", "Times each op, each layer and the whole training step.",
         Flags{"model", "iterations", "input_shape", "data_only", "trace", "phase"} + net +
-            exchange + device},
+            exchange + memory + device},
        time_command},
       {.name = "plan",
        .usage = {"learner plan --model F",
                  "Prints shapes, ops, memory and traffic, and runs nothing.",
                  Flags{"model", "json", "input_shape", "phase", "step_ms", "link_gbps",
-                       "latency_us"} +
-                     net + exchange + device},
+                       "latency_us", "max_batch"} +
+                     net + exchange + memory + device},
        .run_on_rank = plan_command,
        .opens_device = false},
       {.name = "launch",

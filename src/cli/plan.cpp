@@ -2,7 +2,12 @@
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
+#include "cli/memory.hpp"
 #include "cli/spread.hpp"
+#include "report/plan_text.hpp"
+#include "train/refusal.hpp"
+
+DEFINE_bool(max_batch, false, "find the largest batch that fits --memory_limit");
 
 namespace learner::cli {
 namespace {
@@ -26,15 +31,27 @@ Links given_links() {
   return links;
 }
 
-std::optional<Prediction> predicted(const ChosenNet& chosen, const Program& program,
-                                    const Target& target) {
+std::optional<Prediction> predicted(ModelRecipe recipe, const Program& program) {
   if (std::ranges::none_of(std::array{"step_ms", "link_gbps", "latency_us"}, is_given)) return {};
   if (!is_given("step_ms") || !is_given("link_gbps")) {
     fail<UsageError>("a prediction needs both --step_ms, from `learner time`, and --link_gbps");
   }
-  const Model alone({chosen.spec}, chosen.open_source, target, assumed_step({}));
+  recipe.options = assumed_step({});
+  const Model alone(recipe);
   return predict(program, alone.nets.front().program, FLAGS_step_ms * 1e-3, given_links(),
-                 target.speeds);
+                 recipe.target.speeds);
+}
+
+LargestBatches largest_batches(const ModelRecipe& recipe) {
+  if (!recipe.budget.wish.limit)
+    fail<UsageError>("--max_batch needs the memory of a rank, as in --memory_limit 16GiB");
+  const auto with = [&](bool recomputes, bool slices) {
+    ModelRecipe allowed = recipe;
+    allowed.budget.wish.recomputes &= recomputes;
+    allowed.budget.wish.slices &= slices;
+    return largest_batch(allowed, 0);
+  };
+  return {with(false, false), with(true, false), with(true, true)};
 }
 
 }  // namespace
@@ -43,12 +60,29 @@ void plan_command(World& world) {
   const Spread spread = planned_spread(world);
   const std::optional<int> batch = one_batch_size(spread.ranks());
   const ChosenNet chosen = chosen_net(caffe::TRAIN, world.root_files()).with_batch(batch);
-  const Target target = chosen_target(world);
-  const Model model({chosen.spec}, chosen.open_source, target, assumed_step(spread));
+  // The plan may be for another machine, so what this one has free does not count.
+  ModelRecipe recipe{{chosen.spec},
+                     chosen.open_source,
+                     chosen_target(world),
+                     assumed_step(spread),
+                     {.wish = memory_wish()}};
+  std::optional<LargestBatches> largest;
+  if (FLAGS_max_batch) largest = largest_batches(recipe);
+  if (largest && largest->unsliced > 0) {
+    set_batch_size(recipe.specs.front(), static_cast<int>(largest->unsliced));
+    recipe.budget.wish.slices = false;
+  }
+
+  const Model model(recipe);
   const CompiledNet& compiled = model.nets.front();
-  const PlannedNet planned{compiled.net,       model.table,
-                           compiled.program,   target,
-                           model.memory_use(), predicted(chosen, compiled.program, target)};
+  const PlannedNet planned{compiled.net,
+                           model.table,
+                           compiled.program,
+                           recipe.target,
+                           model.memory_use(),
+                           compiled.relief,
+                           predicted(recipe, compiled.program),
+                           largest};
   if (world.is_root()) fmt::print("{}", FLAGS_json ? plan_json(planned) : plan_text(planned));
 }
 

@@ -6,6 +6,7 @@
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
+#include "cli/memory.hpp"
 #include "cli/spread.hpp"
 
 DEFINE_string(images, "", "an image, a folder of them, or a list of paths, perhaps with labels");
@@ -61,7 +62,8 @@ void predict_command(World& world) {
                          .preprocessing = given_preprocessing(files),
                          .blob = FLAGS_blob,
                          .top_k = positive("top_k", FLAGS_top_k),
-                         .batch = one_batch_size(world.size())};
+                         .batch = one_batch_size(world.size()),
+                         .memory = memory_wish()};
   const NetSpec net = chosen_net(caffe::TEST, files).spec;
   options.weights = read_weights(weights_files(), files);
   if (is_given("labels")) options.classes = ClassNames::read(FLAGS_labels, files);

@@ -26,9 +26,11 @@ std::vector<std::string> shared_settings(const std::string& command) {
                                     FLAGS_snapshot.empty() ? "no --snapshot" : "a --snapshot",
                                     FLAGS_trace.empty() ? "no --trace" : "a --trace"};
   for (const char* flag :
-       {"set", "batch_size", "global_batch", "epochs", "iterations", "input_shape", "phase",
-        "level", "stage", "ddl", "sync_bn", "compress", "factor_exchange", "precision", "top_k",
-        "blob", "mean_value", "scale", "rgb"}) {
+       {"set",         "batch_size", "global_batch",    "epochs",    "iterations",
+        "input_shape", "phase",      "level",           "stage",     "ddl",
+        "sync_bn",     "compress",   "factor_exchange", "precision", "top_k",
+        "blob",        "mean_value", "scale",           "rgb",       "lms",
+        "lms_frac"}) {
     const std::string value = gflags::GetCommandLineFlagInfoOrDie(flag).current_value;
     settings.push_back(is_given(flag) ? fmt::format("--{} \"{}\"", flag, value)
                                       : fmt::format("no --{}", flag));

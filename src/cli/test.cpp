@@ -4,9 +4,11 @@
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
+#include "cli/memory.hpp"
 #include "cli/spread.hpp"
 #include "report/caffe_log.hpp"
 #include "train/recordings.hpp"
+#include "train/start_log.hpp"
 #include "train/tester.hpp"
 #include "train/weights.hpp"
 
@@ -51,8 +53,13 @@ void test_command(World& world) {
   const ChosenNet chosen = chosen_net(caffe::TEST, world.root_files()).with_batch(batch);
   const TestPlan plan = plan_test(chosen);
   const std::unique_ptr<Device> device = open_device(world);
-  const Model model(plan.nets, chosen.open_source, device->target(), {});
+  const Model model(ModelRecipe{plan.nets,
+                                chosen.open_source,
+                                device->target(),
+                                {},
+                                budget_on(world, *device, memory_wish())});
   Session session(world, *device, model, 0);
+  log_memory_pass(session);
   const std::vector<std::string> filled =
       initialise_weights(session, read_weights(weights_files(), world.root_files())).filled;
   LOG_IF(WARNING, !filled.empty()) << fmt::format(

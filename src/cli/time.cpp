@@ -4,11 +4,13 @@
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
+#include "cli/memory.hpp"
 #include "cli/spread.hpp"
 #include "report/exchange_text.hpp"
 #include "report/trace.hpp"
 #include "train/agreement.hpp"
 #include "train/limits.hpp"
+#include "train/start_log.hpp"
 #include "train/timing.hpp"
 #include "train/weights.hpp"
 
@@ -37,26 +39,35 @@ class Timer {
   }
 
  private:
+  ModelRecipe recipe(const ChosenNet& net, const Spread& spread) {
+    return {{net.spec},
+            net.open_source,
+            device_->target(),
+            assumed_step(spread),
+            budget_on(world_, *device_, wish_)};
+  }
+
   Measured time_together(const ChosenNet& net, bool shows_layers) {
-    const Model model({net.spec}, net.open_source, device_->target(), assumed_step(spread_));
+    const Model model(recipe(net, spread_));
     const CompiledNet& compiled = model.nets.front();
     if (FLAGS_data_only) {
       LOG(INFO) << fmt::format("Timing {} batches of {} from the loader alone, on {}", iterations_,
-                               compiled.net.graph.batch, counted(world_.core_share(), "thread"));
-      return {compiled.net.graph.batch, time_loader(world_, *device_, model, iterations_)};
+                               compiled.batch(), counted(world_.core_share(), "thread"));
+      return {compiled.batch(), time_loader(world_, *device_, model, iterations_)};
     }
     const DeviceLimits limits = shows_layers ? measure_limits(*device_) : DeviceLimits{};
     Session session(world_, *device_, model, 0);
     initialise_weights(session, {});
     LOG(INFO) << fmt::format("Timing {} {} at batch {} on {}", iterations_,
                              compiled.program.update ? "training steps" : "forward passes",
-                             compiled.net.graph.batch, device_->description());
+                             compiled.batch(), device_->description());
+    log_memory_pass(session);
     for (const std::string& line : exchange_summary(compiled.program, device_->target())) {
       LOG(INFO) << line;
     }
     NetTimer timer(session);
     if (shows_layers) show_ops(timer, limits);
-    return {.batch = compiled.net.graph.batch, .step_seconds = timer.time_steps(iterations_)};
+    return {.batch = compiled.batch(), .step_seconds = timer.time_steps(iterations_)};
   }
 
   void show_ops(NetTimer& timer, const DeviceLimits& limits) {
@@ -74,7 +85,7 @@ class Timer {
 
   // On rank 0, while the others sleep. All of them build the model, because that reads files.
   double time_alone(const ChosenNet& net) {
-    const Model model({net.spec}, net.open_source, device_->target(), assumed_step({}));
+    const Model model(recipe(net, {}));
     double seconds = 0;
     if (world_.is_root()) {
       World alone(World::Alone{}, world_);
@@ -93,6 +104,7 @@ class Timer {
 
   World& world_;
   const int iterations_ = positive("iterations", FLAGS_iterations).value_or(kUsualIterations);
+  const MemoryWish wish_ = memory_wish();
   Spread spread_;
   const std::unique_ptr<Device> device_;
 };

@@ -3,6 +3,7 @@
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
+#include "cli/memory.hpp"
 #include "cli/signals.hpp"
 #include "cli/spread.hpp"
 #include "train/solver.hpp"
@@ -36,6 +37,7 @@ void train_command(World& world) {
                               .epochs = epochs(),
                               .spread = job_spread(world),
                               .timing_interval = ddl_options().dump_interval,
+                              .memory = memory_wish(),
                               .take_requests = take_signal_requests};
   const SolverSpec spec = chosen_solver(world.root_files());
 

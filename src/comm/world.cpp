@@ -12,6 +12,7 @@
 #include "base/clock.hpp"
 #include "base/cores.hpp"
 #include "base/error.hpp"
+#include "base/free_memory.hpp"
 #include "base/liveness.hpp"
 #include "base/notices.hpp"
 #include "comm/container.hpp"
@@ -170,6 +171,10 @@ World::~World() {
   const Deadline deadline(stall_timeout_, "ended");
   peers_.reset();
   MPI_Finalize();
+}
+
+Index World::memory_share() const {
+  return free_host_bytes() / 10 * 9 / std::ssize(topology_.ranks_on(topology_.host_of(rank_)));
 }
 
 std::string World::describe(int rank) const {

@@ -10,6 +10,7 @@
 
 #include "base/job_files.hpp"
 #include "base/owned.hpp"
+#include "base/shape.hpp"
 #include "comm/communicator.hpp"
 #include "comm/topology.hpp"
 
@@ -44,6 +45,8 @@ class World : Immovable {
   // "rank 2, host b".
   std::string describe(int rank) const;
   int core_share() const { return core_share_; }
+  // This rank's part of the memory that its host has free now, less a reserve for all else.
+  Index memory_share() const;
 
   double stall_timeout() const { return stall_timeout_; }
   // Polls `done`, which depends on other ranks, from any thread. An Error from it ends the job from

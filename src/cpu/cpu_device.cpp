@@ -66,6 +66,8 @@ class CpuDevice : public Device {
                        product_library());
   }
 
+  Index free_bytes() const override { return world_.memory_share(); }
+
   Memory allocate(std::size_t bytes, MemoryKind /*kind*/) override {
     bytes = std::max(bytes, kAlignment);
     // Linux would grant more than it has, and kill the process when the pages are touched.

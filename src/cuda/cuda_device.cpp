@@ -19,6 +19,9 @@ namespace learner::cuda {
 namespace {
 
 constexpr int kFirstMajorWithTf32AndBf16 = 8;
+// For what is taken at first use: the code of kernels, CUDA graphs, and NCCL's connections.
+constexpr Index kReserveBytes = Index{512} << 20;
+constexpr Index kNcclReserveBytes = Index{512} << 20;
 
 cudaDeviceProp properties_of(int ordinal) {
   cudaDeviceProp properties{};
@@ -110,6 +113,14 @@ class CudaDevice : public Device {
                        name_of(settings_.precision));
   }
 
+  Index free_bytes() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    return std::max<Index>(
+        static_cast<Index>(free) - kReserveBytes - (nccl_ ? kNcclReserveBytes : 0), 0);
+  }
+
   Memory allocate(std::size_t bytes, MemoryKind kind) override {
     bytes = std::max(bytes, kAlignment);
     void* memory = nullptr;
@@ -123,8 +134,8 @@ class CudaDevice : public Device {
       std::size_t total = 0;
       cudaMemGetInfo(&free, &total);
       fail(
-          "GPU {} is out of memory: the job needs another {}, and {} of {} are free; use a smaller "
-          "batch with a larger iter_size",
+          "GPU {} is out of memory: the job needs another {}, and {} of {} are free. If other "
+          "programs use it too, leave them room with --memory_limit",
           ordinal_, format_bytes(bytes), format_bytes(free), format_bytes(total));
     }
     check(status, "cudaMalloc");

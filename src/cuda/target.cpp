@@ -33,12 +33,13 @@ std::size_t scratch_bytes(const Op& op) {
 }  // namespace
 
 Target target(Precision precision) {
-  // An A100 in TF32, with NVLink and 100-gigabit InfiniBand.
+  // An A100 in TF32, with PCIe 4, NVLink and 100-gigabit InfiniBand.
   return {.scratch_bytes = scratch_bytes,
           .speeds = {.flops = 1e14,
                      .memory_bytes = 1.5e12,
                      .bytes_within_host = 2e11,
-                     .bytes_between_hosts = 1.25e10},
+                     .bytes_between_hosts = 1.25e10,
+                     .bytes_to_host = 2.5e10},
           .precision = precision,
           .convolves_in_one_type = true,
           .has_collectives = true};

@@ -10,18 +10,20 @@ struct Shard {
   // How many batches of each round are this rank's.
   Index own_batches() const { return divide_up<Index>(round_batches - rank, ranks); }
 
-  // The global number of the first sample of this rank's batch number `index`.
+  // The global number of the first sample of this rank's slice number `index`.
   Index first_sample(Index index) const {
-    const Index round = index / own_batches();
-    const Index turn = index % own_batches();
-    return start + (round * round_batches + turn * ranks + rank) * batch;
+    const Index round = index / slices / own_batches();
+    const Index turn = index / slices % own_batches();
+    return start +
+           ((round * round_batches + turn * ranks + rank) * slices + index % slices) * batch;
   }
 
   Index start = 0;  // Samples that were read before.
-  Index batch = 1;
+  Index batch = 1;  // Of one slice.
   Index round_batches = 1;
   int rank = 0;
   int ranks = 1;
+  int slices = 1;  // In which a rank reads each of its batches.
 };
 
 }  // namespace learner

@@ -17,6 +17,7 @@ namespace learner {
 struct NodeLabel {
   std::string layer;
   bool backward = false;
+  bool is_repeat = false;  // Of a forward op, whose result was not kept.
 };
 
 struct Node {
@@ -134,6 +135,7 @@ class Graph {
   std::size_t input_bytes = 0;
   std::size_t exchange_bytes = 0;
   std::size_t derived_bytes = 0;
+  std::size_t host_bytes = 0;
   std::vector<std::byte> constants;
   TensorId pass_values = TensorId::none;
   TensorId error_flag = TensorId::none;  // One float, which a failed Check raises.

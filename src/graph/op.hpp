@@ -10,8 +10,9 @@ namespace learner {
 
 class Backward;
 
-enum class StreamId { compute, communication, upload };
-constexpr std::size_t kStreamCount = 3;
+// Batches arrive on `upload`. Activations leave for the host on `offload`, and return on `fetch`.
+enum class StreamId { compute, communication, upload, offload, fetch };
+constexpr std::size_t kStreamCount = 5;
 
 // Some of an op's operands, by position.
 struct OperandSet {

@@ -26,7 +26,7 @@ struct PassValues {
   std::uint64_t seed = 0;
   Index first_sample = 0;  // The global number of the batch's first sample.
   StepSize size = {};
-  std::int32_t pass = 0;  // Within the step's iter_size.
+  std::int32_t pass = 0;  // Within the step, which has one for each slice of each batch.
   Requests requests = {};
 };
 

@@ -29,8 +29,9 @@ enum class Region {
   inputs,     // The pass's values and its batch.
   constants,  // Tables that compiling made.
   derived,    // What a net keeps between passes: values of the weights alone, and recurrent state.
+  host,       // Pinned memory, where offloaded values wait for backward.
 };
-constexpr std::size_t kRegionCount = 7;
+constexpr std::size_t kRegionCount = 8;
 
 // Of every tensor. cuBLAS and tensor cores want it, and no two tensors share a cache line.
 constexpr std::size_t kAlignment = 256;

@@ -77,6 +77,7 @@ void batch_norm_layer(Layer& layer) {
                     {.moments = ops::stored_moments(graph, sums[0].tensor, sums[1].tensor,
                                                     sums[2].tensor, param.eps())});
   } else {
+    layer.treats_samples(Net::Samples::coupled);
     std::vector<TensorId> groups = ops::split(graph, x, 0, group_sizes(param, graph[x].shape[0]));
     for (TensorId& group : groups) group = normalise_by_batch(graph, group, param, sums);
     y = ops::concat(graph, groups, 0);

@@ -68,6 +68,7 @@ void accuracy_layer(Layer& layer) {
                 labels.rule.classes);
   }
   const ops::Accuracies accuracies = ops::accuracy(layer.graph(), scores, labels, param.top_k());
+  layer.treats_samples(param.has_ignore_label() ? Net::Samples::coupled : Net::Samples::averaged);
   layer.add_top(accuracies.overall);
   if (layer.param().top_size() == 2) layer.add_top(accuracies.by_class);
 }

@@ -50,7 +50,14 @@ void Layer::check_blob_count() const {
 }
 
 std::size_t Layer::axis(const std::string& field, Index value) const {
-  return about(field, [&] { return canonical_axis(shape(0), value); });
+  const std::size_t axis = about(field, [&] { return canonical_axis(shape(0), value); });
+  if (axis == 0) treats_samples(Net::Samples::coupled);
+  return axis;
+}
+
+void Layer::treats_samples(Net::Samples treatment) const {
+  Net::Samples& samples = context_.net.layers.back().samples;
+  samples = std::max(samples, treatment);
 }
 
 TensorId Layer::weights(const Shape& shape, const caffe::FillerParameter& filler,

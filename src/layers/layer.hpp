@@ -32,8 +32,10 @@ class Layer {
   const std::vector<TensorId>& bottoms() const { return bottoms_; }
   TensorId bottom(std::size_t index) const { return bottoms_.at(index); }
   const Shape& shape(std::size_t index) const { return graph()[bottom(index)].shape; }
-  // Resolves an axis of the first bottom.
+  // Resolves an axis of the first bottom, along which the layer works. Axis 0 couples the samples.
   std::size_t axis(const std::string& field, Index value) const;
+  // Of all that a layer says, the last kind in Net::Samples counts.
+  void treats_samples(Net::Samples treatment) const;
 
   // Tops are added in order.
   void add_top(TensorId tensor) { tops_.push_back(tensor); }

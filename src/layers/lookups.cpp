@@ -39,6 +39,7 @@ void batch_reindex_layer(Layer& layer) {
     fail("its bottoms have shapes {} and {}, but it takes a batch and a list of indices",
          to_string(layer.shape(0)), to_string(layer.shape(1)));
   }
+  layer.treats_samples(Net::Samples::coupled);
   layer.add_top(entries_at(layer, layer.bottom(0), layer.bottom(1), "this rank's batch"));
 }
 

@@ -132,6 +132,7 @@ void add_layer(NetContext& context, Wiring& wiring) {
   }
   context.net.graph.label = {param.name()};
   Layer layer(context, wiring.bottoms(param));
+  if (type.is_loss) layer.treats_samples(Net::Samples::averaged);
   type.emit(layer);
   layer.check_blob_count();
   if (context.net.settings.debug_info()) add_probes(layer, context.net.layers.back().parameters);
@@ -163,6 +164,8 @@ Net build_net(const NetSpec& spec, const DescribeData& describe_data, ParameterT
       add_layer(context, wiring);
     } catch (const FieldError& error) {
       layer.fail(error.field, "{}", error.what());
+    } catch (const BlobTooLarge& error) {
+      fail<BlobTooLarge>("{}: {}", layer.where(), error.what());
     } catch (const Error& error) {
       layer.fail("", "{}", error.what());
     }

@@ -29,8 +29,15 @@ struct DataInputs {
 
 // A net's forward graph, and how its layers and blobs map to that graph.
 struct Net {
+  // What a layer does with the samples of a batch, beyond what the shapes of its tops show.
+  enum class Samples {
+    apart,
+    averaged,  // Its first top is their mean, in which each has the same weight.
+    coupled,
+  };
   struct Layer {
     LayerSpec spec;
+    Samples samples = Samples::apart;
     std::vector<ParameterId> parameters = {};
   };
   struct Top {

@@ -11,6 +11,8 @@ TensorId loss_divisor(const Layer& layer, caffe::LossParameter::NormalizationMod
   Param::NormalizationMode mode = usual;
   if (param.has_normalize()) mode = param.normalize() ? Param::VALID : Param::BATCH_SIZE;
   if (param.has_normalization()) mode = param.normalization();
+  if (mode == Param::NONE || (mode == Param::VALID && param.has_ignore_label()))
+    layer.treats_samples(Net::Samples::coupled);
   if (mode == Param::VALID) return counts.valid;
   Index divisor = 1;
   if (mode == Param::FULL) divisor = counts.all;

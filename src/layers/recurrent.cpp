@@ -22,7 +22,10 @@ using Tensors = std::vector<TensorId>;
 class Recurrence {
  public:
   // A state has `parts` tensors, of which the first is the hidden one.
-  Recurrence(Layer& layer, std::size_t parts) : layer_(layer), parts_(parts) { check_bottoms(); }
+  Recurrence(Layer& layer, std::size_t parts) : layer_(layer), parts_(parts) {
+    check_bottoms();
+    layer.treats_samples(Net::Samples::coupled);  // The first axis is time.
+  }
 
   // Calls next(sums, state, flags) for each step's state, where a row of `sums` has `gates` values
   // for each output. Returns the hidden values of all steps, as one matrix.

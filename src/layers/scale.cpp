@@ -25,7 +25,10 @@ Operand operand_of(Layer& layer, const Param& param, const std::string& field, f
   const Shape& shape = layer.shape(0);
   const bool is_learned = layer.bottoms().size() == 1;
   const bool is_scalar = is_learned ? param.num_axes() == 0 : layer.shape(1).empty();
-  const std::size_t axis = is_scalar ? 0 : layer.axis(field + ".axis", param.axis());
+  // Even from axis 0, each sample only meets its own values.
+  const std::size_t axis = is_scalar ? 0 : Layer::about(field + ".axis", [&] {
+    return canonical_axis(shape, param.axis());
+  });
   if (!is_learned) {
     if (layer.shape(1) != axes_of(shape, axis, layer.shape(1).size())) {
       fail("its second bottom of shape {} does not match the first, of shape {}, from axis {}",

@@ -13,12 +13,13 @@ struct Deposit : Op {
     float keep = 0;
     // Whether the step's first pass starts from nothing, which saves clearing the place.
     bool restarts = true;
+    std::int32_t period = INT32_MAX;  // And then every so many passes.
   };
 
   struct Functor {
     template <class V>
     LEARNER_KERNEL void operator()(V /*lanes*/, Index i) const {
-      const bool replaces = form.keep == 0 || (form.restarts && pass->pass == 0);
+      const bool replaces = form.keep == 0 || (form.restarts && pass->pass % form.period == 0);
       const V added = load<V>(value + i);
       store(place + i, replaces ? added : load<V>(place + i) * form.keep + added);
     }

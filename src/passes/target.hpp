@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "base/precision.hpp"
@@ -12,8 +13,14 @@ struct Target {
   // What a typical rank does in a second. They are constants, never measured, so that every rank
   // and every run makes the same plan.
   struct Speeds {
+    // Of an op with that much arithmetic, and operands of that size.
+    double seconds_for(double arithmetic, std::size_t bytes) const {
+      return std::max(arithmetic / flops, static_cast<double>(bytes) / memory_bytes);
+    }
+
     double flops, memory_bytes;
     double bytes_within_host, bytes_between_hosts;
+    double bytes_to_host = 0;  // And back. 0 if the device's memory is the host's.
   };
 
   // The arena bytes that the device's kernel for an op uses while it runs: the op's own scratch,

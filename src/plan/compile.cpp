@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "passes/by_dimension.hpp"
 #include "passes/elide_deposits.hpp"
 #include "passes/exchange.hpp"
@@ -50,7 +51,7 @@ std::vector<Program::Exchange> list_exchanges(const Graph& graph) {
 
 // Turns the layers' forward ops into all that one rank computes in a pass.
 ReportLayout complete_pass(Graph& graph, const StateLayout& state, const Target& target,
-                           const CompileOptions& options) {
+                           const CompileOptions& options, int passes) {
   const auto fuse = [&](Fusion fusion, void (*pass)(Graph&)) {
     // Probes look at each layer's own blobs.
     if (!options.left_out.contains(fusion) && graph.probes.empty()) pass(graph);
@@ -59,9 +60,8 @@ ReportLayout complete_pass(Graph& graph, const StateLayout& state, const Target&
   fuse(Fusion::affine_chains, fuse_affine_chains);
   if (!training) fuse(Fusion::folded_batch_norms, fold_batch_norms);
   fuse(Fusion::softmax_losses, fuse_softmax_losses);
-  ReportLayout report =
-      emit_report(graph, training ? state.sums_end : 0, training ? training->passes : 1);
-  if (training) emit_gradients(graph, state, training->passes, report);
+  ReportLayout report = emit_report(graph, training ? state.sums_end : 0, passes, options.slices);
+  if (training) emit_gradients(graph, state, passes, report);
   prune(graph);
   elide_deposits(graph);
   fuse(Fusion::gradient_sums, fuse_gradient_sums);
@@ -72,6 +72,28 @@ ReportLayout complete_pass(Graph& graph, const StateLayout& state, const Target&
   prune(graph);
   if (target.precision == Precision::bf16) narrow_to_bf16(graph, target);
   return report;
+}
+
+int passes_of(const CompileOptions& options) {
+  const int iter_size = options.training ? options.training->passes : 1;
+  if (iter_size > INT32_MAX / options.slices)
+    fail("iter_size {} and {} slices make more passes than the limit of {}", iter_size,
+         options.slices, INT32_MAX);
+  return iter_size * options.slices;
+}
+
+// Plans the passes of a step, and leaves the exchange in the graph.
+void plan_passes(Program& program, Graph& graph, const ParameterTable& table,
+                 const StateLayout& state, const Target& target) {
+  const Spread& spread = program.spread;
+  if (program.passes > 1) program.accumulate = make_plan(graph, spread, target);
+  if (spread.ranks() > 1) {
+    const std::vector<std::size_t> factored = exchange_factors(graph, spread, target);
+    exchange_in_buckets(graph, summands(table, state, program.report, spread, factored),
+                        spread.topology.hosts() > 1 || !target.copies_within_host);
+  }
+  program.exchanges = list_exchanges(graph);
+  program.last = make_plan(graph, spread, target);
 }
 
 }  // namespace
@@ -92,14 +114,15 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
                 const Target& target, const CompileOptions& options) {
   const std::optional<Training>& training = options.training;
   Program program;
-  program.passes = training ? training->passes : 1;
+  program.passes = passes_of(options);
+  program.slices = options.slices;
   program.spread = training ? training->spread : Spread{};
   const Spread& spread = program.spread;
   for (const Graph::ParameterUse& use : graph.parameters) {
     graph[use.tensor].address = {Region::weights, state.offsets[use.parameter]};
   }
 
-  program.report = complete_pass(graph, state, target, options);
+  program.report = complete_pass(graph, state, target, options, program.passes);
   Hoisted hoisted;
   if (!options.left_out.contains(Fusion::hoisting)) {
     hoisted = hoist_from_passes(
@@ -107,17 +130,18 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
   }
   if (spread.ranks() > 1 && spread.options.shares_statistics)
     share_statistics(graph, spread, target);
-  if (program.passes > 1) program.accumulate = make_plan(graph, spread, target);
-  if (spread.ranks() > 1) {
-    const std::vector<std::size_t> factored = exchange_factors(graph, spread, target);
-    exchange_in_buckets(graph, summands(table, state, program.report, spread, factored),
-                        spread.topology.hosts() > 1 || !target.copies_within_host);
+  if (training && options.room) {
+    graph = fit_arena(std::move(graph), target, *options.room, [&](Graph tried) {
+      plan_passes(program, tried, table, state, target);
+      return static_cast<Index>(program.arena_bytes());
+    });
   }
-  program.exchanges = list_exchanges(graph);
-  program.last = make_plan(graph, spread, target);
+  plan_passes(program, graph, table, state, target);
+
   if (training) {
     graph.nodes.clear();
-    emit_update(graph, table, state, program.report, *training, hoisted.narrow_copy);
+    emit_update(graph, table, state, program.report, {training->rule, spread, program.passes},
+                hoisted.narrow_copy);
     program.update = make_plan(graph, spread, target);
   }
   graph.nodes = std::move(hoisted.nodes);
@@ -125,6 +149,7 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
 
   program.input_bytes = graph.input_bytes;
   program.derived_bytes = graph.derived_bytes;
+  program.host_bytes = graph.host_bytes;
   program.constants = std::move(graph.constants);
   verify({&program.setup});
   verify(program.plans());

@@ -3,6 +3,7 @@
 #include <optional>
 #include <set>
 
+#include "passes/fit_arena.hpp"
 #include "passes/target.hpp"
 #include "plan/training.hpp"
 
@@ -28,6 +29,8 @@ inline const std::set<Fusion> kAllFusions{Fusion::affine_chains,  Fusion::folded
 struct CompileOptions {
   std::optional<Training> training = {};  // Without it, the program only runs forward.
   std::set<Fusion> left_out = {};
+  int slices = 1;                      // Of a batch. The graph is that of one.
+  std::optional<ArenaRoom> room = {};  // For which a training pass recomputes and offloads.
 };
 
 // A library's collectives cannot round only what leaves a host.

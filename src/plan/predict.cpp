@@ -3,15 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/copy.hpp"
 #include "plan/traffic.hpp"
 
 namespace learner {
 namespace {
-
-double typical_seconds(const Plan& plan, const Step& step, const Target::Speeds& speeds) {
-  const auto bytes = static_cast<double>(plan.operand_bytes(step));
-  return std::max(step.node.op->traits().flops / speeds.flops, bytes / speeds.memory_bytes);
-}
 
 double link_seconds(const Traffic& traffic, const Links& links) {
   const auto speed = [&](std::size_t dimension) {
@@ -46,6 +42,18 @@ double play(const Program& program, SecondsFor seconds_for) {
 }
 
 }  // namespace
+
+double typical_seconds(const Plan& plan, const Step& step, const Target::Speeds& speeds) {
+  if (const auto* copy = step.node.as<ops::Copy>())
+    return static_cast<double>(copy->bytes) / speeds.bytes_to_host;
+  return speeds.seconds_for(step.node.op->traits().flops, plan.operand_bytes(step));
+}
+
+double typical_seconds(const Program& program, const Target::Speeds& speeds) {
+  return play(program, [&](const Plan& plan, const Step& step) {
+    return step.node.op->traits().is_collective ? 0 : typical_seconds(plan, step, speeds);
+  });
+}
 
 Prediction predict(const Program& spread_out, const Program& alone, double step_seconds,
                    const Links& links, const Target::Speeds& speeds) {

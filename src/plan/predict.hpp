@@ -18,6 +18,11 @@ struct Prediction {
   double efficiency;        // One rank's step time over this one.
 };
 
+// How long a step keeps its stream busy on a typical device.
+double typical_seconds(const Plan& plan, const Step& step, const Target::Speeds& speeds);
+// Of all the passes of a program, with their waits, on such a device and an ideal network.
+double typical_seconds(const Program& program, const Target::Speeds& speeds);
+
 // Plays `spread_out` through, stream by stream. `alone` is the same net for one rank, whose
 // measured `step_seconds` are shared among its ops by their arithmetic and their memory traffic.
 Prediction predict(const Program& spread_out, const Program& alone, double step_seconds,

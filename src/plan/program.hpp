@@ -37,7 +37,7 @@ struct ReportLayout {
 };
 
 // A net compiled for one target. A training step runs `accumulate` for each pass but the last, then
-// `last`, then `update`. A net that only runs forward has only `last`. Before any of
+// `last`, then `update`. A net that only runs forward has no update. Before any of
 // them, `setup` fills the derived region, and it runs again whenever others change the weights.
 struct Program {
   // A collective of `last`, as it was before it became messages.
@@ -49,6 +49,7 @@ struct Program {
 
   // Those of a step.
   std::vector<const Plan*> plans() const;
+  int iter_size() const { return passes / slices; }
   std::size_t arena_bytes() const;
   std::size_t exchange_bytes() const;
   // Equal on two ranks if they have the same collectives in the same order.
@@ -63,8 +64,10 @@ struct Program {
   std::size_t input_bytes = 0;
   std::size_t derived_bytes = 0;
   std::vector<std::byte> constants;
-  int passes = 1;
-  Spread spread;  // The report is the sum over its ranks.
+  std::size_t host_bytes = 0;
+  int passes = 1;  // Of a step: iter_size times the slices.
+  int slices = 1;  // Of a batch. The report adds them up.
+  Spread spread;   // The report is the sum over its ranks.
   std::vector<Exchange> exchanges;
 };
 

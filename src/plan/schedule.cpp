@@ -43,15 +43,18 @@ void add_events(Plan& plan) {
     accesses.push_back(plan.accesses(step));
     for (std::size_t other = 0; other < kStreamCount; ++other) {
       if (other == stream) continue;
-      // A stream's first step waits in any case, so that it also follows the previous plan.
-      const bool forks = other == kCompute && launched[stream].empty();
       for (std::size_t count = launched[other].size(); count > awaited[stream][other]; --count) {
         const std::size_t earlier = launched[other][count - 1];
-        if (forks || conflict(accesses.back(), accesses[earlier])) {
+        if (conflict(accesses.back(), accesses[earlier])) {
           step.waits.push_back(earlier);
           awaited[stream][other] = count;
         }
       }
+    }
+    // A stream's first step waits in any case, so that it also follows the previous plan.
+    if (stream != kCompute && awaited[stream][kCompute] == 0 && !launched[kCompute].empty()) {
+      step.waits.push_back(launched[kCompute].back());
+      awaited[stream][kCompute] = launched[kCompute].size();
     }
     launched[stream].push_back(accesses.size() - 1);
   }

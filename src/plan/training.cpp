@@ -11,9 +11,10 @@
 namespace learner {
 namespace {
 
-void deposit(Graph& graph, TensorId value, std::size_t offset, float keep, bool restarts = true) {
+void deposit(Graph& graph, TensorId value, std::size_t offset, float keep, bool restarts = true,
+             int period = INT32_MAX) {
   const Index count = graph[value].count();
-  graph.emit(ops::Deposit({count, keep, restarts}), {value, graph.pass_values},
+  graph.emit(ops::Deposit({count, keep, restarts, period}), {value, graph.pass_values},
              {graph.add_range({Region::exchange, offset}, count)});
 }
 
@@ -28,7 +29,7 @@ void deposit_magnitude(Graph& graph, TensorId x, std::size_t offset, int passes)
 
 }  // namespace
 
-ReportLayout emit_report(Graph& graph, std::size_t begin, int passes) {
+ReportLayout emit_report(Graph& graph, std::size_t begin, int passes, int slices) {
   ReportLayout report;
   report.begin = report.end = begin;
   const auto reserve = [&](std::size_t bytes) {
@@ -52,7 +53,7 @@ ReportLayout emit_report(Graph& graph, std::size_t begin, int passes) {
       if (output.is_recorded != recorded) continue;
       const Tensor& tensor = graph[output.tensor];
       places.push_back({output.name, output.loss_weight, reserve(tensor.bytes()), tensor.count()});
-      deposit(graph, output.tensor, places.back().offset, 0);
+      deposit(graph, output.tensor, places.back().offset, keep_between(slices, 1), true, slices);
     }
   };
   deposit_outputs(false, report.outputs);

@@ -15,7 +15,7 @@ struct Training {
 };
 
 // Lays the report out from `begin`, and emits the ops that fill it.
-ReportLayout emit_report(Graph& graph, std::size_t begin, int passes);
+ReportLayout emit_report(Graph& graph, std::size_t begin, int passes, int slices);
 
 // Emits backward, and deposits gradients and batch statistics in the exchange region.
 void emit_gradients(Graph& graph, const StateLayout& state, int passes, ReportLayout& report);

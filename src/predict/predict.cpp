@@ -112,7 +112,11 @@ void predict_images(World& world, Device& device, const NetSpec& net, const Imag
       choose_recipe(cut.spec.layers.front(), carried, options.preprocessing, source_opener());
   const auto images = std::make_shared<const PreparedImages>(set, recipe);
   feed_with_images(cut.spec, recipe, images->size(), options.batch);
-  const Model model({cut.spec}, [&](const LayerSpec&) { return images; }, device.target(), {});
+  const Model model(ModelRecipe{{cut.spec},
+                                [&](const LayerSpec&) { return images; },
+                                device.target(),
+                                {},
+                                budget_on(world, device, options.memory)});
   Session session(world, device, model, 0);
   const WeightsOrigins origins = initialise_weights(session, std::move(options.weights));
   if (!origins.filled.empty()) {

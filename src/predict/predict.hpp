@@ -5,7 +5,7 @@
 #include "comm/world.hpp"
 #include "predict/image_set.hpp"
 #include "predict/recipe.hpp"
-#include "runtime/device.hpp"
+#include "train/budget.hpp"
 
 namespace learner {
 
@@ -16,6 +16,7 @@ struct PredictOptions {
   std::string blob = {};
   std::optional<int> top_k = {};
   std::optional<int> batch = {};
+  MemoryWish memory = {};
 };
 
 // The ranks share the images. Rank 0 calls `write` with the CSV, in pieces and in order.

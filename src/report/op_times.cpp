@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "report/memory_text.hpp"
+
 namespace learner {
 namespace {
 
@@ -11,6 +13,7 @@ struct OpTime {
   const Plan* plan;
   const Step* step;
   double seconds = 0;
+  int runs = 0;
 };
 
 struct LayerTime {
@@ -19,12 +22,17 @@ struct LayerTime {
   double backward_seconds = 0;
 };
 
+// The passes that run one plan are added up, so that a sliced batch has no longer a table.
 std::vector<OpTime> mean_times(const std::vector<std::vector<PlanSpans>>& steps) {
   std::vector<OpTime> ops;
   for (std::size_t run = 0; run < steps.front().size(); ++run) {
     const Plan& plan = *steps.front()[run].plan;
+    if (ops.empty() || ops.back().plan != &plan) {
+      for (const Step& step : plan.steps) ops.push_back({&plan, &step});
+    }
     for (std::size_t i = 0; i < plan.steps.size(); ++i) {
-      OpTime& op = ops.emplace_back(OpTime{&plan, &plan.steps[i]});
+      OpTime& op = ops[ops.size() - plan.steps.size() + i];
+      ++op.runs;
       for (const std::vector<PlanSpans>& step : steps) {
         op.seconds += step[run].steps[i].seconds() / static_cast<double>(steps.size());
       }
@@ -36,10 +44,11 @@ std::vector<OpTime> mean_times(const std::vector<std::vector<PlanSpans>>& steps)
 // The limit that the op is nearer to is the one that binds it.
 std::string share_of_limit(const OpTime& op, const DeviceLimits& limits) {
   const OpTraits traits = op.step->node.op->traits();
-  if (traits.is_collective || op.seconds <= 0) return "";
+  if (traits.is_collective || op.step->node.stream != StreamId::compute || op.seconds <= 0)
+    return "";
   const double arithmetic = traits.flops / limits.flops;
   const double memory = static_cast<double>(op.plan->operand_bytes(*op.step)) / limits.memory_bytes;
-  return fmt::format("  {:4.0f}% of {}", 100 * std::max(arithmetic, memory) / op.seconds,
+  return fmt::format("  {:4.0f}% of {}", 100 * op.runs * std::max(arithmetic, memory) / op.seconds,
                      arithmetic > memory ? "arithmetic" : "memory");
 }
 
@@ -53,9 +62,8 @@ std::vector<std::string> time_tables(const std::vector<std::vector<PlanSpans>>& 
   std::vector<LayerTime> layers;
   for (const OpTime& op : mean_times(steps)) {
     const NodeLabel& label = op.step->node.label;
-    lines.push_back(fmt::format("{:>24}  {:<26} {:9.3f} ms{}", label.layer,
-                                op.step->node.op->traits().name, 1e3 * op.seconds,
-                                share_of_limit(op, limits)));
+    lines.push_back(fmt::format("{:>24}  {:<26} {:9.3f} ms{}", label.layer, op_name(op.step->node),
+                                1e3 * op.seconds, share_of_limit(op, limits)));
     auto layer = std::ranges::find(layers, label.layer, &LayerTime::name);
     if (layer == layers.end()) layer = layers.insert(layer, {label.layer});
     (label.backward ? layer->backward_seconds : layer->forward_seconds) += op.seconds;

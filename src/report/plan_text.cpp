@@ -47,7 +47,8 @@ std::string exchange_text(const PlannedNet& planned) {
         "Predicted on {}: a step of {:.1f} ms with the links busy for {:.1f} ms, {:.1f} images/s, "
         "efficiency {:.1f}%\n",
         counted(ranks, "rank"), 1e3 * prediction->step_seconds, 1e3 * prediction->exchange_seconds,
-        static_cast<double>(planned.net.graph.batch * ranks) / prediction->step_seconds,
+        static_cast<double>(planned.net.graph.batch * program.slices * ranks) /
+            prediction->step_seconds,
         100 * prediction->efficiency);
   }
   return text;
@@ -59,7 +60,7 @@ std::string step_lines(const Plan& plan) {
     const auto& outputs = step.node.outputs;
     const auto result =
         std::ranges::find_if(outputs, [](TensorId id) { return id != TensorId::none; });
-    text += fmt::format("  {:<26} {:<24} {}\n", step.node.op->traits().name, step.node.label.layer,
+    text += fmt::format("  {:<26} {:<24} {}\n", op_name(step.node), step.node.label.layer,
                         to_string(plan[*result].shape));
   }
   return text;
@@ -68,7 +69,7 @@ std::string step_lines(const Plan& plan) {
 }  // namespace
 
 std::string plan_text(const PlannedNet& planned) {
-  const auto& [net, table, program, target, memory, prediction] = planned;
+  const auto& [net, table, program, target, memory, relief, prediction, largest] = planned;
   std::string text = "Blobs (layer, type, top, shape)\n";
   for (const Net::Top& top : net.tops) {
     const caffe::LayerParameter& layer = net.layers[top.layer].spec.param;
@@ -80,15 +81,19 @@ std::string plan_text(const PlannedNet& planned) {
   if (!program.exchanges.empty()) text += "\nCollectives (op, layer, size)\n";
   for (const std::string& line : exchange_lines(program)) text += line + "\n";
   text += fmt::format("\nParameters: {}\n", parameter_count(net, table));
-  text += fmt::format(
-      "Device memory: {} (weights {}, history {}, arena {}, gradients and input {})\n",
-      format_bytes(memory.device_bytes()), format_bytes(memory.weights),
-      format_bytes(memory.history), format_bytes(memory.arena), format_bytes(memory.buffers));
-  return text + exchange_text(planned);
+  text += memory_text(memory) + "\n";
+  for (const std::string& line : relief_lines(program, net.graph.batch, relief, target.speeds))
+    text += "  " + line + "\n";
+  text += exchange_text(planned);
+  if (!largest) return text;
+  return text + fmt::format(
+                    "Largest batch without the memory pass: {}\n"
+                    "Largest batch in one piece, which is the plan above: {}\nLargest batch: {}\n",
+                    largest->unaided, largest->unsliced, largest->at_all);
 }
 
 std::string plan_json(const PlannedNet& planned) {
-  const auto& [net, table, program, target, memory, prediction] = planned;
+  const auto& [net, table, program, target, memory, relief, prediction, largest] = planned;
   google::protobuf::Struct object;
   auto& fields = *object.mutable_fields();
   const auto set = [&](const char* name, auto number) {
@@ -97,7 +102,15 @@ std::string plan_json(const PlannedNet& planned) {
   set("parameters", parameter_count(net, table));
   set("peak_bytes", memory.device_bytes());
   set("arena_bytes", memory.arena);
-  set("host_bytes", 0);  // No plan offloads to the host.
+  set("host_bytes", memory.offloaded);
+  set("slices", program.slices);
+  set("recomputed_forward_passes", recomputed_share(program, target.speeds));
+  set("expected_slowdown", relief.slowdown);
+  if (largest) {
+    set("max_batch_without_pass", largest->unaided);
+    set("max_batch_unsliced", largest->unsliced);
+    set("max_batch", largest->at_all);
+  }
   set("exchanged_bytes", exchanged_bytes(program));
   set("ranks", program.spread.ranks());
   set("host_sent_bytes", traffic_of(program).between_hosts());

@@ -4,15 +4,13 @@
 
 #include "layers/net.hpp"
 #include "plan/predict.hpp"
+#include "report/memory_text.hpp"
 
 namespace learner {
 
-// What one rank allocates.
-struct MemoryUse {
-  std::size_t device_bytes() const { return weights + history + arena + buffers; }
-
-  std::size_t weights, history, arena;
-  std::size_t buffers;  // Gradients and what their exchange needs, input slots and constants.
+// The largest batches that fit a limit.
+struct LargestBatches {
+  Index unaided, unsliced, at_all;
 };
 
 struct PlannedNet {
@@ -21,7 +19,9 @@ struct PlannedNet {
   const Program& program;
   const Target& target;
   MemoryUse memory;
+  Relief relief;
   std::optional<Prediction> prediction;
+  std::optional<LargestBatches> largest;
 };
 
 // Shapes, ops, memory and traffic, for people and for programs.

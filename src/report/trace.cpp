@@ -12,7 +12,8 @@
 namespace learner {
 namespace {
 
-constexpr std::array<const char*, kStreamCount> kStreamNames{"compute", "communication", "upload"};
+constexpr std::array<const char*, kStreamCount> kStreamNames{"compute", "communication", "upload",
+                                                             "offload", "fetch"};
 
 std::string quoted(std::string_view text) {
   google::protobuf::Value value;

@@ -44,6 +44,8 @@ class Device : Immovable {
   // Equal for two devices whose library kernels give the same bits.
   virtual std::string kernel_identity() const = 0;
 
+  // The device memory that this rank can still allocate, and then run.
+  virtual Index free_bytes() const = 0;
   // The bytes are aligned to kAlignment, and not cleared.
   virtual Memory allocate(std::size_t bytes, MemoryKind kind) = 0;
   virtual void clear(StreamId stream, std::byte* to, std::size_t bytes) = 0;

@@ -20,7 +20,8 @@ Executor::Executor(Device& device, const Program& program, State& state, std::by
       exchange_(device.allocate(program.exchange_bytes(), MemoryKind::device)),
       inputs_(device.allocate(program.input_bytes, MemoryKind::device)),
       constants_(device.allocate(program.constants.size(), MemoryKind::device)),
-      derived_(device.allocate(program.derived_bytes, MemoryKind::device)) {
+      derived_(device.allocate(program.derived_bytes, MemoryKind::device)),
+      host_(device.allocate(program.host_bytes, MemoryKind::pinned)) {
   for (InputSlot& slot : input_slots_) {
     slot = {device.allocate(program.input_bytes, MemoryKind::device), device.make_event(),
             device.make_event()};
@@ -36,7 +37,8 @@ Executor::Executor(Device& device, const Program& program, State& state, std::by
                           exchange_.get(),
                           inputs_.get(),
                           constants_.get(),
-                          derived_.get()};
+                          derived_.get(),
+                          host_.get()};
   setup_.emplace(device, program.setup, bases);
   if (program.accumulate) accumulate_.emplace(device, *program.accumulate, bases);
   last_.emplace(device, program.last, bases);

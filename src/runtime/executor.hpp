@@ -28,8 +28,10 @@ class Executor : Immovable {
 
   // Queues pass `index` of a step, and after the last one the update, if the program has one.
   void launch(int index);
-  // Queues the last pass alone.
-  void launch_without_update() { last_alone_(); }
+  // Queues the pass over slice `index` of a batch, and no update.
+  void launch_without_update(int index) {
+    index + 1 < program_.slices ? earlier_pass_() : last_alone_();
+  }
   // As `launch`, but it waits for each plan, and gives the spans of its steps.
   std::vector<PlanSpans> run_traced(int index);
 
@@ -58,7 +60,7 @@ class Executor : Immovable {
   Device& device_;
   const Program& program_;
   State& state_;
-  Memory exchange_, inputs_, constants_, derived_;
+  Memory exchange_, inputs_, constants_, derived_, host_;
   std::array<InputSlot, kInFlight> input_slots_;
   std::array<ReportSlot, kInFlight> report_slots_;
   std::optional<PreparedPlan> setup_, accumulate_, last_, update_;

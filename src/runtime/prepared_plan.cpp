@@ -2,8 +2,20 @@
 
 #include "base/error.hpp"
 #include "base/liveness.hpp"
+#include "ops/copy.hpp"
 
 namespace learner {
+namespace {
+
+Kernel prepare(Device& device, const Node& node, const Arguments& arguments) {
+  const auto* copy = node.as<ops::Copy>();
+  if (copy == nullptr) return device.prepare(*node.op, arguments, node.stream);
+  return [&device, stream = node.stream, to = arguments.out(0), from = arguments.in(0), copy] {
+    device.copy(stream, to, from, copy->bytes);
+  };
+}
+
+}  // namespace
 
 Arguments arguments_of(const Plan& plan, const Step& step, const RegionBases& bases) {
   const auto at = [&](Address address) {
@@ -28,7 +40,7 @@ PreparedPlan::PreparedPlan(Device& device, const Plan& plan, const RegionBases& 
     : device_(device), plan_(plan), events_(plan.steps.size()) {
   for (const Step& step : plan.steps) {
     kernels_.push_back(with_context(fmt::format("layer \"{}\"", step.node.label.layer), [&] {
-      return device.prepare(*step.node.op, arguments_of(plan, step, bases), step.node.stream);
+      return prepare(device, step.node, arguments_of(plan, step, bases));
     }));
     note_progress();
     for (const std::size_t awaited : step.waits) events_[awaited] = device.make_event();

@@ -16,7 +16,7 @@ Report read_report(const Program& program, const std::byte* bytes) {
   const Requests requests = read(Requests{}, layout.requests);
 
   Report report;
-  report.loss = read(0.0F, layout.loss) / ranks;
+  report.loss = read(0.0F, layout.loss) / ranks / program.slices;
   report.stop_requested = requests.stop > 0;
   report.snapshot_requested = requests.snapshot > 0;
   report.some_check_failed = read(0.0F, layout.error_flag) > 0;
@@ -24,7 +24,7 @@ Report read_report(const Program& program, const std::byte* bytes) {
   for (const ReportLayout::Output& output : layout.outputs) {
     std::vector<double> values(output.count);
     for (std::size_t i = 0; i < values.size(); ++i) {
-      values[i] = read(0.0F, output.offset + i * sizeof(float)) / ranks;
+      values[i] = read(0.0F, output.offset + i * sizeof(float)) / ranks / program.slices;
     }
     report.outputs.push_back({output.name, output.loss_weight, std::move(values)});
   }

@@ -30,7 +30,7 @@ struct Report {
     Fault fault;
   };
 
-  double loss = 0;  // Summed over the passes; the outputs are the last pass's.
+  double loss = 0;  // Summed over the batches of iter_size; the outputs are the last one's.
   std::vector<OutputValues> outputs;
   std::vector<Magnitudes> probes;  // Means over the passes.
   Recordings recordings;           // Of this rank's last pass.

@@ -4,13 +4,8 @@
 
 #include "base/liveness.hpp"
 #include "format/data_spec.hpp"
-#include "runtime/executor.hpp"
-
 namespace learner {
 namespace {
-
-// Batches that the loader may fill beyond those that are being uploaded.
-constexpr std::size_t kBatchesAhead = 3;
 
 // Layers on different sources get one order, so that images stay beside their masks or targets.
 // Layers on the same source get different ones, so that a siamese net gets pairs.
@@ -45,7 +40,7 @@ Batches::Batches(World& world, Device& device, const CompiledNet& net, std::uint
                  const Shard& shard)
     : world_(world), net_(net) {
   std::vector<std::byte*> buffers;
-  for (std::size_t i = 0; i < Executor::kInFlight + kBatchesAhead; ++i) {
+  for (std::size_t i = 0; i < kBuffers; ++i) {
     buffers_.push_back(device.allocate(net.program.input_bytes, MemoryKind::pinned));
     buffers.push_back(buffers_.back().get());
     std::memset(buffers.back(), 0, net.program.input_bytes);  // An Input layer's tops stay zero.

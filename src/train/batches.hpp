@@ -4,7 +4,7 @@
 
 #include "comm/world.hpp"
 #include "data/loader.hpp"
-#include "runtime/device.hpp"
+#include "runtime/executor.hpp"
 #include "train/model.hpp"
 
 namespace learner {
@@ -12,6 +12,8 @@ namespace learner {
 // One rank's batches of a net, in pinned memory, and the loader that fills them.
 class Batches : Immovable {
  public:
+  // The loader may fill three beyond those that are being uploaded.
+  static constexpr std::size_t kBuffers = Executor::kInFlight + 3;
   Batches(World& world, Device& device, const CompiledNet& net, std::uint64_t seed,
           const Shard& shard);
 

@@ -11,18 +11,21 @@ namespace {
 using Kind = Graph::Probe::Kind;
 
 // Built alone, the training net numbers its parameters as it did in the model.
-CompiledNet with_probes(const Session& session, NetSpec spec) {
+CompiledNet with_probes(const Session& session, NetSpec spec, const ArenaRoom& room) {
   const Model& model = session.model;
   const CompiledNet& trained = model.nets.front();
   spec.settings.set_debug_info(true);
+  if (trained.program.slices > 1) set_batch_size(spec, static_cast<int>(trained.net.graph.batch));
   CompiledNet probed{.net = {}, .sources = trained.sources, .program = {}};
   ParameterTable table;
   std::size_t next = 0;
   probed.net = build_net(
       spec, [&](const LayerSpec&) { return trained.sources[next++]->format(); }, table);
-  const Training training{.spread = trained.program.spread, .passes = trained.program.passes};
+  const Training training{.spread = trained.program.spread, .passes = trained.program.iter_size()};
   probed.program = compile(probed.net.graph, model.table, model.layout, session.device.target(),
-                           {.training = training});
+                           {.training = training, .slices = trained.program.slices, .room = room});
+  if (static_cast<Index>(probed.program.arena_bytes()) > room.arena_bytes)
+    fail("unfused, it does not fit in memory");
   probed.program.update.reset();
   return probed;
 }
@@ -61,8 +64,9 @@ std::string find_divergence(Session& session, NetSpec net, Index first_sample) {
   std::optional<CompiledNet> probed;
   std::optional<NetRunner> runner;
   std::string obstacle = "another rank could not";
+  const ArenaRoom room = session.model.room_within(session.model.budget.device_bytes());
   try {
-    probed = with_probes(session, std::move(net));
+    probed = with_probes(session, std::move(net), room);
     session.arena.reset();
     session.arena = session.device.allocate(probed->program.arena_bytes(), MemoryKind::device);
     runner.emplace(session, *probed, first_sample, session.world.size());

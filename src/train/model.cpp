@@ -1,39 +1,57 @@
 #include "train/model.hpp"
 
 #include "runtime/executor.hpp"
+#include "train/batches.hpp"
+#include "train/fit_model.hpp"
+#include "train/refusal.hpp"
 
 namespace learner {
 
-Model::Model(const std::vector<NetSpec>& specs, const OpenSource& open_source, const Target& target,
-             CompileOptions options) {
-  for (const NetSpec& spec : specs) {
+Model::Model(const ModelRecipe& recipe) : Model(Trial{}, recipe) {
+  if (!fits) refuse_for_memory(*this, recipe);
+}
+
+Model::Model(Trial /*tag*/, const ModelRecipe& recipe)
+    : budget(recipe.budget), shares_host_memory(recipe.target.speeds.bytes_to_host == 0) {
+  std::deque<Slicer> slicers;
+  for (const NetSpec& spec : recipe.specs) {
     const Net* owner = nets.empty() ? nullptr : &nets.front().net;
-    CompiledNet& compiled = nets.emplace_back();
-    const auto describe = [&](const LayerSpec& layer) {
-      return compiled.sources.emplace_back(open_source(layer))->format();
-    };
-    compiled.net = build_net(spec, describe, table, owner);
+    Slicer& slicer =
+        slicers.emplace_back(spec, recipe.open_source, table, owner, budget.wish.slices);
+    nets.push_back({slicer.net(slicer.fewest()), slicer.sources(), {}});
   }
+
+  CompileOptions options = recipe.options;
   const Graph& first = nets.front().net.graph;
   if (first.objective == TensorId::none) options.training.reset();
   layout = options.training ? StateLayout(table, &first, options.training->rule.descent.histories())
                             : StateLayout(table, nullptr);
-  for (CompiledNet& compiled : nets) {
-    compiled.program = with_context(compiled.net.origin.where(), [&] {
-      return compile(compiled.net.graph, table, layout, target, options);
-    });
-    options.training.reset();
-  }
+  fit_model(*this, slicers, recipe.target, options);
 }
 
 MemoryUse Model::memory_use() const {
-  MemoryUse use{
-      .weights = layout.bytes, .history = layout.history_bytes(), .arena = 0, .buffers = 0};
+  MemoryUse use{.weights = layout.bytes, .history = layout.history_bytes()};
+  if (budget.marks_weights) use.buffers = layout.bytes;
+  use.staging = static_cast<std::size_t>(budget.states_on_host *
+                                         static_cast<double>(use.weights + use.history));
   for (const CompiledNet& compiled : nets) {
     use.arena = std::max(use.arena, compiled.program.arena_bytes());
     use.buffers += Executor::own_bytes(compiled.program);
+    use.offloaded += compiled.program.host_bytes;
+    use.staging += Batches::kBuffers * compiled.program.input_bytes;
   }
   return use;
+}
+
+ArenaRoom Model::room_within(Index device_bytes) const {
+  const MemoryUse use = memory_use();
+  const Index on_host = budget.free_host_bytes - static_cast<Index>(use.staging);
+  if (shares_host_memory) device_bytes = std::min(device_bytes, on_host);
+  // Without room on the host for the batches, no arena is small enough.
+  const Index arena =
+      on_host < 0 ? on_host : device_bytes - static_cast<Index>(use.device_bytes() - use.arena);
+  return {budget.least_of_ranks(arena), shares_host_memory ? 0 : budget.least_of_ranks(on_host),
+          budget.wish.least_offloaded_bytes};
 }
 
 }  // namespace learner

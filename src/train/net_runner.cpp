@@ -24,7 +24,8 @@ NetRunner::NetRunner(Session& session, const CompiledNet& net, Index start, Inde
              .batch = net.net.graph.batch,
              .round_batches = round_batches,
              .rank = session.world.rank(),
-             .ranks = session.world.size()},
+             .ranks = session.world.size(),
+             .slices = net.program.slices},
       batches_(session.world, session.device, net, session.seed, shard_),
       executor_(session.device, net.program, session.state, session.arena.get()) {}
 
@@ -56,8 +57,10 @@ std::vector<PlanSpans> NetRunner::trace_step(StepSize size, Requests requests) {
 }
 
 void NetRunner::launch_pass() {
-  load_batch(0);
-  executor_.launch_without_update();
+  for (int slice = 0; slice < net_.program.slices; ++slice) {
+    load_batch(slice);
+    executor_.launch_without_update(slice);
+  }
   executor_.request_report();
 }
 

@@ -18,7 +18,7 @@ class NetRunner : Immovable {
   void launch_step(StepSize size, Requests requests = {});
   // The same, but it waits for each plan, to see where its time goes.
   std::vector<PlanSpans> trace_step(StepSize size, Requests requests = {});
-  // One pass and no update, which changes nothing in the State.
+  // One batch and no update, which changes nothing in the State.
   void launch_pass();
 
   // The recurrent state of all ranks, which all call this.

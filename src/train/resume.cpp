@@ -57,6 +57,8 @@ void log_changes(const Conditions& then, const Conditions& now, Index samples) {
   if (then.ranks() != now.ranks()) others.push_back(counted(then.ranks(), "rank"));
   if (then.iter_size() != now.iter_size())
     others.push_back(fmt::format("iter_size {}", then.iter_size()));
+  if (then.slices() != now.slices())
+    others.push_back(counted(then.slices(), "slice") + " of a batch");
   if (then.kernels() != now.kernels()) others.push_back(printable(then.kernels()));
   LOG_IF(INFO, !others.empty()) << fmt::format(
       "The snapshot is from a run with {}, so this one will not repeat its bits",
@@ -90,11 +92,20 @@ std::uint64_t choose_seed(const caffe::SolverParameter& param,
   return world.from_root(std::random_device()());
 }
 
+std::optional<int> earlier_slices(const std::optional<Snapshot>& snapshot, int ranks,
+                                  Index step_samples) {
+  if (!snapshot || !snapshot->state.position) return std::nullopt;
+  const Conditions& then = snapshot->state.position->conditions();
+  if (then.ranks() != ranks || then.step_samples() != step_samples) return std::nullopt;
+  return then.slices();
+}
+
 Conditions conditions_of(const Session& session) {
   const CompiledNet& net = session.model.nets.front();
   Conditions conditions;
   conditions.set_ranks(session.world.size());
-  conditions.set_iter_size(net.program.passes);
+  conditions.set_iter_size(net.program.iter_size());
+  conditions.set_slices(net.program.slices);
   conditions.set_step_samples(net.net.graph.batch * net.program.passes * session.world.size());
   conditions.set_kernels(fmt::format("{}, {}", session.device.kernel_identity(),
                                      name_of(session.device.target().precision)));

@@ -28,6 +28,10 @@ Start find_start(World& world, const SolverSpec& solver, const Resume& resume);
 std::uint64_t choose_seed(const caffe::SolverParameter& param,
                           const std::optional<Snapshot>& snapshot, World& world);
 
+// Those of each batch in the snapshot's run, if that had these ranks and samples in a step.
+std::optional<int> earlier_slices(const std::optional<Snapshot>& snapshot, int ranks,
+                                  Index step_samples);
+
 wire::RunPosition::Conditions conditions_of(const Session& session);
 
 // Restores the session, and says what keeps the run from going on exactly as it would have.

@@ -35,6 +35,21 @@ Training training_of(const caffe::SolverParameter& param, const SolverOptions& o
   return {.rule = update_rule_of(param), .spread = std::move(spread), .passes = param.iter_size()};
 }
 
+Budget training_budget(World& world, const Device& device, const caffe::SolverParameter& param,
+                       const MemoryWish& wish, const NetSpec& net, const Start& start) {
+  constexpr double kStatesInSnapshot = 3;  // The copy, its messages, and their bytes.
+  Budget budget = budget_on(world, device, wish);
+  budget.marks_weights = param.snapshot_diff();
+  // Rank 0 takes them, from the memory of all the ranks on its host.
+  budget.states_on_host =
+      kStatesInSnapshot / static_cast<double>(world.topology().ranks_on(0).size());
+  if (!budget.wish.limit) {
+    budget.earlier_slices = earlier_slices(start.snapshot, world.size(),
+                                           batch_size(net) * param.iter_size() * world.size());
+  }
+  return budget;
+}
+
 std::vector<Path> solver_weights(const SolverSpec& spec) {
   std::vector<Path> files;
   for (int i = 0; i < spec.param.weights_size(); ++i) {
@@ -59,8 +74,11 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
       timing_interval_(options.timing_interval),
       nets_(all_nets(spec_, options)),
       model_(
-          nets_, source_opener(), device.target(),
-          {.training = training_of(param_, options, world, device), .left_out = options.left_out}),
+          {nets_,
+           source_opener(),
+           device.target(),
+           {.training = training_of(param_, options, world, device), .left_out = options.left_out},
+           training_budget(world, device, param_, options.memory, nets_.front(), start)}),
       session_(world, device, model_, choose_seed(param_, start.snapshot, world)) {
   const CompiledNet& net = model_.nets.front();
   if (!net.program.update) {
@@ -85,7 +103,7 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
   samples_ = position.samples();
   for (const double loss : position.recent_losses()) smoothed_loss(loss);
   if (options.epochs) set_epochs(*options.epochs);
-  if (!options.batch_size) warn_of_nvidia_batch(spec_, net.net, world.size());
+  if (!options.batch_size) warn_of_nvidia_batch(spec_, net, world.size());
   open_nets(position);
   // Last, so that a run that cannot start leaves an earlier run's files where they are.
   world.barrier();
@@ -108,8 +126,7 @@ void Solver::open_nets(const wire::RunPosition& position) {
 }
 
 Index Solver::samples_per_step() const {
-  const Index batch = model_.nets.front().net.graph.batch;
-  return batch * param_.iter_size() * session_.world.size();
+  return model_.nets.front().batch() * param_.iter_size() * session_.world.size();
 }
 
 // A resumed run may have had another batch, so its steps count from where it stands.

@@ -24,6 +24,7 @@ struct SolverOptions {
   std::optional<Spread> spread = {};   // By default the world's hosts, with the usual exchange.
   int timing_interval = 0;             // The exchange is timed in each step that is a multiple.
   std::set<Fusion> left_out = {};
+  MemoryWish memory = {};
   std::function<SignalRequests()> take_requests = [] { return SignalRequests{}; };
 };
 

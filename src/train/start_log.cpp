@@ -15,9 +15,9 @@ namespace {
 
 void log_batches(const Session& session, double samples) {
   const CompiledNet& net = session.model.nets.front();
-  const Index global = net.net.graph.batch * session.world.size();
+  const Index global = net.batch() * session.world.size();
   std::string more;
-  if (const int passes = net.program.passes; passes > 1) {
+  if (const int passes = net.program.iter_size(); passes > 1) {
     more = fmt::format(" in each of {} passes ({} samples a step)", passes, global * passes);
   }
   if (!net.sources.empty()) {
@@ -25,8 +25,8 @@ void log_batches(const Session& session, double samples) {
     more += fmt::format(", {:.3g} epochs of {} records", samples / static_cast<double>(records),
                         records);
   }
-  LOG(INFO) << fmt::format("Batch {} per rank, global batch {}{}; random_seed: {}",
-                           net.net.graph.batch, global, more, session.seed);
+  LOG(INFO) << fmt::format("Batch {} per rank, global batch {}{}; random_seed: {}", net.batch(),
+                           global, more, session.seed);
 }
 
 void log_exchange(const Session& session) {
@@ -55,25 +55,45 @@ void log_fields_without_effect(const Model& model, const SolverSpec& solver) {
 
 }  // namespace
 
+void log_memory_pass(const Session& session) {
+  const Model& model = session.model;
+  std::vector<std::string> lines;
+  for (std::size_t i = 0; i < model.nets.size(); ++i) {
+    const CompiledNet& net = model.nets[i];
+    const bool is_test = i > 0 && model.nets.front().program.update;
+    for (const std::string& line :
+         relief_lines(net.program, net.net.graph.batch, net.relief, session.device.target().speeds))
+      lines.push_back(is_test ? fmt::format("Test net #{}: {}", i - 1, line) : line);
+  }
+  if (lines.empty()) return;
+  LOG(INFO) << fmt::format("The memory pass brings a rank from {} to {}, of the {} that it may use",
+                           format_bytes(model.unaided_bytes),
+                           format_bytes(model.memory_use().device_bytes()),
+                           format_bytes(model.budget.device_bytes()));
+  for (const std::string& line : lines) LOG(INFO) << "  " << line;
+}
+
 void log_start(const Session& session, const SolverSpec& solver, double samples) {
   LOG(INFO) << fmt::format("{}; rank 0 uses {} on {}", counted(session.world.size(), "rank"),
                            format_bytes(session.model.memory_use().device_bytes()),
                            session.device.description());
+  log_memory_pass(session);
   log_batches(session, samples);
   log_fields_without_effect(session.model, solver);
   if (session.world.is_root()) warn_of_data(session.model);
   log_exchange(session);
   for (int i = 0; i < solver.param.test_iter_size(); ++i) {
     const CompiledNet& tested = session.model.nets[i + 1];
-    const Index read = tested.net.graph.batch * solver.param.test_iter(i);
+    const Index read = tested.batch() * solver.param.test_iter(i);
     if (tested.sources.empty() || read == tested.sources.front()->size()) continue;
     LOG(INFO) << fmt::format("A pass of test net #{} reads {} records, and its database has {}", i,
                              read, tested.sources.front()->size());
   }
 }
 
-void warn_of_nvidia_batch(const SolverSpec& solver, const Net& net, int ranks) {
+void warn_of_nvidia_batch(const SolverSpec& solver, const CompiledNet& compiled, int ranks) {
   if (ranks == 1) return;
+  const Net& net = compiled.net;
   std::optional<std::string> field = find_nvidia_field(solver.param);
   if (!field) field = find_nvidia_field(net.settings);
   for (const Net::Layer& layer : net.layers) {
@@ -83,7 +103,7 @@ void warn_of_nvidia_batch(const SolverSpec& solver, const Net& net, int ranks) {
   LOG(WARNING) << fmt::format(
       "{} is a field of NVIDIA's Caffe, which divides batch_size among the GPUs. Here each rank "
       "takes all {}; give --global_batch {} to train as that does",
-      *field, net.graph.batch, net.graph.batch);
+      *field, compiled.batch(), compiled.batch());
 }
 
 }  // namespace learner

@@ -63,7 +63,7 @@ Scores Tester::run(const std::function<bool()>& gives_up) {
   world_.sum(sums);
 
   for (double& sum : sums) sum /= static_cast<double>(shard.round_batches);
-  Scores scores{.samples = shard.round_batches * shard.batch, .loss = sums.front(), .outputs = {}};
+  Scores scores{.samples = shard.round_batches * net_.batch(), .loss = sums.front(), .outputs = {}};
   auto mean = sums.begin() + 1;
   for (const ReportLayout::Output& output : layout.outputs) {
     scores.outputs.push_back({output.name, output.loss_weight, {mean, mean + output.count}});

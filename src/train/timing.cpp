@@ -47,9 +47,10 @@ double time_loader(World& world, Device& device, const Model& model, int iterati
   if (net.sources.empty()) net.net.origin.fail("", "--data_only needs a net with a data layer");
   world.barrier();
   const Stopwatch watch;  // The loader starts at once, so no batch is made before this.
-  Batches batches(world, device, net, 0,
-                  {0, net.net.graph.batch, world.size(), world.rank(), world.size()});
-  for (int i = 0; i < iterations; ++i) {
+  Batches batches(
+      world, device, net, 0,
+      {0, net.net.graph.batch, world.size(), world.rank(), world.size(), net.program.slices});
+  for (Index i = 0; i < Index{iterations} * net.program.slices; ++i) {
     batches.take();
     batches.give_back();
   }

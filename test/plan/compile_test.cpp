@@ -2,6 +2,7 @@
 
 #include "cpu/cpu_device.hpp"
 #include "cpu/kernels.hpp"
+#include "cuda/cuda.hpp"
 #include "support/fixtures.hpp"
 #include "support/test_device.hpp"
 
@@ -44,28 +45,17 @@ TEST_CASE("frozen layers cost no gradient, and gradients are not copied", "[plan
   CHECK(backward == std::vector<std::string>{"Broadcast", "ReluGradient", "MatMulc", "MatMulb"});
 }
 
-TEST_CASE("the arena is near the largest sum of live tensors", "[plan]") {
+TEST_CASE("the arena is within 5% of the largest sum of live tensors", "[plan]") {
   const ShippedModel& shipped = GENERATE(from_range(shipped_models()));
-  const auto model = shipped.compile(cpu::target(), 16);
+  const int target = GENERATE(0, 1, 2);
+  const int batch = GENERATE(0, 16);
+  const auto model = shipped.compile(
+      target == 0 ? cpu::target() : cuda::target(target == 1 ? Precision::fp32 : Precision::bf16),
+      batch);
   const Plan& plan = model->nets.front().program.last;
-  std::map<TensorId, std::size_t> live;
-  std::size_t peak = 0;
-  for (std::size_t position = plan.steps.size(); position-- > 0;) {
-    std::size_t bytes = plan.steps[position].scratch_bytes;
-    const std::vector<Access> accesses = plan.accesses(plan.steps[position]);
-    for (const Access& access : accesses) {
-      if (access.region == Region::arena && access.tensor != TensorId::none) {
-        live[access.tensor] = access.end - access.begin;
-      }
-    }
-    for (const auto& entry : live) bytes += entry.second;
-    peak = std::max(peak, bytes);
-    for (const Access& access : accesses) {
-      if (access.writes) live.erase(access.tensor);
-    }
-  }
-  CAPTURE(shipped.name, plan.arena_bytes, peak);
-  CHECK(plan.arena_bytes <= peak + peak / 10);
+  const std::size_t peak = most_live_bytes(plan);
+  CAPTURE(shipped.name, target, batch, plan.arena_bytes, peak);
+  CHECK(plan.arena_bytes <= peak + peak / 20);
 }
 
 TEST_CASE("a plan's memory figure is what the device is asked for", "[plan]") {
@@ -76,7 +66,9 @@ TEST_CASE("a plan's memory figure is what the device is asked for", "[plan]") {
       Solver(world(), device, spec, {}).session().model.memory_use().device_bytes();
   CHECK(device.peak_bytes() == planned);
   TestDevice smaller(world(), 0, planned - 1);
-  CHECK_THROWS_WITH(Solver(world(), smaller, spec, {}), Catch::Contains("out of memory"));
+  CHECK_THROWS_WITH(
+      Solver(world(), smaller, spec, {.memory = {.slices = false, .recomputes = false}}),
+      Catch::Contains(fmt::format("({} bytes)", planned)));
 }
 
 TEST_CASE("no shipped model gets one of oneDNN's reference kernels", "[plan]") {

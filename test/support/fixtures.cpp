@@ -131,14 +131,44 @@ Spread on_pretend_hosts(int hosts, const ExchangeOptions& options) {
   return {Topology(names), world().rank(), options};
 }
 
-std::unique_ptr<Model> ShippedModel::compile(const Target& target, int batch, const Spread& spread,
-                                             caffe::Phase phase) const {
+ModelRecipe ShippedModel::recipe(const Target& target, int batch, const Spread& spread,
+                                 caffe::Phase phase) const {
   NetSpec spec = select_layers(read_net(Path("models") / name / "train_val.prototxt"), phase, {});
   if (batch > 0) set_batch_size(spec, batch);
   const OpenSource open_source = replace_data_with_random(spec, image);
   CompileOptions options;
   if (phase == caffe::TRAIN) options.training = {.spread = spread};
-  return std::make_unique<Model>(std::vector{spec}, open_source, target, options);
+  return {{spec}, open_source, target, options};
+}
+
+std::unique_ptr<Model> ShippedModel::compile(const Target& target, int batch, const Spread& spread,
+                                             caffe::Phase phase) const {
+  return std::make_unique<Model>(recipe(target, batch, spread, phase));
+}
+
+// A result that takes the very place of an operand counts once.
+std::size_t most_live_bytes(const Plan& plan) {
+  std::map<TensorId, Access> live;
+  std::map<TensorId, std::size_t> first_write;
+  for (std::size_t position = plan.steps.size(); position-- > 0;) {
+    for (const Access& access : plan.accesses(plan.steps[position])) {
+      if (access.writes) first_write[access.tensor] = position;
+    }
+  }
+  std::size_t peak = 0;
+  for (std::size_t position = plan.steps.size(); position-- > 0;) {
+    for (const Access& access : plan.accesses(plan.steps[position])) {
+      if (access.region == Region::arena && access.tensor != TensorId::none)
+        live.emplace(access.tensor, access);
+    }
+    std::map<std::size_t, std::size_t> ends;
+    for (const auto& [tensor, access] : live) ends[access.begin] = access.end;
+    std::size_t bytes = plan.steps[position].scratch_bytes;
+    for (const auto& [begin, end] : ends) bytes += end - begin;
+    peak = std::max(peak, bytes);
+    std::erase_if(live, [&](const auto& entry) { return first_write[entry.first] == position; });
+  }
+  return peak;
 }
 
 const std::vector<ShippedModel>& shipped_models() {

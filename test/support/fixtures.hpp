@@ -58,10 +58,15 @@ struct ShippedModel {
   std::string name;
   Shape image;
 
+  ModelRecipe recipe(const Target& target, int batch = 0, const Spread& spread = {},
+                     caffe::Phase phase = caffe::TRAIN) const;
   std::unique_ptr<Model> compile(const Target& target, int batch = 0, const Spread& spread = {},
                                  caffe::Phase phase = caffe::TRAIN) const;
 };
 const std::vector<ShippedModel>& shipped_models();
+
+// The largest sum of the tensors and the scratch memory that a plan needs at one time.
+std::size_t most_live_bytes(const Plan& plan);
 
 // The first step of each kind and size of convolution.
 std::vector<const Step*> distinct_convolutions(const Plan& plan);

@@ -31,6 +31,7 @@ TestDevice::~TestDevice() {
 Target TestDevice::target() const {
   Target target = cpu::target(settings_);
   target.copies_within_host = false;
+  target.speeds.bytes_to_host = target.speeds.bytes_within_host;
   target.urgent_stream = StreamId::communication;
   return target;
 }

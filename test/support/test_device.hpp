@@ -20,8 +20,12 @@ class TestDevice : public Device {
  public:
   using Work = std::function<void()>;
 
-  TestDevice(World& world, unsigned seed, std::size_t capacity = std::size_t{1} << 30);
-  TestDevice(World& world, unsigned seed, Precision precision) : TestDevice(world, seed) {
+  static constexpr std::size_t kUsualCapacity = std::size_t{1} << 30;
+
+  TestDevice(World& world, unsigned seed, std::size_t capacity = kUsualCapacity);
+  TestDevice(World& world, unsigned seed, Precision precision,
+             std::size_t capacity = kUsualCapacity)
+      : TestDevice(world, seed, capacity) {
     settings_.precision = precision;
   }
   ~TestDevice() override;
@@ -30,6 +34,7 @@ class TestDevice : public Device {
   Target target() const override;
   std::string kernel_identity() const override { return description(); }
 
+  Index free_bytes() const override { return static_cast<Index>(capacity_ - used_bytes_); }
   Memory allocate(std::size_t bytes, MemoryKind kind) override;
   void clear(StreamId stream, std::byte* to, std::size_t bytes) override;
   void copy(StreamId stream, void* to, const void* from, std::size_t bytes) override;

@@ -1,0 +1,173 @@
+#include "passes/fit_arena.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "passes/follow_timeline.hpp"
+
+namespace learner {
+namespace {
+
+using Id = Dataflow::Id;
+using Fates = std::vector<Fate>;
+
+// Each round of the descent aims at this share of the last peak.
+constexpr double kDescent = 0.85;
+constexpr int kMostSweeps = 4;
+// Placement leaves gaps, which only trying shows.
+constexpr int kMostPlacements = 4;
+
+void remove_views(Graph& graph) {
+  const std::vector<TensorId> roots = graph.view_roots();
+  std::erase_if(graph.nodes, [](const Node& node) { return node.op->traits().is_view; });
+  for (Node& node : graph.nodes) {
+    for (TensorId& input : node.inputs) {
+      if (input != TensorId::none) input = roots[slot(input)];
+    }
+  }
+}
+
+// Changes the fate of one value at a time.
+class Search {
+ public:
+  Search(const Dataflow& flow, const ArenaRoom& room)
+      : flow_(flow), host_room_(room.host_bytes), fates_(flow.values.size()), timeline_(flow) {
+    for (Id id = 0; id < flow.values.size(); ++id) {
+      const Dataflow::Value& value = flow.values[id];
+      if (!flow.is_forward(value)) continue;
+      if (value.is_repeatable) cheapest_first_.push_back(id);
+      if (value.bytes >= room.least_offloaded_bytes && value.bytes <= host_room_)
+        bulkiest_first_.push_back(id);
+      // Backward does not read it, but a repeat may.
+      if (value.is_repeatable && !value.is_read_backward) fates_[id] = Fate::recomputed;
+    }
+    std::ranges::stable_sort(cheapest_first_, {}, [&](Id id) {
+      return flow.values[id].seconds / static_cast<double>(flow.values[id].bytes);
+    });
+    std::ranges::stable_sort(bulkiest_first_, std::greater(), [&](Id id) {
+      return flow.values[id].bytes * (flow.turn - flow.values[id].last_forward_use);
+    });
+  }
+
+  const Fates& fates() const { return fates_; }
+  void adopt(const Fates& fates) { fates_ = fates; }
+  Timeline& played() {
+    timeline_.play(fates_);
+    return timeline_;
+  }
+
+  // Takes each change that brings the pass nearer to `level`.
+  void approach(Index level, bool offloads) {
+    double excess = played().excess_over(level);
+    const auto attempt = [&](Id id, Fate fate) {
+      if (excess == 0 || fates_[id] == fate) return;
+      const Fate before = std::exchange(fates_[id], fate);
+      const double after = played().excess_over(level);
+      if (after < excess && timeline_.host_bytes() <= host_room_) {
+        excess = after;
+      } else {
+        fates_[id] = before;
+      }
+    };
+    for (int sweep = 0; sweep < kMostSweeps; ++sweep) {
+      const double before = excess;
+      // Keeping a value again cuts a chain of repeats that has grown too long.
+      for (const Id id : cheapest_first_)
+        attempt(id, fates_[id] == Fate::recomputed ? Fate::kept : Fate::recomputed);
+      if (offloads) {
+        for (const Id id : bulkiest_first_) attempt(id, Fate::offloaded);
+      }
+      if (excess == before) return;
+    }
+  }
+
+  // Undoes what `level` does not call for, the dearest first.
+  void relax(Index level) {
+    const auto keep = [&](const std::vector<Id>& order, Fate undone) {
+      for (std::size_t i = order.size(); i-- > 0;) {
+        Fate& fate = fates_[order[i]];
+        if (fate != undone) continue;
+        fate = Fate::kept;
+        if (played().peak_bytes() > level) fate = undone;
+      }
+    };
+    keep(bulkiest_first_, Fate::offloaded);
+    keep(cheapest_first_, Fate::recomputed);
+  }
+
+ private:
+  const Dataflow& flow_;
+  const Index host_room_;
+  std::vector<Id> cheapest_first_, bulkiest_first_;
+  Fates fates_;
+  Timeline timeline_;
+};
+
+class ArenaFitter {
+ public:
+  ArenaFitter(const Graph& graph, const Target& target, const ArenaRoom& room,
+              const MeasureArena& measure)
+      : graph_(graph), target_(target), room_(room), measure_(measure) {}
+
+  // The descent does not depend on the arena's room. So whatever fits one room fits any larger one,
+  // and the size that a refusal names is enough.
+  Graph run() {
+    Fates leanest = search_.fates();
+    Index least = search_.played().peak_bytes();
+    for (const bool offloads : {false, true}) {
+      if (offloads && room_.host_bytes <= 0) break;
+      while (true) {
+        search_.approach(static_cast<Index>(kDescent * static_cast<double>(least)), offloads);
+        const Index peak = search_.played().peak_bytes();
+        if (peak >= least) break;
+        least = peak;
+        leanest = search_.fates();
+        if (peak > room_.arena_bytes) continue;
+        if (std::optional<Graph> fitted = settle(leanest)) return std::move(*fitted);
+        search_.adopt(leanest);
+      }
+      search_.adopt(leanest);
+    }
+    return follow_timeline(graph_, flow_, leanest, search_.played());
+  }
+
+ private:
+  // Uses the room that `fates` leave, as far as placement allows.
+  std::optional<Graph> settle(const Fates& fates) {
+    const Index peak = search_.played().peak_bytes();
+    Index level = room_.arena_bytes;
+    for (int tries = 1; tries <= kMostPlacements && level > peak; ++tries) {
+      search_.adopt(fates);
+      search_.relax(level);
+      Timeline& timeline = search_.played();
+      timeline.make_time_for_copies(level, target_.speeds.bytes_to_host);
+      Graph graph = follow_timeline(graph_, flow_, search_.fates(), timeline);
+      const Index over = measure_(graph) - room_.arena_bytes;
+      if (over <= 0) return graph;
+      level = timeline.peak_bytes() - tries * over;
+    }
+    search_.adopt(fates);
+    Graph graph = follow_timeline(graph_, flow_, fates, search_.played());
+    if (measure_(graph) > room_.arena_bytes) return std::nullopt;
+    return graph;
+  }
+
+  const Graph& graph_;
+  const Target& target_;
+  const ArenaRoom room_;
+  const MeasureArena& measure_;
+  const Dataflow flow_{graph_, target_};
+  Search search_{flow_, room_};
+};
+
+}  // namespace
+
+Graph fit_arena(Graph graph, const Target& target, const ArenaRoom& room,
+                const MeasureArena& measure) {
+  if (measure(graph) <= room.arena_bytes) return graph;
+  remove_views(graph);
+  return ArenaFitter(graph, target, room, measure).run();
+}
+
+}  // namespace learner

@@ -1,0 +1,99 @@
+#include "passes/follow_timeline.hpp"
+
+#include <map>
+#include <utility>
+
+#include "ops/copy.hpp"
+
+namespace learner {
+namespace {
+
+class Follower {
+ public:
+  Follower(Graph& graph, const Dataflow& flow, const std::vector<Fate>& fates)
+      : graph_(graph), flow_(flow), fates_(fates), nodes_(std::exchange(graph.nodes, {})) {}
+
+  void run(const Timeline& timeline) {
+    std::multimap<Dataflow::Id, Node> copies;  // By the moment that they precede.
+    std::vector<TensorId> on_host;
+    for (const Timeline::Trip& trip : timeline.trips()) {
+      const TensorId tensor = flow_.values[trip.value].tensor;
+      on_host.push_back(graph_.add_like(tensor));
+      graph_[on_host.back()].address = {Region::host, graph_.host_bytes};
+      graph_.host_bytes += flow_.values[trip.value].bytes;
+      copies.emplace(trip.leaves,
+                     copy(ops::Copy::Way::to_host, trip.value, tensor, on_host.back()));
+    }
+    for (std::size_t i = 0; i < on_host.size(); ++i) {
+      const Timeline::Trip& trip = timeline.trips()[i];
+      const TensorId fetched = twin(flow_.values[trip.value].tensor, Fate::offloaded);
+      copies.emplace(trip.returns,
+                     copy(ops::Copy::Way::to_device, trip.value, on_host[i], fetched));
+    }
+
+    auto next = copies.begin();
+    for (Dataflow::Id now = 0; now < timeline.moments().size(); ++now) {
+      for (; next != copies.end() && next->first == now; ++next)
+        graph_.nodes.push_back(next->second);
+      const Timeline::Moment& moment = timeline.moments()[now];
+      graph_.nodes.push_back(now < flow_.turn ? nodes_[moment.task] : in_backward(moment));
+    }
+  }
+
+ private:
+  Node copy(ops::Copy::Way way, Dataflow::Id value, TensorId from, TensorId to) const {
+    const bool returns = way == ops::Copy::Way::to_device;
+    return {.op = std::make_shared<ops::Copy>(way, graph_[from].bytes()),
+            .inputs = {from},
+            .outputs = {to},
+            .label = {nodes_[flow_.values[value].writers.back()].label.layer, returns},
+            .stream = returns ? StreamId::fetch : StreamId::offload};
+  }
+
+  Node in_backward(const Timeline::Moment& moment) {
+    Node node = nodes_[moment.task];
+    for (TensorId& input : node.inputs) {
+      if (input != TensorId::none && graph_[input].in_arena())
+        input = twin(input, fates_[flow_.value_of[slot(input)]]);
+    }
+    if (!moment.is_repeat) return node;
+    for (TensorId& output : node.outputs) {
+      if (output != TensorId::none) output = twin(output, Fate::recomputed);
+    }
+    node.label.backward = node.label.is_repeat = true;
+    return node;
+  }
+
+  // The tensor that holds the same values when they have come back in that way.
+  TensorId twin(TensorId id, Fate origin) {
+    if (origin == Fate::kept) return id;
+    const TensorId made = twin_alone(id, origin);
+    if (std::optional<Columns> within = graph_[id].within) {
+      within->whole = twin_alone(within->whole, origin);
+      graph_[made].within = within;
+    }
+    return made;
+  }
+
+  TensorId twin_alone(TensorId id, Fate origin) {
+    const auto [entry, is_new] = twins_.try_emplace({id, origin});
+    if (is_new) entry->second = graph_.add_like(id);
+    return entry->second;
+  }
+
+  Graph& graph_;
+  const Dataflow& flow_;
+  const std::vector<Fate>& fates_;
+  const std::vector<Node> nodes_;
+  std::map<std::pair<TensorId, Fate>, TensorId> twins_;
+};
+
+}  // namespace
+
+Graph follow_timeline(Graph graph, const Dataflow& flow, const std::vector<Fate>& fates,
+                      const Timeline& timeline) {
+  Follower(graph, flow, fates).run(timeline);
+  return graph;
+}
+
+}  // namespace learner

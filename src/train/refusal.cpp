@@ -1,0 +1,91 @@
+#include "train/refusal.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/liveness.hpp"
+#include "base/text.hpp"
+#include "runtime/executor.hpp"
+
+namespace learner {
+namespace {
+
+std::size_t hungriest_net(const Model& model) {
+  const auto bytes = [](const CompiledNet& net) {
+    return net.program.arena_bytes() + Executor::own_bytes(net.program);
+  };
+  // Ranks with other kernels may see another one.
+  return model.budget.least_of_ranks(std::ranges::max_element(model.nets, {}, bytes) -
+                                     model.nets.begin());
+}
+
+std::string shortage(const Model& model) {
+  const Budget& budget = model.budget;
+  const MemoryUse use = model.memory_use();
+  const auto bytes = [](Index count) { return format_bytes(static_cast<std::size_t>(count)); };
+  const std::size_t on_host = use.staging + (model.shares_host_memory ? use.device_bytes() : 0);
+  const bool is_limited = budget.device_bytes() < budget.free_device_bytes;
+  const bool exceeds_limit =
+      is_limited && static_cast<Index>(use.device_bytes()) > budget.device_bytes();
+  if (!exceeds_limit && static_cast<Index>(on_host) > budget.free_host_bytes) {
+    return fmt::format("{} of host memory, and {} are free for a rank", format_bytes(on_host),
+                       bytes(budget.free_host_bytes));
+  }
+  return fmt::format(fmt::runtime(is_limited ? "{} ({} bytes), and --memory_limit is {}"
+                                             : "{} ({} bytes), and the device has {} free"),
+                     format_bytes(use.device_bytes()), use.device_bytes(),
+                     bytes(budget.device_bytes()));
+}
+
+}  // namespace
+
+Index largest_batch(ModelRecipe recipe, std::size_t net, Index most) {
+  const NetSpec given = recipe.specs[net];
+  recipe.budget.earlier_slices.reset();
+  recipe.budget.wish.share = 1;
+  const auto fits = [&](Index batch) {
+    note_progress();
+    set_batch_size(recipe.specs[net] = given, static_cast<int>(batch));
+    try {
+      return Model(Model::Trial{}, recipe).fits;
+    } catch (const Error&) {
+      return false;  // A blob is too large, or the net has no such batch.
+    }
+  };
+
+  Index good = 0;
+  Index bad = most + 1;
+  while (good + 1 < bad) {
+    const Index batch = std::min(std::max<Index>(8 * good, 1), (good + bad) / 2);
+    (fits(batch) ? good : bad) = batch;
+  }
+  return good;
+}
+
+void refuse_for_memory(const Model& model, const ModelRecipe& recipe) {
+  const std::size_t index = hungriest_net(model);
+  const CompiledNet& compiled = model.nets[index];
+  const MemoryWish& wish = model.budget.wish;
+  const MemoryUse use = model.memory_use();
+
+  std::string text = fmt::format("at batch {}{} the job needs {}", compiled.batch(),
+                                 index > 0 ? " of this test net" : "", shortage(model));
+  if (!wish.slices && !wish.recomputes) text += "\n  --lms -1 has turned the memory pass off";
+  if (use.device_bytes() < model.unaided_bytes)
+    text += fmt::format("\n  Without the memory pass it would need {}",
+                        format_bytes(model.unaided_bytes));
+  if (!compiled.relief.obstacle.empty()) text += "\n  " + not_sliced_text(compiled.relief);
+  text += fmt::format("\n  {}\n  The largest tensors:", memory_text(use));
+  for (const std::string& line : largest_tensors(compiled.program)) text += "\n    " + line;
+
+  const Index batch = largest_batch(recipe, index, compiled.batch() - 1);
+  text += batch == 0 ? "\n  No smaller batch fits"
+                     : fmt::format("\n  The largest batch that fits is {}", batch);
+  if (batch > 0 && compiled.program.update)
+    text += "; iter_size or more ranks can make up the rest";
+  compiled.net.origin.fail("", "{}", text);
+}
+
+}  // namespace learner
