@@ -65,21 +65,23 @@ LEARNER_KERNEL V window_sum(const LrnForm& form, Pointer values, Index row, Inde
   return sum;
 }
 
-// Outputs y and, for the gradient, the base of the power.
+// What is raised to the power.
+template <class V>
+LEARNER_KERNEL V lrn_base(const LrnForm& form, In x, Index row, Index channel) {
+  const V squares = window_sum<V>(form, x, row, channel, [](V value) { return value * value; });
+  return squares * (form.alpha / static_cast<float>(form.size)) + form.k;
+}
+
 struct Lrn : Op {
   struct Functor {
     template <class V>
     LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
-      const Index start = row * form.channels;
-      const V squares = window_sum<V>(form, x, row, channel, [](V value) { return value * value; });
-      const V base = squares * (form.alpha / static_cast<float>(form.size)) + form.k;
-      store(y + start + channel, load<V>(x + start + channel) * PositivePower{-form.beta}(base));
-      if (bases != nullptr) store(bases + start + channel, base);
+      const Index i = row * form.channels + channel;
+      store(y + i, load<V>(x + i) * PositivePower{-form.beta}(lrn_base<V>(form, x, row, channel)));
     }
     LrnForm form;
     In x;
     Out y;
-    float* bases;
   };
 
   explicit Lrn(const LrnForm& form) : form(form) {}
@@ -88,22 +90,28 @@ struct Lrn : Op {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
-    launch.map(form.rows, form.channels, Functor{form, a.inputs[0], a.outputs[0], a.out(1)});
+    launch.map(form.rows, form.channels, Functor{form, a.inputs[0], a.outputs[0]});
   }
 
   LrnForm form;
 };
 
+// From dy and x alone, so that forward keeps neither its result nor the bases.
 struct LrnGradient : Op {
-  // What each channel passes to its neighbours.
-  struct Shares {
+  // Each channel's own term, and the share that it passes to its neighbours.
+  struct Own {
     template <class V>
-    LEARNER_KERNEL void operator()(V /*lanes*/, Index i) const {
-      store(shares + i, load<V>(dy + i) * load<V>(y + i) / load<V>(bases + i));
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
+      const Index i = row * form.channels + channel;
+      const V base = lrn_base<V>(form, x, row, channel);
+      const V term = load<V>(dy + i) * PositivePower{-form.beta}(base);
+      store(shares + i, term * load<V>(x + i) / base);
+      store(dx + i, term);
     }
-    In dy, y;
-    const float* bases;
+    LrnForm form;
+    In dy, x;
     float* shares;
+    Out dx;
   };
 
   struct Gather {
@@ -112,12 +120,11 @@ struct LrnGradient : Op {
       const V sum = window_sum<V>(form, shares, row, channel, [](V value) { return value; });
       const Index i = row * form.channels + channel;
       const float factor = 2 * form.alpha * form.beta / static_cast<float>(form.size);
-      const V direct = load<V>(dy + i) * PositivePower{-form.beta}(load<V>(bases + i));
-      store(dx + i, direct - load<V>(x + i) * sum * factor);
+      store(dx + i, load<V>(own + i) - load<V>(x + i) * sum * factor);
     }
     LrnForm form;
-    In dy, x;
-    const float *bases, *shares;
+    In own, x;
+    const float* shares;
     Out dx;
   };
 
@@ -127,9 +134,9 @@ struct LrnGradient : Op {
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
     auto* shares = reinterpret_cast<float*>(a.scratch);
-    launch.map(form.rows * form.channels, Shares{a.inputs[0], a.inputs[2], a.in(3), shares});
+    launch.map(form.rows, form.channels, Own{form, a.inputs[0], a.inputs[1], shares, a.outputs[0]});
     launch.map(form.rows, form.channels,
-               Gather{form, a.inputs[0], a.inputs[1], a.in(3), shares, a.outputs[0]});
+               Gather{form, a.outputs[0], a.inputs[1], shares, a.outputs[0]});
   }
 
   LrnForm form;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/random.hpp"
 #include "passes/follow_timeline.hpp"
 
 namespace learner {
@@ -14,7 +15,11 @@ using Fates = std::vector<Fate>;
 
 // Each round of the descent aims at this share of the last peak.
 constexpr double kDescent = 0.85;
-constexpr int kMostSweeps = 4;
+constexpr int kMostSweeps = 3;
+// The descent ends with a round that gains less than this share.
+constexpr double kLeastGain = 0.01;
+// Neighbours in a long chain of repeats are much alike, so a sweep tries to cut only so many.
+constexpr std::size_t kMostCuts = 64;
 // Placement leaves gaps, which only trying shows.
 constexpr int kMostPlacements = 4;
 
@@ -72,12 +77,18 @@ class Search {
     };
     for (int sweep = 0; sweep < kMostSweeps; ++sweep) {
       const double before = excess;
+      const std::size_t stride = 1 + std::ranges::count(fates_, Fate::recomputed) / kMostCuts;
+      const auto skips = [&](Id id) {
+        return fates_[id] == Fate::recomputed && Random(sweeps_).below(id, stride) != 0;
+      };
       // Keeping a value again cuts a chain of repeats that has grown too long.
-      for (const Id id : cheapest_first_)
-        attempt(id, fates_[id] == Fate::recomputed ? Fate::kept : Fate::recomputed);
-      if (offloads) {
-        for (const Id id : bulkiest_first_) attempt(id, Fate::offloaded);
+      for (const Id id : cheapest_first_) {
+        if (!skips(id)) attempt(id, fates_[id] == Fate::recomputed ? Fate::kept : Fate::recomputed);
       }
+      for (const Id id : bulkiest_first_) {
+        if (offloads && !skips(id)) attempt(id, Fate::offloaded);
+      }
+      ++sweeps_;
       if (excess == before) return;
     }
   }
@@ -102,6 +113,7 @@ class Search {
   std::vector<Id> cheapest_first_, bulkiest_first_;
   Fates fates_;
   Timeline timeline_;
+  std::uint64_t sweeps_ = 0;
 };
 
 class ArenaFitter {
@@ -120,7 +132,7 @@ class ArenaFitter {
       while (true) {
         search_.approach(static_cast<Index>(kDescent * static_cast<double>(least)), offloads);
         const Index peak = search_.played().peak_bytes();
-        if (peak >= least) break;
+        if (static_cast<double>(peak) > (1 - kLeastGain) * static_cast<double>(least)) break;
         least = peak;
         leanest = search_.fates();
         if (peak > room_.arena_bytes) continue;

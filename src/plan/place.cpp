@@ -16,6 +16,12 @@ struct Buffer {
   std::size_t offset = 0;
 };
 
+// An arena that is no more than this share above the least that it could be is good enough.
+constexpr double kTolerableWaste = 0.02;
+// Each attempt compares all pairs of buffers, so a long plan gets fewer.
+constexpr std::size_t kMostAttempts = 64;
+constexpr std::size_t kMostComparisons = 20'000'000;
+
 std::vector<std::size_t> last_uses(const Plan& plan) {
   std::vector<std::size_t> last(plan.tensors.size());
   for (std::size_t position = 0; position < plan.steps.size(); ++position) {
@@ -94,18 +100,61 @@ std::size_t best_offset(const Buffer& buffer, const std::vector<const Buffer*>& 
   return best.value_or(free_from);
 }
 
+// Places the buffers in that order, and gives the size of their arena.
+std::size_t place_in_order(const std::vector<Buffer*>& order) {
+  std::vector<const Buffer*> placed;
+  std::size_t end = 0;
+  for (Buffer* buffer : order) {
+    buffer->offset = best_offset(*buffer, placed);
+    placed.insert(std::ranges::upper_bound(placed, buffer->offset, {}, &Buffer::offset), buffer);
+    end = std::max(end, buffer->offset + buffer->bytes);
+  }
+  return end;
+}
+
+std::size_t most_live_bytes(const std::vector<Buffer>& buffers, std::size_t steps) {
+  std::vector<std::size_t> begun(steps);
+  std::vector<std::size_t> ended(steps);
+  for (const Buffer& buffer : buffers) {
+    begun[buffer.first] += buffer.bytes;
+    ended[buffer.last] += buffer.bytes;
+  }
+  std::size_t most = 0;
+  for (std::size_t position = 0, live = 0; position < steps; live -= ended[position++]) {
+    live += begun[position];
+    most = std::max(most, live);
+  }
+  return most;
+}
+
 }  // namespace
 
+// The largest go first, and the small ones fill the gaps that they leave. Where that wastes memory,
+// each of the next largest gets a try at going first.
 void place(Plan& plan) {
   std::vector<Buffer> buffers = collect_buffers(plan);
-  // The largest go first, and the small ones fill the gaps that they leave.
-  std::ranges::stable_sort(buffers, std::greater(), &Buffer::bytes);
-  std::vector<const Buffer*> placed;
-  for (Buffer& buffer : buffers) {
-    buffer.offset = best_offset(buffer, placed);
-    placed.insert(std::ranges::upper_bound(placed, buffer.offset, {}, &Buffer::offset), &buffer);
-    for (std::size_t* user : buffer.users) *user = buffer.offset;
-    plan.arena_bytes = std::max(plan.arena_bytes, buffer.offset + buffer.bytes);
+  if (buffers.empty()) return;
+  const double enough =
+      (1 + kTolerableWaste) * static_cast<double>(most_live_bytes(buffers, plan.steps.size()));
+  const std::size_t attempts = std::min(
+      {1 + kMostComparisons / (buffers.size() * buffers.size()), kMostAttempts, buffers.size()});
+
+  std::vector<Buffer*> best(buffers.size());
+  std::ranges::transform(buffers, best.begin(), [](Buffer& buffer) { return &buffer; });
+  std::ranges::stable_sort(best, std::greater(), &Buffer::bytes);
+  plan.arena_bytes = SIZE_MAX;
+  for (std::size_t attempt = 0; attempt<attempts&& static_cast<double>(plan.arena_bytes)> enough;
+       ++attempt) {
+    std::vector<Buffer*> order = best;
+    const auto promoted = order.begin() + static_cast<Index>(attempt);
+    std::rotate(order.begin(), promoted, promoted + 1);
+    const std::size_t bytes = place_in_order(order);
+    if (bytes >= plan.arena_bytes) continue;
+    plan.arena_bytes = bytes;
+    best = std::move(order);
+    for (const Buffer& buffer : buffers) {
+      for (std::size_t* user : buffer.users) *user = buffer.offset;
+    }
   }
 }
 

@@ -123,7 +123,14 @@ class ModelFitter {
     shrink_forward_nets();
     const std::size_t chosen = slice(0, 0);
     const bool is_too_fine = chosen > 0 && counts[chosen] > kMostRefinement * counts[chosen - 1];
-    return (is_too_fine && train_in(counts[chosen - 1])) || train_in(counts[chosen]);
+    if ((is_too_fine && train_in(counts[chosen - 1])) || train_in(counts[chosen])) return true;
+    if (chosen == 0) return false;
+
+    // Slices need room for a gradient before they add it, which may be more than they save.
+    const auto sliced_bytes = static_cast<Index>(model_.memory_use().device_bytes());
+    if (train_in(counts.front())) return true;
+    const Index gain = sliced_bytes - static_cast<Index>(model_.memory_use().device_bytes());
+    return budget_.least_of_ranks(gain) < 0 && train_in(counts[chosen]);
   }
 
   Model& model_;

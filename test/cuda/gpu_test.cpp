@@ -8,6 +8,7 @@
 #include "ops/values.hpp"
 #include "selftest/all_checks.hpp"
 #include "support/fixtures.hpp"
+#include "train/weights.hpp"
 
 namespace learner::testing {
 namespace {
@@ -102,6 +103,28 @@ TEST_CASE("on a GPU, a whole run matches the CPU's and repeats bit for bit", "[g
   CHECK(train(*without_graphs, solver, 5) == on_gpu);
   const std::uint64_t hash = hash_of(on_gpu);
   CHECK(world().gather(hash) == std::vector(world().size(), hash));
+}
+
+TEST_CASE("on a GPU, recomputing and offloading keep every bit", "[gpu]") {
+  const auto gpu =
+      open_gpu({GENERATE(Precision::fp32, Precision::bf16), true, GENERATE(true, false)});
+  if (!gpu) return;
+  ModelRecipe recipe = shipped_models().back().recipe(gpu->target(), 256);
+  const auto trained = [&](const Model& model) {
+    Session session(world(), *gpu, model, 0);
+    initialise_weights(session, {});
+    NetRunner runner(session, model.nets.front(), 0, world().size());
+    for (int step = 0; step < 4; ++step) {
+      runner.launch_step({.rate = 0.01F});
+      runner.take_report();
+    }
+    return hash_of(state_values(session));
+  };
+  const std::uint64_t roomy = trained(Model(recipe));
+  recipe.budget.wish.limit = 1;
+  const Model leanest(Model::Trial{}, recipe);
+  REQUIRE(leanest.memory_use().offloaded > 0);
+  CHECK(trained(leanest) == roomy);
 }
 
 }  // namespace

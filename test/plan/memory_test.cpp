@@ -1,0 +1,173 @@
+#include <catch2/catch.hpp>
+
+#include "cpu/kernels.hpp"
+#include "cuda/cuda.hpp"
+#include "plan/predict.hpp"
+#include "support/fixtures.hpp"
+#include "train/refusal.hpp"
+
+namespace learner::testing {
+namespace {
+
+constexpr Index kGiB = Index{1} << 30;
+constexpr MemoryWish kOff{.limit = 16 * kGiB, .slices = false, .recomputes = false};
+
+const ShippedModel& alexnet() { return shipped_models()[1]; }
+const ShippedModel& resnet() { return shipped_models()[2]; }
+
+ModelRecipe on_gpu(const ShippedModel& shipped, int batch, const MemoryWish& wish = {16 * kGiB}) {
+  ModelRecipe recipe = shipped.recipe(cuda::target(Precision::fp32), batch);
+  recipe.budget.wish = wish;
+  return recipe;
+}
+
+Index device_bytes(const Model& model) {
+  return static_cast<Index>(model.memory_use().device_bytes());
+}
+
+TEST_CASE("AlexNet plans in 16 GiB at batch 2,400 as it is, and at 12,000 in slices", "[plan]") {
+  CHECK(device_bytes(Model(on_gpu(alexnet(), 2400, kOff))) <= 16 * kGiB);
+
+  const Model model(on_gpu(alexnet(), 12000));
+  const CompiledNet& net = model.nets.front();
+  CHECK(device_bytes(model) <= 16 * kGiB);
+  CHECK(net.batch() == 12000);
+  CHECK(net.net.tops.front().shape.front() == 12000);
+  CHECK(recomputed_share(net.program, cuda::target().speeds) == 0);
+  // No fewer slices would do.
+  CHECK(12000 / (net.program.slices - 1) > largest_batch(on_gpu(alexnet(), 1, kOff), 0));
+}
+
+TEST_CASE("a prime batch recomputes before it runs in slices of one", "[plan]") {
+  const Index fits = largest_batch(
+      on_gpu(alexnet(), 1, {.limit = 2 * kGiB, .slices = false, .recomputes = false}), 0);
+  const auto is_prime = [](Index number) {
+    Index divisor = 2;
+    while (number % divisor != 0) ++divisor;
+    return divisor == number;
+  };
+  int batch = static_cast<int>(fits) + 1;
+  while (!is_prime(batch)) ++batch;
+  CHECK(Model(on_gpu(alexnet(), batch, {2 * kGiB})).nets.front().program.slices == 1);
+  CHECK(Model(on_gpu(alexnet(), 1009, {2 * kGiB})).nets.front().program.slices == 1009);
+}
+
+TEST_CASE("ResNet-50 plans in 16 GiB at batch 800", "[plan]") {
+  const Model model(on_gpu(resnet(), 800));
+  const Program& program = model.nets.front().program;
+  CHECK(device_bytes(model) <= 16 * kGiB);
+  CHECK(program.slices == 1);
+  CHECK(static_cast<Index>(program.host_bytes) <= 32 * kGiB);
+  std::set<const Op*> repeated;
+  for (const Step& step : program.last.steps) {
+    if (step.node.label.is_repeat) CHECK(repeated.insert(step.node.op.get()).second);
+  }
+  CHECK_FALSE(repeated.empty());
+}
+
+TEST_CASE("the pass does no more than it must, and the cheapest first", "[plan]") {
+  // On a device with a CPU's speeds, a convolution is far dearer than the ops between them.
+  ModelRecipe recipe = on_gpu(resnet(), 256, {});
+  recipe.target.speeds.flops = cpu::target().speeds.flops;
+  recipe.target.speeds.memory_bytes = cpu::target().speeds.memory_bytes;
+  const Index unaided = device_bytes(Model(recipe));
+  double last_share = 0;
+  for (const double part : {1.0, 0.9, 0.7, 0.5, 0.4}) {
+    const auto limit = static_cast<Index>(part * static_cast<double>(unaided));
+    recipe.budget.wish.limit = limit;
+    const Model model(recipe);
+    const Program& program = model.nets.front().program;
+    const double share = recomputed_share(program, recipe.target.speeds);
+    const auto repeats_product = [](const Step& step) {
+      return step.node.label.is_repeat && step.node.op->traits().flops > 0;
+    };
+    CAPTURE(part, share);
+    CHECK(device_bytes(model) <= limit);
+    CHECK(device_bytes(model) >= limit - limit / 10);
+    CHECK(program.host_bytes == 0);
+    CHECK((part == 1 ? share == 0 : share > last_share));
+    CHECK((part < 0.7 || std::ranges::none_of(program.last.steps, repeats_product)));
+    last_share = share;
+  }
+}
+
+TEST_CASE("only tensors of the size that --lms gives go to the host, and only what it has room for",
+          "[plan]") {
+  const auto offloaded = [](const ModelRecipe& recipe) {
+    const Model model(Model::Trial{}, recipe);
+    const Plan& plan = model.nets.front().program.last;
+    std::vector<Index> sizes;
+    for (const Step& step : plan.steps) {
+      if (step.node.stream == StreamId::offload)
+        sizes.push_back(static_cast<Index>(plan[step.node.inputs[0]].bytes()));
+    }
+    return sizes;
+  };
+  ModelRecipe recipe = on_gpu(resnet(), 1400);
+  REQUIRE(std::ranges::min(offloaded(recipe)) < 2 * kGiB);
+  recipe.budget.wish.least_offloaded_bytes = 2 * kGiB;
+  CHECK(std::ranges::min(offloaded(recipe)) >= 2 * kGiB);
+
+  recipe.budget.free_host_bytes = 10 * kGiB;
+  const MemoryUse use = Model(Model::Trial{}, recipe).memory_use();
+  CHECK(use.offloaded > 0);
+  CHECK(static_cast<Index>(use.offloaded + use.staging) <= 10 * kGiB);
+}
+
+TEST_CASE("with room to spare, compute does not wait for the copies", "[plan]") {
+  ModelRecipe recipe = on_gpu(resnet(), 1000);
+  recipe.target.speeds.bytes_to_host *= 20;
+  const Model model(recipe);
+  const Program& program = model.nets.front().program;
+  double computing = 0;
+  double copying = 0;
+  for (const Plan* plan : program.plans()) {
+    for (const Step& step : plan->steps)
+      (step.node.stream == StreamId::compute ? computing : copying) +=
+          typical_seconds(*plan, step, recipe.target.speeds);
+  }
+  CHECK(typical_seconds(program, recipe.target.speeds) - computing < copying / 2);
+}
+
+TEST_CASE("--lms_frac aims at a share of the memory, and refuses nothing that fits all of it",
+          "[plan]") {
+  CHECK(device_bytes(Model(on_gpu(resnet(), 128, {16 * kGiB, 0.4}))) <= 16 * kGiB * 4 / 10);
+  const Model beyond_reach(on_gpu(resnet(), 128, {16 * kGiB, 0.01}));
+  CHECK(beyond_reach.memory_use().device_bytes() == beyond_reach.unaided_bytes);
+}
+
+TEST_CASE("what a refusal names does fit", "[plan]") {
+  ModelRecipe recipe = resnet().recipe(GENERATE(0, 1) == 0 ? cpu::target() : cuda::target(), 64);
+  recipe.budget.wish.limit = kGiB * 3 / 4;
+  const Index needed = device_bytes(Model(Model::Trial{}, recipe));
+  const Index largest = largest_batch(recipe, 0, 63);
+  CHECK_THROWS_WITH(
+      Model(recipe),
+      Catch::Contains(fmt::format("({} bytes)", needed)) &&
+          Catch::Contains("64x64x112x112, from Convolution of layer \"conv1\"") &&
+          Catch::Contains(fmt::format("The largest batch that fits is {};", largest)));
+
+  ModelRecipe larger = recipe;
+  larger.budget.wish.limit = needed;
+  CHECK(Model(Model::Trial{}, larger).fits);
+  set_batch_size(recipe.specs.front(), static_cast<int>(largest));
+  CHECK(Model(Model::Trial{}, recipe).fits);
+  set_batch_size(recipe.specs.front(), static_cast<int>(largest + 1));
+  CHECK_FALSE(Model(Model::Trial{}, recipe).fits);
+}
+
+TEST_CASE("a CPU's batches on their way in count against the host's memory", "[plan]") {
+  ModelRecipe recipe = resnet().recipe(cpu::target(), 8);
+  const MemoryUse unaided = Model(recipe).memory_use();
+  recipe.budget.free_host_bytes = static_cast<Index>(unaided.device_bytes());
+  const MemoryUse use = Model(recipe).memory_use();
+  CHECK(use.device_bytes() + use.staging <= unaided.device_bytes());
+  CHECK(use.offloaded == 0);
+
+  recipe.budget.free_host_bytes = 1 << 20;
+  CHECK_THROWS_WITH(Model(recipe),
+                    Catch::Contains("of host memory") && Catch::Contains("No smaller batch"));
+}
+
+}  // namespace
+}  // namespace learner::testing

@@ -1,0 +1,116 @@
+"""--memory_limit, --lms and --max_batch."""
+
+import json
+import re
+
+import pytest
+
+BATCH = "--batch_size=600"
+NORM = 'layer { name: "norm" type: "BatchNorm" bottom: "conv" top: "conv" }\nlayer { name: "relu"'
+
+
+def plan(job, *flags):
+    return json.loads(job.run("learner", "plan", "--model=net.prototxt", "--json", *flags).stdout)
+
+
+def numbers(log):
+    lines = [line for line in log.splitlines() if re.search(r"net output|loss = ", line)]
+    return [float(re.findall(r"= (\S+)", line)[0]) for line in lines]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_sliced_training_and_tests_log_what_whole_ones_do(job, ranks):
+    job.edit("net.prototxt", "batch_size: 4", "batch_size: 900")
+    job.edit("net.prototxt", '"accuracy"\n  include { phase: TEST }', '"accuracy"')
+    flags = (BATCH, "--set", "iter_size: 2")
+    whole = job.train(*flags, ranks=ranks)
+    weights = job.weights("out/small_iter_6.caffemodel")
+    sliced = job.train(*flags, "--memory_limit=300KiB", ranks=ranks)
+
+    assert "memory pass" not in whole
+    assert re.search(r"\] +The batch of 600 runs in \d+ slices", sliced)
+    assert "Test net #0: The batch of 900 runs in" in sliced
+    assert "Expected cost" in sliced
+    assert f"Batch 600 per rank, global batch {600 * ranks} in each of 2 passes" in sliced
+    assert len(numbers(whole)) > 10
+    assert numbers(sliced) == pytest.approx(numbers(whole), rel=1e-3, abs=1e-3)
+    assert job.weights("out/small_iter_6.caffemodel") == pytest.approx(weights, abs=1e-5)
+
+
+def test_test_and_time_slice_too(job):
+    job.train()
+    test = ("test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel", BATCH, "--iterations=2")
+    whole, sliced = (job.run("learner", *test, *more).stderr for more in ([], ["--memory_limit=200KiB"]))
+    assert "slices" in sliced
+    assert "Tested 1200 samples" in sliced
+    assert numbers(sliced) == pytest.approx(numbers(whole), rel=1e-4)
+
+    timed = job.run("learner", "time", "--model=net.prototxt", BATCH, "--memory_limit=200KiB").stderr
+    assert "steps at batch 600" in timed
+    assert timed.count("ConvertPixels") == 2  # The last slice has a plan of its own.
+
+
+def test_batch_norm_recomputes_and_keeps_the_bits(job):
+    job.edit("net.prototxt", 'layer { name: "relu"', NORM)
+    job.train(BATCH)
+    weights = job.weights("out/small_iter_6.caffemodel")
+    refusal = job.error("learner", "--solver=solver.prototxt", BATCH, "--memory_limit=100KB")
+    assert job.snapshots() == [6]
+
+    log = job.train(BATCH, "--memory_limit", re.findall(r"\((\d+) bytes\)", refusal)[0])
+    assert 'cannot be sliced, because layer "norm" couples its samples' in log
+    assert re.search(r"Backward runs \d+ ops? again", log)
+    assert job.weights("out/small_iter_6.caffemodel") == weights
+
+
+def test_a_refusal_names_the_need_the_tensors_and_a_batch_that_trains(job):
+    flags = ("--memory_limit=300KiB", "-lms", "-1")
+    log = job.run("learner", "--solver=solver.prototxt", BATCH, *flags, status=1).stderr
+    assert "Solving" not in log
+    assert re.search(r"error: net.prototxt: at batch 600 the job needs .* --memory_limit is 300.0 KiB", log)
+    assert '600x3x6x6, from ConvertPixels of layer "data"' in log
+    largest = int(re.findall(r"largest batch that fits is (\d+)", log)[0])
+    assert "Optimization Done" in job.train(f"--batch_size={largest}", *flags)
+    assert "needs" in job.error("learner", "--solver=solver.prototxt", f"--batch_size={largest + 1}", *flags)
+
+
+def test_a_refusal_is_said_once_on_several_ranks(job):
+    assert "needs" in job.error("learner", "--solver=solver.prototxt", "--memory_limit=1KiB", ranks=2)
+
+
+def test_more_than_the_machine_has_is_refused_unasked(job):
+    wide = """layer { name: "%d" type: "InnerProduct" bottom: "conv" top: "%d" param { lr_mult: 0 }
+      inner_product_param { num_output: 30000000 bias_term: false } }\n"""
+    layers = "".join(wide % (i, i) for i in range(2000))  # 15 TB of weights.
+    job.edit("net.prototxt", 'layer { name: "loss"', layers + 'layer { name: "loss"')
+    assert "of host memory" in job.error("learner", "--solver=solver.prototxt", "--batch_size=1")
+
+
+def test_max_batch_needs_no_gpu(job):
+    flags = ("--device=cuda", "--memory_limit=0.25GiB")
+    found = plan(job, *flags, "--max_batch")
+    unaided = int(found["max_batch_without_pass"])
+    assert unaided <= found["max_batch_unsliced"] == found["blobs"]["data"][0] < found["max_batch"]
+    assert plan(job, *flags, "--lms=-1", f"--batch_size={unaided}")["peak_bytes"] <= 1 << 28
+    assert "needs" in job.error("learner", "plan", "--model=net.prototxt", *flags, "--lms=-1", f"--batch_size={unaided + 1}")
+    text = job.run("learner", "plan", "--model=net.prototxt", *flags, "--max_batch", "--lms=-1").stdout
+    assert text.endswith(f"Largest batch: {unaided}\n")
+
+
+def test_divergence_is_traced_within_the_limit(job):
+    message = job.error("learner", "--solver=solver.prototxt", BATCH, "--memory_limit=400KiB", "--set", "base_lr: 1e30")
+    assert "not finite are in layer" in message
+
+
+@pytest.mark.parametrize(
+    ("flag", "said"),
+    [
+        ("--memory_limit=lots", "such as 16GiB"),
+        ("--memory_limit=0", "such as 16GiB"),
+        ("--lms=-2", "a size in KB"),
+        ("--lms_frac=50", "from 0 to 1"),
+        ("--max_batch", "--memory_limit 16GiB"),
+    ],
+)
+def test_bad_memory_flags(job, flag, said):
+    assert said in job.error("learner", "plan", "--model=net.prototxt", flag, status=2)
