@@ -62,9 +62,9 @@ std::vector<Command> commands() {
             exchange + memory + device},
        time_command},
       {.name = "plan",
-       .usage = {"learner plan --model F",
+       .usage = {"learner plan --model F | --solver F",
                  "Prints shapes, ops, memory and traffic, and runs nothing.",
-                 Flags{"model", "json", "input_shape", "phase", "step_ms", "link_gbps",
+                 Flags{"model", "solver", "json", "input_shape", "phase", "step_ms", "link_gbps",
                        "latency_us", "max_batch"} +
                      net + exchange + memory + device},
        .run_on_rank = plan_command,

@@ -123,15 +123,17 @@ ChosenNet ChosenNet::with_batch(std::optional<int> batch) const {
   return changed;
 }
 
+OpenSource chosen_data(NetSpec& net) {
+  return is_given("input_shape") ? replace_data_with_random(net, input_shape()) : source_opener();
+}
+
 ChosenNet chosen_net(caffe::Phase usual_phase, const JobFiles& files) {
   caffe::NetState state;
   state.set_phase(chosen_phase(usual_phase));
   override_state(state);
   ChosenNet net{
-      select_layers(read_net(required("model", FLAGS_model), files), state.phase(), state),
-      source_opener()};
-
-  if (is_given("input_shape")) net.open_source = replace_data_with_random(net.spec, input_shape());
+      select_layers(read_net(required("model", FLAGS_model), files), state.phase(), state), {}};
+  net.open_source = chosen_data(net.spec);
   return net;
 }
 

@@ -66,6 +66,9 @@ std::vector<Path> weights_files();
 // The solver of --solver, with --set, --level and --stage applied.
 SolverSpec chosen_solver(const JobFiles& files);
 
+// Applies --input_shape to a net.
+OpenSource chosen_data(NetSpec& net);
+
 // The net of --model in --phase, or else `usual_phase`, with --input_shape applied.
 struct ChosenNet {
   ChosenNet with_batch(std::optional<int> batch) const;

@@ -6,6 +6,8 @@
 #include "cli/spread.hpp"
 #include "report/plan_text.hpp"
 #include "train/refusal.hpp"
+#include "train/start_log.hpp"
+#include "train/update_rule.hpp"
 
 DEFINE_bool(max_batch, false, "find the largest batch that fits --memory_limit");
 
@@ -36,10 +38,31 @@ std::optional<Prediction> predicted(ModelRecipe recipe, const Program& program) 
   if (!is_given("step_ms") || !is_given("link_gbps")) {
     fail<UsageError>("a prediction needs both --step_ms, from `learner time`, and --link_gbps");
   }
-  recipe.options = assumed_step({});
+  if (recipe.options.training) recipe.options.training->spread = {};
   const Model alone(recipe);
   return predict(program, alone.nets.front().program, FLAGS_step_ms * 1e-3, given_links(),
                  recipe.target.speeds);
+}
+
+// The plan may be for another machine, so what this one has free does not count.
+ModelRecipe chosen_recipe(World& world, const Spread& spread) {
+  const Budget budget{.wish = memory_wish()};
+  if (!is_given("solver")) {
+    const ChosenNet chosen = chosen_net(caffe::TRAIN, world.root_files());
+    return {{chosen.spec}, chosen.open_source, chosen_target(world), assumed_step(spread), budget};
+  }
+  if (is_given("model") || is_given("phase"))
+    fail<UsageError>("--solver names its own nets; give no --model or --phase");
+  const SolverSpec solver = chosen_solver(world.root_files());
+  ModelRecipe recipe{test_nets(solver),
+                     {},
+                     chosen_target(world),
+                     {Training{update_rule_of(solver.param), spread, solver.param.iter_size()}},
+                     budget};
+  recipe.specs.insert(recipe.specs.begin(), train_net(solver));
+  for (NetSpec& net : recipe.specs) recipe.open_source = chosen_data(net);
+  recipe.budget.marks_weights = solver.param.snapshot_diff();
+  return recipe;
 }
 
 LargestBatches largest_batches(const ModelRecipe& recipe) {
@@ -59,13 +82,8 @@ LargestBatches largest_batches(const ModelRecipe& recipe) {
 void plan_command(World& world) {
   const Spread spread = planned_spread(world);
   const std::optional<int> batch = one_batch_size(spread.ranks());
-  const ChosenNet chosen = chosen_net(caffe::TRAIN, world.root_files()).with_batch(batch);
-  // The plan may be for another machine, so what this one has free does not count.
-  ModelRecipe recipe{{chosen.spec},
-                     chosen.open_source,
-                     chosen_target(world),
-                     assumed_step(spread),
-                     {.wish = memory_wish()}};
+  ModelRecipe recipe = chosen_recipe(world, spread);
+  if (batch) set_batch_size(recipe.specs.front(), *batch);
   std::optional<LargestBatches> largest;
   if (FLAGS_max_batch) largest = largest_batches(recipe);
   if (largest && largest->unsliced > 0) {
@@ -74,6 +92,7 @@ void plan_command(World& world) {
   }
 
   const Model model(recipe);
+  warn_of_missed_share(model);
   const CompiledNet& compiled = model.nets.front();
   const PlannedNet planned{compiled.net,
                            model.table,

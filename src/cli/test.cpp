@@ -8,6 +8,7 @@
 #include "cli/spread.hpp"
 #include "report/caffe_log.hpp"
 #include "train/recordings.hpp"
+#include "train/slicer.hpp"
 #include "train/start_log.hpp"
 #include "train/tester.hpp"
 #include "train/weights.hpp"
@@ -28,17 +29,13 @@ TestPlan plan_test(const ChosenNet& chosen) {
   if (const auto batches = positive("iterations", FLAGS_iterations))
     return {{chosen.spec}, {*batches}};
   ParameterTable table;
-  std::vector<Index> sizes;
-  const auto describe = [&](const LayerSpec& layer) {
-    const auto source = chosen.open_source(layer);
-    sizes.push_back(source->size());
-    return source->format();
-  };
-  const Index batch = build_net(chosen.spec, describe, table).graph.batch;
-  if (sizes.empty()) return {{chosen.spec}, {kUsualBatches}};
+  const Slicer slicer(chosen.spec, chosen.open_source, table, nullptr, true);
+  if (slicer.sources().empty()) return {{chosen.spec}, {kUsualBatches}};
+  const Index records = slicer.sources().front()->size();
+  const Index batch = batch_size(chosen.spec);
   TestPlan plan;
-  if (sizes.front() >= batch) plan = {{chosen.spec}, {sizes.front() / batch}};
-  if (const Index rest = sizes.front() % batch; rest > 0) {
+  if (records >= batch) plan = {{chosen.spec}, {records / batch}};
+  if (const Index rest = records % batch; rest > 0) {
     set_batch_size(plan.nets.emplace_back(chosen.spec), static_cast<int>(rest));
     plan.batches.push_back(1);
   }

@@ -44,7 +44,7 @@ class Timer {
             net.open_source,
             device_->target(),
             assumed_step(spread),
-            budget_on(world_, *device_, wish_)};
+            FLAGS_data_only ? Budget{} : budget_on(world_, *device_, wish_)};
   }
 
   Measured time_together(const ChosenNet& net, bool shows_layers) {

@@ -29,7 +29,7 @@ class CouplingFinder {
     for (const std::string& bottom : param.bottom()) given = std::max(given, contents_[bottom]);
     if (given == Content::mean && param.type() != "Silence") return "reads a mean over the batch";
     const bool has_samples = given == Content::by_sample;
-    if (has_samples && layer.samples == Net::Samples::coupled) return kCouples;
+    if (layer.samples == Net::Samples::coupled) return kCouples;
 
     for (int i = 0; i < param.top_size(); ++i, ++top_) {
       const Shape& shape = whole_.tops[top_].shape;
@@ -76,6 +76,7 @@ std::optional<std::string> find_coupling(const Net& whole, const Net& slice) {
   }
   for (std::size_t i = 0; i < whole.graph.outputs.size(); ++i) {
     const Graph::Output& output = whole.graph.outputs[i];
+    if (output.is_recorded) return "HDF5Output writes whole batches";
     if (whole.graph[output.tensor].shape != slice.graph[slice.graph.outputs[i].tensor].shape)
       return fmt::format("the output \"{}\" has values for each sample", output.name);
   }

@@ -140,8 +140,9 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
 
   if (training) {
     graph.nodes.clear();
-    emit_update(graph, table, state, program.report, {training->rule, spread, program.passes},
-                hoisted.narrow_copy);
+    Training sliced{training->rule, spread, program.passes};
+    sliced.rule.clip_norm *= static_cast<float>(program.slices);  // It meets the sum of all passes.
+    emit_update(graph, table, state, program.report, sliced, hoisted.narrow_copy);
     program.update = make_plan(graph, spread, target);
   }
   graph.nodes = std::move(hoisted.nodes);

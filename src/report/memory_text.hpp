@@ -16,7 +16,7 @@ struct MemoryUse {
   std::size_t buffers = 0;  // Gradients and what their exchange needs, input slots and constants.
   // On the host:
   std::size_t offloaded = 0;
-  std::size_t staging = 0;  // Batches on their way in, and snapshots on their way out.
+  std::size_t staging = 0;  // Snapshots on their way out, and a GPU's batches on their way in.
 };
 
 // What the memory pass has meant for one net, beyond what its program shows.

@@ -9,6 +9,19 @@
 #include "base/checksum.hpp"
 
 namespace learner {
+namespace {
+
+// `piece(offset, bytes)` gives some of the bytes.
+template <class Piece>
+std::uint64_t checksum_in_pieces(std::size_t bytes, Piece piece) {
+  constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
+  std::uint64_t sum = 0;
+  for (std::size_t done = 0; done < bytes; done += kPieceBytes)
+    sum = checksum(piece(done, std::min(kPieceBytes, bytes - done)), sum);
+  return sum;
+}
+
+}  // namespace
 
 State::State(Device& device, const ParameterTable& table, const StateLayout& layout)
     : device_(device),
@@ -67,15 +80,12 @@ void State::write_cosines(std::vector<float> cosines) {
 }
 
 std::uint64_t State::checksum() const {
-  constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
   std::string piece;
-  std::uint64_t sum = 0;
-  for (std::size_t done = 0; done < layout_.bytes; done += piece.size()) {
-    piece.resize(std::min(kPieceBytes, layout_.bytes - done));
-    download(piece.data(), weights_.get() + done, piece.size());
-    sum = learner::checksum(piece, sum);
-  }
-  return sum;
+  return checksum_in_pieces(layout_.bytes, [&](std::size_t offset, std::size_t bytes) {
+    piece.resize(bytes);
+    download(piece.data(), weights_.get() + offset, bytes);
+    return std::string_view(piece);
+  });
 }
 
 void State::fill(ParameterId id, std::uint64_t seed) {
@@ -94,6 +104,12 @@ void StateCopy::take() {
   fetch(history_, state_.history_, state_.layout_.history_bytes());
   fetch(marked_weights_, state_.marked_weights_, state_.layout_.bytes);
   device.synchronize();
+}
+
+std::uint64_t StateCopy::checksum() const {
+  return checksum_in_pieces(state_.layout_.bytes, [&](std::size_t offset, std::size_t bytes) {
+    return std::string_view(reinterpret_cast<const char*>(weights_.get()) + offset, bytes);
+  });
 }
 
 bool StateCopy::is_finite() const {

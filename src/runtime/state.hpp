@@ -69,6 +69,8 @@ class StateCopy {
   // After the work that is queued.
   void take();
 
+  // What the State's was.
+  std::uint64_t checksum() const;
   // Of the weights and the history.
   bool is_finite() const;
 

@@ -38,7 +38,8 @@ MemoryUse Model::memory_use() const {
     use.arena = std::max(use.arena, compiled.program.arena_bytes());
     use.buffers += Executor::own_bytes(compiled.program);
     use.offloaded += compiled.program.host_bytes;
-    use.staging += Batches::kBuffers * compiled.program.input_bytes;
+    (shares_host_memory ? use.buffers : use.staging) +=
+        Batches::kBuffers * compiled.program.input_bytes;
   }
   return use;
 }

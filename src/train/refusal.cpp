@@ -39,27 +39,50 @@ std::string shortage(const Model& model) {
                      bytes(budget.device_bytes()));
 }
 
-}  // namespace
-
-Index largest_batch(ModelRecipe recipe, std::size_t net, Index most) {
-  const NetSpec given = recipe.specs[net];
+// Nothing if the net has no such batch, as when BatchNorm's groups do not divide it.
+std::optional<bool> fits_at(ModelRecipe recipe, std::size_t net, Index batch, bool caps_others) {
+  note_progress();
   recipe.budget.earlier_slices.reset();
   recipe.budget.wish.share = 1;
-  const auto fits = [&](Index batch) {
-    note_progress();
-    set_batch_size(recipe.specs[net] = given, static_cast<int>(batch));
-    try {
-      return Model(Model::Trial{}, recipe).fits;
-    } catch (const Error&) {
-      return false;  // A blob is too large, or the net has no such batch.
-    }
-  };
+  for (std::size_t i = 0; i < recipe.specs.size(); ++i) {
+    if (i == net || (caps_others && batch_size(recipe.specs[i]) > batch))
+      set_batch_size(recipe.specs[i], static_cast<int>(batch));
+  }
+  try {
+    return Model(Model::Trial{}, recipe).fits;
+  } catch (const BlobTooLarge&) {
+    return false;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
 
+std::string advice(const Model& model, const ModelRecipe& recipe, std::size_t net) {
+  const Index most = model.nets[net].batch() - 1;
+  if (const Index batch = largest_batch(recipe, net, most); batch > 0) {
+    return fmt::format(
+        "The largest batch that fits is {}{}", batch,
+        model.nets[net].program.update ? "; iter_size or more ranks can make up the rest" : "");
+  }
+  const Index batch = model.nets.size() > 1 ? largest_batch(recipe, net, most, true) : 0;
+  if (batch == 0) return "No smaller batch fits";
+  return fmt::format("The largest batch that fits is {}, if the job's other nets have no more",
+                     batch);
+}
+
+}  // namespace
+
+Index largest_batch(const ModelRecipe& recipe, std::size_t net, Index most, bool caps_others) {
+  constexpr Index kMostSkipped = 256;
   Index good = 0;
   Index bad = most + 1;
   while (good + 1 < bad) {
-    const Index batch = std::min(std::max<Index>(8 * good, 1), (good + bad) / 2);
-    (fits(batch) ? good : bad) = batch;
+    const Index aim = std::min(std::max<Index>(8 * good, 1), (good + bad) / 2);
+    Index batch = aim;
+    std::optional<bool> fits = fits_at(recipe, net, batch, caps_others);
+    while (!fits && batch - 1 > std::max(good, aim - kMostSkipped))
+      fits = fits_at(recipe, net, --batch, caps_others);
+    (fits.value_or(false) ? good : bad) = batch;
   }
   return good;
 }
@@ -80,12 +103,7 @@ void refuse_for_memory(const Model& model, const ModelRecipe& recipe) {
   text += fmt::format("\n  {}\n  The largest tensors:", memory_text(use));
   for (const std::string& line : largest_tensors(compiled.program)) text += "\n    " + line;
 
-  const Index batch = largest_batch(recipe, index, compiled.batch() - 1);
-  text += batch == 0 ? "\n  No smaller batch fits"
-                     : fmt::format("\n  The largest batch that fits is {}", batch);
-  if (batch > 0 && compiled.program.update)
-    text += "; iter_size or more ranks can make up the rest";
-  compiled.net.origin.fail("", "{}", text);
+  compiled.net.origin.fail("", "{}\n  {}", text, advice(model, recipe, index));
 }
 
 }  // namespace learner

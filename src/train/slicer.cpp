@@ -26,7 +26,7 @@ Slicer::Slicer(NetSpec spec, OpenSource open_source, ParameterTable& table, cons
       owner_(owner),
       may_slice_(may_slice) {
   try {
-    coarsest_ = build(1, table);
+    coarsest_ = build(batch_, table);
     parameter_shapes_ = shapes_of(table);
   } catch (const BlobTooLarge&) {
     if (!slice_for_blob_limit(table)) throw;
@@ -37,20 +37,21 @@ bool Slicer::slice_for_blob_limit(ParameterTable& table) {
   if (!may_slice_ || batch_ > kMostSlicedBatch) return false;
   for (const int slices : divisors()) {
     try {
-      coarsest_ = build(slices, table);
+      coarsest_ = build(batch_ / slices, table);
     } catch (const BlobTooLarge&) {
       continue;
     }
     parameter_shapes_ = shapes_of(table);
     fewest_ = slices;
+    if (slices == divisors().back()) return !find_obstacle(2 * batch_ / slices);
     return counts().size() > 1;
   }
   return false;
 }
 
-Net Slicer::build(int slices, ParameterTable& table) {
+Net Slicer::build(Index batch, ParameterTable& table) {
   NetSpec spec = spec_;
-  if (slices > 1) set_batch_size(spec, static_cast<int>(batch_ / slices));
+  if (batch != batch_) set_batch_size(spec, static_cast<int>(batch));
   table = earlier_parameters_;
   std::size_t next = 0;
   const auto describe = [&](const LayerSpec& layer) {
@@ -84,17 +85,20 @@ const std::vector<int>& Slicer::counts() {
   }
   std::vector<int> finer = divisors();
   std::erase_if(finer, [&](int slices) { return slices <= fewest_; });
-  if (!finer.empty()) obstacle_ = find_obstacle(finer.back()).value_or("");
+  if (!finer.empty()) obstacle_ = find_obstacle(batch_ / finer.back()).value_or("");
   if (obstacle_.empty()) counts_.insert(counts_.end(), finer.begin(), finer.end());
   return counts_;
 }
 
-std::optional<std::string> Slicer::find_obstacle(int slices) {
+std::optional<std::string> Slicer::find_obstacle(Index batch) {
   try {
     ParameterTable table;
-    const Net slice = build(slices, table);
+    const Net other = build(batch, table);
     if (shapes_of(table) != parameter_shapes_) return "the shapes of its weights depend on it";
-    return find_coupling(coarsest_, slice);
+    for (std::size_t i = 0; i < other.tops.size(); ++i)
+      has_samples_.push_back(other.tops[i].shape != coarsest_.tops[i].shape);
+    return batch < coarsest_.graph.batch ? find_coupling(coarsest_, other)
+                                         : find_coupling(other, coarsest_);
   } catch (const Error& error) {
     return fmt::format("the net needs all of it ({})", error.what());
   }
@@ -103,11 +107,9 @@ std::optional<std::string> Slicer::find_obstacle(int slices) {
 Net Slicer::net(int slices) {
   if (slices == 1) return coarsest_;
   ParameterTable table;
-  Net net = build(slices, table);
-  // Only the first axis can differ between two sizes of slice.
-  const Net other = slices == fewest_ ? build(counts().back(), table) : coarsest_;
+  Net net = build(batch_ / slices, table);
   for (std::size_t i = 0; i < net.tops.size(); ++i) {
-    if (net.tops[i].shape != other.tops[i].shape) net.tops[i].shape[0] *= slices;
+    if (has_samples_[i]) net.tops[i].shape[0] *= slices;
   }
   return net;
 }

@@ -30,11 +30,12 @@ class Slicer {
   const std::vector<std::shared_ptr<const Source>>& sources() const { return sources_; }
 
  private:
-  Net build(int slices, ParameterTable& table);
+  Net build(Index batch, ParameterTable& table);
   // The divisors of the batch that also divide that of every data layer.
   std::vector<int> divisors() const;
   bool slice_for_blob_limit(ParameterTable& table);
-  std::optional<std::string> find_obstacle(int slices);
+  // Compares the coarsest slice with the net at another batch.
+  std::optional<std::string> find_obstacle(Index batch);
 
   const NetSpec spec_;
   const OpenSource open_source_;
@@ -46,6 +47,7 @@ class Slicer {
   int fewest_ = 1;
   Net coarsest_;
   std::vector<Shape> parameter_shapes_;
+  std::vector<bool> has_samples_;  // For each top.
   std::vector<int> counts_;
   std::string obstacle_;
 };

@@ -80,11 +80,12 @@ bool Snapshotter::is_due() {
   return true;
 }
 
-void Snapshotter::copy_state(int iteration) {
-  if (copied_iteration_ == iteration) return;
+const StateCopy& Snapshotter::copy_state(int iteration) {
+  if (copied_iteration_ == iteration) return copy_;
   wait();
   copy_.take();
   copied_iteration_ = iteration;
+  return copy_;
 }
 
 void Snapshotter::run_in_background(std::function<void()> task) {

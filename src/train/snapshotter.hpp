@@ -24,7 +24,8 @@ class Snapshotter : Immovable {
 
   // True once, when snapshot_minutes have passed, or a minute since a snapshot failed.
   bool is_due();
-  // First waits for what was begun before.
+  // Waits for what was begun before, and copies the State, unless it has that iteration's.
+  const StateCopy& copy_state(int iteration);
   void begin(Progress progress);
   // A pass from the newest snapshot's weights was finite, so older snapshots may go.
   void trust_newest();
@@ -38,7 +39,6 @@ class Snapshotter : Immovable {
   void finish();
 
  private:
-  void copy_state(int iteration);
   void run_in_background(std::function<void()> task);
   void claim_folder();
   // These three run in the background.

@@ -306,9 +306,14 @@ void Solver::snapshot() {
   position.set_solver_type(param_.type());
   position.mutable_recent_losses()->Add(recent_losses_.begin(), recent_losses_.end());
   *position.mutable_conditions() = conditions_;
+  // Before the writer starts, which would take the core.
+  std::uint64_t checksum = 0;
+  if (session_.world.size() > 1)
+    checksum =
+        snapshotter_ ? snapshotter_->copy_state(iteration_).checksum() : session_.state.checksum();
   if (snapshotter_) snapshotter_->begin({iteration_, schedule_.step(), std::move(position)});
   try {
-    if (session_.world.size() > 1) check_same_weights(session_.world, session_.state.checksum());
+    if (session_.world.size() > 1) check_same_weights(session_.world, checksum);
   } catch (const MachineError&) {
     // A mismatch must not also cost the steps since the last snapshot.
     if (snapshotter_) snapshotter_->wait();

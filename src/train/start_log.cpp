@@ -55,8 +55,16 @@ void log_fields_without_effect(const Model& model, const SolverSpec& solver) {
 
 }  // namespace
 
+void warn_of_missed_share(const Model& model) {
+  const double aim = model.budget.wish.share * static_cast<double>(model.budget.device_bytes());
+  LOG_IF(WARNING, static_cast<double>(model.memory_use().device_bytes()) > aim)
+      << fmt::format("No plan fits the {} of --lms_frac, so all of the memory may be used",
+                     format_bytes(static_cast<std::size_t>(aim)));
+}
+
 void log_memory_pass(const Session& session) {
   const Model& model = session.model;
+  warn_of_missed_share(model);
   std::vector<std::string> lines;
   for (std::size_t i = 0; i < model.nets.size(); ++i) {
     const CompiledNet& net = model.nets[i];

@@ -122,8 +122,12 @@ void plan_net(const std::string& bytes) {
   }
   const Precision precision = bytes.size() % 2 == 0 ? Precision::tf32 : Precision::bf16;
   const Spread spread{Topology(Grid{{1, 1 + static_cast<int>(bytes.size() % 3), 1}})};
-  const Model model({net}, [](const LayerSpec&) { return images; }, cuda::target(precision),
-                    {.training = Training{.spread = spread}});
+  ModelRecipe recipe{{net},
+                     [](const LayerSpec&) { return images; },
+                     cuda::target(precision),
+                     {.training = Training{.spread = spread}}};
+  if (bytes.size() % 5 < 2) recipe.budget.wish = {.limit = 1, .slices = bytes.size() % 5 == 0};
+  const Model model(Model::Trial{}, recipe);
 }
 
 Seeds net_seeds() {

@@ -69,6 +69,15 @@ TEST_CASE("whatever would give slices another result is named", "[layers]") {
       {"layer { type: 'DummyData' top: 'z' dummy_data_param { shape { dim: 5 } "
        "data_filler { type: 'gaussian' } } }",
        "may draw other values"},
+      {"layer { name: 'it' type: 'DummyData' top: 'z' dummy_data_param { shape { dim: [6, 2] } "
+       "data_filler { type: 'xavier' variance_norm: FAN_OUT } } }",
+       couples},
+      {"layer { type: 'Parameter' top: 'p' parameter_param { shape { dim: [3, 2] } } }"
+       "layer { name: 'it' type: 'BatchNorm' bottom: 'p' top: 'y' }",
+       couples},
+      {"layer { type: 'Parameter' top: 'p' parameter_param { shape { dim: 3 } } }"
+       "layer { type: 'HDF5Output' bottom: ['p', 'p'] hdf5_output_param { file_name: 'f' } }",
+       "HDF5Output"},
       {"debug_info: true", "debug_info"},
   }));
   CAPTURE(layers);

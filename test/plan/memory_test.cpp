@@ -50,6 +50,8 @@ TEST_CASE("a prime batch recomputes before it runs in slices of one", "[plan]") 
   while (!is_prime(batch)) ++batch;
   CHECK(Model(on_gpu(alexnet(), batch, {2 * kGiB})).nets.front().program.slices == 1);
   CHECK(Model(on_gpu(alexnet(), 1009, {2 * kGiB})).nets.front().program.slices == 1009);
+  const Model above_blob_limit(on_gpu(alexnet(), 12007));
+  CHECK(above_blob_limit.nets.front().net.tops.front().shape.front() == 12007);
 }
 
 TEST_CASE("ResNet-50 plans in 16 GiB at batch 800", "[plan]") {
@@ -156,8 +158,20 @@ TEST_CASE("what a refusal names does fit", "[plan]") {
   CHECK_FALSE(Model(Model::Trial{}, recipe).fits);
 }
 
-TEST_CASE("a CPU's batches on their way in count against the host's memory", "[plan]") {
+TEST_CASE("the largest batch is found among those that BatchNorm's groups divide", "[plan]") {
+  const NetSpec net = net_from_text(
+      "layer { type: 'Input' top: 'x' input_param { shape { dim: [32, 1000] } } }"
+      "layer { type: 'BatchNorm' bottom: 'x' top: 'y' batch_norm_param { stats_batch_size: 32 } }"
+      "layer { type: 'EuclideanLoss' bottom: ['x', 'y'] top: 'loss' }");
+  ModelRecipe recipe{{net}, {}, cpu::target(), {Training{}}};
+  set_batch_size(recipe.specs.front(), 480);
+  recipe.budget.wish = {.limit = device_bytes(Model(recipe)), .recomputes = false};
+  CHECK(largest_batch(recipe, 0) == 480);
+}
+
+TEST_CASE("a CPU's plan and its snapshots share the host's memory", "[plan]") {
   ModelRecipe recipe = resnet().recipe(cpu::target(), 8);
+  recipe.budget.states_on_host = 0.5;
   const MemoryUse unaided = Model(recipe).memory_use();
   recipe.budget.free_host_bytes = static_cast<Index>(unaided.device_bytes());
   const MemoryUse use = Model(recipe).memory_use();

@@ -74,6 +74,31 @@ def test_a_refusal_names_the_need_the_tensors_and_a_batch_that_trains(job):
     assert "needs" in job.error("learner", "--solver=solver.prototxt", f"--batch_size={largest + 1}", *flags)
 
 
+def test_a_refusal_says_if_the_test_net_must_shrink_too(job):
+    job.edit("net.prototxt", "batch_size: 4", "batch_size: 500")
+    flags = ("--solver=solver.prototxt", BATCH, "--memory_limit=300KiB", "--lms=-1")
+    assert "if the job's other nets have no more" in job.run("learner", *flags, status=1).stderr
+
+
+def test_a_solvers_largest_batch_trains(job):
+    job.edit("solver.prototxt", "momentum: 0.9", 'type: "Adam" snapshot_diff: true')
+    flags = ("--memory_limit=300KiB", "--lms=-1")
+    done = job.run("learner", "plan", "--solver=solver.prototxt", "--json", "--max_batch", *flags)
+    largest = int(json.loads(done.stdout)["max_batch"])
+    assert largest < plan(job, "--max_batch", *flags)["max_batch"]
+    assert "Optimization Done" in job.train(f"--batch_size={largest}", *flags)
+    assert "needs" in job.error("learner", "--solver=solver.prototxt", f"--batch_size={largest + 1}", *flags)
+
+
+def test_a_share_that_is_out_of_reach_is_said(job):
+    assert "No plan fits the 1.0 KiB of --lms_frac" in job.train("--memory_limit=1MiB", "-lms_frac", "0.001")
+
+
+def test_the_loader_alone_needs_no_device_memory(job):
+    done = job.run("learner", "time", "--model=net.prototxt", "--data_only", "--memory_limit=1KiB")
+    assert "Throughput" in done.stderr
+
+
 def test_a_refusal_is_said_once_on_several_ranks(job):
     assert "needs" in job.error("learner", "--solver=solver.prototxt", "--memory_limit=1KiB", ranks=2)
 

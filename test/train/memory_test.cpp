@@ -54,8 +54,9 @@ struct Trial {
 };
 
 SolverSpec job_with(const Scratch& scratch, const std::string& net, unsigned seed = 0) {
-  SolverSpec spec =
-      write_job(scratch, false, fmt::format("iter_size: {} weight_decay: 0", 1 + seed % 2));
+  SolverSpec spec = write_job(scratch, false,
+                              fmt::format("iter_size: {} weight_decay: 0 clip_gradients: {}",
+                                          1 + seed % 2, seed % 3 == 0 ? 0.1 : -1));
   scratch.write("net.prototxt", net);
   return spec;
 }
