@@ -8,7 +8,6 @@
 #include "base/liveness.hpp"
 #include "base/notices.hpp"
 #include "report/caffe_log.hpp"
-#include "train/preprocessing.hpp"
 #include "train/weights.hpp"
 
 namespace learner {
@@ -41,12 +40,13 @@ bool plans_snapshots(const caffe::SolverParameter& param) {
          !param.snapshot_best().empty();
 }
 
-Snapshotter::Snapshotter(const Session& session, const SolverSpec& solver, SnapshotFolder& folder,
+Snapshotter::Snapshotter(const Session& session, const SolverSpec& solver,
+                         std::optional<wire::Preprocessing> preprocessing, SnapshotFolder& folder,
                          SnapshotFolder::Takeover takeover)
     : model_(session.model),
       param_(solver.param),
       form_{snapshot_prefix(solver), param_.snapshot_format(), param_.snapshot_diff(),
-            preprocessing_of(model_)},
+            std::move(preprocessing)},
       stall_timeout_(session.world.stall_timeout()),
       folder_(folder),
       copy_(session.state),

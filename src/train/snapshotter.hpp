@@ -18,7 +18,8 @@ bool plans_snapshots(const caffe::SolverParameter& param);
 class Snapshotter : Immovable {
  public:
   // If no snapshots are planned, the folder is left alone until one is asked for.
-  Snapshotter(const Session& session, const SolverSpec& solver, SnapshotFolder& folder,
+  Snapshotter(const Session& session, const SolverSpec& solver,
+              std::optional<wire::Preprocessing> preprocessing, SnapshotFolder& folder,
               SnapshotFolder::Takeover takeover);
   ~Snapshotter();
 

@@ -13,6 +13,7 @@
 #include "report/probe_log.hpp"
 #include "train/agreement.hpp"
 #include "train/divergence.hpp"
+#include "train/preprocessing.hpp"
 #include "train/recordings.hpp"
 #include "train/start_log.hpp"
 #include "train/update_rule.hpp"
@@ -105,9 +106,11 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
   if (options.epochs) set_epochs(*options.epochs);
   if (!options.batch_size) warn_of_nvidia_batch(spec_, net, world.size());
   open_nets(position);
+  std::optional<wire::Preprocessing> preprocessing = preprocessing_of(model_);
   // Last, so that a run that cannot start leaves an earlier run's files where they are.
   world.barrier();
-  if (world.is_root()) snapshotter_.emplace(session_, spec_, *folder_, std::move(takeover));
+  if (!world.is_root()) return;
+  snapshotter_.emplace(session_, spec_, std::move(preprocessing), *folder_, std::move(takeover));
 }
 
 void Solver::open_nets(const wire::RunPosition& position) {
