@@ -49,12 +49,13 @@ if(NOT DEFINED CMAKE_CUDA_COMPILER)
 endif()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_STANDARD_REQUIRED OFF)
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
 
 add_library(learner::cuda_libraries INTERFACE IMPORTED)
 target_include_directories(learner::cuda_libraries INTERFACE ${cudnn_INCLUDE_DIR} ${nccl_INCLUDE_DIR})
-target_link_libraries(learner::cuda_libraries INTERFACE
-  CUDA::cudart CUDA::cublas ${cudnn_LIBRARY} ${nccl_LIBRARY})
+# The others are opened when they are needed, from the system's folders or else from this one.
+target_link_libraries(learner::cuda_libraries INTERFACE CUDA::cudart_static ${CMAKE_DL_LIBS})
+cmake_path(GET cudnn_LIBRARY PARENT_PATH LEARNER_TOOLKIT_LIBRARIES)
 set(LEARNER_WITH_CUDA ON)
 message(STATUS "Building the CUDA device with toolkit ${CUDAToolkit_VERSION}")

@@ -12,17 +12,30 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
-find_package(Protobuf REQUIRED)
+# From version 22 on, only Protobuf's own package knows all that it must be linked with.
+set(protobuf_MODULE_COMPATIBLE ON CACHE INTERNAL "")
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf REQUIRED)
+endif()
+find_file(ONNX_SCHEMA onnx/onnx.proto REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(PNG REQUIRED)
 find_package(leveldb REQUIRED)
 find_package(ZLIB REQUIRED)
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(glog REQUIRED IMPORTED_TARGET libglog)
+# From version 0.7 on, glog has no file for pkg-config, and needs the definitions of its own package.
+pkg_check_modules(old_glog QUIET IMPORTED_TARGET libglog<0.7)
+if(old_glog_FOUND)
+  add_library(glog::glog ALIAS PkgConfig::old_glog)
+  set(glog_VERSION ${old_glog_VERSION})
+else()
+  find_package(glog 0.7 REQUIRED)
+endif()
 pkg_check_modules(gflags REQUIRED IMPORTED_TARGET gflags)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2)
-pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET lmdb)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(jpeg REQUIRED IMPORTED_TARGET libjpeg>=2)
@@ -31,6 +44,17 @@ pkg_check_modules(exif REQUIRED IMPORTED_TARGET libexif)
 pkg_check_modules(magick REQUIRED IMPORTED_TARGET GraphicsMagick)
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
 pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5>=1.10.7)
+
+# Only some distributions give LMDB a file for pkg-config.
+find_path(LMDB_INCLUDE_DIR lmdb.h REQUIRED)
+find_library(LMDB_LIBRARY lmdb REQUIRED)
+add_library(learner::lmdb UNKNOWN IMPORTED)
+set_target_properties(learner::lmdb PROPERTIES
+  IMPORTED_LOCATION ${LMDB_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${LMDB_INCLUDE_DIR})
+file(READ ${LMDB_INCLUDE_DIR}/lmdb.h lmdb_header)
+string(REGEX MATCHALL "define MDB_VERSION_(MAJOR|MINOR|PATCH)[ \t]+[0-9]+" lmdb_VERSION "${lmdb_header}")
+list(TRANSFORM lmdb_VERSION REPLACE "[^0-9]" "")
+list(JOIN lmdb_VERSION "." lmdb_VERSION)
 
 # Debian has OpenCV's CMake package only with all of its modules, and two are enough.
 find_path(OPENCV_INCLUDE_DIR opencv2/imgproc.hpp PATH_SUFFIXES opencv4 REQUIRED)
@@ -46,3 +70,11 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 add_library(learner::dnnl UNKNOWN IMPORTED)
 set_target_properties(learner::dnnl PROPERTIES
   IMPORTED_LOCATION ${DNNL_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${DNNL_INCLUDE_DIR})
+
+# For --version, which asks MPI, oneDNN and OpenCV themselves.
+string(JOIN "," LEARNER_LIBRARIES
+  "compiler=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" "Protobuf=${Protobuf_VERSION}"
+  "LMDB=${lmdb_VERSION}" "LevelDB=${leveldb_VERSION}" "HDF5=${hdf5_VERSION}" "glog=${glog_VERSION}"
+  "gflags=${gflags_VERSION}" "fmt=${fmt_VERSION}" "hwloc=${hwloc_VERSION}" "libjpeg=${jpeg_VERSION}"
+  "libpng=${PNG_VERSION_STRING}" "libwebp=${webp_libwebp_VERSION}" "libarchive=${archive_VERSION}"
+  "GraphicsMagick=${magick_VERSION}")

@@ -1,7 +1,7 @@
 # A folder may use only folders above it.
 
 learner_folder(base LIBRARIES PkgConfig::utf8proc PkgConfig::xxhash)
-target_link_libraries(learner_base PUBLIC fmt::fmt PkgConfig::glog Threads::Threads)
+target_link_libraries(learner_base PUBLIC fmt::fmt glog::glog Threads::Threads)
 
 learner_folder(format USES base LIBRARIES PkgConfig::hdf5)
 target_link_libraries(learner_format PUBLIC learner_proto)
@@ -34,7 +34,9 @@ foreach(set IN LISTS instruction_sets)
 endforeach()
 
 if(LEARNER_WITH_CUDA)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
+  set_source_files_properties(cuda/libraries.cpp PROPERTIES
+    COMPILE_DEFINITIONS LEARNER_TOOLKIT_LIBRARIES="${LEARNER_TOOLKIT_LIBRARIES}")
   list(FILTER cuda_sources EXCLUDE REGEX "absent.cpp$")
   learner_functor_units(cuda_units cuda/functor_unit.cu.in cu)
   learner_folder(cuda SOURCES ${cuda_sources} ${cuda_units}
@@ -49,20 +51,32 @@ endif()
 learner_folder(image USES base
   LIBRARIES learner::opencv PkgConfig::exif PkgConfig::jpeg PkgConfig::magick PkgConfig::webp PNG::PNG
   OpenMP::OpenMP_CXX)
-learner_folder(data USES format image LIBRARIES leveldb::leveldb PkgConfig::lmdb)
+learner_folder(data USES format image LIBRARIES leveldb::leveldb learner::lmdb)
 learner_folder(convert USES data format LIBRARIES PkgConfig::archive ZLIB::ZLIB)
 # Their loops over pixels are for the compiler to unroll and vectorise.
 set_source_files_properties(image/image.cpp convert/mean.cpp PROPERTIES
   COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 learner_folder(launch USES comm LIBRARIES PkgConfig::hwloc)
-learner_folder(report USES layers runtime)
+learner_folder(runs USES base LIBRARIES learner_proto nlohmann_json::nlohmann_json)
+learner_folder(report USES layers runs runtime)
 learner_folder(train USES comm data format report)
 learner_folder(predict USES convert train)
+learner_folder(onnx USES predict LIBRARIES learner_onnx_proto)
 learner_folder(selftest USES format train)
 
 # The data tools take only the command line's plumbing, and so need neither MPI nor CUDA to start.
 learner_folder(command_line SOURCES cli/command_line.cpp USES base)
 target_link_libraries(learner_command_line PUBLIC PkgConfig::gflags)
+target_compile_definitions(learner_command_line PRIVATE LEARNER_VERSION="${PROJECT_VERSION}")
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(FILTER cli_sources EXCLUDE REGEX "command_line.cpp$")
-learner_folder(cli SOURCES ${cli_sources} USES command_line cpu cuda format launch predict selftest)
+learner_folder(cli SOURCES ${cli_sources} USES command_line cpu cuda format launch onnx selftest)
+file(RELATIVE_PATH shipped_files ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/learner)
+set_source_files_properties(cli/installation.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS
+  "LEARNER_SHIPPED_FILES=\"${shipped_files}\";LEARNER_LIBRARIES=\"${LEARNER_LIBRARIES}\"")
+# The build tree has them where an installation does.
+file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${shipped_files})
+foreach(folder models rankfiles)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder}
+    ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${shipped_files}/${folder} SYMBOLIC)
+endforeach()

@@ -6,7 +6,7 @@ if(LEARNER_FUZZ)
   return()
 endif()
 
-find_package(Catch2 2 REQUIRED)
+find_package(Catch2 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 if(NOT LEARNER_WITH_CUDA)
@@ -25,23 +25,26 @@ add_library(slow_disk MODULE support/slow_disk.cpp)
 
 learner_executable(learner_tests ${sources} fuzz/targets.cpp)
 target_link_libraries(learner_tests PRIVATE test_support PkgConfig::jpeg $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
-target_precompile_headers(learner_tests PRIVATE <catch2/catch.hpp> <caffe.pb.h>)
+target_precompile_headers(learner_tests PRIVATE support/catch.hpp <caffe.pb.h>)
 # Catch2's macros take long to optimise, and the tests' own code need not be fast.
 target_compile_options(learner_tests PRIVATE -O0)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-set(groups base comm cpu cuda data format fuzz image launch layers ops passes plan report runtime train gpu)
+if(Catch2_VERSION VERSION_LESS 3)
+  set(needs_tests --warn NoTests)  # Later versions fail without any by themselves.
+endif()
+set(groups base comm cpu cuda data format fuzz image launch layers ops passes plan report runs runtime train gpu)
 if(LEARNER_WITH_CUDA)
   list(APPEND groups cudnn)
 endif()
 foreach(group IN LISTS groups)
-  add_test(NAME ${group} COMMAND learner_tests --warn NoTests [${group}])
+  add_test(NAME ${group} COMMAND learner_tests ${needs_tests} [${group}])
 endforeach()
 set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped for lack of a GPU")
 
 foreach(ranks 2 3)
   add_test(NAME ranks-${ranks} COMMAND ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none
-    -n ${ranks} $<TARGET_FILE:learner_tests> --warn NoTests [ranks])
+    -n ${ranks} $<TARGET_FILE:learner_tests> ${needs_tests} [ranks])
 endforeach()
 
 # Debian's interpreter is the one that sees Debian's Python packages.

@@ -24,10 +24,18 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# The programs that users read our files with. Debian 12 has neither.
+install_readers() {
+  [[ ! -x build/readers/bin/tensorboard ]] || return 0
+  install_packages python3-venv
+  /usr/bin/python3 -m venv build/readers
+  build/readers/bin/pip install --quiet --no-compile 'onnx==1.*' 'onnxruntime==1.*' 'setuptools<81' 'tensorboard==2.*'
+}
+
 install_build_packages() {
-  install_packages g++ cmake ninja-build ccache pkg-config catch2 \
+  install_packages g++ cmake ninja-build ccache pkg-config catch2 help2man libonnx-dev nlohmann-json3-dev \
     libopenmpi-dev openmpi-bin libdnnl-dev libprotobuf-dev protobuf-compiler libfmt-dev \
     libgoogle-glog-dev libgflags-dev libhwloc-dev libxxhash-dev libutf8proc-dev \
     liblmdb-dev libleveldb-dev libsnappy-dev libhdf5-dev libarchive-dev zlib1g-dev \
-    libjpeg62-turbo-dev libpng-dev libwebp-dev libexif-dev libgraphicsmagick1-dev libopencv-imgproc-dev
+    libjpeg-dev libpng-dev libwebp-dev libexif-dev libgraphicsmagick1-dev libopencv-imgproc-dev
 }

@@ -31,6 +31,7 @@ void compute_image_mean(const std::vector<std::string>& words) {
 int main(int argc, char** argv) {
   const cli::Usage usage{"compute_image_mean [FLAGS] DB [OUT]",
                          "Logs each channel's mean, and writes the mean image to OUT.",
-                         {"per_channel", "overwrite", "threads", "backend"}};
+                         {"per_channel", "overwrite", "threads", "backend"},
+                         "compute_image_mean train_lmdb mean.binaryproto"};
   return cli::run_tool(argc, argv, usage, 1, 2, compute_image_mean);
 }

@@ -102,11 +102,11 @@ void convert_imageset(const std::vector<std::string>& words) {
 int main(int argc, char** argv) {
   const learner::cli::Usage usage{
       "convert_imageset [FLAGS] (FOLDER | ROOT LIST) DB",
-      "Writes images as an LMDB. Each subfolder of FOLDER is a class; or each line of LIST is a "
-      "path\n"
-      "under ROOT and a label. FOLDER or ROOT may be a tar, a tar of tars or a zip.",
+      "Writes images as an LMDB. Each subfolder of FOLDER is a class; or each line of LIST is a\n"
+      "path under ROOT and a label. FOLDER or ROOT may be a tar, a tar of tars or a zip.",
       {"resize_shorter", "resize_height", "resize_width", "encoded", "encode_type", "gray",
        "labels", "val_fraction", "val_db", "mean_file", "shuffle", "seed", "check_size",
-       "overwrite", "threads", "backend"}};
+       "overwrite", "threads", "backend"},
+      "convert_imageset --resize_shorter 256 --encoded --val_fraction 0.1 photos photos_lmdb"};
   return learner::cli::run_tool(argc, argv, usage, 2, 3, convert_imageset);
 }

@@ -5,9 +5,11 @@
 #include "data_flags.hpp"
 
 int main(int argc, char** argv) {
-  const learner::cli::Usage usage{"convert_mnist_data IMAGES LABELS DB",
-                                  "Writes IDX files, plain or gzipped, as an LMDB.",
-                                  {"overwrite", "backend"}};
+  const learner::cli::Usage usage{
+      "convert_mnist_data IMAGES LABELS DB",
+      "Writes IDX files, plain or gzipped, as an LMDB.",
+      {"overwrite", "backend"},
+      "convert_mnist_data train-images-idx3-ubyte.gz train-labels-idx1-ubyte.gz train_lmdb"};
   return learner::cli::run_tool(argc, argv, usage, 3, 3, [](const auto& words) {
     check_backend();
     const learner::Index written =

@@ -30,6 +30,7 @@ int main(int argc, char** argv) {
   const cli::Usage usage{
       "inspect_db [FLAGS] DB",
       "Reads every record, and prints counts, shapes, labels and damaged records.",
-      {"sheet", "overwrite", "threads"}};
+      {"sheet", "overwrite", "threads"},
+      "inspect_db --sheet samples.png train_lmdb"};
   return cli::run_tool(argc, argv, usage, 1, 1, inspect_db);
 }

@@ -40,6 +40,7 @@ int main(int argc, char** argv) {
   const learner::cli::Usage usage{
       "rank_gen AxBxC [HOST,HOST...]",
       "Prints a rank file for A ranks on each of B x C hosts that are built like this one.",
-      {}};
+      {},
+      "rank_gen 4x2x1 a,b > 4x2x1.rf"};
   return learner::cli::run_tool(argc, argv, usage, 1, 2, learner::print_rank_file);
 }

@@ -1,7 +1,8 @@
 #include "base/cores.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -20,7 +21,28 @@ void note_allowed() { sched_getaffinity(0, sizeof(allowed), &allowed); }
 // These run before the initialisers of shared libraries.
 [[gnu::used, gnu::section(".preinit_array")]] void (*const kAtStart)() = note_allowed;
 
+ProcessorSet to_bits(const cpu_set_t& set) {
+  ProcessorSet bits;
+  for (std::size_t cpu = 0; cpu < bits.size(); ++cpu) bits[cpu] = CPU_ISSET(cpu, &set);
+  return bits;
+}
+
 }  // namespace
+
+ProcessorSet own_processors() { return to_bits(allowed); }
+
+ProcessorSet parents_processors() {
+  cpu_set_t set;
+  return to_bits(sched_getaffinity(getppid(), sizeof(set), &set) == 0 ? set : allowed);
+}
+
+double seconds_queued_for_processor() {
+  std::ifstream counts("/proc/thread-self/schedstat");
+  std::uint64_t running = 0;
+  std::uint64_t queued = 0;
+  counts >> running >> queued;
+  return 1e-9 * static_cast<double>(queued);
+}
 
 CoreSet reclaim_cores() {
   CoreSet cores;

@@ -9,6 +9,17 @@ namespace learner {
 // Physical cores, each named by its first hardware thread.
 using CoreSet = std::bitset<1024>;
 
+// Hardware threads.
+using ProcessorSet = std::bitset<1024>;
+
+// Those that the process was started on, and those that its launcher may use.
+ProcessorSet own_processors();
+ProcessorSet parents_processors();
+
+// For how long the calling thread has been ready to run without a processor. 0 if Linux keeps no
+// such count.
+double seconds_queued_for_processor();
+
 // The cores that this process was started on. It frees the calling thread to run on all of them
 // again: under OMP_PROC_BIND, OpenMP pins it before `main`, and every new thread would inherit
 // that.

@@ -20,6 +20,18 @@ Path temporary_name(const Path& path) {
   return fmt::format("{}{}{}", path.string(), kPartialMark, getpid());
 }
 
+// A file in examples/mnist names its neighbour "examples/mnist/net.prototxt", wherever that tree
+// is.
+std::vector<Path> places_of(const Path& name, const Path& naming_file) {
+  std::vector<Path> places{name, naming_file.parent_path() / name};
+  std::error_code error;
+  const Path folder =
+      std::filesystem::absolute(naming_file, error).lexically_normal().parent_path();
+  if (name.has_parent_path() && folder.string().ends_with("/" + name.parent_path().string()))
+    places.push_back(naming_file.parent_path() / name.filename());
+  return places;
+}
+
 }  // namespace
 
 Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
@@ -168,7 +180,7 @@ Path find_named_path(const std::string& name, const Path& naming_file, std::stri
   if (name.empty()) fail("{} is not named", what);
   std::error_code error;
   for (const std::string& spelling : local_spellings(name)) {
-    for (Path path : {Path(spelling), naming_file.parent_path() / spelling}) {
+    for (Path path : places_of(spelling, naming_file)) {
       if (!std::filesystem::exists(path, error)) continue;
       LOG_IF(WARNING, spelling != name) << fmt::format("Reading {} for {}", path.string(), name);
       return path;

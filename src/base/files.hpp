@@ -63,7 +63,8 @@ std::vector<std::string> local_spellings(const std::string& name);
 // For something to write: the first of those whose folder exists.
 std::string local_output_path(const std::string& name);
 
-// Finds a path that `naming_file` gives: from the working folder, then from that file's folder.
+// Finds a path that `naming_file` gives: from the working folder, then from that file's folder,
+// and then beside that file, if its folder's path ends as the name's folders do.
 // Throws if neither exists; `what` is for the message, as in "the database".
 Path find_named_path(const std::string& name, const Path& naming_file, std::string_view what);
 

@@ -1,25 +1,27 @@
 #include "base/notices.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <cstdlib>
 
 namespace learner {
 
-void send_notice(Notice notice) {
+void send_notice(Notice notice, std::string_view text) {
   const char* mark = std::getenv(kNoticeVariable);
   if (mark == nullptr) return;
-  std::fputs(fmt::format("{}{}\n", mark, static_cast<int>(notice)).c_str(), stderr);
+  std::fputs(fmt::format("{}{}{}\n", mark, static_cast<int>(notice), text).c_str(), stderr);
 }
 
-std::optional<Notice> extract_notice(std::string& text, const std::string& mark) {
-  const std::size_t start = text.find(mark);
-  const std::size_t length = mark.size() + 2;
-  if (start == std::string::npos || start + length > text.size()) return std::nullopt;
-  const auto notice = static_cast<Notice>(text[start + mark.size()] - '0');
-  text.erase(start, length);
-  return notice;
+std::optional<HeardNotice> extract_notice(std::string& log, const std::string& mark) {
+  const std::size_t start = log.find(mark);
+  if (start == std::string::npos) return std::nullopt;
+  const std::size_t digit = start + mark.size();
+  const std::size_t end = log.find('\n', digit + 1);
+  if (end == std::string::npos) return std::nullopt;
+  HeardNotice heard{static_cast<Notice>(log[digit] - '0'), log.substr(digit + 1, end - digit - 1)};
+  log.erase(start, end + 1 - start);
+  return heard;
 }
 
 }  // namespace learner

@@ -18,12 +18,18 @@ enum class Notice {
   has_none,      // It has not after all: each is damaged.
   hopeless,      // The failure that follows would repeat in another attempt.
   ending,        // The ranks exit now, because of a failure.
+  live_line,     // Its text is for the foot of the terminal.
 };
 
 // Does nothing in a job that was started in another way.
-void send_notice(Notice notice);
+void send_notice(Notice notice, std::string_view text = "");
 
-// Takes the first notice out of `text`.
-std::optional<Notice> extract_notice(std::string& text, const std::string& mark);
+struct HeardNotice {
+  Notice notice;
+  std::string text;
+};
+
+// Takes the first notice out of `log`.
+std::optional<HeardNotice> extract_notice(std::string& log, const std::string& mark);
 
 }  // namespace learner

@@ -14,12 +14,10 @@ class ProgressMeter : Immovable {
  public:
   // As in "Converted 1200 of 5000 images".
   ProgressMeter(std::string verb, Index total, std::string things);
-  ~ProgressMeter() { clear(); }
+  ~ProgressMeter();
 
   // It also lets an interrupt end the task.
   void reach(Index done);
-  // Makes way for another message.
-  void clear();
 
  private:
   const std::string verb_, things_;
@@ -27,7 +25,6 @@ class ProgressMeter : Immovable {
   const bool is_terminal_;
   const Stopwatch watch_;
   double next_seconds_ = 1;
-  bool is_drawn_ = false;
 };
 
 }  // namespace learner

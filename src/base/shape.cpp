@@ -1,6 +1,6 @@
 #include "base/shape.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.hpp"
 

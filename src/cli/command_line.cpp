@@ -4,9 +4,11 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/interrupt.hpp"
 #include "base/text.hpp"
 
@@ -52,8 +54,11 @@ std::string set_flag(const std::vector<std::string>& arguments, std::size_t& ind
 
 bool is_logging_flag(const std::string& name) {
   gflags::CommandLineFlagInfo info;
-  return find_flag(name, info) &&
-         (info.filename.ends_with("logging.cc") || info.filename.ends_with("vlog_is_on.cc"));
+  if (!find_flag(name, info)) return false;
+  // Which of these defines glog's flags depends on its version.
+  return std::ranges::any_of(
+      std::array{"logging.cc", "vlog_is_on.cc", "flags.cc"},
+      [&](const char* file) { return Path(info.filename).filename() == file; });
 }
 
 }  // namespace
@@ -69,6 +74,8 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
       flags_ended = true;
     } else if (word == "-h" || word == "-help" || word == "--help") {
       line.wants_help = true;
+    } else if (word == "-version" || word == "--version") {
+      line.wants_version = true;
     } else {
       line.flags.push_back(set_flag(arguments, index));
     }
@@ -79,19 +86,22 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
 void check_flags(const CommandLine& line, const Usage& usage) {
   for (const std::string& flag : line.flags) {
     if (std::ranges::count(usage.flags, flag) > 0 || is_logging_flag(flag)) continue;
-    fail<UsageError>("--{} does not apply to `{}`", flag, usage.synopsis);
+    fail<UsageError>("--{} does not apply to `{}`{}", flag, usage.synopsis,
+                     did_you_mean(flag, usage.flags));
   }
 }
 
 std::string help_text(const Usage& usage) {
   std::string text = fmt::format("Usage: {}\n\n{}\n", usage.synopsis, usage.summary);
-  if (!usage.flags.empty()) text += "\n";
+  if (!usage.flags.empty()) text += "\nOptions:\n";
   for (const std::string& flag : usage.flags) {
     text += fmt::format("  {:<18} {}\n", (flag.size() == 1 ? "-" : "--") + flag,
                         gflags::GetCommandLineFlagInfoOrDie(flag.c_str()).description);
   }
-  return text;
+  return text + fmt::format("\nExample:\n  {}\n", usage.example);
 }
+
+std::string own_version() { return LEARNER_VERSION; }
 
 void start_logging(const char* program) {
   // Caffe's default: with --log_dir, lines go to a file there too.
@@ -124,6 +134,10 @@ int run_tool(int argc, char** argv, const Usage& usage, std::size_t least, std::
     const CommandLine line = parse_command_line({argv + 1, argv + argc});
     if (line.wants_help) {
       fmt::print("{}", help_text(usage));
+      return 0;
+    }
+    if (line.wants_version) {
+      fmt::print("{} (learner) {}\n", Path(argv[0]).filename().string(), own_version());
       return 0;
     }
     check_flags(line, usage);

@@ -11,12 +11,14 @@ struct Usage {
   std::string synopsis;
   std::string summary;
   std::vector<std::string> flags;  // The gflags that it takes, beside glog's.
+  std::string example = {};
 };
 
 struct CommandLine {
   std::vector<std::string> words;  // What is not a flag.
   std::vector<std::string> flags;  // The names of those that were given.
   bool wants_help = false;
+  bool wants_version = false;
 };
 
 // Sets the gflags, whose syntax it follows. gflags' own parser would end the process, once for each
@@ -26,7 +28,11 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments);
 // Throws UsageError for a flag that `usage` does not take.
 void check_flags(const CommandLine& line, const Usage& usage);
 
+// In the form that help2man makes a manual page of.
 std::string help_text(const Usage& usage);
+
+// The project's, as "1.2.3".
+std::string own_version();
 
 // Sends glog's lines to standard error.
 void start_logging(const char* program);

@@ -7,7 +7,9 @@
 #include "base/notices.hpp"
 #include "base/text.hpp"
 #include "cli/command_line.hpp"
+#include "cli/command_table.hpp"
 #include "cli/flags.hpp"
+#include "cli/installation.hpp"
 #include "cli/signals.hpp"
 #include "cli/spread.hpp"
 #include "launch/slurm.hpp"
@@ -15,86 +17,15 @@
 namespace learner::cli {
 namespace {
 
-struct Command {
-  std::string name;
-  Usage usage;  // Without a summary, it is not for users.
-  void (*run_on_rank)(World&) = nullptr;
-  int (*run_outside)(const std::vector<std::string>&) = nullptr;
-  bool opens_device = true;
-};
-
-using Flags = std::vector<std::string>;
-
-Flags operator+(Flags flags, const Flags& more) {
-  flags.insert(flags.end(), more.begin(), more.end());
-  return flags;
-}
-
-std::vector<Command> commands() {
-  const Flags device{"device",     "gpu",     "precision",    "deterministic",
-                     "cuda_graph", "threads", "stall_timeout"};
-  const Flags net{"batch_size", "global_batch", "level", "stage", "ddl"};
-  const Flags memory{"memory_limit", "lms", "lms_frac"};
-  const Flags exchange{"sync_bn", "compress", "factor_exchange"};
-  return {
-      {"train",
-       {"learner [train] --solver F", "Trains a net.",
-        Flags{"solver", "weights", "snapshot", "overwrite", "set", "epochs", "sigint_effect",
-              "sighup_effect"} +
-            net + exchange + memory + device},
-       train_command},
-      {"test",
-       {"learner test --model F --weights F",
-        "Scores a net; without --iterations, on every record exactly once.",
-        Flags{"model", "weights", "iterations", "phase"} + net + exchange + memory + device},
-       test_command},
-      {"predict",
-       {"learner predict --model F --weights F --images DIR|LIST",
-        "Writes CSV with a row for each image: its best classes, or a blob's values.",
-        Flags{"model", "weights", "images", "root_folder", "labels", "top_k", "blob", "output",
-              "mean_value", "mean_file", "scale", "rgb", "batch_size", "level", "stage",
-              "memory_limit"} +
-            device},
-       predict_command},
-      {"time",
-       {"learner time --model F", "Times each op, each layer and the whole training step.",
-        Flags{"model", "iterations", "input_shape", "data_only", "trace", "phase"} + net +
-            exchange + memory + device},
-       time_command},
-      {.name = "plan",
-       .usage = {"learner plan --model F | --solver F",
-                 "Prints shapes, ops, memory and traffic, and runs nothing.",
-                 Flags{"model", "solver", "json", "input_shape", "phase", "step_ms", "link_gbps",
-                       "latency_us", "max_batch"} +
-                     net + exchange + memory + device},
-       .run_on_rank = plan_command,
-       .opens_device = false},
-      {.name = "launch",
-       .usage = {"learner launch [-H HOSTS | --hostfile F | --rankfile F] [-n N] -- ARGUMENTS",
-                 "Checks the hosts, lays the ranks out, and starts mpirun.",
-                 {"H", "hostfile", "rankfile", "n", "restarts", "dry_run"}},
-       .run_outside = launch_command},
-      {.name = "describe_host",
-       .usage = {"learner describe_host [DATABASE NET]...", "", {}},
-       .run_outside = describe_host_command},
-      {.name = "device_query",
-       .usage = {"learner device_query", "Lists the devices.", {"gpu"}},
-       .run_on_rank = device_query_command,
-       .opens_device = false},
-      {"selftest",
-       {"learner selftest", "Checks every op of a device against a plain reference.",
-        Flags{"ddl"} + device},
-       selftest_command},
-  };
-}
-
 std::string overview() {
-  std::string text = "Usage: [mpirun -n N] learner COMMAND [FLAGS]\n\n";
+  std::string text = "Usage: [mpirun -n N] learner COMMAND [FLAGS]\n\nCommands:\n";
   for (const Command& command : commands()) {
     if (command.usage.summary.empty()) continue;
     text += fmt::format("  {:<14} {}\n", command.name, command.usage.summary);
   }
-  return text + "\n`learner COMMAND --help` lists a command's flags.\n";
+  return text +
+         "\n`learner COMMAND --help` lists a command's flags, and `learner --version` the "
+         "libraries.\n";
 }
 
 Command find_command(const CommandLine& line) {
@@ -121,9 +52,10 @@ int run(const char* program, const std::vector<std::string>& arguments,
   if (arguments.empty()) fail<UsageError>("no command was given\n{}", trim(overview()));
   const CommandLine line = parse_command_line(arguments);
   const Command command = find_command(line);
-  if (line.wants_help) {
+  if (line.wants_help || line.wants_version) {
     if (!world.emplace().is_root()) return 0;
-    fmt::print("{}", line.words.empty() ? overview() : help_text(command.usage));
+    const std::string help = line.words.empty() ? overview() : help_text(command.usage);
+    fmt::print("{}", line.wants_help ? help : version_text());
     return 0;
   }
   check_usage(line, command);
@@ -151,7 +83,7 @@ JobKind read_job_arguments(const std::vector<std::string>& arguments) {
   const Command command = find_command(line);
   if (command.run_on_rank == nullptr) fail<UsageError>("`{}` does not run on ranks", command.name);
   check_usage(line, command);
-  if (command.run_on_rank == predict_command) return {};
+  if (command.run_on_rank == predict_command || command.run_on_rank == export_command) return {};
   return {command.run_on_rank == train_command,
           command.run_on_rank == test_command ? caffe::TEST : caffe::TRAIN};
 }
@@ -164,12 +96,12 @@ void end_failed_job(World& world) {
 
 int run_learner(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file size limit then fails like any other.
+  gflags::SetArgv(argc, const_cast<const char**>(argv));
   std::optional<World> world;
   try {
     return run(argv[0], {argv + 1, argv + argc}, world);
   } catch (const std::exception&) {
     const Failure failure = current_failure();
-
     try {
       // Wrong usage is found before the ranks have met, and they meet to say it only once.
       if (!world && failure.status == 2) world.emplace();

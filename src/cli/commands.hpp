@@ -13,11 +13,13 @@ void test_command(World& world);
 void predict_command(World& world);
 void time_command(World& world);
 void plan_command(World& world);
+void export_command(World& world);
 void device_query_command(World& world);
 void selftest_command(World& world);
 
 // These run outside any job. They take the words after their name, and give the exit status.
 int launch_command(const std::vector<std::string>& words);
+int report_command(const std::vector<std::string>& words);
 int describe_host_command(const std::vector<std::string>& words);
 
 // If --gpu names several GPUs and no launcher is there, runs the same arguments on a rank for each,

@@ -32,19 +32,27 @@ int compute_threads(const World& world) {
   return positive("threads", FLAGS_threads).value_or(world.core_share());
 }
 
-void log_seats(World& world, const std::string& device, const std::string& gpu,
-               const cuda::VisibleGpus& visible) {
+std::vector<Seat> gather_seats(World& world, const std::string& device, const std::string& gpu,
+                               int own_threads, const cuda::VisibleGpus& visible) {
   std::string ids;
   for (const cuda::Gpu& seen : visible.gpus) ids += seen.uuid + " ";
   const std::vector<std::string> processors = world.gather_text(allowed_processors());
   const std::vector<std::string> devices = world.gather_text(device);
   const std::vector<std::string> gpus = world.gather_text(gpu);
   const std::vector<std::string> seen = world.gather_text(ids);
+  const std::vector<int> threads = world.gather(own_threads);
+  const std::vector<ProcessorSet> allowed = world.gather(own_processors());
+  const std::vector<ProcessorSet> offered =
+      world.gather(World::has_launcher() ? parents_processors() : own_processors());
   std::vector<Seat> seats(world.size());
   for (int rank = 0; rank < world.size(); ++rank) {
-    seats[rank] = {world.host_name(rank), processors[rank], devices[rank], gpus[rank],
-                   split(seen[rank], ' ')};
+    seats[rank] = {world.host_name(rank),  processors[rank], devices[rank], gpus[rank],
+                   split(seen[rank], ' '), threads[rank],    allowed[rank], offered[rank]};
   }
+  return seats;
+}
+
+void log_seats(const std::vector<Seat>& seats) {
   for (const std::string& line : seat_table(seats)) LOG(INFO) << line;
   for (const std::string& sentence : idle_gpus(seats)) LOG(WARNING) << sentence;
   const std::vector<std::string> shared = shared_gpus(seats);
@@ -57,8 +65,8 @@ void log_seats(World& world, const std::string& device, const std::string& gpu,
   LOG(WARNING) << fmt::format("Under NCCL_HOSTID, {}", fmt::join(shared, ", "));
 }
 
-std::unique_ptr<Device> open_gpu(World& world, const std::string& request,
-                                 const cuda::VisibleGpus& visible, Precision precision) {
+OpenDevice open_gpu(World& world, const std::string& request, const cuda::VisibleGpus& visible,
+                    Precision precision) {
   const auto gpus = static_cast<int>(visible.gpus.size());
   if (const int count = cuda::requested_gpus(request, gpus); count > 1 && world.size() == 1) {
     fail<UsageError>(
@@ -67,11 +75,14 @@ std::unique_ptr<Device> open_gpu(World& world, const std::string& request,
   }
   const int ordinal = cuda::choose_gpu(request, gpus, world.rank_on_host());
   const cuda::Gpu& gpu = visible.gpus[ordinal];
-  log_seats(world, fmt::format("GPU {}, {}", ordinal, gpu.name), gpu.uuid, visible);
+  const std::vector<Seat> seats =
+      gather_seats(world, fmt::format("GPU {}, {}", ordinal, gpu.name), gpu.uuid, 1, visible);
+  log_seats(seats);
   LOG_IF(WARNING, world.topology().hosts() > 1 && has_little_shared_memory())
       << "/dev/shm is small, and NCCL may need more of it to reach other hosts; give the container "
          "--shm-size=1g";
-  return cuda::make_device(world, ordinal, {precision, FLAGS_deterministic, FLAGS_cuda_graph});
+  return {cuda::make_device(world, ordinal, {precision, FLAGS_deterministic, FLAGS_cuda_graph}),
+          seats};
 }
 
 // All ranks take the same precision, so that none is slower or rounds more than the others.
@@ -87,14 +98,16 @@ Precision cpu_precision(World& world) {
   return Precision::fp32;
 }
 
-std::unique_ptr<Device> open_cpu(World& world, const cuda::VisibleGpus& visible) {
+OpenDevice open_cpu(World& world, const cuda::VisibleGpus& visible) {
   // The update must give the same bits on every rank, and wider vectors add in another order.
   const cpu::InstructionSet instructions =
       std::ranges::min(world.gather(cpu::best_instruction_set()));
   std::unique_ptr<Device> device =
       cpu::make_device(world, compute_threads(world), {cpu_precision(world), instructions});
-  log_seats(world, device->description(), "", visible);
-  return device;
+  const std::vector<Seat> seats =
+      gather_seats(world, device->description(), "", compute_threads(world), visible);
+  log_seats(seats);
+  return {std::move(device), seats};
 }
 
 }  // namespace
@@ -112,8 +125,7 @@ std::string gpu_request(const caffe::SolverParameter& solver) {
   return FLAGS_gpu.empty() ? std::to_string(solver.device_id()) : FLAGS_gpu;
 }
 
-std::unique_ptr<Device> open_device(World& world, const caffe::SolverParameter& solver,
-                                    Precision usual) {
+OpenDevice open_device(World& world, const caffe::SolverParameter& solver, Precision usual) {
   const DeviceWish wish = wished_device(solver);
   const std::optional<Precision> precision = wished_precision();
   // A solver_mode of CPU is easily overlooked, so the GPUs that it leaves idle are looked for too.

@@ -2,6 +2,7 @@
 
 #include "caffe.pb.h"
 #include "cuda/cuda.hpp"
+#include "report/seats.hpp"
 
 namespace learner::cli {
 
@@ -13,9 +14,14 @@ DeviceWish wished_device(const caffe::SolverParameter& solver);
 // --gpu, or else the solver's device_id.
 std::string gpu_request(const caffe::SolverParameter& solver);
 
+struct OpenDevice {
+  std::unique_ptr<Device> device;
+  std::vector<Seat> seats;  // Of all ranks.
+};
+
 // Opens that device, and logs where each rank runs. Every rank calls it at the same point.
-std::unique_ptr<Device> open_device(World& world, const caffe::SolverParameter& solver = {},
-                                    Precision usual = Precision::tf32);
+OpenDevice open_device(World& world, const caffe::SolverParameter& solver = {},
+                       Precision usual = Precision::tf32);
 
 // The same choice for planning, where a GPU need not be there.
 Target chosen_target(World& world);

@@ -1,9 +1,10 @@
 #include "cli/flags.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include "base/text.hpp"
+#include "cli/installation.hpp"
 
 DEFINE_string(solver, "", "the solver prototxt");
 DEFINE_string(model, "", "the net prototxt");
@@ -12,7 +13,11 @@ DEFINE_string(snapshot, "",
               "a .solverstate to resume from; auto takes the newest if there is one, and latest "
               "insists on one");
 DEFINE_bool(overwrite, false,
-            "a fresh run deletes an earlier run's snapshots, in place of moving them aside");
+            "a fresh run deletes an earlier run's files, in place of moving them aside");
+DEFINE_string(run_dir, "", "the folder for metrics and the report; `train` takes PREFIX_run");
+DEFINE_string(output, "", "the file to write");
+DEFINE_string(blob, "", "the blob to give out, in place of the net's last or its class scores");
+DEFINE_string(labels, "", "a file of class names, one a line, in place of those in the weights");
 DEFINE_string(set, "", "solver fields that replace the file's, as in 'max_iter: 100 base_lr: 0.1'");
 DEFINE_string(device, "auto", "auto, cpu or cuda; it wins over --gpu and solver_mode");
 DEFINE_string(gpu, "", "the first GPU on each host, a list with one for each rank there, or all");
@@ -31,7 +36,7 @@ DEFINE_string(factor_exchange, "auto",
               "auto, on or off: InnerProducts send their factors, not gradients");
 DEFINE_int32(iterations, 0, "how many batches to run");
 DEFINE_int32(stall_timeout, 600, "seconds without progress or data before the job ends (600)");
-DEFINE_string(input_shape, "", "CxHxW: random images in place of the databases");
+DEFINE_string(input_shape, "", "CxHxW of the images, so that no database or mean file is needed");
 DEFINE_bool(data_only, false, "time the loader alone, and run no layer");
 DEFINE_string(phase, "", "TRAIN or TEST");
 DEFINE_int32(level, 0, "the net's level");
@@ -67,6 +72,8 @@ void override_state(caffe::NetState& state) {
   for (const std::string& stage : split(FLAGS_stage, ',')) state.add_stage(stage);
 }
 
+}  // namespace
+
 Shape input_shape() {
   Shape shape;
   for (const std::string& size : split(FLAGS_input_shape, 'x')) {
@@ -77,8 +84,6 @@ Shape input_shape() {
   }
   return shape;
 }
-
-}  // namespace
 
 bool is_given(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
@@ -112,7 +117,8 @@ std::vector<Path> weights_files() {
 }
 
 SolverSpec chosen_solver(const JobFiles& files) {
-  SolverSpec solver = read_solver(required("solver", FLAGS_solver), FLAGS_set, files);
+  SolverSpec solver =
+      read_solver(own_or_shipped(required("solver", FLAGS_solver)), FLAGS_set, files);
   override_state(*solver.param.mutable_train_state());
   return solver;
 }
@@ -131,8 +137,9 @@ ChosenNet chosen_net(caffe::Phase usual_phase, const JobFiles& files) {
   caffe::NetState state;
   state.set_phase(chosen_phase(usual_phase));
   override_state(state);
-  ChosenNet net{
-      select_layers(read_net(required("model", FLAGS_model), files), state.phase(), state), {}};
+  ChosenNet net{select_layers(read_net(own_or_shipped(required("model", FLAGS_model)), files),
+                              state.phase(), state),
+                {}};
   net.open_source = chosen_data(net.spec);
   return net;
 }

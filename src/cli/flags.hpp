@@ -16,6 +16,10 @@ DECLARE_string(model);
 DECLARE_string(weights);
 DECLARE_string(snapshot);
 DECLARE_bool(overwrite);
+DECLARE_string(run_dir);
+DECLARE_string(output);
+DECLARE_string(blob);
+DECLARE_string(labels);
 DECLARE_string(set);
 DECLARE_string(device);
 DECLARE_string(gpu);
@@ -65,6 +69,8 @@ std::vector<Path> weights_files();
 
 // The solver of --solver, with --set, --level and --stage applied.
 SolverSpec chosen_solver(const JobFiles& files);
+
+Shape input_shape();
 
 // Applies --input_shape to a net.
 OpenSource chosen_data(NetSpec& net);

@@ -8,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
+#include "cli/installation.hpp"
 #include "cli/signals.hpp"
 #include "cli/spread.hpp"
 #include "cuda/gpu_choice.hpp"
@@ -124,7 +125,7 @@ RankFile find_layout(const Job& job, const std::vector<Host>& hosts, std::option
 }
 
 RankFile checked_rank_file(const Job& job, std::optional<int> given) {
-  RankFile ranks = launch::read_rank_file(FLAGS_rankfile);
+  RankFile ranks = launch::read_rank_file(own_or_shipped(FLAGS_rankfile));
   if (given > std::ssize(ranks)) {
     fail("-n is {}, but {} has {}", *given, FLAGS_rankfile, counted(std::ssize(ranks), "rank"));
   }

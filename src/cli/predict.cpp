@@ -11,10 +11,7 @@
 
 DEFINE_string(images, "", "an image, a folder of them, or a list of paths, perhaps with labels");
 DEFINE_string(root_folder, "", "the folder that the list's paths count from");
-DEFINE_string(labels, "", "a file of class names, one a line, in place of those in the weights");
 DEFINE_int32(top_k, 0, "how many classes to give for each image (5)");
-DEFINE_string(blob, "", "write this blob's values; with --top_k, its best classes");
-DEFINE_string(output, "", "the file to write, in place of standard output");
 DEFINE_string(mean_value, "",
               "the mean to subtract: one value, or one for each channel, as in 104,117,123");
 DEFINE_string(mean_file, "", "a .binaryproto with the mean image to subtract");
@@ -80,7 +77,7 @@ void predict_command(World& world) {
     if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0)
       fail("cannot write to standard output: {}", system_error_text());
   };
-  predict_images(world, *open_device(world), net, set, std::move(options), write);
+  predict_images(world, *open_device(world).device, net, set, std::move(options), write);
   if (output) output->commit();
 }
 

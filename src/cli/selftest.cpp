@@ -27,7 +27,7 @@ std::string find_fault(const selftest::Check& tested, World& world, Device& devi
 
 void selftest_command(World& world) {
   const Spread spread = job_spread(world);
-  const std::unique_ptr<Device> device = open_device(world, {}, Precision::fp32);
+  const std::unique_ptr<Device> device = open_device(world, {}, Precision::fp32).device;
   const std::vector<selftest::Check> checks = selftest::all_checks(spread.options);
   std::size_t failed = 0;
   double worst = 0;

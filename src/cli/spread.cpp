@@ -25,6 +25,10 @@ std::vector<std::string> shared_settings(const std::string& command) {
                                     counted(std::ssize(weights_files()), "file") + " for --weights",
                                     FLAGS_snapshot.empty() ? "no --snapshot" : "a --snapshot",
                                     FLAGS_trace.empty() ? "no --trace" : "a --trace"};
+  for (const char* flag : {"labels", "per_class", "confusion"})
+    settings.push_back(fmt::format("{} --{}", is_given(flag) ? "a" : "no", flag));
+  if (command == "test")
+    settings.emplace_back(is_given("run_dir") ? "a --run_dir" : "no --run_dir");
   for (const char* flag :
        {"set",         "batch_size", "global_batch",    "epochs",    "iterations",
         "input_shape", "phase",      "level",           "stage",     "ddl",

@@ -28,7 +28,7 @@ struct Measured {
 class Timer {
  public:
   explicit Timer(World& world)
-      : world_(world), spread_(job_spread(world)), device_(open_device(world)) {
+      : world_(world), spread_(job_spread(world)), device_(open_device(world).device) {
     spread_.options = agree_on_exchange(world, *device_, spread_.options);
   }
 

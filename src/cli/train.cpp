@@ -1,8 +1,8 @@
 #include "base/notices.hpp"
-
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
+#include "cli/installation.hpp"
 #include "cli/memory.hpp"
 #include "cli/signals.hpp"
 #include "cli/spread.hpp"
@@ -30,18 +30,19 @@ Resume chosen_resume() {
 }  // namespace
 
 void train_command(World& world) {
-  const SolverOptions options{.weights = weights_files(),
-                              .resume = chosen_resume(),
-                              .overwrites = FLAGS_overwrite,
-                              .batch_size = one_batch_size(world.size()),
-                              .epochs = epochs(),
-                              .spread = job_spread(world),
-                              .timing_interval = ddl_options().dump_interval,
-                              .memory = memory_wish(),
-                              .take_requests = take_signal_requests};
+  SolverOptions options{.weights = weights_files(),
+                        .resume = chosen_resume(),
+                        .overwrites = FLAGS_overwrite,
+                        .batch_size = one_batch_size(world.size()),
+                        .epochs = epochs(),
+                        .spread = job_spread(world),
+                        .timing_interval = ddl_options().dump_interval,
+                        .memory = memory_wish(),
+                        .take_requests = take_signal_requests};
   const SolverSpec spec = chosen_solver(world.root_files());
-
-  const std::unique_ptr<Device> device = open_device(world, spec.param);
+  const auto [device, seats] = open_device(world, spec.param);
+  options.job = {.command = gflags::GetArgvs(), .versions = versions(), .seats = seats};
+  if (is_given("run_dir")) options.job->run_dir = required("run_dir", FLAGS_run_dir);
   Solver solver(world, *device, spec, options);
   handle_stop_signals();
   world.barrier();
@@ -50,7 +51,6 @@ void train_command(World& world) {
     solver.solve();
   } catch (const std::exception&) {
     // Destroying the solver would first wait for its disks, however long they hang.
-
     end_failed_job(world);
   }
 }

@@ -1,6 +1,6 @@
 #include "comm/watch.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

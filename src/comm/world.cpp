@@ -133,6 +133,14 @@ bool World::has_launcher() {
                              [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
+std::string World::library_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string whole = text.data();
+  return whole.substr(0, whole.find_first_of(",\n"));
+}
+
 World::World(double stall_timeout) : uses_mpi_(has_launcher()), stall_timeout_(stall_timeout) {
   const CoreSet cores = reclaim_cores();
   std::vector<CoreSet> cores_on_host{cores};

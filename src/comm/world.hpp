@@ -27,6 +27,8 @@ class World : Immovable {
 
   // Whether mpirun or srun started this process.
   static bool has_launcher();
+  // As in "Open MPI v4.1.4".
+  static std::string library_version();
 
   // Without a launcher there is one rank, and MPI is not initialised.
   explicit World(double stall_timeout = 600);

@@ -68,8 +68,7 @@ class Conversion {
     };
     run_in_order(listed_, options_.threads, make, [&](Index i, const Outcome& outcome) {
       meter.reach(i);
-      if (!outcome.record)
-        return skip(tree.describe(outcome.name) + ": " + outcome.complaint, meter);
+      if (!outcome.record) return skip(tree.describe(outcome.name) + ": " + outcome.complaint);
       note_shape(outcome.record->shape, tree.describe(outcome.name), mean != nullptr);
       if (mean != nullptr) mean->add(*outcome.record->pixels);
       writer_.add(fmt::format("{:08}_{}", i, outcome.name), outcome.record->datum);
@@ -114,10 +113,9 @@ class Conversion {
     return outcome;
   }
 
-  void skip(const std::string& line, ProgressMeter& meter) {
+  void skip(const std::string& line) {
     skipped_lines_ += printable(line) + "\n";
     if (++skipped_ > kMostLoggedSkips) return;
-    meter.clear();
     LOG(WARNING) << "Skipping an image: " << printable(line);
   }
 

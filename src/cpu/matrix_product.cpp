@@ -3,14 +3,14 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include "base/error.hpp"
+#include "cpu/onednn.hpp"
 #include "ops/lanes.hpp"
 
 namespace learner::cpu {
 
 std::string product_library() {
-  const dnnl_version_t& version = *dnnl_version();
-  return fmt::format("oneDNN {}.{}.{} with instruction set {:#x}", version.major, version.minor,
-                     version.patch, static_cast<unsigned>(dnnl_get_effective_cpu_isa()));
+  return fmt::format("oneDNN {} with instruction set {:#x}", onednn_version(),
+                     static_cast<unsigned>(dnnl_get_effective_cpu_isa()));
 }
 
 void multiply(ProductSize size, MatrixView a, MatrixView b, float* y, Index y_stride) {

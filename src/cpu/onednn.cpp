@@ -2,6 +2,7 @@
 
 #include <cfloat>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <tuple>
 
 #include "base/error.hpp"
 
@@ -36,14 +37,17 @@ memory::desc image_desc(const Shape& shape, ElementType type) {
   return {shape, data_type(type), std::array{Tag::nwc, Tag::nhwc, Tag::ndhwc}.at(shape.size() - 3)};
 }
 
-memory::desc stored_weights_desc(const Form& form) {
+Shape grouped_weights_shape(const Form& form) {
   Shape shape = form.w;
-  Shape strides = channels_last_strides(shape);
-  if (const Index groups = form.window.groups; groups > 1) {
-    shape[0] /= groups;
-    strides.insert(strides.begin(), strides[0] * shape[0]);
-    shape.insert(shape.begin(), groups);
-  }
+  shape[0] /= form.window.groups;
+  if (form.window.groups > 1) shape.insert(shape.begin(), form.window.groups);
+  return shape;
+}
+
+memory::desc stored_weights_desc(const Form& form) {
+  const Shape shape = grouped_weights_shape(form);
+  Shape strides = channels_last_strides(form.w);
+  if (form.window.groups > 1) strides.insert(strides.begin(), strides[0] * shape[1]);
   return {shape, data_type(form.w_type()), strides};
 }
 
@@ -70,18 +74,47 @@ bool is_unsafe(const Form& form, std::string_view kernel) {
          form.w[1] % kWidestVector != 0;
 }
 
+// oneDNN 3 drops an element-wise step's factor, and the objects that described an operation.
+#if DNNL_VERSION_MAJOR >= 3
+void append_step(dnnl::post_ops& steps, dnnl::algorithm kind, float alpha) {
+  steps.append_eltwise(kind, alpha, 0);
+}
+
+template <class Primitive, class Operation, class... Rest>
+typename Primitive::primitive_desc choose(const Operation& operation,
+                                          const dnnl::primitive_attr& attributes,
+                                          const Rest&... hint) {
+  return std::apply(
+      [&](const auto&... parts) {
+        return typename Primitive::primitive_desc(engine(), parts..., hint..., attributes);
+      },
+      operation);
+}
+#else
+void append_step(dnnl::post_ops& steps, dnnl::algorithm kind, float alpha) {
+  steps.append_eltwise(1, kind, alpha, 0);
+}
+
+template <class Primitive, class Operation, class... Rest>
+typename Primitive::primitive_desc choose(const Operation& operation,
+                                          const dnnl::primitive_attr& attributes,
+                                          const Rest&... hint) {
+  return {std::make_from_tuple<typename Primitive::desc>(operation), attributes, engine(), hint...};
+}
+#endif
+
 // oneDNN's plain ReLU turns a NaN into 0, which would hide it. Its leaky one does not, and two of
 // the least slope leave -0; the last step makes that 0.
 dnnl::post_ops relu_that_keeps_nan() {
   dnnl::post_ops steps;
-  steps.append_eltwise(1, dnnl::algorithm::eltwise_relu, FLT_MIN, 0);
-  steps.append_eltwise(1, dnnl::algorithm::eltwise_relu, FLT_MIN, 0);
-  steps.append_eltwise(1, dnnl::algorithm::eltwise_linear, 1, 0);
+  append_step(steps, dnnl::algorithm::eltwise_relu, FLT_MIN);
+  append_step(steps, dnnl::algorithm::eltwise_relu, FLT_MIN);
+  append_step(steps, dnnl::algorithm::eltwise_linear, 1);
   return steps;
 }
 
 Choice choose_kernel(const Form& form) {
-  const Shape weights_shape = stored_weights_desc(form).dims();
+  const Shape weights_shape = grouped_weights_shape(form);
   const auto any_weights = [&](ElementType type) {
     return memory::desc(weights_shape, data_type(type), memory::format_tag::any);
   };
@@ -96,19 +129,17 @@ Choice choose_kernel(const Form& form) {
   dnnl::primitive_attr attributes = with_own_scratch();
   if (form.rectifies) attributes.set_post_ops(relu_that_keeps_nan());
 
-  const dnnl::convolution_forward::primitive_desc forward(
-      {dnnl::prop_kind::forward_training, kDirect, image_desc(form.x, form.types.factors),
-       any_weights(form.types.factors), bias_desc(form), y, stride, gaps, pad, pad},
-      attributes, engine());
+  const auto forward = choose<dnnl::convolution_forward>(
+      std::tuple(dnnl::prop_kind::forward_training, kDirect, image_desc(form.x, form.types.factors),
+                 any_weights(form.types.factors), bias_desc(form), y, stride, gaps, pad, pad),
+      attributes);
   if (form.direction == Direction::forward) return {forward, forward.weights_desc()};
+  const std::tuple gradient(kDirect, x, w, y, stride, gaps, pad, pad);
   if (form.direction == Direction::data) {
-    const dnnl::convolution_backward_data::primitive_desc data(
-        {kDirect, x, w, y, stride, gaps, pad, pad}, attributes, engine(), forward);
+    const auto data = choose<dnnl::convolution_backward_data>(gradient, attributes, forward);
     return {data, data.weights_desc()};
   }
-  const dnnl::convolution_backward_weights::desc gradient(kDirect, x, w, y, stride, gaps, pad, pad);
-  dnnl::convolution_backward_weights::primitive_desc weights(gradient, attributes, engine(),
-                                                             forward);
+  auto weights = choose<dnnl::convolution_backward_weights>(gradient, attributes, forward);
   while (is_unsafe(form, weights.impl_info_str())) {
     if (!weights.next_impl()) throw dnnl::error(dnnl_unimplemented, "it has no sound kernel");
   }
@@ -166,6 +197,11 @@ std::optional<ConvolutionKernel> onednn_convolution(const Form& form) {
   }
 }
 
+std::string onednn_version() {
+  const dnnl_version_t& version = *dnnl_version();
+  return fmt::format("{}.{}.{}", version.major, version.minor, version.patch);
+}
+
 bool has_bf16_instructions() {
   const auto bf16 = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
   return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & bf16) == bf16;
@@ -179,8 +215,13 @@ std::optional<MatMulKernel> onednn_matmul(const ops::MatMul::Form& form) {
   const memory::desc a = matrix(form.rows, form.depth, form.types.factors, form.a_transposed);
   const memory::desc b = matrix(form.depth, form.columns, form.types.factors, form.b_transposed);
   const memory::desc y = matrix(form.rows, form.columns, form.types.result, false);
-  const dnnl::matmul::primitive_desc choice({a, b, y}, with_own_scratch(), engine(), true);
-  if (!choice || is_reference(choice)) return std::nullopt;
+  dnnl::matmul::primitive_desc choice;
+  try {
+    choice = choose<dnnl::matmul>(std::tuple(a, b, y), with_own_scratch());
+  } catch (const dnnl::error&) {
+    return std::nullopt;
+  }
+  if (is_reference(choice)) return std::nullopt;
   const auto bind = [=](const Arguments& arguments) {
     const std::unordered_map<int, memory> bound{
         {DNNL_ARG_SRC, memory(a, engine(), arguments.inputs[0].data)},

@@ -23,4 +23,6 @@ struct MatMulKernel {
 // For factors in bf16, with the same condition.
 std::optional<MatMulKernel> onednn_matmul(const ops::MatMul::Form& form);
 
+std::string onednn_version();
+
 }  // namespace learner::cpu

@@ -12,6 +12,8 @@ constexpr const char* kReason = "this build of learner has no CUDA";
 
 VisibleGpus visible_gpus() { return {.gpus = {}, .why_none = kReason}; }
 
+std::string library_versions() { return "none"; }
+
 std::unique_ptr<Device> make_device(World& /*world*/, int /*ordinal*/,
                                     const Settings& /*settings*/) {
   throw Error(kReason);

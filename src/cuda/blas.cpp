@@ -1,12 +1,14 @@
 #include "cuda/blas.hpp"
 
 #include "base/error.hpp"
+#include "cuda/libraries.hpp"
 
 namespace learner::cuda {
 namespace {
 
 void check(cublasStatus_t status, const char* call) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasGetStatusString(status));
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail("{} failed: {}", call, LEARNER_LOADED(cublasGetStatusString)(status));
 }
 
 cublasOperation_t operation(bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
@@ -15,23 +17,35 @@ cudaDataType data_type(ElementType type) {
   return type == ElementType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
 }
 
+// The header overloads the name; the library has the one that takes a cublasComputeType_t.
+using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                                const void*, const void*, cudaDataType, int, const void*,
+                                cudaDataType, int, const void*, void*, cudaDataType, int,
+                                cublasComputeType_t, cublasGemmAlgo_t);
+
+Gemm gemm() {
+  static const auto found =
+      reinterpret_cast<decltype(Gemm{cublasGemmEx})>(find_function("cublasGemmEx"));
+  return found;
+}
+
 }  // namespace
 
 Blas::Blas(cudaStream_t stream, Precision precision)
     : arithmetic_(precision == Precision::fp32 ? CUBLAS_COMPUTE_32F
                                                : CUBLAS_COMPUTE_32F_FAST_TF32) {
   cublasHandle_t handle = nullptr;
-  check(cublasCreate(&handle), "cublasCreate");
+  check(LEARNER_LOADED(cublasCreate)(&handle), "cublasCreate");
   handle_.reset(handle);
-  check(cublasSetStream(handle, stream), "cublasSetStream");
+  check(LEARNER_LOADED(cublasSetStream)(handle, stream), "cublasSetStream");
   // Otherwise the partial sums of a result in bf16 may be rounded to it.
-  check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+  check(LEARNER_LOADED(cublasSetMathMode)(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
         "cublasSetMathMode");
 }
 
 int Blas::version() const {
   int version = 0;
-  check(cublasGetVersion(handle_.get(), &version), "cublasGetVersion");
+  check(LEARNER_LOADED(cublasGetVersion)(handle_.get(), &version), "cublasGetVersion");
   return version;
 }
 
@@ -41,15 +55,18 @@ void Blas::multiply(const ops::MatMul::Form& form, const Arguments& arguments) c
   const float zero = 0;
   const auto columns = static_cast<int>(form.columns);
   const cudaDataType factors = data_type(form.types.factors);
-  check(cublasSetWorkspace(handle_.get(), arguments.scratch, arguments.scratch_bytes),
-        "cublasSetWorkspace");
-  check(cublasGemmEx(handle_.get(), operation(form.b_transposed), operation(form.a_transposed),
-                     columns, static_cast<int>(form.rows), static_cast<int>(form.depth), &one,
-                     arguments.inputs[1].data, factors, static_cast<int>(form.b_stride()),
-                     arguments.inputs[0].data, factors, static_cast<int>(form.a_stride()), &zero,
-                     arguments.outputs[0].data, data_type(form.types.result), columns,
-                     factors == CUDA_R_32F ? arithmetic_ : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+  check(
+      LEARNER_LOADED(cublasSetWorkspace)(handle_.get(), arguments.scratch, arguments.scratch_bytes),
+      "cublasSetWorkspace");
+  check(gemm()(handle_.get(), operation(form.b_transposed), operation(form.a_transposed), columns,
+               static_cast<int>(form.rows), static_cast<int>(form.depth), &one,
+               arguments.inputs[1].data, factors, static_cast<int>(form.b_stride()),
+               arguments.inputs[0].data, factors, static_cast<int>(form.a_stride()), &zero,
+               arguments.outputs[0].data, data_type(form.types.result), columns,
+               factors == CUDA_R_32F ? arithmetic_ : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
         "cublasGemmEx");
 }
+
+void Blas::destroy(cublasHandle_t handle) { LEARNER_LOADED(cublasDestroy)(handle); }
 
 }  // namespace learner::cuda

@@ -17,7 +17,9 @@ class Blas {
   int version() const;
 
  private:
-  Owned<cublasHandle_t, cublasDestroy> handle_;
+  static void destroy(cublasHandle_t handle);
+
+  Owned<cublasHandle_t, destroy> handle_;
   cublasComputeType_t arithmetic_;  // For factors in fp32.
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include "cuda/libraries.hpp"
 
 namespace learner::cuda {
 namespace {
@@ -247,9 +248,10 @@ void ConvolutionPlans::bind(const ops::Convolution::Operands& operands, void* wo
 }
 
 void ConvolutionPlans::execute(std::size_t engine) const {
-  check(cudnnBackendExecute(std::get<cudnnHandle_t>(gpu_), engines_.at(engine).plan.get(),
-                            addresses_.value().get()),
-        "cudnnBackendExecute");
+  check(
+      LEARNER_LOADED(cudnnBackendExecute)(std::get<cudnnHandle_t>(gpu_),
+                                          engines_.at(engine).plan.get(), addresses_.value().get()),
+      "cudnnBackendExecute");
 }
 
 std::string describe_for_cudnn(int ordinal) {

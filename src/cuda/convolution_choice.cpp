@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cuda/libraries.hpp"
 #include "ops/affine.hpp"
 
 namespace learner::cuda {
@@ -79,14 +80,14 @@ Kernel ConvolutionChooser::prepare(const ops::Convolution& op, const Arguments& 
            form.adds_bias ? prepare_epilogue(device_, form, arguments) : Kernel(), ways);
   if (form.adds_bias && !settings_.deterministic) add_ways(form, arguments, {}, ways);
   if (ways.empty()) {
-    fail("cuDNN {} has no engine on this GPU for the {} within {} of workspace", cudnnGetVersion(),
-         to_string(form), format_bytes(arguments.scratch_bytes));
+    fail("cuDNN {} has no engine on this GPU for the {} within {} of workspace",
+         LEARNER_LOADED(cudnnGetVersion)(), to_string(form), format_bytes(arguments.scratch_bytes));
   }
   if (ways.size() == 1) return ways.front();
-  const std::string key =
-      fmt::format("{}, {}, cuDNN {}; {}, stride {}, pad {}, dilation {}; workspace {}", gpu_name_,
-                  device_.kernel_identity(), cudnnGetVersion(), to_string(form), form.window.stride,
-                  form.window.pad, form.window.dilation, arguments.scratch_bytes);
+  const std::string key = fmt::format(
+      "{}, {}, cuDNN {}; {}, stride {}, pad {}, dilation {}; workspace {}", gpu_name_,
+      device_.kernel_identity(), LEARNER_LOADED(cudnnGetVersion)(), to_string(form),
+      form.window.stride, form.window.pad, form.window.dilation, arguments.scratch_bytes);
   return ways[cache_.find(key, ways.size(), [&] { return fastest(ways); })];
 }
 

@@ -34,6 +34,9 @@ struct VisibleGpus {
 // Opens no context on any of them.
 VisibleGpus visible_gpus();
 
+// Those of the toolkit and of NVIDIA's libraries that it was built for.
+std::string library_versions();
+
 // Needs no GPU.
 Target target(Precision precision = Precision::tf32);
 

@@ -12,6 +12,8 @@
 #include "cuda/cuda.hpp"
 #include "cuda/functors.hpp"
 #include "cuda/gpu_choice.hpp"
+#include "cuda/ledger.hpp"
+#include "cuda/libraries.hpp"
 #include "cuda/nccl_communicator.hpp"
 #include "cuda/status.hpp"
 
@@ -47,6 +49,8 @@ bool is_ready(cudaError_t status) {
   check(status, "work on the GPU");
   return true;
 }
+
+void destroy_cudnn(cudnnHandle_t handle) { LEARNER_LOADED(cudnnDestroy)(handle); }
 
 struct CudaEvent : Event {
   CudaEvent() {
@@ -212,6 +216,19 @@ class CudaDevice : public Device {
                                                       !nccl_)] { captured->launch(); };
   }
 
+  void spend_time_on(TimeUse use) override {
+    turn_ledger(reinterpret_cast<TimeLedger*>(ledger_memory_.get()), use,
+                handle(StreamId::compute));
+  }
+
+  TimeLedger time_ledger() override {
+    TimeLedger ledger{};
+    synchronize();  // A copy to ordinary memory blocks, with no deadline.
+    copy(StreamId::compute, &ledger, ledger_memory_.get(), sizeof(ledger));
+    synchronize();
+    return ledger;
+  }
+
  private:
   cudaStream_t handle(StreamId stream) const {
     return streams_[static_cast<std::size_t>(stream)].get();
@@ -230,10 +247,14 @@ class CudaDevice : public Device {
             "cudaStreamCreateWithPriority");
       streams_[i].reset(stream);
     }
+    ledger_memory_ = CudaDevice::allocate(sizeof(TimeLedger), MemoryKind::device);
+    CudaDevice::clear(StreamId::compute, ledger_memory_.get(), sizeof(TimeLedger));
+    // CUDA loads a kernel at its first launch, which may wait for a collective that runs then.
+    CudaDevice::spend_time_on(TimeUse::idle);
     cudnnHandle_t cudnn = nullptr;
-    check(cudnnCreate(&cudnn), "cudnnCreate");
+    check(LEARNER_LOADED(cudnnCreate)(&cudnn), "cudnnCreate");
     cudnn_.reset(cudnn);
-    check(cudnnSetStream(cudnn, handle(StreamId::compute)), "cudnnSetStream");
+    check(LEARNER_LOADED(cudnnSetStream)(cudnn, handle(StreamId::compute)), "cudnnSetStream");
     blas_.emplace(handle(StreamId::compute), settings_.precision);
     convolutions_.emplace(*this, cudnn, settings_, gpu_.name);
     if (world.size() > 1) nccl_.emplace(world, handle(StreamId::communication));
@@ -243,7 +264,8 @@ class CudaDevice : public Device {
   const Gpu gpu_;
   Settings settings_;
   std::array<Owned<cudaStream_t, cudaStreamDestroy>, kStreamCount> streams_;
-  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
+  Memory ledger_memory_;
+  Owned<cudnnHandle_t, destroy_cudnn> cudnn_;
   std::optional<Blas> blas_;
   std::optional<ConvolutionChooser> convolutions_;
   std::optional<NcclCommunicator> nccl_;
@@ -263,6 +285,8 @@ VisibleGpus visible_gpus() {
         visible.has_driver ? cudaGetErrorString(status) : "no NVIDIA driver is installed";
     return visible;
   }
+  visible.why_none = missing_library();
+  if (!visible.why_none.empty()) return visible;
   for (int ordinal = 0; ordinal < count; ++ordinal) visible.gpus.push_back(gpu_at(ordinal));
   return visible;
 }

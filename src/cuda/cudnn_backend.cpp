@@ -1,21 +1,25 @@
 #include "cuda/cudnn_backend.hpp"
 
 #include "base/error.hpp"
+#include "cuda/libraries.hpp"
 
 namespace learner::cuda {
 
 void check(cudnnStatus_t status, const char* call) {
-  if (status != CUDNN_STATUS_SUCCESS) fail("{} failed: {}", call, cudnnGetErrorString(status));
+  if (status != CUDNN_STATUS_SUCCESS)
+    fail("{} failed: {}", call, LEARNER_LOADED(cudnnGetErrorString)(status));
 }
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t kind) {
   cudnnBackendDescriptor_t handle = nullptr;
-  check(cudnnBackendCreateDescriptor(kind, &handle), "cudnnBackendCreateDescriptor");
+  check(LEARNER_LOADED(cudnnBackendCreateDescriptor)(kind, &handle),
+        "cudnnBackendCreateDescriptor");
   handle_.reset(handle);
 }
 
 void Descriptor::set(Name name, Type type, const void* values, std::int64_t count) {
-  check(cudnnBackendSetAttribute(get(), name, type, count, values), "cudnnBackendSetAttribute");
+  check(LEARNER_LOADED(cudnnBackendSetAttribute)(get(), name, type, count, values),
+        "cudnnBackendSetAttribute");
 }
 
 void Descriptor::set(Name name, std::span<const std::int64_t> values) {
@@ -27,13 +31,17 @@ void Descriptor::set(Name name, const Descriptor& value) {
   set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, &handle);
 }
 
-void Descriptor::finalize() { check(cudnnBackendFinalize(get()), "cudnnBackendFinalize"); }
+void Descriptor::finalize() {
+  check(LEARNER_LOADED(cudnnBackendFinalize)(get()), "cudnnBackendFinalize");
+}
 
-bool Descriptor::try_finalize() { return cudnnBackendFinalize(get()) == CUDNN_STATUS_SUCCESS; }
+bool Descriptor::try_finalize() {
+  return LEARNER_LOADED(cudnnBackendFinalize)(get()) == CUDNN_STATUS_SUCCESS;
+}
 
 std::int64_t Descriptor::read(Name name, Type type, void* values, std::int64_t capacity) const {
   std::int64_t count = 0;
-  check(cudnnBackendGetAttribute(get(), name, type, capacity, &count, values),
+  check(LEARNER_LOADED(cudnnBackendGetAttribute)(get(), name, type, capacity, &count, values),
         "cudnnBackendGetAttribute");
   return count;
 }

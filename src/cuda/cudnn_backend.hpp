@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/owned.hpp"
+#include "cuda/libraries.hpp"
 
 namespace learner::cuda {
 
@@ -36,7 +37,11 @@ class Descriptor {
   std::int64_t read(Name name, Type type, void* values, std::int64_t capacity) const;
 
  private:
-  Owned<cudnnBackendDescriptor_t, cudnnBackendDestroyDescriptor> handle_;
+  static void destroy(cudnnBackendDescriptor_t handle) {
+    LEARNER_LOADED(cudnnBackendDestroyDescriptor)(handle);
+  }
+
+  Owned<cudnnBackendDescriptor_t, destroy> handle_;
 };
 
 }  // namespace learner::cuda

@@ -1,6 +1,6 @@
 #include "cuda/nccl_communicator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <exception>
 #include <utility>
@@ -8,6 +8,7 @@
 #include "base/abort.hpp"
 #include "base/clock.hpp"
 #include "comm/container.hpp"
+#include "cuda/libraries.hpp"
 #include "cuda/status.hpp"
 
 namespace learner::cuda {
@@ -22,7 +23,7 @@ bool is_failure(ncclResult_t status) { return status != ncclSuccess && status !=
 NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
     : world_(world), stream_(stream) {
   ncclUniqueId id{};
-  if (world.is_root()) check(ncclGetUniqueId(&id), "ncclGetUniqueId");
+  if (world.is_root()) check(LEARNER_LOADED(ncclGetUniqueId)(&id), "ncclGetUniqueId");
   id = world.from_root(id);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
@@ -31,10 +32,11 @@ NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
   on_abort([handle = handle_, device] {
     handle->turn.lock();  // For good: the process is about to exit.
     cudaSetDevice(device);
-    if (handle->comm != nullptr) ncclCommAbort(handle->comm);
+    if (handle->comm != nullptr) LEARNER_LOADED(ncclCommAbort)(handle->comm);
   });
   finish_call(in_turn([&](ncclComm_t& comm) {
-                return ncclCommInitRankConfig(&comm, world.size(), id, world.rank(), &config);
+                return LEARNER_LOADED(ncclCommInitRankConfig)(&comm, world.size(), id, world.rank(),
+                                                              &config);
               }),
               "ncclCommInitRankConfig");
 }
@@ -42,24 +44,26 @@ NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
 NcclCommunicator::~NcclCommunicator() {
   // An exception is on its way to end the job, and the peers take no part in an orderly end.
   if (std::uncaught_exceptions() > 0) return;
-  finish_call(in_turn(ncclCommFinalize), "ncclCommFinalize");
-  in_turn([](ncclComm_t& comm) { return ncclCommDestroy(std::exchange(comm, nullptr)); });
+  finish_call(in_turn(LEARNER_LOADED(ncclCommFinalize)), "ncclCommFinalize");
+  in_turn([](ncclComm_t& comm) {
+    return LEARNER_LOADED(ncclCommDestroy)(std::exchange(comm, nullptr));
+  });
 }
 
 // Messages on the one communicator need no ncclCommSplit, no equal pieces, and no order between
 // communicators.
 void NcclCommunicator::transfer(const Routes& routes, const std::byte* from, std::byte* to) {
   const auto send_and_receive = [&](ncclComm_t comm) {
-    ncclResult_t status = ncclGroupStart();
+    ncclResult_t status = LEARNER_LOADED(ncclGroupStart)();
     for (const auto& [peer, offset, bytes] : routes.sends) {
       if (!is_failure(status))
-        status = ncclSend(from + offset, bytes, ncclUint8, peer, comm, stream_);
+        status = LEARNER_LOADED(ncclSend)(from + offset, bytes, ncclUint8, peer, comm, stream_);
     }
     for (const auto& [peer, offset, bytes] : routes.receives) {
       if (!is_failure(status))
-        status = ncclRecv(to + offset, bytes, ncclUint8, peer, comm, stream_);
+        status = LEARNER_LOADED(ncclRecv)(to + offset, bytes, ncclUint8, peer, comm, stream_);
     }
-    return is_failure(status) ? status : ncclGroupEnd();
+    return is_failure(status) ? status : LEARNER_LOADED(ncclGroupEnd)();
   };
   finish_call(in_turn(send_and_receive), "ncclSend and ncclRecv");
 }
@@ -68,15 +72,15 @@ void NcclCommunicator::run(const ops::Collective& collective, float* values) {
   if (collective.kind == ops::Collective::Kind::all_reduce) {
     // The sum is scaled in the update: ncclAvg would rule out NCCL's fastest algorithms.
     finish_call(in_turn([&](ncclComm_t comm) {
-                  return ncclAllReduce(values, values, collective.count, ncclFloat, ncclSum, comm,
-                                       stream_);
+                  return LEARNER_LOADED(ncclAllReduce)(values, values, collective.count, ncclFloat,
+                                                       ncclSum, comm, stream_);
                 }),
                 "ncclAllReduce");
   } else {
     const Index each = collective.count / world_.size();
     finish_call(in_turn([&](ncclComm_t comm) {
-                  return ncclAllGather(values + each * world_.rank(), values, each, ncclFloat, comm,
-                                       stream_);
+                  return LEARNER_LOADED(ncclAllGather)(values + each * world_.rank(), values, each,
+                                                       ncclFloat, comm, stream_);
                 }),
                 "ncclAllGather");
   }
@@ -101,7 +105,9 @@ void NcclCommunicator::await(const char* what, const std::function<bool()>& done
 
 ncclResult_t NcclCommunicator::state(const char* what) {
   ncclResult_t state = ncclSuccess;
-  check(in_turn([&](ncclComm_t comm) { return ncclCommGetAsyncError(comm, &state); }), what);
+  check(
+      in_turn([&](ncclComm_t comm) { return LEARNER_LOADED(ncclCommGetAsyncError)(comm, &state); }),
+      what);
   check(state, what);
   return state;
 }
@@ -113,9 +119,10 @@ void NcclCommunicator::check(ncclResult_t status, const char* what) {
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   cudaStreamIsCapturing(stream_, &capture);
   if (capture != cudaStreamCaptureStatusNone) hint = " (in a CUDA graph; try --cuda_graph=false)";
-  world_.end_job(fmt::format("{} failed: {}. {}{}", what, ncclGetErrorString(status),
-                             ncclGetLastError(nullptr), hint),
-                 1);
+  world_.end_job(
+      fmt::format("{} failed: {}. {}{}", what, LEARNER_LOADED(ncclGetErrorString)(status),
+                  LEARNER_LOADED(ncclGetLastError)(nullptr), hint),
+      1);
 }
 
 }  // namespace learner::cuda

@@ -1,6 +1,6 @@
 #include "data/open_source.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 

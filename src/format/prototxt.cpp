@@ -19,7 +19,11 @@ namespace pb = google::protobuf;
 constexpr int kMaxNesting = 64;
 
 struct FirstError : pb::io::ErrorCollector {
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int at_line, int at_column, absl::string_view message) override {
+#else
   void AddError(int at_line, int at_column, const std::string& message) override {
+#endif
     if (!text.empty()) return;
     line = at_line + 1;
     column = at_column;

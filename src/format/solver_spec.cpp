@@ -1,6 +1,6 @@
 #include "format/solver_spec.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -89,6 +89,13 @@ std::vector<Weights> read_weights(const std::vector<Path>& files, const JobFiles
   return all;
 }
 
+std::optional<wire::Preprocessing> carried_preprocessing(const std::vector<Weights>& files) {
+  for (auto file = files.rbegin(); file != files.rend(); ++file) {
+    if (file->preprocessing) return file->preprocessing;
+  }
+  return std::nullopt;
+}
+
 std::string weights_bytes(const caffe::NetParameter& net,
                           const std::optional<wire::Preprocessing>& preprocessing,
                           SnapshotFormat format, const std::optional<wire::Score>& score) {

@@ -30,6 +30,9 @@ struct Weights {
 Weights parse_weights(const std::string& bytes, const Path& file);
 std::vector<Weights> read_weights(const std::vector<Path>& files, const JobFiles& job);
 
+// The last file's wins, as its weights do.
+std::optional<wire::Preprocessing> carried_preprocessing(const std::vector<Weights>& files);
+
 // `net` has blobs in its layers. Only the binary format keeps a score.
 std::string weights_bytes(const caffe::NetParameter& net,
                           const std::optional<wire::Preprocessing>& preprocessing,

@@ -112,4 +112,6 @@ void draw_text(const Pixels& pixels, const std::string& text) {
               cv::Scalar::all(255), 1, cv::LINE_AA);
 }
 
+std::string opencv_version() { return cv::getVersionString(); }
+
 }  // namespace learner

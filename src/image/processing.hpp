@@ -44,4 +44,6 @@ void change_colours(const Pixels& pixels, const ColourChange& change);
 // One line of light text, as much of it as fits. Only ASCII has glyphs.
 void draw_text(const Pixels& pixels, const std::string& text);
 
+std::string opencv_version();
+
 }  // namespace learner

@@ -1,7 +1,6 @@
 #include "launch/supervisor.hpp"
 
 #include <fcntl.h>
-
 #include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,9 +11,11 @@
 #include <csignal>
 #include <cstring>
 #include <random>
+#include <utility>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/live_line.hpp"
 #include "base/notices.hpp"
 #include "base/signals.hpp"
 #include "base/text.hpp"
@@ -57,6 +58,7 @@ class Supervisor : Immovable {
     if (status != 0) kill_session(child_);
     while (read_log(0)) {
     }
+    draw("");
     std::fwrite(backlog_.data(), 1, backlog_.size(), stderr);
     if (WIFSIGNALED(status) && !since_end_)
       print_error(fmt::format("mpirun was ended: {}", strsignal(WTERMSIG(status))));
@@ -74,12 +76,29 @@ class Supervisor : Immovable {
     std::array<char, 1 << 14> bytes{};
     const ssize_t count = read(pipe_[0], bytes.data(), bytes.size());
     if (count > 0) unwritten_.append(bytes.data(), count);
-    while (const std::optional<Notice> notice = extract_notice(unwritten_, mark_)) hear(*notice);
+    std::optional<std::string> live_line;
+    while (std::optional<HeardNotice> heard = extract_notice(unwritten_, mark_)) {
+      if (heard->notice == Notice::live_line) live_line = std::move(heard->text);
+      hear(heard->notice);
+    }
     // The rest of a line may be the start of a notice.
     const std::size_t whole = count > 0 ? unwritten_.rfind('\n') + 1 : unwritten_.size();
-    if (backlog_.size() < kMostBacklogBytes) backlog_.append(unwritten_, 0, whole);
+    print(std::string_view(unwritten_).substr(0, whole));
     unwritten_.erase(0, whole);
+    if (live_line) draw(*live_line);
     return count > 0;
+  }
+
+  void print(std::string_view lines) {
+    if (lines.empty() || backlog_.size() >= kMostBacklogBytes) return;
+    draw("");
+    backlog_ += lines;
+  }
+
+  void draw(const std::string& live_line) {
+    if (!has_live_line() || backlog_.size() >= kMostBacklogBytes) return;
+    if (std::exchange(is_drawn_, !live_line.empty()) || is_drawn_)
+      backlog_ += live_line_bytes(live_line);
   }
 
   // A reader that pauses must not hold up the signals, and one that is gone is no reason to stop.
@@ -99,7 +118,7 @@ class Supervisor : Immovable {
     if (since_end_) return;
     kill(child_, SIGTERM);
     since_end_.emplace();
-    backlog_ += fmt::format("error: {}\n", reason);
+    print(fmt::format("error: {}\n", reason));
   }
 
   void hear(Notice notice) {
@@ -118,7 +137,7 @@ class Supervisor : Immovable {
     if (requests.stop && is_training_) {
       outcome_.is_final = true;
       kill(child_, SIGUSR2);
-      backlog_ += "Stopping after a snapshot; Ctrl-\\ (SIGQUIT) ends the job without one\n";
+      print("Stopping after a snapshot; Ctrl-\\ (SIGQUIT) ends the job without one\n");
     }
     if (wants_quit || (requests.stop && !is_training_)) {
       outcome_.is_final = true;
@@ -137,6 +156,7 @@ class Supervisor : Immovable {
   const double stall_timeout_;
   const Stopwatch since_start_;
   std::string unwritten_, backlog_;
+  bool is_drawn_ = false;
   bool has_started_ = false;
   bool is_training_ = false;
   std::optional<Stopwatch> since_end_;

@@ -1,6 +1,6 @@
 #include "layers/layer.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -55,7 +55,7 @@ class Wiring {
         Layer::fail(indexed("top", i), "the top \"{}\" already exists; give it another name", name);
       }
       blobs_[name] = {tops[i], weight, false};
-      net_.tops.push_back({name, net_.layers.size() - 1, net_.graph[tops[i]].shape});
+      net_.tops.push_back({name, net_.layers.size() - 1, net_.graph[tops[i]].shape, tops[i]});
     }
   }
 

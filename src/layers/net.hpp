@@ -44,6 +44,7 @@ struct Net {
     std::string name;
     std::size_t layer;
     Shape shape;
+    TensorId tensor;
   };
 
   // The layers of that name that have blobs. Caffe lets names repeat; between nets and files, the

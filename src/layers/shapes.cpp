@@ -1,6 +1,6 @@
 // Layers that move values, and compute none.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -14,9 +14,9 @@ void contribute_by(const Gradient& gradient, Backward& backward) {
 
 }  // namespace
 
-TensorId in_fp32(Graph& graph, TensorId x) { return elementwise(graph, Copy{}, {x}); }
+TensorId in_fp32(Graph& graph, TensorId x) { return elementwise(graph, Identity{}, {x}); }
 
-void Copy::differentiate(Backward& backward) { backward.contribute(0, backward.gradient(0)); }
+void Identity::differentiate(Backward& backward) { backward.contribute(0, backward.gradient(0)); }
 
 TensorId logistic_terms(Graph& graph, TensorId x, TensorId targets, std::optional<float> ignored) {
   return elementwise(graph, Logistic{{}, ignored.value_or(NAN)},
@@ -36,7 +36,7 @@ void Contrast::differentiate(Backward& backward) const {
   contribute_by(ContrastGradient{{}, *this}, backward);
 }
 
-template struct Elementwise<Copy>;
+template struct Elementwise<Identity>;
 template struct Elementwise<Logistic>;
 template struct Elementwise<LogisticGradient>;
 template struct Elementwise<Contrast>;

@@ -13,8 +13,8 @@ TensorId in_fp32(Graph& graph, TensorId x);
 // The cross-entropy between sigmoid(x) and a target from 0 to 1.
 TensorId logistic_terms(Graph& graph, TensorId x, TensorId targets, std::optional<float> ignored);
 
-struct Copy : InFp32 {
-  static constexpr const char* kName = "Copy";
+struct Identity : InFp32 {
+  static constexpr const char* kName = "Identity";
   static constexpr int kInputs = 1;
   template <class V>
   LEARNER_KERNEL V operator()(V x) const {
@@ -83,7 +83,7 @@ TensorId contrastive_terms(Graph& graph, TensorId squares, TensorId alike,
                            const Contrast& contrast);
 
 using loss_terms_kernels =
-    KernelList<Elementwise<Copy>, Elementwise<Logistic>, Elementwise<LogisticGradient>,
+    KernelList<Elementwise<Identity>, Elementwise<Logistic>, Elementwise<LogisticGradient>,
                Elementwise<Contrast>, Elementwise<ContrastGradient>>;
 
 }  // namespace learner::ops

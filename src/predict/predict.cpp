@@ -18,14 +18,6 @@ namespace {
 
 constexpr Index kUsualTopK = 5;
 
-// The last file's wins, as its weights do.
-std::optional<wire::Preprocessing> carried_by(const std::vector<Weights>& files) {
-  for (auto file = files.rbegin(); file != files.rend(); ++file) {
-    if (file->preprocessing) return file->preprocessing;
-  }
-  return std::nullopt;
-}
-
 // A deploy net keeps its batch, which a Reshape may depend on.
 void feed_with_images(NetSpec& net, const wire::Preprocessing& recipe, Index images,
                       std::optional<int> batch) {
@@ -107,7 +99,7 @@ Index write_rows(Session& session, const PreparedImages& images, std::size_t out
 void predict_images(World& world, Device& device, const NetSpec& net, const ImageSet& set,
                     PredictOptions options, const std::function<void(const std::string&)>& write) {
   InferenceNet cut = inference_net(net, options.blob);
-  const std::optional<wire::Preprocessing> carried = carried_by(options.weights);
+  const std::optional<wire::Preprocessing> carried = carried_preprocessing(options.weights);
   const wire::Preprocessing recipe =
       choose_recipe(cut.spec.layers.front(), carried, options.preprocessing, source_opener());
   const auto images = std::make_shared<const PreparedImages>(set, recipe);

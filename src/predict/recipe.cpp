@@ -1,6 +1,6 @@
 #include "predict/recipe.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include "format/data_spec.hpp"

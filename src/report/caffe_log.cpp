@@ -1,6 +1,6 @@
 #include "report/caffe_log.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <glog/logging.h>
 
 namespace learner::caffe_log {

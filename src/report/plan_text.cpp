@@ -5,6 +5,7 @@
 #include <google/protobuf/util/json_util.h>
 
 #include "base/text.hpp"
+#include "base/unicode.hpp"
 #include "plan/traffic.hpp"
 #include "report/exchange_text.hpp"
 
@@ -52,6 +53,24 @@ std::string exchange_text(const PlannedNet& planned) {
         100 * prediction->efficiency);
   }
   return text;
+}
+
+google::protobuf::Value shape_value(const Shape& shape) {
+  google::protobuf::Value value;
+  google::protobuf::ListValue& sizes = *value.mutable_list_value();
+  for (const Index size : shape) sizes.add_values()->set_number_value(static_cast<double>(size));
+  return value;
+}
+
+google::protobuf::Value layer_value(const Net::Layer& layer, const ParameterTable& table) {
+  google::protobuf::Value value;
+  auto& fields = *value.mutable_struct_value()->mutable_fields();
+  fields["name"].set_string_value(composed(layer.spec.param.name()));
+  fields["type"].set_string_value(layer.spec.param.type());
+  google::protobuf::ListValue& shapes = *fields["weights"].mutable_list_value();
+  for (const ParameterId id : layer.parameters)
+    *shapes.add_values() = shape_value(table.parameters[id].shape);
+  return value;
 }
 
 std::string step_lines(const Plan& plan) {
@@ -123,12 +142,9 @@ std::string plan_json(const PlannedNet& planned) {
     set("predicted_efficiency", prediction->efficiency);
   }
   auto& blobs = *fields["blobs"].mutable_struct_value()->mutable_fields();
-  for (const Net::Top& top : net.tops) {
-    auto& sizes = *blobs[top.name].mutable_list_value();
-    sizes.Clear();
-    for (const Index size : top.shape)
-      sizes.add_values()->set_number_value(static_cast<double>(size));
-  }
+  for (const Net::Top& top : net.tops) blobs[top.name] = shape_value(top.shape);
+  for (const Net::Layer& layer : net.layers)
+    *fields["layers"].mutable_list_value()->add_values() = layer_value(layer, table);
   std::string text;
   if (!google::protobuf::util::MessageToJsonString(object, &text).ok()) {
     net.origin.fail("", "a blob's name is not UTF-8 text, which JSON needs");

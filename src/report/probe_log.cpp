@@ -1,6 +1,6 @@
 #include "report/probe_log.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <glog/logging.h>
 
 #include <array>

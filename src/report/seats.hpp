@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "base/cores.hpp"
+
 namespace learner {
 
 // Where one rank runs.
@@ -12,6 +14,9 @@ struct Seat {
   std::string device;                          // "GPU 0, NVIDIA H100", or "CPU, 4 threads"
   std::string gpu = {};                        // The UUID of the one that it uses, if any.
   std::vector<std::string> visible_gpus = {};  // UUIDs, by ordinal.
+  int threads = 1;                             // That compute, or drive the GPU.
+  ProcessorSet allowed = {};
+  ProcessorSet offered = {};  // What it would be allowed if its launcher had not bound it.
 };
 
 // A heading, and a line for each rank.

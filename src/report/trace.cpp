@@ -1,6 +1,6 @@
 #include "report/trace.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <google/protobuf/struct.pb.h>
 #include <google/protobuf/util/json_util.h>
 

@@ -1,9 +1,15 @@
 #include "runtime/device.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 
 namespace learner {
+
+void Device::spend_time_on(TimeUse use) {
+  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+  ledger_.turn_to(use, now.count());
+}
 
 double least_seconds(Device& device, const Kernel& work, int runs) {
   double least = INFINITY;

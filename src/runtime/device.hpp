@@ -7,6 +7,7 @@
 #include "base/owned.hpp"
 #include "graph/op.hpp"
 #include "passes/target.hpp"
+#include "runtime/time_ledger.hpp"
 
 namespace learner {
 
@@ -68,6 +69,15 @@ class Device : Immovable {
   // A cheaper way to queue the same work many times, where the device has one. The work must start
   // from the compute stream and return to it, and consist of kernels and the events between them.
   virtual Kernel capture(Kernel work) { return work; }
+
+  // What the compute stream does from here on. It may be captured. As they stand, these two suit a
+  // device that computes on the calling thread.
+  virtual void spend_time_on(TimeUse use);
+  // After the work that is queued.
+  virtual TimeLedger time_ledger() { return ledger_; }
+
+ private:
+  TimeLedger ledger_{};
 };
 
 // The shortest of several runs of work on the compute stream.

@@ -43,9 +43,12 @@ Executor::Executor(Device& device, const Program& program, State& state, std::by
   if (program.accumulate) accumulate_.emplace(device, *program.accumulate, bases);
   last_.emplace(device, program.last, bases);
   if (program.update) update_.emplace(device, *program.update, bases);
-  earlier_pass_ = device.capture([this] { accumulate_->launch(); });
-  last_alone_ = device.capture([this] { last_->launch(); });
-  last_and_update_ = device.capture([this] {
+  const auto capture_pass = [&](const Kernel& work) {
+    return device.capture([this, work] { as_compute(work); });
+  };
+  earlier_pass_ = capture_pass([this] { accumulate_->launch(); });
+  last_alone_ = capture_pass([this] { last_->launch(); });
+  last_and_update_ = capture_pass([this] {
     last_->launch();
     if (update_) update_->launch();
   });
@@ -80,6 +83,12 @@ void Executor::load(const std::byte* batch) {
   if (std::exchange(derived_version_, state_.version()) != state_.version()) setup_->launch();
 }
 
+void Executor::as_compute(const Kernel& work) {
+  device_.spend_time_on(TimeUse::compute);
+  work();
+  device_.spend_time_on(TimeUse::idle);
+}
+
 void Executor::launch(int index) {
   if (!is_last(index)) return earlier_pass_();
   last_and_update_();
@@ -87,12 +96,13 @@ void Executor::launch(int index) {
 }
 
 std::vector<PlanSpans> Executor::run_traced(int index) {
-  if (!is_last(index)) return {accumulate_->run_traced()};
-  std::vector<PlanSpans> spans{last_->run_traced()};
-  if (update_) {
+  std::vector<PlanSpans> spans;
+  as_compute([&] {
+    spans.push_back((is_last(index) ? last_ : accumulate_)->run_traced());
+    if (!is_last(index) || !update_) return;
     spans.push_back(update_->run_traced());
     note_update();
-  }
+  });
   return spans;
 }
 

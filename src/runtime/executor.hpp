@@ -55,6 +55,7 @@ class Executor : Immovable {
   };
 
   bool is_last(int pass) const { return pass + 1 == program_.passes; }
+  void as_compute(const Kernel& work);
   void note_update();
 
   Device& device_;

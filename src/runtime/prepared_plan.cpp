@@ -1,5 +1,7 @@
 #include "runtime/prepared_plan.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/liveness.hpp"
 #include "ops/copy.hpp"
@@ -12,6 +14,16 @@ Kernel prepare(Device& device, const Node& node, const Arguments& arguments) {
   if (copy == nullptr) return device.prepare(*node.op, arguments, node.stream);
   return [&device, stream = node.stream, to = arguments.out(0), from = arguments.in(0), copy] {
     device.copy(stream, to, from, copy->bytes);
+  };
+}
+
+// If it is a collective in the compute stream.
+Kernel counted_as_exchange(Device& device, const Node& node, Kernel kernel) {
+  if (node.stream != StreamId::compute || !node.op->traits().is_collective) return kernel;
+  return [&device, kernel = std::move(kernel)] {
+    device.spend_time_on(TimeUse::exchange);
+    kernel();
+    device.spend_time_on(TimeUse::compute);
   };
 }
 
@@ -40,7 +52,8 @@ PreparedPlan::PreparedPlan(Device& device, const Plan& plan, const RegionBases& 
     : device_(device), plan_(plan), events_(plan.steps.size()) {
   for (const Step& step : plan.steps) {
     kernels_.push_back(with_context(fmt::format("layer \"{}\"", step.node.label.layer), [&] {
-      return prepare(device, step.node, arguments_of(plan, step, bases));
+      return counted_as_exchange(device, step.node,
+                                 prepare(device, step.node, arguments_of(plan, step, bases)));
     }));
     note_progress();
     for (const std::size_t awaited : step.waits) events_[awaited] = device.make_event();
@@ -49,7 +62,13 @@ PreparedPlan::PreparedPlan(Device& device, const Plan& plan, const RegionBases& 
 }
 
 void PreparedPlan::wait_for(StreamId stream, const std::vector<std::size_t>& steps) {
+  const bool awaits_exchange =
+      stream == StreamId::compute && std::ranges::any_of(steps, [&](std::size_t awaited) {
+        return plan_.steps[awaited].node.stream == StreamId::communication;
+      });
+  if (awaits_exchange) device_.spend_time_on(TimeUse::exchange);
   for (const std::size_t awaited : steps) device_.wait(stream, *events_[awaited]);
+  if (awaits_exchange) device_.spend_time_on(TimeUse::compute);
 }
 
 void PreparedPlan::launch_kernel(std::size_t position) {

@@ -19,6 +19,7 @@ class PreparedPlan {
  public:
   PreparedPlan(Device& device, const Plan& plan, const RegionBases& bases);
 
+  // The device is counting its time as compute; waits for other ranks count as exchange.
   void launch();
 
   // Launches it in the same way on an idle device, and waits for it.

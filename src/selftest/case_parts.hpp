@@ -2,7 +2,7 @@
 
 // For the files that list cases.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/text.hpp"
 #include "selftest/cases.hpp"

@@ -1,6 +1,6 @@
 #include "selftest/check.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <numeric>

@@ -2,8 +2,10 @@
 
 #include <cstring>
 
+#include "base/clock.hpp"
 #include "base/liveness.hpp"
 #include "format/data_spec.hpp"
+
 namespace learner {
 namespace {
 
@@ -56,9 +58,11 @@ Batches::~Batches() {
 
 Loader::Batch Batches::take() {
   note_progress();
-  if (const std::optional<Loader::Batch> batch = loader_->take(world_.stall_timeout()))
-    return *batch;
-  end_for_stall();
+  const Stopwatch watch;
+  const std::optional<Loader::Batch> batch = loader_->take(world_.stall_timeout());
+  if (!batch) end_for_stall();
+  seconds_waited_ += watch.seconds();
+  return *batch;
 }
 
 // An exception would wait for the thread that is stuck.

@@ -23,6 +23,8 @@ class Batches : Immovable {
   // Frees the buffer of the oldest one that was taken.
   void give_back() { loader_->give_back(); }
 
+  double seconds_waited() const { return seconds_waited_; }
+
   // The record that a data layer put in `row` of the batch that starts at `first_sample`.
   std::string describe_record(std::size_t data_layer, Index first_sample, Index row) const;
 
@@ -33,6 +35,7 @@ class Batches : Immovable {
   const CompiledNet& net_;
   std::vector<Memory> buffers_;
   std::optional<Loader> loader_;
+  double seconds_waited_ = 0;
 };
 
 }  // namespace learner

@@ -14,6 +14,8 @@ class NetRunner : Immovable {
 
   const Shard& shard() const { return shard_; }
 
+  double seconds_waited_for_batches() const { return batches_.seconds_waited(); }
+
   // Each of these queues work that ends in one report.
   void launch_step(StepSize size, Requests requests = {});
   // The same, but it waits for each plan, to see where its time goes.

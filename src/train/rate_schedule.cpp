@@ -1,6 +1,6 @@
 #include "train/rate_schedule.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <map>

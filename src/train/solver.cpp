@@ -5,7 +5,6 @@
 
 #include <cmath>
 #include <numeric>
-
 #include <utility>
 
 #include "base/text.hpp"
@@ -107,10 +106,17 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
   if (!options.batch_size) warn_of_nvidia_batch(spec_, net, world.size());
   open_nets(position);
   std::optional<wire::Preprocessing> preprocessing = preprocessing_of(model_);
+  monitor_.emplace(session_, spec_, *runner_, options.job);
   // Last, so that a run that cannot start leaves an earlier run's files where they are.
   world.barrier();
   if (!world.is_root()) return;
+  const bool is_own_past = start.snapshot && folder_->holds(start.snapshot->file);
   snapshotter_.emplace(session_, spec_, std::move(preprocessing), *folder_, std::move(takeover));
+  if (!options.job) return;
+  runs::Opening opening = describe_run(session_, spec_, nets_, *options.job, iteration_);
+  opening.continues = is_own_past || (start.snapshot && options.job->run_dir);
+  opening.overwrites = options.overwrites && !start.snapshot;
+  monitor_->open(std::move(opening));
 }
 
 void Solver::open_nets(const wire::RunPosition& position) {
@@ -177,10 +183,15 @@ void Solver::solve() {
   const bool shows_loss = !is_stopped && is_due(param_.display());
   if (shows_loss || param_.snapshot_keep() > 0) {
     const double loss = final_loss();
-    if (shows_loss) caffe_log::final_loss(iteration_, smoothed_loss(loss));
+    if (shows_loss) {
+      const double smoothed = smoothed_loss(loss);
+      caffe_log::final_loss(iteration_, smoothed);
+      monitor_->record_last_loss({iteration_, samples_}, smoothed);
+    }
   }
   if (!is_stopped && is_due(param_.test_interval())) test();
   if (snapshotter_) snapshotter_->wait();
+  monitor_->finish();
   if (is_stopped) return caffe_log::stopped_early();
   caffe_log::done();
 }
@@ -199,6 +210,7 @@ void Solver::step() {
   if (snapshotter_ && snapshotter_->is_due()) own_requests_.snapshot = 1;
   const Requests requests = std::exchange(own_requests(), {});
   if (param_.snapshot_diff()) session_.state.mark_weights();
+  monitor_->begin_step();
   if (is_due(timing_interval_)) {
     std::vector<PlanSpans> passes = runner_->trace_step(size, requests);
     passes.pop_back();  // The update.
@@ -226,20 +238,24 @@ void Solver::read_reports(std::size_t unread) {
     stop_requested_ = stop_requested_ || report.stop_requested;
     snapshot_requested_ = snapshot_requested_ || report.snapshot_requested;
     const double loss = smoothed_loss(mean_loss);
-    if (param_.display() == 0 || iteration % param_.display() != 0) continue;
-    log_probes(model_.nets.front().net.graph, report.probes);
-    caffe_log::progress(iteration, iteration - last_display_, since_display_.seconds(),
-                        param_.display(), loss);
-    caffe_log::train_outputs(report.outputs);
-    caffe_log::rate(iteration, rate);
-    since_display_.restart();
-    last_display_ = iteration;
+    if (param_.display() > 0 && iteration % param_.display() == 0) {
+      log_probes(model_.nets.front().net.graph, report.probes);
+      caffe_log::progress(iteration, iteration - last_display_, since_display_.seconds(),
+                          param_.display(), loss);
+      caffe_log::train_outputs(report.outputs);
+      caffe_log::rate(iteration, rate);
+      since_display_.restart();
+      last_display_ = iteration;
+      monitor_->record_display({iteration, first_sample}, loss, rate, report.outputs);
+    }
+    monitor_->show({iteration, first_sample}, loss);
   }
 }
 
 // No step has changed the State since the one before `step`.
 void Solver::diverge(Launched step, double loss) {
   if (snapshotter_) snapshotter_->wait();
+  monitor_.reset();
   runner_.reset();
   testers_.clear();
   const std::string cause = find_divergence(session_, nets_.front(), step.first_sample);
@@ -266,6 +282,7 @@ Requests& Solver::own_requests() {
 
 void Solver::test() {
   read_reports();
+  monitor_->pause();
   if (snapshot_requested_) snapshot();
   // Whatever a test does to any rank, the training so far is safe by then.
   if (snapshotter_) snapshotter_->wait();
@@ -273,11 +290,13 @@ void Solver::test() {
   before_test_ = gather_position();
   for (std::size_t i = 0; i < testers_.size() && !stop_requested_; ++i) {
     caffe_log::testing(iteration_, i);
+    monitor_->show_testing();
     const Scores scores = testers_[i].run([this] { return own_requests().stop > 0; });
     stop_requested_ = scores.samples == 0;
     if (stop_requested_) return;
     if (param_.test_compute_loss()) caffe_log::test_loss(scores.loss);
     caffe_log::test_outputs(scores.outputs);
+    monitor_->record_test({iteration_, samples_}, static_cast<int>(i), scores.outputs);
     write_recordings(session_.world, model_.nets[i + 1].net, scores.recordings);
     if (!snapshotter_ || !best_output_ || best_output_->test_net != i) continue;
     wire::Score score;
@@ -301,6 +320,7 @@ wire::RunPosition Solver::gather_position() {
 
 void Solver::snapshot() {
   read_reports();
+  monitor_->pause();
   snapshot_requested_ = false;
   if (std::exchange(last_snapshot_, iteration_) == iteration_) return;
   const Stopwatch pause;

@@ -8,6 +8,7 @@
 #include "base/signals.hpp"
 #include "format/solver_spec.hpp"
 #include "train/best_output.hpp"
+#include "train/monitor.hpp"
 #include "train/rate_schedule.hpp"
 #include "train/resume.hpp"
 #include "train/snapshotter.hpp"
@@ -25,6 +26,7 @@ struct SolverOptions {
   int timing_interval = 0;             // The exchange is timed in each step that is a multiple.
   std::set<Fusion> left_out = {};
   MemoryWish memory = {};
+  std::optional<JobFacts> job = {};
   std::function<SignalRequests()> take_requests = [] { return SignalRequests{}; };
 };
 
@@ -84,6 +86,7 @@ class Solver : Immovable {
   std::optional<Snapshotter> snapshotter_;
   std::optional<NetRunner> runner_;
   std::deque<Tester> testers_;
+  std::optional<Monitor> monitor_;
 
   int iteration_ = 0;
   Index samples_ = 0;

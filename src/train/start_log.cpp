@@ -1,6 +1,6 @@
 #include "train/start_log.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "format/dialect.hpp"
 #include "report/exchange_text.hpp"
+#include "report/net_table.hpp"
 #include "train/data_warnings.hpp"
 
 namespace learner {
@@ -86,6 +87,9 @@ void log_start(const Session& session, const SolverSpec& solver, double samples)
                            format_bytes(session.model.memory_use().device_bytes()),
                            session.device.description());
   log_memory_pass(session);
+  for (const std::string& line :
+       short_net_table(layer_rows(session.model.nets.front().net, session.model.table)))
+    LOG(INFO) << line;
   log_batches(session, samples);
   log_fields_without_effect(session.model, solver);
   if (session.world.is_root()) warn_of_data(session.model);

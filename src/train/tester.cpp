@@ -25,8 +25,13 @@ void Scores::merge(const Scores& other) {
   }
 }
 
-Tester::Tester(Session& session, const CompiledNet& net, Index batches, Index start)
-    : world_(session.world), net_(net), runner_(session, net, start, batches), position_(start) {
+Tester::Tester(Session& session, const CompiledNet& net, Index batches, Index start,
+               Observer observe)
+    : world_(session.world),
+      net_(net),
+      runner_(session, net, start, batches),
+      observe_(std::move(observe)),
+      position_(start) {
   prepare_recordings(world_, net.net, batches);
 }
 
@@ -41,6 +46,7 @@ Scores Tester::run(const std::function<bool()>& gives_up) {
 
   const auto collect = [&] {
     Report report = runner_.take_report();
+    if (observe_) observe_(report);
     if (!report.recordings.empty()) recordings.push_back(std::move(report.recordings));
     auto sum = sums.begin();
     *sum++ += report.loss;

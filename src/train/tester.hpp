@@ -18,7 +18,11 @@ struct Scores {
 // Runs test passes of one net. The ranks share the batches, and all get the scores.
 class Tester {
  public:
-  Tester(Session& session, const CompiledNet& net, Index batches, Index start = 0);
+  // Sees each of this rank's batches.
+  using Observer = std::function<void(const Report&)>;
+
+  Tester(Session& session, const CompiledNet& net, Index batches, Index start = 0,
+         Observer observe = {});
 
   // Each pass goes on where the last one stopped. `gives_up` is asked every few batches; if it says
   // so on any rank, the scores are of no samples, and the tester must not run again.
@@ -30,6 +34,7 @@ class Tester {
   World& world_;
   const CompiledNet& net_;
   NetRunner runner_;
+  const Observer observe_;
   Index position_;
 };
 

@@ -1,6 +1,6 @@
 #include "train/weights.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include <set>

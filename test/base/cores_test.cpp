@@ -1,7 +1,7 @@
 #include "base/cores.hpp"
 
-#include <catch2/catch.hpp>
 #include <cmath>
+#include "support/catch.hpp"
 
 namespace learner {
 namespace {

@@ -1,7 +1,7 @@
 #include "base/divisor.hpp"
 
-#include <catch2/catch.hpp>
 #include <random>
+#include "support/catch.hpp"
 
 namespace learner::testing {
 namespace {

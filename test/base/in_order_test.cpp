@@ -1,8 +1,8 @@
 #include "base/in_order.hpp"
 
 #include <atomic>
-#include <catch2/catch.hpp>
 #include <numeric>
+#include "support/catch.hpp"
 
 #include "base/error.hpp"
 

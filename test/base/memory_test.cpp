@@ -1,4 +1,4 @@
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "base/free_memory.hpp"
 #include "base/text.hpp"

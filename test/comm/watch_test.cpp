@@ -1,6 +1,6 @@
 #include "comm/watch.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 namespace learner {
 namespace {

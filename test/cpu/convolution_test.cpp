@@ -1,10 +1,10 @@
 // A convolution gets one of many kernels, by shape, processor and thread count.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <catch2/catch.hpp>
 #include <cstdlib>
 #include <random>
+#include "support/catch.hpp"
 
 #include "cpu/direct_convolution.hpp"
 #include "cpu/filter_gradient.hpp"

@@ -1,7 +1,7 @@
 // cuDNN plans against a description of an H100, with no GPU. A plan proves support, not results.
 
-#include <catch2/catch.hpp>
 #include <iostream>
+#include "support/catch.hpp"
 
 #include "cuda/convolution.hpp"
 #include "support/fixtures.hpp"

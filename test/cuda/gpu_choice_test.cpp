@@ -1,6 +1,6 @@
 #include "cuda/gpu_choice.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "base/error.hpp"
 

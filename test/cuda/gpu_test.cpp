@@ -1,6 +1,6 @@
 
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "cpu/cpu_device.hpp"
 #include "cuda/gpu_choice.hpp"

@@ -1,7 +1,7 @@
 #include "data/augment.hpp"
 
-#include <catch2/catch.hpp>
 #include <set>
+#include "support/catch.hpp"
 
 #include "support/fixtures.hpp"
 

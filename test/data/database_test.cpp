@@ -1,7 +1,7 @@
 #include "data/database.hpp"
 #include "data/lmdb_reader.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "data/database_writer.hpp"
 #include "support/fixtures.hpp"

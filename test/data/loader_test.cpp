@@ -1,9 +1,9 @@
 #include "data/loader.hpp"
 
 #include <atomic>
-#include <catch2/catch.hpp>
 #include <numeric>
 #include <set>
+#include "support/catch.hpp"
 
 #include "data/database.hpp"
 #include "format/blobs.hpp"

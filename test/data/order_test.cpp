@@ -1,8 +1,8 @@
 #include "data/order.hpp"
 
-#include <catch2/catch.hpp>
 #include <map>
 #include <numeric>
+#include "support/catch.hpp"
 
 namespace learner::testing {
 namespace {

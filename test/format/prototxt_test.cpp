@@ -1,6 +1,6 @@
 #include "format/prototxt.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "format/blobs.hpp"
 #include "support/fixtures.hpp"

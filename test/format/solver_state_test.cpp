@@ -1,6 +1,6 @@
 #include "format/solver_state.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "base/checksum.hpp"
 

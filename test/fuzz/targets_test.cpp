@@ -1,6 +1,6 @@
 #include "fuzz/targets.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "base/error.hpp"
 #include "base/random.hpp"

@@ -1,6 +1,6 @@
 #include "image/picture.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 // It needs FILE.
 #include <jpeglib.h>
 

@@ -1,4 +1,4 @@
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "launch/rank_file.hpp"
 #include "support/fixtures.hpp"

@@ -1,8 +1,8 @@
 // Caffe's corner cases, against values that were worked out on paper.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "support/fixtures.hpp"
 #include "support/test_device.hpp"

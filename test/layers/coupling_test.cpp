@@ -1,4 +1,4 @@
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "support/fixtures.hpp"
 #include "train/slicer.hpp"

@@ -1,7 +1,7 @@
 #include "layers/filler.hpp"
 
-#include <catch2/catch.hpp>
 #include <numeric>
+#include "support/catch.hpp"
 
 #include "format/prototxt.hpp"
 

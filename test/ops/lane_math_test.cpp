@@ -1,6 +1,6 @@
 #include "ops/lane_math.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 namespace learner::ops {
 namespace {

@@ -1,5 +1,5 @@
-#include <catch2/catch.hpp>
 #include <random>
+#include "support/catch.hpp"
 
 #include "cpu/cpu_device.hpp"
 #include "ops/lanes.hpp"

@@ -1,6 +1,6 @@
 #include "plan/predict.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "cuda/cuda.hpp"
 #include "support/fixtures.hpp"

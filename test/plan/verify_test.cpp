@@ -1,6 +1,6 @@
 #include "plan/verify.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "cpu/kernels.hpp"
 #include "cuda/cuda.hpp"

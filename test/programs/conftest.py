@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import json
 import os
 import random
 import re
@@ -57,6 +58,21 @@ def caffe(tmp_path_factory):
     subprocess.run(command, cwd=ROOT / "proto", check=True)
     sys.path.insert(0, str(folder))
     return importlib.import_module("caffe_pb2")
+
+
+@pytest.fixture(scope="session")
+def readers():
+    """Runs a script in a Python that has TensorBoard and ONNX Runtime, and gives the JSON that it prints."""
+    python = ROOT / "build/readers/bin/python"
+    if not python.exists():
+        pytest.skip("TensorBoard and ONNX Runtime are not installed; tools/test installs them")
+
+    def run(script, *words):
+        done = subprocess.run([python, "-c", script, *map(str, words)], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run
 
 
 def wait_until(condition):

@@ -1,6 +1,6 @@
 #include "report/seats.hpp"
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 namespace learner {
 namespace {

@@ -1,8 +1,8 @@
 #include "runtime/choice_cache.hpp"
 
-#include <catch2/catch.hpp>
 #include <latch>
 #include <thread>
+#include "support/catch.hpp"
 
 #include "support/fixtures.hpp"
 

@@ -1,6 +1,6 @@
 // These also run on several ranks, where the communication stream has work.
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "cpu/cpu_device.hpp"
 #include "support/fixtures.hpp"

@@ -1,7 +1,7 @@
 #define CATCH_CONFIG_RUNNER
 #include <glog/logging.h>
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "cpu/threads.hpp"
 #include "support/fixtures.hpp"

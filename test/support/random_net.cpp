@@ -1,6 +1,6 @@
 #include "support/random_net.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

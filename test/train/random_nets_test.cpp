@@ -1,4 +1,4 @@
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "cpu/cpu_device.hpp"
 #include "support/fixtures.hpp"

@@ -1,6 +1,6 @@
 // These also run on several ranks, which pretend to be on several hosts.
 
-#include <catch2/catch.hpp>
+#include "support/catch.hpp"
 
 #include "cpu/cpu_device.hpp"
 #include "ops/collectives.hpp"

@@ -1,0 +1,27 @@
+#include <glog/logging.h>
+
+#include "cli/commands.hpp"
+#include "cli/flags.hpp"
+#include "runs/page.hpp"
+
+namespace learner::cli {
+
+int report_command(const std::vector<std::string>& words) {
+  if (words.empty())
+    fail<UsageError>("name a run's folder, as in `learner report snapshots/net_run`");
+  std::vector<runs::Run> all;
+  all.reserve(words.size());
+  for (const std::string& folder : words) all.push_back(runs::read_run(folder));
+  const Path output =
+      is_given("output") ? Path(FLAGS_output) : all.front().folder / runs::kReportFile;
+  for (const runs::Run& run : all) {
+    prepare_output(output, true,
+                   {run.folder / runs::kMetricsFile, run.folder / runs::kDescriptionFile,
+                    run.folder / runs::kClassesFile});
+  }
+  write_file_durably(output, report_page(all));
+  LOG(INFO) << "Wrote " << output.string();
+  return 0;
+}
+
+}  // namespace learner::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+// cuBLAS, cuDNN and NCCL are opened at their first use, so that the program starts without them.
+
+#include <string>
+
+namespace learner::cuda {
+
+// Of the library that the name's first letters show. Throws if either is missing.
+void* find_function(const std::string& name);
+
+// Why one of the libraries cannot be opened, or nothing.
+std::string missing_library();
+
+}  // namespace learner::cuda
+
+// The second step spells the name that the library exports, which a header's macro may change.
+#define LEARNER_LOADED(function) LEARNER_LOADED_AS(function)
+#define LEARNER_LOADED_AS(function)                                                       \
+  ([] {                                                                                   \
+    static const auto found =                                                             \
+        reinterpret_cast<decltype(&(function))>(learner::cuda::find_function(#function)); \
+    return found;                                                                         \
+  }())

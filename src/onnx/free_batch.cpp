@@ -1,0 +1,54 @@
+#include "onnx/free_batch.hpp"
+
+#include <fmt/format.h>
+
+namespace learner::onnx_writer {
+namespace {
+
+using Values = google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>;
+
+// Each axis that differs gets a name. Axes that are equal in both graphs share it.
+void name_free_axes(Values& one, Values& other, std::map<Index, std::string>& names) {
+  for (int i = 0; i < std::min(one.size(), other.size()); ++i) {
+    auto& axes = *one[i].mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim();
+    auto& others = *other[i].mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim();
+    for (int axis = 0; axis < std::min(axes.size(), others.size()); ++axis) {
+      if (axes[axis].dim_value() == others[axis].dim_value()) continue;
+      const std::string fresh = names.empty() ? "batch" : fmt::format("rows_{}", names.size());
+      const std::string& name = names.emplace(axes[axis].dim_value(), fresh).first->second;
+      axes[axis].set_dim_param(name);
+      others[axis].set_dim_param(name);
+    }
+  }
+}
+
+// Reshape works out an axis of -1.
+void free_first_difference(onnx::TensorProto& one, onnx::TensorProto& other) {
+  for (int i = 0; i < std::min(one.int64_data_size(), other.int64_data_size()); ++i) {
+    if (one.int64_data(i) == other.int64_data(i)) continue;
+    one.set_int64_data(i, -1);
+    other.set_int64_data(i, -1);
+    return;
+  }
+}
+
+}  // namespace
+
+std::optional<Draft> free_batch(Draft one, Draft other) {
+  onnx::GraphProto& graph = one.graph;
+  std::map<Index, std::string> names;
+  name_free_axes(*graph.mutable_input(), *other.graph.mutable_input(), names);
+  name_free_axes(*graph.mutable_output(), *other.graph.mutable_output(), names);
+  std::set<Value> shapes;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.op_type() == "Reshape") shapes.insert(node.input(1));
+  }
+  for (int i = 0; i < std::min(graph.initializer_size(), other.graph.initializer_size()); ++i) {
+    if (shapes.contains(graph.initializer(i).name()))
+      free_first_difference(*graph.mutable_initializer(i), *other.graph.mutable_initializer(i));
+  }
+  if (graph.SerializeAsString() != other.graph.SerializeAsString()) return std::nullopt;
+  return one;
+}
+
+}  // namespace learner::onnx_writer

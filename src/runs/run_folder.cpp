@@ -1,0 +1,144 @@
+#include "runs/run_folder.hpp"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "runs/events.hpp"
+
+namespace learner::runs {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kSupersededFile = "superseded.jsonl";
+constexpr std::string_view kResolvedPrefix = "resolved_";
+
+bool is_events(const Path& file) { return file.filename().string().starts_with(kEventsPrefix); }
+
+bool is_of_run(const Path& file) {
+  constexpr std::array kNames{kMetricsFile, kDescriptionFile, kClassesFile, kReportFile,
+                              kSupersededFile};
+  const std::string name = file.filename();
+  return std::ranges::count(kNames, name) > 0 || (is_events(file) && name.ends_with(".learner")) ||
+         (name.starts_with(kResolvedPrefix) && name.ends_with(".prototxt"));
+}
+
+std::vector<Path> files_of_run(const Path& folder) {
+  std::vector<Path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (is_of_run(entry.path())) files.push_back(entry.path());
+  }
+  return files;
+}
+
+void move_aside(const std::vector<Path>& files, const Path& folder) {
+  Path aside;
+  for (int number = 1; aside.empty() || fs::exists(fs::symlink_status(aside)); ++number)
+    aside = folder / fmt::format("earlier_{}", number);
+  fs::create_directory(aside);
+  for (const Path& file : files) fs::rename(file, aside / file.filename());
+  LOG(INFO) << "The records of an earlier run are now in " << aside.string();
+}
+
+std::string text_if_any(const Path& file) { return fs::exists(file) ? read_text_file(file) : ""; }
+
+template <class Record>
+std::optional<Record> read_if_sound(const Path& file, Record (*parse)(std::string_view)) {
+  std::error_code absent;
+  if (!fs::exists(file, absent)) return std::nullopt;
+  try {
+    return parse(read_text_file(file));
+  } catch (const Error& error) {
+    LOG(WARNING) << fmt::format("Leaving out {}: {}", file.string(), error.what());
+    return std::nullopt;
+  }
+}
+
+// Gives the events of the lines that stay. A resumed run repeats the test of its first step too.
+std::string cut_metrics(const Path& folder, Index step) {
+  std::string kept;
+  std::string superseded;
+  std::string events;
+  for (const std::string& line : split(text_if_any(folder / kMetricsFile), '\n')) {
+    if (trim(line).empty()) continue;
+    const std::optional<Metrics> metrics = parse_metrics(line);
+    const bool is_past = metrics && metrics->step < step;
+    (is_past ? kept : superseded) += line + '\n';
+    if (is_past) events += to_event(*metrics);
+  }
+  if (!superseded.empty())
+    write_file_durably(folder / kSupersededFile,
+                       text_if_any(folder / kSupersededFile) + superseded);
+  write_file_durably(folder / kMetricsFile, kept);
+  return events;
+}
+
+void add_earlier_starts(const Path& folder, Description& description) {
+  const Path file = folder / kDescriptionFile;
+  if (const std::optional<Description> earlier = read_if_sound(file, parse_description)) {
+    description.starts.insert(description.starts.begin(), earlier->starts.begin(),
+                              earlier->starts.end());
+  } else if (fs::exists(file)) {
+    move_aside({file}, folder);
+  }
+}
+
+}  // namespace
+
+double seconds_since_1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+Path open_run_folder(Opening opening) {
+  const Path& folder = opening.folder;
+  const std::vector<Path> found = files_of_run(folder);
+  if (!opening.continues && !opening.overwrites && !found.empty()) move_aside(found, folder);
+  for (const Path& file : found) {
+    if (!opening.continues || is_events(file)) fs::remove(file);
+  }
+  const double now = seconds_since_1970();
+  Path events = folder / events_file_name(now);
+  const Index step = opening.description.starts.back().step;
+  write_file_durably(events, events_head(now) + cut_metrics(folder, step));
+  add_earlier_starts(folder, opening.description);
+  write_file_durably(folder / kDescriptionFile, to_text(opening.description));
+  for (const auto& [name, text] : opening.resolved)
+    write_file_durably(folder / fmt::format("{}{}.prototxt", kResolvedPrefix, name), text);
+  return events;
+}
+
+Run read_run(const Path& folder) {
+  std::error_code error;
+  if (!fs::is_directory(folder, error))
+    fail("{} is not a folder; a run's is named after its snapshot_prefix, with _run at the end",
+         folder.string());
+  Run run{folder,
+          read_if_sound(folder / kDescriptionFile, parse_description),
+          {},
+          read_if_sound(folder / kClassesFile, parse_confusion)};
+  const Path file = folder / kMetricsFile;
+  const bool has_metrics = fs::exists(file, error);
+  if (!has_metrics && !run.description && !run.confusion)
+    fail("{} is not a run's folder: it has no {}", folder.string(), kMetricsFile);
+  const std::string text = has_metrics ? read_text_file(file) : "";
+  const std::vector<std::string> lines = split(text, '\n');
+  Index damaged = 0;
+  for (const std::string& line : lines) {
+    const bool is_being_written = &line == &lines.back() && !text.ends_with('\n');
+    if (std::optional<Metrics> metrics = parse_metrics(line)) {
+      run.metrics.push_back(std::move(*metrics));
+    } else if (!is_being_written && !trim(line).empty()) {
+      ++damaged;
+    }
+  }
+  LOG_IF(WARNING, damaged > 0) << fmt::format("Leaving out {} of {}",
+                                              counted(damaged, "damaged line"), file.string());
+  return run;
+}
+
+}  // namespace learner::runs

@@ -1,0 +1,114 @@
+#include "train/monitor.hpp"
+
+#include <glog/logging.h>
+
+#include <utility>
+#include "base/unicode.hpp"
+
+namespace learner {
+namespace {
+
+// An output with more is a whole blob, which makes no curves.
+constexpr std::size_t kMostValuesOfOutput = 100;
+
+std::optional<double> records_of(const CompiledNet& net) {
+  if (net.sources.empty()) return std::nullopt;
+  return static_cast<double>(net.sources.front()->size());
+}
+
+}  // namespace
+
+Monitor::Monitor(Session& session, const SolverSpec& solver, const NetRunner& runner,
+                 const std::optional<JobFacts>& job)
+    : world_(session.world),
+      param_(solver.param),
+      samples_per_step_(static_cast<double>(session.model.nets.front().batch() *
+                                            param_.iter_size() * world_.size())),
+      records_(records_of(session.model.nets.front())),
+      clock_(session.device, runner) {
+  if (!world_.is_root() || !job) return;
+  adviser_.emplace(
+      JobLayout{job->seats, session.model.nets.front().program.spread.options.compresses});
+  try {
+    recorder_.emplace(run_folder_of(solver, *job));
+  } catch (const Error& error) {
+    if (job->run_dir) fail("--run_dir: {}", error.what());
+    LOG(WARNING) << fmt::format("The run is not recorded: {}; give a --run_dir", error.what());
+  }
+}
+
+void Monitor::open(runs::Opening opening) {
+  if (!recorder_) return;
+  LOG(INFO) << "Recording the run in " << opening.folder.string();
+  recorder_->open(std::move(opening));
+}
+
+void Monitor::show(Position position, double loss) {
+  if (world_.is_root()) progress_.reach(position.step + 1, position.samples, loss);
+}
+
+void Monitor::show_testing() const {
+  if (world_.is_root()) progress_.show_testing();
+}
+
+runs::Metrics Monitor::metrics_at(Position position,
+                                  const std::vector<OutputValues>& outputs) const {
+  runs::Metrics metrics{.step = position.step, .time = runs::seconds_since_1970()};
+  if (records_) metrics.values["epoch"] = static_cast<double>(position.samples) / *records_;
+  for (const OutputValues& output : outputs) {
+    const std::size_t count = output.values.size();
+    for (std::size_t i = 0; i < count && count <= kMostValuesOfOutput; ++i) {
+      metrics.outputs[composed(output.name) + (count == 1 ? "" : fmt::format("[{}]", i))] =
+          output.values[i];
+    }
+  }
+  return metrics;
+}
+
+void Monitor::record(runs::Metrics metrics) {
+  if (recorder_) recorder_->add(std::move(metrics));
+}
+
+void Monitor::record_display(Position position, double loss, double rate,
+                             const std::vector<OutputValues>& outputs) {
+  const Stopwatch watch;
+  const Index steps = clock_.steps();
+  const std::vector<RankLoad> ranks = world_.gather(clock_.take());
+  if (!world_.is_root()) return;
+  runs::Metrics metrics = metrics_at(position, outputs);
+  metrics.values.insert({{"loss", loss}, {"lr", rate}});
+  LOG(INFO) << time_split_line(ranks);
+  // The first step also starts the loader, and on a GPU loads its code.
+  if (std::exchange(is_warm_, true)) {
+    metrics.values["images_per_second"] = samples_per_step_ / ranks.front().times.whole();
+    metrics.timed_steps = steps;
+    for (const RankLoad& rank : ranks) metrics.ranks.push_back(rank.times);
+    if (adviser_) metrics.advice = adviser_->consider(ranks, steps);
+    LOG_IF(WARNING, !metrics.advice.empty()) << metrics.advice;
+  }
+  record(std::move(metrics));
+  own_seconds_ += watch.seconds();
+}
+
+void Monitor::record_last_loss(Position position, double loss) {
+  runs::Metrics metrics = metrics_at(position, {});
+  metrics.values["loss"] = loss;
+  record(std::move(metrics));
+}
+
+void Monitor::record_test(Position position, int net, const std::vector<OutputValues>& outputs) {
+  runs::Metrics metrics = metrics_at(position, outputs);
+  metrics.test_net = net;
+  record(std::move(metrics));
+}
+
+void Monitor::finish() {
+  if (!adviser_) return;
+  const std::string advice = adviser_->conclude();
+  LOG_IF(WARNING, !advice.empty()) << advice;
+  if (!recorder_) return;
+  const double seconds = own_seconds_ + recorder_->finish();
+  VLOG(1) << fmt::format("Recording took {:.3f} ms in all", 1e3 * seconds);
+}
+
+}  // namespace learner

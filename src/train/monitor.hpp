@@ -1,0 +1,59 @@
+#pragma once
+
+#include "report/progress_line.hpp"
+#include "runs/recorder.hpp"
+#include "train/run_record.hpp"
+#include "train/step_clock.hpp"
+
+namespace learner {
+
+// Shows what a run is doing: the live line, the split of a step's time, advice, and the run folder.
+// All ranks make the same calls.
+class Monitor : Immovable {
+ public:
+  struct Position {
+    int step;
+    Index samples;  // Read before it.
+  };
+
+  // Throws if a folder that the job names cannot be used; the usual one only gets a warning.
+  // Without a job, it neither records nor advises.
+  Monitor(Session& session, const SolverSpec& solver, const NetRunner& runner,
+          const std::optional<JobFacts>& job);
+  // Rank 0 takes over the run folder.
+  void open(runs::Opening opening);
+
+  void begin_step() { clock_.count_step(); }
+  // Before work that is no part of a step.
+  void pause() { clock_.pause(); }
+
+  // After each step.
+  void show(Position position, double loss);
+  void show_testing() const;
+
+  void record_display(Position position, double loss, double rate,
+                      const std::vector<OutputValues>& outputs);
+  void record_last_loss(Position position, double loss);
+  void record_test(Position position, int net, const std::vector<OutputValues>& outputs);
+
+  // Gives any last advice, and waits until all is recorded.
+  void finish();
+
+ private:
+  runs::Metrics metrics_at(Position position, const std::vector<OutputValues>& outputs) const;
+  void record(runs::Metrics metrics);
+
+  World& world_;
+  const caffe::SolverParameter& param_;
+  const double samples_per_step_;
+  const std::optional<double> records_;  // In an epoch.
+  StepClock clock_;
+  std::optional<Adviser> adviser_;
+  std::optional<runs::Recorder> recorder_;
+  bool is_warm_ = false;
+  double own_seconds_ = 0;  // Spent here, on this thread.
+
+  ProgressLine progress_{param_.max_iter(), samples_per_step_, records_};
+};
+
+}  // namespace learner
