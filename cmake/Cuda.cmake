@@ -20,12 +20,14 @@ if(CUDAToolkit_FOUND)
   endforeach()
 endif()
 if(CUDAToolkit_FOUND AND cudnn_INCLUDE_DIR AND cudnn_LIBRARY AND nccl_INCLUDE_DIR AND nccl_LIBRARY)
+  set(least_versions LEARNER_LEAST_CUDNN=90800 LEARNER_LEAST_NCCL=21400)
+  list(TRANSFORM least_versions PREPEND -D OUTPUT_VARIABLE least_version_flags)
   try_compile(LEARNER_CUDA_IS_RECENT SOURCE_FROM_CONTENT versions.cpp [[
       #include <cudnn.h>
       #include <nccl.h>
-      static_assert(CUDNN_VERSION >= 90800 && NCCL_VERSION_CODE >= 21400);
+      static_assert(CUDNN_VERSION >= LEARNER_LEAST_CUDNN && NCCL_VERSION_CODE >= LEARNER_LEAST_NCCL);
       int main() {}
-    ]] NO_CACHE CMAKE_FLAGS
+    ]] NO_CACHE COMPILE_DEFINITIONS ${least_version_flags} CMAKE_FLAGS
     "-DINCLUDE_DIRECTORIES=${CUDAToolkit_INCLUDE_DIRS};${cudnn_INCLUDE_DIR};${nccl_INCLUDE_DIR}")
 endif()
 if(NOT LEARNER_CUDA_IS_RECENT)
@@ -54,8 +56,12 @@ enable_language(CUDA)
 
 add_library(learner::cuda_libraries INTERFACE IMPORTED)
 target_include_directories(learner::cuda_libraries INTERFACE ${cudnn_INCLUDE_DIR} ${nccl_INCLUDE_DIR})
-# The others are opened when they are needed, from the system's folders or else from this one.
+# The others are opened when they are needed, from these folders or else from the system's.
 target_link_libraries(learner::cuda_libraries INTERFACE CUDA::cudart_static ${CMAKE_DL_LIBS})
-cmake_path(GET cudnn_LIBRARY PARENT_PATH LEARNER_TOOLKIT_LIBRARIES)
+cmake_path(GET CUDA_cublas_LIBRARY PARENT_PATH cublas_folder)
+cmake_path(GET cudnn_LIBRARY PARENT_PATH cudnn_folder)
+cmake_path(GET nccl_LIBRARY PARENT_PATH nccl_folder)
+set(LEARNER_CUDA_LOADING ${least_versions} LEARNER_CUBLAS_FOLDER="${cublas_folder}"
+  LEARNER_CUDNN_FOLDER="${cudnn_folder}" LEARNER_NCCL_FOLDER="${nccl_folder}")
 set(LEARNER_WITH_CUDA ON)
 message(STATUS "Building the CUDA device with toolkit ${CUDAToolkit_VERSION}")

@@ -35,8 +35,7 @@ endforeach()
 
 if(LEARNER_WITH_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
-  set_source_files_properties(cuda/libraries.cpp PROPERTIES
-    COMPILE_DEFINITIONS LEARNER_TOOLKIT_LIBRARIES="${LEARNER_TOOLKIT_LIBRARIES}")
+  set_source_files_properties(cuda/libraries.cpp PROPERTIES COMPILE_DEFINITIONS "${LEARNER_CUDA_LOADING}")
   list(FILTER cuda_sources EXCLUDE REGEX "absent.cpp$")
   learner_functor_units(cuda_units cuda/functor_unit.cu.in cu)
   learner_folder(cuda SOURCES ${cuda_sources} ${cuda_units}

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy
-import onnx
 import onnxruntime
 from check_zoo import DATA_LAYER, LEARNER, REFUSED, MismatchError, Row
+
+import onnx
 
 TOLERANCE = 1e-4
 # Probabilities of 1,000 classes are small, so a wrong net could pass on that alone.
@@ -25,7 +26,9 @@ IMAGES = 2
 
 
 def learner(*words: object) -> str:
-    done = subprocess.run([str(word) for word in (LEARNER, *words)], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [str(word) for word in (LEARNER, *words)], capture_output=True, text=True, check=False
+    )
     if done.returncode != 0:
         raise MismatchError(done.stderr[-1000:])
     return done.stdout
@@ -59,7 +62,9 @@ def write_weights(file: Path, layers: list[dict[str, Any]], image: list[int]) ->
     draw = numpy.random.default_rng(1)
     with file.open("wb") as out:
         for layer in layers:
-            blobs = [field(7, random_blob(draw, layer["type"], *blob)) for blob in enumerate(layer["weights"])]
+            blobs = [
+                field(7, random_blob(draw, layer["type"], *blob)) for blob in enumerate(layer["weights"])
+            ]
             out.write(field(100, field(1, layer["name"].encode()) + b"".join(blobs)))
         storage = field(1, 1) + field(2, image[0])
         out.write(field(7001, field(1, 1) + field(2, storage) + field(3, image[1]) + field(4, image[2])))

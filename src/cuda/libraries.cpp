@@ -5,8 +5,6 @@
 #include <dlfcn.h>
 #include <nccl.h>
 
-#include <array>
-
 #include "base/error.hpp"
 #include "cuda/cuda.hpp"
 
@@ -16,25 +14,27 @@ namespace {
 struct Library {
   const char* prefix;
   int major;
+  const char* folder;  // Of the copy that the program was built with.
 };
 
-constexpr std::array<Library, 3> kLibraries{
-    {{"cublas", CUBLAS_VER_MAJOR}, {"cudnn", CUDNN_MAJOR}, {"nccl", NCCL_MAJOR}}};
+constexpr Library kCublas{"cublas", CUBLAS_VER_MAJOR, LEARNER_CUBLAS_FOLDER};
+constexpr Library kCudnn{"cudnn", CUDNN_MAJOR, LEARNER_CUDNN_FOLDER};
+constexpr Library kNccl{"nccl", NCCL_MAJOR, LEARNER_NCCL_FOLDER};
 
-// The system's search comes first. A library stays open until the process ends.
+// It stays open until the process ends.
 void* open_library(const Library& library) {
   const std::string file = fmt::format("lib{}.so.{}", library.prefix, library.major);
-  if (void* handle = dlopen(file.c_str(), RTLD_LAZY)) return handle;
-  const std::string reason = dlerror();
-  if (void* handle = dlopen((LEARNER_TOOLKIT_LIBRARIES "/" + file).c_str(), RTLD_LAZY))
-    return handle;
-  fail("{} cannot be loaded ({}); install it, or add its folder to LD_LIBRARY_PATH", file, reason);
+  for (const std::string& path : {fmt::format("{}/{}", library.folder, file), file}) {
+    if (void* handle = dlopen(path.c_str(), RTLD_LAZY)) return handle;
+  }
+  fail("{} cannot be loaded ({}); install it, or add its folder to LD_LIBRARY_PATH", file,
+       dlerror());
 }
 
 }  // namespace
 
 void* find_function(const std::string& name) {
-  for (const Library& library : kLibraries) {
+  for (const Library& library : {kCublas, kCudnn, kNccl}) {
     if (!name.starts_with(library.prefix)) continue;
     if (void* function = dlsym(open_library(library), name.c_str())) return function;
   }
@@ -44,11 +44,20 @@ void* find_function(const std::string& name) {
 
 std::string missing_library() {
   try {
-    for (const Library& library : kLibraries) open_library(library);
+    open_library(kCublas);
+    if (const std::size_t found = LEARNER_LOADED(cudnnGetVersion)(); found < LEARNER_LEAST_CUDNN)
+      fail("the installed cuDNN is version {}, and {} is needed", found, LEARNER_LEAST_CUDNN);
     return "";
   } catch (const Error& error) {
     return error.what();
   }
+}
+
+void check_nccl() {
+  int found = 0;
+  LEARNER_LOADED(ncclGetVersion)(&found);
+  if (found < LEARNER_LEAST_NCCL)
+    fail("the installed NCCL is version {}, and several ranks need {}", found, LEARNER_LEAST_NCCL);
 }
 
 std::string library_versions() {

@@ -9,8 +9,11 @@ namespace learner::cuda {
 // Of the library that the name's first letters show. Throws if either is missing.
 void* find_function(const std::string& name);
 
-// Why one of the libraries cannot be opened, or nothing.
+// Why cuBLAS or cuDNN cannot be used, or nothing.
 std::string missing_library();
+
+// Throws if NCCL cannot be used, which one rank does without.
+void check_nccl();
 
 }  // namespace learner::cuda
 

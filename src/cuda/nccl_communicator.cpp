@@ -22,6 +22,7 @@ bool is_failure(ncclResult_t status) { return status != ncclSuccess && status !=
 
 NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
     : world_(world), stream_(stream) {
+  check_nccl();
   ncclUniqueId id{};
   if (world.is_root()) check(LEARNER_LOADED(ncclGetUniqueId)(&id), "ncclGetUniqueId");
   id = world.from_root(id);

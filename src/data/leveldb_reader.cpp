@@ -2,7 +2,6 @@
 
 #include <leveldb/db.h>
 #include <leveldb/env.h>
-#include <leveldb/helpers/memenv.h>
 
 #include <atomic>
 #include <cstring>
@@ -12,6 +11,11 @@
 #include "base/liveness.hpp"
 #include "base/text.hpp"
 #include "data/source.hpp"
+
+// Every build of LevelDB exports it, but only some install its header.
+namespace leveldb {
+Env* NewMemEnv(Env* base_env);  // NOLINT(readability-identifier-naming)
+}
 
 namespace learner {
 namespace {

@@ -40,7 +40,10 @@ Deployed deployed(const NetSpec& net, const ExportOptions& options) {
   }
   result.spec.settings.clear_debug_info();
   LayerSpec& input = result.spec.layers.front();
-  if (!data_spec(input.param)) return result;
+  const bool is_resized = input.param.type() == "Input" && !options.image.empty();
+  if (is_resized && input.param.top_size() != 1)
+    input.fail("top", "--input_shape needs a layer with one top");
+  if (!data_spec(input.param) && !is_resized) return result;
   Shape sample = options.image;
   if (sample.empty()) {
     result.recipe = choose_recipe(input, result.recipe, {}, source_opener());

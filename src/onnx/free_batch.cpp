@@ -7,29 +7,26 @@ namespace {
 
 using Values = google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>;
 
-// Each axis that differs gets a name. Axes that are equal in both graphs share it.
+// A first axis that differs gets a name. Axes that are equal in both graphs share it.
 void name_free_axes(Values& one, Values& other, std::map<Index, std::string>& names) {
   for (int i = 0; i < std::min(one.size(), other.size()); ++i) {
     auto& axes = *one[i].mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim();
     auto& others = *other[i].mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim();
-    for (int axis = 0; axis < std::min(axes.size(), others.size()); ++axis) {
-      if (axes[axis].dim_value() == others[axis].dim_value()) continue;
-      const std::string fresh = names.empty() ? "batch" : fmt::format("rows_{}", names.size());
-      const std::string& name = names.emplace(axes[axis].dim_value(), fresh).first->second;
-      axes[axis].set_dim_param(name);
-      others[axis].set_dim_param(name);
-    }
+    if (axes.empty() || others.empty() || axes[0].dim_value() == others[0].dim_value()) continue;
+    const std::string fresh = names.empty() ? "batch" : fmt::format("rows_{}", names.size());
+    const std::string& name = names.emplace(axes[0].dim_value(), fresh).first->second;
+    axes[0].set_dim_param(name);
+    others[0].set_dim_param(name);
   }
 }
 
 // Reshape works out an axis of -1.
-void free_first_difference(onnx::TensorProto& one, onnx::TensorProto& other) {
-  for (int i = 0; i < std::min(one.int64_data_size(), other.int64_data_size()); ++i) {
-    if (one.int64_data(i) == other.int64_data(i)) continue;
-    one.set_int64_data(i, -1);
-    other.set_int64_data(i, -1);
+void free_first_axis(onnx::TensorProto& one, onnx::TensorProto& other) {
+  if (one.int64_data().empty() || other.int64_data().empty() ||
+      one.int64_data(0) == other.int64_data(0))
     return;
-  }
+  one.set_int64_data(0, -1);
+  other.set_int64_data(0, -1);
 }
 
 }  // namespace
@@ -45,7 +42,7 @@ std::optional<Draft> free_batch(Draft one, Draft other) {
   }
   for (int i = 0; i < std::min(graph.initializer_size(), other.graph.initializer_size()); ++i) {
     if (shapes.contains(graph.initializer(i).name()))
-      free_first_difference(*graph.mutable_initializer(i), *other.graph.mutable_initializer(i));
+      free_first_axis(*graph.mutable_initializer(i), *other.graph.mutable_initializer(i));
   }
   if (graph.SerializeAsString() != other.graph.SerializeAsString()) return std::nullopt;
   return one;

@@ -7,7 +7,7 @@
 namespace learner::onnx_writer {
 
 // From one net at two batches, the graph for any batch. There is none if they differ in more than
-// the shapes of their inputs and outputs, and one axis of each Reshape.
+// the first axis of their inputs, outputs and Reshapes: samples would mix.
 std::optional<Draft> free_batch(Draft one, Draft other);
 
 }  // namespace learner::onnx_writer

@@ -15,7 +15,7 @@ namespace {
 constexpr std::array<const char*, kStreamCount> kStreamNames{"compute", "communication", "upload",
                                                              "offload", "fetch"};
 
-std::string quoted(std::string_view text) {
+std::string json_string(std::string_view text) {
   google::protobuf::Value value;
   value.set_string_value(composed(text));  // JSON takes only Unicode.
   std::string json;
@@ -26,7 +26,7 @@ std::string quoted(std::string_view text) {
 
 std::string naming_event(const char* what, int rank, std::size_t stream, const std::string& name) {
   return fmt::format(R"({{"ph":"M","name":"{}","pid":{},"tid":{},"args":{{"name":{}}}}})", what,
-                     rank + 1, stream + 1, quoted(name));
+                     rank + 1, stream + 1, json_string(name));
 }
 
 }  // namespace
@@ -47,10 +47,10 @@ std::string trace_events(const std::vector<std::vector<PlanSpans>>& steps,
         is_used.at(stream) = true;
         events.push_back(fmt::format(
             R"({{"ph":"X","name":{},"cat":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{"layer":{},"step":{}}}}})",
-            quoted(node.op->traits().name + " " + node.label.layer),
+            json_string(node.op->traits().name + " " + node.label.layer),
             node.label.backward ? "backward" : "forward", rank + 1, stream + 1,
             1e6 * (start + run.steps[i].begin), 1e6 * run.steps[i].seconds(),
-            quoted(node.label.layer), number));
+            json_string(node.label.layer), number));
       }
     }
   }

@@ -4,10 +4,14 @@
 #include <glog/logging.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
 #include <utility>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/file_lock.hpp"
 #include "base/liveness.hpp"
 #include "runs/events.hpp"
 
@@ -16,6 +20,9 @@ namespace {
 
 // One write for many displays costs less, where they come quickly.
 constexpr std::chrono::milliseconds kBetweenWrites(200);
+
+constexpr double kSecondsToHurry = 1;
+constexpr double kSecondsAfterFailure = 5;
 
 // Bytes that cannot be written wait for the next ones, and leave no torn record.
 class GrowingFile {
@@ -35,6 +42,8 @@ class GrowingFile {
         "Cannot write {}: {}. Training goes on, and so do the attempts", path_.string(), reason);
   }
 
+  void sync() const { fsync(Descriptor(path_, O_WRONLY).number()); }
+
  private:
   const Path path_;
   std::string unwritten_;
@@ -49,69 +58,105 @@ double thread_seconds() {
 
 }  // namespace
 
-Recorder::Recorder(const Path& folder) : lock_(folder / ".lock") {
+class Recorder::Writer {
+ public:
+  explicit Writer(const Path& folder) : lock(folder / ".lock") {}
+
+  void add(Metrics metrics) {
+    const std::lock_guard guard(mutex_);
+    queued_.push_back(std::move(metrics));
+    ++added_;
+  }
+
+  // Gives how many have been added.
+  Index wake(bool finishes) {
+    const std::lock_guard guard(mutex_);
+    (finishes ? is_finishing_ : is_hurried_) = true;
+    has_news_.notify_one();
+    return added_;
+  }
+
+  void run(const Opening& opening) {
+    GrowingFile events(open_run_folder(opening));
+    GrowingFile lines(opening.folder / kMetricsFile);
+    const double before = thread_seconds();
+    for (bool is_last = false; !is_last;) {
+      std::unique_lock guard(mutex_);
+      has_news_.wait_for(guard, kBetweenWrites, [&] { return is_finishing_ || is_hurried_; });
+      const std::vector<Metrics> news = std::exchange(queued_, {});
+      const bool syncs = std::exchange(is_hurried_, false);
+      is_last = is_finishing_;
+      guard.unlock();
+      for (const Metrics& metrics : news) {
+        lines.add(to_text(metrics));
+        events.add(to_event(metrics));
+      }
+      if (!news.empty() || is_last) {
+        lines.write();
+        events.write();
+      }
+      written += std::ssize(news);
+      if (syncs) lines.sync();
+    }
+    busy_seconds = thread_seconds() - before;
+  }
+
+  FileLock lock;
+  std::atomic<Index> written = 0;
+  std::atomic<bool> has_ended = false;
+  std::atomic<double> busy_seconds = 0;
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable has_news_;
+  std::vector<Metrics> queued_;
+  Index added_ = 0;
+  bool is_hurried_ = false;
+  bool is_finishing_ = false;
+};
+
+Recorder::Recorder(const Path& folder)
+    : folder_(folder), writer_(std::make_shared<Writer>(folder)) {
   prepare_to_write(folder / kMetricsFile);
-  if (!poll_until(1, [&] { return lock_.try_lock(); }))
-    fail("a job that still runs ({}) records in {}", lock_.holder(), folder.string());
+  if (!poll_until(1, [&] { return writer_->lock.try_lock(); }))
+    fail("a job that still runs ({}) records in {}", writer_->lock.holder(), folder.string());
 }
 
-Recorder::~Recorder() { finish(); }
+Recorder::~Recorder() { finish(kSecondsAfterFailure); }
 
 void Recorder::open(Opening opening) {
-  thread_ = std::thread([this, opening = std::move(opening)] {
+  thread_ = std::thread([writer = writer_, opening = std::move(opening)] {
     try {
-      run(opening);
+      writer->run(opening);
     } catch (const std::exception& error) {
       LOG(WARNING) << "The run is not recorded: " << error.what();
     }
-    has_finished_ = true;
+    writer->has_ended = true;
   });
 }
 
 void Recorder::add(Metrics metrics) {
-  if (has_finished_) return;
-  const std::lock_guard lock(mutex_);
-  queued_.push_back(std::move(metrics));
+  if (!writer_->has_ended) writer_->add(std::move(metrics));
 }
 
-std::vector<Metrics> Recorder::take_queued() {
-  std::unique_lock lock(mutex_);
-  while (!has_news_.wait_for(lock, kBetweenWrites, [&] { return is_finishing_; })) {
-    if (!queued_.empty()) break;
-  }
-  return std::exchange(queued_, {});
+std::function<void()> Recorder::hurry() {
+  return [writer = writer_, added = writer_->wake(false)] {
+    poll_until(kSecondsToHurry, [&] { return writer->written >= added || writer->has_ended; });
+  };
 }
 
-void Recorder::run(const Opening& opening) {
-  GrowingFile events(open_run_folder(opening));
-  GrowingFile lines(opening.folder / kMetricsFile);
-  const double before = thread_seconds();
-  for (bool is_last = false; !is_last;) {
-    const std::vector<Metrics> news = take_queued();
-    is_last = news.empty();
-    for (const Metrics& metrics : news) {
-      lines.add(to_text(metrics));
-      events.add(to_event(metrics));
-    }
-    lines.write();
-    events.write();
-  }
-  busy_seconds_ = thread_seconds() - before;
-}
-
-double Recorder::finish() {
-  if (!thread_.joinable()) return busy_seconds_;
-  {
-    const std::lock_guard lock(mutex_);
-    is_finishing_ = true;
-  }
-  has_news_.notify_one();
-  poll_until(INFINITY, [&] {
+double Recorder::finish(double patience) {
+  if (!thread_.joinable()) return writer_->busy_seconds;
+  writer_->wake(true);
+  const bool has_ended = poll_until(patience, [&] {
     note_progress();
-    return has_finished_.load();
+    return writer_->has_ended.load();
   });
-  thread_.join();
-  return busy_seconds_;
+  has_ended ? thread_.join() : thread_.detach();
+  LOG_IF(WARNING, !has_ended) << fmt::format(
+      "The disk of {} has not answered in {:g} seconds, so the last records may be missing",
+      folder_.string(), patience);
+  return writer_->busy_seconds;
 }
 
 }  // namespace learner::runs

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <atomic>
-#include <condition_variable>
-#include <mutex>
+#include <functional>
+#include <memory>
 #include <thread>
 
-#include "base/file_lock.hpp"
 #include "runs/run_folder.hpp"
 
 namespace learner::runs {
@@ -19,21 +17,17 @@ class Recorder : Immovable {
 
   void open(Opening opening);
   void add(Metrics metrics);
-  // Waits until all is written, or has failed. Gives the processor time that the thread took.
-  double finish();
+  // Has all that was added written now. The result waits a moment for that, on any thread.
+  std::function<void()> hurry();
+  // Waits until all is written, for at most `patience` seconds. Gives the thread's processor time.
+  double finish(double patience);
 
  private:
-  void run(const Opening& opening);
-  // Empty once it is to finish.
-  std::vector<Metrics> take_queued();
+  // A thread that hangs on its disk outlives the recorder.
+  class Writer;
 
-  FileLock lock_;
-  std::mutex mutex_;
-  std::condition_variable has_news_;
-  std::vector<Metrics> queued_;
-  bool is_finishing_ = false;
-  std::atomic<bool> has_finished_ = false;
-  double busy_seconds_ = 0;
+  const Path folder_;
+  std::shared_ptr<Writer> writer_;
   std::thread thread_;
 };
 

@@ -94,6 +94,10 @@ double seconds_since_1970() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
+std::string resolved_file_name(const std::string& name) {
+  return fmt::format("{}{}.prototxt", kResolvedPrefix, name);
+}
+
 Path open_run_folder(Opening opening) {
   const Path& folder = opening.folder;
   const std::vector<Path> found = files_of_run(folder);
@@ -108,7 +112,7 @@ Path open_run_folder(Opening opening) {
   add_earlier_starts(folder, opening.description);
   write_file_durably(folder / kDescriptionFile, to_text(opening.description));
   for (const auto& [name, text] : opening.resolved)
-    write_file_durably(folder / fmt::format("{}{}.prototxt", kResolvedPrefix, name), text);
+    write_file_durably(folder / resolved_file_name(name), text);
   return events;
 }
 

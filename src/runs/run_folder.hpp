@@ -19,6 +19,8 @@ struct Opening {
   bool overwrites = false;  // If it is not, it is deleted and not moved aside.
 };
 
+std::string resolved_file_name(const std::string& name);
+
 // Leaves the metrics of the steps before the start, and no others. Gives the new events file.
 Path open_run_folder(Opening opening);
 

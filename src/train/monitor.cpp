@@ -11,6 +11,8 @@ namespace {
 // An output with more is a whole blob, which makes no curves.
 constexpr std::size_t kMostValuesOfOutput = 100;
 
+constexpr int kUsualInterval = 100;
+
 std::optional<double> records_of(const CompiledNet& net) {
   if (net.sources.empty()) return std::nullopt;
   return static_cast<double>(net.sources.front()->size());
@@ -66,34 +68,44 @@ runs::Metrics Monitor::metrics_at(Position position,
 }
 
 void Monitor::record(runs::Metrics metrics) {
+  LOG_IF(WARNING, !metrics.advice.empty()) << metrics.advice;
   if (recorder_) recorder_->add(std::move(metrics));
 }
 
-void Monitor::record_display(Position position, double loss, double rate,
-                             const std::vector<OutputValues>& outputs) {
-  const Stopwatch watch;
+bool Monitor::is_due(int step) const {
+  return step % (param_.display() > 0 ? param_.display() : kUsualInterval) == 0;
+}
+
+std::vector<RankLoad> Monitor::add_times(runs::Metrics& metrics) {
   const Index steps = clock_.steps();
-  const std::vector<RankLoad> ranks = world_.gather(clock_.take());
-  if (!world_.is_root()) return;
+  std::vector<RankLoad> ranks = world_.gather(clock_.take());
+  // The first step also starts the loader, and on a GPU loads its code.
+  if (steps == 0 || !std::exchange(is_warm_, true)) return ranks;
+  metrics.values["images_per_second"] = samples_per_step_ / ranks.front().times.whole();
+  metrics.timed_steps = steps;
+  for (const RankLoad& rank : ranks) metrics.ranks.push_back(rank.times);
+  if (adviser_) metrics.advice = adviser_->consider(ranks, steps);
+  return ranks;
+}
+
+void Monitor::record_step(Position position, double loss, double rate,
+                          const std::vector<OutputValues>& outputs) {
+  const Stopwatch watch;
   runs::Metrics metrics = metrics_at(position, outputs);
   metrics.values.insert({{"loss", loss}, {"lr", rate}});
-  LOG(INFO) << time_split_line(ranks);
-  // The first step also starts the loader, and on a GPU loads its code.
-  if (std::exchange(is_warm_, true)) {
-    metrics.values["images_per_second"] = samples_per_step_ / ranks.front().times.whole();
-    metrics.timed_steps = steps;
-    for (const RankLoad& rank : ranks) metrics.ranks.push_back(rank.times);
-    if (adviser_) metrics.advice = adviser_->consider(ranks, steps);
-    LOG_IF(WARNING, !metrics.advice.empty()) << metrics.advice;
-  }
+  const std::vector<RankLoad> ranks = add_times(metrics);
+  LOG_IF(INFO, param_.display() > 0) << time_split_line(ranks);
   record(std::move(metrics));
   own_seconds_ += watch.seconds();
 }
 
-void Monitor::record_last_loss(Position position, double loss) {
+void Monitor::record_end(Position position, std::optional<double> loss) {
   runs::Metrics metrics = metrics_at(position, {});
-  metrics.values["loss"] = loss;
-  record(std::move(metrics));
+  if (loss) metrics.values["loss"] = *loss;
+  add_times(metrics);
+  if (adviser_ && metrics.advice.empty()) metrics.advice = adviser_->conclude();
+  // A run that is resumed from here has a line for this step then.
+  if (loss || !metrics.advice.empty()) record(std::move(metrics));
 }
 
 void Monitor::record_test(Position position, int net, const std::vector<OutputValues>& outputs) {
@@ -102,12 +114,16 @@ void Monitor::record_test(Position position, int net, const std::vector<OutputVa
   record(std::move(metrics));
 }
 
+std::function<void()> Monitor::hurry() {
+  if (!recorder_) return [] {};
+  return recorder_->hurry();
+}
+
 void Monitor::finish() {
-  if (!adviser_) return;
-  const std::string advice = adviser_->conclude();
-  LOG_IF(WARNING, !advice.empty()) << advice;
+  constexpr double kMostSeconds = 30;
   if (!recorder_) return;
-  const double seconds = own_seconds_ + recorder_->finish();
+  const double seconds =
+      own_seconds_ + recorder_->finish(std::min(world_.stall_timeout(), kMostSeconds));
   VLOG(1) << fmt::format("Recording took {:.3f} ms in all", 1e3 * seconds);
 }
 

@@ -31,16 +31,24 @@ class Monitor : Immovable {
   void show(Position position, double loss);
   void show_testing() const;
 
-  void record_display(Position position, double loss, double rate,
-                      const std::vector<OutputValues>& outputs);
-  void record_last_loss(Position position, double loss);
+  // At each display, or as often as is usual if there are none.
+  bool is_due(int step) const;
+  void record_step(Position position, double loss, double rate,
+                   const std::vector<OutputValues>& outputs);
+  // After the last step. It gives any advice that is left.
+  void record_end(Position position, std::optional<double> loss);
   void record_test(Position position, int net, const std::vector<OutputValues>& outputs);
 
-  // Gives any last advice, and waits until all is recorded.
+  // A snapshot calls the result first, or a run that resumes from it could lack the lines before
+  // it.
+  std::function<void()> hurry();
+  // Waits until all is recorded.
   void finish();
 
  private:
   runs::Metrics metrics_at(Position position, const std::vector<OutputValues>& outputs) const;
+  // Adds the steps since the last call, and gives their times.
+  std::vector<RankLoad> add_times(runs::Metrics& metrics);
   void record(runs::Metrics metrics);
 
   World& world_;

@@ -64,10 +64,17 @@ runs::Opening describe_run(const Session& session, const SolverSpec& solver,
                                         .starts = {start}}};
   caffe::SolverParameter param = solver.param;
   param.set_random_seed(static_cast<std::int64_t>(session.seed));
-  opening.resolved["solver"] = text_of(param);
-  opening.resolved["train_net"] = text_of(nets.front());
+  for (const char* field :
+       {"net", "net_param", "train_net_param", "test_net", "test_net_param", "test_state"})
+    param.GetReflection()->ClearField(&param, param.GetDescriptor()->FindFieldByName(field));
+  const auto resolve = [&](const std::string& name, const std::string& text) {
+    opening.resolved[name] = text;
+    return runs::resolved_file_name(name);
+  };
+  param.set_train_net(resolve("train_net", text_of(nets.front())));
   for (std::size_t i = 1; i < nets.size(); ++i)
-    opening.resolved[fmt::format("test_net_{}", i - 1)] = text_of(nets[i]);
+    param.add_test_net(resolve(fmt::format("test_net_{}", i - 1), text_of(nets[i])));
+  resolve("solver", text_of(param));
   return opening;
 }
 

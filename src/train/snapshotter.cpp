@@ -110,14 +110,17 @@ void Snapshotter::wait() {
   }
 }
 
-void Snapshotter::begin(Progress progress) {
+void Snapshotter::begin(Progress progress, std::function<void()> first) {
   copy_state(progress.iteration);
   since_snapshot_.restart();
   caffe_log::snapshotting_weights(form_.name(progress.iteration, "caffemodel"), form_.is_hdf5());
   caffe_log::snapshotting_state(form_.name(progress.iteration, "solverstate"), form_.is_hdf5());
   untrusted_ = progress;
-  run_in_background([this, progress = std::move(progress),
-                     unsaved = std::make_shared<UnsavedWork>()] { write(progress); });
+  run_in_background([this, progress = std::move(progress), first = std::move(first),
+                     unsaved = std::make_shared<UnsavedWork>()] {
+    first();
+    write(progress);
+  });
 }
 
 void Snapshotter::write(const Progress& progress) {

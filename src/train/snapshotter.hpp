@@ -27,7 +27,9 @@ class Snapshotter : Immovable {
   bool is_due();
   // Waits for what was begun before, and copies the State, unless it has that iteration's.
   const StateCopy& copy_state(int iteration);
-  void begin(Progress progress);
+  // The writing thread calls `first` first.
+  void begin(
+      Progress progress, std::function<void()> first = [] {});
   // A pass from the newest snapshot's weights was finite, so older snapshots may go.
   void trust_newest();
 

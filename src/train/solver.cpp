@@ -173,6 +173,7 @@ void Solver::solve() {
   since_display_.restart();
   while (iteration_ < param_.max_iter() && !stop_requested_) step();
   read_reports();
+  monitor_->pause();
   if (param_.snapshot_after_train() || snapshot_requested_ || stop_requested_) snapshot();
   if (snapshotter_) snapshotter_->finish();
   if (!last_recordings_.empty()) {
@@ -181,14 +182,12 @@ void Solver::solve() {
   }
   const bool is_stopped = stop_requested_;
   const bool shows_loss = !is_stopped && is_due(param_.display());
+  std::optional<double> shown_loss;
   if (shows_loss || param_.snapshot_keep() > 0) {
     const double loss = final_loss();
-    if (shows_loss) {
-      const double smoothed = smoothed_loss(loss);
-      caffe_log::final_loss(iteration_, smoothed);
-      monitor_->record_last_loss({iteration_, samples_}, smoothed);
-    }
+    if (shows_loss) caffe_log::final_loss(iteration_, shown_loss.emplace(smoothed_loss(loss)));
   }
+  monitor_->record_end({iteration_, samples_}, shown_loss);
   if (!is_stopped && is_due(param_.test_interval())) test();
   if (snapshotter_) snapshotter_->wait();
   monitor_->finish();
@@ -246,8 +245,9 @@ void Solver::read_reports(std::size_t unread) {
       caffe_log::rate(iteration, rate);
       since_display_.restart();
       last_display_ = iteration;
-      monitor_->record_display({iteration, first_sample}, loss, rate, report.outputs);
     }
+    if (monitor_->is_due(iteration))
+      monitor_->record_step({iteration, first_sample}, loss, rate, report.outputs);
     monitor_->show({iteration, first_sample}, loss);
   }
 }
@@ -334,7 +334,8 @@ void Solver::snapshot() {
   if (session_.world.size() > 1)
     checksum =
         snapshotter_ ? snapshotter_->copy_state(iteration_).checksum() : session_.state.checksum();
-  if (snapshotter_) snapshotter_->begin({iteration_, schedule_.step(), std::move(position)});
+  if (snapshotter_)
+    snapshotter_->begin({iteration_, schedule_.step(), std::move(position)}, monitor_->hurry());
   try {
     if (session_.world.size() > 1) check_same_weights(session_.world, checksum);
   } catch (const MachineError&) {

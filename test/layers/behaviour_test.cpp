@@ -124,7 +124,7 @@ TEST_CASE("label smoothing moves the gradient's targets, and leaves the loss", "
                               {Values(10), {1, 4}});
   CHECK(outcome.loss == Approx(std::log(5)));
   CHECK_THAT(outcome.gradients[0],
-             Catch::Approx(Values{0.15F, -0.65F, 0.15F, 0.15F, 0.15F, 0, 0, 0, 0, 0}));
+             Catch::Matchers::Approx(Values{0.15F, -0.65F, 0.15F, 0.15F, 0.15F, 0, 0, 0, 0, 0}));
 }
 
 TEST_CASE("an average counts padding but not the overhang beyond it", "[layers]") {

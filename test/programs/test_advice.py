@@ -61,7 +61,9 @@ def test_a_slow_rank_is_named(heavy):
 
 def test_a_slow_network_is_named(heavy, hosts):
     hosts.limit(2e6)
-    with heavy.start(hosts.mpirun("ab", heavy.command(*TRAIN, LONG.replace("20 ", "3 "), "--threads=1"))) as running:
+    with heavy.start(
+        hosts.mpirun("ab", heavy.command(*TRAIN, LONG.replace("20 ", "3 "), "--threads=1"))
+    ) as running:
         line = running.read_until("monitor.cpp")
         while not line.startswith("W"):
             line = running.read_until("monitor.cpp")

@@ -24,7 +24,10 @@ INPUT = 'layer { name: "in" type: "Input" top: "data" input_param { shape { dim:
 
 # Each reads `x`, and gives an output of its own.
 LAYERS = [
-    *(f'type: "{name}"' for name in ["AbsVal", "BNLL", "ELU", "Exp", "Sigmoid", "Swish", "TanH", "Threshold"]),
+    *(
+        f'type: "{name}"'
+        for name in ["AbsVal", "BNLL", "ELU", "Exp", "Sigmoid", "Swish", "TanH", "Threshold"]
+    ),
     *(f'type: "{name}"' for name in ["PReLU", "MVN", "Flatten", "Dropout", "BatchNorm", "Softmax", "Bias"]),
     'type: "ReLU" relu_param { negative_slope: 0.1 }',
     'type: "Clip" clip_param { min: -0.2 max: 0.4 }',
@@ -37,7 +40,8 @@ LAYERS = [
     'type: "Softmax" softmax_param { axis: 2 }',
     'type: "LRN" lrn_param { local_size: 3 alpha: 2 k: 1.5 }',
     'type: "LRN" lrn_param { local_size: 3 alpha: 2 norm_region: WITHIN_CHANNEL }',
-    'type: "Convolution" convolution_param { num_output: 6 kernel_size: [3, 2] pad: [2, 0] dilation: 2 group: 2 }',
+    'type: "Convolution" convolution_param { num_output: 6 kernel_size: [3, 2] pad: [2, 0] dilation: 2 }',
+    'type: "Convolution" convolution_param { num_output: 6 kernel_size: 3 stride: 2 group: 2 }',
     'type: "Deconvolution" convolution_param { num_output: 6 kernel_size: 4 stride: 2 pad: 1 group: 2 }',
     'type: "InnerProduct" inner_product_param { num_output: 3 axis: 2 transpose: true }',
     *(
@@ -159,16 +163,23 @@ def test_a_shipped_model_is_exported_as_it_was_trained(job, readers, model, sour
     assert scores[name] == close_to(predict(job, files, name))
 
 
-def test_a_batch_that_the_net_spells_out_stays_fixed(job, readers):
+@pytest.mark.parametrize("dims", ["3, 216", "3, -1"])
+def test_a_batch_that_the_net_spells_out_stays_fixed(job, readers, dims):
     reshape = 'layer { type: "Reshape" bottom: "data" top: "x" reshape_param { shape { dim: [3, 216] } } }'
     inputs = [[float(i)] * 216 for i in range(3)]
-    result = exported(job, readers, write_net(job, INPUT + reshape), inputs)
+    result = exported(job, readers, write_net(job, INPUT + reshape.replace("3, 216", dims)), inputs)
     assert (result["batch"], result["outputs"]) == (3, {"x": inputs})
 
 
+def test_input_shape_resizes_a_deploy_net(job):
+    files = write_net(job, INPUT + 'layer { type: "ReLU" bottom: "data" top: "x" }')
+    log = job.run("learner", "export", *files, "--output=net.onnx", "--input_shape=3x32x16").stderr
+    assert 'Output "x": Nx3x32x16' in log
+
+
 def test_what_cannot_be_exported_is_named_and_nothing_is_written(job):
-    mask = 'layer { name: "p" type: "Pooling" bottom: "data" top: ["x", "mask"] pooling_param { kernel_size: 2 } }'
-    command = ("learner", "export", *write_net(job, INPUT + mask))
+    mask = 'type: "Pooling" bottom: "data" top: ["x", "mask"] pooling_param { kernel_size: 2 }'
+    command = ("learner", "export", *write_net(job, f'{INPUT} layer {{ name: "p" {mask} }}'))
     assert 'layer "p": its op MaxPoolPositions cannot be exported' in job.error(*command, "--output=net.onnx")
     assert not (job.folder / "net.onnx").exists()
     assert "is an input" in job.error(*command, "--output=deploy.caffemodel")

@@ -17,13 +17,17 @@ from PIL import Image
 def prefix(tmp_path_factory):
     """An installation that has been moved since."""
     folder = tmp_path_factory.mktemp("installed")
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True, capture_output=True)
+    subprocess.run(
+        ["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True, capture_output=True
+    )
     return shutil.move(folder / "first", folder / "moved")
 
 
 def shell(prefix, script, folder):
     environment = {**os.environ, "PATH": f"{prefix}/bin:{os.environ['PATH']}"}
-    done = subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -106,7 +110,9 @@ def test_the_tutorial_learns_to_tell_new_photos_apart(prefix, tmp_path):
             file = tmp_path / (f"new_photos/{name}_{i}.jpg" if i < 2 else f"photos/{name}/{i}.jpg")
             file.parent.mkdir(parents=True, exist_ok=True)
             Image.blend(Image.new("RGB", size, colour), noise, 0.5).save(file)
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL)
+    blocks = re.findall(
+        r"^```sh\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL
+    )
     shell(prefix, "".join(blocks), tmp_path)
     rows = list(csv.reader((tmp_path / "classes.csv").read_text().splitlines()))[1:]
     assert [row[1] for row in rows] == sorted(2 * list(colours))

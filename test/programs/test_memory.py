@@ -117,13 +117,17 @@ def test_max_batch_needs_no_gpu(job):
     unaided = int(found["max_batch_without_pass"])
     assert unaided <= found["max_batch_unsliced"] == found["blobs"]["data"][0] < found["max_batch"]
     assert plan(job, *flags, "--lms=-1", f"--batch_size={unaided}")["peak_bytes"] <= 1 << 28
-    assert "needs" in job.error("learner", "plan", "--model=net.prototxt", *flags, "--lms=-1", f"--batch_size={unaided + 1}")
+    assert "needs" in job.error(
+        "learner", "plan", "--model=net.prototxt", *flags, "--lms=-1", f"--batch_size={unaided + 1}"
+    )
     text = job.run("learner", "plan", "--model=net.prototxt", *flags, "--max_batch", "--lms=-1").stdout
     assert text.endswith(f"Largest batch: {unaided}\n")
 
 
 def test_divergence_is_traced_within_the_limit(job):
-    message = job.error("learner", "--solver=solver.prototxt", BATCH, "--memory_limit=400KiB", "--set", "base_lr: 1e30")
+    message = job.error(
+        "learner", "--solver=solver.prototxt", BATCH, "--memory_limit=400KiB", "--set", "base_lr: 1e30"
+    )
     assert "not finite are in layer" in message
 
 

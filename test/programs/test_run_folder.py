@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 from html.parser import HTMLParser
 
@@ -44,7 +45,11 @@ def test_the_metrics_and_the_events_have_the_logged_values(job, readers):
     losses = [[int(s), float(v)] for s, v in re.findall(r"Iteration (\d+).*, loss = (\S+)", log)]
     rates = [[int(s), float(v)] for s, v in re.findall(r"Iteration (\d+), lr = (\S+)", log)]
     tests = [[int(s), float(v)] for s, v in re.findall(r"(\d+), Testing.*\n.*accuracy = (\S+)", log)]
-    assert [[step for step, _ in curve] for curve in (losses, rates, tests)] == [[0, 2, 4, 6], [0, 2, 4], [0, 3, 6]]
+    assert [[step for step, _ in curve] for curve in (losses, rates, tests)] == [
+        [0, 2, 4, 6],
+        [0, 2, 4],
+        [0, 3, 6],
+    ]
     events = readers(READ_EVENTS, job.folder / "out/small_run")
     for tag, logged in {"train/loss": losses, "train/lr": rates, "test/accuracy": tests}.items():
         assert events[tag] == [[step, pytest.approx(value, rel=1e-5)] for step, value in logged]
@@ -63,7 +68,7 @@ def test_the_record_is_enough_to_repeat_a_run(job):
     assert {"learner", "MPI", "oneDNN", "CUDA"} < set(start["versions"])
     assert start["hardware"][0]["device"].startswith("CPU")
     first = job.weights("out/small_iter_6.caffemodel")
-    (job.folder / "net.prototxt").write_text((job.folder / "first/resolved_train_net.prototxt").read_text())
+    (job.folder / "net.prototxt").unlink()
     job.run("learner", "--solver=first/resolved_solver.prototxt", "--overwrite")
     assert job.weights("out/small_iter_6.caffemodel") == first
 
@@ -80,6 +85,26 @@ def test_a_resumed_run_records_each_step_once(job, readers):
     assert [step for step, _ in events["test/accuracy"]] == [0, 3, 6, 9, 12]
     starts = json.loads((job.folder / "out/small_run/run.json").read_text())["starts"]
     assert [start["step"] for start in starts] == [0, 6]
+
+
+def test_a_killed_run_has_recorded_all_before_its_last_snapshot(job):
+    with job.start(
+        job.command(*TRAIN, "--set=max_iter: 2000000000 display: 0 test_interval: 0 snapshot: 500")
+    ):
+        wait_until(lambda: len(job.snapshots()) >= 3)
+    last = job.snapshots()[-1]
+    job.train(f"--set=max_iter: {last + 200} display: 0 test_interval: 0", "--snapshot=auto")
+    assert [line["step"] for line in metrics(job) if "loss" in line] == list(range(0, last + 200, 100))
+
+
+def test_a_disk_that_hangs_does_not_keep_a_run_from_ending(job):
+    job.train()
+    file = job.folder / "out/small_run/metrics.jsonl"
+    file.unlink()
+    os.mkfifo(file)
+    log = job.train("--snapshot=auto", "--set=max_iter: 9", "--stall_timeout=2")
+    assert "has not answered in 2 seconds" in log
+    assert job.snapshots() == [6, 9]
 
 
 def test_a_fresh_run_moves_only_a_runs_own_files_aside(job):
@@ -106,7 +131,9 @@ def test_a_report_overlays_a_running_job_and_keeps_names_as_text(job):
     job.edit("net.prototxt", '"Small"', f'"{name}"')
     job.edit("net.prototxt", '"accuracy"', '"\\"><img src=x onerror=y> \\351"')
     job.train("--run_dir=<b>", errors="replace")
-    with job.start(job.command(*TRAIN, "--set=max_iter: 2000000000 display: 1000 test_interval: 1000"), errors="replace"):
+    with job.start(
+        job.command(*TRAIN, "--set=max_iter: 2000000000 display: 1000 test_interval: 1000"), errors="replace"
+    ):
         file = job.folder / "out/small_run/metrics.jsonl"
         wait_until(lambda: file.exists() and file.read_text().count("\n") >= 2)
         job.run("learner", "report", "<b>", "out/small_run")

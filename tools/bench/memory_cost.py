@@ -25,7 +25,14 @@ class Runner:
     def command(self, name: str, *flags: object) -> list[object]:
         net = ROOT / "models" / self.model / "train_val.prototxt"
         shape = f"--input_shape={SHAPES[self.model]}"
-        return [self.options.learner, name, f"--model={net}", shape, f"--device={self.options.device}", *flags]
+        return [
+            self.options.learner,
+            name,
+            f"--model={net}",
+            shape,
+            f"--device={self.options.device}",
+            *flags,
+        ]
 
     def plan(self, *flags: object) -> dict[str, float]:
         planned: dict[str, float] = json.loads(run(self.command("plan", "--json", *flags)).stdout)
