@@ -14,8 +14,8 @@ DEFINE_bool(max_batch, false, "find the largest batch that fits --memory_limit")
 namespace learner::cli {
 namespace {
 
-Links given_links() {
-  Links links{.bytes_per_second = {}, .latency_seconds = FLAGS_latency_us * 1e-6};
+LinkSpeeds given_links() {
+  LinkSpeeds links{.bytes_per_second = {}, .latency_seconds = FLAGS_latency_us * 1e-6};
   for (const std::string& word : split(FLAGS_link_gbps, ',')) {
     links.bytes_per_second.push_back(parse_number(trim(word)).value_or(0) * 1e9 / 8);
   }

@@ -9,7 +9,7 @@
 namespace learner {
 namespace {
 
-double link_seconds(const Traffic& traffic, const Links& links) {
+double link_seconds(const Traffic& traffic, const LinkSpeeds& links) {
   const auto speed = [&](std::size_t dimension) {
     return links.bytes_per_second[std::min(dimension, links.bytes_per_second.size() - 1)];
   };
@@ -56,7 +56,7 @@ double typical_seconds(const Program& program, const Target::Speeds& speeds) {
 }
 
 Prediction predict(const Program& spread_out, const Program& alone, double step_seconds,
-                   const Links& links, const Target::Speeds& speeds) {
+                   const LinkSpeeds& links, const Target::Speeds& speeds) {
   const auto typical = [&](const Plan& plan, const Step& step) {
     return typical_seconds(plan, step, speeds);
   };

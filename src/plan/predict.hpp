@@ -5,7 +5,7 @@
 
 namespace learner {
 
-struct Links {
+struct LinkSpeeds {
   // What is sent in a second along each dimension, as Traffic counts it. The last entry also
   // stands for the dimensions beyond it.
   std::vector<double> bytes_per_second;
@@ -26,6 +26,6 @@ double typical_seconds(const Program& program, const Target::Speeds& speeds);
 // Plays `spread_out` through, stream by stream. `alone` is the same net for one rank, whose
 // measured `step_seconds` are shared among its ops by their arithmetic and their memory traffic.
 Prediction predict(const Program& spread_out, const Program& alone, double step_seconds,
-                   const Links& links, const Target::Speeds& speeds);
+                   const LinkSpeeds& links, const Target::Speeds& speeds);
 
 }  // namespace learner

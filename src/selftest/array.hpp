@@ -39,7 +39,8 @@ void for_positions(const Shape& shape, Visit visit) {
   Shape position(shape.size());
   for (Index left = element_count(shape); left > 0; --left) {
     visit(std::as_const(position));
-    for (std::size_t axis = shape.size(); axis-- > 0 && ++position[axis] == shape[axis];) {
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      if (++position[axis] < shape[axis]) break;
       position[axis] = 0;
     }
   }
