@@ -95,7 +95,8 @@ def main() -> int:
             preamble: pool.submit(preamble.precompile, build, Path(folder, f"{index}.pch"))
             for index, preamble in enumerate({source.preamble() for source in due})
         }
-        passed = list(pool.map(lambda source: source.passes(precompiled[source.preamble()].result()), due))
+        preambles = [precompiled[source.preamble()].result() for source in due]
+        passed = list(pool.map(Source.passes, due, preambles))
     print(f"clang-tidy: {passed.count(False)} of {len(sources)} files have findings")
     return 0 if sources and all(passed) else 1
 
