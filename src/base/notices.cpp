@@ -7,6 +7,8 @@
 
 namespace learner {
 
+bool is_supervised() { return std::getenv(kNoticeVariable) != nullptr; }
+
 void send_notice(Notice notice, std::string_view text) {
   const char* mark = std::getenv(kNoticeVariable);
   if (mark == nullptr) return;

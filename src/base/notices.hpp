@@ -21,6 +21,9 @@ enum class Notice {
   live_line,     // Its text is for the foot of the terminal.
 };
 
+// Whether a `learner` started this job's mpirun.
+bool is_supervised();
+
 // Does nothing in a job that was started in another way.
 void send_notice(Notice notice, std::string_view text = "");
 

@@ -41,7 +41,10 @@ void train_command(World& world) {
                         .take_requests = take_signal_requests};
   const SolverSpec spec = chosen_solver(world.root_files());
   const auto [device, seats] = open_device(world, spec.param);
-  options.job = {.command = gflags::GetArgvs(), .versions = versions(), .seats = seats};
+  options.job = {.command = gflags::GetArgvs(),
+                 .weights = options.weights,
+                 .versions = versions(),
+                 .seats = seats};
   if (is_given("run_dir")) options.job->run_dir = required("run_dir", FLAGS_run_dir);
   Solver solver(world, *device, spec, options);
   handle_stop_signals();

@@ -84,10 +84,10 @@ Kernel ConvolutionChooser::prepare(const ops::Convolution& op, const Arguments& 
          LEARNER_LOADED(cudnnGetVersion)(), to_string(form), format_bytes(arguments.scratch_bytes));
   }
   if (ways.size() == 1) return ways.front();
-  const std::string key = fmt::format(
-      "{}, {}, cuDNN {}; {}, stride {}, pad {}, dilation {}; workspace {}", gpu_name_,
-      device_.kernel_identity(), LEARNER_LOADED(cudnnGetVersion)(), to_string(form),
-      form.window.stride, form.window.pad, form.window.dilation, arguments.scratch_bytes);
+  const std::string key =
+      fmt::format("{}, {}; {}, stride {}, pad {}, dilation {}; workspace {}", gpu_name_,
+                  device_.kernel_identity(), to_string(form), form.window.stride, form.window.pad,
+                  form.window.dilation, arguments.scratch_bytes);
   return ways[cache_.find(key, ways.size(), [&] { return fastest(ways); })];
 }
 

@@ -1,3 +1,4 @@
+#include <cudnn.h>
 #include <glog/logging.h>
 
 #include <algorithm>
@@ -110,10 +111,11 @@ class CudaDevice : public Device {
 
   Target target() const override { return cuda::target(settings_.precision); }
 
-  // cuBLAS repeats its bits on one version, architecture and number of multiprocessors.
+  // Each library repeats its bits on one version, architecture and number of multiprocessors.
   std::string kernel_identity() const override {
-    return fmt::format("compute capability {}.{}, {} multiprocessors, cuBLAS {}, {}", gpu_.major,
-                       gpu_.minor, properties_of(ordinal_).multiProcessorCount, blas_->version(),
+    return fmt::format("compute capability {}.{}, {} multiprocessors, cuBLAS {}, cuDNN {}, {}",
+                       gpu_.major, gpu_.minor, properties_of(ordinal_).multiProcessorCount,
+                       blas_->version(), LEARNER_LOADED(cudnnGetVersion)(),
                        name_of(settings_.precision));
   }
 

@@ -30,6 +30,7 @@ void settle_type(SolverSpec& solver) {
   if (param.has_solver_type()) {
     if (param.has_type()) origin.fail("solver_type", "give type or solver_type, not both");
     param.set_type(std::string(kSolverTypes.at(param.solver_type())));
+    param.clear_solver_type();
   }
   const std::string& type = param.type();
   if (std::ranges::count(kSolverTypes, type) == 0)

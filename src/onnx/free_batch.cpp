@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace learner::onnx_writer {
 namespace {
 
@@ -20,13 +22,12 @@ void name_free_axes(Values& one, Values& other, std::map<Index, std::string>& na
   }
 }
 
-// Reshape works out an axis of -1.
-void free_first_axis(onnx::TensorProto& one, onnx::TensorProto& other) {
-  if (one.int64_data().empty() || other.int64_data().empty() ||
-      one.int64_data(0) == other.int64_data(0))
-    return;
-  one.set_int64_data(0, -1);
-  other.set_int64_data(0, -1);
+// Reshape works out one axis, of -1.
+void free_changing_axis(onnx::TensorProto& one, onnx::TensorProto& other) {
+  const auto [axis, other_axis] =
+      std::ranges::mismatch(*one.mutable_int64_data(), *other.mutable_int64_data());
+  if (axis != one.mutable_int64_data()->end() && other_axis != other.mutable_int64_data()->end())
+    *axis = *other_axis = -1;
 }
 
 }  // namespace
@@ -42,7 +43,7 @@ std::optional<Draft> free_batch(Draft one, Draft other) {
   }
   for (int i = 0; i < std::min(graph.initializer_size(), other.graph.initializer_size()); ++i) {
     if (shapes.contains(graph.initializer(i).name()))
-      free_first_axis(*graph.mutable_initializer(i), *other.graph.mutable_initializer(i));
+      free_changing_axis(*graph.mutable_initializer(i), *other.graph.mutable_initializer(i));
   }
   if (graph.SerializeAsString() != other.graph.SerializeAsString()) return std::nullopt;
   return one;

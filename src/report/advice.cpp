@@ -74,11 +74,11 @@ HostUse use_of(const Job& job, const std::string& host) {
   return use;
 }
 
-// If the launcher left processors of the rank's host unused.
+// If mpirun left processors of the rank's host unused.
 std::optional<std::string> binding_remedy(const Job& job, std::size_t rank) {
   const Seat& seat = job.layout.seats[rank];
   const HostUse use = use_of(job, seat.host);
-  if (use.used == use.offered) return std::nullopt;
+  if (job.layout.is_launched || use.used == use.offered) return std::nullopt;
   return fmt::format(
       "mpirun bound {} to {} of the host's {}: use --bind-to none, or `learner launch`",
       use.ranks > 1 ? "each" : "it", counted(static_cast<Index>(seat.allowed.count()), "core"),

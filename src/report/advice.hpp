@@ -31,6 +31,7 @@ struct Advice {
 struct JobLayout {
   std::vector<Seat> seats;
   bool compresses = false;
+  bool is_launched = false;  // By `learner launch`, which leaves cores unused only on purpose.
 };
 
 // The one cause that explains most. A slow rank, for one, also keeps the others in the exchange.

@@ -3,6 +3,8 @@
 #include <glog/logging.h>
 
 #include <utility>
+
+#include "base/notices.hpp"
 #include "base/unicode.hpp"
 
 namespace learner {
@@ -21,7 +23,7 @@ std::optional<double> records_of(const CompiledNet& net) {
 }  // namespace
 
 Monitor::Monitor(Session& session, const SolverSpec& solver, const NetRunner& runner,
-                 const std::optional<JobFacts>& job)
+                 const std::optional<JobFacts>& job, bool is_trial)
     : world_(session.world),
       param_(solver.param),
       samples_per_step_(static_cast<double>(session.model.nets.front().batch() *
@@ -29,10 +31,11 @@ Monitor::Monitor(Session& session, const SolverSpec& solver, const NetRunner& ru
       records_(records_of(session.model.nets.front())),
       clock_(session.device, runner) {
   if (!world_.is_root() || !job) return;
-  adviser_.emplace(
-      JobLayout{job->seats, session.model.nets.front().program.spread.options.compresses});
+  adviser_.emplace(JobLayout{
+      job->seats, session.model.nets.front().program.spread.options.compresses, is_supervised()});
   try {
-    recorder_.emplace(run_folder_of(solver, *job));
+    folder_ = run_folder_of(solver, *job, is_trial);
+    recorder_.emplace(folder_);
   } catch (const Error& error) {
     if (job->run_dir) fail("--run_dir: {}", error.what());
     LOG(WARNING) << fmt::format("The run is not recorded: {}; give a --run_dir", error.what());
@@ -41,7 +44,8 @@ Monitor::Monitor(Session& session, const SolverSpec& solver, const NetRunner& ru
 
 void Monitor::open(runs::Opening opening) {
   if (!recorder_) return;
-  LOG(INFO) << "Recording the run in " << opening.folder.string();
+  opening.folder = folder_;
+  LOG(INFO) << "Recording the run in " << folder_.string();
   recorder_->open(std::move(opening));
 }
 

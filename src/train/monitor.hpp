@@ -19,7 +19,7 @@ class Monitor : Immovable {
   // Throws if a folder that the job names cannot be used; the usual one only gets a warning.
   // Without a job, it neither records nor advises.
   Monitor(Session& session, const SolverSpec& solver, const NetRunner& runner,
-          const std::optional<JobFacts>& job);
+          const std::optional<JobFacts>& job, bool is_trial);
   // Rank 0 takes over the run folder.
   void open(runs::Opening opening);
 
@@ -57,6 +57,7 @@ class Monitor : Immovable {
   const std::optional<double> records_;  // In an epoch.
   StepClock clock_;
   std::optional<Adviser> adviser_;
+  Path folder_;
   std::optional<runs::Recorder> recorder_;
   bool is_warm_ = false;
   double own_seconds_ = 0;  // Spent here, on this thread.

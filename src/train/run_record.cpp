@@ -5,6 +5,7 @@
 #include <array>
 #include <ctime>
 
+#include "base/text.hpp"
 #include "report/net_table.hpp"
 
 namespace learner {
@@ -16,6 +17,40 @@ std::string text_of(const google::protobuf::Message& message) {
   return text;
 }
 
+// A name may count from the file that gives it, and the record lies elsewhere.
+std::string as_found(const std::string& name, const Origin& origin) {
+  try {
+    return find_named_path(name, origin.file(), "the file");
+  } catch (const Error&) {
+    return name;  // Then this start did not read it.
+  }
+}
+
+void settle_inputs(caffe::LayerParameter& param, const Origin& origin) {
+  const auto settle = [&](std::string* name) { *name = as_found(*name, origin); };
+  if (param.data_param().has_source()) settle(param.mutable_data_param()->mutable_source());
+  if (param.image_data_param().has_source())
+    settle(param.mutable_image_data_param()->mutable_source());
+  if (param.image_data_param().has_root_folder())
+    settle(param.mutable_image_data_param()->mutable_root_folder());
+  if (param.hdf5_data_param().has_source())
+    settle(param.mutable_hdf5_data_param()->mutable_source());
+  if (param.infogain_loss_param().has_source())
+    settle(param.mutable_infogain_loss_param()->mutable_source());
+  if (param.transform_param().has_mean_file())
+    settle(param.mutable_transform_param()->mutable_mean_file());
+}
+
+std::vector<std::string> first_weights(const SolverSpec& solver, const JobFacts& job) {
+  if (!job.weights.empty()) return {job.weights.begin(), job.weights.end()};
+  std::vector<std::string> files;
+  for (const std::string& names : solver.param.weights()) {
+    for (const std::string& name : split(names, ','))
+      files.push_back(as_found(std::string(trim(name)), solver.origin));
+  }
+  return files;
+}
+
 std::string text_of(const NetSpec& spec) {
   caffe::NetParameter net;
   net.set_name(spec.name);
@@ -24,6 +59,7 @@ std::string text_of(const NetSpec& spec) {
     caffe::LayerParameter& param = *net.add_layer() = layer.param;
     param.clear_include();
     param.clear_exclude();
+    settle_inputs(param, layer.origin);
   }
   return text_of(net);
 }
@@ -37,8 +73,8 @@ std::string utc_now() {
 
 }  // namespace
 
-Path run_folder_of(const SolverSpec& solver, const JobFacts& job) {
-  return job.run_dir.value_or(snapshot_prefix(solver) + "_run");
+Path run_folder_of(const SolverSpec& solver, const JobFacts& job, bool is_trial) {
+  return job.run_dir.value_or(snapshot_prefix(solver) + (is_trial ? "_trial_run" : "_run"));
 }
 
 runs::Opening describe_run(const Session& session, const SolverSpec& solver,
@@ -55,7 +91,7 @@ runs::Opening describe_run(const Session& session, const SolverSpec& solver,
   for (const Seat& seat : job.seats)
     start.hardware.push_back({seat.host, seat.processors, seat.device});
   const CompiledNet& net = session.model.nets.front();
-  runs::Opening opening{.folder = run_folder_of(solver, job),
+  runs::Opening opening{.folder = {},
                         .description = {.net = net.net.name,
                                         .max_iter = solver.param.max_iter(),
                                         .samples_per_step = net.batch() * solver.param.iter_size() *
@@ -64,6 +100,8 @@ runs::Opening describe_run(const Session& session, const SolverSpec& solver,
                                         .starts = {start}}};
   caffe::SolverParameter param = solver.param;
   param.set_random_seed(static_cast<std::int64_t>(session.seed));
+  param.clear_weights();
+  for (const std::string& file : first_weights(solver, job)) param.add_weights(file);
   for (const char* field :
        {"net", "net_param", "train_net_param", "test_net", "test_net_param", "test_state"})
     param.GetReflection()->ClearField(&param, param.GetDescriptor()->FindFieldByName(field));

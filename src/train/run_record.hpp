@@ -11,13 +11,16 @@ namespace learner {
 struct JobFacts {
   std::optional<Path> run_dir = {};  // Without one, it is beside the snapshots.
   std::vector<std::string> command = {};
+  std::vector<Path> weights = {};  // Given in place of the solver's.
   std::map<std::string, std::string> versions = {};
   std::vector<Seat> seats = {};
 };
 
-Path run_folder_of(const SolverSpec& solver, const JobFacts& job);
+// A trial leaves the prefix's snapshots to another run, and so that run's records too.
+Path run_folder_of(const SolverSpec& solver, const JobFacts& job, bool is_trial);
 
-// Of a run that starts at `step`. `nets` are the training net and then the test nets.
+// Of a run that starts at `step`, with no folder yet. `nets` are the training net and the test
+// nets.
 runs::Opening describe_run(const Session& session, const SolverSpec& solver,
                            const std::vector<NetSpec>& nets, const JobFacts& job, int step);
 

@@ -19,6 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kBest = "_best.caffemodel";
 constexpr std::string_view kIteration = "_iter_";
+constexpr std::string_view kLock = ".lock";
 
 bool is_among(const Path& file, const std::vector<Path>& files) {
   std::error_code absent;
@@ -40,7 +41,7 @@ void remove_file(const Path& file) {
 }  // namespace
 
 SnapshotFolder::SnapshotFolder(std::string prefix)
-    : prefix_(std::move(prefix)), lock_(prefix_ + ".lock") {}
+    : prefix_(std::move(prefix)), lock_(prefix_ + std::string(kLock)) {}
 
 Path SnapshotFolder::best_file() const { return prefix_ + std::string(kBest); }
 
@@ -93,6 +94,16 @@ std::vector<SnapshotFolder::File> SnapshotFolder::files() const {
     return std::tie(file.iteration, file.is_state, file.path);
   });
   return found;
+}
+
+bool SnapshotFolder::is_anothers() const {
+  std::error_code absent;
+  if (!lock_.is_held() && fs::exists(prefix_ + std::string(kLock), absent)) return true;
+  try {
+    return !files().empty();
+  } catch (const Error&) {
+    return false;  // A run without snapshots needs no such folder.
+  }
 }
 
 std::optional<Path> SnapshotFolder::newest_whole() const {

@@ -28,6 +28,9 @@ class SnapshotFolder : Immovable {
   // Makes the folder, and keeps other jobs out. Waits up to `patience` seconds for one to end.
   void lock(double patience = 1);
 
+  // Whether another job has the prefix, or has left snapshots under it.
+  bool is_anothers() const;
+
   // Names each newer one that is damaged. One that is out of reach is an error.
   std::optional<Path> newest_whole() const;
 

@@ -106,7 +106,9 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
   if (!options.batch_size) warn_of_nvidia_batch(spec_, net, world.size());
   open_nets(position);
   std::optional<wire::Preprocessing> preprocessing = preprocessing_of(model_);
-  monitor_.emplace(session_, spec_, *runner_, options.job);
+  const bool is_trial =
+      world.is_root() && !start.snapshot && !plans_snapshots(param_) && folder_->is_anothers();
+  monitor_.emplace(session_, spec_, *runner_, options.job, is_trial);
   // Last, so that a run that cannot start leaves an earlier run's files where they are.
   world.barrier();
   if (!world.is_root()) return;

@@ -120,6 +120,8 @@ def test_each_layer_is_exported(job, readers, first):
     layers = [f'{first} bottom: "data" top: "x"']
     layers += [f'{layer} bottom: "x" top: "out{i}"' for i, layer in enumerate(LAYERS)]
     layers += [
+        'type: "Reduction" bottom: "x" top: "gate" reduction_param { axis: 2 }',
+        'type: "Scale" bottom: ["x", "gate"] top: "gated" scale_param { axis: 0 }',
         'type: "Exp" bottom: "x" top: "positive"',
         'type: "Pooling" bottom: "positive" top: "mean" pooling_param { pool: STOCHASTIC kernel_size: 2 }',
         'type: "Slice" bottom: "x" top: ["left", "right"] slice_param { axis: 3 slice_point: 3 }',
@@ -130,7 +132,7 @@ def test_each_layer_is_exported(job, readers, first):
     prepared = [*files, "--scale=0.004", "--mean_value=100"]
     result = exported(job, readers, files, predict(job, prepared, "data"))
     assert result["batch"] == "batch"
-    assert len(result["outputs"]) == len(LAYERS) + 3
+    assert len(result["outputs"]) == len(LAYERS) + 4
     for name, rows in result["outputs"].items():
         assert rows == close_to(predict(job, prepared, name)), name
 

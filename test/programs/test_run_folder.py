@@ -73,6 +73,30 @@ def test_the_record_is_enough_to_repeat_a_run(job):
     assert job.weights("out/small_iter_6.caffemodel") == first
 
 
+def test_the_record_repeats_a_fine_tuning_run_of_an_old_solver_in_another_folder(job):
+    job.train("--set=snapshot_prefix: 'base'")
+    job.edit("solver.prototxt", "random_seed: 1", "random_seed: 2 solver_type: NESTEROV")
+    (job.folder / "project").mkdir()
+    for name in ["solver.prototxt", "net.prototxt", "train_db", "test_db"]:
+        (job.folder / name).rename(job.folder / "project" / name)
+    job.run(
+        "learner", "--solver=project/solver.prototxt", "--weights=base_iter_6.caffemodel", "--run_dir=first"
+    )
+    first = job.weights("out/small_iter_6.caffemodel")
+    job.run("learner", "--solver=first/resolved_solver.prototxt", "--overwrite")
+    assert job.weights("out/small_iter_6.caffemodel") == first
+
+
+def test_a_run_without_snapshots_leaves_the_records_to_the_run_that_has_them(job):
+    trial = "--set=snapshot: 0 snapshot_after_train: false max_iter: 2"
+    assert "Recording the run in out/small_run" in job.train(trial)
+    job.train()
+    first = metrics(job)
+    job.train(trial, "--overwrite")
+    assert metrics(job) == first
+    assert metrics(job, "out/small_trial_run")[-1]["step"] == 2
+
+
 def test_a_resumed_run_records_each_step_once(job, readers):
     settings = "--set=max_iter: 12 snapshot: 3"
     job.train(settings)

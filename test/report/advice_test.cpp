@@ -55,6 +55,9 @@ TEST_CASE("advice on input and cores depends on how the ranks are bound", "[repo
         "--bind-to none, or `learner launch`");
   CHECK_THAT(advice_on({{.times = hungry.times, .processor = 0.04}}, layout({"a"}, 16)),
              Contains("the disk is slow"));
+  JobLayout launched = layout({"a", "a"}, 16);
+  launched.is_launched = true;
+  CHECK_THAT(advice_on({hungry, hungry}, launched), Contains("decoding is too slow"));
   JobLayout crowded = layout({"a"});
   crowded.seats.front().threads = 8;
   CHECK_THAT(advice_on({busy(0, 1, 0)}, crowded),
