@@ -83,9 +83,9 @@ std::optional<Index> parse_integer(std::string_view text) {
 
 std::optional<double> parse_number(std::string_view text) {
   double value = 0;
-  const char* end = text.data() + text.size();
-  const std::from_chars_result result = std::from_chars(text.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end || !std::isfinite(value)) return std::nullopt;
+  const std::from_chars_result result = std::from_chars(text.begin(), text.end(), value);
+  if (result.ec != std::errc() || result.ptr != text.end() || !std::isfinite(value))
+    return std::nullopt;
   return value;
 }
 

@@ -87,7 +87,7 @@ Shape input_shape() {
 
 bool is_given(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
-const std::string& required(const char* flag, const std::string& value) {
+std::string required(const char* flag, const std::string& value) {
   if (value.empty()) fail<UsageError>("--{} is required; see --help", flag);
   return value;
 }

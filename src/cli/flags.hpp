@@ -56,7 +56,7 @@ namespace learner::cli {
 bool is_given(const char* flag);
 
 // The value of a flag that must not be empty.
-const std::string& required(const char* flag, const std::string& value);
+std::string required(const char* flag, const std::string& value);
 
 // The value of a count, if it was given. It must be positive.
 std::optional<int> positive(const char* flag, int value);

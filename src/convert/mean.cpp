@@ -82,7 +82,7 @@ Total total_of(const Database& database, int threads, const Total& empty, const 
     }
   };
   scan_records(database, threads, empty, add_record,
-               [&](Total part) { total.add(std::move(part)); });
+               [&](Total&& part) { total.add(std::move(part)); });
   return total;
 }
 

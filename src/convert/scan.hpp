@@ -23,7 +23,7 @@ void scan_records(const Source& source, int threads, const Part& empty, const Ad
     for (Index number = first; number < end; ++number) add(part, number);
     return part;
   };
-  run_in_order(divide_up(size, kRecordsPerPart), threads, make, [&](Index index, Part part) {
+  run_in_order(divide_up(size, kRecordsPerPart), threads, make, [&](Index index, Part&& part) {
     meter.reach(index * kRecordsPerPart);
     take(std::move(part));
   });

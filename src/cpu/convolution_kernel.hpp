@@ -29,7 +29,7 @@ inline Index aligned_floats(Index count) {
 
 // `Own` has scratch_floats() and run(FloatOperands, float* scratch).
 template <class Own>
-ConvolutionKernel own_kernel(std::string name, Own own) {
+ConvolutionKernel own_kernel(std::string name, const Own& own) {
   const auto bind = [own](const ops::Convolution::Operands& operands, std::byte* scratch) {
     const FloatOperands floats{static_cast<float*>(operands.x), static_cast<float*>(operands.w),
                                static_cast<float*>(operands.y), static_cast<float*>(operands.bias)};

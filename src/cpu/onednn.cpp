@@ -80,10 +80,14 @@ void append_step(dnnl::post_ops& steps, dnnl::algorithm kind, float alpha) {
   steps.append_eltwise(kind, alpha, 0);
 }
 
+template <class Primitive, class... Parts>
+std::tuple<Parts...> describe(const Parts&... parts) {
+  return {parts...};
+}
+
 template <class Primitive, class Operation, class... Rest>
-typename Primitive::primitive_desc choose(const Operation& operation,
-                                          const dnnl::primitive_attr& attributes,
-                                          const Rest&... hint) {
+Primitive::primitive_desc choose(const Operation& operation, const dnnl::primitive_attr& attributes,
+                                 const Rest&... hint) {
   return std::apply(
       [&](const auto&... parts) {
         return typename Primitive::primitive_desc(engine(), parts..., hint..., attributes);
@@ -95,11 +99,15 @@ void append_step(dnnl::post_ops& steps, dnnl::algorithm kind, float alpha) {
   steps.append_eltwise(1, kind, alpha, 0);
 }
 
+template <class Primitive, class... Parts>
+Primitive::desc describe(const Parts&... parts) {
+  return {parts...};
+}
+
 template <class Primitive, class Operation, class... Rest>
-typename Primitive::primitive_desc choose(const Operation& operation,
-                                          const dnnl::primitive_attr& attributes,
-                                          const Rest&... hint) {
-  return {std::make_from_tuple<typename Primitive::desc>(operation), attributes, engine(), hint...};
+Primitive::primitive_desc choose(const Operation& operation, const dnnl::primitive_attr& attributes,
+                                 const Rest&... hint) {
+  return {operation, attributes, engine(), hint...};
 }
 #endif
 
@@ -129,17 +137,23 @@ Choice choose_kernel(const Form& form) {
   dnnl::primitive_attr attributes = with_own_scratch();
   if (form.rectifies) attributes.set_post_ops(relu_that_keeps_nan());
 
-  const auto forward = choose<dnnl::convolution_forward>(
-      std::tuple(dnnl::prop_kind::forward_training, kDirect, image_desc(form.x, form.types.factors),
-                 any_weights(form.types.factors), bias_desc(form), y, stride, gaps, pad, pad),
+  using Forward = dnnl::convolution_forward;
+  using Data = dnnl::convolution_backward_data;
+  using Weights = dnnl::convolution_backward_weights;
+  const auto forward = choose<Forward>(
+      describe<Forward>(dnnl::prop_kind::forward_training, kDirect,
+                        image_desc(form.x, form.types.factors), any_weights(form.types.factors),
+                        bias_desc(form), y, stride, gaps, pad, pad),
       attributes);
   if (form.direction == Direction::forward) return {forward, forward.weights_desc()};
-  const std::tuple gradient(kDirect, x, w, y, stride, gaps, pad, pad);
   if (form.direction == Direction::data) {
-    const auto data = choose<dnnl::convolution_backward_data>(gradient, attributes, forward);
+    const auto data =
+        choose<Data>(describe<Data>(kDirect, x, w, y, stride, gaps, pad, pad), attributes, forward);
     return {data, data.weights_desc()};
   }
-  auto weights = choose<dnnl::convolution_backward_weights>(gradient, attributes, forward);
+  // oneDNN 2 keeps a pointer to this, which next_impl follows.
+  const auto gradient = describe<Weights>(kDirect, x, w, y, stride, gaps, pad, pad);
+  auto weights = choose<Weights>(gradient, attributes, forward);
   while (is_unsafe(form, weights.impl_info_str())) {
     if (!weights.next_impl()) throw dnnl::error(dnnl_unimplemented, "it has no sound kernel");
   }
@@ -217,7 +231,7 @@ std::optional<MatMulKernel> onednn_matmul(const ops::MatMul::Form& form) {
   const memory::desc y = matrix(form.rows, form.columns, form.types.result, false);
   dnnl::matmul::primitive_desc choice;
   try {
-    choice = choose<dnnl::matmul>(std::tuple(a, b, y), with_own_scratch());
+    choice = choose<dnnl::matmul>(describe<dnnl::matmul>(a, b, y), with_own_scratch());
   } catch (const dnnl::error&) {
     return std::nullopt;
   }

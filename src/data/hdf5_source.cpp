@@ -92,6 +92,7 @@ class Hdf5Files : public Source {
 
   std::vector<Shape> fields_of(const Hdf5File& file) const {
     std::vector<Shape> fields;
+    fields.reserve(datasets_.size());
     for (std::size_t i = 0; i < datasets_.size(); ++i) {
       fields.emplace_back(file.shape(i).begin() + 1, file.shape(i).end());
     }

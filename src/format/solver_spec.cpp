@@ -185,7 +185,7 @@ std::vector<NetSpec> test_nets(const SolverSpec& solver) {
 }
 
 std::string snapshot_prefix(const SolverSpec& solver) {
-  const std::string prefix = local_output_path(solver.param.snapshot_prefix());
+  std::string prefix = local_output_path(solver.param.snapshot_prefix());
   const Path& file = solver.origin.file();
   if (prefix.empty()) return Path(file).replace_extension();
   std::error_code error;

@@ -52,7 +52,7 @@ std::optional<Fold> take_fold(const Graph& graph, const Node& affine, const Link
   Node* convolution =
       convolution_before(affine, (bias != nullptr ? *bias : affine).inputs[Affine::kX], links);
   if (convolution == nullptr) return std::nullopt;
-  const Fold fold{*convolution, bias != nullptr ? bias->inputs[Affine::kShift] : kNone};
+  Fold fold{*convolution, bias != nullptr ? bias->inputs[Affine::kShift] : kNone};
   convolution->op = nullptr;
   if (bias != nullptr) bias->op = nullptr;
   return fold;

@@ -102,7 +102,7 @@ void predict_images(World& world, Device& device, const NetSpec& net, const Imag
   const std::optional<wire::Preprocessing> carried = carried_preprocessing(options.weights);
   const wire::Preprocessing recipe =
       choose_recipe(cut.spec.layers.front(), carried, options.preprocessing, source_opener());
-  const auto images = std::make_shared<const PreparedImages>(set, recipe);
+  auto images = std::make_shared<const PreparedImages>(set, recipe);
   feed_with_images(cut.spec, recipe, images->size(), options.batch);
   const Model model(ModelRecipe{{cut.spec},
                                 [&](const LayerSpec&) { return images; },

@@ -25,6 +25,7 @@ class KernelTable {
 
   std::vector<std::type_index> op_types() const {
     std::vector<std::type_index> types;
+    types.reserve(runs_.size());
     for (const auto& entry : runs_) types.push_back(entry.first);
     return types;
   }

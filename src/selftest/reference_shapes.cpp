@@ -117,6 +117,7 @@ Arrays argmax(const ReferenceCall& call) {
   const std::size_t axis = p.has_axis() ? p.axis() : 1;
   const auto ranked = [&](const Shape& at, bool wants_value) {
     std::vector<std::pair<double, double>> line;
+    line.reserve(x.shape[axis]);
     for (Index i = 0; i < x.shape[axis]; ++i) line.emplace_back(x[with_axis(at, axis, i)], i);
     std::sort(line.rbegin(), line.rend());
     return wants_value ? line[at[axis]].first : line[at[axis]].second;

@@ -48,6 +48,7 @@ Batches::Batches(World& world, Device& device, const CompiledNet& net, std::uint
     std::memset(buffers.back(), 0, net.program.input_bytes);  // An Input layer's tops stay zero.
   }
   std::vector<Feed> feeds;
+  feeds.reserve(net.sources.size());
   for (std::size_t i = 0; i < net.sources.size(); ++i) feeds.push_back(make_feed(net, i, seed));
   loader_.emplace(std::move(feeds), shard, buffers, world.core_share());
 }

@@ -10,7 +10,8 @@ std::vector<LayerSpec>::iterator find_judge(NetSpec& net) {
   for (const char* type :
        {"Accuracy", "SoftmaxWithLoss", "MultinomialLogisticLoss", "InfogainLoss", "HingeLoss"}) {
     for (auto layer = net.layers.end(); layer != net.layers.begin();) {
-      if ((--layer)->param.type() == type && layer->param.bottom_size() >= 2) return layer;
+      --layer;
+      if (layer->param.type() == type && layer->param.bottom_size() >= 2) return layer;
     }
   }
   net.origin.fail("", "the net has no Accuracy layer and no loss over classes to count them by");

@@ -52,7 +52,7 @@ std::string blame(const std::vector<Graph::Probe>& probes, const std::vector<Mag
     largest = gradient;
     steepest = i;
   }
-  const std::string verdict = "Run again and unfused, every layer gives finite values";
+  std::string verdict = "Run again and unfused, every layer gives finite values";
   if (!steepest) return verdict;
   return fmt::format("{}; the largest gradient, {:g} on average, is in layer \"{}\"", verdict,
                      largest, probes[*steepest].layer);

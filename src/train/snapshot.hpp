@@ -42,7 +42,7 @@ struct SnapshotForm {
 };
 
 // Both files are on the disk before either gets its name, and the .solverstate gets it last.
-void write_snapshot(const Model& model, const StateCopy& state, const SnapshotForm& form,
+void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotForm& form,
                     Progress progress);
 
 }  // namespace learner

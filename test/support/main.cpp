@@ -24,6 +24,10 @@ int main(int argc, char** argv) {
   learner::World world(60);
   learner::testing::running_world = &world;
   learner::cpu::use_threads(world.core_share());
-  if (Catch::Session().run(argc, argv) != 0) world.end_job("a test failed", 1);
+  try {
+    if (Catch::Session().run(argc, argv) != 0) world.end_job("a test failed", 1);
+  } catch (const std::exception& error) {
+    world.end_job(error.what(), 1);
+  }
   return 0;
 }
