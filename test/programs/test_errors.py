@@ -41,7 +41,7 @@ def test_a_label_outside_the_classes_names_its_record(job, ranks, database):
         f'net.prototxt:14: layer "loss": the label 5 in record "00000017" of {database} is outside the 5'
     )
     assert ("(on rank 1, host " in message) == (ranks == 3)
-    assert not list((job.folder / "out").iterdir())
+    assert [path.name for path in (job.folder / "out").iterdir()] == ["small_run"]
 
 
 def test_a_damaged_record_is_named_and_skipped_alike_on_any_ranks(job):

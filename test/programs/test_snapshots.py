@@ -88,6 +88,7 @@ def test_a_fresh_run_moves_an_earlier_ones_snapshots_aside_or_deletes_them(job):
         "small_iter_1.caffemodel",
         "small_iter_2.caffemodel",
         "small_iter_2.solverstate",
+        "small_run",
     ]
     assert sorted(path.name for path in out.iterdir()) == sorted(others + left)
 

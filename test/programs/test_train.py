@@ -27,6 +27,8 @@ def test_the_log_has_caffes_lines_in_caffes_order(job):
             f"Iteration {iteration} (V iter/s, Vs/2 iters), loss = V",
             "    Train net output #0: loss = V (* 1 = V loss)",
             f"Iteration {iteration}, lr = {rate}",
+            "Step time V ms: data V%, compute V%, communication V%; "
+            "slowest rank V (V ms of data and compute)",
         ]
 
     expected = [
@@ -42,7 +44,8 @@ def test_the_log_has_caffes_lines_in_caffes_order(job):
         *tested(6),
         "Optimization Done.",
     ]
-    lines = job.train(ranks=2).splitlines()
+    # On a busy machine, advice may come between them.
+    lines = [line for line in job.train(ranks=2).splitlines() if not re.match(r"W.* monitor.cpp", line)]
     start_up, rest = lines[: -len(expected)], lines[-len(expected) :]
     for line, shape in zip(rest, expected, strict=True):
         assert re.fullmatch(PREFIX + re.escape(shape).replace("V", NUMBER), line)
