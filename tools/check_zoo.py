@@ -21,7 +21,7 @@ Row = dict[str, str]
 
 LEARNER = Path(__file__).resolve().parent.parent / "build/bin/learner"
 REFUSED = {
-    *("AnnotatedData", "Permute", "PriorBox", "MultiBoxLoss", "DetectionOutput", "DetectionEvaluate"),
+    *("AnnotatedData", "MultiBoxLoss", "DetectionOutput", "DetectionEvaluate"),
     *("ROIPooling", "VideoData", "ScaleTanH", "PairwiseLoss"),
 }
 DATA_LAYER = re.compile(r'type:\s*("(Data|ImageData|HDF5Data)"|DATA)')

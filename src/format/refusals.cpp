@@ -24,9 +24,6 @@ const std::map<std::string, std::string>& refused_types() {
       {"ScaleTanH", own},
       {"PairwiseLoss", own},
       {"AnnotatedData", detection},
-      {"Permute", detection},
-      {"Normalize", detection},
-      {"PriorBox", detection},
       {"MultiBoxLoss", detection},
       {"DetectionOutput", detection},
       {"DetectionEvaluate", detection}};

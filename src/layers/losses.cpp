@@ -1,5 +1,6 @@
 // The losses other than SoftmaxWithLoss.
 
+#include <algorithm>
 #include <array>
 
 #include "format/blobs.hpp"
@@ -43,14 +44,40 @@ TensorId counterpart(const Layer& layer) {
   return ops::reshape(layer.graph(), layer.bottom(1), layer.shape(0));
 }
 
-TensorId squared_differences(const Layer& layer) {
+TensorId differences(const Layer& layer) {
   Graph& graph = layer.graph();
-  const TensorId differences = ops::add(graph, layer.bottom(0), counterpart(layer), 1, -1);
-  return ops::power(graph, ops::in_fp32(graph, differences), 2);
+  return ops::in_fp32(graph, ops::add(graph, layer.bottom(0), counterpart(layer), 1, -1));
+}
+
+TensorId squared_differences(const Layer& layer) {
+  return ops::power(layer.graph(), differences(layer), 2);
+}
+
+// A third bottom has the first axes of the terms, and each of its values weighs all that lie under
+// it.
+TensorId weighted(const Layer& layer, TensorId terms) {
+  if (layer.bottoms().size() < 3) return terms;
+  Graph& graph = layer.graph();
+  Shape axes = layer.shape(2);
+  while (axes.size() > 1 && axes.back() == 1) axes.pop_back();
+  if (std::ranges::mismatch(axes, layer.shape(0)).in1 != axes.end()) {
+    fail("its weights of shape {} need the first axes of its bottom of shape {}",
+         to_string(layer.shape(2)), to_string(layer.shape(0)));
+  }
+  const Index count = element_count(axes);
+  const TensorId sums = ops::sum_repeats(graph, ops::to_layout(graph, terms, Layout::plain),
+                                         {count, graph[terms].count() / count, 1}, {count});
+  return ops::multiply(graph, sums,
+                       ops::in_fp32(graph, ops::reshape(graph, layer.bottom(2), {count})));
 }
 
 void euclidean_layer(Layer& layer) {
-  add_mean_over_samples(layer, squared_differences(layer), 0.5F);
+  add_mean_over_samples(layer, weighted(layer, squared_differences(layer)), 0.5F);
+}
+
+void l1_layer(Layer& layer) {
+  const TensorId distances = ops::curve(layer.graph(), differences(layer), {Kind::abs});
+  add_mean_over_samples(layer, weighted(layer, distances), 1);
 }
 
 void contrastive_layer(Layer& layer) {
@@ -168,7 +195,8 @@ LayerType loss(const char* name, void (*emit)(Layer&), LayerType::Count bottoms 
   return {name, emit, bottoms, {0, most_tops}, true};
 }
 
-const RegisterLayer kEuclidean(loss("EuclideanLoss", euclidean_layer));
+const RegisterLayer kEuclidean(loss("EuclideanLoss", euclidean_layer, {2, 3}));
+const RegisterLayer kL1(loss("L1Loss", l1_layer, {2, 3}));
 const RegisterLayer kContrastive(loss("ContrastiveLoss", contrastive_layer, {3, 3}));
 const RegisterLayer kSigmoidCrossEntropy(loss("SigmoidCrossEntropyLoss",
                                               sigmoid_cross_entropy_layer));

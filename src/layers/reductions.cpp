@@ -1,6 +1,9 @@
 // Layers that look at whole axes.
 
+#include <cmath>
+
 #include "layers/layer.hpp"
+#include "ops/affine.hpp"
 #include "ops/concat.hpp"
 #include "ops/largest.hpp"
 #include "ops/loss_terms.hpp"
@@ -51,6 +54,31 @@ void mvn_layer(Layer& layer) {
   layer.add_top(y);
 }
 
+void normalize_layer(Layer& layer) {
+  const caffe::NormalizeParameter& param = layer.param().norm_param();
+  Graph& graph = layer.graph();
+  const Shape& shape = layer.shape(0);
+  const Index channels = shape[layer.axis("bottom", 1)];
+  if (!std::isfinite(param.eps()) || param.eps() < 0)
+    Layer::fail("norm_param.eps", "eps is {:g}; it must be at least 0", param.eps());
+  caffe::FillerParameter filler = param.scale_filler();
+  if (!param.has_scale_filler()) filler.set_value(1);
+  TensorId scale = layer.weights(param.channel_shared() ? Shape{} : Shape{channels}, filler,
+                                 "norm_param.scale_filler");
+  if (param.channel_shared()) scale = ops::repeat(graph, scale, {1, channels, 1}, {channels});
+
+  const Index length = param.across_spatial() ? element_count(shape) / shape[0] : channels;
+  const ops::Repeats vectors{element_count(shape) / length, length, 1};
+  const TensorId x =
+      ops::in_fp32(graph, ops::to_layout(graph, layer.bottom(0), Layout::channels_last));
+  const TensorId squares =
+      ops::sum_repeats(graph, ops::power(graph, x, 2), vectors, {vectors.outer});
+  const TensorId factors = ops::power(graph, ops::linear(graph, squares, 1, param.eps()), -0.5F);
+  const TensorId units =
+      ops::multiply(graph, x, ops::repeat(graph, factors, vectors, shape, Layout::channels_last));
+  layer.add_top(ops::affine(graph, units, {.scale = scale}));
+}
+
 void argmax_layer(Layer& layer) {
   const caffe::ArgMaxParameter& param = layer.param().argmax_param();
   Graph& graph = layer.graph();
@@ -75,6 +103,7 @@ void argmax_layer(Layer& layer) {
 
 const RegisterLayer kReduction({.name = "Reduction", .emit = reduction_layer});
 const RegisterLayer kMvn({.name = "MVN", .emit = mvn_layer});
+const RegisterLayer kNormalize({.name = "Normalize", .emit = normalize_layer});
 const RegisterLayer kArgMax({.name = "ArgMax", .emit = argmax_layer});
 
 }  // namespace

@@ -143,6 +143,27 @@ void tile_layer(Layer& layer) {
   layer.add_top(ops::repeat(layer.graph(), x, repeats, shape));
 }
 
+// The axes that the order leaves out follow it.
+void permute_layer(Layer& layer) {
+  const auto& given = layer.param().permute_param().order();
+  const Index axes = std::ssize(layer.shape(0));
+  Shape order;
+  for (const Index axis : given) {
+    if (axis >= axes) {
+      Layer::fail("permute_param.order", "its bottom of shape {} has no axis {}",
+                  to_string(layer.shape(0)), axis);
+    }
+    if (std::ranges::count(order, axis) > 0)
+      Layer::fail("permute_param.order", "its order has axis {} twice", axis);
+    order.push_back(axis);
+  }
+  for (Index axis = 0; axis < axes; ++axis) {
+    if (std::ranges::count(order, axis) == 0) order.push_back(axis);
+  }
+  if (!order.empty() && order.front() != 0) layer.treats_samples(Net::Samples::coupled);
+  layer.add_top(ops::permute(layer.graph(), layer.bottom(0), order));
+}
+
 constexpr LayerType::Count kSome{1, LayerType::kAny};
 
 const RegisterLayer kReshape({.name = "Reshape", .emit = reshape_layer});
@@ -154,6 +175,7 @@ const RegisterLayer kHdf5Output(
     {.name = "HDF5Output", .emit = hdf5_output_layer, .bottoms = {2, 2}, .tops = {0, 0}});
 const RegisterLayer kSlice({.name = "Slice", .emit = slice_layer, .tops = kSome});
 const RegisterLayer kCrop({.name = "Crop", .emit = crop_layer, .bottoms = {2, 2}});
+const RegisterLayer kPermute({.name = "Permute", .emit = permute_layer});
 const RegisterLayer kTile({.name = "Tile", .emit = tile_layer});
 
 }  // namespace

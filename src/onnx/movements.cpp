@@ -6,6 +6,7 @@
 #include "ops/concat.hpp"
 #include "ops/largest.hpp"
 #include "ops/repeat.hpp"
+#include "ops/resample.hpp"
 #include "ops/transpose.hpp"
 
 namespace learner::onnx_writer {
@@ -62,6 +63,31 @@ void sum_repeats(Translator& to, const Node& node, const ops::Repeats& form) {
                    {form.outer, 1, form.inner});
 }
 
+// The sum of the first taps of all positions, then of their second ones, and so on.
+void resample(Translator& to, const Node& node, const ops::Resample& op) {
+  const auto& [outer, from, length, inner] = op.form;
+  std::vector<Shape> sources;
+  std::vector<std::vector<float>> weights;
+  std::vector<std::size_t> taken(length);
+  for (const ops::Resample::Tap& tap : op.taps) {
+    const std::size_t round = taken[tap.to]++;
+    if (round == sources.size()) {
+      sources.emplace_back(length);
+      weights.emplace_back(length);
+    }
+    sources[round][tap.to] = tap.from;
+    weights[round][tap.to] = tap.weight;
+  }
+  const Value x = to.stored(node.inputs[0], {outer, from, inner});
+  std::vector<Value> terms(sources.size());
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    terms[i] = to.draft.node("Gather", {x, to.draft.integers(sources[i])}, {{"axis", Index{1}}});
+    if (terms.size() > 1)
+      terms[i] = to.draft.node("Mul", {terms[i], to.draft.floats({length, 1}, weights[i])});
+  }
+  to.define_stored(node.outputs[0], to.draft.node("Sum", terms), {outer, length, inner});
+}
+
 // Of equal values Caffe takes the last, and TopK the first, so it sees them reversed.
 void largest(Translator& to, const Node& node, const ops::FindLargest::Form& form) {
   const auto one = [&](Index value) { return to.draft.integers({value}); };
@@ -94,6 +120,8 @@ bool translate_movement(Translator& to, const Node& node) {
     repeat(to, node, repeats->form);
   } else if (const auto* sums = node.as<ops::SumRepeats>()) {
     sum_repeats(to, node, sums->form);
+  } else if (const auto* stretch = node.as<ops::Resample>()) {
+    resample(to, node, *stretch);
   } else if (const auto* find = node.as<ops::FindLargest>()) {
     largest(to, node, find->form);
   } else {

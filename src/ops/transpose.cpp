@@ -1,9 +1,22 @@
 #include "ops/transpose.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 #include "graph/backward.hpp"
 #include "ops/view.hpp"
 
 namespace learner::ops {
+namespace {
+
+// From the outermost in memory to the innermost.
+Shape as_stored(Shape axes, Layout layout) {
+  if (layout == Layout::channels_last && axes.size() > 2)
+    std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  return axes;
+}
+
+}  // namespace
 
 OpTraits Transpose::traits() const {
   return {.name = "Transpose", .differentiable = true, .narrow = {{0}, {0}}};
@@ -28,6 +41,31 @@ TensorId to_layout(Graph& graph, TensorId x, Layout layout) {
 TensorId reshape(Graph& graph, TensorId x, Shape shape) {
   if (graph[x].shape == shape) return x;
   return view(graph, to_layout(graph, x, Layout::plain), std::move(shape));
+}
+
+TensorId permute(Graph& graph, TensorId x, const Shape& order) {
+  const Shape& shape = graph[x].shape;
+  const auto sizes_of = [&](Shape axes) {
+    for (Index& axis : axes) axis = shape[axis];
+    return axes;
+  };
+  Shape stored(shape.size());
+  std::iota(stored.begin(), stored.end(), 0);
+  stored = as_stored(stored, graph[x].layout);
+  if (stored == as_stored(order, Layout::channels_last))
+    return view(graph, x, sizes_of(order), Layout::channels_last);
+  // Each round swaps two blocks of axes, which puts one more in its place.
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    const auto wanted = std::ranges::find(stored, order[i]);
+    const auto cut = static_cast<std::size_t>(wanted - stored.begin());
+    if (cut == i) continue;
+    const Shape sizes = sizes_of(stored);
+    const Shape blocks{element_count(sizes, 0, i), element_count(sizes, cut, sizes.size()),
+                       element_count(sizes, i, cut)};
+    x = to_layout(graph, view(graph, x, blocks, Layout::channels_last), Layout::plain);
+    std::rotate(stored.begin() + static_cast<Index>(i), wanted, stored.end());
+  }
+  return view(graph, x, sizes_of(order));
 }
 
 TensorId axes_as_channels(Graph& graph, TensorId x, std::size_t first, std::size_t last) {

@@ -11,6 +11,9 @@ TensorId to_layout(Graph& graph, TensorId x, Layout layout);
 // The same values in Caffe's order, under another shape.
 TensorId reshape(Graph& graph, TensorId x, Shape shape);
 
+// Axis i of the result is axis order[i] of x. Nothing is copied if a layout has that order already.
+TensorId permute(Graph& graph, TensorId x, const Shape& order);
+
 // x as a channels-last tensor whose channels are its axes [first, last), for ops that work on rows
 // of channels. Reshaping their result to the shape of x undoes it.
 TensorId axes_as_channels(Graph& graph, TensorId x, std::size_t first, std::size_t last);

@@ -257,8 +257,9 @@ std::vector<Case> source_cases() {
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     std::vector<Case> joined;
-    for (const auto group : {window_cases, channel_cases, chain_cases, value_cases, score_cases,
-                             source_cases, curve_cases, shape_cases, loss_cases, recurrent_cases}) {
+    for (const auto group :
+         {window_cases, channel_cases, chain_cases, value_cases, score_cases, source_cases,
+          curve_cases, shape_cases, spatial_cases, loss_cases, recurrent_cases}) {
       for (Case& next : group()) joined.push_back(std::move(next));
     }
     return joined;

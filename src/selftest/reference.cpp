@@ -256,8 +256,8 @@ const ReferenceLayers& reference_layers() {
                         {"Scale", scale},
                         {"Softmax", softmax},
                         {"SoftmaxWithLoss", softmax_with_loss}};
-    for (const auto part : {window_references, curve_references, shape_references, loss_references,
-                            recurrent_references})
+    for (const auto part : {window_references, curve_references, shape_references,
+                            spatial_references, loss_references, recurrent_references})
       all.merge(part());
     return all;
   }();

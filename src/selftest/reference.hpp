@@ -36,6 +36,7 @@ const ReferenceLayers& reference_layers();
 ReferenceLayers window_references();
 ReferenceLayers curve_references();
 ReferenceLayers shape_references();
+ReferenceLayers spatial_references();
 ReferenceLayers loss_references();
 ReferenceLayers recurrent_references();
 

@@ -21,9 +21,19 @@ bool is_label(const ReferenceCall& call, const Shape& at) {
   return std::lround(call.bottoms[1][at]) == at[1];
 }
 
+double weight_at(const ReferenceCall& call, const Shape& at) {
+  return call.bottoms.size() == 3 ? call.bottoms[2][at] : 1;
+}
+
 Arrays euclidean(const ReferenceCall& call) {
   return mean_of(call, [&](const Shape& at) {
-    return std::pow(call.bottoms[0][at] - call.bottoms[1][at], 2) / 2;
+    return weight_at(call, at) * std::pow(call.bottoms[0][at] - call.bottoms[1][at], 2) / 2;
+  });
+}
+
+Arrays l1(const ReferenceCall& call) {
+  return mean_of(call, [&](const Shape& at) {
+    return weight_at(call, at) * std::abs(call.bottoms[0][at] - call.bottoms[1][at]);
   });
 }
 
@@ -84,6 +94,7 @@ ReferenceLayers loss_references() {
           {"EuclideanLoss", euclidean},
           {"HingeLoss", hinge},
           {"InfogainLoss", infogain},
+          {"L1Loss", l1},
           {"MultinomialLogisticLoss", multinomial},
           {"SigmoidCrossEntropyLoss", sigmoid_cross_entropy}};
 }
@@ -103,6 +114,13 @@ std::vector<Case> loss_cases() {
       {"EuclideanLoss",
        {kImage, kImage},
        {to_channels_last("a"), layer("EuclideanLoss", "a b", "y")}},
+      {"EuclideanLoss with a weight for each channel",
+       {kImage, kImage, {2, 29}},
+       {to_channels_last("a"), layer("EuclideanLoss", "a b c", "y")}},
+      {"L1Loss", {kImage, kImage}, {to_channels_last("a"), layer("L1Loss", "a b", "y")}},
+      {"L1Loss with a weight for each value",
+       {scores, scores, scores},
+       {layer("L1Loss", "a b c", "y")}},
       {"HingeLoss", {scores}, {stretch, layer("HingeLoss", "a labels", "y")}, {9}},
       with_labels("HingeLoss", scores, {9}, "y", "hinge_loss_param { norm: L2 }"),
       {"MultinomialLogisticLoss",

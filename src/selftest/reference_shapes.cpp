@@ -64,6 +64,19 @@ Arrays tile(const ReferenceCall& call) {
   })};
 }
 
+// With all the axes in its order.
+Arrays permute(const ReferenceCall& call) {
+  const auto permuted = [&](const Shape& values) {
+    Shape moved;
+    for (const Index axis : call.param().permute_param().order()) moved.push_back(values[axis]);
+    return moved;
+  };
+  const Array& x = call.bottoms[0];
+  Array y(permuted(x.shape));
+  for_positions(x.shape, [&](const Shape& at) { y[permuted(at)] = x[at]; });
+  return {y};
+}
+
 Arrays embed(const ReferenceCall& call) {
   Shape shape = call.bottoms[0].shape;
   shape.push_back(call.blobs[0].shape[1]);
@@ -111,6 +124,20 @@ Arrays mvn(const ReferenceCall& call) {
   return {y};
 }
 
+Arrays normalize(const ReferenceCall& call) {
+  const caffe::NormalizeParameter& p = call.param().norm_param();
+  const Array& x = call.bottoms[0];
+  const auto group = [&](const Shape& at) {
+    return p.across_spatial() ? Shape{at[0]} : with_axis(at, 1, 0);
+  };
+  std::map<Shape, double> squares;
+  for_positions(x.shape, [&](const Shape& at) { squares[group(at)] += x[at] * x[at]; });
+  return {tabulate(x.shape, [&](const Shape& at) {
+    return x[at] / std::sqrt(squares[group(at)] + p.eps()) *
+           call.blobs[0].values[p.channel_shared() ? 0 : at[1]];
+  })};
+}
+
 Arrays argmax(const ReferenceCall& call) {
   const caffe::ArgMaxParameter& p = call.param().argmax_param();
   const Array x = p.has_axis() ? call.bottoms[0] : flatten(call)[0];
@@ -139,6 +166,8 @@ ReferenceLayers shape_references() {
           {"Embed", embed},
           {"Flatten", flatten},
           {"MVN", mvn},
+          {"Normalize", normalize},
+          {"Permute", permute},
           {"Reduction", reduction},
           {"Reshape", reshape},
           {"HDF5Output", copies},
@@ -178,6 +207,12 @@ std::vector<Case> shape_cases() {
        {to_channels_last("a"),
         layer("Crop", "a b", "y", "crop_param { axis: 1 offset: [1, 0, 1] }")}},
       of_image(single("Tile", small, "tile_param", "axis: 2 tiles: 3")),
+      of_image(single("Permute", small, "permute_param", "order: [0, 2, 3, 1]")),
+      of_image(single("Permute", {3, 3, 3, 3}, "permute_param", "order: [3, 2, 1, 0]")),
+      single("Permute", small, "permute_param", "order: [0, 3, 1, 2]"),
+      single("Permute", {2, 3, 1, 4, 5}, "permute_param", "order: [1, 4, 0, 3, 2]"),
+      single("Normalize", small, "norm_param", "eps: 0.5"),
+      single("Normalize", kImage, "norm_param", "across_spatial: false channel_shared: false"),
       {"Embed",
        {},
        {layer("Embed", "labels", "y", "embed_param { input_dim: 6 num_output: 29 }")},

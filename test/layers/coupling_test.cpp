@@ -35,13 +35,14 @@ std::string scored(const std::string& type, const std::string& settings = "") {
 }
 
 TEST_CASE("a batch may be sliced where each sample goes its own way", "[layers]") {
-  const std::string layers =
-      GENERATE(layer("Dropout"), layer("MVN"), layer("Softmax"),
-               layer("BatchNorm", "batch_norm_param { use_global_stats: true }"),
-               layer("Reshape", "reshape_param { shape { dim: [-1, 2] } }"),
-               layer("Scale", "bottom: 'label' scale_param { axis: 0 }"), scored("SoftmaxWithLoss"),
-               scored("SoftmaxWithLoss", "loss_param { ignore_label: 2 normalization: FULL }"),
-               scored("HingeLoss", "loss_weight: 0.5"), scored("Accuracy"));
+  const std::string layers = GENERATE(
+      layer("Dropout"), layer("MVN"), layer("Softmax"), layer("Normalize"), layer("Upsample"),
+      layer("SoftArgmax"), layer("Permute", "permute_param { order: [0, 2] }"),
+      layer("BatchNorm", "batch_norm_param { use_global_stats: true }"),
+      layer("Reshape", "reshape_param { shape { dim: [-1, 2] } }"),
+      layer("Scale", "bottom: 'label' scale_param { axis: 0 }"), scored("SoftmaxWithLoss"),
+      scored("SoftmaxWithLoss", "loss_param { ignore_label: 2 normalization: FULL }"),
+      scored("HingeLoss", "loss_weight: 0.5"), scored("Accuracy"));
   CAPTURE(layers);
   CHECK(obstacle_of(layers).empty());
 }
@@ -53,6 +54,7 @@ TEST_CASE("whatever would give slices another result is named", "[layers]") {
       {layer("Softmax", "softmax_param { axis: 0 }"), couples},
       {layer("Concat", "bottom: 'x' concat_param { axis: 0 }"), couples},
       {layer("Tile", "tile_param { axis: 0 tiles: 2 }"), couples},
+      {layer("Permute", "permute_param { order: 1 }"), couples},
       {layer("Reduction"), couples},
       {layer("BatchReindex", "bottom: 'label'"), couples},
       {layer("Reshape", "reshape_param { shape { dim: [2, -1] } }"), couples},

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import lmdb
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LEARNER_BUILD_DIR", ROOT / "build"))
@@ -226,3 +227,11 @@ def hosts():
         except module.UnavailableError as error:
             pytest.skip(f"network namespaces cannot be made here: {error}")
         yield made
+
+
+@pytest.fixture
+def images(job):
+    (job.folder / "images").mkdir()
+    for i in range(3):
+        pixels = random.Random(i).randbytes(3 * 40 * 40)
+        Image.frombytes("RGB", (40, 40), pixels).save(job.folder / f"images/{i}.png")

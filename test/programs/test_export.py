@@ -2,10 +2,9 @@
 
 import csv
 import json
-import random
 
 import pytest
-from PIL import Image
+from deploy_nets import INPUT, close_to, predict, write_net
 
 RUN = """
 import json, sys, numpy, onnx, onnxruntime
@@ -20,7 +19,6 @@ print(json.dumps({
     "outputs": {output.name: result.reshape(len(values), -1).tolist() for output, result in outputs},
 }))
 """
-INPUT = 'layer { name: "in" type: "Input" top: "data" input_param { shape { dim: [3, 3, 9, 8] } } }\n'
 
 # Each reads `x`, and gives an output of its own.
 LAYERS = [
@@ -61,50 +59,22 @@ LAYERS = [
     'type: "Concat" bottom: "x" concat_param { axis: 2 }',
     'type: "Reshape" reshape_param { shape { dim: [0, 2, -1] } }',
     'type: "Tile" tile_param { axis: 2 tiles: 2 }',
+    'type: "Permute" permute_param { order: [0, 2, 3, 1] }',
+    'type: "Permute" permute_param { order: [0, 3, 2, 1] }',
+    'type: "Normalize"',
+    'type: "Normalize" norm_param { across_spatial: false channel_shared: false }',
+    'type: "Upsample" upsample_param { scale: [3, 2] }',
+    'type: "Upsample" upsample_param { mode: BILINEAR size: [13, 5] }',
+    'type: "SoftArgmax" soft_argmax_param { beta: 4 }',
     'type: "Reduction" reduction_param { operation: SUMSQ axis: 2 coeff: 0.5 }',
     'type: "ArgMax" argmax_param { top_k: 2 out_max_val: true }',
 ]
-
-
-@pytest.fixture
-def images(job):
-    (job.folder / "images").mkdir()
-    for i in range(3):
-        pixels = random.Random(i).randbytes(3 * 40 * 40)
-        Image.frombytes("RGB", (40, 40), pixels).save(job.folder / f"images/{i}.png")
-
-
-def predict(job, files, blob):
-    table = job.run("learner", "predict", *files, "--images=images", f"--blob={blob}").stdout
-    return [[float(cell) for cell in row[1:]] for row in list(csv.reader(table.splitlines()))[1:]]
 
 
 def exported(job, readers, files, inputs, *flags):
     job.run("learner", "export", *files, "--output=net.onnx", *flags)
     (job.folder / "inputs.json").write_text(json.dumps(inputs))
     return readers(RUN, job.folder / "net.onnx", job.folder / "inputs.json")
-
-
-def close_to(rows):
-    return [pytest.approx(row, rel=1e-4, abs=1e-5) for row in rows]
-
-
-def write_net(job, text):
-    """With random weights, all positive so that they can be variances."""
-    (job.folder / "deploy.prototxt").write_text(text)
-    plan = json.loads(job.run("learner", "plan", "--json", "--phase=TEST", "--model=deploy.prototxt").stdout)
-    net, draw = job.caffe.NetParameter(), random.Random(1)
-    for layer in plan["layers"]:
-        stored = net.layer.add(name=layer["name"])
-        for shape in layer["weights"]:
-            blob, count = stored.blobs.add(), 1
-            blob.shape.SetInParent()
-            for length in shape:
-                blob.shape.dim.append(length)
-                count *= length
-            blob.data.extend(draw.uniform(0.1, 0.6) for _ in range(count))
-    (job.folder / "deploy.caffemodel").write_bytes(net.SerializeToString())
-    return ["--model=deploy.prototxt", "--weights=deploy.caffemodel"]
 
 
 @pytest.mark.parametrize(

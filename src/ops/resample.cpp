@@ -1,0 +1,87 @@
+#include "ops/resample.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/error.hpp"
+#include "graph/backward.hpp"
+#include "ops/transpose.hpp"
+
+namespace learner::ops {
+namespace {
+
+using Tap = Resample::Tap;
+
+// Each position has entries in a table.
+constexpr Index kMaxSide = Index{1} << 20;
+
+// Whole numbers keep a position that falls on an old one exactly there.
+std::vector<Tap> taps_of(Index from, Index to, Interpolation interpolation) {
+  std::vector<Tap> taps;
+  for (Index i = 0; i < to; ++i) {
+    const auto add = [&](Index source, double weight) {
+      taps.push_back({static_cast<int>(i), static_cast<int>(source), static_cast<float>(weight)});
+    };
+    if (interpolation == Interpolation::nearest) {
+      add(i * from / to, 1);
+      continue;
+    }
+    const bool by_corners = interpolation == Interpolation::linear_by_corners;
+    const Index unit = by_corners ? std::max<Index>(to - 1, 1) : 2 * to;
+    const Index place = std::clamp<Index>(by_corners ? i * (from - 1) : (2 * i + 1) * from - to, 0,
+                                          (from - 1) * unit);
+    const double share = static_cast<double>(place % unit) / static_cast<double>(unit);
+    add(place / unit, 1 - share);
+    if (share > 0) add(place / unit + 1, share);
+  }
+  return taps;
+}
+
+TensorId emit(Graph& graph, TensorId x, const Shape& shape, const Resample::Form& form,
+              std::vector<Tap> taps) {
+  std::ranges::stable_sort(taps, {}, &Tap::to);
+  std::vector<int> starts(form.to + 1);
+  for (const Tap& tap : taps) ++starts[tap.to + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  const std::vector<TensorId> inputs{x, graph.add_table(taps), graph.add_table(starts)};
+  const TensorId y = graph.add_tensor(shape, Layout::channels_last);
+  graph.emit(Resample(form, std::move(taps)), inputs, {y});
+  return y;
+}
+
+}  // namespace
+
+TensorId resample(Graph& graph, TensorId x, const Shape& sides, Interpolation interpolation) {
+  Shape shape = graph[x].shape;
+  x = to_layout(graph, x, Layout::channels_last);
+  // From the last, so that the largest result has the longest rows.
+  for (std::size_t axis = shape.size(); axis-- > 2;) {
+    const Index from = std::exchange(shape[axis], sides.at(axis - 2));
+    const Index to = shape[axis];
+    if (from == to) continue;
+    if (std::max(from, to) > kMaxSide) fail("it resizes axes of up to {} values", kMaxSide);
+    check_shape(shape);
+    const Resample::Form form{shape[0] * element_count(shape, 2, axis), from, to,
+                              element_count(shape, axis + 1, shape.size()) * shape[1]};
+    x = emit(graph, x, shape, form, taps_of(from, to, interpolation));
+  }
+  return x;
+}
+
+Resample::Resample(const Form& form, std::vector<Tap> taps)
+    : form(form), by_length(form.to), taps(std::move(taps)) {}
+
+OpTraits Resample::traits() const {
+  return {.name = "Resample", .differentiable = true, .narrow = {{0}, {0}}};
+}
+
+void Resample::differentiate(Backward& backward) const {
+  std::vector<Tap> reversed = taps;
+  for (Tap& tap : reversed) std::swap(tap.to, tap.from);
+  const Shape& shape = backward.graph[backward.input(0)].shape;
+  backward.contribute(0, emit(backward.graph, backward.gradient(0), shape,
+                              {form.outer, form.to, form.from, form.inner}, std::move(reversed)));
+}
+
+}  // namespace learner::ops
