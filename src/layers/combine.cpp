@@ -36,8 +36,10 @@ void concat_layer(Layer& layer) {
   if (param.has_axis() && param.has_concat_dim()) {
     Layer::fail("concat_param.concat_dim", "give axis or concat_dim, not both");
   }
-  const Index axis = param.has_concat_dim() ? Index{param.concat_dim()} : Index{param.axis()};
-  layer.add_top(ops::concat(layer.graph(), layer.bottoms(), layer.axis("concat_param", axis)));
+  const std::size_t axis = layer.axis(
+      "concat_param", param.has_concat_dim() ? Index{param.concat_dim()} : Index{param.axis()});
+  if (axis == 0) layer.treats_samples(Net::Samples::moved);
+  layer.add_top(ops::concat(layer.graph(), layer.bottoms(), axis));
 }
 
 const RegisterLayer kEltwise({.name = "Eltwise",

@@ -27,9 +27,10 @@ class CouplingFinder {
     const caffe::LayerParameter& param = layer.spec.param;
     Content given = Content::without_samples;
     for (const std::string& bottom : param.bottom()) given = std::max(given, contents_[bottom]);
+    if (layer.samples == Net::Samples::unread) given = Content::without_samples;
     if (given == Content::mean && param.type() != "Silence") return "reads a mean over the batch";
     const bool has_samples = given == Content::by_sample;
-    if (layer.samples == Net::Samples::coupled) return kCouples;
+    if (layer.samples >= Net::Samples::coupled) return kCouples;
 
     for (int i = 0; i < param.top_size(); ++i, ++top_) {
       const Shape& shape = whole_.tops[top_].shape;

@@ -65,8 +65,11 @@ TensorId weighted(const Layer& layer, TensorId terms) {
          to_string(layer.shape(2)), to_string(layer.shape(0)));
   }
   const Index count = element_count(axes);
-  const TensorId sums = ops::sum_repeats(graph, ops::to_layout(graph, terms, Layout::plain),
-                                         {count, graph[terms].count() / count, 1}, {count});
+  const Index each = graph[terms].count() / count;
+  const TensorId sums = each == 1
+                            ? ops::reshape(graph, terms, {count})
+                            : ops::sum_repeats(graph, ops::to_layout(graph, terms, Layout::plain),
+                                               {count, each, 1}, {count});
   return ops::multiply(graph, sums,
                        ops::in_fp32(graph, ops::reshape(graph, layer.bottom(2), {count})));
 }

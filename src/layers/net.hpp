@@ -32,8 +32,10 @@ struct Net {
   // What a layer does with the samples of a batch, beyond what the shapes of its tops show.
   enum class Samples {
     apart,
+    unread,    // It looks only at their shape.
     averaged,  // Its first top is their mean, in which each has the same weight.
     coupled,
+    moved,  // Its top's first axis no longer has them one after another.
   };
   struct Layer {
     LayerSpec spec;

@@ -11,7 +11,7 @@ namespace {
 
 using Param = caffe::PriorBoxParameter;
 
-constexpr Index kMaxBoxes = Index{1} << 22;
+constexpr Index kMaxBoxes = Index{1} << 20;
 constexpr int kMaxValuesOfList = 100;
 
 struct Extent {
@@ -98,6 +98,7 @@ std::array<float, 4> variances_of(const Param& param) {
 
 void prior_box_layer(Layer& layer) {
   const Param& p = layer.param().prior_box_param();
+  layer.treats_samples(Net::Samples::unread);
   check_list("min_size", p.min_size());
   check_list("max_size", p.max_size());
   check_list("aspect_ratio", p.aspect_ratio());
@@ -123,6 +124,7 @@ void prior_box_layer(Layer& layer) {
   if (count > kMaxBoxes) fail("it would make {} boxes, and the limit is {}", count, kMaxBoxes);
 
   std::vector<float> values;
+  values.reserve(8 * count);
   for (Index row = 0; row < rows; ++row) {
     for (Index column = 0; column < columns; ++column) {
       const double x = (static_cast<double>(column) + p.offset()) * step.width;

@@ -138,6 +138,7 @@ void tile_layer(Layer& layer) {
   const std::size_t axis = layer.axis("tile_param.axis", param.axis());
   const ops::Repeats repeats{element_count(shape, 0, axis), param.tiles(),
                              element_count(shape, axis, shape.size())};
+  if (axis == 0) layer.treats_samples(Net::Samples::moved);
   shape[axis] *= param.tiles();
   const TensorId x = ops::to_layout(layer.graph(), layer.bottom(0), Layout::plain);
   layer.add_top(ops::repeat(layer.graph(), x, repeats, shape));
@@ -160,7 +161,7 @@ void permute_layer(Layer& layer) {
   for (Index axis = 0; axis < axes; ++axis) {
     if (std::ranges::count(order, axis) == 0) order.push_back(axis);
   }
-  if (!order.empty() && order.front() != 0) layer.treats_samples(Net::Samples::coupled);
+  if (!order.empty() && order.front() != 0) layer.treats_samples(Net::Samples::moved);
   layer.add_top(ops::permute(layer.graph(), layer.bottom(0), order));
 }
 

@@ -55,9 +55,14 @@ TensorId emit(Graph& graph, TensorId x, const Shape& shape, const Resample::Form
 TensorId resample(Graph& graph, TensorId x, const Shape& sides, Interpolation interpolation) {
   Shape shape = graph[x].shape;
   x = to_layout(graph, x, Layout::channels_last);
-  // From the last, so that the largest result has the longest rows.
-  for (std::size_t axis = shape.size(); axis-- > 2;) {
-    const Index from = std::exchange(shape[axis], sides.at(axis - 2));
+  // Axes that shrink come first. Then from the last, so that the largest result has the longest
+  // rows.
+  std::vector<std::size_t> axes(sides.size());
+  std::iota(axes.rbegin(), axes.rend(), 2);
+  std::ranges::stable_partition(axes,
+                                [&](std::size_t axis) { return sides[axis - 2] < shape[axis]; });
+  for (const std::size_t axis : axes) {
+    const Index from = std::exchange(shape[axis], sides[axis - 2]);
     const Index to = shape[axis];
     if (from == to) continue;
     if (std::max(from, to) > kMaxSide) fail("it resizes axes of up to {} values", kMaxSide);

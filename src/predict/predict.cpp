@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/text.hpp"
@@ -32,8 +33,12 @@ void feed_with_images(NetSpec& net, const wire::Preprocessing& recipe, Index ima
   *param.mutable_transform_param() = recipe.transform();
 }
 
-PredictionTable::Columns choose_columns(const InferenceNet& cut, const Graph& graph,
-                                        std::size_t output, std::optional<int> top_k) {
+PredictionTable::Columns choose_columns(const InferenceNet& cut, const Net& net, std::size_t output,
+                                        std::optional<int> top_k) {
+  const Graph& graph = net.graph;
+  const auto mover = std::ranges::find(net.layers, Net::Samples::moved, &Net::Layer::samples);
+  if (graph.batch > 1 && mover != net.layers.end())
+    mover->spec.fail("", "it mixes up the rows of a batch's images; give --batch_size 1");
   const Shape& shape = graph[graph.outputs[output].tensor].shape;
   if (shape.empty() || shape[0] % graph.batch != 0) {
     cut.spec.origin.fail("", "\"{}\" has shape {} for {}, and so no row for each; choose a --blob",
@@ -121,7 +126,8 @@ void predict_images(World& world, Device& device, const NetSpec& net, const Imag
   const Graph& graph = model.nets.front().net.graph;
   const std::size_t output =
       std::ranges::find(graph.outputs, cut.blob, &Graph::Output::name) - graph.outputs.begin();
-  const PredictionTable::Columns columns = choose_columns(cut, graph, output, options.top_k);
+  const PredictionTable::Columns columns =
+      choose_columns(cut, model.nets.front().net, output, options.top_k);
   const auto& names = recipe.class_names();
   const ClassNames classes =
       options.classes.value_or(ClassNames({names.begin(), names.end()}, "the weights"));

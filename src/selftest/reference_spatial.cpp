@@ -92,7 +92,7 @@ std::vector<Case> spatial_cases() {
   return {
       upsampled(kImage, "scale: [2, 3]"),
       upsampled({2, 3, 7}, "size: 3"),
-      upsampled(kImage, "mode: BILINEAR size: [8, 3]"),
+      upsampled(kImage, "mode: BILINEAR size: [3, 7]"),
       upsampled({2, 3, 2, 3, 2}, "mode: BILINEAR align_corners: true scale: [2, 1, 3]"),
       {"Upsample between convolutions",
        {{2, 8, 3, 4}},

@@ -37,7 +37,8 @@ std::string scored(const std::string& type, const std::string& settings = "") {
 TEST_CASE("a batch may be sliced where each sample goes its own way", "[layers]") {
   const std::string layers = GENERATE(
       layer("Dropout"), layer("MVN"), layer("Softmax"), layer("Normalize"), layer("Upsample"),
-      layer("SoftArgmax"), layer("Permute", "permute_param { order: [0, 2] }"),
+      layer("SoftArgmax"), layer("PriorBox", "bottom: 'x' prior_box_param { min_size: 1 }"),
+      layer("Permute", "permute_param { order: [0, 2] }"),
       layer("BatchNorm", "batch_norm_param { use_global_stats: true }"),
       layer("Reshape", "reshape_param { shape { dim: [-1, 2] } }"),
       layer("Scale", "bottom: 'label' scale_param { axis: 0 }"), scored("SoftmaxWithLoss"),

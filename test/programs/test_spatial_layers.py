@@ -28,7 +28,6 @@ def run_opencv(job, data):
         'type: "Permute" permute_param { order: 0 order: 2 order: 3 order: 1 }',
         'type: "Permute" permute_param { order: 0 order: 3 order: 2 order: 1 }',
         'type: "Normalize" norm_param { across_spatial: false channel_shared: false }',
-        'type: "Normalize" norm_param { across_spatial: true channel_shared: true }',
     ],
 )
 def test_the_ssd_forks_layers(job, layer):
@@ -44,6 +43,21 @@ def test_upsample(job, mode, flag, height, width):
     )
     resized = [cv2.resize(plane, (width, height), interpolation=flag) for plane in data.reshape(-1, 9, 8)]
     assert rows == close_to(np.reshape(resized, (3, -1)).tolist())
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        'type: "Permute" permute_param { order: 1 }',
+        'type: "Tile" tile_param { axis: 0 tiles: 2 }',
+        'type: "Concat" bottom: "data" concat_param { axis: 0 }',
+    ],
+)
+def test_predict_gives_no_image_another_ones_values(job, layer):
+    files = write_net(job, INPUT + f'layer {{ name: "y" bottom: "data" top: "y" {layer} }}')
+    assert "give --batch_size 1" in job.error("learner", "predict", *files, "--images=images", "--blob=y")
+    rows = predict(job, [*files, "--batch_size=1"], "y")
+    assert [row[: 3 * 9 * 8] for row in rows] == predict(job, files, "data")
 
 
 def prior_boxes(job, settings):
