@@ -24,6 +24,7 @@ find_package(fmt REQUIRED)
 find_package(PNG REQUIRED)
 find_package(leveldb REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(Iconv REQUIRED)
 
 find_package(PkgConfig REQUIRED)
 # From version 0.7 on, glog has no file for pkg-config, and needs the definitions of its own package.

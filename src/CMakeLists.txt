@@ -1,6 +1,6 @@
 # A folder may use only folders above it.
 
-learner_folder(base LIBRARIES PkgConfig::utf8proc PkgConfig::xxhash)
+learner_folder(base LIBRARIES Iconv::Iconv PkgConfig::utf8proc PkgConfig::xxhash)
 target_link_libraries(learner_base PUBLIC fmt::fmt glog::glog Threads::Threads)
 
 learner_folder(format USES base LIBRARIES PkgConfig::hdf5)
