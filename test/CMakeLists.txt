@@ -42,9 +42,10 @@ foreach(group IN LISTS groups)
 endforeach()
 set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped for lack of a GPU")
 
+# Recent Catch2 would shuffle the tests, in another order on each rank.
 foreach(ranks 2 3)
   add_test(NAME ranks-${ranks} COMMAND ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none
-    -n ${ranks} $<TARGET_FILE:learner_tests> ${needs_tests} [ranks])
+    -n ${ranks} $<TARGET_FILE:learner_tests> ${needs_tests} --order decl [ranks])
 endforeach()
 
 # Debian's interpreter is the one that sees Debian's Python packages.

@@ -60,13 +60,16 @@ std::vector<Entry> walk_keys(const lmdb::Environment& environment, const Path& f
     if (offset > used || bytes.mv_size > used - offset) lmdb::fail_damaged(file);
     return offset;
   };
-  while (index.size() < statistics.ms_entries) {
+  while (true) {
     note_progress();
     MDB_val key;
     MDB_val value;
     const int status =
         lmdb::FaultGuard::call([&] { return mdb_cursor_get(handle, &key, &value, MDB_NEXT); });
-    if (status == MDB_NOTFOUND) lmdb::fail_damaged(file);
+    // Where LMDB's assertions are compiled out, a damaged page yields records without end.
+    const bool has_all = index.size() == statistics.ms_entries;
+    if (has_all != (status == MDB_NOTFOUND)) lmdb::fail_damaged(file);
+    if (has_all) return index;
     environment.check(status);
     if (map == nullptr) {
       map = start_of_map(key.mv_data);
@@ -77,7 +80,6 @@ std::vector<Entry> walk_keys(const lmdb::Environment& environment, const Path& f
                      static_cast<std::uint32_t>(value.mv_size)});
     if (index.size() % kRecordsBetweenReleases == 0) madvise(map, used, MADV_DONTNEED);
   }
-  return index;
 }
 
 std::vector<Entry> make_index(const Path& file, std::size_t file_bytes) {
