@@ -31,3 +31,8 @@ int main(int argc, char** argv) {
   }
   return 0;
 }
+
+#ifdef __SANITIZE_THREAD__
+// glog calls tzset for each line, whose lock inside the C library ThreadSanitizer cannot see.
+extern "C" const char* __tsan_default_suppressions() { return "race:CalcGmtOffset\n"; }
+#endif
