@@ -21,6 +21,8 @@ Owned<hwloc_topology_t, hwloc_topology_destroy> load_topology() {
   if (hwloc_topology_init(&handle) != 0) fail("hwloc cannot start: {}", system_error_text());
   Owned<hwloc_topology_t, hwloc_topology_destroy> topology(handle);
   hwloc_topology_set_io_types_filter(handle, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+  // Linux lists the bus by itself. This plugin only adds the devices' names, and leaks.
+  hwloc_topology_set_components(handle, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "pci");
   if (hwloc_topology_load(handle) != 0) {
     fail("hwloc cannot describe this machine: {}", system_error_text());
   }

@@ -60,6 +60,7 @@ def test_a_slow_rank_is_named(heavy):
 
 
 def test_a_slow_network_is_named(heavy, hosts):
+    heavy.edit("net.prototxt", "crop_size: 48", "crop_size: 12")  # The link outlasts even a slow core.
     hosts.limit(2e6)
     with heavy.start(
         hosts.mpirun("ab", heavy.command(*TRAIN, LONG.replace("20 ", "3 "), "--threads=1"))
