@@ -44,6 +44,7 @@ pkg_check_modules(webp REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
 pkg_check_modules(exif REQUIRED IMPORTED_TARGET libexif)
 pkg_check_modules(magick REQUIRED IMPORTED_TARGET GraphicsMagick)
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
+pkg_check_modules(pugixml REQUIRED IMPORTED_TARGET pugixml)
 pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5>=1.10.7)
 
 # Only some distributions give LMDB a file for pkg-config.
@@ -78,4 +79,4 @@ string(JOIN "," LEARNER_LIBRARIES
   "LMDB=${lmdb_VERSION}" "LevelDB=${leveldb_VERSION}" "HDF5=${hdf5_VERSION}" "glog=${glog_VERSION}"
   "gflags=${gflags_VERSION}" "fmt=${fmt_VERSION}" "hwloc=${hwloc_VERSION}" "libjpeg=${jpeg_VERSION}"
   "libpng=${PNG_VERSION_STRING}" "libwebp=${webp_libwebp_VERSION}" "libarchive=${archive_VERSION}"
-  "GraphicsMagick=${magick_VERSION}")
+  "GraphicsMagick=${magick_VERSION}" "pugixml=${pugixml_VERSION}")

@@ -13,7 +13,8 @@ endfunction()
 
 install(TARGETS learner ${LEARNER_TOOLS})
 set(shipped ${CMAKE_INSTALL_DATADIR}/learner)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/models ${PROJECT_SOURCE_DIR}/rankfiles DESTINATION ${shipped})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/models ${PROJECT_SOURCE_DIR}/rankfiles DESTINATION ${shipped}
+  PATTERN demo EXCLUDE)  # They need the source tree.
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
 foreach(program learner ${LEARNER_TOOLS})

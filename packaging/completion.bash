@@ -31,4 +31,4 @@ _learner() {
 }
 
 complete -o default -F _learner learner compute_image_mean convert_cifar_data convert_imageset \
-  convert_mnist_data inspect_db rank_gen
+  convert_annoset convert_mnist_data inspect_db rank_gen

@@ -8,7 +8,8 @@ target_link_libraries(learner_format PUBLIC learner_proto)
 
 learner_folder(graph USES base)
 learner_folder(ops USES graph)
-learner_folder(layers USES format ops)
+learner_folder(metrics USES base)
+learner_folder(layers USES format metrics ops)
 learner_folder(comm USES base LIBRARIES MPI::MPI_CXX)
 learner_folder(passes USES comm ops)
 learner_folder(plan USES passes)
@@ -51,7 +52,8 @@ learner_folder(image USES base
   LIBRARIES learner::opencv PkgConfig::exif PkgConfig::jpeg PkgConfig::magick PkgConfig::webp PNG::PNG
   OpenMP::OpenMP_CXX)
 learner_folder(data USES format image LIBRARIES leveldb::leveldb learner::lmdb)
-learner_folder(convert USES data format LIBRARIES PkgConfig::archive ZLIB::ZLIB)
+learner_folder(convert USES data format
+  LIBRARIES nlohmann_json::nlohmann_json PkgConfig::archive PkgConfig::pugixml ZLIB::ZLIB)
 # Their loops over pixels are for the compiler to unroll and vectorise.
 set_source_files_properties(image/image.cpp convert/mean.cpp PROPERTIES
   COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

@@ -6,7 +6,7 @@ endfunction()
 
 learner_program(learner learner_cli)
 learner_program(rank_gen learner_command_line learner_cuda learner_launch)
-set(data_tools compute_image_mean convert_cifar_data convert_imageset convert_mnist_data inspect_db)
+set(data_tools compute_image_mean convert_annoset convert_cifar_data convert_imageset convert_mnist_data inspect_db)
 foreach(tool IN LISTS data_tools)
   learner_program(${tool} learner_command_line learner_convert)
 endforeach()

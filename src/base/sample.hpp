@@ -44,8 +44,11 @@ struct RecordFormat {
   std::optional<PixelFormat> image;
   std::vector<Shape> fields;  // A label is one field with no axes.
   bool sizes_differ = false;  // The images are known not to have the first one's size.
-  bool keeps_proportions =
-      false;  // Only their shorter side was set, so those of a like source may differ.
+  // Only their shorter side was set, so those of a like source may differ.
+  bool keeps_proportions = false;
+  bool has_objects = false;
+  Index joints = 0;  // Of a record's first object.
+  std::vector<std::string> joint_names = {};
 };
 
 // Where a sample lies in the mean image, and whether the loader mirrored it.

@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "base/owned.hpp"
@@ -28,6 +29,16 @@ std::string respelt(std::string_view text, utf8proc_option_t form) {
   return normal_form(to_utf8(same, "CP1252").value_or(same), form).value_or(same);
 }
 
+Character::Kind kind_of(utf8proc_int32_t code) {
+  const utf8proc_category_t category = utf8proc_category(code);
+  if (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NO)
+    return Character::Kind::word;
+  // Joiners are part of the spelling in several scripts.
+  if (code == 0x200c || code == 0x200d) return Character::Kind::word;
+  const bool is_space = category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_CF;
+  return is_space ? Character::Kind::space : Character::Kind::sign;
+}
+
 }  // namespace
 
 std::optional<std::string> to_utf8(std::string bytes, const char* encoding) {
@@ -49,5 +60,37 @@ std::optional<std::string> to_utf8(std::string bytes, const char* encoding) {
 std::string composed(std::string_view text) { return respelt(text, UTF8PROC_COMPOSE); }
 
 std::string decomposed(std::string_view text) { return respelt(text, UTF8PROC_DECOMPOSE); }
+
+std::vector<Character> characters_of(std::string_view text) {
+  std::vector<Character> all;
+  for (; !text.empty(); text.remove_prefix(all.back().text.size())) {
+    utf8proc_int32_t code = 0;
+    const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                       std::ssize(text), &code);
+    if (size < 0) {
+      all.push_back({Character::Kind::sign, {text[0]}, {text[0]}});
+      continue;
+    }
+    std::array<utf8proc_uint8_t, 4> lower{};
+    const auto lower_size = utf8proc_encode_char(utf8proc_tolower(code), lower.data());
+    all.push_back({kind_of(code),
+                   std::string(text.substr(0, size)),
+                   {lower.begin(), lower.begin() + lower_size}});
+  }
+  return all;
+}
+
+std::string without_spaces_around(std::string_view text) {
+  const auto is_plain = [](char c) { return c > ' ' && c <= '~'; };
+  if (text.empty() || (is_plain(text.front()) && is_plain(text.back()))) return std::string(text);
+  std::string kept;
+  std::size_t end = 0;
+  for (const Character& next : characters_of(text)) {
+    const bool is_space = next.kind == Character::Kind::space;
+    if (!is_space || !kept.empty()) kept += next.text;
+    if (!is_space) end = kept.size();
+  }
+  return kept.substr(0, end);
+}
 
 }  // namespace learner

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace learner {
 
@@ -15,5 +16,19 @@ std::string composed(std::string_view text);
 
 // Accents as characters of their own (NFD), as macOS spells file names.
 std::string decomposed(std::string_view text);
+
+struct Character {
+  // A word is of letters, marks and digits. Invisible characters count as space.
+  enum class Kind { space, word, sign };
+
+  Kind kind;
+  std::string text, lower_case;
+};
+
+// A byte that is not UTF-8 is a sign of its own.
+std::vector<Character> characters_of(std::string_view text);
+
+// As `trim`, for all that counts as space.
+std::string without_spaces_around(std::string_view text);
 
 }  // namespace learner

@@ -39,10 +39,10 @@ std::vector<Command> commands_on_a_device() {
        test_command},
       {"predict",
        {"learner predict --model F --weights F --images DIR|LIST",
-        "Writes CSV with a row for each image: its best classes, or a blob's values.",
-        Flags{"model", "weights", "images", "root_folder", "labels", "top_k", "blob", "output",
-              "mean_value", "mean_file", "scale", "rgb", "batch_size", "level", "stage",
-              "memory_limit"} +
+        "Writes CSV with each image's best classes, its boxes, or a blob's values.",
+        Flags{"model", "weights", "images", "root_folder", "labels", "top_k", "threshold", "draw",
+              "blob", "output", "mean_value", "mean_file", "scale", "rgb", "batch_size", "level",
+              "stage", "memory_limit"} +
             kDevice,
         "learner predict --model net.prototxt --weights net.caffemodel --images photos --output "
         "classes.csv"},

@@ -16,6 +16,8 @@ DEFINE_string(mean_value, "",
               "the mean to subtract: one value, or one for each channel, as in 104,117,123");
 DEFINE_string(mean_file, "", "a .binaryproto with the mean image to subtract");
 DEFINE_string(scale, "", "the factor for the pixels, after the mean is subtracted");
+DEFINE_string(threshold, "", "the least score of a box that is written (0.5)");
+DEFINE_string(draw, "", "a folder for copies of the images with their boxes");
 DEFINE_bool(rgb, false, "give the net its colours as RGB; Caffe's order is BGR");
 
 namespace learner::cli {
@@ -61,6 +63,8 @@ void predict_command(World& world) {
                          .top_k = positive("top_k", FLAGS_top_k),
                          .batch = one_batch_size(world.size()),
                          .memory = memory_wish()};
+  if (is_given("threshold")) options.boxes.least_score = number("threshold", FLAGS_threshold);
+  if (is_given("draw")) options.boxes.drawings = required("draw", FLAGS_draw);
   const NetSpec net = chosen_net(caffe::TEST, files).spec;
   options.weights = read_weights(weights_files(), files);
   if (is_given("labels")) options.classes = ClassNames::read(FLAGS_labels, files);

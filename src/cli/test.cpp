@@ -11,6 +11,7 @@
 #include "report/caffe_log.hpp"
 #include "runs/confusion_text.hpp"
 #include "train/class_counter.hpp"
+#include "train/metrics.hpp"
 #include "train/recordings.hpp"
 #include "train/slicer.hpp"
 #include "train/start_log.hpp"
@@ -101,10 +102,10 @@ void test_command(World& world) {
 
   Tester::Observer observe;
   if (counter) observe = [&](const Report& report) { counter->count(report.outputs); };
-  Scores scores;
-  for (std::size_t i = 0; i < plan.nets.size(); ++i) {
-    scores.merge(Tester(session, model.nets[i], plan.batches[i], scores.samples, observe).run());
-  }
+  Tester tester(session, model.nets.front(), plan.batches.front(), 0, observe);
+  Scores scores = tester.run();
+  if (plan.nets.size() > 1) scores.merge(Tester(session, model.nets.back(), tester).run());
+  add_metrics(world, model.nets.front().net, scores.recordings, scores.outputs);
   LOG(INFO) << fmt::format("Tested {} samples on {}", scores.samples, device->description());
   write_recordings(world, model.nets.front().net, scores.recordings);
   if (counter) counter->remove_own(scores.outputs);

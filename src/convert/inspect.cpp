@@ -21,7 +21,6 @@ struct Tally {
   void add(const Database& database, Index number) {
     try {
       caffe::Datum datum = database.datum(number);
-      const int label = datum.label();
       const std::string form = datum.encoded()        ? std::string(image_format(datum.data()))
                                : datum.data().empty() ? "raw floats"
                                                       : "raw bytes";
@@ -29,7 +28,7 @@ struct Tally {
       record.picture->check_whole();
       ++forms[form];
       ++shapes[record.picture->format().shape()];
-      ++labels[label];
+      for (const int label : labels_of(database.read(number))) ++labels[label];
     } catch (const Error& error) {
       ++damaged;
       damage.push_back(database.describe(number) + ": " + error.what());
@@ -122,8 +121,8 @@ Inspection inspect(const Database& database, const ClassNames& classes, int thre
       line("Records", fmt::format("{}, in {}", database.size(),
                                   format_bytes(std::filesystem::file_size(database.file()))));
   if (tally.damaged < database.size()) {
-    report += form_and_shape_lines(tally) + resize_line(database.storage()) +
-              label_lines(tally.labels, classes);
+    report += form_and_shape_lines(tally) + resize_line(database.storage());
+    if (!tally.labels.empty()) report += label_lines(tally.labels, classes);
   }
   if (is_sorted_by_class(database)) {
     report +=
@@ -135,6 +134,14 @@ Inspection inspect(const Database& database, const ClassNames& classes, int thre
     report += line("", fmt::format("and {} more", more));
   }
   return {report, tally.damaged};
+}
+
+std::set<int> labels_of(const Record& record) {
+  std::set<int> labels;
+  for (const float label : record.values) labels.insert(static_cast<int>(label));
+  if (!record.annotations || !record.annotations->joints.empty()) return labels;
+  for (const Annotations::Object& object : record.annotations->objects) labels.insert(object.label);
+  return labels;
 }
 
 std::string label_text(int label, const ClassNames& classes) {

@@ -63,12 +63,11 @@ std::string draw_sheet(const Database& database, const ClassNames& classes) {
     const Index x = i % kColumns * cell.width + kGap;
     std::string caption = "damaged";
     try {
-      caffe::Datum datum = database.datum(numbers[i]);
-      const int label = datum.label();
-      draw_tile(*database.record_of(std::move(datum)).picture,
-                database.storage().channel_order() == wire::DatabaseInfo::RGB,
+      const Record record = database.read(numbers[i]);
+      draw_tile(*record.picture, database.storage().channel_order() == wire::DatabaseInfo::RGB,
                 sheet.part({y, x, {kTile, kTile}}));
-      caption = label_text(label, classes);
+      caption.clear();
+      for (const int label : labels_of(record)) caption += label_text(label, classes) + " ";
     } catch (const Error&) {
       // The report says what is wrong with it.
     }

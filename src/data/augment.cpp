@@ -29,10 +29,6 @@ enum Draw : std::uint64_t {
   kChannelOrder,
 };
 
-float between(Transform::Range range, const Random& random, std::uint64_t draw) {
-  return range.lower + (range.upper - range.lower) * random.uniform(draw);
-}
-
 Index up_to(Index most, const Random& random, std::uint64_t draw) {
   return static_cast<Index>(random.below(draw, most + 1));
 }
@@ -125,26 +121,50 @@ Framing draw_framing(const Transform& transform, Size stored, const Random& rand
           .mirrored = transform.mirrors && random.below(kMirror, 2) == 1};
 }
 
+Box view_of(const Framing& framing, Size stored) {
+  const auto box_of = [](const Rect& rect, Size whole) {
+    const auto share = [](Index part, Index all) {
+      return static_cast<float>(part) / static_cast<float>(all);
+    };
+    return Box{share(rect.x, whole.width), share(rect.y, whole.height),
+               share(rect.right(), whole.width), share(rect.bottom(), whole.height)};
+  };
+  return box_of(framing.source, stored).part(box_of(framing.crop, framing.resized));
+}
+
 SampleWindow augment(const Picture& picture, const Transform& transform, const Random& random,
                      const Pixels& out) {
   const Framing framing = draw_framing(transform, picture.format().size, random);
+  paint(picture, transform, framing, random, out);
+  return window_of(transform, framing);
+}
+
+void jitter(const Pixels& pixels, const Transform& transform, const Random& random) {
+  if (transform.jitter) change_colours(pixels, draw_colours(*transform.jitter, random));
+}
+
+void paint(const Picture& picture, const Transform& transform, const Framing& framing,
+           const Random& random, const Pixels& out) {
   const Rect& crop = framing.crop;
   const Rect shown = crop.within(Rect::whole(framing.resized));
   if (shown.size != crop.size) fill_pixels(out, transform.fill);
   if (shown.size.height > 0 && shown.size.width > 0) {
     const Picture::Resized resized =
         picture.resize(framing.source, framing.resized, framing.interpolation, shown);
-    if (transform.jitter) change_colours(resized.kept, draw_colours(*transform.jitter, random));
+    jitter(resized.kept, transform, random);
     const Index left = framing.mirrored ? crop.right() - shown.right() : shown.x - crop.x;
     copy_pixels(resized.kept, out.part({shown.y - crop.y, left, shown.size}), framing.mirrored);
   }
   if (transform.cutout > 0) {
     fill_pixels(out.part(draw_cutout(transform.cutout, out.size, random)), transform.fill);
   }
+}
+
+SampleWindow window_of(const Transform& transform, const Framing& framing) {
   const auto in_mean = [&](Index offset) {
     return static_cast<std::int32_t>(transform.follows_mean_image ? offset + transform.pad : 0);
   };
-  return {in_mean(crop.y), in_mean(crop.x), framing.mirrored ? 1 : 0};
+  return {in_mean(framing.crop.y), in_mean(framing.crop.x), framing.mirrored ? 1 : 0};
 }
 
 }  // namespace learner

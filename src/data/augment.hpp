@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/box.hpp"
 #include "base/random.hpp"
 #include "format/transform.hpp"
 #include "image/picture.hpp"
@@ -19,8 +20,21 @@ struct Framing {
 // `random` is the sample's own.
 Framing draw_framing(const Transform& transform, Size stored, const Random& random);
 
+// What the sample shows, in fractions of the stored image and before any mirroring.
+Box view_of(const Framing& framing, Size stored);
+
 // Writes the transformed picture to `out`, decoding only what that shows.
 SampleWindow augment(const Picture& picture, const Transform& transform, const Random& random,
                      const Pixels& out);
+
+// Its parts.
+void paint(const Picture& picture, const Transform& transform, const Framing& framing,
+           const Random& random, const Pixels& out);
+void jitter(const Pixels& pixels, const Transform& transform, const Random& random);
+SampleWindow window_of(const Transform& transform, const Framing& framing);
+
+inline float between(Range range, const Random& random, std::uint64_t draw) {
+  return range.lower + (range.upper - range.lower) * random.uniform(draw);
+}
 
 }  // namespace learner

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "data/database.hpp"
+#include "format/prototxt.hpp"
 
 namespace learner {
 namespace {
@@ -58,12 +59,40 @@ ClassNames ClassNames::sorted(const std::set<std::string>& words) {
 ClassNames ClassNames::read(const Path& path, const JobFiles& files) {
   const Path file = files.has_file(path / kLabelsFile) ? path / kLabelsFile : path;
   if (!files.has_file(file)) fail("there is no file of class names at {}", path.string());
+  const std::string text = files.read_text(file, kMaxFileBytes);
+  if (text.find("item") < text.find('{') && text.find("label") != std::string::npos &&
+      text.find('}') != std::string::npos)
+    return from_label_map(text, file);
   std::vector<std::string> names;
-  for (const std::string& line : split(files.read_text(file, kMaxFileBytes), '\n')) {
+  for (const std::string& line : split(text, '\n')) {
     if (!trim(line).empty()) names.push_back(normal_name(unquoted(trim(line))));
   }
   if (names.empty()) fail("{} names no classes; it should have one name a line", file.string());
   return {std::move(names), file};
+}
+
+ClassNames ClassNames::from_label_map(const std::string& text, const Path& file) {
+  constexpr int kMostClasses = 1 << 20;
+  caffe::LabelMap map;
+  const Origin origin = parse_prototxt(text, file, map);
+  std::vector<std::string> names;
+  std::set<int> seen;
+  for (int i = 0; i < map.item_size(); ++i) {
+    const caffe::LabelMapItem& item = map.item(i);
+    if (!item.has_label() || item.label() < 0 || item.label() >= kMostClasses)
+      origin.fail(indexed("item", i), "an item needs a label from 0 to {}", kMostClasses - 1);
+    while (std::ssize(names) <= item.label()) names.push_back(std::to_string(names.size()));
+    // Several names may share a label.
+    if (seen.insert(item.label()).second)
+      names[item.label()] =
+          normal_name(item.has_display_name() ? item.display_name() : item.name());
+  }
+  ClassNames classes(std::move(names), file);
+  for (const caffe::LabelMapItem& item : map.item()) {
+    if (!classes.has(item.name()))
+      classes.numbers_.emplace(printable(normal_name(item.name())), item.label());
+  }
+  return classes;
 }
 
 bool ClassNames::has(const std::string& word) const {

@@ -18,7 +18,8 @@ class ClassNames {
   ClassNames(std::vector<std::string> names, Path file);
   // Numbers the distinct words in the order of their bytes.
   static ClassNames sorted(const std::set<std::string>& words);
-  // From a file with one name a line, or from the labels.txt in a database's folder.
+  // From a file with one name a line, the SSD fork's label map, or the labels.txt in a database's
+  // folder.
   static ClassNames read(const Path& path, const JobFiles& files = {});
 
   const std::vector<std::string>& names() const { return names_; }
@@ -30,6 +31,7 @@ class ClassNames {
   std::string text() const;
 
  private:
+  static ClassNames from_label_map(const std::string& text, const Path& file);
   std::vector<std::string> names_;
   Path file_;
   std::multimap<std::string, int> numbers_;

@@ -11,6 +11,17 @@ namespace {
 
 constexpr std::uint32_t kInfoVersion = 2;
 
+// Its first field is a message, where a Datum's is a number.
+bool is_annotated(const std::string& bytes) { return bytes.starts_with('\x0a'); }
+
+template <class Message>
+Message parsed(const std::string& bytes) {
+  Message message;
+  if (!message.ParseFromString(bytes))
+    fail("it is not a Datum; make the database with convert_imageset");
+  return message;
+}
+
 std::unique_ptr<Picture> raw_picture(caffe::Datum& datum) {
   const PixelFormat format{datum.channels(), {datum.height(), datum.width()}, datum.data().empty()};
   const Index values = format.is_float ? datum.float_data_size() : std::ssize(datum.data());
@@ -72,15 +83,26 @@ RecordFormat Database::format() const {
   RecordFormat format = Source::format();
   format.sizes_differ = info_.sizes_differ();
   format.keeps_proportions = info_.has_resize_shorter();
+  if (format.joints == 0) return format;
+  format.joint_names = classes().names();
+  format.joint_names.resize(format.joints);
   return format;
 }
 
 caffe::Datum Database::datum(Index number) const {
-  caffe::Datum datum;
-  if (!datum.ParseFromString(reader_->value(number))) {
-    fail("it is not a Datum; make the database with convert_imageset");
-  }
-  return datum;
+  const std::string bytes = reader_->value(number);
+  return is_annotated(bytes) ? parsed<caffe::AnnotatedDatum>(bytes).datum()
+                             : parsed<caffe::Datum>(bytes);
+}
+
+Record Database::read(Index number) const {
+  const std::string bytes = reader_->value(number);
+  if (!is_annotated(bytes)) return record_of(parsed<caffe::Datum>(bytes));
+  auto stored = parsed<caffe::AnnotatedDatum>(bytes);
+  Record record{picture_of(std::move(*stored.mutable_datum()), colours_, Flaws::tolerated), {}};
+  record.annotations =
+      read_annotations(stored, record.picture->format().size, std::ssize(expected_.names()));
+  return record;
 }
 
 Record Database::record_of(caffe::Datum datum, Flaws flaws) const {
@@ -93,6 +115,7 @@ std::string Database::describe(Index number) const {
 }
 
 ClassNames Database::classes() const {
+  if (!expected_.names().empty()) return expected_;
   std::error_code error;
   const Path labels = file().parent_path() / kLabelsFile;
   return std::filesystem::is_empty(labels, error) || error ? ClassNames()
@@ -101,7 +124,9 @@ ClassNames Database::classes() const {
 
 std::optional<int> Database::label(Index number) const {
   try {
-    return datum(number).label();
+    const std::string bytes = reader_->value(number);
+    if (is_annotated(bytes)) return std::nullopt;
+    return parsed<caffe::Datum>(bytes).label();
   } catch (const Error&) {
     return std::nullopt;
   }

@@ -17,7 +17,7 @@ std::string info_text(wire::DatabaseInfo info);
 // `colours` and `flaws` apply to an encoded one.
 std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws);
 
-// An LMDB or a LevelDB of Datums.
+// An LMDB or a LevelDB of Datums or AnnotatedDatums.
 class Database : public Source {
  public:
   // `colours` applies to encoded records. As stored, they are all grey only if none is in colour.
@@ -26,7 +26,7 @@ class Database : public Source {
 
   Index size() const override { return reader_->size(); }
   RecordFormat format() const override;
-  Record read(Index number) const override { return record_of(datum(number)); }
+  Record read(Index number) const override;
   std::string describe(Index number) const override;
   std::uint64_t fingerprint() const override { return reader_->fingerprint(); }
   void prefetch(Index number) const override { reader_->prefetch(number); }
@@ -35,8 +35,11 @@ class Database : public Source {
   // Empty for a database from elsewhere.
   wire::DatabaseInfo storage() const override { return info_; }
 
+  // They take the place of its own names, and an object of any other class is then damage.
+  void expect_classes(ClassNames classes) { expected_ = std::move(classes); }
+
   std::string key(Index number) const { return reader_->key(number); }
-  caffe::Datum datum(Index number) const;
+  caffe::Datum datum(Index number) const;  // Without any annotations.
   Record record_of(caffe::Datum datum, Flaws flaws = Flaws::tolerated) const;
   const Path& file() const { return reader_->file(); }
 
@@ -47,6 +50,7 @@ class Database : public Source {
   const std::unique_ptr<const DatabaseReader> reader_;
   wire::DatabaseInfo info_;
   Colours colours_;
+  ClassNames expected_;
 };
 
 }  // namespace learner

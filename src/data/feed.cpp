@@ -3,7 +3,8 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "data/augment.hpp"
+#include "data/augment_boxes.hpp"
+#include "data/augment_person.hpp"
 
 namespace learner {
 namespace {
@@ -23,14 +24,29 @@ void check_format(const Feed::Images& images, const PixelFormat& format) {
   }
 }
 
-void write_image(const Feed::Images& images, const Picture& picture, Index number, Index row,
+// The fields of a record with annotations follow from what is drawn.
+SampleWindow transform_record(Record& record, const Transform& transform, const Random& random,
+                              Index row, const Pixels& out) {
+  if (std::holds_alternative<std::monostate>(transform.annotations))
+    return augment(*record.picture, transform, random, out);
+  if (!record.annotations) fail("it has no annotations, though the first record has");
+  record.values.clear();
+  if (std::holds_alternative<PersonRule>(transform.annotations))
+    return augment_person(*record.picture, *record.annotations, transform, random, out,
+                          record.values);
+  return augment_with_boxes(*record.picture, *record.annotations, transform, random, row, out,
+                            record.values);
+}
+
+void write_image(const Feed::Images& images, Record& record, Index number, Index row,
                  std::byte* buffer) {
-  check_format(images, picture.format());
+  check_format(images, record.picture->format());
   PixelFormat format = images.first;
   format.size = images.transform.output_size(format.size);
   const Index bytes = format.size.height * format.size.width * format.pixel_bytes();
-  const SampleWindow window = augment(picture, images.transform, images.random.fork(number),
-                                      Pixels(format, buffer + images.pixels + row * bytes));
+  const SampleWindow window =
+      transform_record(record, images.transform, images.random.fork(number), row,
+                       Pixels(format, buffer + images.pixels + row * bytes));
   std::memcpy(buffer + images.windows + row * sizeof(window), &window, sizeof(window));
 }
 
@@ -38,8 +54,9 @@ void write_image(const Feed::Images& images, const Picture& picture, Index numbe
 
 void Feed::write_sample(Index number, Index record, Index row, std::byte* buffer) const {
   try {
-    const Record content = source->read(record);
-    if (images) write_image(*images, *content.picture, number, row, buffer);
+    Record content = source->read(record);
+    if (images) write_image(*images, content, number, row, buffer);
+    if (!fields.empty() && content.values.empty()) fail("it has annotations in place of a label");
     const float* values = content.values.data();
     for (const Field& field : fields) {
       const std::size_t bytes = field.values * sizeof(float);

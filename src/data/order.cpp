@@ -9,6 +9,12 @@ Order::Order(const std::vector<Index>& groups, std::optional<Random> shuffle, In
   for (const Index size : groups) starts_.push_back(starts_.back() + size);
 }
 
+Order Order::in_streams(Index records, Index streams) {
+  Order order({records});
+  order.streams_ = std::max<Index>(streams, 1);
+  return order;
+}
+
 std::vector<Index> Order::records(Index first, Index count) const {
   const Index size = starts_.back();
   const Index groups = std::ssize(starts_) - 1;
@@ -16,7 +22,9 @@ std::vector<Index> Order::records(Index first, Index count) const {
   records.reserve(count);
   while (std::ssize(records) < count) {
     const Index sample = skipped_ + first + std::ssize(records);
-    Index position = sample % size;
+    const Index stream = sample % streams_;
+    const Index start = stream * (size / streams_) + std::min(stream, size % streams_);
+    Index position = (start + sample / streams_) % size;
     if (!shuffle_) {
       records.push_back(position);
       continue;

@@ -16,6 +16,10 @@ class Order {
   explicit Order(const std::vector<Index>& groups, std::optional<Random> shuffle = {},
                  Index skipped = 0);
 
+  // Sample n goes on with stream n % `streams`. The streams start evenly spread over the records,
+  // and each reads on through all of them.
+  static Order in_streams(Index records, Index streams);
+
   // Those of `count` samples from number `first` on.
   std::vector<Index> records(Index first, Index count) const;
 
@@ -23,6 +27,7 @@ class Order {
   std::vector<Index> starts_{0};  // Of each group, and then the number of records.
   std::optional<Random> shuffle_;
   Index skipped_;
+  Index streams_ = 1;
 };
 
 }  // namespace learner

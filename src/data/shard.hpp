@@ -8,7 +8,9 @@ namespace learner {
 // batches to the ranks in turn. A round is one training pass of all ranks, or one test pass.
 struct Shard {
   // How many batches of each round are this rank's.
-  Index own_batches() const { return divide_up<Index>(round_batches - rank, ranks); }
+  Index own_batches() const {
+    return rank < ranks ? divide_up<Index>(round_batches - rank, ranks) : 0;
+  }
 
   // The global number of the first sample of this rank's slice number `index`.
   Index first_sample(Index index) const {
@@ -22,8 +24,9 @@ struct Shard {
   Index batch = 1;  // Of one slice.
   Index round_batches = 1;
   int rank = 0;
-  int ranks = 1;
-  int slices = 1;  // In which a rank reads each of its batches.
+  int ranks = 1;      // Those that read; any others have no batches.
+  int slices = 1;     // In which a rank reads each of its batches.
+  Index streams = 1;  // In which a text is read.
 };
 
 }  // namespace learner

@@ -14,7 +14,9 @@ namespace {
 // Each image is another stretch of one pool of bytes.
 class RandomSource : public Source {
  public:
-  explicit RandomSource(const Shape& shape) : format_{shape[0], {shape[1], shape[2]}} {
+  RandomSource(const Shape& shape, Index joints)
+      : format_{shape[0], {shape[1], shape[2]}},
+        annotations_{{{1, kWholeImage, 1}}, std::vector<Joint>(joints, {{1, 1}, 1})} {
     check_shape(shape);
     const Random random(0);
     pool_.resize(element_count(shape) + kRecords);
@@ -26,7 +28,7 @@ class RandomSource : public Source {
   Record read(Index number) const override {
     Image image(format_);
     std::copy_n(&pool_[number], pool_.size() - kRecords, reinterpret_cast<char*>(image.data));
-    return {decoded_picture(std::move(image)), {0}};
+    return {decoded_picture(std::move(image)), {0}, annotations_};
   }
 
   std::string describe(Index number) const override {
@@ -38,6 +40,7 @@ class RandomSource : public Source {
  private:
   static constexpr Index kRecords = 4096;
   PixelFormat format_;
+  Annotations annotations_;
   std::string pool_;
 };
 
@@ -46,7 +49,11 @@ class RandomSource : public Source {
 RecordFormat Source::format() const {
   constexpr Index kMostTried = 64;
   const auto format_of = [&](Index number) {
-    return RecordFormat{read(number).picture->format(), {Shape{}}};
+    const Record record = read(number);
+    return RecordFormat{.image = record.picture->format(),
+                        .fields = std::vector<Shape>(record.values.size()),
+                        .has_objects = record.annotations.has_value(),
+                        .joints = record.annotations ? std::ssize(record.annotations->joints) : 0};
   };
   for (Index number = 0; number < std::min(size(), kMostTried); ++number) {
     try {
@@ -98,8 +105,8 @@ bool is_sorted_by_class(const Source& source) {
          (expected_changes >= kLeastTellingChanges && changes < expected_changes / 3);
 }
 
-std::shared_ptr<const Source> random_source(const Shape& shape) {
-  return std::make_shared<RandomSource>(shape);
+std::shared_ptr<const Source> random_source(const Shape& shape, Index joints) {
+  return std::make_shared<RandomSource>(shape, joints);
 }
 
 }  // namespace learner

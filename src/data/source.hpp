@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "data/annotations.hpp"
 #include "data/class_names.hpp"
 #include "image/picture.hpp"
 #include "learner.pb.h"
@@ -12,6 +13,7 @@ namespace learner {
 struct Record {
   std::unique_ptr<Picture> picture;
   std::vector<float> values;  // Its fields, one after another.
+  std::optional<Annotations> annotations = {};
 };
 
 // Gives record number i, to any thread.
@@ -20,7 +22,8 @@ class Source {
   virtual ~Source() = default;
 
   virtual Index size() const = 0;
-  // That of the first record that is not damaged. By default an image and a label.
+  // That of the first record that is not damaged. By default an image, and a label if it has a
+  // value.
   virtual RecordFormat format() const;
   // An error says what is wrong with the record, but not which it is.
   virtual Record read(Index number) const = 0;
@@ -49,7 +52,8 @@ std::vector<Index> spread_sample(Index size, Index most);
 // Whether the records of a class mostly follow each other, judging by a few of them.
 bool is_sorted_by_class(const Source& source);
 
-// Random images of shape (C, H, W) with label 0, for measuring without a database.
-std::shared_ptr<const Source> random_source(const Shape& shape);
+// Random images of shape (C, H, W) with label 0, for measuring without a database. One object of
+// class 1 fills each, and has so many `joints`.
+std::shared_ptr<const Source> random_source(const Shape& shape, Index joints = 0);
 
 }  // namespace learner

@@ -84,15 +84,6 @@ void translate_batch_norm(LayerSpec& layer, LayerSpec* next, const caffe::NetPar
     layer.param.mutable_batch_norm_param()->set_stats_batch_size(net.bn_stats_batch_size());
 }
 
-float from_half(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  float size = exponent == 0 ? std::ldexp(static_cast<float>(fraction), -24)
-                             : std::ldexp(static_cast<float>(1024 + fraction), exponent - 25);
-  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
-  return bits >> 15 == 0 ? size : -size;
-}
-
 template <class Stored, class Convert>
 std::vector<float> decode(const std::string& bytes, const Convert& convert) {
   std::vector<float> values(bytes.size() / sizeof(Stored));
@@ -127,7 +118,9 @@ std::set<std::string> fields_without_effect(const pb::Message& message) {
                                            "global_grad_scale",
                                            "global_grad_scale_adaptive",
                                            "layer_wise_reduce",
+                                           "name_size_file",
                                            "prefetch",
+                                           "save_output_param",
                                            "solver_data_type",
                                            "stable_prod_grad"};
   std::set<std::string> names;
@@ -146,6 +139,15 @@ void translate_forks(NetSpec& net) {
       translate_batch_norm(layer, i + 1 < net.layers.size() ? &net.layers[i + 1] : nullptr,
                            net.settings);
   }
+}
+
+float from_half(std::uint16_t bits) {
+  const int exponent = bits >> 10 & 31;
+  const int fraction = bits & 1023;
+  float size = exponent == 0 ? std::ldexp(static_cast<float>(fraction), -24)
+                             : std::ldexp(static_cast<float>(1024 + fraction), exponent - 25);
+  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+  return bits >> 15 == 0 ? size : -size;
 }
 
 std::vector<float> raw_values(const caffe::BlobProto& proto) {

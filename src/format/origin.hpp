@@ -61,6 +61,14 @@ template <class... Values>
   throw FieldError(std::move(field), fmt::format(format, std::forward<Values>(values)...));
 }
 
+// Gives the value of a field, which must be within the bounds.
+template <class T>
+T within(const std::string& field, T value, double least, double most) {
+  if (value >= least && value <= most) return value;
+  fail_in(field, "{} is {}; it must be from {:g} to {:g}", field.substr(field.rfind('.') + 1),
+          value, least, most);
+}
+
 // "field[index]".
 std::string indexed(const std::string& field, int index);
 

@@ -31,6 +31,8 @@ caffe::TransformationParameter without_draws(caffe::TransformationParameter para
   param.clear_mirror();
   param.clear_cutout_size();
   param.clear_distort_param();
+  param.clear_expand_param();
+  param.clear_emit_constraint();
   param.clear_vertical_stretch_lower();
   param.clear_vertical_stretch_upper();
   param.clear_horizontal_stretch_lower();

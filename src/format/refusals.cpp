@@ -12,7 +12,6 @@ namespace {
 
 // By layer type.
 const std::map<std::string, std::string>& refused_types() {
-  static const std::string detection = "detection is not supported";
   static const std::string own = "it belongs to one project's Caffe";
   static const std::map<std::string, std::string> types{
       {"Python", "build it from other layers, or prepare its data as HDF5"},
@@ -22,11 +21,7 @@ const std::map<std::string, std::string>& refused_types() {
       {"VideoData", "store the clips as HDF5, and use HDF5Data"},
       {"ROIPooling", own},
       {"ScaleTanH", own},
-      {"PairwiseLoss", own},
-      {"AnnotatedData", detection},
-      {"MultiBoxLoss", detection},
-      {"DetectionOutput", detection},
-      {"DetectionEvaluate", detection}};
+      {"PairwiseLoss", own}};
   return types;
 }
 

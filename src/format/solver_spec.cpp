@@ -114,6 +114,23 @@ void check_large_batch_fields(const SolverSpec& solver) {
   }
 }
 
+// The SSD fork's solver says how a test's detections are scored.
+void apply_eval_fields(const SolverSpec& solver, std::vector<NetSpec>& nets) {
+  const auto& [param, origin] = solver;
+  if (param.eval_type() != "classification" && param.eval_type() != "detection") {
+    origin.fail("eval_type",
+                R"(eval_type "{}" is not supported; use "classification" or "detection")",
+                param.eval_type());
+  }
+  for (NetSpec& net : nets) {
+    for (LayerSpec& layer : net.layers) {
+      if (layer.param.type() != "DetectionEvaluate") continue;
+      caffe::DetectionEvaluateParameter& own = *layer.param.mutable_detection_evaluate_param();
+      if (!own.has_ap_version()) own.set_ap_version(param.ap_version());
+    }
+  }
+}
+
 NetFile named_net(const SolverSpec& solver, const std::string& field, const std::string& name) {
   return read_net(solver.origin.find(field, name, "the net"), solver.origin.files());
 }
@@ -178,9 +195,7 @@ std::vector<NetSpec> test_nets(const SolverSpec& solver) {
         param.test_state().empty() ? caffe::NetState() : param.test_state(i);
     nets.push_back(select_layers(files[i], caffe::TEST, state));
   }
-  // After the nets, whose refusal says more.
-  if (!nets.empty() && param.eval_type() != "classification")
-    origin.fail("eval_type", "eval_type \"{}\" is not supported", param.eval_type());
+  if (!nets.empty()) apply_eval_fields(solver, nets);
   return nets;
 }
 

@@ -18,9 +18,7 @@ std::string in_transform(const std::string& field) { return "transform_param." +
 
 template <class T>
 T within(const std::string& field, T value, double least, double most) {
-  if (value >= least && value <= most) return value;
-  fail_in(in_transform(field), "{} is {}; it must be from {:g} to {:g}",
-          field.substr(field.rfind('.') + 1), value, least, most);
+  return learner::within(in_transform(field), value, least, most);
 }
 
 Index side(const std::string& field, Index value, Index least = 0) {
@@ -28,7 +26,7 @@ Index side(const std::string& field, Index value, Index least = 0) {
 }
 
 // From the fields NAME_lower and NAME_upper.
-Transform::Range factors(const std::string& name, float lower, float upper, float least) {
+Range factors(const std::string& name, float lower, float upper, float least) {
   return {within(name + "_lower", lower, least, kMostFactor),
           within(name + "_upper", upper, lower, kMostFactor)};
 }
@@ -119,7 +117,7 @@ Transform::Jitter read_jitter(const caffe::DistortionParameter& param) {
   };
   const auto shift = [](float delta) {
     return [=](const std::string& field) {
-      return Transform::Range{-delta, within(field + "_delta", delta, 0, 255)};
+      return Range{-delta, within(field + "_delta", delta, 0, 255)};
     };
   };
   const auto factor = [](float lower, float upper) {

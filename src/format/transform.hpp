@@ -5,16 +5,12 @@
 #include <vector>
 
 #include "base/sample.hpp"
-#include "caffe.pb.h"
+#include "format/annotation_rules.hpp"
 
 namespace learner {
 
 // What the loader does to an image, in this order, whichever fork's fields asked for it.
 struct Transform {
-  struct Range {
-    float lower = 1, upper = 1;
-  };
-
   struct Warp {
     Size size;
   };
@@ -55,6 +51,8 @@ struct Transform {
   std::optional<Jitter> jitter = {};
   Index cutout = 0;
   bool mirrors = false;
+
+  std::variant<std::monostate, BoxRule, PersonRule> annotations = {};
 
   // The layer sets these two, from its mean.
   std::vector<float> fill = {};     // For padding and cutout.

@@ -10,9 +10,10 @@ namespace {
 using namespace std::string_view_literals;
 
 bool names_file(std::string_view field) {
-  constexpr std::array kFields{"file_name"sv,   "labels"sv,          "mean_file"sv, "net"sv,
-                               "root_folder"sv, "snapshot_prefix"sv, "source"sv,    "test_net"sv,
-                               "train_net"sv,   "weights"sv};
+  constexpr std::array kFields{
+      "file_name"sv,       "labels"sv,     "mean_file"sv,        "net"sv,       "root_folder"sv,
+      "snapshot_prefix"sv, "source"sv,     "test_net"sv,         "train_net"sv, "weights"sv,
+      "label_map_file"sv,  "vocabulary"sv, "vocabulary_output"sv};
   return std::ranges::count(kFields, field) > 0;
 }
 

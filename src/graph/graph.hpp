@@ -52,7 +52,7 @@ class Graph {
     std::string name;
     TensorId tensor;
     float loss_weight;
-    bool is_recorded = false;  // Each rank's values go to a file, and their mean to no log.
+    bool is_recorded = false;  // Each rank's values are gathered, and their mean is not logged.
   };
   // A blob whose mean absolute value, or whose gradient's, debug_info reports.
   struct Probe {

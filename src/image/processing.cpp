@@ -53,6 +53,21 @@ Image resized(const Pixels& pixels, Size size, Interpolation interpolation) {
   return result;
 }
 
+void warp(const Pixels& from, const std::array<float, 6>& m, std::span<const float> fill,
+          const Pixels& to) {
+  constexpr Index kLongestSide = 32766;
+  if (from.channels > kMostResizedChannels ||
+      std::max({from.size.height, from.size.width}) > kLongestSide) {
+    fail("the limits for turning an image are {} channels and sides of {}", kMostResizedChannels,
+         kLongestSide);
+  }
+  cv::Scalar border;
+  std::ranges::copy(fill, border.val);
+  cv::Mat result = matrix(to);
+  cv::warpAffine(matrix(from), result, cv::Matx23f(m.data()), result.size(),
+                 int{cv::INTER_LINEAR} | cv::WARP_INVERSE_MAP, cv::BORDER_CONSTANT, border);
+}
+
 Image with_channels(Image image, Index channels) {
   if (image.channels == channels) return image;
   Image result({channels, image.size});
@@ -110,6 +125,23 @@ void draw_text(const Pixels& pixels, const std::string& text) {
   cv::Mat image = matrix(pixels);
   cv::putText(image, text, {0, image.rows * 2 / 3}, cv::FONT_HERSHEY_SIMPLEX, kFontScale,
               cv::Scalar::all(255), 1, cv::LINE_AA);
+}
+
+void draw_labelled_box(const Pixels& pixels, const Rect& box, const std::string& label, int kind) {
+  cv::Mat image = matrix(pixels);
+  cv::Mat3b shade(1, 1, cv::Vec3b(static_cast<uchar>(Index{kind} * 47 % kHues), 255, 190));
+  cv::cvtColor(shade, shade, cv::COLOR_HSV2BGR);
+  const cv::Scalar colour = shade(0, 0);
+  const int weight = 1 + std::max(image.rows, image.cols) / 800;
+  const cv::Rect frame(cv::Rect_<Index>(box.x, box.y, box.size.width, box.size.height));
+  cv::rectangle(image, frame, colour, weight);
+  const double scale = 0.4 * weight;
+  int below = 0;
+  const cv::Size size = cv::getTextSize(label, cv::FONT_HERSHEY_SIMPLEX, scale, weight, &below);
+  const cv::Point corner(frame.x, std::max(frame.y - size.height - below, 0));
+  cv::rectangle(image, {corner, size + cv::Size(0, below)}, colour, cv::FILLED);
+  cv::putText(image, label, corner + cv::Point(0, size.height), cv::FONT_HERSHEY_SIMPLEX, scale,
+              cv::Scalar::all(255), weight, cv::LINE_AA);
 }
 
 std::string opencv_version() { return cv::getVersionString(); }

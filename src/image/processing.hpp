@@ -12,6 +12,11 @@ namespace learner {
 // `linear` is what Caffe's converter and ImageData layer use, bit for bit.
 Image resized(const Pixels& pixels, Size size, Interpolation interpolation);
 
+// Pixel (x, y) of `to` is interpolated at (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]) of
+// `from`, beyond which all has the colour `fill`.
+void warp(const Pixels& from, const std::array<float, 6>& m, std::span<const float> fill,
+          const Pixels& to);
+
 // Between grey and colour.
 Image with_channels(Image image, Index channels);
 
@@ -43,6 +48,9 @@ void change_colours(const Pixels& pixels, const ColourChange& change);
 
 // One line of light text, as much of it as fits. Only ASCII has glyphs.
 void draw_text(const Pixels& pixels, const std::string& text);
+
+// On a colour image, in a colour that goes with the number `kind`.
+void draw_labelled_box(const Pixels& pixels, const Rect& box, const std::string& label, int kind);
 
 std::string opencv_version();
 

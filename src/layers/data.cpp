@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/person.hpp"
+#include "base/text.hpp"
 #include "format/data_spec.hpp"
 #include "format/preprocessing.hpp"
 #include "layers/layer.hpp"
@@ -106,10 +108,37 @@ void check_fits(const Transform& transform, const PixelFormat& format) {
   }
 }
 
-DataInputs::Images add_images(Layer& layer, const RecordFormat& records, Index batch) {
+// The fields of records with annotations are what the layer makes of them.
+void choose_annotations(const caffe::LayerParameter& param, RecordFormat& records,
+                        Transform& transform) {
+  const caffe::TransformationParameter& given = param.transform_param();
+  if (param.type() != "AnnotatedData" && (given.has_expand_param() || given.has_emit_constraint()))
+    Layer::fail("transform_param", "expand_param and emit_constraint are for AnnotatedData");
+  if (!reads_annotations(param)) return;
+  if (!records.has_objects)
+    Layer::fail("data_param.source", "its records have no annotations; use convert_annoset");
+  if (param.type() == "AnnotatedData") {
+    if (records.joints > 0 && records.fields.empty())
+      Layer::fail("data_param.source",
+                  "its records are of people; convert with --anno_type detection");
+    const Index boxes = transform.annotations.emplace<BoxRule>(read_box_rule(param)).most_boxes;
+    records.fields = {{1, boxes, kValuesOf<ObjectRow>}, {1 + boxes}};
+    return;
+  }
+  const Index joints = param.keypoint_data_param().num_joints();
+  if (joints != records.joints) {
+    Layer::fail("keypoint_data_param.num_joints", "num_joints is {}, but the records have {}",
+                joints, records.joints);
+  }
+  transform.annotations = read_person_rule(param, records.joint_names);
+  records.fields = {{joints, 2}, {joints}, {person_values(joints)}};
+}
+
+DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) {
   const PixelFormat& format = *records.image;
   const caffe::TransformationParameter& param = layer.param().transform_param();
   Transform transform = read_transform(layer.param());
+  choose_annotations(layer.param(), records, transform);
   check_fits(transform, format);
   const ops::PixelMean mean = pixel_mean(layer, records, transform);
   const Size size = transform.output_size(format.size);
@@ -135,14 +164,18 @@ void add_records(Layer& layer) {
     Layer::fail("", "its type needs {}, with a source and a batch_size", spec.message);
   }
   if (spec.batch == 0) Layer::fail(spec.field("batch_size"), "it needs a batch_size above 0");
-  const RecordFormat format =
-      Layer::about(spec.field("source"), [&] { return layer.describe_data(); });
+  RecordFormat format = Layer::about(spec.field("source"), [&] { return layer.describe_data(); });
   DataInputs inputs{.batch = spec.batch};
   if (format.image) inputs.images = add_images(layer, format, spec.batch);
   for (Shape shape : format.fields) {
     if (std::ssize(layer.tops()) == layer.param().top_size()) break;
     shape.insert(shape.begin(), spec.batch);
     layer.add_top(inputs.fields.emplace_back(layer.graph().add_input(shape)));
+  }
+  if (std::ssize(layer.tops()) < layer.param().top_size()) {
+    Layer::fail(
+        "top", "its records give only {}{}", counted(std::ssize(layer.tops()), "top"),
+        format.has_objects ? "; read their annotations with AnnotatedData or KeypointData" : "");
   }
   layer.add_data(std::move(inputs));
 }
@@ -163,18 +196,26 @@ void image_data_layer(Layer& layer) {
   add_records(layer);
 }
 
-void hdf5_data_layer(Layer& layer) {
+void rows_layer(Layer& layer) {
   if (layer.param().has_transform_param()) {
-    Layer::fail("transform_param", "HDF5Data does not transform its rows; remove transform_param");
+    Layer::fail("transform_param", "{} does not transform its rows; remove transform_param",
+                layer.param().type());
   }
   add_records(layer);
 }
 
-const RegisterLayer kData({.name = "Data", .emit = data_layer, .bottoms = {0, 0}, .tops = {1, 2}});
-const RegisterLayer kImageData(
-    {.name = "ImageData", .emit = image_data_layer, .bottoms = {0, 0}, .tops = {1, 2}});
-const RegisterLayer kHdf5Data(
-    {.name = "HDF5Data", .emit = hdf5_data_layer, .bottoms = {0, 0}, .tops = {1, LayerType::kAny}});
+LayerType source(const char* name, void (*emit)(Layer&), int most_tops) {
+  return {.name = name, .emit = emit, .bottoms = {0, 0}, .tops = {1, most_tops}};
+}
+
+const RegisterLayer kData(source("Data", data_layer, 2));
+const RegisterLayer kAnnotatedData(source("AnnotatedData", data_layer, 3));
+const RegisterLayer kKeypointData(source("KeypointData", data_layer, 4));
+const RegisterLayer kImageData(source("ImageData", image_data_layer, 2));
+const RegisterLayer kHdf5Data(source("HDF5Data", rows_layer, LayerType::kAny));
+const RegisterLayer kNumpyData(source("NumpyData", rows_layer, LayerType::kAny));
+const RegisterLayer kTextData(source("TextData", rows_layer, 3));
+const RegisterLayer kCsvData(source("CSVData", rows_layer, 3));
 
 }  // namespace
 }  // namespace learner

@@ -125,6 +125,19 @@ ParameterId Layer::find_or_add(Parameter parameter, const caffe::ParamSpec& sett
   return id;
 }
 
+void Layer::record(std::string name, TensorId tensor) const {
+  Net::Layer& own = context_.net.layers.back();
+  if (own.recordings++ == 0) own.first_recording = graph().outputs.size();
+  const TensorId values = ops::to_layout(graph(), tensor, Layout::plain);
+  graph().outputs.push_back({std::move(name), values, 0, true});
+}
+
+void Layer::add_metric(const std::vector<TensorId>& recorded, Metric metric) const {
+  treats_samples(Net::Samples::coupled);
+  for (const TensorId tensor : recorded) record(param().name(), tensor);
+  context_.net.layers.back().metric = std::move(metric);
+}
+
 void Layer::add_data(DataInputs inputs) const {
   inputs.layer = context_.net.layers.size() - 1;
 
@@ -149,6 +162,11 @@ const LayerType& find_layer_type(const std::string& name) {
   Layer::fail("type",
               "the layer type \"{}\" is unknown or not supported; the supported types are {}", name,
               fmt::join(known, ", "));
+}
+
+bool is_metric(const LayerSpec& layer) {
+  const auto found = registry().find(layer.param.type());
+  return found != registry().end() && found->second.is_metric;
 }
 
 std::vector<std::string> layer_type_names() {

@@ -41,6 +41,12 @@ class Layer {
   void add_top(TensorId tensor) { tops_.push_back(tensor); }
   const std::vector<TensorId>& tops() const { return tops_; }
 
+  // Has the values of every batch of a test gathered.
+  void record(std::string name, TensorId tensor) const;
+
+  // The layer then adds no tops: those that it names are the metric's figures.
+  void add_metric(const std::vector<TensorId>& recorded, Metric metric) const;
+
   // Declares the layer's next blob. `field` is the filler's, for messages.
   TensorId weights(const Shape& shape, const caffe::FillerParameter& filler,
                    const std::string& field, Layout layout = Layout::plain);
@@ -92,6 +98,7 @@ struct LayerType {
   Count bottoms = {};
   Count tops = {};
   bool is_loss = false;  // Its first top has a loss weight of 1 unless the file gives one.
+  bool is_metric = false;
 };
 
 // A layer's file holds one of these for each type that it defines.
@@ -101,5 +108,6 @@ struct RegisterLayer {
 
 const LayerType& find_layer_type(const std::string& name);
 std::vector<std::string> layer_type_names();
+bool is_metric(const LayerSpec& layer);
 
 }  // namespace learner

@@ -83,6 +83,13 @@ void l1_layer(Layer& layer) {
   add_mean_over_samples(layer, weighted(layer, distances), 1);
 }
 
+void mean_absolute_error_layer(Layer& layer) {
+  layer.treats_samples(Net::Samples::averaged);
+  const Index each = element_count(layer.shape(0)) / samples(layer);
+  add_mean_over_samples(layer, ops::curve(layer.graph(), differences(layer), {Kind::abs}),
+                        1 / static_cast<float>(each));
+}
+
 void contrastive_layer(Layer& layer) {
   const caffe::ContrastiveLossParameter& param = layer.param().contrastive_loss_param();
   Graph& graph = layer.graph();
@@ -200,6 +207,9 @@ LayerType loss(const char* name, void (*emit)(Layer&), LayerType::Count bottoms 
 
 const RegisterLayer kEuclidean(loss("EuclideanLoss", euclidean_layer, {2, 3}));
 const RegisterLayer kL1(loss("L1Loss", l1_layer, {2, 3}));
+const RegisterLayer kMeanAbsoluteError({.name = "MeanAbsoluteError",
+                                        .emit = mean_absolute_error_layer,
+                                        .bottoms = {2, 2}});
 const RegisterLayer kContrastive(loss("ContrastiveLoss", contrastive_layer, {3, 3}));
 const RegisterLayer kSigmoidCrossEntropy(loss("SigmoidCrossEntropyLoss",
                                               sigmoid_cross_entropy_layer));

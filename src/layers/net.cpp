@@ -79,6 +79,10 @@ class Wiring {
   Named& find(const caffe::LayerParameter& param, int bottom) {
     const std::string& name = param.bottom(bottom);
     if (const auto found = blobs_.find(name); found != blobs_.end()) return found->second;
+    for (const Net::Layer& layer : net_.layers) {
+      if (layer.metric && std::ranges::count(layer.spec.param.top(), name) > 0)
+        Layer::fail(indexed("bottom", bottom), "\"{}\" is a metric, which no layer can read", name);
+    }
     std::vector<std::string> known;
     known.reserve(blobs_.size());
     for (const auto& entry : blobs_) known.push_back(entry.first);
@@ -118,7 +122,7 @@ void add_probes(const Layer& layer, const std::vector<ParameterId>& parameters) 
         std::ranges::find(graph.parameters, parameters[i], &Graph::ParameterUse::parameter);
     graph.probes.push_back({Kind::parameter, param.name(), std::to_string(i), use->tensor});
   }
-  for (int i = 0; i < param.top_size(); ++i)
+  for (int i = 0; i < std::min<Index>(param.top_size(), std::ssize(layer.tops())); ++i)
     graph.probes.push_back({Kind::top, param.name(), param.top(i), layer.tops()[i]});
 }
 

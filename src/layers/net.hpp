@@ -27,6 +27,15 @@ struct DataInputs {
   std::vector<TensorId> fields = {};
 };
 
+// Figures of a whole test, one for each top of a layer.
+struct Metric {
+  // Each recording of the layer, with all the batches in their order.
+  using Recorded = std::span<const std::vector<float>>;
+
+  std::function<std::vector<double>(Recorded)> compute;
+  int errors = 0;  // So many of the first are the better the lower they are.
+};
+
 // A net's forward graph, and how its layers and blobs map to that graph.
 struct Net {
   // What a layer does with the samples of a batch, beyond what the shapes of its tops show.
@@ -41,6 +50,9 @@ struct Net {
     LayerSpec spec;
     Samples samples = Samples::apart;
     std::vector<ParameterId> parameters = {};
+    // Its recordings, which come first among the graph's outputs.
+    std::size_t first_recording = 0, recordings = 0;
+    std::optional<Metric> metric = {};
   };
   struct Top {
     std::string name;

@@ -2,6 +2,8 @@
 // flags that are 0 where a sequence starts, optionally (streams, ...) values for all steps, and
 // with expose_hidden the starting state.
 
+#include <numeric>
+
 #include "layers/layer.hpp"
 #include "ops/affine.hpp"
 #include "ops/carried.hpp"
@@ -24,7 +26,7 @@ class Recurrence {
   // A state has `parts` tensors, of which the first is the hidden one.
   Recurrence(Layer& layer, std::size_t parts) : layer_(layer), parts_(parts) {
     check_bottoms();
-    layer.treats_samples(Net::Samples::coupled);  // The first axis is time.
+    layer.treats_samples(Net::Samples::coupled);  // A slice would get another's state.
   }
 
   // Calls next(sums, state, flags) for each step's state, where a row of `sums` has `gates` values
@@ -33,7 +35,8 @@ class Recurrence {
   TensorId unroll(Index gates, const Next& next) {
     const Shape each_step(steps(), streams());
     const Tensors inputs = ops::split(graph_, input_sums(gates * width_), 0, each_step);
-    const TensorId all_flags = ops::reshape(graph_, layer_.bottom(1), {steps() * streams()});
+    const TensorId all_flags =
+        ops::reshape(graph_, swapped(layer_.bottom(1)), {steps() * streams()});
     const Tensors flags = ops::split(graph_, ops::stop_gradient(graph_, all_flags), 0, each_step);
     const TensorId feedback = weights(gates * width_, width_);
     start();
@@ -60,14 +63,23 @@ class Recurrence {
   }
 
   void add_tops(TensorId outputs) const {
-    layer_.add_top(ops::reshape(graph_, outputs, {steps(), streams(), width_}));
+    layer_.add_top(swapped(ops::reshape(graph_, outputs, {steps(), streams(), width_})));
     for (std::size_t i = 0; i < exposed(); ++i)
       layer_.add_top(ops::reshape(graph_, state_[i], {1, streams(), width_}));
   }
 
  private:
-  Index steps() const { return layer_.shape(0)[0]; }
-  Index streams() const { return layer_.shape(0)[1]; }
+  Index steps() const { return layer_.shape(0)[param_.streams_first() ? 1 : 0]; }
+  Index streams() const { return layer_.shape(0)[param_.streams_first() ? 0 : 1]; }
+
+  // Between the order of the layer's blobs and that with the steps first.
+  TensorId swapped(TensorId x) const {
+    if (!param_.streams_first()) return x;
+    Shape order(graph_[x].shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[0], order[1]);
+    return ops::permute(graph_, x, order);
+  }
   std::size_t exposed() const { return param_.expose_hidden() ? parts_ : 0; }
   std::size_t first_exposed() const { return layer_.bottoms().size() - exposed(); }
 
@@ -79,7 +91,8 @@ class Recurrence {
       fail("with expose_hidden: {} it takes {} or {} bottoms and {} top(s)", param_.expose_hidden(),
            2 + exposed(), 3 + exposed(), 1 + exposed());
     }
-    if (layer_.shape(0).size() < 2 || layer_.shape(1) != Shape{steps(), streams()}) {
+    if (layer_.shape(0).size() < 2 ||
+        layer_.shape(1) != Shape{layer_.shape(0)[0], layer_.shape(0)[1]}) {
       fail("its bottoms of shapes {} and {} must be steps x streams x any, and steps x streams",
            to_string(layer_.shape(0)), to_string(layer_.shape(1)));
     }
@@ -101,7 +114,7 @@ class Recurrence {
   }
 
   TensorId as_rows(std::size_t bottom, Index rows) const {
-    return ops::reshape(graph_, layer_.bottom(bottom),
+    return ops::reshape(graph_, bottom == 0 ? swapped(layer_.bottom(0)) : layer_.bottom(bottom),
                         {rows, element_count(layer_.shape(bottom)) / rows});
   }
 

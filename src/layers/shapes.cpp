@@ -69,10 +69,8 @@ void split_layer(Layer& layer) {
 void hdf5_output_layer(Layer& layer) {
   if (layer.param().hdf5_output_param().file_name().empty())
     Layer::fail("hdf5_output_param", "it needs hdf5_output_param, with a file_name");
-  for (const auto& [dataset, bottom] : {std::pair("data", 0), std::pair("label", 1)}) {
-    const TensorId plain = ops::to_layout(layer.graph(), layer.bottom(bottom), Layout::plain);
-    layer.graph().outputs.push_back({dataset, plain, 0, true});
-  }
+  layer.record("data", layer.bottom(0));
+  layer.record("label", layer.bottom(1));
 }
 
 Shape slice_sizes(const caffe::SliceParameter& param, Index length, int tops) {

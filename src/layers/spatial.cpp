@@ -8,6 +8,7 @@
 #include "layers/window.hpp"
 #include "ops/affine.hpp"
 #include "ops/concat.hpp"
+#include "ops/heatmap.hpp"
 #include "ops/loss_terms.hpp"
 #include "ops/repeat.hpp"
 #include "ops/resample.hpp"
@@ -86,6 +87,37 @@ void soft_argmax_layer(Layer& layer) {
                              {split.outer, split.channels, std::ssize(sides)}));
 }
 
+float positive(const char* name, float value) {
+  if (std::isfinite(value) && value > 0) return value;
+  Layer::fail(fmt::format("heatmap_param.{}", name), "{} is {:g}; it must be above 0", name, value);
+}
+
+void heatmap_layer(Layer& layer) {
+  const caffe::HeatmapParameter& param = layer.param().heatmap_param();
+  const Shape sides(param.size().begin(), param.size().end());
+  const Shape& shape = layer.shape(0);
+  if (shape.size() != 3 || shape[2] != std::ssize(sides)) {
+    Layer::fail("heatmap_param.size",
+                "its bottom of shape {} must be N x C x D, with a size for each of the D axes",
+                to_string(shape));
+  }
+  layer.add_top(ops::gaussian_maps(layer.graph(), layer.bottom(0),
+                                   {sides, positive("stride", param.stride())},
+                                   positive("sigma", param.sigma())));
+}
+
+void heatmap_peak_layer(Layer& layer) {
+  const ops::Peaks peaks = ops::find_peaks(
+      layer.graph(), layer.bottom(0),
+      {sides_of(layer), positive("stride", layer.param().heatmap_param().stride())});
+  layer.add_top(peaks.positions);
+  if (layer.param().top_size() == 2) layer.add_top(peaks.values);
+}
+
+const RegisterLayer kHeatmap({.name = "Heatmap", .emit = heatmap_layer});
+const RegisterLayer kHeatmapPeak({.name = "HeatmapPeak",
+                                  .emit = heatmap_peak_layer,
+                                  .tops = {1, 2}});
 const RegisterLayer kUpsample({.name = "Upsample", .emit = upsample_layer});
 const RegisterLayer kSoftArgmax({.name = "SoftArgmax", .emit = soft_argmax_layer});
 

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "base/unicode.hpp"
+#include "layers/layer.hpp"
 #include "onnx/free_batch.hpp"
 #include "onnx/translate.hpp"
 #include "predict/inference_net.hpp"
@@ -28,7 +29,7 @@ struct Deployed {
 
 bool is_for_training(const LayerSpec& layer) {
   const std::string& type = layer.param.type();
-  return data_spec(layer.param) || type.ends_with("Loss") || type == "Accuracy";
+  return data_spec(layer.param) || type.ends_with("Loss") || type == "Accuracy" || is_metric(layer);
 }
 
 Deployed deployed(const NetSpec& net, const ExportOptions& options) {

@@ -22,11 +22,11 @@ CheckedLabels check_labels(Graph& graph, TensorId scores, TensorId labels,
 }
 
 CheckedLabels check_indices(Graph& graph, TensorId indices, Index count, std::optional<int> ignored,
-                            std::string subject, std::string complaint) {
+                            std::string subject, std::string complaint, Index barred) {
   const CheckedLabels checked{.labels = to_layout(graph, indices, Layout::plain),
                               .counted = graph.add_tensor({}),
                               .rule = {graph[indices].count(), count, ignored.has_value(),
-                                       static_cast<float>(ignored.value_or(0))}};
+                                       static_cast<float>(ignored.value_or(0)), barred}};
   const TensorId fault = graph.add_tensor({sizeof(Fault)}, Layout::plain, ElementType::u8);
   graph.emit(CheckLabels(checked.rule), {checked.labels, graph.pass_values},
              {checked.counted, fault, graph.error_flag});

@@ -18,12 +18,14 @@ struct LabelRule {
   // kNoClass for a label that is ignored or bad.
   LEARNER_KERNEL Index class_of(float label) const {
     const bool in_range = label > -1 && label < static_cast<float>(classes);
-    return in_range && !is_ignored(label) ? static_cast<Index>(label) : kNoClass;
+    if (!in_range || is_ignored(label) || static_cast<Index>(label) == barred) return kNoClass;
+    return static_cast<Index>(label);
   }
 
   Index rows, classes;
   bool ignores;
   float ignored;
+  Index barred = kNoClass;  // It is bad, though it is in range.
 };
 
 // Labels whose range is checked in each pass.
@@ -37,9 +39,11 @@ struct CheckedLabels {
 CheckedLabels check_labels(Graph& graph, TensorId scores, TensorId labels,
                            std::optional<int> ignored, const std::string& where);
 
-// Any indices from 0 to below `count`. The message for a bad one has it between the two texts.
+// Any indices from 0 to below `count` but `barred`. The message for a bad one has it between the
+// two texts.
 CheckedLabels check_indices(Graph& graph, TensorId indices, Index count, std::optional<int> ignored,
-                            std::string subject, std::string complaint);
+                            std::string subject, std::string complaint,
+                            Index barred = LabelRule::kNoClass);
 
 struct CheckLabels : Op {
   struct Functor {

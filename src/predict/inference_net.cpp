@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "format/data_spec.hpp"
+#include "layers/layer.hpp"
 
 namespace learner {
 namespace {
@@ -28,6 +29,13 @@ const std::map<std::string, std::string>& class_judges() {
 // Cuts the net at its last loss, if it has one.
 void choose_blob(InferenceNet& net) {
   std::vector<LayerSpec>& layers = net.spec.layers;
+  const auto metric = std::find_if(layers.rbegin(), layers.rend(), [](const LayerSpec& layer) {
+    return is_metric(layer) && !layer.param.bottom().empty();
+  });
+  if (metric != layers.rend() && metric->param.type() != "Perplexity") {
+    net.blob = metric->param.bottom(0);
+    return;
+  }
   const auto loss = std::find_if(layers.rbegin(), layers.rend(), [](const LayerSpec& layer) {
     return layer.param.type().ends_with("Loss") && !layer.param.bottom().empty();
   });
@@ -36,7 +44,7 @@ void choose_blob(InferenceNet& net) {
     const caffe::LayerParameter& last = layers.back().param;
     if (last.top().empty()) layers.back().fail("", "it has no top");
     net.blob = last.type() == "Accuracy" && last.bottom_size() > 0 ? last.bottom(0) : last.top(0);
-    net.has_scores = last.type() != "ArgMax";
+    net.has_scores = last.type() != "ArgMax" && last.type() != "HeatmapPeak";
     return;
   }
   LayerSpec last = *loss;
@@ -65,6 +73,7 @@ void check_has_blob(const NetSpec& net, const std::string& blob) {
 InferenceNet inference_net(const NetSpec& net, const std::string& blob) {
   InferenceNet cut{net, blob, false};
   if (blob.empty()) choose_blob(cut);
+  std::erase_if(cut.spec.layers, is_metric);
   check_has_blob(cut.spec, cut.blob);
   const auto input = std::ranges::find_if(net.layers, gives_input);
   if (input == net.layers.end() || input->param.top().empty())
@@ -94,6 +103,7 @@ InferenceNet inference_net(const NetSpec& net, const std::string& blob) {
   first.clear_loss_weight();
   cut.spec.layers.assign(kept.rbegin(), kept.rend());
   cut.spec.settings.clear_debug_info();
+  cut.has_boxes = blob.empty() && cut.spec.layers.back().param.type() == "DetectionOutput";
   return cut;
 }
 

@@ -9,9 +9,11 @@ struct InferenceNet {
   NetSpec spec;  // Its first layer is the data or Input layer, with only the images as its top.
   std::string blob;
   bool has_scores;  // The blob, if it has the shape for it, holds a score for each class.
+  bool has_boxes = false;
 };
 
-// Without a `blob` it is the last top, or in a net with losses what the last of them judges.
+// Without a `blob` it is what the last metric of positions judges, or else the last loss; or the
+// last top.
 InferenceNet inference_net(const NetSpec& net, const std::string& blob);
 
 }  // namespace learner

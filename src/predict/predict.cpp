@@ -63,8 +63,8 @@ void log_results(World& world, const PredictionTable::Tally& tally, Index top_k,
 }
 
 // Gives the number of images that could not be read.
-Index write_rows(Session& session, const PreparedImages& images, std::size_t output,
-                 PredictionTable& table, const std::function<void(const std::string&)>& write) {
+Index write_rows(Session& session, const PreparedImages& images, std::size_t output, Table& table,
+                 const std::function<void(const std::string&)>& write) {
   constexpr Index kMostLoggedFailures = 20;
   World& world = session.world;
   const CompiledNet& net = session.model.nets.front();
@@ -72,6 +72,7 @@ Index write_rows(Session& session, const PreparedImages& images, std::size_t out
   const Index rounds = divide_up(images.size(), batch * world.size());
   NetRunner runner(session, net, 0, rounds * world.size());
   Index failures = 0;
+  if (world.is_root()) write(table.header());
   runner.launch_pass();
   for (Index round = 0; round < rounds; ++round) {
     if (round + 1 < rounds) runner.launch_pass();
@@ -83,9 +84,8 @@ Index write_rows(Session& session, const PreparedImages& images, std::size_t out
     for (Index number = first; number < std::min(first + batch, images.size()); ++number) {
       const std::string complaint = images.complaint(number);
       complaints += complaint + '\n';
-      rows += table.row(
-          images.first_image(number),
-          std::span(values).subspan((number - first) * each, complaint.empty() ? each : 0));
+      rows += table.rows(
+          number, std::span(values).subspan((number - first) * each, complaint.empty() ? each : 0));
     }
     for (const std::string& lines : world.gather_text(complaints)) {
       for (const std::string& line : split(lines, '\n')) {
@@ -104,6 +104,10 @@ Index write_rows(Session& session, const PreparedImages& images, std::size_t out
 void predict_images(World& world, Device& device, const NetSpec& net, const ImageSet& set,
                     PredictOptions options, const std::function<void(const std::string&)>& write) {
   InferenceNet cut = inference_net(net, options.blob);
+  if (!cut.has_boxes && (options.boxes.least_score || !options.boxes.drawings.empty()))
+    fail<UsageError>("--threshold and --draw need a net that ends in a DetectionOutput layer");
+  if (cut.has_boxes && options.top_k)
+    fail<UsageError>("boxes are chosen by --threshold, not --top_k");
   const std::optional<wire::Preprocessing> carried = carried_preprocessing(options.weights);
   const wire::Preprocessing recipe =
       choose_recipe(cut.spec.layers.front(), carried, options.preprocessing, source_opener());
@@ -126,17 +130,22 @@ void predict_images(World& world, Device& device, const NetSpec& net, const Imag
   const Graph& graph = model.nets.front().net.graph;
   const std::size_t output =
       std::ranges::find(graph.outputs, cut.blob, &Graph::Output::name) - graph.outputs.begin();
-  const PredictionTable::Columns columns =
-      choose_columns(cut, model.nets.front().net, output, options.top_k);
   const auto& names = recipe.class_names();
   const ClassNames classes =
       options.classes.value_or(ClassNames({names.begin(), names.end()}, "the weights"));
+  if (cut.has_boxes) {
+    BoxTable table(set, *images, transform_of(recipe), classes, options.boxes);
+    LOG(INFO) << fmt::format("Writing the boxes of \"{}\"", cut.blob);
+    return log_results(world, {}, 0, images->size(),
+                       write_rows(session, *images, output, table, write));
+  }
+  const PredictionTable::Columns columns =
+      choose_columns(cut, model.nets.front().net, output, options.top_k);
   LOG(INFO) << (columns.top_k == 0
                     ? fmt::format("Writing the {} values of \"{}\"", columns.values, cut.blob)
                     : fmt::format("Writing the best {} of the {} classes of \"{}\"", columns.top_k,
                                   columns.values, cut.blob));
-  PredictionTable table(set, columns, classes);
-  if (world.is_root()) write(table.header());
+  PredictionTable table(set, *images, columns, classes);
   const Index failures = write_rows(session, *images, output, table, write);
   log_results(world, table.tally(), columns.top_k, images->size(), failures);
 }

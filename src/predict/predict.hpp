@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "comm/world.hpp"
+#include "predict/box_table.hpp"
 #include "predict/image_set.hpp"
 #include "predict/recipe.hpp"
 #include "train/budget.hpp"
@@ -17,6 +18,7 @@ struct PredictOptions {
   std::optional<int> top_k = {};
   std::optional<int> batch = {};
   MemoryWish memory = {};
+  BoxWishes boxes = {};
 };
 
 // The ranks share the images. Rank 0 calls `write` with the CSV, in pieces and in order.

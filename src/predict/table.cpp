@@ -20,8 +20,12 @@ std::string value_cell(double value) { return fmt::format(",{}", static_cast<flo
 
 }  // namespace
 
-PredictionTable::PredictionTable(const ImageSet& set, Columns columns, ClassNames classes)
-    : columns_(std::move(columns)), classes_(std::move(classes)), has_labels_(set.has_labels()) {
+PredictionTable::PredictionTable(const ImageSet& set, const PreparedImages& images, Columns columns,
+                                 ClassNames classes)
+    : images_(images),
+      columns_(std::move(columns)),
+      classes_(std::move(classes)),
+      has_labels_(set.has_labels()) {
   if (columns_.top_k == 0) return;
   const Index named = std::ssize(classes_.names());
   LOG_IF(WARNING, named > 0 && named != columns_.values)
@@ -86,7 +90,8 @@ std::string PredictionTable::best_classes(std::span<const double> scores) const 
   return cells;
 }
 
-std::string PredictionTable::row(const ImageSet::Entry& image, std::span<const double> values) {
+std::string PredictionTable::rows(Index number, std::span<const double> values) {
+  const ImageSet::Entry& image = images_.first_image(number);
   std::string line = csv_path(image.name);
   const auto truth = label_numbers_.find(image.label);
   const bool is_labelled = truth != label_numbers_.end();

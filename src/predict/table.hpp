@@ -5,12 +5,23 @@
 
 #include "base/shape.hpp"
 #include "data/class_names.hpp"
-#include "predict/image_set.hpp"
+#include "predict/prepared_images.hpp"
 
 namespace learner {
 
-// The CSV that `predict` writes, and how many of its rows are right.
-class PredictionTable {
+// The CSV that `predict` writes.
+class Table {
+ public:
+  virtual ~Table() = default;
+
+  virtual std::string header() const = 0;
+
+  // Those of one sample. It has no values if its image could not be read.
+  virtual std::string rows(Index number, std::span<const double> values) = 0;
+};
+
+// A row for each image, and how many of them are right.
+class PredictionTable : public Table {
  public:
   struct Columns {
     std::string blob;
@@ -21,11 +32,11 @@ class PredictionTable {
     double labelled = 0, right = 0, right_in_top_k = 0;
   };
 
-  PredictionTable(const ImageSet& set, Columns columns, ClassNames classes);
+  PredictionTable(const ImageSet& set, const PreparedImages& images, Columns columns,
+                  ClassNames classes);
 
-  std::string header() const;
-  // With no values, the row is of an image that could not be read.
-  std::string row(const ImageSet::Entry& image, std::span<const double> values);
+  std::string header() const override;
+  std::string rows(Index number, std::span<const double> values) override;
   const Tally& tally() const { return tally_; }
 
  private:
@@ -33,6 +44,7 @@ class PredictionTable {
   std::string class_cell(Index number) const;
   std::string best_classes(std::span<const double> scores) const;
 
+  const PreparedImages& images_;
   Columns columns_;
   ClassNames classes_;
   bool has_labels_;

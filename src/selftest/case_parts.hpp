@@ -50,6 +50,7 @@ inline std::string flags_of_labels() { return layer("Threshold", "labels", "flag
 std::vector<Case> curve_cases();
 std::vector<Case> shape_cases();
 std::vector<Case> spatial_cases();
+std::vector<Case> detection_cases();
 std::vector<Case> loss_cases();
 std::vector<Case> recurrent_cases();
 

@@ -234,7 +234,21 @@ std::vector<Case> source_cases() {
               "phase: TEST image_data_param { batch_size: 2 } "
               "transform_param { crop_size: 9 mean_value: [100, 120, 140] std_value: [50, 60, 70] "
               "}")}},
+      {"AnnotatedData",
+       {},
+       {layer("AnnotatedData", "", "y",
+              "phase: TEST data_param { batch_size: 3 } "
+              "transform_param { crop_size: 8 mean_value: [100, 120, 140] }")}},
+      {"KeypointData",
+       {},
+       {layer("KeypointData", "", "y",
+              "data_param { batch_size: 2 } keypoint_data_param { num_joints: 2 margin: 1 } "
+              "transform_param { resize_param { height: 10 width: 12 } mean_value: [9, 8, 7] }")}},
       {"HDF5Data", {}, {layer("HDF5Data", "", "y", "hdf5_data_param { batch_size: 3 }")}},
+      {"NumpyData", {}, {layer("NumpyData", "", "y", "numpy_data_param { batch_size: 2 }")}},
+      {"CSVData", {}, {layer("CSVData", "", "y", "csv_data_param { batch_size: 4 }")}},
+      // With a stream for each record, the first batch has them in order on any number of ranks.
+      {"TextData", {}, {layer("TextData", "", "y", "text_data_param { batch_size: 64 }")}},
       {"Input",
        {{2, 3}},
        {layer("Input", "", "zeros", "input_param { shape { dim: [2, 3] } }"),
@@ -259,7 +273,7 @@ const std::vector<Case>& cases() {
     std::vector<Case> joined;
     for (const auto group :
          {window_cases, channel_cases, chain_cases, value_cases, score_cases, source_cases,
-          curve_cases, shape_cases, spatial_cases, loss_cases, recurrent_cases}) {
+          curve_cases, shape_cases, spatial_cases, detection_cases, loss_cases, recurrent_cases}) {
       for (Case& next : group()) joined.push_back(std::move(next));
     }
     return joined;

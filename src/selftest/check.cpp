@@ -17,7 +17,7 @@ constexpr ops::UpdateRule kRule{.weight_decay = 0.01F};
 constexpr Index kDifferencesPerBlob = 10;
 constexpr double kDifferenceStep = 1e-6;
 
-// Stands in for HDF5 files.
+// Stands in for files of numbers.
 class RandomRows : public Source {
  public:
   Index size() const override { return 64; }
@@ -33,12 +33,6 @@ class RandomRows : public Source {
  private:
   static constexpr Index kColumns = 5;
 };
-
-std::shared_ptr<const Source> source_of(const LayerSpec& layer) {
-  static const std::shared_ptr<const Source> images = random_source({3, 10, 12});
-  static const std::shared_ptr<const Source> rows = std::make_shared<RandomRows>();
-  return layer.param.type() == "HDF5Data" ? rows : images;
-}
 
 NetSpec parse(const std::string& text) {
   return select_layers(parse_net(text, "selftest"), caffe::TRAIN, {});
@@ -194,6 +188,12 @@ class Trial {
 };
 
 }  // namespace
+
+std::shared_ptr<const Source> source_of(const LayerSpec& layer) {
+  static const std::shared_ptr<const Source> images = random_source({3, 10, 12}, 2);
+  static const std::shared_ptr<const Source> rows = std::make_shared<RandomRows>();
+  return layer.param.has_data_param() || layer.param.has_image_data_param() ? images : rows;
+}
 
 std::string parameter_layer(const std::string& name, const Shape& shape, bool learns) {
   return fmt::format(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "comm/world.hpp"
+#include "data/open_source.hpp"
 #include "passes/spread.hpp"
 #include "runtime/device.hpp"
 #include "selftest/cases.hpp"
@@ -18,5 +19,8 @@ std::string parameter_layer(const std::string& name, const Shape& shape, bool le
 
 // The case's layers after its inputs, which are parameters so that a step finds their gradients.
 std::string net_text(const Case& tested);
+
+// What a case's data layer reads.
+std::shared_ptr<const Source> source_of(const LayerSpec& layer);
 
 }  // namespace learner::selftest

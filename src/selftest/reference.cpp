@@ -27,22 +27,23 @@ Arrays dummy_data(const ReferenceCall& call) {
   return {y};
 }
 
-// With a centre crop and a mean for each channel.
+// With a centre crop or none, and a mean for each channel.
 Arrays data(const ReferenceCall& call) {
   const caffe::TransformationParameter& p = call.param().transform_param();
   const Shape stored = call.source.format().image->shape();
   const Index crop = p.crop_size();
+  const Size size = crop > 0 ? Size{crop, crop} : Size{stored[1], stored[2]};
   const Index batch = data_spec(call.param())->batch;
-  return {tabulate({batch, stored[0], crop, crop}, [&](const Shape& at) {
-    const Index y = at[2] + (stored[1] - crop) / 2;
-    const Index x = at[3] + (stored[2] - crop) / 2;
+  return {tabulate({batch, stored[0], size.height, size.width}, [&](const Shape& at) {
+    const Index y = at[2] + (stored[1] - size.height) / 2;
+    const Index x = at[3] + (stored[2] - size.width) / 2;
     const int c = static_cast<int>(at[1]);
     const double pixel = call.source.read(at[0]).picture->decode_all().row(y)[x * stored[0] + c];
     return (pixel - p.mean_value(c)) * p.scale() / (p.std_value().empty() ? 1 : p.std_value(c));
   })};
 }
 
-Arrays hdf5_data(const ReferenceCall& call) {
+Arrays rows(const ReferenceCall& call) {
   const Index columns = call.source.format().fields.front().front();
   return {tabulate({data_spec(call.param())->batch, columns},
                    [&](const Shape& at) { return call.source.read(at[0]).values[at[1]]; })};
@@ -245,7 +246,12 @@ const ReferenceLayers& reference_layers() {
                         {"Bias", bias},
                         {"Concat", concat},
                         {"Data", data},
-                        {"HDF5Data", hdf5_data},
+                        {"AnnotatedData", data},
+                        {"KeypointData", data},
+                        {"CSVData", rows},
+                        {"HDF5Data", rows},
+                        {"NumpyData", rows},
+                        {"TextData", rows},
                         {"ImageData", data},
                         {"Dropout", dropout},
                         {"DummyData", dummy_data},
@@ -256,8 +262,9 @@ const ReferenceLayers& reference_layers() {
                         {"Scale", scale},
                         {"Softmax", softmax},
                         {"SoftmaxWithLoss", softmax_with_loss}};
-    for (const auto part : {window_references, curve_references, shape_references,
-                            spatial_references, loss_references, recurrent_references})
+    for (const auto part :
+         {window_references, curve_references, shape_references, spatial_references,
+          detection_references, loss_references, recurrent_references})
       all.merge(part());
     return all;
   }();

@@ -37,6 +37,7 @@ ReferenceLayers window_references();
 ReferenceLayers curve_references();
 ReferenceLayers shape_references();
 ReferenceLayers spatial_references();
+ReferenceLayers detection_references();
 ReferenceLayers loss_references();
 ReferenceLayers recurrent_references();
 

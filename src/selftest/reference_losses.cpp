@@ -44,6 +44,13 @@ Arrays hinge(const ReferenceCall& call) {
   });
 }
 
+Arrays mean_absolute_error(const ReferenceCall& call) {
+  const Array& x = call.bottoms[0];
+  double sum = 0;
+  for_positions(x.shape, [&](const Shape& at) { sum += std::abs(x[at] - call.bottoms[1][at]); });
+  return {scalar(sum / static_cast<double>(x.values.size()))};
+}
+
 Arrays multinomial(const ReferenceCall& call) {
   return mean_of(call, [&](const Shape& at) {
     return is_label(call, at) ? -std::log(call.bottoms[0][at]) : 0;
@@ -95,6 +102,7 @@ ReferenceLayers loss_references() {
           {"HingeLoss", hinge},
           {"InfogainLoss", infogain},
           {"L1Loss", l1},
+          {"MeanAbsoluteError", mean_absolute_error},
           {"MultinomialLogisticLoss", multinomial},
           {"SigmoidCrossEntropyLoss", sigmoid_cross_entropy}};
 }
@@ -118,6 +126,7 @@ std::vector<Case> loss_cases() {
        {kImage, kImage, {2, 29}},
        {to_channels_last("a"), layer("EuclideanLoss", "a b c", "y")}},
       {"L1Loss", {kImage, kImage}, {to_channels_last("a"), layer("L1Loss", "a b", "y")}},
+      {"MeanAbsoluteError", {scores, scores}, {layer("MeanAbsoluteError", "a b", "y")}},
       {"L1Loss with a weight for each value",
        {scores, scores, scores},
        {layer("L1Loss", "a b c", "y")}},

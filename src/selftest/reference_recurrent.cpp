@@ -59,12 +59,26 @@ Arrays rnn(const ReferenceCall& call) {
   return tops;
 }
 
-Arrays lstm(const ReferenceCall& call) {
+Array transposed(const Array& x) {
+  const auto swap = [](Shape at) {
+    std::swap(at[0], at[1]);
+    return at;
+  };
+  return tabulate(swap(x.shape), [&](const Shape& at) { return x[swap(at)]; });
+}
+
+Arrays lstm_by_steps(const ReferenceCall& call) {
   return unroll(call, 2, [](const auto& sum, double flag, Arrays& states, const Shape& at) {
     double& cell = states[1][at];
     cell = flag * sigmoid(sum(1)) * cell + sigmoid(sum(0)) * std::tanh(sum(3));
     states[0][at] = sigmoid(sum(2)) * std::tanh(cell);
   });
+}
+
+Arrays lstm(const ReferenceCall& call) {
+  if (!call.param().recurrent_param().streams_first()) return lstm_by_steps(call);
+  const Arrays bottoms{transposed(call.bottoms[0]), transposed(call.bottoms[1])};
+  return {transposed(lstm_by_steps({call.spec, bottoms, call.blobs, call.seed, call.source})[0])};
 }
 
 }  // namespace
@@ -86,6 +100,7 @@ std::vector<Case> recurrent_cases() {
   return {
       of("RNN", {steps, {3, 2}}, "a flags b", "y", "num_output: 3"),
       of("LSTM", {steps}, "a flags", "y", "num_output: 8"),
+      of("LSTM", {steps}, "a flags", "y", "num_output: 5 streams_first: true"),
       of("LSTM", {steps, state, state}, "a flags b c", "all h y",
          "num_output: 5 expose_hidden: true"),
   };

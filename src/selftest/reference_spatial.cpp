@@ -56,6 +56,42 @@ Arrays soft_argmax(const ReferenceCall& call) {
   return {y};
 }
 
+Arrays heatmap(const ReferenceCall& call) {
+  const caffe::HeatmapParameter& p = call.param().heatmap_param();
+  const Array& x = call.bottoms[0];
+  Shape shape{x.shape[0], x.shape[1]};
+  shape.insert(shape.end(), p.size().begin(), p.size().end());
+  return {tabulate(shape, [&](const Shape& at) {
+    double value = 1;
+    for (Index i = 0; i < x.shape[2]; ++i) {
+      const double gap =
+          static_cast<double>(at[2 + i]) + 0.5 - (x[{at[0], at[1], i}] + 0.5) / p.stride();
+      value *= std::exp(-std::pow(gap / p.sigma(), 2) / 2);
+    }
+    return value;
+  })};
+}
+
+Arrays heatmap_peak(const ReferenceCall& call) {
+  const Array& x = call.bottoms[0];
+  Array positions({x.shape[0], x.shape[1], std::ssize(x.shape) - 2});
+  Array values = tabulate({x.shape[0], x.shape[1]}, [](const Shape&) { return -INFINITY; });
+  for_positions(x.shape, [&](const Shape& at) {
+    if (x[at] <= values[at]) return;
+    values[at] = x[at];
+    for (std::size_t axis = 2; axis < at.size(); ++axis) {
+      const Shape before = with_axis(at, axis, at[axis] - 1);
+      const Shape after = with_axis(at, axis, at[axis] + 1);
+      auto cell = static_cast<double>(at[axis]);
+      if (x.contains(before) && x.contains(after))
+        cell += (x[after] - x[before]) / 2 / (2 * x[at] - x[after] - x[before]);
+      positions[{at[0], at[1], static_cast<Index>(axis) - 2}] =
+          (cell + 0.5) * call.param().heatmap_param().stride() - 0.5;
+    }
+  });
+  return {positions, values};
+}
+
 // With one size of each kind, one ratio that is flipped, and four variances.
 Arrays prior_box(const ReferenceCall& call) {
   const caffe::PriorBoxParameter& p = call.param().prior_box_param();
@@ -79,7 +115,11 @@ Arrays prior_box(const ReferenceCall& call) {
 }  // namespace
 
 ReferenceLayers spatial_references() {
-  return {{"PriorBox", prior_box}, {"SoftArgmax", soft_argmax}, {"Upsample", upsample}};
+  return {{"Heatmap", heatmap},
+          {"HeatmapPeak", heatmap_peak},
+          {"PriorBox", prior_box},
+          {"SoftArgmax", soft_argmax},
+          {"Upsample", upsample}};
 }
 
 std::vector<Case> spatial_cases() {
@@ -89,7 +129,18 @@ std::vector<Case> spatial_cases() {
   const auto convolve = [](const std::string& bottom, const std::string& top) {
     return layer("Convolution", bottom, top, "convolution_param { num_output: 16 kernel_size: 1 }");
   };
+  const auto forward_only = [](Case tested) {
+    tested.learns = false;
+    return tested;
+  };
   return {
+      forward_only(
+          single("Heatmap", {2, 3, 2}, "heatmap_param", "size: [3, 29] stride: 0.1 sigma: 4")),
+      forward_only(single("Heatmap", {2, 3, 3}, "heatmap_param", "size: [2, 3, 4]")),
+      forward_only(single("HeatmapPeak", {2, 3, 5, 4, 6}, "heatmap_param", "stride: 4")),
+      forward_only({"HeatmapPeak's values",
+                    {kImage},
+                    {to_channels_last("a"), layer("HeatmapPeak", "a", "at y")}}),
       upsampled(kImage, "scale: [2, 3]"),
       upsampled({2, 3, 7}, "size: 3"),
       upsampled(kImage, "mode: BILINEAR size: [3, 7]"),

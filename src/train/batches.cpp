@@ -11,21 +11,24 @@ namespace {
 
 // Layers on different sources get one order, so that images stay beside their masks or targets.
 // Layers on the same source get different ones, so that a siamese net gets pairs.
-Order make_order(const CompiledNet& compiled, std::size_t index, std::uint64_t seed) {
+Order make_order(const CompiledNet& compiled, std::size_t index, std::uint64_t seed,
+                 Index streams) {
   const DataSpec spec = compiled.net.data_spec(index);
   const auto source = compiled.sources.begin() + static_cast<std::ptrdiff_t>(index);
+  if (spec.is_in_streams)
+    return Order::in_streams((*source)->size(), streams * spec.batch / compiled.net.graph.batch);
   const auto earlier = std::count(compiled.sources.begin(), source, *source);
   const Random random = Random(seed).fork(stable_hash("order")).fork(earlier);
   return Order((*source)->groups(), spec.shuffles ? std::optional(random.fork(0)) : std::nullopt,
                static_cast<Index>(random.below(1, std::max<Index>(spec.most_skipped, 1))));
 }
 
-Feed make_feed(const CompiledNet& compiled, std::size_t index, std::uint64_t seed) {
+Feed make_feed(const CompiledNet& compiled, std::size_t index, std::uint64_t seed, Index streams) {
   const Graph& graph = compiled.net.graph;
   const DataInputs& inputs = compiled.net.data[index];
   const LayerSpec& layer = compiled.net.data_layer(index);
   Feed feed{compiled.sources[index], layer.where(), inputs.batch,
-            make_order(compiled, index, seed)};
+            make_order(compiled, index, seed, streams)};
   if (const auto& images = inputs.images) {
     feed.images = {images->first, images->transform, Random(seed).fork(layer.random_key()),
                    graph[images->pixels].address.offset, graph[images->windows].address.offset};
@@ -49,7 +52,8 @@ Batches::Batches(World& world, Device& device, const CompiledNet& net, std::uint
   }
   std::vector<Feed> feeds;
   feeds.reserve(net.sources.size());
-  for (std::size_t i = 0; i < net.sources.size(); ++i) feeds.push_back(make_feed(net, i, seed));
+  for (std::size_t i = 0; i < net.sources.size(); ++i)
+    feeds.push_back(make_feed(net, i, seed, shard.streams));
   loader_.emplace(std::move(feeds), shard, buffers, world.core_share());
 }
 

@@ -32,6 +32,13 @@ std::optional<BestOutput> find_best_output(const SolverSpec& solver, const Model
         return BestOutput{net - 1, i, is_accuracy(model.nets[net].net, name)};
       names.push_back(outputs[i].name);
     }
+    std::size_t next = outputs.size();  // A test gives its metrics after the others.
+    for (const Net::Layer& layer : model.nets[net].net.layers) {
+      for (int i = 0; layer.metric && i < layer.spec.param.top_size(); ++i, ++next) {
+        names.push_back(layer.spec.param.top(i));
+        if (names.back() == name) return BestOutput{net - 1, next, i >= layer.metric->errors};
+      }
+    }
   }
   origin.fail("snapshot_best",
               "snapshot_best is \"{}\", but the test outputs with one value are: {}", name,

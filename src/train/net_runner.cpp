@@ -10,22 +10,28 @@ namespace {
 TensorId first_ancestor(const Graph& graph, TensorId tensor) {
   for (std::size_t position = graph.nodes.size(); position-- > 0;) {
     const Node& node = graph.nodes[position];
-    if (node.outputs.front() == tensor) tensor = node.inputs.front();
+    if (std::ranges::count(node.outputs, tensor) > 0) tensor = node.inputs.front();
   }
   return tensor;
 }
 
 }  // namespace
 
-NetRunner::NetRunner(Session& session, const CompiledNet& net, Index start, Index round_batches)
+Shard NetRunner::shard_of(const World& world, const CompiledNet& net, Index start,
+                          Index round_batches) {
+  return {.start = start,
+          .batch = net.net.graph.batch,
+          .round_batches = round_batches,
+          .rank = world.rank(),
+          .ranks = world.size(),
+          .slices = net.program.slices,
+          .streams = net.batch() * world.size()};
+}
+
+NetRunner::NetRunner(Session& session, const CompiledNet& net, const Shard& shard)
     : session_(session),
       net_(net),
-      shard_{.start = start,
-             .batch = net.net.graph.batch,
-             .round_batches = round_batches,
-             .rank = session.world.rank(),
-             .ranks = session.world.size(),
-             .slices = net.program.slices},
+      shard_(shard),
       batches_(session.world, session.device, net, session.seed, shard_),
       executor_(session.device, net.program, session.state, session.arena.get()) {}
 
@@ -68,7 +74,8 @@ wire::RunPosition::Carried NetRunner::gather_carried() {
   wire::RunPosition::Carried all;
   for (const Graph::Carried& part : net_.net.graph.carried) {
     const std::vector<float> values = session_.world.gather_rows(executor_.read_carried(part));
-    all.add_parts()->mutable_values()->Add(values.begin(), values.end());
+    all.add_parts()->mutable_values()->Add(values.begin(),
+                                           values.begin() + part.count * shard_.ranks);
   }
   return all;
 }
@@ -80,9 +87,18 @@ bool NetRunner::deal_carried(const wire::RunPosition::Carried& all) {
     return stored.values_size() == part.count * shard_.ranks;
   };
   if (!std::ranges::equal(parts, all.parts(), fits)) return parts.empty();
-  for (int i = 0; i < all.parts_size(); ++i)
+  for (int i = 0; i < all.parts_size() && shard_.rank < shard_.ranks; ++i)
     executor_.write_carried(parts[i], all.parts(i).values().data() + parts[i].count * shard_.rank);
   return true;
+}
+
+void NetRunner::continue_streams(NetRunner& earlier) {
+  const std::vector<Graph::Carried>& parts = net_.net.graph.carried;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    std::vector<float> values = earlier.executor_.read_carried(earlier.net_.net.graph.carried[i]);
+    values.resize(parts[i].count);
+    executor_.write_carried(parts[i], values.data());
+  }
 }
 
 Report NetRunner::take_report() {

@@ -10,7 +10,13 @@ namespace learner {
 class NetRunner : Immovable {
  public:
   // The job has read `start` samples so far, and reads `round_batches` batches in each round.
-  NetRunner(Session& session, const CompiledNet& net, Index start, Index round_batches);
+  NetRunner(Session& session, const CompiledNet& net, Index start, Index round_batches)
+      : NetRunner(session, net, shard_of(session.world, net, start, round_batches)) {}
+
+  NetRunner(Session& session, const CompiledNet& net, const Shard& shard);
+
+  static Shard shard_of(const World& world, const CompiledNet& net, Index start,
+                        Index round_batches);
 
   const Shard& shard() const { return shard_; }
 
@@ -27,6 +33,9 @@ class NetRunner : Immovable {
   wire::RunPosition::Carried gather_carried();
   // Takes this rank's streams from that. False if the job has other streams now.
   bool deal_carried(const wire::RunPosition::Carried& all);
+
+  // Takes the state of its streams from the first ones of the same net at a larger batch.
+  void continue_streams(NetRunner& earlier);
 
   std::size_t pending_reports() const { return executor_.pending_reports(); }
   Report take_report();

@@ -9,39 +9,30 @@
 namespace learner {
 namespace {
 
-constexpr std::size_t kDatasetsEach = 2;
+bool writes_file(const Net::Layer& layer) { return layer.recordings > 0 && !layer.metric; }
 
-struct Recorder {
-  Path file() const { return local_output_path(layer.param.hdf5_output_param().file_name()); }
+Path file_of(const Net::Layer& layer) {
+  return local_output_path(layer.spec.param.hdf5_output_param().file_name());
+}
 
-  const LayerSpec& layer;
-  std::span<const Graph::Output> datasets;
-};
-
-// Their outputs come first in the graph, in the order of the layers.
-std::vector<Recorder> recorders(const Net& net) {
-  std::vector<Recorder> found;
-  for (const Net::Layer& layer : net.layers) {
-    if (layer.spec.param.type() != "HDF5Output") continue;
-    found.push_back(
-        {layer.spec,
-         std::span(net.graph.outputs).subspan(found.size() * kDatasetsEach, kDatasetsEach)});
-  }
-  return found;
+std::span<const Graph::Output> recordings_of(const Net& net, const Net::Layer& layer) {
+  return std::span(net.graph.outputs).subspan(layer.first_recording, layer.recordings);
 }
 
 }  // namespace
 
 void prepare_recordings(const World& world, const Net& net, Index batches) {
-  for (const Recorder& recorder : recorders(net)) {
+  for (const Net::Layer& layer : net.layers) {
     std::size_t bytes = 0;
-    for (const Graph::Output& dataset : recorder.datasets)
+    for (const Graph::Output& dataset : recordings_of(net, layer))
       bytes += net.graph[dataset.tensor].bytes();
-    if (bytes > kMaxFileBytes / batches)
-      recorder.layer.fail("", "{} batches exceed its file's limit of 2 GiB; test fewer", batches);
-    if (!world.is_root()) continue;
-    with_context(recorder.layer.where("hdf5_output_param.file_name"),
-                 [&] { prepare_output(recorder.file(), true, {}); });
+    if (bytes > kMaxFileBytes / batches) {
+      layer.spec.fail("", "{} batches exceed its {}limit of 2 GiB; test fewer", batches,
+                      writes_file(layer) ? "file's " : "");
+    }
+    if (!world.is_root() || !writes_file(layer)) continue;
+    with_context(layer.spec.where("hdf5_output_param.file_name"),
+                 [&] { prepare_output(file_of(layer), true, {}); });
   }
 }
 
@@ -73,17 +64,18 @@ Recordings gather_recordings(World& world, const std::vector<Recordings>& own_ba
 
 void write_recordings(const World& world, const Net& net, const Recordings& all) {
   if (!world.is_root() || all.empty()) return;
-  auto values = all.begin();
-  for (const Recorder& recorder : recorders(net)) {
+  for (const Net::Layer& layer : net.layers) {
+    if (!writes_file(layer)) continue;
+    auto values = all.begin() + static_cast<Index>(layer.first_recording);
     Hdf5Image image;
-    for (const Graph::Output& dataset : recorder.datasets) {
+    for (const Graph::Output& dataset : recordings_of(net, layer)) {
       Shape shape = net.graph[dataset.tensor].shape;
       shape.resize(std::max<std::size_t>(shape.size(), 1));
       shape[0] = std::ssize(*values) / element_count(shape, 1, shape.size());
       image.add_floats(dataset.name, shape, *values++);
     }
-    write_file_durably(recorder.file(), image.file());
-    LOG(INFO) << "Wrote " << recorder.file().string();
+    write_file_durably(file_of(layer), image.file());
+    LOG(INFO) << "Wrote " << file_of(layer).string();
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The files of HDF5Output layers.
+// The values of all batches that metric and HDF5Output layers need, and the files of the latter.
 
 #include "comm/world.hpp"
 #include "layers/net.hpp"
@@ -8,7 +8,7 @@
 
 namespace learner {
 
-// Throws if so many batches could not be written.
+// Throws if so many batches could not be gathered or written.
 void prepare_recordings(const World& world, const Net& net, Index batches);
 
 void append(Recordings& all, const Recordings& more);

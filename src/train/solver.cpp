@@ -8,10 +8,12 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "layers/layer.hpp"
 #include "report/caffe_log.hpp"
 #include "report/probe_log.hpp"
 #include "train/agreement.hpp"
 #include "train/divergence.hpp"
+#include "train/metrics.hpp"
 #include "train/preprocessing.hpp"
 #include "train/recordings.hpp"
 #include "train/start_log.hpp"
@@ -240,7 +242,12 @@ void Solver::read_reports(std::size_t unread) {
     snapshot_requested_ = snapshot_requested_ || report.snapshot_requested;
     const double loss = smoothed_loss(mean_loss);
     if (param_.display() > 0 && iteration % param_.display() == 0) {
-      log_probes(model_.nets.front().net.graph, report.probes);
+      const Net& net = model_.nets.front().net;
+      if (std::ranges::any_of(net.layers, is_metric, &Net::Layer::spec)) {
+        add_metrics(session_.world, net, gather_recordings(session_.world, {last_recordings_}),
+                    report.outputs);
+      }
+      log_probes(net.graph, report.probes);
       caffe_log::progress(iteration, iteration - last_display_, since_display_.seconds(),
                           param_.display(), loss);
       caffe_log::train_outputs(report.outputs);
@@ -293,9 +300,10 @@ void Solver::test() {
   for (std::size_t i = 0; i < testers_.size() && !stop_requested_; ++i) {
     caffe_log::testing(iteration_, i);
     monitor_->show_testing();
-    const Scores scores = testers_[i].run([this] { return own_requests().stop > 0; });
+    Scores scores = testers_[i].run([this] { return own_requests().stop > 0; });
     stop_requested_ = scores.samples == 0;
     if (stop_requested_) return;
+    add_metrics(session_.world, model_.nets[i + 1].net, scores.recordings, scores.outputs);
     if (param_.test_compute_loss()) caffe_log::test_loss(scores.loss);
     caffe_log::test_outputs(scores.outputs);
     monitor_->record_test({iteration_, samples_}, static_cast<int>(i), scores.outputs);

@@ -7,6 +7,25 @@
 
 namespace learner {
 
+namespace {
+
+bool reads_streams(const Net& net) {
+  for (std::size_t i = 0; i < net.data.size(); ++i) {
+    if (net.data_spec(i).is_in_streams) return true;
+  }
+  return false;
+}
+
+Shard test_shard(const World& world, const CompiledNet& net, Index start, Index batches,
+                 Index streams) {
+  Shard shard = NetRunner::shard_of(world, net, start, batches);
+  shard.streams = streams;
+  if (reads_streams(net.net)) shard.ranks = 1;
+  return shard;
+}
+
+}  // namespace
+
 void Scores::merge(const Scores& other) {
   if (samples == 0) {
     *this = other;
@@ -27,12 +46,23 @@ void Scores::merge(const Scores& other) {
 
 Tester::Tester(Session& session, const CompiledNet& net, Index batches, Index start,
                Observer observe)
+    : Tester(session, net, test_shard(session.world, net, start, batches, net.batch()),
+             std::move(observe)) {}
+
+Tester::Tester(Session& session, const CompiledNet& net, Tester& earlier)
+    : Tester(session, net,
+             test_shard(session.world, net, earlier.position_, 1, earlier.net_.batch()),
+             earlier.observe_) {
+  if (reads_streams(net.net)) runner_.continue_streams(earlier.runner_);
+}
+
+Tester::Tester(Session& session, const CompiledNet& net, const Shard& shard, Observer observe)
     : world_(session.world),
       net_(net),
-      runner_(session, net, start, batches),
+      runner_(session, net, shard),
       observe_(std::move(observe)),
-      position_(start) {
-  prepare_recordings(world_, net.net, batches);
+      position_(shard.start) {
+  prepare_recordings(world_, net.net, shard.round_batches);
 }
 
 Scores Tester::run(const std::function<bool()>& gives_up) {
@@ -60,7 +90,8 @@ Scores Tester::run(const std::function<bool()>& gives_up) {
   for (Index turn = 0; turn < divide_up<Index>(shard.round_batches, shard.ranks); ++turn) {
     has_given_up = turn % kTurnsBetweenQuestions == 0 &&
                    std::ranges::max(world_.gather(gives_up() ? 1 : 0)) == 1;
-    if (has_given_up || turn == shard.own_batches()) break;
+    if (has_given_up) break;
+    if (turn >= shard.own_batches()) continue;
     if (runner_.pending_reports() == Executor::kInFlight) collect();
     runner_.launch_pass();
   }

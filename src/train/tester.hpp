@@ -15,7 +15,8 @@ struct Scores {
   Recordings recordings = {};  // Of all the samples, on rank 0.
 };
 
-// Runs test passes of one net. The ranks share the batches, and all get the scores.
+// Runs test passes of one net. The ranks share the batches, and all get the scores. A text's
+// batches each need the state that the last one left, so rank 0 runs them all.
 class Tester {
  public:
   // Sees each of this rank's batches.
@@ -24,6 +25,9 @@ class Tester {
   Tester(Session& session, const CompiledNet& net, Index batches, Index start = 0,
          Observer observe = {});
 
+  // For one last batch of the same net, which is shorter.
+  Tester(Session& session, const CompiledNet& net, Tester& earlier);
+
   // Each pass goes on where the last one stopped. `gives_up` is asked every few batches; if it says
   // so on any rank, the scores are of no samples, and the tester must not run again.
   Scores run(const std::function<bool()>& gives_up = [] { return false; });
@@ -31,6 +35,8 @@ class Tester {
   NetRunner& runner() { return runner_; }
 
  private:
+  Tester(Session& session, const CompiledNet& net, const Shard& shard, Observer observe);
+
   World& world_;
   const CompiledNet& net_;
   NetRunner runner_;

@@ -6,12 +6,16 @@
 
 #include <numeric>
 
+#include "base/unicode.hpp"
 #include "comm/ddl.hpp"
+#include "convert/annotated_image.hpp"
 #include "convert/packed_tree.hpp"
 #include "cuda/cuda.hpp"
 #include "data/image_list.hpp"
 #include "data/list_rows.hpp"
+#include "data/series.hpp"
 #include "format/hdf5_image.hpp"
+#include "format/numpy_file.hpp"
 #include "format/solver_state.hpp"
 #include "launch/rank_file.hpp"
 #include "selftest/check.hpp"
@@ -51,6 +55,30 @@ Seeds list_seeds() {
           "Ha:4,b:2",
           "ha slots=2 # Two.\nb:1\n",
           "rrank 0=a slot=0:0-3\nrank 1=b slot=*:*\n"};
+}
+
+// A first letter chooses the format.
+void read_data(const std::string& bytes) {
+  if (bytes.empty()) return;
+  const std::string content = bytes.substr(1);
+  if (bytes[0] == 'c') read_series(content, {});
+  if (bytes[0] == 'j') read_json_annotations(as_file(content));
+  if (bytes[0] == 'w') without_spaces_around(composed(content));
+  if (bytes[0] != 'n') return;
+  std::vector<float> values;
+  NumpyFile(as_file(content)).read_row(0, values);
+}
+
+Seeds data_seeds() {
+  const std::string header = "{'descr': '>i2', 'fortran_order': False, 'shape': (1, 2), }\n";
+  return {
+      "cSales\nday;\"a; b\";c\n1.2.2020 10:00;1.234,5;(3 €)\n2 Feb 2020;;7%\n",
+      "c,t,v\n0,2020-01-01T00:00:00+01:00,1e3\n1,1/13/20 1:00 PM,NA\n",
+      R"(j{"images": [{"id": 1, "file_name": "a", "width": 2}], "categories": [{"id": 1, "name": "b"}],)"
+      R"("annotations": [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 1, 1], "keypoints": [1, 1, 2]}]})",
+      R"(j[{"image": "a", "center": [1, 2], "scale": 1, "joints": [[1, 2]], "joints_vis": [1]}])",
+      "w Ä\u00a0",
+      std::string("n\x93NUMPY\1\0", 9) + static_cast<char>(header.size()) + '\0' + header + "abcd"};
 }
 
 void read_ddl(const std::string& bytes) {
@@ -115,15 +143,11 @@ Seeds state_seeds() {
 
 void plan_net(const std::string& bytes) {
   const JobFiles no_files([](const JobFiles::Look&) -> std::string { fail("there are no files"); });
-  NetSpec net = select_layers(parse_net(bytes, "net", no_files), caffe::TRAIN, {});
-  static const std::shared_ptr<const Source> images = random_source({3, 10, 12});
-  for (LayerSpec& layer : net.layers) {
-    if (layer.param.type() == "HDF5Data") make_plain_data_layer(layer.param);
-  }
+  const NetSpec net = select_layers(parse_net(bytes, "net", no_files), caffe::TRAIN, {});
   const Precision precision = bytes.size() % 2 == 0 ? Precision::tf32 : Precision::bf16;
   const Spread spread{Topology(Grid{{1, 1 + static_cast<int>(bytes.size() % 3), 1}})};
   ModelRecipe recipe{{net},
-                     [](const LayerSpec&) { return images; },
+                     selftest::source_of,
                      cuda::target(precision),
                      {.training = Training{.spread = spread}}};
   if (bytes.size() % 5 < 2) recipe.budget.wish = {.limit = 1, .slices = bytes.size() % 5 == 0};
@@ -136,7 +160,6 @@ Seeds net_seeds() {
   for (const selftest::Case& tested : selftest::cases()) {
     std::string& text = seeds.emplace_back(selftest::net_text(tested));
     if (tested.learns) text += "layer { type: 'Power' bottom: 'y' top: 'z' loss_weight: 1 }";
-    if (text.find("HDF5Data") != std::string::npos) seeds.pop_back();
   }
   return seeds;
 }
@@ -144,11 +167,10 @@ Seeds net_seeds() {
 }  // namespace
 
 const std::vector<Target>& targets() {
-  static const std::vector<Target> all{{"lists", read_list, list_seeds},
-                                       {"ddl", read_ddl, ddl_seeds},
-                                       {"tar", read_tar, tar_seeds},
-                                       {"state", read_state, state_seeds},
-                                       {"plan", plan_net, net_seeds}};
+  static const std::vector<Target> all{
+      {"lists", read_list, list_seeds},   {"data", read_data, data_seeds},
+      {"ddl", read_ddl, ddl_seeds},       {"tar", read_tar, tar_seeds},
+      {"state", read_state, state_seeds}, {"plan", plan_net, net_seeds}};
   return all;
 }
 

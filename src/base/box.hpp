@@ -1,0 +1,65 @@
+#pragma once
+
+// Boxes, and the rows of floats in which blobs hold them.
+
+#include "base/shape.hpp"
+
+namespace learner {
+
+struct Box {
+  LEARNER_KERNEL float width() const { return xmax - xmin; }
+  LEARNER_KERNEL float height() const { return ymax - ymin; }
+  LEARNER_KERNEL float centre_x() const { return (xmin + xmax) / 2; }
+  LEARNER_KERNEL float centre_y() const { return (ymin + ymax) / 2; }
+  LEARNER_KERNEL float area() const { return width() > 0 && height() > 0 ? width() * height() : 0; }
+
+  // The part that is inside `bounds`, which may have no area.
+  LEARNER_KERNEL Box within(const Box& bounds) const {
+    return {xmin < bounds.xmin ? bounds.xmin : xmin, ymin < bounds.ymin ? bounds.ymin : ymin,
+            xmax > bounds.xmax ? bounds.xmax : xmax, ymax > bounds.ymax ? bounds.ymax : ymax};
+  }
+
+  // The box that is `inner` in fractions of this one.
+  LEARNER_KERNEL Box part(const Box& inner) const {
+    return {xmin + inner.xmin * width(), ymin + inner.ymin * height(), xmin + inner.xmax * width(),
+            ymin + inner.ymax * height()};
+  }
+
+  // The intersection over the union.
+  LEARNER_KERNEL float overlap(const Box& other) const {
+    const float shared = within(other).area();
+    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
+  }
+
+  // The share of this box that `other` covers.
+  LEARNER_KERNEL float share_in(const Box& other) const {
+    const float shared = within(other).area();
+    return shared > 0 ? shared / area() : 0;
+  }
+
+  float xmin, ymin, xmax, ymax;
+};
+
+// An image in fractions of itself.
+constexpr Box kWholeImage{0, 0, 1, 1};
+
+// All values of a row that is not used.
+constexpr float kUnused = -1;
+
+struct ObjectRow {
+  LEARNER_KERNEL bool is_used() const { return image >= 0 && box.area() > 0; }
+
+  float image, label, instance;
+  Box box;
+  float difficult;
+};
+
+struct DetectionRow {
+  float image, label, score;
+  Box box;
+};
+
+template <class Row>
+constexpr Index kValuesOf = sizeof(Row) / sizeof(float);
+
+}  // namespace learner

@@ -1,0 +1,270 @@
+#include "convert/annoset.hpp"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.hpp"
+#include "base/in_order.hpp"
+#include "base/permutation.hpp"
+#include "base/progress_meter.hpp"
+#include "base/text.hpp"
+#include "convert/annotated_image.hpp"
+#include "convert/image_record.hpp"
+#include "data/database.hpp"
+#include "data/database_writer.hpp"
+#include "data/file_tree.hpp"
+
+namespace learner {
+namespace {
+
+using Object = AnnotatedImage::Object;
+
+bool has_joints(const Object& object) {
+  return !object.is_difficult && std::ranges::any_of(object.joints, &Joint::is_given);
+}
+
+Box in_fractions(const Box& box, Size size) {
+  const Box whole = in_pixels(kWholeImage, size);
+  return {box.xmin / whole.xmax, box.ymin / whole.ymax, box.xmax / whole.xmax,
+          box.ymax / whole.ymax};
+}
+
+void fill(caffe::Annotation& annotation, const Object& object, Size size) {
+  const Box box = in_fractions(object.box, size);
+  caffe::NormalizedBBox& stored = *annotation.mutable_bbox();
+  stored.set_xmin(box.xmin);
+  stored.set_ymin(box.ymin);
+  stored.set_xmax(box.xmax);
+  stored.set_ymax(box.ymax);
+  stored.set_difficult(object.is_difficult);
+  if (object.area) annotation.set_area(*object.area);
+}
+
+void add_boxes(caffe::AnnotatedDatum& record, const AnnotatedImage& image, Size size,
+               const ClassNames& classes) {
+  std::map<int, caffe::AnnotationGroup> groups;
+  for (const Object& object : image.objects) {
+    const int label = classes.number(object.name);
+    if (label == 0)
+      fail("\"{}\" is class 0, which is the background; put that first in --labels", object.name);
+    caffe::AnnotationGroup& group = groups[label];
+    group.set_group_label(label);
+    caffe::Annotation& annotation = *group.add_annotation();
+    annotation.set_instance_id(group.annotation_size() - 1);
+    fill(annotation, object, size);
+  }
+  for (auto& [label, group] : groups) *record.add_annotation_group() = std::move(group);
+}
+
+// Where a person is cut off, a joint may be given a little beyond the image.
+void check_person(const Object& person, Size size, const std::vector<std::string>& names) {
+  if (person.joints.size() != names.size())
+    fail("a person has {} joints, and {} are named", person.joints.size(), names.size());
+  const Box bounds = in_pixels({-0.1F, -0.1F, 1.1F, 1.1F}, size);
+  if (person.box.within(in_pixels(kWholeImage, size)).area() == 0)
+    check_box(in_fractions(person.box, size), size);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const auto [x, y] = person.joints[i].at;
+    if (!person.joints[i].is_given() ||
+        (x >= bounds.xmin && x <= bounds.xmax && y >= bounds.ymin && y <= bounds.ymax))
+      continue;
+    fail("the joint \"{}\" at ({:g}, {:g}) is outside its image, which is {} wide and {} high",
+         names[i], x, y, size.width, size.height);
+  }
+}
+
+void add_person(caffe::AnnotatedDatum& record, const AnnotatedImage& image, const Object& person,
+                Size size) {
+  caffe::AnnotationGroup& group = *record.add_annotation_group();
+  group.set_group_label(1);
+  caffe::Annotation& own = *group.add_annotation();
+  fill(own, person, size);
+  for (const Joint& joint : person.joints) {
+    for (const float value : {joint.at.x, joint.at.y, joint.visibility}) own.add_keypoints(value);
+  }
+  for (const Object& other : image.objects) {
+    if (has_joints(other) || other.name != person.name) continue;
+    if (group.annotation_size() > PersonRow::kMostOthers)
+      fail("it has over {} people without joints", PersonRow::kMostOthers);
+    fill(*group.add_annotation(), other, size);
+  }
+}
+
+ClassNames classes_of(const AnnotationSet& set, const Path& labels) {
+  if (!labels.empty()) return ClassNames::read(labels);
+  std::set<std::string> found;
+  for (const AnnotatedImage& image : set.images) {
+    for (const Object& object : image.objects) found.insert(object.name);
+  }
+  std::vector<std::string> names =
+      set.classes.empty() ? ClassNames::sorted(found).names() : set.classes;
+  for (std::string& name : names) name = ClassNames::sorted({name}).names().front();
+  std::erase_if(names, [](const std::string& name) {
+    return name == "background" || name == "_background_" || name == "__background__";
+  });
+  names.insert(names.begin(), "background");
+  return {names, "the annotations"};
+}
+
+class Conversion {
+ public:
+  Conversion(const AnnosetOptions& options, AnnotationSet set)
+      : options_(options), set_(std::move(set)), folder_(options.root) {
+    const Object* person = nullptr;
+    for (const AnnotatedImage& image : set_.images) {
+      const auto found = std::ranges::find_if(image.objects, has_joints);
+      if (person == nullptr && found != image.objects.end()) person = &*found;
+    }
+    takes_people_ =
+        options.kind ? options.kind == AnnosetOptions::Kind::keypoints : person != nullptr;
+    if (!takes_people_) {
+      names_ = classes_of(set_, options.labels);
+      return;
+    }
+    if (person == nullptr) fail("{} has no keypoints", options.annotations.string());
+    for (std::size_t i = set_.joint_names.size(); i < person->joints.size(); ++i)
+      set_.joint_names.push_back(fmt::format("joint_{}", i));
+    names_ = options.labels.empty() ? ClassNames(set_.joint_names, {})
+                                    : ClassNames::read(options.labels);
+  }
+
+  void write() {
+    DatabaseWriter writer(options_.database, options_.overwrites);
+    const Index count = std::ssize(set_.images);
+    const Permutation shuffled(count, Random(0));
+    ProgressMeter meter("Converted", count, "images");
+    const auto make = [&](Index i) { return convert(options_.shuffles ? shuffled[i] : i); };
+    run_in_order(count, options_.threads, make, [&](Index i, const Outcome& outcome) {
+      meter.reach(i);
+      if (!outcome.complaint.empty()) broken_.push_back(printable(outcome.complaint));
+      if (!broken_.empty() && !options_.skips_broken) return;
+      for (const std::string& record : outcome.records)
+        writer.add(fmt::format("{:08}_{}", written_++, outcome.file), record);
+    });
+    report_broken();
+    wire::DatabaseInfo info;
+    info.set_channels(options_.grey ? 1 : 3);
+    info.set_encoded(true);
+    writer.add_file(kInfoFile, info_text(info));
+    writer.add_file(kLabelsFile, names_.text());
+    if (!broken_.empty())
+      writer.add_file(kSkippedFile, fmt::format("{}\n", fmt::join(broken_, "\n")));
+    writer.sync();
+    writer.finish();
+    log_summary();
+  }
+
+ private:
+  struct Outcome {
+    std::string file = {};
+    std::vector<std::string> records = {};
+    std::string complaint = {};
+  };
+
+  std::string find_file(const AnnotatedImage& image) const {
+    for (const std::string& name : image.files) {
+      const std::optional<std::string> found = folder_.find(name);
+      if (found && !to_lower(*found).ends_with(".xml")) return *found;
+    }
+    fail("its image cannot be found in {}, as {}", options_.root.string(),
+         join_first(image.files, " or "));
+  }
+
+  void add_records(const AnnotatedImage& image, Index number, Outcome& outcome) const {
+    if (!image.complaint.empty()) throw Error(image.complaint);
+    if (takes_people_ && std::ranges::none_of(image.objects, has_joints)) return;
+    outcome.file = find_file(image);
+    const ImageRecord stored = with_context(folder_.describe(outcome.file), [&] {
+      return make_record(folder_.read(outcome.file), 0, {.grey = options_.grey, .encoded = true},
+                         false);
+    });
+    const Size size{stored.shape[1], stored.shape[2]};
+    if (image.size && *image.size != size) {
+      fail("it is for an image {} wide and {} high, but {} is {} wide and {} high when upright",
+           image.size->width, image.size->height, outcome.file, size.width, size.height);
+    }
+    caffe::AnnotatedDatum bare;
+    bare.mutable_datum()->ParseFromString(stored.datum);
+    bare.set_type(0);
+    const auto add = [&](const caffe::AnnotatedDatum& record) {
+      read_annotations(record, size, 0);  // What the loader would refuse is refused now.
+      outcome.records.push_back(record.SerializeAsString());
+    };
+    if (!takes_people_) {
+      add_boxes(bare, image, size, names_);
+      return add(bare);
+    }
+    bare.set_image_number(static_cast<int>(number));
+    for (const Object& person : image.objects) {
+      if (!has_joints(person)) continue;
+      check_person(person, size, names_.names());
+      caffe::AnnotatedDatum record = bare;
+      add_person(record, image, person, size);
+      add(record);
+    }
+  }
+
+  Outcome convert(Index number) const {
+    Outcome outcome;
+    try {
+      add_records(set_.images[number], number, outcome);
+    } catch (const MachineError&) {
+      throw;
+    } catch (const Error& error) {
+      return {.complaint = set_.images[number].where + ": " + error.what()};
+    }
+    return outcome;
+  }
+
+  void report_broken() const {
+    constexpr Index kMostLogged = 100;
+    for (Index i = 0; i < std::min(kMostLogged, std::ssize(broken_)); ++i)
+      LOG(WARNING) << broken_[i];
+    if (broken_.empty() || (options_.skips_broken && written_ > 0)) return;
+    fail("{} of {} cannot be converted, so nothing is written; correct them{}. The first is {}",
+         broken_.size(), counted(std::ssize(set_.images), "image"),
+         options_.skips_broken ? "" : ", or leave them out with --skip_broken", broken_.front());
+  }
+
+  void log_summary() const {
+    LOG_IF(WARNING, !broken_.empty())
+        << fmt::format("Skipped {} of {} images; {} lists them.", broken_.size(),
+                       set_.images.size(), (options_.database / kSkippedFile).string());
+    std::size_t most_boxes = 0;
+    for (const AnnotatedImage& image : set_.images)
+      most_boxes = std::max(most_boxes, image.objects.size());
+    const std::string names = printable(join_first(names_.names(), ", "));
+    LOG(INFO) << (takes_people_
+                      ? fmt::format("num_joints: {} ({})", names_.names().size(), names)
+                      : fmt::format("num_classes: {} ({})", names_.names().size(), names));
+    LOG_IF(WARNING, !takes_people_ && most_boxes > caffe::AnnotatedDataParameter().max_boxes())
+        << fmt::format("An image has {0} boxes, so annotated_data_param needs max_boxes: {0}",
+                       most_boxes);
+    LOG(INFO) << fmt::format("Wrote {} to {}", counted(written_, "record"),
+                             options_.database.string());
+  }
+
+  const AnnosetOptions& options_;
+  AnnotationSet set_;
+  const Folder folder_;
+  bool takes_people_ = false;
+  ClassNames names_;  // Of the classes, or of the joints.
+  Index written_ = 0;
+  std::vector<std::string> broken_;
+};
+
+}  // namespace
+
+void convert_annoset(const AnnosetOptions& options) {
+  std::error_code error;
+  if (!std::filesystem::is_directory(options.root, error))
+    fail("{} is no folder; give that of the images first", options.root.string());
+  const bool is_json = to_lower(options.annotations.extension().string()) == ".json";
+  Conversion(options, is_json ? read_json_annotations(options.annotations)
+                              : read_voc(options.annotations, options.root))
+      .write();
+}
+
+}  // namespace learner

@@ -1,0 +1,228 @@
+#include "data/series.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "base/unicode.hpp"
+#include "data/sheet_rows.hpp"
+#include "data/written_numbers.hpp"
+#include "data/written_times.hpp"
+
+namespace learner {
+namespace {
+
+using Param = caffe::CSVDataParameter;
+using Row = Sheet::Row;
+using Columns = std::vector<std::size_t>;
+
+bool is_any_number(std::string_view cell) {
+  return written_number(cell, '.') || written_number(cell, ',');
+}
+
+bool is_any_time(std::string_view cell) {
+  return written_time(cell, false) || written_time(cell, true) || is_any_number(cell);
+}
+
+std::string shown(std::string_view cell) { return '"' + printable(cell.substr(0, 100)) + '"'; }
+
+class Table {
+ public:
+  Table(std::string_view text, const Param& param) : sheet_(read_sheet(text)), param_(param) {
+    take_header();
+    if (param.has_time_column()) {
+      time_ = column_named(param.time_column());
+    } else if (header_[0].empty() && !is_any_number(rows_[0][1]) && is_any_time(rows_[0][1])) {
+      time_ = 1;  // The first is the row numbers of pandas or R.
+    }
+    inputs_ = columns_named(param.input());
+    for (std::size_t i = 0; param.input().empty() && i < header_.cells.size(); ++i) {
+      if (i != time_ && !header_[i].empty()) inputs_.push_back(i);
+    }
+    if (inputs_.empty()) fail("it has no column beside the time");
+    targets_ = param.target().empty() ? inputs_ : columns_named(param.target());
+    mark_ = decimal_mark();
+  }
+
+  Series series() const {
+    const std::vector<double> times = read_times();
+    Series series;
+    const std::vector<std::size_t> order = order_of(times);
+    for (const std::size_t row : order) {
+      series.lines.push_back(rows_[row].line);
+      series.times.push_back(times[row]);
+    }
+    for (const std::size_t column : inputs_) series.inputs.push_back(read_column(column, order));
+    for (const std::size_t column : targets_) series.targets.push_back(read_column(column, order));
+    return series;
+  }
+
+ private:
+  static std::vector<std::size_t> order_of(const std::vector<double>& times) {
+    std::vector<std::size_t> order(times.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](std::size_t row) { return times[row]; });
+    return order;
+  }
+
+  // A row of data has a time and a number. Titles may stand above the header, and units below it.
+  void take_header() {
+    const auto is_data = [](const Row& row) {
+      return std::ranges::count_if(row.cells, is_any_time) +
+                     std::ranges::count_if(row.cells, is_missing) >=
+                 2 &&
+             std::ranges::any_of(row.cells, is_any_time) &&
+             (is_any_time(row[0]) || std::ranges::any_of(row.cells, is_any_number));
+    };
+    const auto has_names = [&](const Row& row) {
+      const auto has = [&](const std::string& name) { return find(row, name) < row.cells.size(); };
+      return (!param_.has_time_column() || has(param_.time_column())) &&
+             std::ranges::all_of(param_.input(), has) && std::ranges::all_of(param_.target(), has);
+    };
+    const bool is_named = !has_names({});
+    auto header = is_named ? std::ranges::find_if(rows_, has_names) : rows_.end();
+    auto first =
+        std::find_if(header == rows_.end() ? rows_.begin() : header + 1, rows_.end(), is_data);
+    if (first == rows_.end()) fail("it has no rows with a time and a number");
+    if (header == rows_.end()) {
+      if (first == rows_.begin()) fail("it has no header; put a row of headings first");
+      const auto cells = [](const Row& row) { return row.cells.size(); };
+      header =
+          std::ranges::max_element(std::reverse_iterator(first), rows_.rend(), {}, cells).base() -
+          1;
+    }
+    while (first - 1 != header && is_any_time(first[-1][0])) --first;  // It has only a time.
+    header_ = *header;
+    rows_.erase(rows_.begin(), first);
+    std::erase_if(rows_, [&](const Row& row) { return row.cells == header_.cells; });
+    for (const Row& row : rows_) {
+      if (row.cells.size() <= header_.cells.size()) continue;
+      fail("line {} has {} cells, but the header in line {} has {}", row.line, row.cells.size(),
+           header_.line, header_.cells.size());
+    }
+    if (rows_.empty()) fail("it has no rows with a time and a number");
+  }
+
+  // Case counts only where it tells two headings apart.
+  static std::size_t find(const Row& header, const std::string& name) {
+    const std::string wanted = composed(trim(name));
+    auto found = std::ranges::find(header.cells, wanted);
+    if (found == header.cells.end())
+      found = std::ranges::find(header.cells, to_lower(wanted), to_lower);
+    return found - header.cells.begin();
+  }
+
+  std::size_t column_named(const std::string& name) const {
+    const std::size_t column = find(header_, name);
+    if (column == header_.cells.size()) {
+      fail("it has no column {}{}; the headings in line {} are {}", shown(name),
+           did_you_mean(name, header_.cells), header_.line,
+           printable(join_first(header_.cells, ", ")));
+    }
+    if (std::ranges::count(header_.cells, header_[column]) > 1)
+      fail("two columns are headed {}", shown(name));
+    return column;
+  }
+
+  Columns columns_named(const google::protobuf::RepeatedPtrField<std::string>& names) const {
+    Columns columns;
+    for (const std::string& name : names) columns.push_back(column_named(name));
+    return columns;
+  }
+
+  // The first number that shows it decides for all.
+  char decimal_mark() const {
+    const std::string& given = param_.decimal_mark();
+    if (given == "." || given == ",") return given[0];
+    if (!given.empty()) fail(R"(decimal_mark is {}; use "." or ",")", shown(given));
+    Columns used = inputs_;
+    used.insert(used.end(), targets_.begin(), targets_.end());
+    used.push_back(time_);
+    std::string doubt;
+    for (const Row& row : rows_) {
+      for (const std::size_t column : used) {
+        const std::string_view marks = decimal_marks_of(row[column]);
+        if (marks.empty() || !is_any_number(row[column])) continue;
+        if (marks.size() == 1) return marks[0];
+        if (doubt.empty()) doubt = fmt::format("line {} has {}", row.line, shown(row[column]));
+      }
+    }
+    if (doubt.empty() || sheet_.separator == ',') return '.';
+    fail(R"({}, whose mark may part a fraction or thousands; set decimal_mark to "." or ",")",
+         doubt);
+  }
+
+  Series::Column read_column(std::size_t column, const std::vector<std::size_t>& order) const {
+    Series::Column values;
+    for (const std::size_t i : order) {
+      const std::string_view cell = rows_[i][column];
+      const std::optional<double> value = written_number(cell, mark_);
+      values.push_back(value ? static_cast<float>(*value) : NAN);
+      if (std::isfinite(values.back()) || is_missing(cell)) continue;
+      fail("line {} has {} under {}, which is no number{}", rows_[i].line, shown(cell),
+           shown(header_[column]),
+           is_any_number(cell) ? fmt::format(" with the decimal mark \"{}\"", mark_)
+                               : "; correct it, or list the columns to read as `input`");
+    }
+    if (std::ranges::none_of(values, [](float value) { return std::isfinite(value); }))
+      fail("the column {} is empty", shown(header_[column]));
+    return values;
+  }
+
+  // Up to the first row that `read` cannot read.
+  template <class Read>
+  std::vector<double> times_by(const Read& read) const {
+    std::vector<double> times;
+    for (const Row& row : rows_) {
+      const std::optional<double> time = read(row[time_]);
+      if (!time) break;
+      times.push_back(*time);
+    }
+    return times;
+  }
+
+  // Only the order of the times counts, so dates may be in doubt if that is not.
+  std::vector<double> read_times() const {
+    std::vector<std::vector<double>> readings{
+        times_by([&](std::string_view cell) { return written_number(cell, mark_); })};
+    if (readings[0].size() == rows_.size()) return readings[0];
+    for (const bool day_first : {true, false}) {
+      if (param_.has_day_first() && day_first != param_.day_first()) continue;
+      readings.push_back(
+          times_by([&](std::string_view cell) { return written_time(cell, day_first); }));
+    }
+    std::ranges::stable_sort(readings, std::greater(), [](const auto& all) { return all.size(); });
+    if (readings[0].size() < rows_.size()) {
+      const Row& row = rows_[readings[0].size()];
+      fail(
+          "line {} has {} under {}, which is no time like those above it; correct it, or set "
+          "time_column",
+          row.line, shown(row[time_]), shown(header_[time_]));
+    }
+    if (readings[1].size() == rows_.size() && order_of(readings[0]) != order_of(readings[1])) {
+      const Row& row =
+          rows_[std::ranges::mismatch(readings[0], readings[1]).in1 - readings[0].begin()];
+      fail("line {} has {}, which may start with the day or the month; set day_first", row.line,
+           shown(row[time_]));
+    }
+    return readings[0];
+  }
+
+  Sheet sheet_;
+  std::vector<Row>& rows_ = sheet_.rows;
+  const Param& param_;
+  Row header_{};
+  std::size_t time_ = 0;
+  Columns inputs_, targets_;
+  char mark_ = '.';
+};
+
+}  // namespace
+
+Series read_series(std::string_view text, const Param& param) {
+  return Table(text, param).series();
+}
+
+}  // namespace learner

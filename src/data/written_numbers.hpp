@@ -1,0 +1,20 @@
+#pragma once
+
+// Numbers as people and spreadsheets write them.
+
+#include <optional>
+#include <string_view>
+
+namespace learner {
+
+// An empty cell, or one such as "NA".
+bool is_missing(std::string_view cell);
+
+// What may stand between the whole part and the fraction of this number: "", "." or ",", or ".,"
+// if it has a mark that could also part thousands.
+std::string_view decimal_marks_of(std::string_view cell);
+
+// It may have grouped thousands, a currency sign, a percent sign, or brackets for a minus.
+std::optional<double> written_number(std::string_view cell, char decimal_mark);
+
+}  // namespace learner
