@@ -3,215 +3,27 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+
+from nets.builder import Net
+from nets.classifiers import alexnet, cifar10_resnet20, lenet, resnet50
+from nets.detection import ssd_mobilenet
+from nets.pose import hrnet, voxelpose
+from nets.sequences import lstm_lm, time_series
 
 MODELS = Path(__file__).resolve().parent.parent / "models"
-Fields = dict[str, Any]
-
-
-class Word(str):
-    """An enum value, which is written without quotes."""
-
-
-def field_lines(fields: Fields) -> list[str]:
-    """Protobuf text. A list is a repeated field, and a message of few fields stays on one line."""
-    lines = []
-    for name, values in fields.items():
-        for value in values if isinstance(values, list) else [values]:
-            if isinstance(value, dict):
-                inner = field_lines(value)
-                if len(inner) <= 3 and not any("{" in line for line in inner):
-                    lines.append(f"{name} {{ {' '.join(inner)} }}")
-                else:
-                    lines += [f"{name} {{", *(f"  {line}" for line in inner), "}"]
-            elif isinstance(value, bool):
-                lines.append(f"{name}: {str(value).lower()}")
-            else:
-                lines.append(f'{name}: "{value}"' if type(value) is str else f"{name}: {value}")
-    return lines
-
-
-class Net:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.layers: list[Fields] = []
-
-    def add(self, name: str, kind: str, bottom: str | list[str], **fields: Any) -> str:
-        self.layers.append({"name": name, "type": kind, "bottom": bottom, "top": name, **fields})
-        return name
-
-    def in_place(self, name: str, kind: str, blob: str, **fields: Any) -> str:
-        self.add(name, kind, blob, top=blob, **fields)
-        return blob
-
-    def data(self, phase: str, source: str, batch: int, transform: Fields, **fields: Any) -> None:
-        self.add(
-            "data",
-            "Data",
-            [],
-            top=["data", "label"],
-            include={"phase": Word(phase)},
-            transform_param=transform,
-            data_param={"source": source, "backend": Word("LMDB"), "batch_size": batch, **fields},
-        )
-
-    def imagenet(self, batch: int, training: Fields, testing: Fields) -> None:
-        self.data("TRAIN", "data/imagenet/train_lmdb", batch, {**training, "mirror": True}, shuffle=True)
-        self.data("TEST", "data/imagenet/val_lmdb", 50, testing)
-
-    def weighted(self, name: str, bottom: str, filler: Fields, bias: float, **fields: Any) -> str:
-        """A Convolution if it has a kernel, or else an InnerProduct."""
-        fields = {**fields, "weight_filler": filler}
-        if bias != 0:
-            fields["bias_filler"] = {"type": "constant", "value": bias}
-        multipliers = [{"lr_mult": 1}, {"lr_mult": 2, "decay_mult": 0}]
-        if "kernel_size" in fields:
-            return self.add(name, "Convolution", bottom, param=multipliers, convolution_param=fields)
-        return self.add(name, "InnerProduct", bottom, param=multipliers, inner_product_param=fields)
-
-    def unit(self, name: str, bottom: str, outputs: int, kernel: int, stride: int = 1, scale: int = 1) -> str:
-        """A convolution with batch normalisation."""
-        window = {"num_output": outputs, "kernel_size": kernel, "stride": stride, "pad": kernel // 2}
-        filler = {"type": "msra", "variance_norm": Word("FAN_OUT")}
-        self.add(
-            name,
-            "Convolution",
-            bottom,
-            convolution_param={**window, "bias_term": False, "weight_filler": filler},
-        )
-        self.in_place(f"{name}_bn", "BatchNorm", name, batch_norm_param={"moving_average_fraction": 0.9})
-        affine = {"bias_term": True, "filler": {"value": scale}}
-        return self.in_place(
-            f"{name}_scale", "Scale", name, param=[{"decay_mult": 0}] * 2, scale_param=affine
-        )
-
-    def pooled_scores(self, name: str, bottom: str, classes: int) -> str:
-        x = self.add(name, "Pooling", bottom, pooling_param={"pool": Word("AVE"), "global_pooling": True})
-        return self.weighted("fc", x, {"type": "gaussian", "std": 0.01}, 0, num_output=classes)
-
-    def relu(self, blob: str) -> str:
-        return self.in_place(f"{blob}_relu", "ReLU", blob)
-
-    def max_pool(self, name: str, bottom: str, kernel: int) -> str:
-        window = {"pool": Word("MAX"), "kernel_size": kernel, "stride": 2}
-        return self.add(name, "Pooling", bottom, pooling_param=window)
-
-    def classify(self, scores: str, top_5: bool, smoothed_in: str | None = None) -> None:
-        """In the stage `smoothed_in`, the loss has label smoothing."""
-        bottoms, in_tests = [scores, "label"], {"phase": Word("TEST")}
-        if smoothed_in is None:
-            self.add("loss", "SoftmaxWithLoss", bottoms)
-        else:
-            stage = {"stage": smoothed_in}
-            self.add("loss", "SoftmaxWithLoss", bottoms, exclude=stage)
-            self.add("loss", "SoftmaxWithLoss", bottoms, include=stage, loss_param={"label_smoothing": 0.1})
-        self.add("accuracy", "Accuracy", bottoms, include=in_tests)
-        if top_5:
-            self.add("accuracy_top5", "Accuracy", bottoms, include=in_tests, accuracy_param={"top_k": 5})
-
-    def text(self) -> str:
-        lines = field_lines({"name": self.name, "layer": self.layers})
-        return "\n".join(["# Written by tools/generate_models.py.", *lines, ""])
-
-
-def lenet() -> Net:
-    net = Net("LeNet")
-    transform = {"scale": 1 / 128, "mean_value": 73}
-    net.data("TRAIN", "data/fashion-mnist/train_lmdb", 64, transform)
-    net.data("TEST", "data/fashion-mnist/test_lmdb", 100, transform)
-    xavier = {"type": "xavier"}
-    x = net.max_pool("pool1", net.weighted("conv1", "data", xavier, 0, num_output=20, kernel_size=5), 2)
-    x = net.max_pool("pool2", net.weighted("conv2", x, xavier, 0, num_output=50, kernel_size=5), 2)
-    x = net.relu(net.weighted("ip1", x, xavier, 0, num_output=500))
-    net.classify(net.weighted("ip2", x, xavier, 0, num_output=10), top_5=False)
-    return net
-
-
-def alexnet() -> Net:
-    net = Net("AlexNet")
-    transform = {
-        "resize_param": {"height": 256, "width": 256},
-        "crop_size": 227,
-        "mean_value": [104, 117, 123],
-    }
-    net.imagenet(256, transform, transform)
-
-    def gaussian(deviation: float) -> Fields:
-        return {"type": "gaussian", "std": deviation}
-
-    def convolve(number: int, bottom: str, bias: float, **fields: int) -> str:
-        return net.relu(net.weighted(f"conv{number}", bottom, gaussian(0.01), bias, **fields))
-
-    def normalise_and_pool(number: int, bottom: str) -> str:
-        lrn = {"local_size": 5, "alpha": 0.0001, "beta": 0.75}
-        return net.max_pool(f"pool{number}", net.add(f"norm{number}", "LRN", bottom, lrn_param=lrn), 3)
-
-    x = normalise_and_pool(1, convolve(1, "data", 0, num_output=96, kernel_size=11, stride=4))
-    x = normalise_and_pool(2, convolve(2, x, 0.1, num_output=256, kernel_size=5, pad=2, group=2))
-    x = convolve(3, x, 0, num_output=384, kernel_size=3, pad=1)
-    x = convolve(4, x, 0.1, num_output=384, kernel_size=3, pad=1, group=2)
-    x = net.max_pool("pool5", convolve(5, x, 0.1, num_output=256, kernel_size=3, pad=1, group=2), 3)
-    for number in (6, 7):
-        x = net.relu(net.weighted(f"fc{number}", x, gaussian(0.005), 0.1, num_output=4096))
-        net.in_place(f"drop{number}", "Dropout", x, dropout_param={"dropout_ratio": 0.5})
-    net.classify(net.weighted("fc8", x, gaussian(0.01), 0, num_output=1000), top_5=True)
-    return net
-
-
-def resnet50() -> Net:
-    """Version 1.5: a block that halves the image does so in its 3x3 convolution."""
-    net = Net("ResNet-50")
-    common = {"crop_size": 224, "mean_value": [103.53, 116.28, 123.675], "std_value": [57.375, 57.12, 58.395]}
-    # Each side changes by that factor, so the proportions range from 3:4 to 4:3.
-    area = {"min_area_ratio": 0.08, "max_area_ratio": 1, "aspect_ratio_change": 0.866}
-    net.imagenet(
-        32,
-        {"random_aspect_ratio_param": area, **common},
-        {"random_resize_param": {"min_size": 256, "max_size": 256}, **common},
-    )
-    x = net.max_pool("pool1", net.relu(net.unit("conv1", "data", 64, 7, 2)), 3)
-    for stage, blocks in enumerate((3, 4, 6, 3)):
-        width = 64 << stage
-        for block in range(blocks):
-            name = f"res{stage + 2}{'abcdef'[block]}"
-            stride = 2 if block == 0 and stage > 0 else 1
-            shortcut = net.unit(f"{name}_shortcut", x, 4 * width, 1, stride) if block == 0 else x
-            x = net.relu(net.unit(f"{name}_1", x, width, 1))
-            x = net.relu(net.unit(f"{name}_2", x, width, 3, stride))
-            # With a scale of 0, each block starts as the identity.
-            x = net.unit(f"{name}_3", x, 4 * width, 1, scale=0)
-            x = net.relu(net.add(name, "Eltwise", [x, shortcut]))
-    net.classify(net.pooled_scores("pool5", x, 1000), top_5=True, smoothed_in="large_batch")
-    return net
-
-
-def cifar10_resnet20() -> Net:
-    """A block that halves the image has a 1x1 convolution as its shortcut."""
-    net = Net("ResNet-20")
-    # CIFAR's records are in the order R, G, B.
-    colours: Fields = {"mean_value": [125.3, 123.0, 113.9], "std_value": [63.0, 62.1, 66.7]}
-    training: Fields = {"pad": 4, "crop_size": 32, "mirror": True, **colours}
-    net.data("TRAIN", "data/cifar10/cifar10_train_lmdb", 128, training, shuffle=True)
-    net.data("TEST", "data/cifar10/cifar10_test_lmdb", 100, colours)
-    x = net.relu(net.unit("conv1", "data", 16, 3))
-    for stage in range(3):
-        width = 16 << stage
-        for block in range(3):
-            name = f"res{stage + 2}{'abc'[block]}"
-            stride = 2 if block == 0 and stage > 0 else 1
-            shortcut = net.unit(f"{name}_shortcut", x, width, 1, stride) if stride == 2 else x
-            x = net.unit(f"{name}_2", net.relu(net.unit(f"{name}_1", x, width, 3, stride)), width, 3)
-            x = net.relu(net.add(name, "Eltwise", [x, shortcut]))
-    net.classify(net.pooled_scores("pool", x, 10), top_5=False)
-    return net
+NETS: list[Callable[[], Net]] = [
+    *(lenet, alexnet, resnet50, cifar10_resnet20),
+    *(ssd_mobilenet, hrnet, voxelpose, lstm_lm, time_series),
+]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     only_check = parser.parse_args().check
-    for build in (lenet, alexnet, resnet50, cifar10_resnet20):
+    for build in NETS:
         path = MODELS / build.__name__ / "train_val.prototxt"
         if not only_check:
             path.write_text(build().text())

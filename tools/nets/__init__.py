@@ -1,0 +1,1 @@
+"""The nets in models/, and smaller ones of the same kinds."""
