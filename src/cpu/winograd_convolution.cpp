@@ -27,52 +27,65 @@ constexpr Index kLine = 16;  // The floats of a cache line.
 // An odd number of cache lines, so that the rows or matrices that it separates use all the sets.
 Index staggered(Index floats) { return (divide_up(floats, kLine) | 1) * kLine; }
 
+Form with_three_axes(Form form) {
+  if (form.w.size() == 5) return form;
+  for (Shape* shape : {&form.x, &form.w, &form.y}) shape->insert(shape->begin() + 2, 1);
+  form.window.pad.insert(form.window.pad.begin(), 0);
+  return form;
+}
+
 }  // namespace
 
 bool WinogradConvolution::can_run(const Form& form) {
-  const Shape ones{1, 1};
-  return form.window.stride == ones && form.window.dilation == ones && form.w[2] == form.w[3] &&
-         (form.w[2] == 3 || form.w[2] == 5);
+  if (form.w.size() != 4 && form.w.size() != 5) return false;
+  const Shape ones(form.w.size() - 2, 1);
+  const Index kernel = form.w.back();
+  return form.window.stride == ones && form.window.dilation == ones && form.w.end()[-2] == kernel &&
+         (kernel == 3 || kernel == 5);
 }
 
 bool WinogradConvolution::pays_off(const Form& form) {
   if (!can_run(form)) return false;
   const WinogradConvolution own(form, 1);
-  const Index direct_products = form.y[0] * form.y[2] * form.y[3] * form.w[2] * form.w[3];
+  const Index direct_products = element_count(form.y) / form.y[1] * own.kernel_ * own.kernel_;
   // Transforming a value takes about as long as this many multiplications.
   constexpr Index kTransformCost = 16;
-  const Index pairs = own.channels_ * own.filters_;
-  const Index cost = pairs + kTransformCost * (own.channels_ + own.filters_);
+  const Index pairs = own.layers_ * own.channels_ * own.filters_;
+  const Index cost = pairs + kTransformCost * (own.x_width_ + own.y_width_);
   return own.tiles_ >= kLeastTiles &&
          static_cast<double>(own.tiles_ * own.points_) * static_cast<double>(cost) <
              0.9 * static_cast<double>(direct_products) * static_cast<double>(pairs);
 }
 
 WinogradConvolution::WinogradConvolution(Form form, int threads, InstructionSet instructions)
-    : form_(std::move(form)),
+    : form_(with_three_axes(std::move(form))),
       tiles_kernel_(&tile_kernel(instructions)),
       transform_(winograd::transformer(instructions)),
-      kernel_(form_.w[2]),
+      kernel_(form_.w[4]),
       side_(winograd::square_side(kernel_)),
       points_(side_ * side_),
       groups_(form_.window.groups),
       channels_(form_.w[1]),
-      filters_(form_.w[0] / groups_) {
+      filters_(form_.w[0] / groups_),
+      layers_(form_.w[2]),
+      x_width_(channels_ * (form_.direction == Direction::data ? 1 : layers_)),
+      y_width_(filters_ * (form_.direction == Direction::data ? layers_ : 1)) {
   const Shape& tiled = form_.direction == Direction::data ? form_.x : form_.y;
-  tile_rows_ = divide_up(tiled[2], kTile);
-  tile_columns_ = divide_up(tiled[3], kTile);
-  tiles_ = tiled[0] * tile_rows_ * tile_columns_;
+  planes_ = tiled[2];
+  tile_rows_ = divide_up(tiled[3], kTile);
+  tile_columns_ = divide_up(tiled[4], kTile);
+  tiles_ = tiled[0] * planes_ * tile_rows_ * tile_columns_;
   // Threads that work alone pass nothing between their caches.
   const bool copies_too_much = form_.direction == Direction::weights &&
-                               threads * points_ * channels_ * form_.w[0] > kMostCopiedFloats;
+                               threads * points_ * x_width_ * form_.w[0] > kMostCopiedFloats;
   teams_ = tiles_ >= threads * kLeastTiles && !copies_too_much ? threads : 1;
-  const Index fitting = kChunkFloats / (points_ * (form_.x[1] + form_.y[1]));
+  const Index fitting = kChunkFloats / (points_ * groups_ * (x_width_ + y_width_));
   chunks_ = std::max<Index>(1, tiles_ / teams_ / std::max(fitting, kLeastChunkTiles));
   const Index chunk_tiles = divide_up(divide_up(tiles_, teams_), chunks_);
   const Index panel = tiles_kernel_->panel;
-  w_floats_ = staggered(round_up(channels_, panel) * round_up(filters_, panel));
-  x_floats_ = staggered(chunk_tiles * staggered(round_up(channels_, panel)));
-  y_floats_ = staggered(chunk_tiles * staggered(filters_));
+  w_floats_ = staggered(round_up(x_width_, panel) * round_up(y_width_, panel));
+  x_floats_ = staggered(chunk_tiles * staggered(round_up(x_width_, panel)));
+  y_floats_ = staggered(chunk_tiles * staggered(y_width_));
 }
 
 WinogradConvolution::Team WinogradConvolution::team(float* scratch, Index number) const {
@@ -101,25 +114,27 @@ winograd::Patch WinogradConvolution::points_at(const Points& points, Index group
   return {matrix(points, group, 0), offset, side_ * points.matrix_floats, points.matrix_floats};
 }
 
-// The image that is padded is the one that the filters slide over.
+// The image that the filters slide over is padded, and has a patch for each of their layers.
 winograd::Patch WinogradConvolution::tile_patch(float* values, const Shape& shape, Index tile,
-                                                bool is_padded) const {
+                                                std::optional<Index> layer) const {
   const auto pad = [&](std::size_t axis) -> Index {
-    if (!is_padded) return 0;
+    if (!layer) return 0;
     const Index forward = form_.window.pad[axis];
-    return form_.direction == Direction::data ? kernel_ - 1 - forward : forward;
+    return form_.direction == Direction::data ? form_.w[2 + axis] - 1 - forward : forward;
   };
-  const Index image = tile / (tile_rows_ * tile_columns_);
-  const Index top = tile / tile_columns_ % tile_rows_ * kTile - pad(0);
-  const Index left = tile % tile_columns_ * kTile - pad(1);
+  const Index planes = tile / (tile_rows_ * tile_columns_);
+  const Index plane = planes % planes_ + layer.value_or(0) - pad(0);
+  const Index top = tile / tile_columns_ % tile_rows_ * kTile - pad(1);
+  const Index left = tile % tile_columns_ * kTile - pad(2);
+  const Index row = (planes / planes_ * shape[2] + plane) * shape[3] + top;
   return {.values = values,
-          .corner = ((image * shape[2] + top) * shape[3] + left) * shape[1],
-          .row_stride = shape[3] * shape[1],
+          .corner = (row * shape[4] + left) * shape[1],
+          .row_stride = shape[4] * shape[1],
           .column_stride = shape[1],
           .first_row = -top,
-          .end_row = shape[2] - top,
+          .end_row = (plane >= 0 && plane < shape[2] ? shape[3] : 0) - top,
           .first_column = -left,
-          .end_column = shape[3] - left};
+          .end_column = shape[4] - left};
 }
 
 // Straight into the panels of the products. The gradient of x is a convolution of the gradient of y
@@ -130,17 +145,19 @@ void WinogradConvolution::transform_filters(float* w, const Points& to) const {
   const Index columns = is_forward ? filters_ : channels_;
   const Index panel = tiles_kernel_->panel;
   const Index taps = kernel_ * kernel_;
-  const Index length = taps * channels_;
+  const Index length = layers_ * taps * channels_;
   const Index strip = std::min(panel, kLine);
   const Index blocks = divide_up(depth, kLine);
   const Index strips = divide_up(columns, strip);
-  parallel_for(groups_ * strips * blocks, kMaxElements, [&](Index item) {
-    const Index group = item / (strips * blocks);
+  parallel_for(groups_ * layers_ * strips * blocks, kMaxElements, [&](Index item) {
+    const Index group = item / (layers_ * strips * blocks);
+    const Index layer = item / (strips * blocks) % layers_;
     const Index column = item / blocks % strips * strip;
     const Index width = std::min(strip, columns - column);
     const Index first_k = item % blocks * kLine;
     const Index end_k = std::min(first_k + kLine, depth);
-    float* filters = w + group * filters_ * length;
+    float* filters = w + group * filters_ * length +
+                     (is_forward ? layer : layers_ - 1 - layer) * taps * channels_;
     constexpr Index kTapFloats = kLine * kLine;
     alignas(kAlignment) std::array<float, 25 * kTapFloats> turned;
     for (Index tap = 0; is_forward && tap < taps; ++tap) {
@@ -151,9 +168,10 @@ void WinogradConvolution::transform_filters(float* w, const Points& to) const {
       const winograd::Patch from =
           is_forward ? winograd::Patch{turned.data(), (k - first_k) * kLine, kernel_ * kTapFloats,
                                        kTapFloats}
-                     : winograd::Patch{filters, (k + 1) * length - channels_ + column,
+                     : winograd::Patch{filters, k * length + (taps - 1) * channels_ + column,
                                        -kernel_ * channels_, -channels_};
-      const Index offset = (column / panel * depth + k) * panel + column % panel;
+      const Index offset =
+          ((column / panel * layers_ + layer) * depth + k) * panel + column % panel;
       transform_({Step::from_filter, kernel_, from, points_at(to, group, offset), width});
     }
   });
@@ -166,8 +184,8 @@ void WinogradConvolution::convolve(const FloatOperands& operands, const Team& te
     Points points;
     Index channels, stride;
   };
-  const Side x_side{operands.x, form_.x, team.x, channels_, staggered(channels_)};
-  const Side y_side{operands.y, form_.y, team.y, filters_, staggered(filters_)};
+  const Side x_side{operands.x, form_.x, team.x, channels_, staggered(x_width_)};
+  const Side y_side{operands.y, form_.y, team.y, filters_, staggered(y_width_)};
   const Side& in = form_.direction == Direction::forward ? x_side : y_side;
   const Side& out = form_.direction == Direction::forward ? y_side : x_side;
   const Epilogue epilogue{operands.bias, form_.rectifies};
@@ -177,12 +195,14 @@ void WinogradConvolution::convolve(const FloatOperands& operands, const Team& te
     share(groups_ * count, [&](Index item) {
       const Index group = item / count;
       const Index i = item % count;
-      transform_({Step::from_image, kernel_,
-                  tile_patch(in.image + group * in.channels, in.shape, first + i, true),
-                  points_at(in.points, group, i * in.stride), in.channels});
+      for (Index layer = 0; layer < layers_; ++layer) {
+        transform_({Step::from_image, kernel_,
+                    tile_patch(in.image + group * in.channels, in.shape, first + i, layer),
+                    points_at(in.points, group, i * in.stride + layer * in.channels), in.channels});
+      }
     });
     share(groups_ * points_, [&](Index item) {
-      tiles_kernel_->multiply({{count, out.channels, in.channels},
+      tiles_kernel_->multiply({{count, out.channels, layers_ * in.channels},
                                matrix(in.points, 0, item),
                                {in.stride},
                                {1},
@@ -194,8 +214,8 @@ void WinogradConvolution::convolve(const FloatOperands& operands, const Team& te
       const Index group = item / count;
       const Index i = item % count;
       transform_({Step::to_result, kernel_, points_at(out.points, group, i * out.stride),
-                  tile_patch(out.image + group * out.channels, out.shape, first + i, false),
-                  out.channels, epilogue.from(group * out.channels)});
+                  tile_patch(out.image + group * out.channels, out.shape, first + i), out.channels,
+                  epilogue.from(group * out.channels)});
     });
   }
 }
@@ -212,34 +232,37 @@ void WinogradConvolution::sum_filter_points(const FloatOperands& operands, const
     share(groups_ * count, [&](Index item) {
       const Index group = item / count;
       const Index i = item % count;
-      winograd::Patch square = tile_patch(operands.x + group * channels_, form_.x, first + i, true);
-      for (Index c = 0; c < channels_; c += panel, square.corner += panel) {
-        transform_({Step::from_image, kernel_, square, points_at(x, group, c * count + i * panel),
-                    std::min(panel, channels_ - c)});
+      for (Index c = 0, width = 0; c < x_width_; c += width) {
+        width = std::min(panel - c % panel, channels_ - c % channels_);
+        float* first_channel = operands.x + group * channels_ + c % channels_;
+        transform_({Step::from_image, kernel_,
+                    tile_patch(first_channel, form_.x, first + i, c / channels_),
+                    points_at(x, group, (c / panel * count + i) * panel + c % panel), width});
       }
       transform_({Step::from_result, kernel_,
-                  tile_patch(operands.y + group * filters_, form_.y, first + i, false),
+                  tile_patch(operands.y + group * filters_, form_.y, first + i),
                   points_at(y, group, i * y_stride), filters_});
     });
     share(groups_ * points_, [&](Index item) {
-      tiles_kernel_->multiply({{filters_, channels_, count},
+      tiles_kernel_->multiply({{filters_, x_width_, count},
                                matrix(y, 0, item),
                                {1},
                                {y_stride},
                                matrix(x, 0, item),
                                matrix(w, 0, item),
-                               {channels_},
+                               {x_width_},
                                chunk > 0});
     });
   }
 }
 
 void WinogradConvolution::finish_filter_gradient(float* dw, float* scratch) const {
-  parallel_for(form_.w[0], kMaxElements, [&](Index filter) {
+  parallel_for(form_.w[0] * layers_, kMaxElements, [&](Index layer) {
     const auto points_of = [&](Index number) {
-      return points_at(team(scratch, number).w, filter / filters_, filter % filters_ * channels_);
+      return points_at(team(scratch, number).w, layer / (filters_ * layers_),
+                       layer % (filters_ * layers_) * channels_);
     };
-    const winograd::Patch to{dw, filter * kernel_ * kernel_ * channels_, kernel_ * channels_,
+    const winograd::Patch to{dw, layer * kernel_ * kernel_ * channels_, kernel_ * channels_,
                              channels_};
     for (Index number = 0; number < teams_; ++number) {
       transform_({.step = Step::to_filter,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "cpu/convolution_kernel.hpp"
 #include "cpu/tile_product.hpp"
 #include "cpu/winograd_transforms.hpp"
@@ -8,9 +10,11 @@ namespace learner::cpu {
 
 // A 3x3 or 5x5 convolution with a quarter or a sixth of the multiplications, as one matrix product
 // for each point of the transformed tiles. It rounds about ten times as much as a direct one.
+// In 3-D each plane is transformed by itself, and the planes under a filter join the product's
+// depth.
 class WinogradConvolution {
  public:
-  // 2-D, with such a kernel, and no stride or dilation.
+  // 2-D or 3-D, with such a kernel on its last two axes, and no stride or dilation.
   static bool can_run(const ops::Convolution::Form& form);
   // Whether the products that it saves outweigh its transforms.
   static bool pays_off(const ops::Convolution::Form& form);
@@ -44,19 +48,22 @@ class WinogradConvolution {
   void share(Index count, const Body& body) const;
   float* matrix(const Points& points, Index group, Index point) const;
   winograd::Patch points_at(const Points& points, Index group, Index offset) const;
-  winograd::Patch tile_patch(float* values, const Shape& shape, Index tile, bool is_padded) const;
+  winograd::Patch tile_patch(float* values, const Shape& shape, Index tile,
+                             std::optional<Index> layer = {}) const;
 
   void transform_filters(float* w, const Points& to) const;
   void convolve(const FloatOperands& operands, const Team& team) const;
   void sum_filter_points(const FloatOperands& operands, const Team& team) const;
   void finish_filter_gradient(float* dw, float* scratch) const;
 
-  ops::Convolution::Form form_;
+  ops::Convolution::Form form_;  // Always of three axes.
   const TileKernel* tiles_kernel_;
   winograd::RunTransform transform_;
   Index kernel_, side_, points_;
-  Index groups_, channels_, filters_;  // The last two are of one group.
-  Index tile_rows_, tile_columns_;     // Over the image that is computed, or else over y.
+  Index groups_, channels_, filters_;        // The last two are of one group.
+  Index layers_;                             // A filter's planes.
+  Index x_width_, y_width_;                  // The values of a row of the transformed tiles.
+  Index planes_, tile_rows_, tile_columns_;  // Over the image that is computed, or else over y.
   Index tiles_, teams_;
   Index chunks_;                          // Of each team.
   Index w_floats_, x_floats_, y_floats_;  // Of one matrix.

@@ -60,19 +60,28 @@ std::vector<float> random_tensor(const Shape& shape, std::mt19937& random) {
 template <class Visit>
 void for_products(const Form& f, Visit visit) {
   const ops::ConvolutionWindow& window = f.window;
-  for (Index y = 0; y < element_count(f.y); ++y) {
-    const Index filter = y % f.y[1];
-    const Index pixel = y / f.y[1];
-    const Index image = pixel / (f.y[2] * f.y[3]);
-    for (Index tap = 0; tap < f.w[2] * f.w[3]; ++tap) {
-      const Index row = pixel / f.y[3] % f.y[2] * window.stride[0] - window.pad[0] +
-                        tap / f.w[3] * window.dilation[0];
-      const Index column =
-          pixel % f.y[3] * window.stride[1] - window.pad[1] + tap % f.w[3] * window.dilation[1];
-      if (row < 0 || row >= f.x[2] || column < 0 || column >= f.x[3]) continue;
-      const Index group = filter / (f.y[1] / window.groups);
-      visit(((image * f.x[2] + row) * f.x[3] + column) * f.x[1] + group * f.w[1],
-            (filter * f.w[2] * f.w[3] + tap) * f.w[1], y);
+  const Index taps = element_count(f.w, 2, f.w.size());
+  const Index pixels = element_count(f.y, 2, f.y.size());
+  for (Index pixel = 0; pixel < f.y[0] * pixels; ++pixel) {
+    for (Index tap = 0; tap < taps; ++tap) {
+      Index source = 0;
+      Index step = 1;
+      bool is_inside = true;
+      for (Index axis = std::ssize(f.x) - 1, at = pixel, within = tap; axis >= 2; --axis) {
+        const Index place = at % f.y[axis] * window.stride[axis - 2] - window.pad[axis - 2] +
+                            within % f.w[axis] * window.dilation[axis - 2];
+        is_inside = is_inside && place >= 0 && place < f.x[axis];
+        source += place * step;
+        step *= f.x[axis];
+        at /= f.y[axis];
+        within /= f.w[axis];
+      }
+      source += pixel / pixels * step;
+      for (Index filter = 0; is_inside && filter < f.y[1]; ++filter) {
+        const Index group = filter / (f.y[1] / window.groups);
+        visit(source * f.x[1] + group * f.w[1], (filter * taps + tap) * f.w[1],
+              pixel * f.y[1] + filter);
+      }
     }
   }
 }
@@ -202,10 +211,20 @@ TEST_CASE("random convolutions are exact, and write nothing else", "[cpu]") {
   check_random_forms(1, 800);
 }
 
+// The volume has `more` planes than the filters need.
+void add_depth(Form& form, Index layers, Index pad, Index more) {
+  const Index planes = std::max<Index>(1, layers - 2 * pad) + more;
+  form.x.insert(form.x.begin() + 2, planes);
+  form.w.insert(form.w.begin() + 2, layers);
+  form.y.insert(form.y.begin() + 2, planes + 2 * pad - layers + 1);
+  form.window.pad.insert(form.window.pad.begin(), pad);
+  form.window.stride = form.window.dilation = {1, 1, 1};
+}
+
 TEST_CASE("Winograd's convolutions are right but for rounding, and write nothing else", "[cpu]") {
   std::mt19937 random(3);
   const auto pick = [&](const Shape& choices) { return choices[random() % choices.size()]; };
-  for (int i = 0; i < 36; ++i) {
+  for (int i = 0; i < 54; ++i) {
     cpu::use_threads(1 + i % 3);
     // Some have more tiles than are transformed at once.
     const bool is_large = i % 12 < 2;
@@ -226,6 +245,7 @@ TEST_CASE("Winograd's convolutions are right but for rounding, and write nothing
       form.y.push_back(size + 2 * pad - kernel + 1);
       form.window.pad.push_back(pad);
     }
+    if (i >= 36) add_depth(form, pick({1, 2, 3}), pick({0, 1, 2}), is_large ? 0 : pick({0, 2}));
     REQUIRE(cpu::WinogradConvolution::can_run(form));
     for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
       form.direction = direction;
