@@ -8,6 +8,7 @@ import argparse
 import csv
 import json
 import math
+import random
 import re
 import subprocess
 import sys
@@ -20,11 +21,8 @@ from pathlib import Path
 Row = dict[str, str]
 
 LEARNER = Path(__file__).resolve().parent.parent / "build/bin/learner"
-REFUSED = {
-    *("AnnotatedData", "MultiBoxLoss", "DetectionOutput", "DetectionEvaluate"),
-    *("ROIPooling", "VideoData", "ScaleTanH", "PairwiseLoss"),
-}
-DATA_LAYER = re.compile(r'type:\s*("(Data|ImageData|HDF5Data)"|DATA)')
+REFUSED = {"ROIPooling", "VideoData", "ScaleTanH", "PairwiseLoss"}
+DATA_LAYER = re.compile(r'type:\s*("(Data|ImageData|HDF5Data|AnnotatedData)"|DATA)')
 # How the zoo's own images were prepared for its expected outputs.
 PREPROCESSING = ("--mean_value", "127.5", "--scale", 1 / 128)
 
@@ -44,12 +42,18 @@ class Zoo:
     scratch: Path
     flags: list[str]
 
-    def run(self, *words: object, status: int = 0, cwd: Path | None = None) -> str:
-        """Gives the output of a run that succeeds, and the log of one that fails."""
+    def outcome(
+        self, *words: object, status: int = 0, cwd: Path | None = None
+    ) -> subprocess.CompletedProcess[str]:
         command = [str(word) for word in (LEARNER, *words, *self.flags)]
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
         if done.returncode != status:
             raise MismatchError(f"{' '.join(command)} ended with {done.returncode}:\n{done.stderr[-1000:]}")
+        return done
+
+    def run(self, *words: object, status: int = 0, cwd: Path | None = None) -> str:
+        """Gives the output of a run that succeeds, and the log of one that fails."""
+        done = self.outcome(*words, status=status, cwd=cwd)
         return done.stderr if status else done.stdout
 
     def check_net(self, row: Row) -> None:
@@ -71,14 +75,36 @@ class Zoo:
             name, shape = row["output"].rsplit(":", 1)
             expect(f"the shape of {name}", "x".join(map(str, plan["blobs"][name])) or "scalar", shape)
         small = [] if keeps_batch else ["--batch_size", 2]
-        self.run("time", "--iterations", 1, *net, *small, *([] if has_data else test))
+        is_trained = has_data and "DetectionEvaluate" not in text
+        self.run("time", "--iterations", 1, *net, *small, *([] if is_trained else test))
+
+    def check_detector(self, row: Row) -> None:
+        """The zoo has no data, so two images stand under the names that its nets give."""
+        file = self.folder / row["file"]
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        for net in (self.folder / row["file"].removesuffix(row["path_in_repo"])).glob("voc/*_t*.prototxt"):
+            (folder / net.name).symlink_to(net)
+        (folder / "labelmap.prototxt").write_text(
+            "item { name: 'none' label: 0 } item { name: 'a' label: 1 }"
+        )
+        box = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>12</xmax><ymax>9</ymax></bndbox>"
+        for i in range(2):
+            (folder / f"{i}.ppm").write_bytes(b"P6 16 16 255\n" + random.Random(i).randbytes(16 * 16 * 3))
+            (folder / f"{i}.xml").write_text(f"<annotation><object><name>a</name>{box}</object></annotation>")
+        for name in ("trainval_lmdb", "test_lmdb"):
+            command = [str(LEARNER.with_name("convert_annoset")), ".", ".", name]
+            subprocess.run(command, cwd=folder, capture_output=True, check=True)
+        short = ("--batch_size", 2, "--set", "max_iter: 1 display: 1 test_iter: 1 test_interval: 1")
+        log = self.outcome("--device", "cpu", "--solver", file, *short, cwd=folder).stderr
+        if not re.search(r"mbox_loss = \d.*detection_eval = \d", log, re.DOTALL):
+            raise MismatchError(f"the log has no loss or no mAP:\n{log[-1000:]}")
 
     def check_solver(self, row: Row) -> None:
         """The zoo has no data, so a solver is understood if only that, or a refused layer, stops it."""
         file = self.folder / row["file"]
+        if "eval_type" in row["beyond_bvlc"]:
+            return self.check_detector(row)
         repository = self.folder / row["file"].removesuffix(row["path_in_repo"])
-        if (repository / "voc").is_dir() and file.parent == repository:
-            repository /= "voc"  # MobileNet-SSD's top solver names nets that lie there.
         prefix = f"snapshot_prefix: '{self.scratch}/run'"
         log = self.run("--device", "cpu", "--solver", file, "--set", prefix, status=1, cwd=repository)
         message = log[log.find("error: ") :]

@@ -24,12 +24,14 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# The programs that users read our files with. Debian 12 has neither.
+# The programs that users read our files and score their results with. Debian 12 has none of them.
 install_readers() {
-  [[ ! -x build/readers/bin/tensorboard ]] || return 0
+  [[ ! -f build/readers/has_pycocotools ]] || return 0
   install_packages python3-venv
   /usr/bin/python3 -m venv build/readers
-  build/readers/bin/pip install --quiet --no-compile 'onnx==1.*' 'onnxruntime==1.*' 'setuptools<81' 'tensorboard==2.*'
+  build/readers/bin/pip install --quiet --no-compile 'onnx==1.*' 'onnxruntime==1.*' 'pycocotools==2.*' \
+    'setuptools<81' 'tensorboard==2.*'
+  touch build/readers/has_pycocotools
 }
 
 install_build_packages() {

@@ -63,10 +63,10 @@ def caffe(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def readers():
-    """Runs a script in a Python that has TensorBoard and ONNX Runtime, and gives the JSON that it prints."""
+    """Runs a script in a Python with TensorBoard, ONNX Runtime and pycocotools, and gives its JSON."""
     python = ROOT / "build/readers/bin/python"
     if not python.exists():
-        pytest.skip("TensorBoard and ONNX Runtime are not installed; tools/test installs them")
+        pytest.skip("build/readers is missing; tools/test makes it")
 
     def run(script, *words):
         done = subprocess.run([python, "-c", script, *map(str, words)], capture_output=True, text=True)

@@ -16,7 +16,10 @@ from statistics import median
 from processes import HERE, KEEP_HEAP, ROOT, run
 
 # The steps that are timed, and PyTorch's memory formats.
-MODELS = {"lstm_lm": (100, ["contiguous_format"]), "voxelpose": (2, ["contiguous_format", "channels_last_3d"])}
+MODELS = {
+    "lstm_lm": (100, ["contiguous_format"]),
+    "voxelpose": (2, ["contiguous_format", "channels_last_3d"]),
+}
 VOLUMES = """import numpy, sys
 numpy.save(sys.argv[1] + "/volumes.npy", numpy.random.rand(2, 15, 64, 64, 64).astype("float32"))
 numpy.save(sys.argv[1] + "/joints.npy", 64 * numpy.random.rand(2, 15, 3))"""

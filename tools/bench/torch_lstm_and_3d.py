@@ -11,7 +11,11 @@ from torch import Tensor, nn
 class LanguageModel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.embed, self.lstm, self.scores = nn.Embedding(10000, 200), nn.LSTM(200, 200, 2), nn.Linear(200, 10000)
+        self.embed, self.lstm, self.scores = (
+            nn.Embedding(10000, 200),
+            nn.LSTM(200, 200, 2),
+            nn.Linear(200, 10000),
+        )
         self.state: tuple[Tensor, ...] | None = None
 
     def batch(self) -> tuple[Tensor, Tensor]:
@@ -24,14 +28,18 @@ class LanguageModel(nn.Module):
 
 
 def unit(inputs: int, outputs: int, kernel: int) -> nn.Module:
-    return nn.Sequential(nn.Conv3d(inputs, outputs, kernel, padding=kernel // 2, bias=False), nn.BatchNorm3d(outputs))
+    return nn.Sequential(
+        nn.Conv3d(inputs, outputs, kernel, padding=kernel // 2, bias=False), nn.BatchNorm3d(outputs)
+    )
 
 
 class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.shortcut = nn.Identity() if inputs == outputs else unit(inputs, outputs, 1)
-        self.branch = nn.Sequential(unit(inputs, outputs, 3), nn.ReLU(inplace=True), unit(outputs, outputs, 3))
+        self.branch = nn.Sequential(
+            unit(inputs, outputs, 3), nn.ReLU(inplace=True), unit(outputs, outputs, 3)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.branch(x).add_(self.shortcut(x)).relu_()

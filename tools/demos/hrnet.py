@@ -23,7 +23,10 @@ def draw_pose(draw: random.Random) -> dict[str, Point]:
     height, lean = draw.uniform(55, 80), draw.uniform(-0.4, 0.4)
 
     def step(start: Point, length: float, angle: float) -> Point:
-        return (start[0] + height * length * math.sin(angle + lean), start[1] + height * length * math.cos(angle + lean))
+        return (
+            start[0] + height * length * math.sin(angle + lean),
+            start[1] + height * length * math.cos(angle + lean),
+        )
 
     pelvis = (SIDE / 2 + draw.uniform(-6, 6), SIDE / 2 + draw.uniform(-4, 4))
     neck = step(pelvis, 0.3, math.pi)
@@ -31,7 +34,10 @@ def draw_pose(draw: random.Random) -> dict[str, Point]:
     for side, sign in (("left", 1), ("right", -1)):
         joints[f"{side}_eye"] = step(joints["nose"], 0.04, sign * 2.3)
         joints[f"{side}_ear"] = step(joints["nose"], 0.07, sign * 1.7)
-        for chain, root, reach, length, widest in ((PAIRS[2:5], neck, 0.12, 0.17, 2.4), (PAIRS[5:], pelvis, 0.07, 0.23, 0.7)):
+        for chain, root, reach, length, widest in (
+            (PAIRS[2:5], neck, 0.12, 0.17, 2.4),
+            (PAIRS[5:], pelvis, 0.07, 0.23, 0.7),
+        ):
             at, angle = step(root, reach, sign * math.pi / 2), draw.uniform(0.1, widest)
             for part in chain:
                 joints[f"{side}_{part}"] = at
@@ -48,7 +54,9 @@ def paint(draw: random.Random, joints: dict[str, Point]) -> Image.Image:
     pen, skin, clothes = ImageDraw.Draw(image), colour(150, 255), colour(100, 255)
     for _ in range(4):
         pen.line([draw.uniform(0, SIDE) for _ in range(4)], colour(0, 160), 2)
-    pen.polygon([joints[name] for name in ("left_shoulder", "right_shoulder", "right_hip", "left_hip")], clothes)
+    pen.polygon(
+        [joints[name] for name in ("left_shoulder", "right_shoulder", "right_hip", "left_hip")], clothes
+    )
     for side in ("left", "right"):
         for chain in (PAIRS[2:5], PAIRS[5:]):
             first, second, third = (joints[f"{side}_{part}"] for part in chain)
@@ -82,7 +90,9 @@ def demonstrate(run: Run) -> bool:
     for name, count in (("train", 3000), ("test", 500)):
         write_people(run.folder / name, count)
         run.program("convert_annoset", name, f"{name}.json", f"{name}_lmdb")
-    shape = Resolutions(".", (64, 64), batch=8, stem=16, width=16, blocks=1, modules=(1, 1), sigma=1, rotation=25)
+    shape = Resolutions(
+        ".", (64, 64), batch=8, stem=16, width=16, blocks=1, modules=(1, 1), sigma=1, rotation=25
+    )
     solver = {"type": "Adam", "base_lr": 0.005, "momentum": 0.9, "rampup_interval": 50}
     found = run.train(hrnet(shape), 1500, solver)
     run.say(f"OKS AP on 500 held-out figures: {found['AP']:.3f}")

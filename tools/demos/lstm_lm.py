@@ -48,5 +48,7 @@ def demonstrate(run: Run) -> bool:
     found = run.train(net, 3000, solver)["perplexity"]
     known = set((run.folder / "words.txt").read_text().split())
     target = bigram_perplexity(words_of(train), words_of(test), known)
-    run.say(f"Perplexity on held-out chapters: {found:.1f}; the target is under a bigram model's {target:.1f}")
+    run.say(
+        f"Perplexity on held-out chapters: {found:.1f}; the target is under a bigram model's {target:.1f}"
+    )
     return found < target

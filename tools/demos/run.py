@@ -1,5 +1,6 @@
 """Runs the programs in a demonstration's folder."""
 
+import os
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from nets.builder import Fields, Net, field_lines
 
-PROGRAMS = Path(__file__).resolve().parents[2] / "build/bin"
+PROGRAMS = Path(os.environ.get("LEARNER_BUILD_DIR", Path(__file__).resolve().parents[2] / "build")) / "bin"
 TWO_RANKS = ("mpirun", "-n", "2", "--oversubscribe", "--bind-to", "none")
 WEIGHTS = "snapshots/demo_iter_{}.caffemodel"
 

@@ -65,7 +65,13 @@ def demonstrate(run: Run) -> bool:
         most_stretch=1.25,
         most_expansion=1.2,
     )
-    solver = {"type": "AdamW", "base_lr": 0.006, "momentum": 0.9, "weight_decay": 0.02, "rampup_interval": 100}
+    solver = {
+        "type": "AdamW",
+        "base_lr": 0.006,
+        "momentum": 0.9,
+        "weight_decay": 0.02,
+        "rampup_interval": 100,
+    }
     found = run.train(ssd_mobilenet(shape), 4000, solver)["mAP"]
     run.program("learner", "predict", *run.files, "--images=test", "--output=boxes.csv", "--draw=drawn")
     run.say(f"mAP at IoU 0.5 on 500 held-out scenes: {found:.3f}; the target is at least {TARGET}")

@@ -36,7 +36,9 @@ def write_volumes(folder: Path, count: int, seed: int) -> float:
         for seen in (joints + draw.normal(0, 0.3, joints.shape), draw.uniform(0, SIDE, joints.shape)):
             along = numpy.exp(-((numpy.arange(SIDE) - seen[..., None]) ** 2) / 3).astype("float32")
             along[:, :, blind_axis] = draw.uniform(0.1, 0.5, (count, len(SKELETON), 1))
-            volumes += along[:, :, 0, :, None, None] * along[:, :, 1, None, :, None] * along[:, :, 2, None, None, :]
+            volumes += (
+                along[:, :, 0, :, None, None] * along[:, :, 1, None, :, None] * along[:, :, 2, None, None, :]
+            )
     folder.mkdir()
     numpy.save(folder / "volumes.npy", volumes.astype("float16"))
     numpy.save(folder / "joints.npy", joints)
@@ -52,5 +54,7 @@ def demonstrate(run: Run) -> bool:
     solver = {"type": "Adam", "base_lr": 0.005, "momentum": 0.9, "rampup_interval": 50}
     found = run.train(voxelpose(shape), 1500, solver)
     run.say(f"Each volume's largest value is {untrained:.2f} voxels from its joint. PCP: {found['PCP']:.3f}")
-    run.say(f"Mean joint error on 200 held-out volumes: {found['joint_error']:.3f}; the target is under {TARGET}")
+    run.say(
+        f"Mean joint error on 200 held-out volumes: {found['joint_error']:.3f}; the target is under {TARGET}"
+    )
     return found["joint_error"] < TARGET

@@ -1,6 +1,6 @@
 """The nets that classify images."""
 
-from nets.builder import Fields, Net, Word
+from nets.builder import Fields, Net
 
 
 def lenet() -> Net:

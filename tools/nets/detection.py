@@ -79,7 +79,9 @@ def add_body(net: Net, shape: Detector) -> None:
     for number, (outputs, stride) in enumerate(shape.blocks, 1):
         window = {"num_output": width, "group": width, "kernel_size": 3, "stride": stride, "pad": 1}
         settings = {**window, "bias_term": False, "weight_filler": {"type": "msra"}}
-        x = net.relu(net.normalised(net.add(f"conv{number}/dw", "Convolution", x, convolution_param=settings)))
+        x = net.relu(
+            net.normalised(net.add(f"conv{number}/dw", "Convolution", x, convolution_param=settings))
+        )
         x, width = net.relu(net.unit(f"conv{number}", x, outputs, 1)), outputs
     for number, outputs in enumerate(shape.extras, len(shape.blocks) + 1):
         x = net.relu(net.unit(f"conv{number}_1", x, outputs // 2, 1))
@@ -118,8 +120,14 @@ def ssd_mobilenet(shape: Detector | None = None) -> Net:
     net.add("loss", "MultiBoxLoss", bottoms, include={"phase": Word("TRAIN")}, multibox_loss_param=common)
     x = net.in_tests("scores", "Reshape", scores, reshape_param={"shape": {"dim": [0, -1, shape.classes]}})
     x = net.in_tests("odds", "Softmax", x, softmax_param={"axis": 2})
-    kept = {"nms_param": {"nms_threshold": 0.45, "top_k": 400}, "keep_top_k": 200, "confidence_threshold": 0.01}
-    x = net.in_tests("detections", "DetectionOutput", [offsets, x, anchors], detection_output_param=common | kept)
+    kept = {
+        "nms_param": {"nms_threshold": 0.45, "top_k": 400},
+        "keep_top_k": 200,
+        "confidence_threshold": 0.01,
+    }
+    x = net.in_tests(
+        "detections", "DetectionOutput", [offsets, x, anchors], detection_output_param=common | kept
+    )
     judged = {"num_classes": shape.classes, "evaluate_difficult_gt": False, "ap_version": "11point"}
     net.in_tests("mAP", "DetectionEvaluate", [x, "label"], detection_evaluate_param=judged)
     return net

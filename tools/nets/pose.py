@@ -53,7 +53,9 @@ def fused(net: Net, name: str, branches: list[str], target: int, width: int) -> 
             x = net.unit(f"{name}_from{number}", x, width << target, 1)
             x = net.add(f"{x}_up", "Upsample", x, upsample_param={"scale": 1 << (number - target)})
         for step in range(number + 1, target + 1):
-            x = net.unit(f"{name}_from{number}_{step}", x, width << (step if step == target else number), 3, 2)
+            x = net.unit(
+                f"{name}_from{number}_{step}", x, width << (step if step == target else number), 3, 2
+            )
             x = x if step == target else net.relu(x)
         parts.append(x)
     return net.relu(net.add(name, "Eltwise", parts))
@@ -77,18 +79,28 @@ def hrnet(shape: Resolutions | None = None) -> Net:
             for number in range(stage):
                 for block in range(shape.blocks):
                     name, width = f"stage{stage}_{module}_{number}_{block}", shape.width << number
-                    y = net.unit(f"{name}_2", net.relu(net.unit(f"{name}_1", branches[number], width, 3)), width, 3)
+                    y = net.unit(
+                        f"{name}_2", net.relu(net.unit(f"{name}_1", branches[number], width, 3)), width, 3
+                    )
                     branches[number] = net.relu(net.add(name, "Eltwise", [y, branches[number]]))
             is_last = stage == len(shape.modules) + 1 and module == modules - 1
             targets = range(1 if is_last else stage)
             branches = [fused(net, f"fuse{stage}_{module}_{i}", branches, i, shape.width) for i in targets]
         x = branches[-1]
 
-    maps = net.weighted("heatmaps", x, {"type": "gaussian", "std": 0.001}, 0, num_output=shape.joints, kernel_size=1)
+    maps = net.weighted(
+        "heatmaps", x, {"type": "gaussian", "std": 0.001}, 0, num_output=shape.joints, kernel_size=1
+    )
     grid = {"size": [side // 4 for side in shape.size], "sigma": shape.sigma, "stride": 4}
-    net.add("loss", "EuclideanLoss", [maps, net.add("targets", "Heatmap", "joints", heatmap_param=grid), "weights"])
+    net.add(
+        "loss",
+        "EuclideanLoss",
+        [maps, net.add("targets", "Heatmap", "joints", heatmap_param=grid), "weights"],
+    )
     net.in_tests("peaks", "HeatmapPeak", maps, top=["peaks", "heights"], heatmap_param={"stride": 4})
-    net.in_tests("figures", "KeypointEvaluate", ["peaks", "heights", "people"], top=["PCK", "AP", "AP50", "AP75"])
+    net.in_tests(
+        "figures", "KeypointEvaluate", ["peaks", "heights", "people"], top=["PCK", "AP", "AP50", "AP75"]
+    )
     return net
 
 
@@ -107,7 +119,9 @@ def voxelpose(shape: Volumes | None = None) -> Net:
     net, width = Net("VoxelPose"), shape.width
     for phase in ("TRAIN", "TEST"):
         rows: Fields = {"source": f"{shape.folder}/{phase.lower()}", "batch_size": shape.batch}
-        net.source("NumpyData", phase, ["volumes", "joints"], numpy_data_param=rows | {"shuffle": phase == "TRAIN"})
+        net.source(
+            "NumpyData", phase, ["volumes", "joints"], numpy_data_param=rows | {"shuffle": phase == "TRAIN"}
+        )
 
     def residual(name: str, x: str, inputs: int, outputs: int) -> str:
         shortcut = x if inputs == outputs else net.unit(f"{name}_shortcut", x, outputs, 1)
@@ -126,11 +140,17 @@ def voxelpose(shape: Volumes | None = None) -> Net:
     for level in (2, 1):
         x = residual(f"decoder{level}", x, 2 * level * width, 2 * level * width)
         doubled = {"num_output": level * width, "kernel_size": 2, "stride": 2, "bias_term": False}
-        x = net.add(f"up{level}", "Deconvolution", x, convolution_param={**doubled, "weight_filler": {"type": "msra"}})
+        x = net.add(
+            f"up{level}", "Deconvolution", x, convolution_param={**doubled, "weight_filler": {"type": "msra"}}
+        )
         x = net.add(f"join{level}", "Eltwise", [net.relu(net.normalised(x)), skips.pop()])
-    x = net.weighted("heatmaps", x, {"type": "gaussian", "std": 0.001}, 0, num_output=shape.joints, kernel_size=1)
+    x = net.weighted(
+        "heatmaps", x, {"type": "gaussian", "std": 0.001}, 0, num_output=shape.joints, kernel_size=1
+    )
     found = net.add("positions", "SoftArgmax", x, soft_argmax_param={"beta": shape.beta})
     net.add("loss", "L1Loss", [found, "joints"])
     limbs = {"limb": [{"a": a, "b": b} for a, b in LIMBS]}
-    net.in_tests("figures", "JointError", [found, "joints"], top=["joint_error", "PCP"], joint_error_param=limbs)
+    net.in_tests(
+        "figures", "JointError", [found, "joints"], top=["joint_error", "PCP"], joint_error_param=limbs
+    )
     return net

@@ -29,7 +29,9 @@ def lstm_lm(shape: Language | None = None) -> Net:
     for number in (1, 2):
         cells = {"num_output": shape.width, "streams_first": True}
         x = net.add(f"lstm{number}", "LSTM", [x, "goes_on"], recurrent_param=cells | start)
-    x = net.add("scores", "InnerProduct", x, inner_product_param={"num_output": shape.words, "axis": 2} | start)
+    x = net.add(
+        "scores", "InnerProduct", x, inner_product_param={"num_output": shape.words, "axis": 2} | start
+    )
     # The recipe's rate and clipping are for a sum over the steps.
     summed = {"loss_weight": shape.steps, "softmax_param": {"axis": 2}}
     net.add("loss", "SoftmaxWithLoss", [x, "next"], include={"phase": Word("TRAIN")}, **summed)
@@ -68,7 +70,13 @@ def time_series(shape: Forecast | None = None) -> Net:
     mean_size = {"operation": Word("ASUM"), "axis": 2, "coeff": round(1 / shape.window, 6)}
     spread = net.add("spread", "Reduction", centred, reduction_param=mean_size)
     x = net.add("scaled", "Scale", [x, spread], scale_param={"axis": 0})
-    net.add("last", "Slice", "past", top=["earlier", "last"], slice_param={"axis": 2, "slice_point": shape.window - 1})
+    net.add(
+        "last",
+        "Slice",
+        "past",
+        top=["earlier", "last"],
+        slice_param={"axis": 2, "slice_point": shape.window - 1},
+    )
     net.add("unused", "Silence", "earlier", top=[])
     repeated = net.add("repeated", "Tile", "last", tile_param={"axis": 2, "tiles": shape.horizon})
     x = net.add("forecast", "Eltwise", [x, repeated])

@@ -1,0 +1,196 @@
+"""The data layers for text, tables and .npy files."""
+
+import re
+
+import h5py
+import numpy
+import pytest
+from annotated import arrays_layer, blobs_of, figures_in, layer, save_arrays, trial
+
+TEXT = "the cat sat\n\nthe dog sat down\nthe end\n"
+TABLE = """day,value,warmth
+2020-01-30,1000.5,-1
+2020-01-31,2000.25,-2
+2020-02-01,3000,
+2020-02-02,4000,4
+2020-02-03,,5
+2020-02-04,6000,6
+"""
+WINDOWS = [[[1000.5, 2000.25], [-1, -2]], [[2000.25, 3000], [-2, -2]], [[4000, 4000], [4, 5]]]
+
+
+def text_layer(settings, source="text.txt"):
+    given = f'source: "{source}" vocabulary: "text.txt" vocabulary_output: "words.txt" {settings}'
+    return layer("TextData", "", "words following flags", f"text_data_param {{ {given} }}")
+
+
+def words_read(job, content, settings=""):
+    (job.folder / "text.txt").write_bytes(content)
+    (numbers,) = blobs_of(job, text_layer("batch_size: 1 steps: 1 " + settings), ["following"])
+    known = (job.folder / "words.txt").read_text().splitlines()
+    return "|".join(known[int(number)] for number in numbers.ravel())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_text_is_split_alike_however_it_is_saved(job, encoding):
+    content = " Café,\u00a0 the CAFÉ\t\r\n\r\nit's\rit".encode(encoding)
+    assert words_read(job, content) == "Café,|the|CAFÉ|<eos>|it's|<eos>|it|<eos>"
+    assert words_read(job, content, "tokens: WORDS") == "café|,|the|café|<eos>|it|'|s|<eos>|it|<eos>"
+    assert words_read(job, content, "tokens: CHARACTERS").startswith("C|a|f|é|,| |t|h|e| |C|A|F|É|<eos>|i")
+
+
+def test_rare_words_are_unknown(job):
+    read = words_read(job, TEXT.encode(), "vocabulary_size: 5")
+    assert read == "the|cat|sat|<eos>|the|<unk>|sat|<unk>|<eos>|the|<unk>|<eos>"
+    assert (job.folder / "words.txt").read_text().split() == ["<eos>", "<unk>", "the", "sat", "cat"]
+
+
+def test_each_stream_reads_on_and_a_test_reads_each_word_once(job):
+    (job.folder / "text.txt").write_text(" ".join(f"w{i:02}" for i in range(16)))
+    words, following, flags = blobs_of(
+        job, text_layer("batch_size: 3 steps: 2"), ["words", "following", "flags"], ranks=2
+    )
+    assert (following - 2).tolist() == [[2 * window, 2 * window + 1] for window in (0, 3, 6, 1, 4, 7, 2, 5)]
+    assert words.ravel().tolist() == [0, *(following - 1).ravel()[1:]]
+    assert flags.ravel().tolist() == [0] + [1] * 15
+
+
+@pytest.fixture
+def language(job):
+    (job.folder / "text.txt").write_text(TEXT * 9)
+    filler = 'weight_filler { type: "uniform" min: -1 max: 1 }'
+    net = text_layer("batch_size: 4 steps: 3")
+    net += layer("Embed", "words", "x", f"embed_param {{ input_dim: 8 num_output: 6 {filler} }}")
+    net += layer("LSTM", "x flags", "h", f"recurrent_param {{ num_output: 8 streams_first: true {filler} }}")
+    net += layer("Dropout", "h", "h") + layer(
+        "SoftmaxWithLoss", "h following", "loss", "softmax_param { axis: 2 }"
+    )
+    net += layer("Perplexity", "h following", "perplexity", "accuracy_param { axis: 2 }")
+    (job.folder / "net.prototxt").write_text(net)
+    job.edit("solver.prototxt", "base_lr: 0.02", "base_lr: 0.5 snapshot: 4")
+    return job
+
+
+def test_streams_divide_between_ranks_with_their_state_and_resume(language):
+    def perplexities(*words, **options):
+        log = language.train(*words, **options)
+        return [float(value) for value in re.findall(r"net output #\d: perplexity = (\S+)", log)]
+
+    alone = perplexities("--set", "snapshot_prefix: 'alone/small'")
+    shared = perplexities("--batch_size=2", ranks=2)
+    assert len(alone) == 6 and shared == pytest.approx(alone, rel=1e-5)
+    weights = language.weights("out/small_iter_6.caffemodel")
+    assert weights == pytest.approx(language.weights("alone/small_iter_6.caffemodel"), abs=1e-5)
+    resumed = (
+        "--snapshot=out/small_iter_4.solverstate",
+        "--overwrite",
+        "--set",
+        "snapshot_prefix: 'again/small'",
+    )
+    assert perplexities("--batch_size=2", *resumed, ranks=2) == shared[-2:]
+    assert language.weights("again/small_iter_6.caffemodel") == weights
+    assert perplexities(*resumed) == pytest.approx(alone[-2:], rel=1e-5)
+
+
+def test_a_short_last_batch_has_the_state_of_its_streams(language):
+    language.train()
+    (language.folder / "text.txt").write_text(TEXT * 9 + "the cat\n")  # 37 windows.
+    recorder = layer("HDF5Output", "h words", "", 'hdf5_output_param { file_name: "h.h5" }')
+    language.edit("net.prototxt", 'layer { name: "Dropout', recorder + 'layer { name: "Dropout')
+    files = []
+    for flags in ((), ("--iterations=10",)):
+        words = ("learner", "test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel", *flags)
+        assert figures_in(language.run(*words, ranks=2).stderr)["perplexity"] > 1
+        with h5py.File(language.folder / "h.h5") as file:
+            files.append(file["data"][:])
+    assert files[0] == pytest.approx(files[1][:37], abs=1e-6)
+
+
+def table_net(job, content, settings=""):
+    (job.folder / "table.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    given = f'source: "table.csv" batch_size: 2 window: 2 target: "value" {settings}'
+    return layer("CSVData", "", "inputs future past", f"csv_data_param {{ {given} }}")
+
+
+def with_dates(pattern):
+    return re.sub(r"(\d{4})-(\d\d)-(\d\d)", pattern, TABLE)
+
+
+LINES = TABLE.splitlines(keepends=True)
+GERMAN = TABLE.replace(",", ";").replace(".", ",").replace("000", ".000")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TABLE,
+        ("Wärme 2020;;\r\n;;\r\n" + GERMAN.replace("\n", ";\r\n") + ";;\r\n").encode("cp1252"),
+        TABLE.replace(",", "\t").encode("utf-16"),
+        "\ufeffsep=;\n" + TABLE.replace(",", ";").replace(";\n", ";NA\n"),
+        re.sub(r"(\d)000([.\d]*)", r'"$\1,000\2"', TABLE)
+        .replace("-2\n", "(2)\n")
+        .replace("value", " Value "),
+        "".join([LINES[0], "date,MW,°C\n", *reversed(LINES[1:])]),
+        "".join(f"{number - 1 if number else ''},{line}" for number, line in enumerate(LINES)),
+        with_dates(r"\3.\2.\1 23:00"),
+        with_dates(r"\2/\3/20 1:30 PM"),
+        with_dates(r"\1-\2-\3T00:00:00.5+01:00"),
+        with_dates(r"\1\2\3"),
+        with_dates(r"\3-\2-20").replace("-01-", "-Jan-").replace("-02-", "-Feb-"),
+    ],
+)
+def test_a_table_gives_the_same_windows_however_it_is_saved(job, content):
+    inputs, future, past = blobs_of(job, table_net(job, content), ["inputs", "future", "past"])
+    assert inputs.tolist() == WINDOWS
+    assert future.ravel().tolist() == [3000, 4000, 6000]
+    assert past.tolist() == [window[:1] for window in WINDOWS]
+
+
+def test_begin_and_end_share_no_target(job):
+    parts = [blobs_of(job, table_net(job, TABLE, part), ["future"])[0] for part in ("end: 0.6", "begin: 0.6")]
+    assert [part.ravel().tolist() for part in parts] == [[3000, 4000], [6000]]
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint", "remedy"),
+    [
+        (TABLE.replace("4000", "4ooo"), 'line 5 has "4ooo" under "value", which is no number', None),
+        (TABLE.replace("02-02", "02-31"), 'line 5 has "2020-02-31" under "day", which is no time', None),
+        (TABLE.replace("4000", "4000,5"), "line 5 has 4 cells, but the header in line 1 has 3", None),
+        (TABLE.replace("value", "valeu"), 'it has no column "value"; did you mean "valeu"?', None),
+        (TABLE + "".join(LINES[1:]), "6 times repeated", None),
+        ("t;value\n1;1.000\n2;2.000\n3;3.000\n", 'line 2 has "1.000", whose mark', 'decimal_mark: ","'),
+        ("t,value\n2/1/2020,1000\n1/2/2020,2000\n3/2/2020,3000\n", "set day_first", "day_first: true"),
+    ],
+)
+def test_what_is_wrong_or_in_doubt_in_a_table_is_named(job, content, complaint, remedy):
+    message = job.error(*trial(job, table_net(job, content)))
+    assert "table.csv: " in message and complaint in message
+    if remedy:
+        assert blobs_of(job, table_net(job, content, remedy), ["inputs"])[0].tolist() == [[[1000, 2000]]]
+
+
+def test_npy_files_of_each_type(job):
+    values = numpy.arange(24).reshape(4, 2, 3) % 7
+    kinds = ["f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
+    arrays = {kind: values.astype(kind) for kind in kinds} | {
+        "big": values.astype(">f8"),
+        "flags": values > 3,
+    }
+    save_arrays(job, **arrays)
+    found = blobs_of(job, arrays_layer(" ".join(arrays), 3), list(arrays))
+    assert [each.tolist() for each in found] == [each.tolist() for each in arrays.values()]
+
+
+@pytest.mark.parametrize(
+    ("joints", "complaint"),
+    [
+        (numpy.zeros((3, 2)), "joints.npy: it has 3 rows, but volumes.npy has 4"),
+        (numpy.zeros((2, 4)).T, "joints.npy: it is in Fortran's order"),
+        (numpy.array(list("abcd")), "joints.npy: its values of type <U1 are not plain numbers"),
+        (numpy.full((4, 2), numpy.nan), "row 0 of arrays: joints.npy has a value that is not finite"),
+    ],
+)
+def test_a_bad_npy_file_is_named(job, joints, complaint):
+    save_arrays(job, volumes=numpy.zeros((4, 2)), joints=joints)
+    assert complaint in job.error(*trial(job, arrays_layer("volumes joints", 2)))
