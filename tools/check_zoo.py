@@ -67,6 +67,8 @@ class Zoo:
         net: list[object] = ["--model", file, *(["--input_shape", row["input"]] if has_data else [])]
         keeps_batch = '"Reshape"' in text and '"LSTM"' in text  # Its Reshape layers spell the batch out.
         test = ["--phase", "TEST", *(["--stage", "test-on-test"] if "test-on-test" in text else [])]
+        if '"MultiBoxLoss"' in text:
+            test = []  # That net has data only for training.
         plan = json.loads(
             self.run("plan", "--json", *net, *test, *([] if keeps_batch else ["--batch_size", 1]))
         )
@@ -90,7 +92,8 @@ class Zoo:
         box = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>12</xmax><ymax>9</ymax></bndbox>"
         for i in range(2):
             (folder / f"{i}.ppm").write_bytes(b"P6 16 16 255\n" + random.Random(i).randbytes(16 * 16 * 3))
-            (folder / f"{i}.xml").write_text(f"<annotation><object><name>a</name>{box}</object></annotation>")
+            content = f"<filename>{i}.ppm</filename><object><name>a</name>{box}</object>"
+            (folder / f"{i}.xml").write_text(f"<annotation>{content}</annotation>")
         for name in ("trainval_lmdb", "test_lmdb"):
             command = [str(LEARNER.with_name("convert_annoset")), ".", ".", name]
             subprocess.run(command, cwd=folder, capture_output=True, check=True)

@@ -18,7 +18,7 @@ const std::string& h100() {
 
 bool is_large(const Form& form) { return form.w[1] >= 48 && form.w[0] / form.window.groups >= 64; }
 
-void check_plans(Form form, std::size_t workspace, Precision precision) {
+void check_plans(Form form, std::size_t workspace, Precision precision, bool is_heavy = true) {
   CAPTURE(to_string(form), workspace, name_of(precision));
   // A large one also has a fused engine, and each has one for the product alone.
   if (form.adds_bias && is_large(form) && form.window.groups == 1) {
@@ -30,7 +30,8 @@ void check_plans(Form form, std::size_t workspace, Precision precision) {
     REQUIRE(plans.engines().size() == 1);
     const cuda::ConvolutionPlans::Engine& first = plans.engines().front();
     if (precision == Precision::fp32) CHECK_FALSE(first.uses_tensor_cores());
-    if (precision != Precision::fp32 && is_large(form)) CHECK(first.uses_tensor_cores());
+    if (precision != Precision::fp32 && is_large(form) && is_heavy)
+      CHECK(first.uses_tensor_cores());
     if (deterministic) CHECK(first.is_deterministic());
   }
 }
@@ -51,6 +52,45 @@ TEST_CASE("an H100 has a plan for every convolution of the shipped models", "[cu
   CHECK(seen.size() >= 2);
   const bool is_for_imagenet = shipped.image[1] >= 224;
   CHECK((!is_for_imagenet || std::ranges::count_if(seen, is_large) >= 4));
+}
+
+// Planning reads no record.
+class OnlyFormat : public Source {
+ public:
+  explicit OnlyFormat(RecordFormat format) : format_(std::move(format)) {}
+  Index size() const override { return 1; }
+  RecordFormat format() const override { return format_; }
+  Record read(Index /*number*/) const override { return {}; }
+  std::string describe(Index /*number*/) const override { return ""; }
+  std::uint64_t fingerprint() const override { return 0; }
+
+ private:
+  RecordFormat format_;
+};
+
+TEST_CASE("and of those beyond classification", "[cudnn]") {
+  const PixelFormat photo{3, {375, 500}};
+  const std::map<std::string, RecordFormat> formats{
+      {"ssd_mobilenet", {.image = photo, .fields = {}, .has_objects = true}},
+      {"hrnet", {.image = photo, .fields = {}, .has_objects = true, .joints = 17}},
+      {"voxelpose", {std::nullopt, {{15, 64, 64, 64}, {15, 3}}}},
+      {"time_series", {std::nullopt, {{3, 168}, {1, 24}, {1, 168}}}}};
+  const Precision precision = each_precision();
+  for (const auto& [name, format] : formats) {
+    CAPTURE(name);
+    const auto source = std::make_shared<OnlyFormat>(format);
+    const NetFile net = read_net(Path("models") / name / "train_val.prototxt");
+    const Model model({select_layers(net, caffe::TRAIN, {})},
+                      [&](const LayerSpec&) { return source; }, cuda::target(precision),
+                      {.training = Training{}});
+    const auto steps = distinct_convolutions(model.nets.front().program.last);
+    CHECK(steps.size() >= 10);
+    for (const Step* step : steps) {
+      const Form& form = step->node.as<ops::Convolution>()->form;
+      // For 1x1 filters and the smallest maps, cuDNN's first choice may do without tensor cores.
+      check_plans(form, step->scratch_bytes, precision, form.w.back() > 1 && form.x.back() > 5);
+    }
+  }
 }
 
 TEST_CASE("it has plans for odd convolutions too", "[cudnn]") {

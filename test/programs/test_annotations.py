@@ -82,7 +82,7 @@ def test_each_format_gives_the_same_boxes(job, voc, form):
         (WARP + "expand_param { prob: 0.7 max_expand_ratio: 2 }", ""),
         (
             WARP + "expand_param { prob: 0.5 max_expand_ratio: 2 }",
-            "batch_sampler { sampler { min_scale: 0.4 min_aspect_ratio: 0.5 max_aspect_ratio: 2 } max_sample: 2 }",
+            "batch_sampler { sampler { min_scale: 0.4 min_aspect_ratio: 0.5 max_aspect_ratio: 2 } }",
         ),
     ],
 )

@@ -11,7 +11,8 @@ from deploy_nets import write_net
 from PIL import Image
 
 BODY = """
-layer { name: "map" type: "Pooling" bottom: "data" top: "map" pooling_param { pool: AVE kernel_size: 4 stride: 4 } }
+layer { name: "map" type: "Pooling" bottom: "data" top: "map"
+  pooling_param { pool: AVE kernel_size: 4 stride: 4 } }
 layer { name: "loc" type: "Convolution" bottom: "map" top: "loc"
   convolution_param { num_output: 12 kernel_size: 1 weight_filler { type: "xavier" } } }
 layer { name: "conf" type: "Convolution" bottom: "map" top: "conf"
@@ -24,14 +25,15 @@ layer { name: "anchors" type: "PriorBox" bottom: "map" bottom: "data" top: "anch
   prior_box_param { min_size: 7 aspect_ratio: 2 variance: [0.1, 0.1, 0.2, 0.2] flip: true clip: false } }
 """
 OUTPUT = """
-layer { name: "found" type: "DetectionOutput" bottom: "offsets" bottom: "scores" bottom: "anchors" top: "found"
-  include { phase: TEST }
+layer { name: "found" type: "DetectionOutput" bottom: "offsets" bottom: "scores" bottom: "anchors"
+  top: "found" include { phase: TEST }
   detection_output_param { num_classes: 3 share_location: true background_label_id: 0 code_type: CENTER_SIZE
     keep_top_k: 12 confidence_threshold: 0.3 nms_param { nms_threshold: 0.3 top_k: 30 } } }
 """
 DATA = """
 layer { name: "data" type: "AnnotatedData" top: "data" top: "label" data_param { source: "db" batch_size: 4 }
-  transform_param { scale: 0.004 mirror: true resize_param { height: 16 width: 16 } expand_param { max_expand_ratio: 1.5 } }
+  transform_param { scale: 0.004 mirror: true resize_param { height: 16 width: 16 }
+    expand_param { max_expand_ratio: 1.5 } }
   annotated_data_param { batch_sampler { sampler { min_scale: 0.6 } max_sample: 1 } } }
 """
 JUDGES = """

@@ -86,7 +86,8 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
     place = {"device": options.device, "memory_format": getattr(torch, options.memory_format)}
-    net = (LanguageModel() if options.net == "lstm_lm" else VoxelPose()).to(**place)
+    net: nn.Module = LanguageModel() if options.net == "lstm_lm" else VoxelPose()
+    net.to(**place)
     inputs, targets = net.batch()
     inputs, targets = inputs.to(**place), targets.to(options.device)
     # A rate of 0, as in `learner time`: the work is the same, and the values stay ordinary.

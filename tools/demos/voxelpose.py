@@ -20,7 +20,7 @@ SKELETON = (
 
 def draw_joints(draw: Any, count: int) -> Any:
     joints = numpy.zeros((count, len(SKELETON), 3))
-    joints[:, 0] = (7, 7.5, 7.5) + draw.uniform(-1.5, 1.5, (count, 3))
+    joints[:, 0] = draw.uniform((5.5, 6, 6), (8.5, 9, 9), (count, 3))
     for number, (parent, way) in enumerate(SKELETON):
         joints[:, number] = joints[:, parent] + way + draw.normal(0, 0.5, (count, 3))
     return joints.clip(0.5, SIDE - 1.5)

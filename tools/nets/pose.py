@@ -23,7 +23,7 @@ class Resolutions:
 
 
 def add_people(net: Net, shape: Resolutions) -> None:
-    colours = {"mean_value": [103.53, 116.28, 123.675], "std_value": [57.375, 57.12, 58.395]}
+    colours: Fields = {"mean_value": [103.53, 116.28, 123.675], "std_value": [57.375, 57.12, 58.395]}
     plain = {"resize_param": {"height": shape.size[0], "width": shape.size[1]}, **colours}
     joints, tops = {"num_joints": shape.joints}, ["data", "joints", "weights"]
     net.source(

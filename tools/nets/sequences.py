@@ -53,8 +53,9 @@ def time_series(shape: Forecast | None = None) -> Net:
     """It sees each window in units of its own spread, and forecasts the change from the last value."""
     shape = shape or Forecast()
     net, msra = Net("Forecaster"), {"type": "msra"}
-    cut = {"source": shape.table, "target": "value", "window": shape.window, "horizon": shape.horizon}
-    for phase, part in (("TRAIN", {"end": 0.8, "shuffle": True}), ("TEST", {"begin": 0.8})):
+    cut: Fields = {"source": shape.table, "target": "value", "window": shape.window, "horizon": shape.horizon}
+    parts: dict[str, Fields] = {"TRAIN": {"end": 0.8, "shuffle": True}, "TEST": {"begin": 0.8}}
+    for phase, part in parts.items():
         rows = {**cut, "batch_size": shape.batch, **part}
         net.source("CSVData", phase, ["inputs", "future", "past"], csv_data_param=rows)
     x = net.add("standard", "MVN", "inputs", mvn_param={"eps": 1e-05})
