@@ -61,23 +61,21 @@ std::string composed(std::string_view text) { return respelt(text, UTF8PROC_COMP
 
 std::string decomposed(std::string_view text) { return respelt(text, UTF8PROC_DECOMPOSE); }
 
-std::vector<Character> characters_of(std::string_view text) {
-  std::vector<Character> all;
-  for (; !text.empty(); text.remove_prefix(all.back().text.size())) {
-    utf8proc_int32_t code = 0;
-    const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                       std::ssize(text), &code);
-    if (size < 0) {
-      all.push_back({Character::Kind::sign, {text[0]}, {text[0]}});
-      continue;
-    }
-    std::array<utf8proc_uint8_t, 4> lower{};
-    const auto lower_size = utf8proc_encode_char(utf8proc_tolower(code), lower.data());
-    all.push_back({kind_of(code),
-                   std::string(text.substr(0, size)),
-                   {lower.begin(), lower.begin() + lower_size}});
-  }
-  return all;
+std::string Character::lower_case() const {
+  if (code < 0) return std::string(text);
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  return {bytes.begin(),
+          bytes.begin() + utf8proc_encode_char(utf8proc_tolower(code), bytes.data())};
+}
+
+Character take_character(std::string_view& text) {
+  utf8proc_int32_t code = 0;
+  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                     std::ssize(text), &code);
+  const Character taken = size < 0 ? Character{Character::Kind::sign, text.substr(0, 1), -1}
+                                   : Character{kind_of(code), text.substr(0, size), code};
+  text.remove_prefix(taken.text.size());
+  return taken;
 }
 
 std::string without_spaces_around(std::string_view text) {
@@ -85,7 +83,8 @@ std::string without_spaces_around(std::string_view text) {
   if (text.empty() || (is_plain(text.front()) && is_plain(text.back()))) return std::string(text);
   std::string kept;
   std::size_t end = 0;
-  for (const Character& next : characters_of(text)) {
+  while (!text.empty()) {
+    const Character next = take_character(text);
     const bool is_space = next.kind == Character::Kind::space;
     if (!is_space || !kept.empty()) kept += next.text;
     if (!is_space) end = kept.size();

@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace learner {
 
@@ -21,12 +20,15 @@ struct Character {
   // A word is of letters, marks and digits. Invisible characters count as space.
   enum class Kind { space, word, sign };
 
+  std::string lower_case() const;
+
   Kind kind;
-  std::string text, lower_case;
+  std::string_view text;
+  int code;  // -1 for a byte that is not UTF-8, which counts as a sign.
 };
 
-// A byte that is not UTF-8 is a sign of its own.
-std::vector<Character> characters_of(std::string_view text);
+// Removes the first from a text that is not empty.
+Character take_character(std::string_view& text);
 
 // As `trim`, for all that counts as space.
 std::string without_spaces_around(std::string_view text);

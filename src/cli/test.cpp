@@ -11,6 +11,7 @@
 #include "report/caffe_log.hpp"
 #include "runs/confusion_text.hpp"
 #include "train/class_counter.hpp"
+#include "train/data_warnings.hpp"
 #include "train/metrics.hpp"
 #include "train/recordings.hpp"
 #include "train/slicer.hpp"
@@ -96,6 +97,7 @@ void test_command(World& world) {
   log_memory_pass(session);
   std::vector<Weights> weights = read_weights(weights_files(), files);
   const std::vector<std::string> names = class_names(weights, files);
+  if (!is_given("labels")) warn_of_other_numbering(names, "the weights", model.nets.front());
   const std::vector<std::string> filled = initialise_weights(session, std::move(weights)).filled;
   LOG_IF(WARNING, !filled.empty()) << fmt::format(
       "The weights lack these layers, which keep their fillers: {}", fmt::join(filled, ", "));

@@ -48,7 +48,7 @@ void add_boxes(caffe::AnnotatedDatum& record, const AnnotatedImage& image, Size 
   for (const Object& object : image.objects) {
     const int label = classes.number(object.name);
     if (label == 0)
-      fail("\"{}\" is class 0, which is the background; put that first in --labels", object.name);
+      fail("\"{}\" is class 0; add a line \"background\" above it in the labels", object.name);
     caffe::AnnotationGroup& group = groups[label];
     group.set_group_label(label);
     caffe::Annotation& annotation = *group.add_annotation();
@@ -108,6 +108,34 @@ ClassNames classes_of(const AnnotationSet& set, const Path& labels) {
   return {names, "the annotations"};
 }
 
+// For mistakes that each image alone would pass.
+void check_boxes(const AnnotationSet& set, const Path& file) {
+  std::optional<float> reach;
+  for (const AnnotatedImage& image : set.images) {
+    if (!image.complaint.empty()) return;
+    for (const Object& object : image.objects)
+      reach = std::max({reach.value_or(0), object.box.xmax, object.box.ymax});
+  }
+  if (!reach) fail("{} has no boxes", file.string());
+  if (*reach <= 2)
+    fail("{} seems to have boxes in fractions; they must be in pixels", file.string());
+}
+
+ClassNames joints_of(const AnnotationSet& set, std::size_t count, const AnnosetOptions& options) {
+  if (set.has_other_joints)
+    fail("the classes in {} have different joints; give each a file", options.annotations.string());
+  std::vector<std::string> names = set.joint_names;
+  if (options.labels.empty()) {
+    while (names.size() < count) names.push_back(fmt::format("joint_{}", names.size()));
+    return {names, {}};
+  }
+  ClassNames given = ClassNames::read(options.labels);
+  if (!names.empty() && given.names() != names)
+    fail("{} names the joints otherwise than {} does, and --labels cannot reorder them",
+         options.labels.string(), options.annotations.string());
+  return given;
+}
+
 class Conversion {
  public:
   Conversion(const AnnosetOptions& options, AnnotationSet set)
@@ -119,15 +147,13 @@ class Conversion {
     }
     takes_people_ =
         options.kind ? options.kind == AnnosetOptions::Kind::keypoints : person != nullptr;
+    check_boxes(set_, options.annotations);
     if (!takes_people_) {
       names_ = classes_of(set_, options.labels);
       return;
     }
     if (person == nullptr) fail("{} has no keypoints", options.annotations.string());
-    for (std::size_t i = set_.joint_names.size(); i < person->joints.size(); ++i)
-      set_.joint_names.push_back(fmt::format("joint_{}", i));
-    names_ = options.labels.empty() ? ClassNames(set_.joint_names, {})
-                                    : ClassNames::read(options.labels);
+    names_ = joints_of(set_, person->joints.size(), options);
   }
 
   void write() {

@@ -32,10 +32,11 @@ struct AnnotationSet {
   std::vector<AnnotatedImage> images;
   std::vector<std::string> classes = {};  // Empty if the format lists none.
   std::vector<std::string> joint_names = {};
+  bool has_other_joints = false;  // Some class has, than those.
 };
 
-// A folder of Pascal VOC's XML files, or a list with "IMAGE XML" or a VOC id on each line. Its
-// paths count from `root`.
+// One of Pascal VOC's XML files, a folder of them, or a list with "IMAGE XML" or a VOC id on each
+// line. Its paths count from `root`.
 AnnotationSet read_voc(const Path& path, const Path& root);
 
 // COCO's format, or MPII's list of people.

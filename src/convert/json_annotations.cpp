@@ -38,7 +38,8 @@ using Id = std::pair<Index, std::string>;
 
 Id id_of(const Json& value) {
   if (value.is_structured()) fail("an id is neither a number nor a text");
-  const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+  std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+  if (value.is_number() && text.ends_with(".0")) text.resize(text.size() - 2);
   return {parse_integer(text).value_or(0), text};
 }
 
@@ -51,11 +52,16 @@ class CocoReader {
     if (list == "annotations") take_annotation(entry);
     if (list != "categories") return;
     classes_[id_of(entry.at("id"))] = entry.at("name");
-    if (joint_names_.empty() && entry.contains("keypoints")) joint_names_ = entry["keypoints"];
+    if (!entry.contains("keypoints") || entry["keypoints"].empty()) return;
+    const std::vector<std::string> names = entry["keypoints"];
+    if (joint_names_.empty()) joint_names_ = names;
+    has_other_joints_ = has_other_joints_ || names != joint_names_;
   }
 
   AnnotationSet finish() && {
-    AnnotationSet set{.images = {}, .joint_names = std::move(joint_names_)};
+    AnnotationSet set{.images = {},
+                      .joint_names = std::move(joint_names_),
+                      .has_other_joints = has_other_joints_};
     for (Pending& pending : pending_) {
       AnnotatedImage& image = images_[pending.image];
       if (image.files.empty()) {
@@ -71,7 +77,11 @@ class CocoReader {
         image.objects.push_back(std::move(pending.object));
       }
     }
-    for (auto& [id, image] : images_) set.images.push_back(std::move(image));
+    for (auto& [id, image] : images_) {
+      // The folders in a name may be those of the annotator's machine.
+      if (!image.files.empty() && bare_names_[image.files.back()] > 1) image.files.resize(1);
+      set.images.push_back(std::move(image));
+    }
     // Some tools list a parent of all classes under the name of one of them.
     for (const auto& [id, name] : classes_) {
       if (std::ranges::count(set.classes, name) == 0) set.classes.push_back(name);
@@ -93,7 +103,10 @@ class CocoReader {
     AnnotatedImage& image = images_[id];
     if (!image.files.empty()) image.complaint = "two images have that id";
     image.where = fmt::format("{}: image {} ({})", file_.string(), id.second, name);
-    image.files = {name, Path(name).filename()};
+    image.files = {name};
+    const std::string bare = name.substr(name.find_last_of("/\\") + 1);
+    if (bare != name) image.files.push_back(bare);
+    ++bare_names_[bare];
     const Size size{std::lround(number_or(entry, "height", 0)),
                     std::lround(number_or(entry, "width", 0))};
     if (size.height > 0 && size.width > 0) image.size = size;
@@ -133,7 +146,9 @@ class CocoReader {
   const Path& file_;
   std::map<Id, AnnotatedImage> images_;
   std::map<Id, std::string> classes_;
+  std::map<std::string, int> bare_names_;  // How many images have each.
   std::vector<std::string> joint_names_;
+  bool has_other_joints_ = false;
   std::vector<Pending> pending_;
 };
 
@@ -184,7 +199,17 @@ AnnotationSet parse(const std::string& text, const Path& file) {
     if (depth > kMostDepth) fail("it is nested over {} deep", kMostDepth);
     if (depth == 1 && event == Json::parse_event_t::key) list = value;
     if (depth != 2 || event != Json::parse_event_t::object_end || list.empty()) return true;
-    with_context("in \"" + printable(list) + '"', [&] { coco.take(list, value); });
+    const auto refuse = [&](const std::string& why) {
+      fail("in \"{}\", {}: {}", printable(list),
+           printable(value.dump(-1, ' ', true).substr(0, 200)), why);
+    };
+    try {
+      coco.take(list, value);
+    } catch (const Json::exception& error) {
+      refuse(message_of(error));
+    } catch (const Error& error) {
+      refuse(error.what());
+    }
     return false;
   };
   if (trim(text).starts_with('[')) return read_mpii(Json::parse(text), file);

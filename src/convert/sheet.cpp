@@ -38,13 +38,34 @@ Image as_bgr_bytes(const Pixels& pixels, bool is_rgb) {
   return image;
 }
 
-void draw_tile(const Picture& picture, bool is_rgb, const Pixels& tile) {
+void draw_annotations(const Annotations& annotations, Size stored, const Pixels& pixels) {
+  const auto outline = [&](const Box& share, Index margin, int kind) {
+    const Box box = in_pixels(share.within(kWholeImage), pixels.size);
+    const Rect rect{std::lround(box.ymin),
+                    std::lround(box.xmin),
+                    {std::lround(box.height()), std::lround(box.width())}};
+    if (box.width() >= 0 && box.height() >= 0)
+      draw_labelled_box(pixels, rect.grown(margin), "", kind);
+  };
+  for (const Annotations::Object& object : annotations.objects)
+    outline(object.box, 0, object.label);
+  const Box whole = in_pixels(kWholeImage, stored);
+  for (int i = 0; i < std::ssize(annotations.joints); ++i) {
+    const float x = annotations.joints[i].at.x / whole.xmax;
+    const float y = annotations.joints[i].at.y / whole.ymax;
+    if (annotations.joints[i].is_given()) outline({x, y, x, y}, 1, i);
+  }
+}
+
+void draw_tile(const Record& record, bool is_rgb, const Pixels& tile) {
+  const Picture& picture = *record.picture;
   const Size stored = picture.format().size;
   const double scale =
       static_cast<double>(kTile) / static_cast<double>(std::max(stored.height, stored.width));
   const Size size = stored.scaled(scale, scale);
   const Image image = resized(as_bgr_bytes(picture.decode_all(), is_rgb), size,
                               scale < 1 ? Interpolation::area : Interpolation::nearest);
+  if (record.annotations) draw_annotations(*record.annotations, stored, image);
   copy_pixels(image, tile.part({(kTile - size.height) / 2, (kTile - size.width) / 2, size}));
 }
 
@@ -64,7 +85,7 @@ std::string draw_sheet(const Database& database, const ClassNames& classes) {
     std::string caption = "damaged";
     try {
       const Record record = database.read(numbers[i]);
-      draw_tile(*record.picture, database.storage().channel_order() == wire::DatabaseInfo::RGB,
+      draw_tile(record, database.storage().channel_order() == wire::DatabaseInfo::RGB,
                 sheet.part({y, x, {kTile, kTile}}));
       caption.clear();
       for (const int label : labels_of(record)) caption += label_text(label, classes) + " ";

@@ -1,6 +1,7 @@
 // Pascal VOC's XML files.
 
 #include <algorithm>
+#include <cmath>
 #include <pugixml.hpp>
 
 #include "base/error.hpp"
@@ -49,7 +50,7 @@ void read_xml(const Path& file, AnnotatedImage& image) {
   if (!top) fail("it has no <annotation>, so it is not in Pascal VOC's format");
   if (const std::string name = text_of(top, "filename"); !name.empty()) image.files.push_back(name);
   const auto side = [&](const char* tag) {
-    return parse_integer(text_of(top.child("size"), tag)).value_or(0);
+    return std::lround(parse_number(text_of(top.child("size"), tag)).value_or(0));
   };
   if (side("height") > 0 && side("width") > 0) image.size = Size{side("height"), side("width")};
   for (const pugi::xml_node& node : top.children("object"))
@@ -87,13 +88,15 @@ AnnotationSet read_voc(const Path& path, const Path& root) {
     if (set.images.empty()) fail("the folder {} has no .xml files", path.string());
     return set;
   }
+  if (is_xml(path)) return {{image_of(path, path.stem(), false)}};
   const std::string text = read_text_file(path);
   for (const ListRow& row : read_list_rows(text, path, Labels::optional)) {
     const std::string name = unquoted(row.path);
     std::string xml = unquoted(row.label);
     std::ranges::replace(xml, '\\', '/');
     if (!xml.empty() && !is_xml(xml)) row.refuse(path, "an .xml file");
-    set.images.push_back(xml.empty() ? image_of(root / "Annotations" / (name + ".xml"), name, false)
+    const std::string id = has_image_extension(name) ? name.substr(0, name.rfind('.')) : name;
+    set.images.push_back(xml.empty() ? image_of(root / "Annotations" / (id + ".xml"), name, false)
                                      : image_of(root / xml, name, true));
   }
   return set;

@@ -60,7 +60,7 @@ ClassNames ClassNames::read(const Path& path, const JobFiles& files) {
   const Path file = files.has_file(path / kLabelsFile) ? path / kLabelsFile : path;
   if (!files.has_file(file)) fail("there is no file of class names at {}", path.string());
   const std::string text = files.read_text(file, kMaxFileBytes);
-  if (text.find("item") < text.find('{') && text.find("label") != std::string::npos &&
+  if (text.find("item") < text.find('{') && text.find("name") != std::string::npos &&
       text.find('}') != std::string::npos)
     return from_label_map(text, file);
   std::vector<std::string> names;
@@ -75,10 +75,11 @@ ClassNames ClassNames::from_label_map(const std::string& text, const Path& file)
   constexpr int kMostClasses = 1 << 20;
   caffe::LabelMap map;
   const Origin origin = parse_prototxt(text, file, map);
-  std::vector<std::string> names;
+  std::vector<std::string> names{"background"};
   std::set<int> seen;
   for (int i = 0; i < map.item_size(); ++i) {
-    const caffe::LabelMapItem& item = map.item(i);
+    caffe::LabelMapItem& item = *map.mutable_item(i);
+    if (item.has_id()) item.set_label(item.id());
     if (!item.has_label() || item.label() < 0 || item.label() >= kMostClasses)
       origin.fail(indexed("item", i), "an item needs a label from 0 to {}", kMostClasses - 1);
     while (std::ssize(names) <= item.label()) names.push_back(std::to_string(names.size()));

@@ -67,9 +67,9 @@ class Windows : public Source {
       fail("its {} give no window of {} with {} after it, between begin and end",
            counted(rows, "row"), window_, counted(horizon_, "full row"));
     }
-    LOG(INFO) << fmt::format("{} gives {} from {}; {} filled from the row above", file_.string(),
-                             counted(std::ssize(targets_), "window"), counted(rows, "row"),
-                             counted(filled_, "empty cell"));
+    LOG(INFO) << fmt::format("{} gives {} from {}, with {}; {} filled from the row above",
+                             file_.string(), counted(std::ssize(targets_), "window"),
+                             counted(rows, "row"), series_.columns, counted(filled_, "empty cell"));
   }
 
   Index size() const override { return std::ssize(targets_); }

@@ -26,23 +26,27 @@ bool is_any_time(std::string_view cell) {
   return written_time(cell, false) || written_time(cell, true) || is_any_number(cell);
 }
 
+// Perhaps a mistyped one.
+bool is_value(std::string_view cell) { return starts_as_number(cell) || is_any_time(cell); }
+
 std::string shown(std::string_view cell) { return '"' + printable(cell.substr(0, 100)) + '"'; }
 
 class Table {
  public:
   Table(std::string_view text, const Param& param) : sheet_(read_sheet(text)), param_(param) {
     take_header();
-    if (param.has_time_column()) {
-      time_ = column_named(param.time_column());
-    } else if (header_[0].empty() && !is_any_number(rows_[0][1]) && is_any_time(rows_[0][1])) {
-      time_ = 1;  // The first is the row numbers of pandas or R.
-    }
+    choose_time();
     inputs_ = columns_named(param.input());
     for (std::size_t i = 0; param.input().empty() && i < header_.cells.size(); ++i) {
-      if (i != time_ && !header_[i].empty()) inputs_.push_back(i);
+      if (i != time_ && i != clock_ && !header_[i].empty()) inputs_.push_back(i);
     }
     if (inputs_.empty()) fail("it has no column beside the time");
     targets_ = param.target().empty() ? inputs_ : columns_named(param.target());
+    if (!param.has_time_column() &&
+        std::ranges::count(inputs_, time_) + std::ranges::count(targets_, time_) > 0) {
+      fail("its first column, {}, is read as values, so set time_column; row numbers will do",
+           shown(header_[time_]));
+    }
     mark_ = decimal_mark();
   }
 
@@ -56,6 +60,10 @@ class Table {
     }
     for (const std::size_t column : inputs_) series.inputs.push_back(read_column(column, order));
     for (const std::size_t column : targets_) series.targets.push_back(read_column(column, order));
+    std::vector<std::string> names;
+    for (const std::size_t column : inputs_) names.push_back(shown(header_[column]));
+    series.columns =
+        fmt::format("the time in column {} and the inputs {}", time_ + 1, join_first(names, ", "));
     return series;
   }
 
@@ -67,33 +75,46 @@ class Table {
     return order;
   }
 
-  // A row of data has a time and a number. Titles may stand above the header, and units below it.
-  void take_header() {
-    const auto is_data = [](const Row& row) {
-      return std::ranges::count_if(row.cells, is_any_time) +
-                     std::ranges::count_if(row.cells, is_missing) >=
-                 2 &&
-             std::ranges::any_of(row.cells, is_any_time) &&
-             (is_any_time(row[0]) || std::ranges::any_of(row.cells, is_any_number));
-    };
+  // The row with the names that the layer gives. Otherwise it is the last of the widest rows above
+  // the first time, with no number if there is a choice.
+  std::vector<Row>::iterator find_header() {
     const auto has_names = [&](const Row& row) {
       const auto has = [&](const std::string& name) { return find(row, name) < row.cells.size(); };
       return (!param_.has_time_column() || has(param_.time_column())) &&
              std::ranges::all_of(param_.input(), has) && std::ranges::all_of(param_.target(), has);
     };
-    const bool is_named = !has_names({});
-    auto header = is_named ? std::ranges::find_if(rows_, has_names) : rows_.end();
-    auto first =
-        std::find_if(header == rows_.end() ? rows_.begin() : header + 1, rows_.end(), is_data);
-    if (first == rows_.end()) fail("it has no rows with a time and a number");
-    if (header == rows_.end()) {
-      if (first == rows_.begin()) fail("it has no header; put a row of headings first");
-      const auto cells = [](const Row& row) { return row.cells.size(); };
-      header =
-          std::ranges::max_element(std::reverse_iterator(first), rows_.rend(), {}, cells).base() -
-          1;
+    const auto is_wide = [](const Row& row) { return row.cells.size() > 1; };
+    if (!has_names({})) {
+      const auto found = std::ranges::find_if(
+          rows_, [&](const Row& row) { return is_wide(row) && has_names(row); });
+      if (found != rows_.end()) return found;
     }
-    while (first - 1 != header && is_any_time(first[-1][0])) --first;  // It has only a time.
+    const auto starts_with_time = [](const Row& row) { return is_value(row[0]); };
+    auto best = std::ranges::find_if(
+        rows_, [&](const Row& row) { return is_wide(row) && !starts_with_time(row); });
+    if (best == rows_.end())
+      fail("it has no header of two or more cells, parted by commas, semicolons or tabs");
+    const auto merit = [](const Row& row) {
+      return std::pair(row.cells.size(), std::ranges::none_of(row.cells, is_value));
+    };
+    for (auto row = best; row != rows_.end() && !(is_wide(*row) && starts_with_time(*row)); ++row) {
+      if (merit(*row) >= merit(*best)) best = row;
+    }
+    return best;
+  }
+
+  // Titles may stand above the header, and units below it.
+  void take_header() {
+    const auto header = find_header();
+    const auto has_value = [](const Row& row) { return std::ranges::any_of(row.cells, is_value); };
+    if (std::any_of(rows_.begin(), header, [&](const Row& row) {
+          return row.cells.size() >= header->cells.size() && is_any_time(row[0]) &&
+                 is_any_number(row[1]);
+        })) {
+      fail("it has values above line {}, which is taken as its header; put the headings first",
+           header->line);
+    }
+    const auto first = std::find_if(header + 1, rows_.end(), has_value);
     header_ = *header;
     rows_.erase(rows_.begin(), first);
     std::erase_if(rows_, [&](const Row& row) { return row.cells == header_.cells; });
@@ -102,7 +123,27 @@ class Table {
       fail("line {} has {} cells, but the header in line {} has {}", row.line, row.cells.size(),
            header_.line, header_.cells.size());
     }
-    if (rows_.empty()) fail("it has no rows with a time and a number");
+    if (rows_.empty()) fail("it has no values below its header in line {}", header_.line);
+  }
+
+  void choose_time() {
+    const auto is_date = [&](std::size_t column) {
+      return is_any_time(rows_[0][column]) && !is_any_number(rows_[0][column]);
+    };
+    const auto has_clock = [&](std::size_t column) {
+      return rows_[0][column].find(':') != std::string_view::npos;
+    };
+    if (param_.has_time_column()) {
+      time_ = column_named(param_.time_column());
+    } else if (header_[0].empty() && !is_date(0) && is_date(1)) {
+      time_ = 1;  // The first is the row numbers of pandas or R.
+    }
+    const bool has_only_clock = is_date(time_ + 1) && rows_[0][time_ + 1].find(':') <= 2;
+    if (is_date(time_) && !has_clock(time_) && has_only_clock) clock_ = time_ + 1;
+  }
+
+  std::string time_of(const Row& row) const {
+    return clock_ ? fmt::format("{} {}", row[time_], row[*clock_]) : std::string(row[time_]);
   }
 
   // Case counts only where it tells two headings apart.
@@ -117,9 +158,8 @@ class Table {
   std::size_t column_named(const std::string& name) const {
     const std::size_t column = find(header_, name);
     if (column == header_.cells.size()) {
-      fail("it has no column {}{}; the headings in line {} are {}", shown(name),
-           did_you_mean(name, header_.cells), header_.line,
-           printable(join_first(header_.cells, ", ")));
+      fail("it has no column {} among the headings in line {} ({}){}", shown(name), header_.line,
+           printable(join_first(header_.cells, ", ")), did_you_mean(name, header_.cells));
     }
     if (std::ranges::count(header_.cells, header_[column]) > 1)
       fail("two columns are headed {}", shown(name));
@@ -139,7 +179,6 @@ class Table {
     if (!given.empty()) fail(R"(decimal_mark is {}; use "." or ",")", shown(given));
     Columns used = inputs_;
     used.insert(used.end(), targets_.begin(), targets_.end());
-    used.push_back(time_);
     std::string doubt;
     for (const Row& row : rows_) {
       for (const std::size_t column : used) {
@@ -164,6 +203,7 @@ class Table {
       fail("line {} has {} under {}, which is no number{}", rows_[i].line, shown(cell),
            shown(header_[column]),
            is_any_number(cell) ? fmt::format(" with the decimal mark \"{}\"", mark_)
+           : is_any_time(cell) ? "; if that is the time, set time_column"
                                : "; correct it, or list the columns to read as `input`");
     }
     if (std::ranges::none_of(values, [](float value) { return std::isfinite(value); }))
@@ -176,18 +216,37 @@ class Table {
   std::vector<double> times_by(const Read& read) const {
     std::vector<double> times;
     for (const Row& row : rows_) {
-      const std::optional<double> time = read(row[time_]);
+      const std::optional<double> time = read(time_of(row));
       if (!time) break;
       times.push_back(*time);
     }
     return times;
   }
 
+  // Only a date with its whole year is surely read right. Any other time that is out of order may
+  // be misread, or no time at all.
+  const std::vector<double>& checked_order(const std::vector<double>& times) const {
+    const std::string_view first = rows_[0][time_];
+    const auto is_digit = [](char c, char) { return c >= '0' && c <= '9'; };
+    const bool has_year =
+        !is_any_number(first) && !std::ranges::search_n(first, 4, '0', is_digit).empty();
+    const auto end = std::max(std::ranges::is_sorted_until(times),
+                              std::ranges::is_sorted_until(times, std::greater()));
+    if (has_year || end == times.end()) return times;
+    const Row& row = rows_[end - times.begin()];
+    fail(
+        "line {} has {} under {}, which is out of order; set time_column, sort the rows, or write "
+        "dates with their whole year",
+        row.line, shown(time_of(row)), shown(header_[time_]));
+  }
+
   // Only the order of the times counts, so dates may be in doubt if that is not.
   std::vector<double> read_times() const {
-    std::vector<std::vector<double>> readings{
-        times_by([&](std::string_view cell) { return written_number(cell, mark_); })};
-    if (readings[0].size() == rows_.size()) return readings[0];
+    std::vector<std::vector<double>> readings;
+    for (const char mark : {mark_, mark_ == '.' ? ',' : '.'}) {
+      readings = {times_by([&](std::string_view cell) { return written_number(cell, mark); })};
+      if (readings[0].size() == rows_.size()) return checked_order(readings[0]);
+    }
     for (const bool day_first : {true, false}) {
       if (param_.has_day_first() && day_first != param_.day_first()) continue;
       readings.push_back(
@@ -197,9 +256,9 @@ class Table {
     if (readings[0].size() < rows_.size()) {
       const Row& row = rows_[readings[0].size()];
       fail(
-          "line {} has {} under {}, which is no time like those above it; correct it, or set "
+          "line {} has {} under {}, which is no time, or unlike those above it; correct it, or set "
           "time_column",
-          row.line, shown(row[time_]), shown(header_[time_]));
+          row.line, shown(time_of(row)), shown(header_[time_]));
     }
     if (readings[1].size() == rows_.size() && order_of(readings[0]) != order_of(readings[1])) {
       const Row& row =
@@ -207,7 +266,7 @@ class Table {
       fail("line {} has {}, which may start with the day or the month; set day_first", row.line,
            shown(row[time_]));
     }
-    return readings[0];
+    return checked_order(readings[0]);
   }
 
   Sheet sheet_;
@@ -215,6 +274,7 @@ class Table {
   const Param& param_;
   Row header_{};
   std::size_t time_ = 0;
+  std::optional<std::size_t> clock_;  // The times of day, if they have a column of their own.
   Columns inputs_, targets_;
   char mark_ = '.';
 };

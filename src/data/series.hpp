@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,7 @@ struct Series {
   std::vector<int> lines;  // Of each row, in the file.
   std::vector<double> times;
   std::vector<Column> inputs, targets;
+  std::string columns;  // Which were taken, for the log.
 };
 
 // Errors name the line, and not the file.

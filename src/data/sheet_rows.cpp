@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
+#include "data/written_numbers.hpp"
 
 namespace learner {
 namespace {
@@ -15,14 +16,17 @@ class Reader {
 
   std::vector<Sheet::Row> rows(std::size_t most) {
     std::vector<Sheet::Row> all;
+    bool is_at_top = true;
     for (; !rest_.empty() && all.size() < most; ++line_) {
-      const bool is_comment = rest_.starts_with("# ");
+      // NumPy writes the header as a comment.
+      const bool is_comment = take("# ");
+      is_at_top = is_at_top && is_comment;
       Sheet::Row row{line_, {cell()}};
       while (take({&separator_, 1})) row.cells.push_back(cell());
       take("\r");
       take("\n");
       while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-      if (!row.cells.empty() && !is_comment) all.push_back(std::move(row));
+      if (!row.cells.empty() && (is_at_top || !is_comment)) all.push_back(std::move(row));
     }
     return all;
   }
@@ -62,13 +66,26 @@ class Reader {
   int line_ = 1;
 };
 
+// It must split most rows, and a header; a column of text may hold any mark.
+bool separates(std::string_view text, char separator) {
+  constexpr std::size_t kTriedRows = 200;
+  const auto is_split = [](const Sheet::Row& row) { return row.cells.size() > 1; };
+  const auto may_be_header = [&](const Sheet::Row& row) {
+    return is_split(row) && !starts_as_number(row[0]);
+  };
+  try {
+    const std::vector<Sheet::Row> rows = Reader(text, separator).rows(kTriedRows);
+    return 2 * std::ranges::count_if(rows, is_split) > std::ssize(rows) &&
+           std::ranges::any_of(rows, may_be_header);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 // Commas come last, because they may also be within the numbers.
 char separator_of(std::string_view text) {
-  constexpr std::size_t kTriedRows = 200;
   for (const char tried : {'\t', ';', '|'}) {
-    const std::vector<Sheet::Row> rows = Reader(text, tried).rows(kTriedRows);
-    const auto is_split = [](const Sheet::Row& row) { return row.cells.size() > 1; };
-    if (2 * std::ranges::count_if(rows, is_split) > std::ssize(rows)) return tried;
+    if (separates(text, tried)) return tried;
   }
   return ',';
 }

@@ -19,7 +19,7 @@ struct Sheet {
   };
 
   char separator;
-  std::vector<Row> rows;  // Without empty ones and comments.
+  std::vector<Row> rows;  // Without empty ones, and comments below the first other row.
 };
 
 // It finds the separator: a tab, semicolon, bar or comma.

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 
 #include "base/checksum.hpp"
@@ -23,44 +24,69 @@ constexpr const char* kUnknown = "<unk>";
 constexpr int kEndOfLineNumber = 0;
 constexpr int kUnknownNumber = 1;
 
-// Any run of white space is one blank among characters.
-std::vector<std::string> words_of(std::string_view line, Param::Tokens tokens) {
-  std::vector<std::string> words;
-  Character::Kind last = Character::Kind::space;
-  const std::string text = composed(line);
-  for (const Character& next : characters_of(text)) {
-    const Character::Kind before = std::exchange(last, next.kind);
-    if (next.kind == Character::Kind::space) continue;
-    const bool follows_space = before == Character::Kind::space;
-    if (tokens == Param::CHARACTERS && follows_space && !words.empty()) words.emplace_back(" ");
-    const bool joins =
-        tokens == Param::SPACED ||
-        (tokens == Param::WORDS && before == Character::Kind::word && next.kind == before);
-    if (follows_space || !joins) words.emplace_back();
-    words.back() += tokens == Param::WORDS ? next.lower_case : next.text;
+using Visit = std::function<void(const std::string&)>;
+
+// Among characters, any run of white space is one blank.
+void for_words_of_line(std::string_view rest, Param::Tokens tokens, const Visit& visit) {
+  using Kind = Character::Kind;
+  std::string word;
+  Kind last = Kind::space;
+  while (!rest.empty()) {
+    const bool is_unknown = tokens == Param::WORDS && rest.starts_with(kUnknown);
+    const Character next = take_character(rest);
+    const Kind before = std::exchange(last, next.kind);
+    if (next.kind == Kind::space) continue;
+    const bool joins = tokens == Param::SPACED
+                           ? before != Kind::space
+                           : tokens == Param::WORDS && before == Kind::word && next.kind == before;
+    if (!joins && !word.empty()) {
+      visit(std::exchange(word, {}));
+      if (tokens == Param::CHARACTERS && before == Kind::space) visit(" ");
+    }
+    word += tokens == Param::WORDS ? next.lower_case() : std::string(next.text);
+    if (!is_unknown) continue;
+    word = kUnknown;
+    rest.remove_prefix(word.size() - 1);
   }
-  return words;
+  if (word.empty()) return;
+  visit(word);
+  visit(kEndOfLine);
 }
 
-template <class Visit>
-void for_words(const LayerSpec& layer, const Path& file, const Visit& visit) {
-  const std::string text = layer.origin.files().read_text(file, kMaxTextBytes);
-  if (text.find('\0') != std::string::npos) fail("{} is not plain text", file.string());
-  for (std::string_view rest = text; !rest.empty();) {
+void for_words(std::string_view rest, Param::Tokens tokens, const Visit& visit) {
+  constexpr Index kWordsInStride = 1 << 16;
+  Index count = 0;
+  const Visit counting = [&](const std::string& word) {
+    if (++count % kWordsInStride == 0) note_progress();
+    visit(word);
+  };
+  while (!rest.empty()) {
     const std::size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
-    const std::vector<std::string> words =
-        words_of(rest.substr(0, end), layer.param.text_data_param().tokens());
+    for_words_of_line(composed(rest.substr(0, end)), tokens, counting);
     rest.remove_prefix(std::min(end + 1, rest.size()));
-    for (const std::string& word : words) visit(word);
-    if (!words.empty()) visit(kEndOfLine);
-    note_progress();
   }
+}
+
+std::string read_text(const JobFiles& job, const Path& file) {
+  std::string text = job.read_text(file, kMaxTextBytes);
+  if (text.find('\0') != std::string::npos) fail("{} is not plain text", file.string());
+  return text;
 }
 
 // Of equally frequent words, the first in the order of their bytes comes first.
 std::vector<std::string> read_vocabulary(const LayerSpec& layer, const Path& file, Index size) {
+  std::string text = read_text(layer.origin.files(), file);
+  std::ranges::replace(text, '\r', '\n');
+  // No text starts as the list of vocabulary_output does.
+  if (split(std::string_view(text).substr(0, 12), '\n') ==
+      std::vector<std::string>{kEndOfLine, kUnknown}) {
+    std::vector<std::string> listed = split(text, '\n');
+    listed.resize(std::min(std::ssize(listed), size));
+    return listed;
+  }
   std::unordered_map<std::string, Index> counts;
-  for_words(layer, file, [&](const std::string& word) { ++counts[word]; });
+  for_words(text, layer.param.text_data_param().tokens(),
+            [&](const std::string& word) { ++counts[word]; });
   if (counts.empty()) fail("{} has no words", file.string());
   std::vector<std::pair<Index, std::string>> ranked;
   for (const auto& [word, count] : counts) {
@@ -125,7 +151,7 @@ std::shared_ptr<const Source> open_text(const LayerSpec& layer) {
   for (int i = 0; i < std::ssize(known); ++i) numbers[known[i]] = i;
 
   std::vector<int> words{kEndOfLineNumber};  // So that the first word is predicted too.
-  for_words(layer, file, [&](const std::string& word) {
+  for_words(read_text(job, file), param.tokens(), [&](const std::string& word) {
     const auto found = numbers.find(word);
     words.push_back(found == numbers.end() ? kUnknownNumber : found->second);
   });

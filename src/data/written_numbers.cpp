@@ -27,9 +27,13 @@ std::size_t digits_from(std::string_view text, std::size_t first) {
 }  // namespace
 
 bool is_missing(std::string_view cell) {
-  constexpr std::array kWords{""sv,    "-"sv,   "--"sv,   "?"sv,    "na"sv,
-                              "n/a"sv, "nan"sv, "#n/a"sv, "null"sv, "none"sv};
+  constexpr std::array kWords{""sv,    "-"sv,    "--"sv,   "?"sv,    "na"sv,   "n/a"sv,
+                              "nan"sv, "#n/a"sv, "null"sv, "none"sv, "<na>"sv, "."sv};
   return cell.size() <= 4 && std::ranges::count(kWords, to_lower(cell)) > 0;
+}
+
+bool starts_as_number(std::string_view cell) {
+  return cell.find_first_of(kDigits) == (cell.starts_with('-') || cell.starts_with('+') ? 1 : 0);
 }
 
 std::string_view decimal_marks_of(std::string_view cell) {
@@ -48,7 +52,8 @@ std::string_view decimal_marks_of(std::string_view cell) {
 std::optional<double> written_number(std::string_view cell, char decimal_mark) {
   if (const std::optional<double> plain = parse_number(cell); plain && decimal_mark == '.')
     return plain;
-  std::string text(cell);
+  std::string text = to_lower(cell);
+  if (text == "true" || text == "false") return text == "true" ? 1 : 0;
   for (const std::string_view sign : {"$", "€", "£", "¥"}) replace_all(text, sign, "");
   for (const std::string_view blank : {"\u00a0", "\u202f", "\u2009"}) replace_all(text, blank, " ");
   replace_all(text, "−", "-");

@@ -10,11 +10,15 @@ namespace learner {
 // An empty cell, or one such as "NA".
 bool is_missing(std::string_view cell);
 
+// With a digit, or a sign and a digit, as a number or a date does even if it is mistyped.
+bool starts_as_number(std::string_view cell);
+
 // What may stand between the whole part and the fraction of this number: "", "." or ",", or ".,"
 // if it has a mark that could also part thousands.
 std::string_view decimal_marks_of(std::string_view cell);
 
-// It may have grouped thousands, a currency sign, a percent sign, or brackets for a minus.
+// It may have grouped thousands, a currency sign, a percent sign, or brackets for a minus. "True"
+// is 1, and "false" 0.
 std::optional<double> written_number(std::string_view cell, char decimal_mark);
 
 }  // namespace learner

@@ -118,11 +118,12 @@ std::set<std::string> fields_without_effect(const pb::Message& message) {
                                            "global_grad_scale",
                                            "global_grad_scale_adaptive",
                                            "layer_wise_reduce",
-                                           "name_size_file",
                                            "prefetch",
                                            "save_output_param",
+                                           "show_per_class_result",
                                            "solver_data_type",
-                                           "stable_prod_grad"};
+                                           "stable_prod_grad",
+                                           "visualize"};
   std::set<std::string> names;
   for_written_fields(message, [&](const pb::FieldDescriptor& field) {
     if (std::string name(field.name()); known.contains(name)) names.insert(std::move(name));

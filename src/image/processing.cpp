@@ -135,6 +135,7 @@ void draw_labelled_box(const Pixels& pixels, const Rect& box, const std::string&
   const int weight = 1 + std::max(image.rows, image.cols) / 800;
   const cv::Rect frame(cv::Rect_<Index>(box.x, box.y, box.size.width, box.size.height));
   cv::rectangle(image, frame, colour, weight);
+  if (label.empty()) return;
   const double scale = 0.4 * weight;
   int below = 0;
   const cv::Size size = cv::getTextSize(label, cv::FONT_HERSHEY_SIMPLEX, scale, weight, &below);

@@ -119,6 +119,8 @@ void multibox_loss_layer(Layer& layer) {
   fields.refuse(!p.use_prior_for_matching(), "use_prior_for_matching", "false");
   fields.refuse(p.encode_variance_in_target(), "encode_variance_in_target", "true");
   fields.refuse(p.ignore_cross_boundary_bbox(), "ignore_cross_boundary_bbox", "true");
+  fields.refuse(p.map_object_to_agnostic(), "map_object_to_agnostic", "true");
+  fields.refuse(p.has_nms_param() && p.nms_param().nms_threshold() > 0, "nms_param", "{ ... }");
   Graph& graph = layer.graph();
   const Detector detector = detector_of(layer, fields, p.num_classes());
   const Index places = detector.images * detector.anchors;

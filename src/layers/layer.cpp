@@ -49,6 +49,13 @@ void Layer::check_blob_count() const {
   }
 }
 
+const std::string& Layer::type_behind(int bottom) const {
+  const Net& net = context_.net;
+  const auto top = std::ranges::find(net.tops.rbegin(), net.tops.rend(), param().bottom(bottom),
+                                     &Net::Top::name);
+  return net.layers[top->layer].spec.param.type();
+}
+
 std::size_t Layer::axis(const std::string& field, Index value) const {
   const std::size_t axis = about(field, [&] { return canonical_axis(shape(0), value); });
   if (axis == 0) treats_samples(Net::Samples::coupled);

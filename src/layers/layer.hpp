@@ -32,6 +32,9 @@ class Layer {
   const std::vector<TensorId>& bottoms() const { return bottoms_; }
   TensorId bottom(std::size_t index) const { return bottoms_.at(index); }
   const Shape& shape(std::size_t index) const { return graph()[bottom(index)].shape; }
+  // The type of the layer that gave a bottom.
+  const std::string& type_behind(int bottom) const;
+
   // Resolves an axis of the first bottom, along which the layer works. Axis 0 couples the samples.
   std::size_t axis(const std::string& field, Index value) const;
   // Of all that a layer says, the last kind in Net::Samples counts.

@@ -50,6 +50,8 @@ void detection_evaluate_layer(Layer& layer) {
                               p.evaluate_difficult_gt()};
   const metrics::DetectionSet form{
       p.num_classes(),
+      p.background_label_id(),
+      p.has_name_size_file(),
       rows_each(layer, 0, kValuesOf<DetectionRow>, "DetectionOutput's top"),
       rows_each(layer, 1, kValuesOf<ObjectRow>, "AnnotatedData's second top"),
       {},

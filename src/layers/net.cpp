@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include <set>
+
 #include "base/text.hpp"
 #include "layers/layer.hpp"
 #include "ops/elementwise.hpp"
@@ -40,6 +42,7 @@ class Wiring {
 
   void name_tops(const caffe::LayerParameter& param, const std::vector<TensorId>& tops,
                  bool is_loss) {
+    if (net_.layers.back().metric) return name_figures(param);
     if (!param.loss_weight().empty() && param.loss_weight_size() != std::ssize(tops)) {
       Layer::fail("loss_weight", "it has {} loss_weight values for {} tops",
                   param.loss_weight_size(), tops.size());
@@ -51,9 +54,7 @@ class Wiring {
       if (i >= param.top_size()) continue;  // A loss layer need not name its top.
       const std::string& name = param.top(i);
       const bool in_place = i < param.bottom_size() && param.bottom(i) == name;
-      if (blobs_.contains(name) && !in_place) {
-        Layer::fail(indexed("top", i), "the top \"{}\" already exists; give it another name", name);
-      }
+      if (!in_place) check_is_new(param, i);
       blobs_[name] = {tops[i], weight, false};
       net_.tops.push_back({name, net_.layers.size() - 1, net_.graph[tops[i]].shape, tops[i]});
     }
@@ -76,13 +77,25 @@ class Wiring {
     bool is_consumed;
   };
 
+  void check_is_new(const caffe::LayerParameter& param, int top) const {
+    const std::string& name = param.top(top);
+    if (blobs_.contains(name) || figures_.contains(name))
+      Layer::fail(indexed("top", top), "the top \"{}\" already exists; give it another name", name);
+  }
+
+  void name_figures(const caffe::LayerParameter& param) {
+    if (!param.loss_weight().empty()) Layer::fail("loss_weight", "a metric has no loss_weight");
+    for (int i = 0; i < param.top_size(); ++i) {
+      check_is_new(param, i);
+      figures_.insert(param.top(i));
+    }
+  }
+
   Named& find(const caffe::LayerParameter& param, int bottom) {
     const std::string& name = param.bottom(bottom);
     if (const auto found = blobs_.find(name); found != blobs_.end()) return found->second;
-    for (const Net::Layer& layer : net_.layers) {
-      if (layer.metric && std::ranges::count(layer.spec.param.top(), name) > 0)
-        Layer::fail(indexed("bottom", bottom), "\"{}\" is a metric, which no layer can read", name);
-    }
+    if (figures_.contains(name))
+      Layer::fail(indexed("bottom", bottom), "\"{}\" is a metric, which no layer can read", name);
     std::vector<std::string> known;
     known.reserve(blobs_.size());
     for (const auto& entry : blobs_) known.push_back(entry.first);
@@ -101,6 +114,7 @@ class Wiring {
 
   Net& net_;
   std::map<std::string, Named> blobs_;
+  std::set<std::string> figures_;  // The tops of metrics.
 };
 
 void check_count(const char* what, int count, LayerType::Count allowed) {

@@ -43,7 +43,8 @@ std::map<Index, std::vector<Sight>> sights_of(const DetectionSet& set) {
       sight_of(row.label).areas.push_back(area(number));
     }
     const Index first = image * set.detections_each * kValuesOf<DetectionRow>;
-    for (const auto& row : rows_at<DetectionRow>(set.detections, first, set.detections_each)) {
+    for (auto& row : rows_at<DetectionRow>(set.detections, first, set.detections_each)) {
+      if (set.cuts_detections) row.box = row.box.within(kWholeImage);
       if (row.label >= 0 && !std::isnan(row.score)) sight_of(row.label).detections.push_back(row);
     }
     for (auto& [label, sight] : own) {
@@ -52,6 +53,7 @@ std::map<Index, std::vector<Sight>> sights_of(const DetectionSet& set) {
       all[label].push_back(std::move(sight));
     }
   }
+  all.erase(set.background);
   return all;
 }
 

@@ -8,7 +8,8 @@ namespace learner::metrics {
 
 // The blobs of all the images of a test, one image after another.
 struct DetectionSet {
-  Index classes;
+  Index classes, background;
+  bool cuts_detections;  // To their image.
   Index detections_each, objects_each;
   std::span<const float> detections, objects;
   // For each image, its pixels and each object's. Without them, no figure by size means anything.

@@ -22,6 +22,9 @@ struct Usage {
   bool may_narrow = true;
   bool is_factor = false;
   bool is_narrow = false;
+  // It is the user's numbers, or is made of them with no product. Their size may dwarf what a net
+  // adds to them, as a series' level dwarfs its forecast change.
+  bool is_raw = false;
 };
 
 // The parts of a sum that leaves the pass, as those of a shared weight's gradient do.
@@ -82,13 +85,24 @@ void choose_types(Graph& graph) {
     note(node.outputs, traits.narrow.outputs, false);
   }
   const auto is_narrow = [&](TensorId id) { return id != TensorId::none && usage(id).is_narrow; };
+  const auto is_raw = [&](TensorId id) {
+    return id != TensorId::none &&
+           (usage(id).is_raw || graph[owners[slot(id)]].address.region == Region::inputs);
+  };
   for (const Node& node : graph.nodes) {
-    if (node.op->traits().is_view) continue;
-    const bool follows = is_product(node) || std::ranges::any_of(node.inputs, is_narrow);
+    const OpTraits traits = node.op->traits();
+    if (traits.is_view) continue;
+    const bool reads_raw =
+        !is_product(node) && std::ranges::any_of(traits.narrow.inputs, [&](std::size_t i) {
+          return i < node.inputs.size() && is_raw(node.inputs[i]);
+        });
+    const bool follows =
+        is_product(node) || (!reads_raw && std::ranges::any_of(node.inputs, is_narrow));
     for (const TensorId output : node.outputs) {
       if (output == TensorId::none || !graph[output].in_arena()) continue;
       Usage& used = usage(output);
       used.is_narrow = used.is_narrow || (used.may_narrow && (follows || used.is_factor));
+      used.is_raw = reads_raw && !used.is_narrow;
     }
   }
   for (std::size_t i = 0; i < owners.size(); ++i) {

@@ -71,6 +71,12 @@ void check_has_blob(const NetSpec& net, const std::string& blob) {
 }  // namespace
 
 InferenceNet inference_net(const NetSpec& net, const std::string& blob) {
+  for (const LayerSpec& layer : net.layers) {
+    if (layer.param.type() != "TextData" && layer.param.type() != "CSVData") continue;
+    layer.fail("",
+               "it reads no images; `test` with an HDF5Output layer writes a net's results, and "
+               "`export` takes a net with an Input layer in its place");
+  }
   InferenceNet cut{net, blob, false};
   if (blob.empty()) choose_blob(cut);
   std::erase_if(cut.spec.layers, is_metric);

@@ -21,21 +21,6 @@ void warn_of_sorted_data(const CompiledNet& net) {
   }
 }
 
-// Each conversion numbers the classes that it finds, unless it is told otherwise.
-void warn_of_other_numbering(const CompiledNet& trained, const CompiledNet& tested) {
-  if (trained.sources.empty() || tested.sources.empty()) return;
-  const std::vector<std::string> first = trained.sources.front()->classes().names();
-  const std::vector<std::string> second = tested.sources.front()->classes().names();
-  const auto [one, other] = std::ranges::mismatch(first, second);
-  if (one == first.end() || other == second.end()) return;
-  LOG(WARNING) << fmt::format(
-      "Class {} is \"{}\" in {}, but \"{}\" in {}, so the tests may mean nothing. Give both the "
-      "same "
-      "class names, with convert_imageset --labels or image_data_param.labels",
-      one - first.begin(), printable(*one), trained.net.data_spec(0).source, printable(*other),
-      tested.net.data_spec(0).source);
-}
-
 // PyTorch's recipes give them for pixels from 0 to 1.
 void warn_of_small_means(const Net& net) {
   for (std::size_t i = 0; i < net.data.size(); ++i) {
@@ -50,12 +35,27 @@ void warn_of_small_means(const Net& net) {
 
 }  // namespace
 
+void warn_of_other_numbering(const std::vector<std::string>& names, const std::string& origin,
+                             const CompiledNet& tested) {
+  if (tested.sources.empty()) return;
+  const std::vector<std::string> own = tested.sources.front()->classes().names();
+  const auto [one, other] = std::ranges::mismatch(names, own);
+  if (one == names.end() || other == own.end()) return;
+  LOG(WARNING) << fmt::format(
+      "Class {} is \"{}\" in {}, but \"{}\" in {}, so the tests may mean nothing. Give both the "
+      "same class names, with the converter's --labels or image_data_param.labels",
+      one - names.begin(), printable(*one), origin, printable(*other),
+      tested.net.data_spec(0).source);
+}
+
 void warn_of_data(const Model& model) {
   const CompiledNet& trained = model.nets.front();
   warn_of_sorted_data(trained);
   warn_of_small_means(trained.net);
-  for (std::size_t i = 1; i < model.nets.size(); ++i)
-    warn_of_other_numbering(trained, model.nets[i]);
+  for (std::size_t i = 1; i < model.nets.size() && !trained.sources.empty(); ++i) {
+    warn_of_other_numbering(trained.sources.front()->classes().names(),
+                            trained.net.data_spec(0).source, model.nets[i]);
+  }
 }
 
 }  // namespace learner

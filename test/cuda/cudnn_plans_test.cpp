@@ -78,10 +78,11 @@ TEST_CASE("and of those beyond classification", "[cudnn]") {
   const Precision precision = each_precision();
   for (const auto& [name, format] : formats) {
     CAPTURE(name);
-    const auto source = std::make_shared<OnlyFormat>(format);
+    const OpenSource open = [given = format](const LayerSpec&) {
+      return std::make_shared<OnlyFormat>(given);
+    };
     const NetFile net = read_net(Path("models") / name / "train_val.prototxt");
-    const Model model({select_layers(net, caffe::TRAIN, {})},
-                      [&](const LayerSpec&) { return source; }, cuda::target(precision),
+    const Model model({select_layers(net, caffe::TRAIN, {})}, open, cuda::target(precision),
                       {.training = Training{}});
     const auto steps = distinct_convolutions(model.nets.front().program.last);
     CHECK(steps.size() >= 10);

@@ -71,11 +71,13 @@ void read_data(const std::string& bytes) {
 
 Seeds data_seeds() {
   const std::string header = "{'descr': '>i2', 'fortran_order': False, 'shape': (1, 2), }\n";
+  const std::string coco =
+      R"(j{"images": [{"id": 1, "file_name": "a", "width": 2}], "categories": [{"id": 1, "name": "b"}],)"
+      R"("annotations": [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 1, 1], "keypoints": [1, 1, 2]}]})";
   return {
       "cSales\nday;\"a; b\";c\n1.2.2020 10:00;1.234,5;(3 €)\n2 Feb 2020;;7%\n",
       "c,t,v\n0,2020-01-01T00:00:00+01:00,1e3\n1,1/13/20 1:00 PM,NA\n",
-      R"(j{"images": [{"id": 1, "file_name": "a", "width": 2}], "categories": [{"id": 1, "name": "b"}],)"
-      R"("annotations": [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 1, 1], "keypoints": [1, 1, 2]}]})",
+      coco,
       R"(j[{"image": "a", "center": [1, 2], "scale": 1, "joints": [[1, 2]], "joints_vis": [1]}])",
       "w Ä\u00a0",
       std::string("n\x93NUMPY\1\0", 9) + static_cast<char>(header.size()) + '\0' + header + "abcd"};

@@ -164,6 +164,39 @@ def test_so_is_one_in_json(job, coco, change, complaint):
     assert "set.json: " + complaint in job.error(*CONVERT)
 
 
+def test_an_images_folders_are_dropped_only_if_its_name_is_unique(job, coco):
+    coco["images"][0]["file_name"] = "C:\\photos\\0.png"
+    coco["annotations"][0]["category_id"] = 3.0
+    coco["categories"] = [{**each, "keypoints": None} for each in CLASSES]
+    (job.folder / "set.json").write_text(json.dumps(coco))
+    assert "Wrote 3 records" in job.run(*CONVERT).stderr
+    coco["images"][1]["file_name"] = "other/0.png"
+    (job.folder / "set.json").write_text(json.dumps(coco))
+    assert "2 of 3 images cannot be converted" in job.error(*CONVERT, "--overwrite")
+
+
+@pytest.mark.parametrize(
+    ("boxes", "complaint"), [([], "has no boxes"), ([[0.1, 0.1, 0.5, 0.5]], "in fractions")]
+)
+def test_a_set_that_cannot_be_meant_is_refused(job, boxes, complaint):
+    write_coco(job, [(80, 60)], [{"image_id": 0, "category_id": 3, "bbox": box} for box in boxes], CLASSES)
+    assert complaint in job.error(*CONVERT)
+
+
+def test_tensorflows_label_map_and_the_sheet(job, coco):
+    items = (
+        f"item {{\n id: {i}\n name: '{name}'\n}}\n" for i, name in enumerate(["red", "blue", "green"], 1)
+    )
+    (job.folder / "map.pbtxt").write_text("".join(items))
+    job.run(*CONVERT, "--labels=map.pbtxt", "--gray")
+    assert (job.folder / "db/labels.txt").read_text() == "background\nred\nblue\ngreen\n"
+    job.run("inspect_db", "--sheet=sheet.png", "db")
+    pixels = numpy.asarray(Image.open(job.folder / "sheet.png")).reshape(-1, 3)
+    assert (
+        len(numpy.unique(pixels[numpy.ptp(pixels, axis=1) > 100], axis=0)) == 3
+    )  # An outline for each class.
+
+
 def test_the_forks_records_are_read_and_their_broken_boxes_named(job):
     def record(label, xmax):
         box = {"xmin": 0.25, "ymin": 0, "xmax": xmax, "ymax": 1.001, "difficult": True}
@@ -243,5 +276,7 @@ def test_mpiis_people(job):
     found, weights = blobs_of(job, people_net(16, "margin: 1"), ["joints", "weights"])
     assert found == pytest.approx(numpy.array([[[23.5, 19.5 + i] for i in range(16)]] * 2), abs=1e-4)
     assert weights.tolist() == [[1] * 15 + [0]] * 2
+    (job.folder / "names.txt").write_text("".join(f"{i}\n" for i in range(16)))
+    assert "cannot reorder them" in job.error(*CONVERT, "--overwrite", "--labels=names.txt")
     (job.folder / "db/labels.txt").unlink()
     assert "mirror needs a flip_pair" in job.error(*trial(job, people_net(16, "", "mirror: true")))

@@ -86,6 +86,15 @@ def test_the_solvers_ap_version_counts(detector):
     )
 
 
+def test_a_database_that_numbers_its_classes_otherwise_than_the_weights_gets_a_warning(detector):
+    detector.train()
+    (detector.folder / "db/labels.txt").write_text("background\nodd\n=even\n")
+    log = detector.run(
+        "learner", "test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel"
+    ).stderr
+    assert 'Class 1 is "=even" in the weights, but "odd" in db' in log
+
+
 def test_a_test_with_no_detections_scores_0_and_training_goes_on(detector):
     detector.edit("net.prototxt", "confidence_threshold: 0.3", "confidence_threshold: 1000")
     log = detector.train(ranks=2)

@@ -97,6 +97,19 @@ def test_vocs_rules(job, settings, expected):
     assert figures_in(log) == {"mAP": pytest.approx(expected, abs=1e-6)}
 
 
+def test_name_size_file_cuts_detections_to_their_image(job):
+    write_coco(job, [(40, 40)], [{"image_id": 0, "category_id": 7, "bbox": [0, 0, 40, 40]}], CLASSES)
+    save_arrays(job, found=[[[[0, 1, 0.9, -0.25, -0.25, 1.25, 1.25]]]])
+    job.run("convert_annoset", "images", "set.json", "db")
+    for settings, expected in (
+        ("", 0),
+        ('name_size_file: "a"', 1),
+        ('name_size_file: "a" background_label_id: 1', 0),
+    ):
+        log = job.run(*trial(job, boxes_net("mAP", "num_classes: 4 " + settings))).stderr
+        assert figures_in(log) == {"mAP": expected}
+
+
 def test_cocos_ten_figures_for_keypoints_are_pycocotools_and_pck_is_right(job, readers):
     draw, people = random.Random(2), []
     for image in range(30):
@@ -159,6 +172,8 @@ def test_joint_error_and_pcp(job):
     )
     assert figures_in(job.run(*trial(job, net), ranks=2).stderr) == {"error": 95 / 8, "PCP": 3 / 5}
     assert "is a metric" in job.error(*trial(job, net + layer("ReLU", "error", "more")))
+    assert '"PCP" already exists' in job.error(*trial(job, net + layer("ReLU", "found", "PCP")))
+    assert '"truth" already exists' in job.error(*trial(job, net.replace('"PCP"', '"truth"')))
 
 
 def test_perplexity_is_of_all_labels_and_not_a_mean_over_batches(job):

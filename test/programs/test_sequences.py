@@ -45,6 +45,14 @@ def test_rare_words_are_unknown(job):
     assert (job.folder / "words.txt").read_text().split() == ["<eos>", "<unk>", "the", "sat", "cat"]
 
 
+def test_a_written_vocabulary_numbers_the_words_as_its_text_did(job):
+    assert words_read(job, b"b,<unk> a b", "tokens: WORDS") == "b|,|<unk>|a|b|<eos>"
+    listed = (job.folder / "words.txt").read_text().replace("\n", "\r\n")
+    (job.folder / "list.txt").write_text(listed)
+    net = text_layer("batch_size: 1 steps: 6 tokens: WORDS").replace('vocabulary: "text', 'vocabulary: "list')
+    assert blobs_of(job, net, ["following"])[0].tolist() == [[2, 3, 1, 4, 2, 0]]
+
+
 def test_each_stream_reads_on_and_a_test_reads_each_word_once(job):
     (job.folder / "text.txt").write_text(" ".join(f"w{i:02}" for i in range(16)))
     words, following, flags = blobs_of(
@@ -92,6 +100,14 @@ def test_streams_divide_between_ranks_with_their_state_and_resume(language):
     assert perplexities(*resumed) == pytest.approx(alone[-2:], rel=1e-5)
 
 
+def test_mistakes_with_a_text_are_named(language):
+    files = ("--model=net.prototxt", "--weights=out/small_iter_6.caffemodel")
+    language.train()
+    assert "it reads no images" in language.error("learner", "export", *files, "--output=net.onnx")
+    language.edit("net.prototxt", "streams_first: true", "")
+    assert "set streams_first: true" in language.error("learner", "test", *files)
+
+
 def test_a_short_last_batch_has_the_state_of_its_streams(language):
     language.train()
     (language.folder / "text.txt").write_text(TEXT * 9 + "the cat\n")  # 37 windows.
@@ -136,6 +152,9 @@ GERMAN = TABLE.replace(",", ";").replace(".", ",").replace("000", ".000")
         with_dates(r"\2/\3/20 1:30 PM"),
         with_dates(r"\1-\2-\3T00:00:00.5+01:00"),
         with_dates(r"\1\2\3"),
+        with_dates(r"\3/\2/\1,17:24:00").replace("day", "day,clock"),
+        "# Made by a script, today\n# " + TABLE + "# The end\n",
+        TABLE.replace("warmth", "0").replace(",,", ",<NA>,"),
         with_dates(r"\3-\2-20").replace("-01-", "-Jan-").replace("-02-", "-Feb-"),
     ],
 )
@@ -157,7 +176,17 @@ def test_begin_and_end_share_no_target(job):
         (TABLE.replace("4000", "4ooo"), 'line 5 has "4ooo" under "value", which is no number', None),
         (TABLE.replace("02-02", "02-31"), 'line 5 has "2020-02-31" under "day", which is no time', None),
         (TABLE.replace("4000", "4000,5"), "line 5 has 4 cells, but the header in line 1 has 3", None),
-        (TABLE.replace("value", "valeu"), 'it has no column "value"; did you mean "valeu"?', None),
+        (TABLE.replace("value", "valeu"), '(day, valeu, warmth); did you mean "valeu"?', None),
+        (TABLE.replace("01-30", "01-32"), 'line 2 has "2020-01-32" under "day"', None),
+        (TABLE.replace("1000.5,-1", "1 MW,#DIV/0!"), 'line 2 has "1 MW" under "value"', None),
+        (
+            with_dates(r"\2.\3").replace("02.04", "01.01"),
+            'line 7 has "01.01" under "day", which is out of',
+            None,
+        ),
+        (with_dates(r"\3-\2").replace("-01,", "-Jan,").replace("-02,", "-Feb,"), "is out of order", None),
+        ("value,t\n3000,3\n2000,2\n1000,1\n", "is read as values, so set time_column", 'time_column: "t"'),
+        ('t,tags,value\n1,"a;",1000\n2,b;c,2000\n3,d;e,3000\n', 'has "a;" under "tags"', 'input: "value"'),
         (TABLE + "".join(LINES[1:]), "6 times repeated", None),
         ("t;value\n1;1.000\n2;2.000\n3;3.000\n", 'line 2 has "1.000", whose mark', 'decimal_mark: ","'),
         ("t,value\n2/1/2020,1000\n1/2/2020,2000\n3/2/2020,3000\n", "set day_first", "day_first: true"),
@@ -168,6 +197,19 @@ def test_what_is_wrong_or_in_doubt_in_a_table_is_named(job, content, complaint, 
     assert "table.csv: " in message and complaint in message
     if remedy:
         assert blobs_of(job, table_net(job, content, remedy), ["inputs"])[0].tolist() == [[[1000, 2000]]]
+
+
+def test_bf16_does_not_round_a_series_level_into_its_forecast(job):
+    (job.folder / "data").mkdir()
+    rows = "".join(f"{hour},{50000 + hour % 24}\n" for hour in range(400))
+    (job.folder / "data/series.csv").write_text("hour,value\n" + rows)
+    net = (job.root / "models/time_series/train_val.prototxt").read_text()
+    (job.folder / "net.prototxt").write_text(net)
+    # Before training, its forecast is the last value.
+    found = dict(
+        re.findall(r"Test net output #\d: (\w+) = (\S+)", job.train("--precision=bf16", "--set=max_iter: 0"))
+    )
+    assert found["error"] == found["repeat_error"] != "0"
 
 
 def test_npy_files_of_each_type(job):
