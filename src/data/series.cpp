@@ -44,8 +44,10 @@ class Table {
     targets_ = param.target().empty() ? inputs_ : columns_named(param.target());
     if (!param.has_time_column() &&
         std::ranges::count(inputs_, time_) + std::ranges::count(targets_, time_) > 0) {
-      fail("its first column, {}, is read as values, so set time_column; row numbers will do",
-           shown(header_[time_]));
+      fail(
+          "the column {} is taken as the time, but is read as values, so set time_column; row "
+          "numbers will do",
+          shown(header_[time_]));
     }
     mark_ = decimal_mark();
   }
@@ -94,6 +96,13 @@ class Table {
         rows_, [&](const Row& row) { return is_wide(row) && !starts_with_time(row); });
     if (best == rows_.end())
       fail("it has no header of two or more cells, parted by commas, semicolons or tabs");
+    if (std::any_of(rows_.begin(), best, [&](const Row& row) {
+          return row.cells.size() >= best->cells.size() && is_any_time(row[0]) &&
+                 is_any_number(row[1]);
+        })) {
+      fail("it has values above line {}, which is taken as its header; put the headings first",
+           best->line);
+    }
     const auto merit = [](const Row& row) {
       return std::pair(row.cells.size(), std::ranges::none_of(row.cells, is_value));
     };
@@ -107,13 +116,6 @@ class Table {
   void take_header() {
     const auto header = find_header();
     const auto has_value = [](const Row& row) { return std::ranges::any_of(row.cells, is_value); };
-    if (std::any_of(rows_.begin(), header, [&](const Row& row) {
-          return row.cells.size() >= header->cells.size() && is_any_time(row[0]) &&
-                 is_any_number(row[1]);
-        })) {
-      fail("it has values above line {}, which is taken as its header; put the headings first",
-           header->line);
-    }
     const auto first = std::find_if(header + 1, rows_.end(), has_value);
     header_ = *header;
     rows_.erase(rows_.begin(), first);
@@ -133,11 +135,10 @@ class Table {
     const auto has_clock = [&](std::size_t column) {
       return rows_[0][column].find(':') != std::string_view::npos;
     };
-    if (param_.has_time_column()) {
-      time_ = column_named(param_.time_column());
-    } else if (header_[0].empty() && !is_date(0) && is_date(1)) {
-      time_ = 1;  // The first is the row numbers of pandas or R.
+    for (std::size_t column = rows_[0].cells.size(); column-- > 0;) {
+      if (is_date(column)) time_ = column;
     }
+    if (param_.has_time_column()) time_ = column_named(param_.time_column());
     const bool has_only_clock = is_date(time_ + 1) && rows_[0][time_ + 1].find(':') <= 2;
     if (is_date(time_) && !has_clock(time_) && has_only_clock) clock_ = time_ + 1;
   }

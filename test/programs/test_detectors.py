@@ -1,6 +1,7 @@
 """A small detector: its training, its tests, and the boxes that `predict` writes."""
 
 import csv
+import json
 import re
 
 import cv2
@@ -73,6 +74,31 @@ def test_ranks_agree_and_a_resumed_run_ends_with_the_same_bits(detector):
     resumed = ("--snapshot=out/small_iter_3.solverstate", "--set", "snapshot_prefix: 'again/small'")
     detector.train("--batch_size=2", *resumed, ranks=2)
     assert detector.weights("again/small_iter_6.caffemodel") == weights
+
+
+@pytest.mark.parametrize(
+    ("normalization", "relief"), [("BATCH_SIZE", "slices"), ("VALID", "couples its samples")]
+)
+def test_only_a_loss_that_counts_no_matches_is_sliced(detector, normalization, relief):
+    detector.edit("net.prototxt", "BATCH_SIZE", normalization)
+    words = (
+        "learner",
+        "--solver=solver.prototxt",
+        "--batch_size=64",
+        "--set",
+        "test_interval: 0 snapshot_best: ''",
+    )
+    plan = json.loads(
+        detector.run("learner", "plan", "--json", "--model=net.prototxt", "--batch_size=64").stdout
+    )
+    limit = f"--memory_limit={plan['peak_bytes'] // 2}"
+    if normalization == "VALID":
+        assert relief in detector.run(*words, limit, status=1).stderr
+        return
+    detector.run(*words)
+    whole = detector.weights("out/small_iter_6.caffemodel")
+    assert relief in detector.run(*words, limit, "--overwrite").stderr
+    assert detector.weights("out/small_iter_6.caffemodel") == pytest.approx(whole, abs=1e-5)
 
 
 def test_the_solvers_ap_version_counts(detector):

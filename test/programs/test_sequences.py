@@ -152,6 +152,8 @@ GERMAN = TABLE.replace(",", ";").replace(".", ",").replace("000", ".000")
         with_dates(r"\2/\3/20 1:30 PM"),
         with_dates(r"\1-\2-\3T00:00:00.5+01:00"),
         with_dates(r"\1\2\3"),
+        "".join("{1},{0},{2}".format(*line.split(",")) for line in LINES),
+        "latitude,longitude,height\n52.5,13.4,38\n\n" + TABLE,
         with_dates(r"\3/\2/\1,17:24:00").replace("day", "day,clock"),
         "# Made by a script, today\n# " + TABLE + "# The end\n",
         TABLE.replace("warmth", "0").replace(",,", ",<NA>,"),
