@@ -229,8 +229,8 @@ class Table {
   const std::vector<double>& checked_order(const std::vector<double>& times) const {
     const std::string_view first = rows_[0][time_];
     const auto is_digit = [](char c, char) { return c >= '0' && c <= '9'; };
-    const bool has_year =
-        !is_any_number(first) && !std::ranges::search_n(first, 4, '0', is_digit).empty();
+    const bool has_year = !is_any_number(first) && std::search_n(first.begin(), first.end(), 4, '0',
+                                                                 is_digit) != first.end();
     const auto end = std::max(std::ranges::is_sorted_until(times),
                               std::ranges::is_sorted_until(times, std::greater()));
     if (has_year || end == times.end()) return times;

@@ -59,8 +59,8 @@ TensorId resample(Graph& graph, TensorId x, const Shape& sides, Interpolation in
   // rows.
   std::vector<std::size_t> axes(sides.size());
   std::iota(axes.rbegin(), axes.rend(), 2);
-  std::ranges::stable_partition(axes,
-                                [&](std::size_t axis) { return sides[axis - 2] < shape[axis]; });
+  std::stable_partition(axes.begin(), axes.end(),
+                        [&](std::size_t axis) { return sides[axis - 2] < shape[axis]; });
   for (const std::size_t axis : axes) {
     const Index from = std::exchange(shape[axis], sides[axis - 2]);
     const Index to = shape[axis];

@@ -132,7 +132,7 @@ class ArenaFitter {
       while (true) {
         search_.approach(static_cast<Index>(kDescent * static_cast<double>(least)), offloads);
         const Index peak = search_.played().peak_bytes();
-        if (static_cast<double>(peak) > (1 - kLeastGain) * static_cast<double>(least)) break;
+        if (static_cast<double>(peak) >= (1 - kLeastGain) * static_cast<double>(least)) break;
         least = peak;
         leanest = search_.fates();
         if (peak > room_.arena_bytes) continue;

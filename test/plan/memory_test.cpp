@@ -158,6 +158,16 @@ TEST_CASE("what a refusal names does fit", "[plan]") {
   CHECK_FALSE(Model(Model::Trial{}, recipe).fits);
 }
 
+TEST_CASE("the search ends for a net that has nothing to give up", "[plan]") {
+  const NetSpec net = net_from_text(
+      "layer { type: 'Parameter' top: 'a' param { lr_mult: 0 } loss_weight: 1 "
+      "parameter_param { shape { dim: 1 } } }",
+      caffe::TRAIN);
+  ModelRecipe recipe{{net}, {}, cuda::target(Precision::fp32), {.training = Training{}}};
+  recipe.budget.wish = {.limit = 1};
+  CHECK_FALSE(Model(Model::Trial{}, recipe).fits);
+}
+
 TEST_CASE("the largest batch is found among those that BatchNorm's groups divide", "[plan]") {
   const NetSpec net = net_from_text(
       "layer { type: 'Input' top: 'x' input_param { shape { dim: [32, 1000] } } }"
