@@ -100,14 +100,13 @@ void append_step(dnnl::post_ops& steps, dnnl::algorithm kind, float alpha) {
 }
 
 template <class Primitive, class... Parts>
-typename Primitive::desc describe(const Parts&... parts) {
+Primitive::desc describe(const Parts&... parts) {
   return {parts...};
 }
 
 template <class Primitive, class Operation, class... Rest>
-typename Primitive::primitive_desc choose(const Operation& operation,
-                                          const dnnl::primitive_attr& attributes,
-                                          const Rest&... hint) {
+Primitive::primitive_desc choose(const Operation& operation, const dnnl::primitive_attr& attributes,
+                                 const Rest&... hint) {
   return {operation, attributes, engine(), hint...};
 }
 #endif

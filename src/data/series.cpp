@@ -226,7 +226,7 @@ class Table {
 
   // Only a date with its whole year is surely read right. Any other time that is out of order may
   // be misread, or no time at all.
-  const std::vector<double>& checked_order(const std::vector<double>& times) const {
+  std::vector<double> checked_order(std::vector<double> times) const {
     const std::string_view first = rows_[0][time_];
     const auto is_digit = [](char c, char) { return c >= '0' && c <= '9'; };
     const bool has_year = !is_any_number(first) && std::search_n(first.begin(), first.end(), 4, '0',
