@@ -25,6 +25,12 @@ struct Box {
             ymin + inner.ymax * height()};
   }
 
+  // The reverse of `whole.part`.
+  LEARNER_KERNEL Box in_fractions_of(const Box& whole) const {
+    return {(xmin - whole.xmin) / whole.width(), (ymin - whole.ymin) / whole.height(),
+            (xmax - whole.xmin) / whole.width(), (ymax - whole.ymin) / whole.height()};
+  }
+
   // The intersection over the union.
   LEARNER_KERNEL float overlap(const Box& other) const {
     const float shared = within(other).area();

@@ -50,6 +50,12 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return pieces;
 }
 
+bool take(std::string_view& rest, std::string_view start) {
+  const bool is_there = rest.starts_with(start);
+  if (is_there) rest.remove_prefix(start.size());
+  return is_there;
+}
+
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";
   const std::size_t first = text.find_first_not_of(kBlanks);

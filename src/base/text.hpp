@@ -18,6 +18,9 @@ std::vector<std::string> split(std::string_view text, char separator);
 
 std::string_view trim(std::string_view text);
 
+// Removes `start` from the front of `rest`, and says whether it was there.
+bool take(std::string_view& rest, std::string_view start);
+
 // Without the quotes around it, if it has them; two quotes inside then stand for one.
 std::string unquoted(std::string_view text);
 

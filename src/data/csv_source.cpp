@@ -21,8 +21,11 @@ constexpr Index kMostRows = Index{1} << 20;  // Of a window.
 void check_steps(const Series& series, const Path& file) {
   constexpr Index kRowsForEachRepeat = 20;
   std::vector<double> steps;
-  for (std::size_t i = 1; i < series.times.size(); ++i)
-    steps.push_back(series.times[i] - series.times[i - 1]);
+  double latest = series.times.front();
+  for (std::size_t i = 1; i < series.times.size(); ++i) {
+    steps.push_back(std::max(series.times[i] - latest, 0.0));
+    latest = std::max(latest, series.times[i]);
+  }
   const auto report = [&](const auto& is_odd, const char* what) {
     const Index count = std::ranges::count_if(steps, is_odd);
     if (count == 0) return std::string();

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <tuple>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "data/sheet_rows.hpp"
+#include "data/time_order.hpp"
 #include "data/written_numbers.hpp"
 #include "data/written_times.hpp"
 
@@ -50,15 +51,16 @@ class Table {
           shown(header_[time_]));
     }
     mark_ = decimal_mark();
+    check_row_numbers();
   }
 
   Series series() const {
-    const std::vector<double> times = read_times();
+    const RowTimes times = read_times();
     Series series;
-    const std::vector<std::size_t> order = order_of(times);
+    const std::vector<std::size_t> order = times.order();
     for (const std::size_t row : order) {
       series.lines.push_back(rows_[row].line);
-      series.times.push_back(times[row]);
+      series.times.push_back(times.values[row]);
     }
     for (const std::size_t column : inputs_) series.inputs.push_back(read_column(column, order));
     for (const std::size_t column : targets_) series.targets.push_back(read_column(column, order));
@@ -70,15 +72,8 @@ class Table {
   }
 
  private:
-  static std::vector<std::size_t> order_of(const std::vector<double>& times) {
-    std::vector<std::size_t> order(times.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](std::size_t row) { return times[row]; });
-    return order;
-  }
-
   // The row with the names that the layer gives. Otherwise it is the last of the widest rows above
-  // the first time, with no number if there is a choice.
+  // the first time, with no number and the fewest empty cells if there is a choice.
   std::vector<Row>::iterator find_header() {
     const auto has_names = [&](const Row& row) {
       const auto has = [&](const std::string& name) { return find(row, name) < row.cells.size(); };
@@ -104,7 +99,8 @@ class Table {
            best->line);
     }
     const auto merit = [](const Row& row) {
-      return std::pair(row.cells.size(), std::ranges::none_of(row.cells, is_value));
+      return std::tuple(row.cells.size(), std::ranges::none_of(row.cells, is_value),
+                        -std::ranges::count(row.cells, ""));
     };
     for (auto row = best; row != rows_.end() && !(is_wide(*row) && starts_with_time(*row)); ++row) {
       if (merit(*row) >= merit(*best)) best = row;
@@ -115,7 +111,9 @@ class Table {
   // Titles may stand above the header, and units below it.
   void take_header() {
     const auto header = find_header();
-    const auto has_value = [](const Row& row) { return std::ranges::any_of(row.cells, is_value); };
+    const auto has_value = [](const Row& row) {
+      return starts_as_number(row[0]) || std::ranges::any_of(row.cells, is_any_time);
+    };
     const auto first = std::find_if(header + 1, rows_.end(), has_value);
     header_ = *header;
     rows_.erase(rows_.begin(), first);
@@ -141,6 +139,25 @@ class Table {
     if (param_.has_time_column()) time_ = column_named(param_.time_column());
     const bool has_only_clock = is_date(time_ + 1) && rows_[0][time_ + 1].find(':') <= 2;
     if (is_date(time_) && !has_clock(time_) && has_only_clock) clock_ = time_ + 1;
+  }
+
+  // pandas writes its row numbers first, with no heading, and the time after them.
+  void check_row_numbers() const {
+    const auto is_named = [&](const std::string& name) { return find(header_, name) == 1; };
+    if (param_.has_time_column() || time_ > 0 || !header_[0].empty() ||
+        !is_any_number(rows_[0][0]) || std::ranges::any_of(param_.input(), is_named) ||
+        std::ranges::any_of(param_.target(), is_named)) {
+      return;
+    }
+    const auto does_not_fall = [&](const Row& above, const Row& below) {
+      const std::optional<double> later = written_number(above[1], mark_);
+      const std::optional<double> earlier = written_number(below[1], mark_);
+      return !later || !earlier || *earlier >= *later;
+    };
+    if (rows_.size() < 3 || std::ranges::adjacent_find(rows_, does_not_fall) != rows_.end()) return;
+    fail(
+        R"(the column {} falls, and may be the time; set time_column to it, or to "" for the row numbers)",
+        shown(header_[1]));
   }
 
   std::string time_of(const Row& row) const {
@@ -214,27 +231,28 @@ class Table {
 
   // Up to the first row that `read` cannot read.
   template <class Read>
-  std::vector<double> times_by(const Read& read) const {
-    std::vector<double> times;
+  RowTimes times_by(const Read& read) const {
+    RowTimes times{{}, time_of(rows_[0]).find(':') != std::string::npos};
     for (const Row& row : rows_) {
       const std::optional<double> time = read(time_of(row));
       if (!time) break;
-      times.push_back(*time);
+      times.values.push_back(*time);
     }
     return times;
   }
 
+  bool is_whole(const RowTimes& times) const { return times.values.size() == rows_.size(); }
+
   // Only a date with its whole year is surely read right. Any other time that is out of order may
   // be misread, or no time at all.
-  std::vector<double> checked_order(std::vector<double> times) const {
+  RowTimes checked_order(RowTimes times) const {
     const std::string_view first = rows_[0][time_];
+    const std::string_view date = first.substr(0, first.find(':'));
     const auto is_digit = [](char c, char) { return c >= '0' && c <= '9'; };
-    const bool has_year = !is_any_number(first) && std::search_n(first.begin(), first.end(), 4, '0',
-                                                                 is_digit) != first.end();
-    const auto end = std::max(std::ranges::is_sorted_until(times),
-                              std::ranges::is_sorted_until(times, std::greater()));
-    if (has_year || end == times.end()) return times;
-    const Row& row = rows_[end - times.begin()];
+    const bool has_year = !is_any_number(first) &&
+                          std::search_n(date.begin(), date.end(), 4, '0', is_digit) != date.end();
+    if (has_year || times.is_in_order()) return times;
+    const Row& row = rows_[times.first_out_of_order()];
     fail(
         "line {} has {} under {}, which is out of order; set time_column, sort the rows, or write "
         "dates with their whole year",
@@ -242,28 +260,34 @@ class Table {
   }
 
   // Only the order of the times counts, so dates may be in doubt if that is not.
-  std::vector<double> read_times() const {
-    std::vector<std::vector<double>> readings;
+  RowTimes read_times() const {
+    const auto as_dates = [&](bool day_first) {
+      return times_by([&](std::string_view cell) { return written_time(cell, day_first); });
+    };
+    std::vector<RowTimes> readings;
     for (const char mark : {mark_, mark_ == '.' ? ',' : '.'}) {
       readings = {times_by([&](std::string_view cell) { return written_number(cell, mark); })};
-      if (readings[0].size() == rows_.size()) return checked_order(readings[0]);
+      if (!is_whole(readings[0])) continue;
+      if (readings[0].is_in_order()) return readings[0];
+      RowTimes months = as_dates(true);  // Such as 12.2020.
+      return is_whole(months) && months.is_in_order() ? months : checked_order(readings[0]);
     }
     for (const bool day_first : {true, false}) {
-      if (param_.has_day_first() && day_first != param_.day_first()) continue;
-      readings.push_back(
-          times_by([&](std::string_view cell) { return written_time(cell, day_first); }));
+      if (!param_.has_day_first() || day_first == param_.day_first())
+        readings.push_back(as_dates(day_first));
     }
-    std::ranges::stable_sort(readings, std::greater(), [](const auto& all) { return all.size(); });
-    if (readings[0].size() < rows_.size()) {
-      const Row& row = rows_[readings[0].size()];
+    std::ranges::stable_sort(readings, std::greater(),
+                             [](const RowTimes& times) { return times.values.size(); });
+    const std::vector<double>& best = readings[0].values;
+    if (!is_whole(readings[0])) {
+      const Row& row = rows_[best.size()];
       fail(
           "line {} has {} under {}, which is no time, or unlike those above it; correct it, or set "
           "time_column",
           row.line, shown(time_of(row)), shown(header_[time_]));
     }
-    if (readings[1].size() == rows_.size() && order_of(readings[0]) != order_of(readings[1])) {
-      const Row& row =
-          rows_[std::ranges::mismatch(readings[0], readings[1]).in1 - readings[0].begin()];
+    if (is_whole(readings[1]) && readings[0].order() != readings[1].order()) {
+      const Row& row = rows_[std::ranges::mismatch(best, readings[1].values).in1 - best.begin()];
       fail("line {} has {}, which may start with the day or the month; set day_first", row.line,
            shown(row[time_]));
     }

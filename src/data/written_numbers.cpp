@@ -55,9 +55,12 @@ std::optional<double> written_number(std::string_view cell, char decimal_mark) {
   std::string text = to_lower(cell);
   if (text == "true" || text == "false") return text == "true" ? 1 : 0;
   for (const std::string_view sign : {"$", "€", "£", "¥"}) replace_all(text, sign, "");
+  const bool is_money = text.size() < cell.size();
   for (const std::string_view blank : {"\u00a0", "\u202f", "\u2009"}) replace_all(text, blank, " ");
   replace_all(text, "−", "-");
   replace_all(text, "’", "'");
+  text = std::string(trim(text));
+  if (is_money && text == "-") return 0;
   if (text.starts_with('(') && text.ends_with(')')) text = "-" + text.substr(1, text.size() - 2);
   const bool is_percent = text.ends_with('%');
   text = trim(std::string_view(text).substr(0, text.size() - (is_percent ? 1 : 0)));

@@ -18,7 +18,7 @@ bool starts_as_number(std::string_view cell);
 std::string_view decimal_marks_of(std::string_view cell);
 
 // It may have grouped thousands, a currency sign, a percent sign, or brackets for a minus. "True"
-// is 1, and "false" 0.
+// is 1; "false" is 0, and so is the "$ -" of accounts.
 std::optional<double> written_number(std::string_view cell, char decimal_mark);
 
 }  // namespace learner

@@ -21,12 +21,6 @@ std::string_view take_any(std::string_view& rest, std::string_view set) {
   return taken;
 }
 
-bool take(std::string_view& rest, std::string_view start) {
-  const bool is_there = rest.starts_with(start);
-  if (is_there) rest.remove_prefix(start.size());
-  return is_there;
-}
-
 // From 1, or 0 if no name starts with the word.
 template <std::size_t N>
 Index place_among(const std::array<std::string_view, N>& names, std::string_view word) {
