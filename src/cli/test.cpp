@@ -80,9 +80,11 @@ void report_classes(runs::Confusion confusion) {
 
 void test_command(World& world) {
   required("weights", FLAGS_weights);
-  const std::optional<int> batch = one_batch_size(job_spread(world).ranks());
+  const int ranks = job_spread(world).ranks();
   const JobFiles files = world.root_files();
-  ChosenNet chosen = chosen_net(caffe::TEST, files).with_batch(batch);
+  const ChosenNet written = chosen_net(caffe::TEST, files);
+  // One rank has all the streams of a test.
+  ChosenNet chosen = written.with_batch(one_batch_size(reads_streams(written.spec) ? 1 : ranks));
   std::optional<ClassCounter> counter;
   if (counts_classes()) counter.emplace(chosen.spec);
   if (world.is_root()) prepare_class_files();

@@ -35,6 +35,11 @@ bool reads_annotations(const caffe::LayerParameter& param) {
   return param.type() == "AnnotatedData" || param.type() == "KeypointData";
 }
 
+bool reads_streams(const caffe::LayerParameter& param) {
+  const std::optional<DataSpec> spec = data_spec(param);
+  return spec && spec->is_in_streams;
+}
+
 void set_data_batch(caffe::LayerParameter& param, std::uint32_t batch) {
   visit_data_message(param, [&](const char*, auto& fields) { fields.set_batch_size(batch); });
 }

@@ -25,6 +25,7 @@ struct DataSpec {
 std::optional<DataSpec> data_spec(const caffe::LayerParameter& param);
 
 bool reads_annotations(const caffe::LayerParameter& param);
+bool reads_streams(const caffe::LayerParameter& param);
 
 // For a layer that has a DataSpec.
 void set_data_batch(caffe::LayerParameter& param, std::uint32_t batch);

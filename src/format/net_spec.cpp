@@ -159,6 +159,11 @@ Index batch_size(const NetSpec& net) {
   return 1;
 }
 
+bool reads_streams(const NetSpec& net) {
+  return std::ranges::any_of(net.layers,
+                             [](const LayerSpec& layer) { return reads_streams(layer.param); });
+}
+
 void set_batch_size(NetSpec& net, int batch) {
   const Index old_batch = batch_size(net);
   for (LayerSpec& layer : net.layers) {

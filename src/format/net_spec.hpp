@@ -54,4 +54,6 @@ Index batch_size(const NetSpec& net);
 // is the batch; the others are constants.
 void set_batch_size(NetSpec& net, int batch);
 
+bool reads_streams(const NetSpec& net);
+
 }  // namespace learner

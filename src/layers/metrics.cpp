@@ -154,11 +154,13 @@ void perplexity_layer(Layer& layer) {
       p.has_ignore_label() ? std::optional(p.ignore_label()) : std::nullopt, layer.spec().where());
   const TensorId cost = ops::cross_entropy(graph, scores, ops::softmax(graph, scores), labels,
                                            graph.add_constant({}, std::array{1.0F}), 0);
-  const auto compute = [](Recorded blobs) {
-    const auto sum = [&](int i) { return std::accumulate(blobs[i].begin(), blobs[i].end(), 0.0); };
-    return std::vector{std::exp(sum(0) / sum(1))};
+  const auto compute = [rule = labels.rule](Recorded blobs) {
+    const auto counted =
+        std::ranges::count_if(blobs[1], [&](float label) { return !rule.is_ignored(label); });
+    const double total = std::accumulate(blobs[0].begin(), blobs[0].end(), 0.0);
+    return std::vector{std::exp(total / std::max(static_cast<double>(counted), 1.0))};
   };
-  layer.add_metric({cost, labels.counted}, {.compute = compute, .errors = 1});
+  layer.add_metric({cost, labels.labels}, {.compute = compute, .errors = 1});
 }
 
 LayerType metric(const char* name, void (*emit)(Layer&), LayerType::Count bottoms, int most_tops) {

@@ -23,11 +23,16 @@ double average_precision(Verdicts verdicts, Averaging averaging) {
 
   const bool is_coco = averaging == Averaging::coco;
   const int points = is_coco ? 101 : 11;
+  // Each rounds as its protocol's tools do: in the SSD fork, 7 hits of 10 fall short of 0.7.
+  const auto recall_of = [&](std::size_t hits) -> double {
+    const double exact = static_cast<double>(hits) / truths;
+    return is_coco ? exact : static_cast<float>(exact);
+  };
   double sum = 0;
   std::size_t hit = 0;
   for (int i = 0; i < points; ++i) {
-    const double wanted = is_coco ? i * 0.01 : i / 10.0;  // Each rounds as its protocol's tools do.
-    while (hit < precisions.size() && static_cast<double>(hit + 1) / truths < wanted) ++hit;
+    const double wanted = is_coco ? i * 0.01 : i / 10.0;
+    while (hit < precisions.size() && recall_of(hit + 1) < wanted) ++hit;
     if (hit < precisions.size()) sum += precisions[hit];
   }
   return sum / points;

@@ -60,9 +60,11 @@ std::optional<bool> fits_at(ModelRecipe recipe, std::size_t net, Index batch, bo
 std::string advice(const Model& model, const ModelRecipe& recipe, std::size_t net) {
   const Index most = model.nets[net].batch() - 1;
   if (const Index batch = largest_batch(recipe, net, most); batch > 0) {
-    return fmt::format(
-        "The largest batch that fits is {}{}", batch,
-        model.nets[net].program.update ? "; iter_size or more ranks can make up the rest" : "");
+    std::string fits = fmt::format("The largest batch that fits is {}", batch);
+    if (!model.nets[net].program.update) return fits;
+    // A further pass reads on in the same streams, and adds none.
+    return fmt::format("{}; {}more ranks can make up the rest", fits,
+                       reads_streams(recipe.specs[net]) ? "" : "iter_size or ");
   }
   const Index batch = model.nets.size() > 1 ? largest_batch(recipe, net, most, true) : 0;
   if (batch == 0) return "No smaller batch fits";

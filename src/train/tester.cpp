@@ -10,10 +10,8 @@ namespace learner {
 namespace {
 
 bool reads_streams(const Net& net) {
-  for (std::size_t i = 0; i < net.data.size(); ++i) {
-    if (net.data_spec(i).is_in_streams) return true;
-  }
-  return false;
+  return std::ranges::any_of(
+      net.layers, [](const Net::Layer& layer) { return learner::reads_streams(layer.spec.param); });
 }
 
 Shard test_shard(const World& world, const CompiledNet& net, Index start, Index batches,

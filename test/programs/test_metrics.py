@@ -97,6 +97,16 @@ def test_vocs_rules(job, settings, expected):
     assert figures_in(log) == {"mAP": pytest.approx(expected, abs=1e-6)}
 
 
+@pytest.mark.parametrize(("hits", "points"), [(3, 4), (7, 7), (8, 9), (9, 9)])
+def test_11point_compares_a_recall_in_single_precision_as_the_fork_does(job, hits, points):
+    truths = [{"image_id": 0, "category_id": 7, "bbox": [10 * i, 0, 10, 10]} for i in range(10)]
+    write_coco(job, [(100, 10)], truths, CLASSES)
+    save_arrays(job, found=[[[[0, 1, 0.9, i / 10, 0, (i + 1) / 10, 1] for i in range(hits)]]])
+    job.run("convert_annoset", "images", "set.json", "db")
+    net = boxes_net("mAP", 'num_classes: 4 ap_version: "11point"').replace("max_boxes: 9", "max_boxes: 10")
+    assert figures_in(job.run(*trial(job, net)).stderr) == {"mAP": pytest.approx(points / 11, abs=1e-6)}
+
+
 def test_name_size_file_cuts_detections_to_their_image(job):
     write_coco(job, [(40, 40)], [{"image_id": 0, "category_id": 7, "bbox": [0, 0, 40, 40]}], CLASSES)
     save_arrays(job, found=[[[[0, 1, 0.9, -0.25, -0.25, 1.25, 1.25]]]])
@@ -176,10 +186,11 @@ def test_joint_error_and_pcp(job):
     assert '"truth" already exists' in job.error(*trial(job, net.replace('"PCP"', '"truth"')))
 
 
-def test_perplexity_is_of_all_labels_and_not_a_mean_over_batches(job):
+@pytest.mark.parametrize("batch", [1, 2])
+def test_perplexity_is_of_all_labels_and_not_a_mean_over_batches(job, batch):
     odds = numpy.array([[0.5, 0.5], [0.25, 0.75], [0.9, 0.1], [0.3, 0.7], [0.875, 0.125]])
     save_arrays(job, scores=numpy.log(odds), labels=[0, 0, -1, 1, 1])
     judge = layer("Perplexity", "scores labels", "perplexity", "accuracy_param { ignore_label: -1 }")
-    (scores,) = blobs_of(job, arrays_layer("scores labels", 2) + judge, ["scores"], ranks=2)
+    (scores,) = blobs_of(job, arrays_layer("scores labels", batch) + judge, ["scores"], ranks=2)
     assert scores == pytest.approx(numpy.log(odds))
     assert figures_in(job.log) == {"perplexity": pytest.approx((2 * 4 / 0.7 * 8) ** (1 / 4), rel=1e-5)}

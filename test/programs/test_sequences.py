@@ -100,6 +100,17 @@ def test_streams_divide_between_ranks_with_their_state_and_resume(language):
     assert perplexities(*resumed) == pytest.approx(alone[-2:], rel=1e-5)
 
 
+def test_a_tests_global_batch_is_its_streams_on_any_ranks(language):
+    language.train()
+    words = ("learner", "test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel")
+
+    def perplexity(flag, ranks):
+        return figures_in(language.run(*words, flag, ranks=ranks).stderr)["perplexity"]
+
+    assert perplexity("--global_batch=6", 2) == perplexity("--batch_size=6", 1)
+    assert perplexity("--global_batch=6", 2) != perplexity("--batch_size=3", 1)
+
+
 def test_mistakes_with_a_text_are_named(language):
     files = ("--model=net.prototxt", "--weights=out/small_iter_6.caffemodel")
     language.train()
@@ -158,6 +169,13 @@ GERMAN = TABLE.replace(",", ";").replace(".", ",").replace("000", ".000")
         "# Made by a script, today\n# " + TABLE + "# The end\n",
         TABLE.replace("warmth", "0").replace(",,", ",<NA>,"),
         with_dates(r"\3-\2-20").replace("-01-", "-Jan-").replace("-02-", "-Feb-"),
+        "".join([LINES[0], "UTC,1000 t,1/min\n", *LINES[1:]]),
+        "# A note\n" * 150 + TABLE.replace(",", "\t"),
+        TABLE.replace(",-2", ", $ (2.00)"),
+        LINES[0]
+        + "".join(
+            f"{(9 + i) % 12 + 1:02}.{2020 + (9 + i) // 12}{line[10:]}" for i, line in enumerate(LINES[1:])
+        ),
     ],
 )
 def test_a_table_gives_the_same_windows_however_it_is_saved(job, content):
@@ -165,6 +183,42 @@ def test_a_table_gives_the_same_windows_however_it_is_saved(job, content):
     assert inputs.tolist() == WINDOWS
     assert future.ravel().tolist() == [3000, 4000, 6000]
     assert past.tolist() == [window[:1] for window in WINDOWS]
+
+
+@pytest.mark.parametrize("minutes", [15, 60])
+@pytest.mark.parametrize("year", ["20", "2020"])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_the_hour_that_repeats_when_clocks_go_back_keeps_its_place(job, minutes, year, direction):
+    hours = [*range(3), *range(2, 24)]
+    times = [f"10/25/{year} {hour}:{minute:02}" for hour in hours for minute in range(0, 60, minutes)]
+    rows = [f"{time},{value}\n" for value, time in enumerate(times)]
+    (future,) = blobs_of(job, table_net(job, "t,value\n" + "".join(rows[::direction])), ["future"])
+    assert future.ravel().tolist() == list(range(2, len(rows)))
+    assert "repeated, first in line" in job.log
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "expected"),
+    [
+        ("t,value\n1,7\n2, -   \n3, $-   \n", "", [[7, 0]]),
+        ("t,value\n1,7\n2,-\n3,9\n", "", [[7, 7]]),
+        ("t;value\n" + "".join(f"{t};\n" for t in range(150)) + "150;7\n151;8\n152;9\n", "", [[7, 8]]),
+        (
+            "at,t,value,tags\nOslo,1,7,a|b\nOslo,2,8,a|c\nOslo,3,9,b|c\n",
+            'time_column: "t" input: "value"',
+            [[7, 8]],
+        ),
+        (",count,value\n0,3,7\n1,2,8\n2,1,9\n", 'time_column: ""', [[3, 2], [7, 8]]),
+    ],
+)
+def test_dashes_separators_and_row_numbers(job, content, settings, expected):
+    assert blobs_of(job, table_net(job, content, settings), ["inputs"])[0].tolist() == [expected]
+
+
+def test_a_column_without_a_unit_is_read(job):
+    net = table_net(job, "t,load,count,warmth\nUTC,MW,,C\n1,2,3,4\n2,5,6,7\n3,0,0,0\n")
+    (inputs,) = blobs_of(job, net.replace('target: "value"', ""), ["inputs"])
+    assert inputs.tolist() == [[[2, 5], [3, 6], [4, 7]]]
 
 
 def test_begin_and_end_share_no_target(job):
@@ -190,6 +244,12 @@ def test_begin_and_end_share_no_target(job):
         ("value,t\n3000,3\n2000,2\n1000,1\n", "is read as values, so set time_column", 'time_column: "t"'),
         ('t,tags,value\n1,"a;",1000\n2,b;c,2000\n3,d;e,3000\n', 'has "a;" under "tags"', 'input: "value"'),
         (TABLE + "".join(LINES[1:]), "6 times repeated", None),
+        ("t,value\n23:59:59.500000,1\n00:00:00.500000,2\n00:00:01.500000,3\n", "is out of order", None),
+        (
+            ",t,value\n0,2022,3000\n1,2021,2000\n2,2020,1000\n",
+            'the column "t" falls',
+            'time_column: "t" input: "value"',
+        ),
         ("t;value\n1;1.000\n2;2.000\n3;3.000\n", 'line 2 has "1.000", whose mark', 'decimal_mark: ","'),
         ("t,value\n2/1/2020,1000\n1/2/2020,2000\n3/2/2020,3000\n", "set day_first", "day_first: true"),
     ],
