@@ -37,6 +37,8 @@ std::vector<Case> window_cases() {
              "num_output: 6 kernel_size: 4 stride: 2 pad: 1 group: 2"),
       single("Deconvolution", {2, 3, 5}, "convolution_param",
              "num_output: 2 kernel_size: 2 dilation: 2 bias_term: false"),
+      single("Deconvolution", {2, 4, 2, 3, 2}, "convolution_param",
+             "num_output: 3 kernel_size: 2 stride: 2"),
       single("Im2col", {2, 3, 5, 4}, "convolution_param", "kernel_size: 3 stride: 2 pad: 1"),
       single("SPP", {2, 3, 8, 4}, "spp_param", "pyramid_height: 3"),
       single("NdPooling", {2, 3, 4, 5, 3}, "pooling_param",

@@ -54,38 +54,14 @@ TEST_CASE("an H100 has a plan for every convolution of the shipped models", "[cu
   CHECK((!is_for_imagenet || std::ranges::count_if(seen, is_large) >= 4));
 }
 
-// Planning reads no record.
-class OnlyFormat : public Source {
- public:
-  explicit OnlyFormat(RecordFormat format) : format_(std::move(format)) {}
-  Index size() const override { return 1; }
-  RecordFormat format() const override { return format_; }
-  Record read(Index /*number*/) const override { return {}; }
-  std::string describe(Index /*number*/) const override { return ""; }
-  std::uint64_t fingerprint() const override { return 0; }
-
- private:
-  RecordFormat format_;
-};
-
 TEST_CASE("and of those beyond classification", "[cudnn]") {
-  const PixelFormat photo{3, {375, 500}};
-  const std::map<std::string, RecordFormat> formats{
-      {"ssd_mobilenet", {.image = photo, .fields = {}, .has_objects = true}},
-      {"hrnet", {.image = photo, .fields = {}, .has_objects = true, .joints = 17}},
-      {"voxelpose", {std::nullopt, {{15, 64, 64, 64}, {15, 3}}}},
-      {"time_series", {std::nullopt, {{3, 168}, {1, 24}, {1, 168}}}}};
   const Precision precision = each_precision();
-  for (const auto& [name, format] : formats) {
-    CAPTURE(name);
-    const OpenSource open = [given = format](const LayerSpec&) {
-      return std::make_shared<OnlyFormat>(given);
-    };
-    const NetFile net = read_net(Path("models") / name / "train_val.prototxt");
-    const Model model({select_layers(net, caffe::TRAIN, {})}, open, cuda::target(precision),
-                      {.training = Training{}});
+  const caffe::Phase phase = GENERATE(caffe::TRAIN, caffe::TEST);
+  for (const auto& [name, recipe] : recipes_beyond_classification(cuda::target(precision), phase)) {
+    INFO(name);
+    const Model model(recipe);
     const auto steps = distinct_convolutions(model.nets.front().program.last);
-    CHECK(steps.size() >= 10);
+    CHECK(steps.size() >= (phase == caffe::TRAIN ? 10 : 4));
     for (const Step* step : steps) {
       const Form& form = step->node.as<ops::Convolution>()->form;
       // For 1x1 filters and the smallest maps, cuDNN's first choice may do without tensor cores.

@@ -78,9 +78,13 @@ TEST_CASE("on a GPU, the convolutions of the shipped models match the CPU's", "[
   // In bf16 one may round before its bias, and the other only after it.
   const double tolerance = gpu->target().precision == Precision::bf16 ? 6e-3 : 3e-3;
   const auto cpu = cpu::make_device(world(), world().core_share());
-  for (const ShippedModel& shipped : shipped_models()) {
-    const auto model = shipped.compile(gpu->target(), 16);
-    const Plan& plan = model->nets.front().program.last;
+  auto recipes = recipes_beyond_classification(gpu->target(), caffe::TRAIN, 2);
+  for (const ShippedModel& shipped : shipped_models())
+    recipes.emplace(shipped.name, shipped.recipe(gpu->target(), 16));
+  for (const auto& [name, recipe] : recipes) {
+    INFO(name);
+    const Model model(recipe);
+    const Plan& plan = model.nets.front().program.last;
     for (const Step* step : distinct_convolutions(plan)) {
       CAPTURE(to_string(step->node.as<ops::Convolution>()->form));
       CHECK(relative_distance(convolve(*gpu, plan, *step), convolve(*cpu, plan, *step)) <

@@ -35,6 +35,26 @@ layer { name: "loss" type: "SoftmaxWithLoss" bottom: "scores" bottom: "label" to
 layer { name: "accuracy" type: "Accuracy" bottom: "scores" bottom: "label" top: "accuracy" }
 )";
 
+// Planning reads no record.
+class OnlyFormat : public Source {
+ public:
+  explicit OnlyFormat(RecordFormat format) : format_(std::move(format)) {}
+  Index size() const override { return 1; }
+  RecordFormat format() const override { return format_; }
+  Record read(Index /*number*/) const override { return {}; }
+  std::string describe(Index /*number*/) const override { return ""; }
+  std::uint64_t fingerprint() const override { return 0; }
+
+ private:
+  RecordFormat format_;
+};
+
+NetSpec shipped_net(const std::string& name, caffe::Phase phase, int batch) {
+  NetSpec spec = select_layers(read_net(Path("models") / name / "train_val.prototxt"), phase, {});
+  if (batch > 0) set_batch_size(spec, batch);
+  return spec;
+}
+
 }  // namespace
 
 bool has_gpu() {
@@ -133,8 +153,7 @@ Spread on_pretend_hosts(int hosts, const ExchangeOptions& options) {
 
 ModelRecipe ShippedModel::recipe(const Target& target, int batch, const Spread& spread,
                                  caffe::Phase phase) const {
-  NetSpec spec = select_layers(read_net(Path("models") / name / "train_val.prototxt"), phase, {});
-  if (batch > 0) set_batch_size(spec, batch);
+  NetSpec spec = shipped_net(name, phase, batch);
   const OpenSource open_source = replace_data_with_random(spec, image);
   CompileOptions options;
   if (phase == caffe::TRAIN) options.training = {.spread = spread};
@@ -177,6 +196,26 @@ const std::vector<ShippedModel>& shipped_models() {
                                                 {"resnet50", {3, 224, 224}},
                                                 {"cifar10_resnet20", {3, 32, 32}}};
   return models;
+}
+
+std::map<std::string, ModelRecipe> recipes_beyond_classification(const Target& target,
+                                                                 caffe::Phase phase, int batch) {
+  const PixelFormat photo{3, {375, 500}};
+  const std::map<std::string, RecordFormat> formats{
+      {"ssd_mobilenet", {.image = photo, .fields = {}, .has_objects = true}},
+      {"hrnet", {.image = photo, .fields = {}, .has_objects = true, .joints = 17}},
+      {"voxelpose", {std::nullopt, {{15, 64, 64, 64}, {15, 3}}}},
+      {"time_series", {std::nullopt, {{3, 168}, {1, 24}, {1, 168}}}}};
+  CompileOptions options;
+  if (phase == caffe::TRAIN) options.training = Training{};
+  std::map<std::string, ModelRecipe> recipes;
+  for (const auto& [name, format] : formats) {
+    const OpenSource open = [given = format](const LayerSpec&) {
+      return std::make_shared<OnlyFormat>(given);
+    };
+    recipes.emplace(name, ModelRecipe{{shipped_net(name, phase, batch)}, open, target, options});
+  }
+  return recipes;
 }
 
 std::vector<const Step*> distinct_convolutions(const Plan& plan) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -64,6 +65,10 @@ struct ShippedModel {
                                  caffe::Phase phase = caffe::TRAIN) const;
 };
 const std::vector<ShippedModel>& shipped_models();
+
+// The other models that convolve, by name. They can be planned, but have no records to read.
+std::map<std::string, ModelRecipe> recipes_beyond_classification(const Target& target,
+                                                                 caffe::Phase phase, int batch = 0);
 
 // The largest sum of the tensors and the scratch memory that a plan needs at one time.
 std::size_t most_live_bytes(const Plan& plan);
