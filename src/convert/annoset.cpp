@@ -26,9 +26,7 @@ bool has_joints(const Object& object) {
 }
 
 Box in_fractions(const Box& box, Size size) {
-  const Box whole = in_pixels(kWholeImage, size);
-  return {box.xmin / whole.xmax, box.ymin / whole.ymax, box.xmax / whole.xmax,
-          box.ymax / whole.ymax};
+  return box.in_fractions_of(in_pixels(kWholeImage, size));
 }
 
 void fill(caffe::Annotation& annotation, const Object& object, Size size) {
@@ -111,13 +109,14 @@ ClassNames classes_of(const AnnotationSet& set, const Path& labels) {
 // For mistakes that each image alone would pass.
 void check_boxes(const AnnotationSet& set, const Path& file) {
   std::optional<float> reach;
+  bool has_complaints = false;
   for (const AnnotatedImage& image : set.images) {
-    if (!image.complaint.empty()) return;
+    has_complaints = has_complaints || !image.complaint.empty();
     for (const Object& object : image.objects)
       reach = std::max({reach.value_or(0), object.box.xmax, object.box.ymax});
   }
-  if (!reach) fail("{} has no boxes", file.string());
-  if (*reach <= 2)
+  if (!reach && !has_complaints) fail("{} has no boxes", file.string());
+  if (reach && *reach <= 2)
     fail("{} seems to have boxes in fractions; they must be in pixels", file.string());
 }
 

@@ -20,15 +20,17 @@ using Counts = std::map<Key, Index>;
 struct Tally {
   void add(const Database& database, Index number) {
     try {
-      caffe::Datum datum = database.datum(number);
+      StoredRecord stored = database.stored(number);
+      const caffe::Datum& datum = stored.datum;
       const std::string form = datum.encoded()        ? std::string(image_format(datum.data()))
                                : datum.data().empty() ? "raw floats"
                                                       : "raw bytes";
-      const Record record = database.record_of(std::move(datum), Flaws::refused);
+      const std::set<int> its_labels = stored.labels();
+      const Record record = database.record_of(std::move(stored), Flaws::refused);
       record.picture->check_whole();
       ++forms[form];
       ++shapes[record.picture->format().shape()];
-      for (const int label : labels_of(database.read(number))) ++labels[label];
+      for (const int label : its_labels) ++labels[label];
     } catch (const Error& error) {
       ++damaged;
       damage.push_back(database.describe(number) + ": " + error.what());
@@ -134,14 +136,6 @@ Inspection inspect(const Database& database, const ClassNames& classes, int thre
     report += line("", fmt::format("and {} more", more));
   }
   return {report, tally.damaged};
-}
-
-std::set<int> labels_of(const Record& record) {
-  std::set<int> labels;
-  for (const float label : record.values) labels.insert(static_cast<int>(label));
-  if (!record.annotations || !record.annotations->joints.empty()) return labels;
-  for (const Annotations::Object& object : record.annotations->objects) labels.insert(object.label);
-  return labels;
 }
 
 std::string label_text(int label, const ClassNames& classes) {

@@ -18,7 +18,4 @@ Inspection inspect(const Database& database, const ClassNames& classes, int thre
 // "3 (cat)", or "3" if the class has no name.
 std::string label_text(int label, const ClassNames& classes);
 
-// Its label, or the classes of its boxes.
-std::set<int> labels_of(const Record& record);
-
 }  // namespace learner

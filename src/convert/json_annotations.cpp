@@ -1,8 +1,11 @@
 // COCO's and MPII's JSON files.
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <numbers>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -18,6 +21,18 @@ using Object = AnnotatedImage::Object;
 std::string message_of(const Json::exception& error) {
   const std::string_view text = error.what();
   return std::string(text.substr(text.find("] ") + 2));
+}
+
+// What went wrong in `read`, or nothing. The library's messages follow `place`.
+std::string complaint_of(const std::string& place, const std::function<void()>& read) {
+  try {
+    read();
+    return "";
+  } catch (const Json::exception& error) {
+    return place + message_of(error);
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 // Some tools write numbers as text.
@@ -43,6 +58,25 @@ Id id_of(const Json& value) {
   return {parse_integer(text).value_or(0), text};
 }
 
+// CVAT gives a turned box as it was before, with the degrees by which it turns about its centre.
+Box coco_box(const Json& entry) {
+  const Json& box = entry.at("bbox");
+  if (!box.is_array() || box.size() != 4) fail("a bbox is not [x, y, width, height]");
+  const float x = number_of(box[0]);
+  const float y = number_of(box[1]);
+  const float width = number_of(box[2]);
+  const float height = number_of(box[3]);
+  const bool is_turned = entry.contains("attributes") && entry["attributes"].contains("rotation") &&
+                         entry["attributes"]["rotation"].is_number();
+  const float angle =
+      is_turned ? number_of(entry["attributes"]["rotation"]) * std::numbers::pi_v<float> / 180 : 0;
+  const float cosine = std::abs(std::cos(angle));
+  const float sine = std::abs(std::sin(angle));
+  const float wider = (width * cosine + height * sine - width) / 2;
+  const float higher = (height * cosine + width * sine - height) / 2;
+  return {x - wider, y - higher, x + width + wider, y + height + higher};
+}
+
 class CocoReader {
  public:
   explicit CocoReader(const Path& file) : file_(file) {}
@@ -53,15 +87,11 @@ class CocoReader {
     if (list != "categories") return;
     classes_[id_of(entry.at("id"))] = entry.at("name");
     if (!entry.contains("keypoints") || entry["keypoints"].empty()) return;
-    const std::vector<std::string> names = entry["keypoints"];
-    if (joint_names_.empty()) joint_names_ = names;
-    has_other_joints_ = has_other_joints_ || names != joint_names_;
+    joint_names_[id_of(entry.at("id"))] = entry["keypoints"];
   }
 
   AnnotationSet finish() && {
-    AnnotationSet set{.images = {},
-                      .joint_names = std::move(joint_names_),
-                      .has_other_joints = has_other_joints_};
+    AnnotationSet set;
     for (Pending& pending : pending_) {
       AnnotatedImage& image = images_[pending.image];
       if (image.files.empty()) {
@@ -75,6 +105,7 @@ class CocoReader {
       } else {
         pending.object.name = classes_[pending.category];
         image.objects.push_back(std::move(pending.object));
+        name_joints(set, pending.category);
       }
     }
     for (auto& [id, image] : images_) {
@@ -97,6 +128,13 @@ class CocoReader {
     std::string complaint = {};
   };
 
+  void name_joints(AnnotationSet& set, const Id& category) const {
+    const auto found = joint_names_.find(category);
+    if (found == joint_names_.end()) return;
+    if (set.joint_names.empty()) set.joint_names = found->second;
+    set.has_other_joints = set.has_other_joints || found->second != set.joint_names;
+  }
+
   void take_image(const Json& entry) {
     const Id id = id_of(entry.at("id"));
     const std::string name = entry.at("file_name");
@@ -114,24 +152,14 @@ class CocoReader {
 
   void take_annotation(const Json& entry) {
     Pending& pending = pending_.emplace_back(Pending{id_of(entry.at("image_id"))});
-    try {
+    pending.complaint = complaint_of("in an annotation, ", [&] {
       pending.category = id_of(entry.at("category_id"));
       pending.object = object_of(entry);
-    } catch (const Json::exception& error) {
-      pending.complaint = "in an annotation, " + message_of(error);
-    } catch (const Error& error) {
-      pending.complaint = error.what();
-    }
+    });
   }
 
   static Object object_of(const Json& entry) {
-    const Json& box = entry.at("bbox");
-    if (!box.is_array() || box.size() != 4) fail("a bbox is not [x, y, width, height]");
-    const float x = number_of(box[0]);
-    const float y = number_of(box[1]);
-    Object object{"",
-                  {x, y, x + number_of(box[2]), y + number_of(box[3])},
-                  number_or(entry, "iscrowd", 0) != 0};
+    Object object{"", coco_box(entry), number_or(entry, "iscrowd", 0) != 0};
     if (const float area = number_or(entry, "area", 0); area > 0) object.area = area;
     if (!entry.contains("keypoints")) return object;
     const Json& values = entry["keypoints"];
@@ -146,9 +174,8 @@ class CocoReader {
   const Path& file_;
   std::map<Id, AnnotatedImage> images_;
   std::map<Id, std::string> classes_;
-  std::map<std::string, int> bare_names_;  // How many images have each.
-  std::vector<std::string> joint_names_;
-  bool has_other_joints_ = false;
+  std::map<std::string, int> bare_names_;               // How many images have each.
+  std::map<Id, std::vector<std::string>> joint_names_;  // Of the categories that have any.
   std::vector<Pending> pending_;
 };
 
@@ -178,13 +205,9 @@ AnnotationSet read_mpii(const Json& people, const Path& file) {
     AnnotatedImage& image = images[name];
     image.where = fmt::format("{}: image {}", file.string(), name);
     image.files = {name};
-    try {
-      image.objects.push_back(mpii_person(entry));
-    } catch (const Json::exception& error) {
-      image.complaint = "in a person, " + message_of(error);
-    } catch (const Error& error) {
-      image.complaint = error.what();
-    }
+    if (!image.complaint.empty()) continue;
+    image.complaint =
+        complaint_of("in a person, ", [&] { image.objects.push_back(mpii_person(entry)); });
   }
   for (auto& [name, image] : images) set.images.push_back(std::move(image));
   return set;
@@ -199,18 +222,10 @@ AnnotationSet parse(const std::string& text, const Path& file) {
     if (depth > kMostDepth) fail("it is nested over {} deep", kMostDepth);
     if (depth == 1 && event == Json::parse_event_t::key) list = value;
     if (depth != 2 || event != Json::parse_event_t::object_end || list.empty()) return true;
-    const auto refuse = [&](const std::string& why) {
-      fail("in \"{}\", {}: {}", printable(list),
-           printable(value.dump(-1, ' ', true).substr(0, 200)), why);
-    };
-    try {
-      coco.take(list, value);
-    } catch (const Json::exception& error) {
-      refuse(message_of(error));
-    } catch (const Error& error) {
-      refuse(error.what());
-    }
-    return false;
+    const std::string complaint = complaint_of("", [&] { coco.take(list, value); });
+    if (complaint.empty()) return false;
+    fail("in \"{}\", {}: {}", printable(list), printable(value.dump(-1, ' ', true).substr(0, 200)),
+         complaint);
   };
   if (trim(text).starts_with('[')) return read_mpii(Json::parse(text), file);
   if (!Json::parse(text, take).is_object()) fail("it holds neither an object nor a list");

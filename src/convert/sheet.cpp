@@ -39,13 +39,12 @@ Image as_bgr_bytes(const Pixels& pixels, bool is_rgb) {
 }
 
 void draw_annotations(const Annotations& annotations, Size stored, const Pixels& pixels) {
-  const auto outline = [&](const Box& share, Index margin, int kind) {
+  const auto outline = [&](const Box& share, float margin, int kind) {
     const Box box = in_pixels(share.within(kWholeImage), pixels.size);
-    const Rect rect{std::lround(box.ymin),
-                    std::lround(box.xmin),
-                    {std::lround(box.height()), std::lround(box.width())}};
-    if (box.width() >= 0 && box.height() >= 0)
-      draw_labelled_box(pixels, rect.grown(margin), "", kind);
+    if (box.width() < 0 || box.height() < 0) return;
+    draw_labelled_box(pixels,
+                      {box.xmin - margin, box.ymin - margin, box.xmax + margin, box.ymax + margin},
+                      "", kind);
   };
   for (const Annotations::Object& object : annotations.objects)
     outline(object.box, 0, object.label);
@@ -84,11 +83,12 @@ std::string draw_sheet(const Database& database, const ClassNames& classes) {
     const Index x = i % kColumns * cell.width + kGap;
     std::string caption = "damaged";
     try {
-      const Record record = database.read(numbers[i]);
-      draw_tile(record, database.storage().channel_order() == wire::DatabaseInfo::RGB,
+      const StoredRecord stored = database.stored(numbers[i]);
+      draw_tile(database.record_of(stored),
+                database.storage().channel_order() == wire::DatabaseInfo::RGB,
                 sheet.part({y, x, {kTile, kTile}}));
       caption.clear();
-      for (const int label : labels_of(record)) caption += label_text(label, classes) + " ";
+      for (const int label : stored.labels()) caption += label_text(label, classes) + " ";
     } catch (const Error&) {
       // The report says what is wrong with it.
     }

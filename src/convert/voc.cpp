@@ -65,7 +65,10 @@ AnnotatedImage image_of(const Path& xml, const std::string& name, bool is_only_n
   } catch (const Error& error) {
     image.complaint = error.what();
   }
-  if (is_only_name) return image.files.resize(1), image;
+  if (is_only_name) {
+    image.files.resize(1);
+    return image;
+  }
   for (const std::string& file : std::vector(image.files))
     image.files.push_back("JPEGImages/" + file);
   return image;

@@ -13,11 +13,6 @@ using Objects = std::vector<Annotations::Object>;
 // Resumed runs depend on these numbers. They are apart from those of `augment`.
 enum Draw : std::uint64_t { kExpansion = 1000, kSamplers, kProposal };
 
-Box in_fractions_of(const Box& whole, const Box& box) {
-  return {(box.xmin - whole.xmin) / whole.width(), (box.ymin - whole.ymin) / whole.height(),
-          (box.xmax - whole.xmin) / whole.width(), (box.ymax - whole.ymin) / whole.height()};
-}
-
 // Sides below 1 lie anywhere inside the whole, and sides above it anywhere around it.
 Box placed(float width, float height, const Random& random) {
   const float x = (1 - width) * random.uniform(2);
@@ -75,7 +70,7 @@ Framing zoomed(Framing framing, const Box& view, Size stored) {
       x,
       {edge(shown.ymax, y + 1, stored.height) - y, edge(shown.xmax, x + 1, stored.width) - x}};
   const Size size = framing.resized;
-  const Box place = in_pixels(in_fractions_of(view, view.within(kWholeImage)), size);
+  const Box place = in_pixels(view.within(kWholeImage).in_fractions_of(view), size);
   const Index left = edge(place.xmin, 0, size.width - 1);
   const Index top = edge(place.ymin, 0, size.height - 1);
   framing.resized = {edge(place.ymax, top + 1, size.height) - top,
@@ -89,7 +84,7 @@ void add_fields(const Objects& objects, const BoxRule& rule, const Framing& fram
   const Box view = view_of(framing, stored);
   std::vector<float> areas{in_pixels(view, stored).area()};
   for (const Annotations::Object& object : objects) {
-    const Box whole = in_fractions_of(view, object.box);
+    const Box whole = object.box.in_fractions_of(view);
     const float share = whole.share_in(kWholeImage);
     const bool has_centre =
         std::max(std::abs(whole.centre_x() - 0.5F), std::abs(whole.centre_y() - 0.5F)) <= 0.5F;

@@ -38,9 +38,21 @@ std::unique_ptr<Picture> raw_picture(caffe::Datum& datum) {
 
 }  // namespace
 
-std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws) {
-  return datum.encoded() ? open_picture(std::move(*datum.mutable_data()), colours, flaws)
+std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws,
+                                    ExifRotation rotation) {
+  return datum.encoded() ? open_picture(std::move(*datum.mutable_data()), colours, flaws, rotation)
                          : raw_picture(datum);
+}
+
+std::set<int> StoredRecord::labels() const {
+  if (!annotated) return {datum.label()};
+  std::set<int> labels;
+  for (const caffe::AnnotationGroup& group : annotated->annotation_group()) {
+    if (group.annotation().empty()) continue;
+    if (!group.annotation(0).keypoints().empty()) return {};
+    labels.insert(group.group_label());
+  }
+  return labels;
 }
 
 std::string info_text(wire::DatabaseInfo info) {
@@ -69,9 +81,10 @@ Colours Database::usual_colours() const {
   numbers.insert(numbers.begin(), 0);
   for (const Index number : numbers) {
     try {
-      caffe::Datum sample = datum(number);
+      caffe::Datum sample = stored(number).datum;
       if (!sample.encoded()) break;
-      if (record_of(std::move(sample)).picture->format().channels == 3) return Colours::bgr;
+      if (picture_of(std::move(sample), colours_, Flaws::tolerated)->format().channels == 3)
+        return Colours::bgr;
     } catch (const Error&) {
       // Whoever reads the record will report it.
     }
@@ -89,26 +102,28 @@ RecordFormat Database::format() const {
   return format;
 }
 
-caffe::Datum Database::datum(Index number) const {
+StoredRecord Database::stored(Index number) const {
   const std::string bytes = reader_->value(number);
-  return is_annotated(bytes) ? parsed<caffe::AnnotatedDatum>(bytes).datum()
-                             : parsed<caffe::Datum>(bytes);
+  if (!is_annotated(bytes)) return {parsed<caffe::Datum>(bytes)};
+  auto annotated = parsed<caffe::AnnotatedDatum>(bytes);
+  return {std::move(*annotated.mutable_datum()), std::move(annotated)};
 }
 
-Record Database::read(Index number) const {
-  const std::string bytes = reader_->value(number);
-  if (!is_annotated(bytes)) return record_of(parsed<caffe::Datum>(bytes));
-  auto stored = parsed<caffe::AnnotatedDatum>(bytes);
-  Record record{picture_of(std::move(*stored.mutable_datum()), colours_, Flaws::tolerated), {}};
-  record.annotations =
-      read_annotations(stored, record.picture->format().size, std::ssize(expected_.names()));
-  return record;
+Record Database::record_of(StoredRecord stored, Flaws flaws) const {
+  const auto label = static_cast<float>(stored.datum.label());
+  // The SSD fork's boxes lie on the image as it is stored, and ours on the upright one.
+  const bool is_from_fork = stored.annotated && !info_.has_format_version();
+  std::unique_ptr<Picture> picture =
+      picture_of(std::move(stored.datum), colours_, flaws,
+                 is_from_fork ? ExifRotation::ignored : ExifRotation::applied);
+  if (!stored.annotated) return {std::move(picture), {label}};
+  const Size size = picture->format().size;
+  return {std::move(picture),
+          {},
+          read_annotations(*stored.annotated, size, std::ssize(expected_.names()))};
 }
 
-Record Database::record_of(caffe::Datum datum, Flaws flaws) const {
-  const auto label = static_cast<float>(datum.label());
-  return {picture_of(std::move(datum), colours_, flaws), {label}};
-}
+Record Database::read(Index number) const { return record_of(stored(number)); }
 
 std::string Database::describe(Index number) const {
   return fmt::format("record \"{}\" of {}", printable(key(number)), path_.string());
@@ -124,9 +139,8 @@ ClassNames Database::classes() const {
 
 std::optional<int> Database::label(Index number) const {
   try {
-    const std::string bytes = reader_->value(number);
-    if (is_annotated(bytes)) return std::nullopt;
-    return parsed<caffe::Datum>(bytes).label();
+    const StoredRecord record = stored(number);
+    return record.annotated ? std::nullopt : std::optional(record.datum.label());
   } catch (const Error&) {
     return std::nullopt;
   }

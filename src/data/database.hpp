@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "caffe.pb.h"
 #include "data/database_reader.hpp"
 #include "data/source.hpp"
@@ -14,8 +16,18 @@ constexpr const char* kSkippedFile = "skipped.txt";
 // The content of kInfoFile, with its format version.
 std::string info_text(wire::DatabaseInfo info);
 
-// `colours` and `flaws` apply to an encoded one.
-std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws);
+// The settings apply to an encoded one.
+std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws,
+                                    ExifRotation rotation = ExifRotation::applied);
+
+// A record that is parsed, but neither decoded nor checked.
+struct StoredRecord {
+  // Its label, or the classes of its boxes. A Record's float would round a large label.
+  std::set<int> labels() const;
+
+  caffe::Datum datum;
+  std::optional<caffe::AnnotatedDatum> annotated = {};  // Without its datum.
+};
 
 // An LMDB or a LevelDB of Datums or AnnotatedDatums.
 class Database : public Source {
@@ -39,8 +51,8 @@ class Database : public Source {
   void expect_classes(ClassNames classes) { expected_ = std::move(classes); }
 
   std::string key(Index number) const { return reader_->key(number); }
-  caffe::Datum datum(Index number) const;  // Without any annotations.
-  Record record_of(caffe::Datum datum, Flaws flaws = Flaws::tolerated) const;
+  StoredRecord stored(Index number) const;
+  Record record_of(StoredRecord stored, Flaws flaws = Flaws::tolerated) const;
   const Path& file() const { return reader_->file(); }
 
  private:

@@ -1,9 +1,9 @@
 #include "format/dialect.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 #include <functional>
+
+#include "format/stored_values.hpp"
 
 namespace learner {
 namespace {
@@ -84,17 +84,6 @@ void translate_batch_norm(LayerSpec& layer, LayerSpec* next, const caffe::NetPar
     layer.param.mutable_batch_norm_param()->set_stats_batch_size(net.bn_stats_batch_size());
 }
 
-template <class Stored, class Convert>
-std::vector<float> decode(const std::string& bytes, const Convert& convert) {
-  std::vector<float> values(bytes.size() / sizeof(Stored));
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    Stored stored{};
-    std::memcpy(&stored, &bytes[i * sizeof(Stored)], sizeof(Stored));
-    values[i] = static_cast<float>(convert(stored));
-  }
-  return values;
-}
-
 }  // namespace
 
 std::optional<std::string> find_nvidia_field(const pb::Message& message) {
@@ -142,21 +131,19 @@ void translate_forks(NetSpec& net) {
   }
 }
 
-float from_half(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  float size = exponent == 0 ? std::ldexp(static_cast<float>(fraction), -24)
-                             : std::ldexp(static_cast<float>(1024 + fraction), exponent - 25);
-  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
-  return bits >> 15 == 0 ? size : -size;
-}
-
 std::vector<float> raw_values(const caffe::BlobProto& proto) {
   const caffe::Type type = proto.raw_data_type();
-  if (type == caffe::FLOAT16) return decode<std::uint16_t>(proto.raw_data(), from_half);
-  if (type == caffe::FLOAT) return decode<float>(proto.raw_data(), std::identity());
-  if (type != caffe::DOUBLE) fail("a blob holds values of type {}", caffe::Type_Name(type));
-  return decode<double>(proto.raw_data(), std::identity());
+  std::vector<float> values;
+  if (type == caffe::FLOAT16) {
+    append_as_floats<Half>(proto.raw_data(), values);
+  } else if (type == caffe::FLOAT) {
+    append_as_floats<float>(proto.raw_data(), values);
+  } else if (type == caffe::DOUBLE) {
+    append_as_floats<double>(proto.raw_data(), values);
+  } else {
+    fail("a blob holds values of type {}", caffe::Type_Name(type));
+  }
+  return values;
 }
 
 void reorder_old_batch_norm(std::vector<Blob>& blobs) {

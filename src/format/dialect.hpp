@@ -30,7 +30,4 @@ void reorder_old_batch_norm(std::vector<Blob>& blobs);
 // to the Scale, wherever `layers` has such a pair.
 void unfold_scales(std::vector<LayerBlobs>& stored, const std::vector<const LayerSpec*>& layers);
 
-// Of IEEE's 16 bits.
-float from_half(std::uint16_t bits);
-
 }  // namespace learner

@@ -7,28 +7,10 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "format/dialect.hpp"
+#include "format/stored_values.hpp"
 
 namespace learner {
 namespace {
-
-struct Half {
-  explicit operator float() const { return from_half(bits); }
-
-  std::uint16_t bits;
-};
-
-template <class Stored>
-void convert(const std::string& bytes, std::vector<float>& values) {
-  const std::size_t first = values.size();
-  const std::size_t count = bytes.size() / sizeof(Stored);
-  values.resize(first + count);
-  for (std::size_t i = 0; i < count; ++i) {
-    Stored stored{};
-    std::memcpy(&stored, &bytes[i * sizeof(Stored)], sizeof(Stored));
-    values[first + i] = static_cast<float>(stored);
-  }
-}
 
 // In a Python dict, the text after a key up to `end`.
 std::string entry(std::string_view header, const std::string& key, char end) {
@@ -59,12 +41,12 @@ NumpyFile::NumpyFile(const Path& path) : name_(path.filename()), file_(path) {
 
 void NumpyFile::read_header(const std::string& header) {
   static const std::map<std::string, Convert> converters{
-      {"f2", convert<Half>},         {"f4", convert<float>},
-      {"f8", convert<double>},       {"b1", convert<std::uint8_t>},
-      {"i1", convert<std::int8_t>},  {"u1", convert<std::uint8_t>},
-      {"i2", convert<std::int16_t>}, {"u2", convert<std::uint16_t>},
-      {"i4", convert<std::int32_t>}, {"u4", convert<std::uint32_t>},
-      {"i8", convert<std::int64_t>}, {"u8", convert<std::uint64_t>}};
+      {"f2", append_as_floats<Half>},         {"f4", append_as_floats<float>},
+      {"f8", append_as_floats<double>},       {"b1", append_as_floats<std::uint8_t>},
+      {"i1", append_as_floats<std::int8_t>},  {"u1", append_as_floats<std::uint8_t>},
+      {"i2", append_as_floats<std::int16_t>}, {"u2", append_as_floats<std::uint16_t>},
+      {"i4", append_as_floats<std::int32_t>}, {"u4", append_as_floats<std::uint32_t>},
+      {"i8", append_as_floats<std::int64_t>}, {"u8", append_as_floats<std::uint64_t>}};
   const std::string type = unquoted(entry(header, "descr", ','));
   if (type.empty() || !converters.contains(type.substr(1)))
     fail("its values of type {} are not plain numbers", printable(type));

@@ -122,7 +122,8 @@ std::string_view image_format(std::string_view file) {
   return codec::magick_format(file);
 }
 
-std::unique_ptr<Picture> open_picture(std::string file, Colours colours, Flaws flaws) {
+std::unique_ptr<Picture> open_picture(std::string file, Colours colours, Flaws flaws,
+                                      ExifRotation rotation) {
   const std::string_view format = image_format(file);
   if (file.empty()) fail("it is empty");
   if (format.empty()) fail("it is not a JPEG, PNG, BMP, TIFF, WebP, GIF or PPM image");
@@ -131,8 +132,11 @@ std::unique_ptr<Picture> open_picture(std::string file, Colours colours, Flaws f
   check_image_size(header.size);
   const bool is_grey =
       colours == Colours::grey || (colours == Colours::as_stored && header.is_grey);
+  const Orientation orientation = rotation == ExifRotation::applied
+                                      ? Orientation::from_exif(header.orientation)
+                                      : Orientation();
   return std::make_unique<EncodedPicture>(std::move(file), codec, is_grey ? 1 : 3, header.size,
-                                          Orientation::from_exif(header.orientation), flaws);
+                                          orientation, flaws);
 }
 
 std::unique_ptr<Picture> planar_picture(const PixelFormat& format, std::string planes) {

@@ -43,15 +43,17 @@ enum class Colours { as_stored, grey, bgr };
 // A JPEG may have lost data in its middle, and decodes with a grey or shifted part. Caffe and
 // PyTorch train on those, so a run does not end for one; the tools report them.
 enum class Flaws { tolerated, refused };
+enum class ExifRotation { applied, ignored };
 
 // "JPEG", "PNG", "BMP", "TIFF", "WebP", "GIF" or "PNM", by the first bytes; or else empty.
 std::string_view image_format(std::string_view file);
 // As many as that needs.
 constexpr std::size_t kImageSignatureBytes = 18;
 
-// Reads the header. The picture is upright, has 8 bits a channel, and has no alpha.
+// Reads the header. The picture has 8 bits a channel, and no alpha.
 std::unique_ptr<Picture> open_picture(std::string file, Colours colours,
-                                      Flaws flaws = Flaws::tolerated);
+                                      Flaws flaws = Flaws::tolerated,
+                                      ExifRotation rotation = ExifRotation::applied);
 
 // Of values in C x H x W order.
 std::unique_ptr<Picture> planar_picture(const PixelFormat& format, std::string planes);

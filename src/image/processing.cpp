@@ -127,13 +127,13 @@ void draw_text(const Pixels& pixels, const std::string& text) {
               cv::Scalar::all(255), 1, cv::LINE_AA);
 }
 
-void draw_labelled_box(const Pixels& pixels, const Rect& box, const std::string& label, int kind) {
+void draw_labelled_box(const Pixels& pixels, const Box& box, const std::string& label, int kind) {
   cv::Mat image = matrix(pixels);
   cv::Mat3b shade(1, 1, cv::Vec3b(static_cast<uchar>(Index{kind} * 47 % kHues), 255, 190));
   cv::cvtColor(shade, shade, cv::COLOR_HSV2BGR);
   const cv::Scalar colour = shade(0, 0);
   const int weight = 1 + std::max(image.rows, image.cols) / 800;
-  const cv::Rect frame(cv::Rect_<Index>(box.x, box.y, box.size.width, box.size.height));
+  const cv::Rect frame(cv::Rect2f(box.xmin, box.ymin, box.width(), box.height()));
   cv::rectangle(image, frame, colour, weight);
   if (label.empty()) return;
   const double scale = 0.4 * weight;

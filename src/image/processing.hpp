@@ -5,6 +5,7 @@
 #include <array>
 #include <string>
 
+#include "base/box.hpp"
 #include "image/image.hpp"
 
 namespace learner {
@@ -50,7 +51,7 @@ void change_colours(const Pixels& pixels, const ColourChange& change);
 void draw_text(const Pixels& pixels, const std::string& text);
 
 // On a colour image, in a colour that goes with the number `kind`.
-void draw_labelled_box(const Pixels& pixels, const Rect& box, const std::string& label, int kind);
+void draw_labelled_box(const Pixels& pixels, const Box& box, const std::string& label, int kind);
 
 std::string opencv_version();
 

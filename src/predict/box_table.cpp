@@ -1,7 +1,6 @@
 #include "predict/box_table.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/csv.hpp"
 #include "base/error.hpp"
@@ -44,12 +43,7 @@ void BoxTable::draw(const Picture& picture, const std::string& name,
                     const std::vector<DetectionRow>& boxes) const {
   const Image image = picture.decode_all();
   for (auto found = boxes.rbegin(); found != boxes.rend(); ++found) {
-    const Box& box = found->box;
-    draw_labelled_box(image,
-                      {std::lround(box.ymin),
-                       std::lround(box.xmin),
-                       {std::lround(box.height()), std::lround(box.width())}},
-                      fmt::format("{} {:.2f}", name_of(*found), found->score),
+    draw_labelled_box(image, found->box, fmt::format("{} {:.2f}", name_of(*found), found->score),
                       static_cast<int>(found->label));
   }
   // A list's path may be absolute or lead upwards, and the copy must stay in the folder.

@@ -140,7 +140,7 @@ TEST_CASE("the mean is taken at the source pixel, under every crop and mirror", 
   const Scratch scratch;
   const Shape shape{2, 4, 5};
   write_database(scratch / "db", 1, shape);
-  const std::string bytes = Database(scratch / "db").datum(0).data();
+  const std::string bytes = Database(scratch / "db").stored(0).datum.data();
   // With this mean, each value of the top is twice its source pixel's position.
   Blob mean{.shape = shape, .values = {}};
   for (std::size_t i = 0; i < bytes.size(); ++i) {

@@ -1,5 +1,6 @@
 """convert_annoset, and the boxes and joints that the loader gives with each image."""
 
+import io
 import json
 import shutil
 
@@ -164,6 +165,24 @@ def test_so_is_one_in_json(job, coco, change, complaint):
     assert "set.json: " + complaint in job.error(*CONVERT)
 
 
+def test_cvats_turned_box_becomes_the_upright_one_around_it(job):
+    turned = {"image_id": 0, "category_id": 3, "bbox": [20, 25, 40, 10], "attributes": {"rotation": 270.0}}
+    write_coco(job, [(80, 60)], [turned], CLASSES)
+    job.run(*CONVERT)
+    (boxes,) = blobs_of(job, boxes_net(), ["boxes"])
+    assert boxes[0, 0, 0, 3:7] * (80, 60, 80, 60) == pytest.approx([35, 10, 45, 50], abs=1e-3)
+
+
+def test_only_the_categories_in_use_name_the_joints(job):
+    kinds = [{"id": 1, "name": "cat", "keypoints": ["tail"]}, {"id": 2, "name": "owl", "keypoints": ["beak"]}]
+    owl = {"image_id": 0, "category_id": 2, "bbox": [5, 5, 20, 20], "keypoints": [10, 10, 2]}
+    write_coco(job, [(80, 60)], [owl], kinds)
+    job.run(*CONVERT)
+    assert (job.folder / "db/labels.txt").read_text() == "beak\n"
+    write_coco(job, [(80, 60)], [owl, owl | {"category_id": 1}], kinds)
+    assert "have different joints" in job.error(*CONVERT, "--overwrite")
+
+
 def test_an_images_folders_are_dropped_only_if_its_name_is_unique(job, coco):
     coco["images"][0]["file_name"] = "C:\\photos\\0.png"
     coco["annotations"][0]["category_id"] = 3.0
@@ -176,7 +195,12 @@ def test_an_images_folders_are_dropped_only_if_its_name_is_unique(job, coco):
 
 
 @pytest.mark.parametrize(
-    ("boxes", "complaint"), [([], "has no boxes"), ([[0.1, 0.1, 0.5, 0.5]], "in fractions")]
+    ("boxes", "complaint"),
+    [
+        ([], "has no boxes"),
+        ([[0.1, 0.1, 0.5, 0.5]], "in fractions"),
+        ([[], [0.1, 0.1, 0.5, 0.5]], "in fractions"),
+    ],
 )
 def test_a_set_that_cannot_be_meant_is_refused(job, boxes, complaint):
     write_coco(job, [(80, 60)], [{"image_id": 0, "category_id": 3, "bbox": box} for box in boxes], CLASSES)
@@ -211,6 +235,29 @@ def test_the_forks_records_are_read_and_their_broken_boxes_named(job):
     assert 'record "00000003" of db: the box from (2, 0) to (12, 8.008) is outside its image' in job.log
     assert 'record "00000004" of db: it has an object of class 2' in job.log
     assert "with AnnotatedData" in job.error(*trial(job, layer("Data", "", "data label", SOURCE)))
+
+
+@pytest.mark.parametrize("maker", ["fork", "convert_annoset"])
+def test_a_box_stays_on_the_pixels_of_a_turned_photo(job, maker):
+    photo, exif, file = Image.new("RGB", (32, 32)), Image.Exif(), io.BytesIO()
+    photo.paste("white", (0, 0, 16, 16))
+    exif[0x112] = 3  # Upside down.
+    photo.save(file, "JPEG", exif=exif)
+    if maker == "fork":
+        box = {"xmin": 0, "ymin": 0, "xmax": 0.5, "ymax": 0.5}
+        record = job.caffe.AnnotatedDatum(
+            datum={"data": file.getvalue(), "encoded": True},
+            annotation_group=[{"group_label": 1, "annotation": [{"bbox": box}]}],
+        )
+        job.write_records("db", {0: record.SerializeToString()})
+    else:
+        write_coco(job, [(32, 32)], [{"image_id": 0, "category_id": 3, "bbox": [16, 16, 16, 16]}], CLASSES)
+        (image,) = (job.folder / "images").iterdir()
+        image.write_bytes(file.getvalue())
+        job.run(*CONVERT)
+    data, boxes = blobs_of(job, boxes_net(""), ["data", "boxes"])
+    left, top, right, bottom = (32 * boxes[0, 0, 0, 3:7]).astype(int)
+    assert data[0, :, top:bottom, left:right].mean() > 240
 
 
 def test_too_many_boxes_are_refused_and_not_dropped(job, coco):

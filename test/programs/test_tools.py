@@ -151,6 +151,12 @@ def test_cifar_keeps_its_bytes_under_caffes_keys(job, form):
     assert not list(job.folder.glob("new/*"))
 
 
+def test_inspect_db_keeps_labels_apart_that_a_float_cannot(job):
+    job.write_images("db", [0, 0])
+    job.write_records("db", {0: job.datum(2**24), 1: job.datum(2**24 + 1)})
+    assert "Labels    2, from 16777216 to 16777217" in job.run("inspect_db", "db").stdout
+
+
 def test_inspect_db_counts_and_names_what_is_damaged(job):
     job.write_images("db", [i // 10 for i in range(30)])
     (job.folder / "db/labels.txt").write_text("ant\nbee\ncat\ndog\n")
