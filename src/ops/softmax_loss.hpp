@@ -75,7 +75,10 @@ struct SoftmaxLossGradient : Op {
     LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
       const Index label = rule.class_of(labels[row]);
       const Index i = row * rule.classes + column;
-      const V target = by_lane<V>([&](int lane) { return targets.of(column + lane, label); });
+      const bool has_label = label >= column && label < column + kLanes<V>;
+      const V target = has_label
+                           ? by_lane<V>([&](int lane) { return targets.of(column + lane, label); })
+                           : V{} + targets.wrong;
       const V error = rows[row].probability(load<V>(scores + i)) - target;
       store(dx + i, label == LabelRule::kNoClass ? V{} : error * (*loss_gradient / *divisor));
     }

@@ -16,6 +16,7 @@
 #include "passes/narrow.hpp"
 #include "passes/prune.hpp"
 #include "passes/share_statistics.hpp"
+#include "passes/stack_products.hpp"
 #include "plan/place.hpp"
 #include "plan/schedule.hpp"
 #include "plan/update.hpp"
@@ -63,6 +64,7 @@ ReportLayout complete_pass(Graph& graph, const StateLayout& state, const Target&
   ReportLayout report = emit_report(graph, training ? state.sums_end : 0, passes, options.slices);
   if (training) emit_gradients(graph, state, passes, report);
   prune(graph);
+  fuse(Fusion::stacked_products, stack_products);
   elide_deposits(graph);
   fuse(Fusion::gradient_sums, fuse_gradient_sums);
   // A bias that writes into a Concat saves the copy that an epilogue would need.

@@ -14,6 +14,7 @@ enum class Fusion {
   affine_chains,
   folded_batch_norms,
   softmax_losses,
+  stacked_products,
   gradient_sums,
   joins_in_place,
   convolution_epilogues,
@@ -21,10 +22,10 @@ enum class Fusion {
   hoisting,
 };
 
-inline const std::set<Fusion> kAllFusions{Fusion::affine_chains,  Fusion::folded_batch_norms,
-                                          Fusion::softmax_losses, Fusion::gradient_sums,
-                                          Fusion::joins_in_place, Fusion::convolution_epilogues,
-                                          Fusion::relu_signs,     Fusion::hoisting};
+inline const std::set<Fusion> kAllFusions{
+    Fusion::affine_chains,         Fusion::folded_batch_norms, Fusion::softmax_losses,
+    Fusion::stacked_products,      Fusion::gradient_sums,      Fusion::joins_in_place,
+    Fusion::convolution_epilogues, Fusion::relu_signs,         Fusion::hoisting};
 
 struct CompileOptions {
   std::optional<Training> training = {};  // Without it, the program only runs forward.

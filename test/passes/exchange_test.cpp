@@ -114,7 +114,7 @@ TEST_CASE("compression halves the traffic, whichever layers exchange their facto
   CHECK(sent(true) == Approx(sent(false) / 2).epsilon(0.01));
 }
 
-TEST_CASE("a shared weight and iter_size rule factors out", "[passes]") {
+TEST_CASE("a shared weight has one pair of factors, and iter_size rules them out", "[passes]") {
   const auto factored = [](const std::string& second_name, int passes) {
     const NetSpec net = net_from_text(fmt::format(R"(
         input: 'x' input_shape {{ dim: [2, 64] }}
@@ -127,7 +127,7 @@ TEST_CASE("a shared weight and iter_size rule factors out", "[passes]") {
     return factored_layers(model.nets.front().program);
   };
   CHECK(factored("v", 1) == Names{"c", "b", "a"});
-  CHECK(factored("w", 1) == Names{"c"});
+  CHECK(factored("w", 1) == Names{"c", "a"});
   CHECK(factored("v", 2).empty());
 }
 

@@ -32,7 +32,15 @@ layer { name: "d" type: "Convolution" bottom: "sum" top: "d"
 layer { type: "ReLU" bottom: "d" top: "d" }
 layer { type: "Concat" bottom: "d" bottom: "c" top: "joined" }
 layer { type: "Pooling" bottom: "joined" top: "pool" pooling_param { kernel_size: 3 stride: 2 } }
-layer { name: "scores" type: "InnerProduct" bottom: "pool" top: "scores"
+layer { name: "e" type: "InnerProduct" bottom: "pool" top: "e"
+        inner_product_param { num_output: 16 weight_filler { type: "gaussian" std: 0.05 } } }
+layer { name: "f" type: "InnerProduct" bottom: "e" top: "f" param { name: "shared" }
+        inner_product_param { num_output: 16 weight_filler { type: "xavier" } } }
+layer { name: "g" type: "InnerProduct" bottom: "f" top: "g" param { name: "shared" }
+        inner_product_param { num_output: 16 } }
+layer { name: "h" type: "InnerProduct" bottom: "g" top: "h" param { name: "shared" }
+        inner_product_param { num_output: 16 } }
+layer { name: "scores" type: "InnerProduct" bottom: "h" top: "scores"
         inner_product_param { num_output: 5 weight_filler { type: "gaussian" std: 0.05 } } }
 layer { name: "loss" type: "SoftmaxWithLoss" bottom: "scores" bottom: "label" top: "loss" }
 )";
@@ -81,6 +89,7 @@ TEST_CASE("each fusion changes the plans, moves fewer bytes, and leaves the resu
       {Fusion::affine_chains, "Relu"},
       {Fusion::folded_batch_norms, ""},
       {Fusion::softmax_losses, "Softmax"},
+      {Fusion::stacked_products, "MatMul"},
       {Fusion::gradient_sums, "Add"},
       {Fusion::joins_in_place, "Slice"},
       {Fusion::convolution_epilogues, "Affine"},

@@ -1,5 +1,6 @@
 """The data layers for text, tables and .npy files."""
 
+import json
 import re
 
 import h5py
@@ -98,6 +99,17 @@ def test_streams_divide_between_ranks_with_their_state_and_resume(language):
     assert perplexities("--batch_size=2", *resumed, ranks=2) == shared[-2:]
     assert language.weights("again/small_iter_6.caffemodel") == weights
     assert perplexities(*resumed) == pytest.approx(alone[-2:], rel=1e-5)
+
+
+def test_the_feedback_weights_may_exchange_the_factors_of_all_steps(language):
+    language.edit("net.prototxt", "num_output: 8 streams", "num_output: 16 streams")
+    flags = ("--batch_size=2", "--factor_exchange=on")
+    plan = language.run("learner", "plan", "--model=net.prototxt", "--json", "--ddl=-mode b:2x1", *flags)
+    assert json.loads(plan.stdout)["factored_layers"] == ["LSTM h"]
+    language.train("--set", "snapshot_prefix: 'alone/small'")
+    language.train(*flags, ranks=2)
+    alone = language.weights("alone/small_iter_6.caffemodel")
+    assert language.weights("out/small_iter_6.caffemodel") == pytest.approx(alone, abs=1e-5)
 
 
 def test_a_tests_global_batch_is_its_streams_on_any_ranks(language):
