@@ -7,7 +7,7 @@ namespace learner {
 namespace {
 
 template <class Iterator>
-std::size_t rising_count(Iterator begin, Iterator end, bool has_clock) {
+std::size_t rising_count(const Iterator& begin, const Iterator& end, bool has_clock) {
   constexpr double kHour = 3600;
   for (Iterator run = begin;;) {
     const Iterator fall = std::is_sorted_until(run, end);
