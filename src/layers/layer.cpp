@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.hpp"
 #include "layers/filler.hpp"
@@ -49,11 +50,16 @@ void Layer::check_blob_count() const {
   }
 }
 
-const std::string& Layer::type_behind(int bottom) const {
+const caffe::LayerParameter& Layer::param_behind(int bottom) const {
   const Net& net = context_.net;
   const auto top = std::ranges::find(net.tops.rbegin(), net.tops.rend(), param().bottom(bottom),
                                      &Net::Top::name);
-  return net.layers[top->layer].spec.param.type();
+  return net.layers[top->layer].spec.param;
+}
+
+float Layer::positive(const std::string& field, float value) {
+  if (std::isfinite(value) && value > 0) return value;
+  fail(field, "{} is {:g}; it must be above 0", field.substr(field.rfind('.') + 1), value);
 }
 
 std::size_t Layer::axis(const std::string& field, Index value) const {

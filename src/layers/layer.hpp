@@ -32,8 +32,8 @@ class Layer {
   const std::vector<TensorId>& bottoms() const { return bottoms_; }
   TensorId bottom(std::size_t index) const { return bottoms_.at(index); }
   const Shape& shape(std::size_t index) const { return graph()[bottom(index)].shape; }
-  // The type of the layer that gave a bottom.
-  const std::string& type_behind(int bottom) const;
+  // The layer that gave a bottom.
+  const caffe::LayerParameter& param_behind(int bottom) const;
 
   // Resolves an axis of the first bottom, along which the layer works. Axis 0 couples the samples.
   std::size_t axis(const std::string& field, Index value) const;
@@ -67,6 +67,9 @@ class Layer {
                                 Values&&... values) {
     fail_in(std::move(field), format, std::forward<Values>(values)...);
   }
+
+  // Returns the value of a field that must be finite and above 0.
+  static float positive(const std::string& field, float value);
 
   // Runs `action`, and blames `field` for any Error that leaves it.
   template <class Action>

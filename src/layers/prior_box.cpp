@@ -23,10 +23,7 @@ std::string field(const char* name) { return fmt::format("prior_box_param.{}", n
 void check_list(const char* name, const google::protobuf::RepeatedField<float>& values) {
   if (values.size() > kMaxValuesOfList)
     Layer::fail(field(name), "it takes up to {} values of {}", kMaxValuesOfList, name);
-  for (const float value : values) {
-    if (!std::isfinite(value) || value <= 0)
-      Layer::fail(field(name), "{} is {:g}; it must be above 0", name, value);
-  }
+  for (const float value : values) Layer::positive(field(name), value);
 }
 
 // Those other than a square's, each once.

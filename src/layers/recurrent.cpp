@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "format/data_spec.hpp"
 #include "layers/layer.hpp"
 #include "ops/affine.hpp"
 #include "ops/carried.hpp"
@@ -85,8 +86,10 @@ class Recurrence {
 
   void check_bottoms() const {
     if (width_ == 0) Layer::fail("recurrent_param.num_output", "it needs a num_output above 0");
-    if (!param_.streams_first() && layer_.type_behind(1) == "TextData")
-      Layer::fail("recurrent_param", "TextData gives streams x steps, so set streams_first: true");
+    if (!param_.streams_first() && reads_streams(layer_.param_behind(1))) {
+      Layer::fail("recurrent_param", "{} gives streams x steps, so set streams_first: true",
+                  layer_.param_behind(1).type());
+    }
     const std::size_t bottoms = layer_.bottoms().size();
     if (bottoms < 2 + exposed() || bottoms > 3 + exposed() ||
         layer_.param().top_size() != static_cast<int>(1 + exposed())) {

@@ -1,7 +1,6 @@
 // Layers that work on the axes after the channels, however many there are.
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "layers/layer.hpp"
@@ -68,15 +67,10 @@ TensorId mean_position(Graph& graph, TensorId odds, const Shape& sides, std::siz
   return ops::sum_repeats(graph, terms, {rows, length, 1}, {rows, 1});
 }
 
-float positive(const char* message, const char* name, float value) {
-  if (std::isfinite(value) && value > 0) return value;
-  Layer::fail(fmt::format("{}.{}", message, name), "{} is {:g}; it must be above 0", name, value);
-}
-
 void soft_argmax_layer(Layer& layer) {
   constexpr Index kMaxSide = Index{1} << 24;  // Beyond it, floats skip positions.
   const float beta =
-      positive("soft_argmax_param", "beta", layer.param().soft_argmax_param().beta());
+      Layer::positive("soft_argmax_param.beta", layer.param().soft_argmax_param().beta());
   Graph& graph = layer.graph();
   const Shape sides = sides_of(layer);
   if (std::ranges::max(sides) > kMaxSide) fail("it takes axes of up to {} values", kMaxSide);
@@ -101,15 +95,15 @@ void heatmap_layer(Layer& layer) {
                 to_string(shape));
   }
   layer.add_top(ops::gaussian_maps(layer.graph(), layer.bottom(0),
-                                   {sides, positive("heatmap_param", "stride", param.stride())},
-                                   positive("heatmap_param", "sigma", param.sigma())));
+                                   {sides, Layer::positive("heatmap_param.stride", param.stride())},
+                                   Layer::positive("heatmap_param.sigma", param.sigma())));
 }
 
 void heatmap_peak_layer(Layer& layer) {
   const ops::Peaks peaks = ops::find_peaks(
       layer.graph(), layer.bottom(0),
       {sides_of(layer),
-       positive("heatmap_param", "stride", layer.param().heatmap_param().stride())});
+       Layer::positive("heatmap_param.stride", layer.param().heatmap_param().stride())});
   layer.add_top(peaks.positions);
   if (layer.param().top_size() == 2) layer.add_top(peaks.values);
 }

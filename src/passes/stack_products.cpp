@@ -47,6 +47,7 @@ std::vector<Node> take_products(const Node& sum, const Links& links) {
   return products;
 }
 
+// A product reads its factors as they lie in memory, whose layout `ops::concat` might change.
 TensorId stack(Graph& graph, const std::vector<Node>& products, std::size_t factor, Index width) {
   std::vector<TensorId> parts;
   Shape counts;
