@@ -53,6 +53,11 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_STANDARD_REQUIRED OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
+# CMake 3.25 does not know nvcc's C++20. A host function in device code is only a warning to nvcc.
+set(LEARNER_CUDA_FLAGS -std=c++20 --Werror=cross-execution-space-call)
+if(LEARNER_WERROR)
+  list(APPEND LEARNER_CUDA_FLAGS --Werror=all-warnings)
+endif()
 
 add_library(learner::cuda_libraries INTERFACE IMPORTED)
 target_include_directories(learner::cuda_libraries INTERFACE ${cudnn_INCLUDE_DIR} ${nccl_INCLUDE_DIR})

@@ -41,9 +41,9 @@ if(LEARNER_WITH_CUDA)
   learner_functor_units(cuda_units cuda/functor_unit.cu.in cu)
   learner_folder(cuda SOURCES ${cuda_sources} ${cuda_units}
     USES comm runtime LIBRARIES learner::cuda_libraries)
-  # CMake 3.25 does not know nvcc's C++20. A host function in device code is only a warning to nvcc.
-  target_compile_options(learner_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;\
---Werror=cross-execution-space-call;$<$<BOOL:${LEARNER_WERROR}>:--Werror=all-warnings>>")
+  target_compile_options(learner_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${LEARNER_CUDA_FLAGS}>")
+  list(FILTER cuda_sources INCLUDE REGEX "\\.cu$")
+  set_property(TARGET learner_cuda PROPERTY LEARNER_KERNEL_SOURCES ${cuda_sources} ${cuda_units})
 else()
   learner_folder(cuda SOURCES cuda/absent.cpp cuda/gpu_choice.cpp cuda/target.cpp USES comm runtime)
 endif()

@@ -7,6 +7,11 @@ if(LEARNER_FUZZ)
 endif()
 
 find_package(Catch2 REQUIRED)
+# Debian's interpreter is the one that sees Debian's Python packages.
+set(LEARNER_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, the packages of tools/test")
+if(LEARNER_WITH_CUDA)
+  add_subdirectory(simulator)
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 if(NOT LEARNER_WITH_CUDA)
@@ -48,8 +53,6 @@ foreach(ranks 2 3)
     -n ${ranks} $<TARGET_FILE:learner_tests> ${needs_tests} --order decl [ranks])
 endforeach()
 
-# Debian's interpreter is the one that sees Debian's Python packages.
-set(LEARNER_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, the packages of tools/test")
 add_test(NAME programs COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
   ${CMAKE_CURRENT_SOURCE_DIR}/programs)
 

@@ -4,7 +4,12 @@ function(learner_program name)
   target_compile_options(${name} PRIVATE ${LEARNER_WARNINGS})
 endfunction()
 
-learner_program(learner learner_cli)
+# The tests link the same object with a simulated GPU.
+add_library(learner_main OBJECT learner.cpp)
+target_link_libraries(learner_main PUBLIC learner_cli)
+target_compile_options(learner_main PRIVATE ${LEARNER_WARNINGS})
+learner_executable(learner)
+target_link_libraries(learner PRIVATE learner_main)
 learner_program(rank_gen learner_command_line learner_cuda learner_launch)
 set(data_tools compute_image_mean convert_annoset convert_cifar_data convert_imageset convert_mnist_data inspect_db)
 foreach(tool IN LISTS data_tools)
