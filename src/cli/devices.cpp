@@ -81,8 +81,10 @@ OpenDevice open_gpu(World& world, const std::string& request, const cuda::Visibl
   LOG_IF(WARNING, world.topology().hosts() > 1 && has_little_shared_memory())
       << "/dev/shm is small, and NCCL may need more of it to reach other hosts; give the container "
          "--shm-size=1g";
-  return {cuda::make_device(world, ordinal, {precision, FLAGS_deterministic, FLAGS_cuda_graph}),
-          seats};
+  std::unique_ptr<Device> device =
+      cuda::make_device(world, ordinal, {precision, FLAGS_deterministic, FLAGS_cuda_graph});
+  check_unfamiliar_gpu(world, *device, gpu.name);
+  return {std::move(device), seats};
 }
 
 // All ranks take the same precision, so that none is slower or rounds more than the others.
@@ -149,7 +151,7 @@ OpenDevice open_device(World& world, const caffe::SolverParameter& solver, Preci
 Target chosen_target(World& world) {
   const DeviceWish wish = wished_device({});
   if (wish == DeviceWish::cuda || (wish == DeviceWish::any && !cuda::visible_gpus().gpus.empty())) {
-    return cuda::target(wished_precision().value_or(Precision::tf32));
+    return cuda::target(wished_precision().value_or(Precision::tf32), FLAGS_deterministic);
   }
   cpu::use_threads(compute_threads(world));
   return cpu::target({cpu_precision(world)});

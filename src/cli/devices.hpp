@@ -23,6 +23,10 @@ struct OpenDevice {
 OpenDevice open_device(World& world, const caffe::SolverParameter& solver = {},
                        Precision usual = Precision::tf32);
 
+// Runs selftest on this rank alone, unless this build has passed it on that model of GPU, with the
+// same libraries and precision.
+void check_unfamiliar_gpu(const World& world, Device& device, const std::string& model);
+
 // The same choice for planning, where a GPU need not be there.
 Target chosen_target(World& world);
 

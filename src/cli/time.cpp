@@ -9,6 +9,7 @@
 #include "report/exchange_text.hpp"
 #include "report/trace.hpp"
 #include "train/agreement.hpp"
+#include "train/connect.hpp"
 #include "train/limits.hpp"
 #include "train/start_log.hpp"
 #include "train/timing.hpp"
@@ -30,6 +31,7 @@ class Timer {
   explicit Timer(World& world)
       : world_(world), spread_(job_spread(world)), device_(open_device(world).device) {
     spread_.options = agree_on_exchange(world, *device_, spread_.options);
+    connect_ranks(*device_, spread_);
   }
 
   Measured measure(const ChosenNet& net, bool shows_layers) {

@@ -14,6 +14,8 @@ VisibleGpus visible_gpus() { return {.gpus = {}, .why_none = kReason}; }
 
 std::string library_versions() { return "none"; }
 
+void set_default_environment() {}
+
 std::unique_ptr<Device> make_device(World& /*world*/, int /*ordinal*/,
                                     const Settings& /*settings*/) {
   throw Error(kReason);

@@ -87,11 +87,14 @@ ConvolutionPlans::ConvolutionPlans(const Form& form, PlanningGpu gpu, const Sett
     described_gpu_ = &described;
   }
   const Descriptor& graph = make_graph(at_least_2d(form));
-  // The second list has slow engines that always work.
-  for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    if (!engines_.empty()) break;
+  // The last list has slow engines that always work. It and the second may also have a fast one
+  // that needs less workspace than those of the first.
+  for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
+    const std::size_t known = engines_.size();
+    const std::size_t wanted = known == 0 ? most_engines : known + most_engines / 3;
+    if (wanted == known) break;
     for (Descriptor& configuration : candidates(graph, mode)) {
-      if (engines_.size() < most_engines) consider(configuration, settings, workspace_limit);
+      if (engines_.size() < wanted) consider(configuration, settings, workspace_limit, known > 0);
     }
   }
 }
@@ -205,10 +208,13 @@ std::vector<Descriptor> ConvolutionPlans::candidates(const Descriptor& graph,
 }
 
 void ConvolutionPlans::consider(Descriptor& configuration, const Settings& settings,
-                                std::size_t workspace_limit) {
+                                std::size_t workspace_limit, bool must_be_new) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t engine_handle = engine.get();
   configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &engine_handle, 1);
+  std::int64_t number = 0;
+  engine.read(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, &number, 1);
+  if (must_be_new && std::ranges::count(engines_, number, &Engine::number) > 0) return;
   auto notes = read_notes<cudnnBackendNumericalNote_t>(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                        CUDNN_TYPE_NUMERICAL_NOTE,
                                                        CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
@@ -229,7 +235,7 @@ void ConvolutionPlans::consider(Descriptor& configuration, const Settings& setti
   plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &workspace, 1);
   if (static_cast<std::size_t>(workspace) > workspace_limit) return;
   parts_.push_back(std::move(configuration));
-  engines_.push_back({std::move(plan), std::move(notes)});
+  engines_.push_back({std::move(plan), number, std::move(notes)});
 }
 
 bool ConvolutionPlans::Engine::has_note(cudnnBackendNumericalNote_t note) const {

@@ -15,7 +15,8 @@ using PlanningGpu = std::variant<cudnnHandle_t, std::string>;
 
 // cuDNN's first few precompiled engines for a convolution, with its bias and ReLU if it has them,
 // among those that suit the settings and fit the workspace. They are in the order of its
-// heuristics.
+// heuristics: up to `most_engines` from the first list that has any, and a third as many from each
+// later one.
 class ConvolutionPlans : Immovable {
  public:
   struct Engine {
@@ -24,6 +25,7 @@ class ConvolutionPlans : Immovable {
     bool is_deterministic() const { return !has_note(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC); }
 
     Descriptor plan;
+    std::int64_t number;  // cuDNN's. Several plans may have one engine, with other settings.
     std::vector<cudnnBackendNumericalNote_t> notes;
   };
 
@@ -44,7 +46,8 @@ class ConvolutionPlans : Immovable {
                                    const Descriptor* b, const Descriptor& y);
   const Descriptor& make_graph(const ops::Convolution::Form& form);
   std::vector<Descriptor> candidates(const Descriptor& graph, cudnnBackendHeurMode_t mode);
-  void consider(Descriptor& configuration, const Settings& settings, std::size_t workspace_limit);
+  void consider(Descriptor& configuration, const Settings& settings, std::size_t workspace_limit,
+                bool must_be_new);
 
   const PlanningGpu gpu_;
   std::deque<Descriptor> parts_;  // They outlive the plans that were made from them.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -19,6 +20,9 @@ using Form = ops::Convolution::Form;
 // The fastest is nearly always among the heuristics' first few.
 constexpr std::size_t kTimedEngines = 6;
 constexpr int kRunsInTiming = 4;
+// Launching adds at most the first to a timing, which is little beside the second.
+constexpr double kLaunchSeconds = 1e-4;
+constexpr double kLongSeconds = 1e-3;
 
 // The bias and the ReLU, in place.
 Kernel prepare_epilogue(Device& device, const Form& form, const Arguments& arguments) {
@@ -48,27 +52,61 @@ void ConvolutionChooser::add_ways(const Form& form, const Arguments& arguments,
   }
 }
 
-// It is captured as a step is, or a small one would be timed by the host's launches. The first two
-// timings include loading and capturing, so the least is one of the others.
-double ConvolutionChooser::time_way(const Kernel& way) const {
-  const Kernel runs = device_.capture([&] {
-    for (int run = 0; run < kRunsInTiming; ++run) way();
-  });
-  return least_seconds(device_, runs, 4);
-}
-
-std::size_t ConvolutionChooser::fastest(const std::vector<Kernel>& ways) const {
-  std::vector<double> seconds(ways.size(), INFINITY);
+// Those whose result more than half of all share. One that cannot run has no say.
+std::vector<std::size_t> ConvolutionChooser::sound_ways(const Form& form, ConvolutionTrial& trial,
+                                                        const std::vector<Kernel>& ways) const {
+  std::map<std::size_t, std::vector<float>> samples;
   for (std::size_t i = 0; i < ways.size(); ++i) {
     try {
-      seconds[i] = time_way(ways[i]);
+      if (!form.rectifies || trial.keeps_nan(ways[i])) {
+        samples[i] = trial.sample_result(ways[i]);
+      } else {
+        VLOG(1) << "an engine's ReLU loses a NaN";
+      }
     } catch (const Error& error) {
       VLOG(1) << "an engine does not run: " << error.what();
     }
   }
-  const auto best = std::ranges::min_element(seconds);
-  if (std::isinf(*best)) ways.front()();  // For its error, so that no such choice is kept.
-  return best - seconds.begin();
+  if (samples.empty()) ways.front()();  // For its error.
+  std::vector<std::size_t> sound;
+  for (const auto& own : samples) {
+    const auto agrees = [&](const auto& other) { return agree(own.second, other.second); };
+    if (2 * std::ranges::count_if(samples, agrees) > std::ssize(samples)) sound.push_back(own.first);
+  }
+  if (sound.empty()) {
+    fail<MachineError>(
+        "cuDNN {}'s engines give different results for the {}; try another version or GPU",
+        LEARNER_LOADED(cudnnGetVersion)(), to_string(form));
+  }
+  LOG_IF(WARNING, sound.size() < samples.size()) << fmt::format(
+      "Dropping {} of cuDNN's {} engines for the {}, whose results differ from the others'",
+      samples.size() - sound.size(), samples.size(), to_string(form));
+  return sound;
+}
+
+// A short one is captured as a step is, or it would be timed by the host's launches. The first two
+// timings include capturing, so the least is one of the others.
+double ConvolutionChooser::time_way(const Kernel& way, double rough_seconds) const {
+  if (rough_seconds > kLongSeconds) return std::min(rough_seconds, least_seconds(device_, way, 2));
+  const Kernel runs = device_.capture([&] {
+    for (int run = 0; run < kRunsInTiming; ++run) way();
+  });
+  return least_seconds(device_, runs, 4) / kRunsInTiming;
+}
+
+std::size_t ConvolutionChooser::fastest(const ops::Convolution& op, const Arguments& arguments,
+                                        const std::vector<Kernel>& ways) const {
+  ConvolutionTrial trial(device_, op, arguments);
+  const std::vector<std::size_t> sound = sound_ways(op.form, trial, ways);
+  std::vector<double> seconds(ways.size(), INFINITY);
+  for (const std::size_t i : sound) seconds[i] = least_seconds(device_, ways[i], 1);
+  const double rough_seconds = std::ranges::min(seconds);
+  for (const std::size_t i : sound) {
+    // Some engines take a hundred times as long as the best.
+    if (seconds[i] < 2 * rough_seconds + kLaunchSeconds) seconds[i] = time_way(ways[i], seconds[i]);
+  }
+  trial.restore_operands();
+  return std::ranges::min_element(seconds) - seconds.begin();
 }
 
 Kernel ConvolutionChooser::prepare(const ops::Convolution& op, const Arguments& arguments) {
@@ -85,10 +123,10 @@ Kernel ConvolutionChooser::prepare(const ops::Convolution& op, const Arguments& 
   }
   if (ways.size() == 1) return ways.front();
   const std::string key =
-      fmt::format("{}, {}; {}, stride {}, pad {}, dilation {}; workspace {}", gpu_name_,
+      fmt::format("sound engine on {}, {}; {}, stride {}, pad {}, dilation {}; workspace {}", gpu_name_,
                   device_.kernel_identity(), to_string(form), form.window.stride, form.window.pad,
                   form.window.dilation, arguments.scratch_bytes);
-  return ways[cache_.find(key, ways.size(), [&] { return fastest(ways); })];
+  return ways[cache_.find(key, ways.size(), [&] { return fastest(op, arguments, ways); })];
 }
 
 }  // namespace learner::cuda

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "cuda/convolution.hpp"
+#include "cuda/convolution_trial.hpp"
 #include "runtime/choice_cache.hpp"
 
 namespace learner::cuda {
 
 // Picks the way in which a GPU runs each convolution: one of cuDNN's engines for all of it, or one
-// for the product alone and then our kernel for the bias and the ReLU. It takes the fastest, or
-// under `deterministic` the first.
+// for the product alone and then our kernel for the bias and the ReLU. It takes the fastest of
+// those whose results agree, or under `deterministic` the first.
 class ConvolutionChooser {
  public:
   ConvolutionChooser(Device& device, cudnnHandle_t cudnn, const Settings& settings,
@@ -20,8 +21,11 @@ class ConvolutionChooser {
  private:
   void add_ways(const ops::Convolution::Form& form, const Arguments& arguments,
                 const Kernel& afterwards, std::vector<Kernel>& ways) const;
-  double time_way(const Kernel& way) const;
-  std::size_t fastest(const std::vector<Kernel>& ways) const;
+  std::vector<std::size_t> sound_ways(const ops::Convolution::Form& form, ConvolutionTrial& trial,
+                                      const std::vector<Kernel>& ways) const;
+  double time_way(const Kernel& way, double rough_seconds) const;
+  std::size_t fastest(const ops::Convolution& op, const Arguments& arguments,
+                      const std::vector<Kernel>& ways) const;
 
   Device& device_;
   cudnnHandle_t cudnn_;

@@ -38,7 +38,10 @@ VisibleGpus visible_gpus();
 std::string library_versions();
 
 // Needs no GPU.
-Target target(Precision precision = Precision::tf32);
+Target target(Precision precision = Precision::tf32, bool deterministic = false);
+
+// Gives NCCL the settings that the user has not. The program calls it before it starts a thread.
+void set_default_environment();
 
 // Every rank calls it at the same point.
 std::unique_ptr<Device> make_device(World& world, int ordinal, const Settings& settings);

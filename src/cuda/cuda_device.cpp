@@ -22,7 +22,8 @@ namespace learner::cuda {
 namespace {
 
 constexpr int kFirstMajorWithTf32AndBf16 = 8;
-// For what is taken at first use: the code of kernels, CUDA graphs, and NCCL's connections.
+// For what is taken at first use: the code of kernels, CUDA graphs, and those of NCCL's
+// connections that connect_ranks has not made.
 constexpr Index kReserveBytes = Index{512} << 20;
 constexpr Index kNcclReserveBytes = Index{512} << 20;
 
@@ -92,7 +93,7 @@ class CudaDevice : public Device {
  public:
   CudaDevice(World& world, int ordinal, const Settings& settings)
       : ordinal_(ordinal), gpu_(gpu_at(ordinal)), settings_(settings) {
-    check_supported(gpu_, ordinal);
+    check_supported(gpu_, ordinal, CUDART_VERSION, LEARNER_LOADED(cudnnGetVersion)());
 
     // All ranks take the same precision, so that they make the same plans.
     const int oldest = std::ranges::min(world.gather(gpu_.major));
@@ -109,7 +110,7 @@ class CudaDevice : public Device {
     return fmt::format("GPU {} ({}), {}", ordinal_, to_string(gpu_), name_of(settings_.precision));
   }
 
-  Target target() const override { return cuda::target(settings_.precision); }
+  Target target() const override { return cuda::target(settings_.precision, settings_.deterministic); }
 
   // Each library repeats its bits on one version, architecture and number of multiprocessors.
   std::string kernel_identity() const override {

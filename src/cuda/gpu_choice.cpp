@@ -8,7 +8,10 @@
 namespace learner::cuda {
 namespace {
 
-constexpr int kLeastCapability = 75;
+constexpr int kVolta = 70;
+constexpr int kTuring = 75;
+constexpr int kFirstCudaWithoutVolta = 13000;
+constexpr std::size_t kFirstCudnnWithoutVolta = 91100;
 
 std::vector<int> listed_gpus(const std::string& request) {
   std::vector<int> ordinals;
@@ -66,12 +69,16 @@ int choose_gpu(const std::string& request, int visible, int rank_on_host) {
   return ordinal;
 }
 
-void check_supported(const Gpu& gpu, int ordinal) {
-  if (gpu.major * 10 + gpu.minor >= kLeastCapability) return;
-  fail(
-      "GPU {} ({}) is not supported: learner needs compute capability {}.{} or higher; choose "
-      "another with --gpu, or give --device cpu",
-      ordinal, to_string(gpu), kLeastCapability / 10, kLeastCapability % 10);
+void check_supported(const Gpu& gpu, int ordinal, int cuda_version, std::size_t cudnn_version) {
+  const int capability = gpu.major * 10 + gpu.minor;
+  const bool supports_volta =
+      cuda_version < kFirstCudaWithoutVolta && cudnn_version < kFirstCudnnWithoutVolta;
+  if (capability >= (supports_volta ? kVolta : kTuring)) return;
+  fail("GPU {} ({}) is not supported: {}. Otherwise choose another with --gpu, or give --device cpu",
+       ordinal, to_string(gpu),
+       capability < kVolta ? "learner needs compute capability 7.0 or higher"
+                           : "it needs a build with CUDA 12 and cuDNN 9.10 or older, which "
+                             "`tools/build-conda --cuda` makes");
 }
 
 std::string to_string(const Gpu& gpu) {

@@ -19,8 +19,9 @@ std::vector<std::string> gpu_addresses();
 // How many GPUs `request` asks for by itself.
 int requested_gpus(const std::string& request, int visible);
 
-// Throws, naming the GPU, if this build has no code for it.
-void check_supported(const Gpu& gpu, int ordinal);
+// Throws, naming the GPU, if those versions have no code for it. They are numbered as in 12090 and
+// 91002.
+void check_supported(const Gpu& gpu, int ordinal, int cuda_version, std::size_t cudnn_version);
 
 // "NVIDIA H100 80GB HBM3, compute capability 9.0, 79.2 GiB".
 std::string to_string(const Gpu& gpu);

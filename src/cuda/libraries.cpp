@@ -53,11 +53,12 @@ std::string missing_library() {
   }
 }
 
-void check_nccl() {
+int nccl_version() {
   int found = 0;
   LEARNER_LOADED(ncclGetVersion)(&found);
   if (found < LEARNER_LEAST_NCCL)
     fail("the installed NCCL is version {}, and several ranks need {}", found, LEARNER_LEAST_NCCL);
+  return found;
 }
 
 std::string library_versions() {

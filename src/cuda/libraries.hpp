@@ -12,8 +12,8 @@ void* find_function(const std::string& name);
 // Why cuBLAS or cuDNN cannot be used, or nothing.
 std::string missing_library();
 
-// Throws if NCCL cannot be used, which one rank does without.
-void check_nccl();
+// As in 22809. Throws if NCCL cannot be used, which one rank does without.
+int nccl_version();
 
 }  // namespace learner::cuda
 

@@ -2,12 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <cstdlib>
 #include <exception>
 #include <utility>
 
 #include "base/abort.hpp"
 #include "base/clock.hpp"
+#include "base/liveness.hpp"
 #include "comm/container.hpp"
+#include "cuda/cuda.hpp"
 #include "cuda/libraries.hpp"
 #include "cuda/status.hpp"
 
@@ -16,36 +19,47 @@ namespace {
 
 constexpr double kSpinSeconds = 2e-4;
 
+// Its non-blocking communicators hang at random.
+constexpr int kVersionThatMustBlock = 226;
+constexpr auto kWaitForTurn = std::chrono::milliseconds(200);
+
 bool is_failure(ncclResult_t status) { return status != ncclSuccess && status != ncclInProgress; }
 
 }  // namespace
 
+void set_default_environment() {
+  // Otherwise a captured all-gather, send or receive registers its buffers with the network card,
+  // and a small one before a large one can then hang all ranks (NVIDIA/nccl, issue 2389).
+  setenv("NCCL_GRAPH_REGISTER", "0", 0);
+}
+
 NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
     : world_(world), stream_(stream) {
-  check_nccl();
+  const int version = nccl_version();
   ncclUniqueId id{};
   if (world.is_root()) check(LEARNER_LOADED(ncclGetUniqueId)(&id), "ncclGetUniqueId");
   id = world.from_root(id);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
+  config.blocking = version / 100 == kVersionThatMustBlock ? 1 : 0;
   int device = 0;
   cuda::check(cudaGetDevice(&device), "cudaGetDevice");
   on_abort([handle = handle_, device] {
-    handle->turn.lock();  // For good: the process is about to exit.
+    // For good: the process is about to exit. That ends the GPU's work too, so a call that blocks
+    // is not waited for.
+    if (!handle->turn.try_lock_for(kWaitForTurn)) return;
     cudaSetDevice(device);
     if (handle->comm != nullptr) LEARNER_LOADED(ncclCommAbort)(handle->comm);
   });
-  finish_call(in_turn([&](ncclComm_t& comm) {
+  complete("ncclCommInitRankConfig", [&](ncclComm_t& comm) {
                 return LEARNER_LOADED(ncclCommInitRankConfig)(&comm, world.size(), id, world.rank(),
                                                               &config);
-              }),
-              "ncclCommInitRankConfig");
+              });
 }
 
 NcclCommunicator::~NcclCommunicator() {
   // An exception is on its way to end the job, and the peers take no part in an orderly end.
   if (std::uncaught_exceptions() > 0) return;
-  finish_call(in_turn(LEARNER_LOADED(ncclCommFinalize)), "ncclCommFinalize");
+  complete("ncclCommFinalize", LEARNER_LOADED(ncclCommFinalize));
   in_turn([](ncclComm_t& comm) {
     return LEARNER_LOADED(ncclCommDestroy)(std::exchange(comm, nullptr));
   });
@@ -66,35 +80,35 @@ void NcclCommunicator::transfer(const Routes& routes, const std::byte* from, std
     }
     return is_failure(status) ? status : LEARNER_LOADED(ncclGroupEnd)();
   };
-  finish_call(in_turn(send_and_receive), "ncclSend and ncclRecv");
+  complete("ncclSend and ncclRecv", send_and_receive);
 }
 
 void NcclCommunicator::run(const ops::Collective& collective, float* values) {
   if (collective.kind == ops::Collective::Kind::all_reduce) {
     // The sum is scaled in the update: ncclAvg would rule out NCCL's fastest algorithms.
-    finish_call(in_turn([&](ncclComm_t comm) {
+    complete("ncclAllReduce", [&](ncclComm_t comm) {
                   return LEARNER_LOADED(ncclAllReduce)(values, values, collective.count, ncclFloat,
                                                        ncclSum, comm, stream_);
-                }),
-                "ncclAllReduce");
+                });
   } else {
     const Index each = collective.count / world_.size();
-    finish_call(in_turn([&](ncclComm_t comm) {
+    complete("ncclAllGather", [&](ncclComm_t comm) {
                   return LEARNER_LOADED(ncclAllGather)(values + each * world_.rank(), values, each,
                                                        ncclFloat, comm, stream_);
-                }),
-                "ncclAllGather");
+                });
   }
 }
 
 // A call that is in progress has not put its kernel on the stream yet, so nothing may follow it.
-void NcclCommunicator::finish_call(ncclResult_t status, const char* call) {
-  check(status, call);
+void NcclCommunicator::complete(const char* name,
+                                const std::function<ncclResult_t(ncclComm_t&)>& call) {
+  const WaitingForRanks waiting;  // If the call blocks, it is another rank that has stalled.
+  check(in_turn(call), name);
   // It is usually over sooner than the shortest sleep, and this thread has kernels to launch.
   for (const Stopwatch watch; watch.seconds() < kSpinSeconds; std::this_thread::yield()) {
-    if (state(call) == ncclSuccess) return;
+    if (state(name) == ncclSuccess) return;
   }
-  await(call, [&] { return state(call) == ncclSuccess; });
+  await(name, [&] { return state(name) == ncclSuccess; });
 }
 
 void NcclCommunicator::await(const char* what, const std::function<bool()>& done) {

@@ -11,8 +11,8 @@
 
 namespace learner::cuda {
 
-// Queues collectives on one stream. It never blocks inside NCCL, so every wait has a deadline.
-// A failure ends the job from here, because freeing memory that a collective still uses can wait
+// Queues collectives on one stream. Where NCCL allows, it never blocks inside a call, and so sees
+// NCCL's errors while it waits. A failure ends the job from here, because freeing memory that a collective still uses can wait
 // for peers. A job that fails for any reason aborts the communicator.
 class NcclCommunicator : public Communicator, Immovable {
  public:
@@ -23,14 +23,14 @@ class NcclCommunicator : public Communicator, Immovable {
   void transfer(const Routes& routes, const std::byte* from, std::byte* to) override;
   void run(const ops::Collective& collective, float* values);
 
-  // Polls `done`. If NCCL fails or the stall timeout passes, ends the job.
+  // Polls `done`. If NCCL fails, ends the job.
   void await(const char* what, const std::function<bool()>& done);
 
  private:
   // NCCL allows no other call during an abort or after it. It outlives this object, which an
   // exception may destroy before the job ends.
   struct Handle {
-    std::mutex turn;
+    std::timed_mutex turn;
     ncclComm_t comm = nullptr;
   };
 
@@ -39,7 +39,7 @@ class NcclCommunicator : public Communicator, Immovable {
     const std::lock_guard turn(handle_->turn);
     return call(handle_->comm);
   }
-  void finish_call(ncclResult_t status, const char* call);
+  void complete(const char* name, const std::function<ncclResult_t(ncclComm_t&)>& call);
   void check(ncclResult_t status, const char* what);
   ncclResult_t state(const char* what);
 

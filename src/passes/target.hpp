@@ -26,6 +26,8 @@ struct Target {
   // The arena bytes that the device's kernel for an op uses while it runs: the op's own scratch,
   // or a library's workspace and packed operands.
   std::function<std::size_t(const Op&)> scratch_bytes;
+  // Replaces that where memory is short, if the device can then do with slower kernels.
+  std::function<std::size_t(const Op&)> lean_scratch_bytes = {};
   Speeds speeds;
   Precision precision = Precision::fp32;
   // Whether a convolution's result and bias must have the type of its factors.

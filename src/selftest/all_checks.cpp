@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/error.hpp"
 #include "format/solver_spec.hpp"
 #include "selftest/exchange_check.hpp"
 #include "selftest/update_check.hpp"
@@ -45,6 +46,25 @@ std::vector<Check> all_checks(const ExchangeOptions& exchange) {
                       return check_shared_statistics(3, device);
                     }});
   return checks;
+}
+
+Verdict run_all_checks(World& world, Device& device, const ExchangeOptions& exchange) {
+  Verdict verdict;
+  for (const Check& tested : all_checks(exchange)) {
+    ++verdict.cases;
+    try {
+      const Errors errors = tested.run(world, device);
+      verdict.worst = std::max(verdict.worst, errors.worst());
+      if (errors.worst() <= tolerance(device.target().precision)) continue;
+      verdict.faults.push_back(
+          fmt::format("{}: relative error {:.2g} forward, {:.2g} in a gradient, {:.2g} in the update",
+                      tested.name, errors.forward, errors.gradient, errors.update));
+    } catch (const Error& error) {
+      if (world.size() > 1) throw;
+      verdict.faults.push_back(fmt::format("{}: {}", tested.name, error.what()));
+    }
+  }
+  return verdict;
 }
 
 }  // namespace learner::selftest

@@ -13,4 +13,14 @@ struct Check {
 // run every op.
 std::vector<Check> all_checks(const ExchangeOptions& exchange = {});
 
+struct Verdict {
+  std::size_t cases = 0;
+  std::vector<std::string> faults = {};  // Each names its case.
+  double worst = 0;
+};
+
+// A case that cannot run does not keep the others from running, unless other ranks would be left
+// waiting for it.
+Verdict run_all_checks(World& world, Device& device, const ExchangeOptions& exchange = {});
+
 }  // namespace learner::selftest

@@ -14,24 +14,28 @@ constexpr int kMostRefinement = 4;
 
 class ModelFitter {
  public:
-  ModelFitter(Model& model, std::deque<Slicer>& slicers, const Target& target,
+  ModelFitter(Model& model, std::deque<Slicer>& slicers, Target target,
               const CompileOptions& options)
       : model_(model),
         slicers_(slicers),
-        target_(target),
+        target_(std::move(target)),
         options_(options),
         forms_(slicers.size()) {}
 
   void run() {
-    std::vector<double> unaided_seconds;
-    for (std::size_t i = 0; i < forms_.size(); ++i) {
-      shape(i, slicers_[i].fewest());
-      unaided_seconds.push_back(typical_seconds(model_.nets[i].program, target_.speeds));
-    }
-    model_.unaided_bytes = model_.memory_use().device_bytes();
-
     const Index limit = budget_.device_bytes();
     const auto aim = static_cast<Index>(budget_.wish.share * static_cast<double>(limit));
+    shape_unaided(aim);
+    if (target_.lean_scratch_bytes && !fit_from(0)) {
+      target_.scratch_bytes = target_.lean_scratch_bytes;
+      std::ranges::fill(forms_, Form{});
+      shape_unaided(aim);
+    }
+    std::vector<double> unaided_seconds;
+    for (const CompiledNet& compiled : model_.nets)
+      unaided_seconds.push_back(typical_seconds(compiled.program, target_.speeds));
+    model_.unaided_bytes = model_.memory_use().device_bytes();
+
     model_.fits = (aim < limit && fit_into(aim)) || fit_into(limit);
     for (std::size_t i = 0; i < forms_.size(); ++i) {
       CompiledNet& compiled = model_.nets[i];
@@ -60,6 +64,11 @@ class ModelFitter {
     compiled.program = with_context(compiled.net.origin.where(), [&] {
       return compile(compiled.net.graph, model_.table, model_.layout, target_, options);
     });
+  }
+
+  void shape_unaided(Index limit) {
+    limit_ = limit;
+    for (std::size_t i = 0; i < forms_.size(); ++i) shape(i, slicers_[i].fewest());
   }
 
   // Whether the arenas of the nets from `first` on have room.
@@ -109,8 +118,7 @@ class ModelFitter {
   }
 
   bool fit_into(Index limit) {
-    limit_ = limit;
-    for (std::size_t i = 0; i < forms_.size(); ++i) shape(i, slicers_[i].fewest());
+    shape_unaided(limit);
     const int earlier = trains() ? budget_.earlier_slices.value_or(0) : 0;
     if (earlier <= forms_[0].slices && fit_from(0)) return true;
     if (!trains()) {
@@ -136,7 +144,7 @@ class ModelFitter {
   Model& model_;
   const Budget& budget_ = model_.budget;
   std::deque<Slicer>& slicers_;
-  const Target& target_;
+  Target target_;
   const CompileOptions& options_;
   std::vector<Form> forms_;
   Index limit_ = 0;

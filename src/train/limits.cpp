@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/random.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/matmul.hpp"
+#include "runtime/random_values.hpp"
 
 namespace learner {
 namespace {
@@ -13,24 +13,17 @@ namespace {
 // Of a probe on a typical device of the kind.
 constexpr double kProbeSeconds = 0.01;
 constexpr int kRuns = 6;
-constexpr Index kBlockValues = Index{1} << 18;
 
 class Probe {
  public:
   explicit Probe(Device& device) : device_(device) {}
 
-  // A device draws less power for zeros, and may then run faster.
   Arguments::Operand random_values(Index count, ElementType type) {
-    std::vector<std::byte> block(kBlockValues * size_of(type));
-    const ops::Out values(Arguments::Operand{block.data(), type});
-    for (Index i = 0; i < kBlockValues; ++i) ops::store(values + i, Random(0).uniform(i) - 0.5F);
-    const std::size_t bytes = count * size_of(type);
-    std::byte* data = memory_.emplace_back(device_.allocate(bytes, MemoryKind::device)).get();
-    for (std::size_t done = 0; done < bytes; done += block.size()) {
-      device_.copy(StreamId::compute, data + done, block.data(),
-                   std::min(block.size(), bytes - done));
-    }
-    return {data, type};
+    const Arguments::Operand values{
+        memory_.emplace_back(device_.allocate(count * size_of(type), MemoryKind::device)).get(),
+        type};
+    fill_with_random_values(device_, values, count);
+    return values;
   }
 
   double seconds_for(const Op& op, Arguments arguments) {

@@ -12,6 +12,7 @@
 #include "report/caffe_log.hpp"
 #include "report/probe_log.hpp"
 #include "train/agreement.hpp"
+#include "train/connect.hpp"
 #include "train/divergence.hpp"
 #include "train/metrics.hpp"
 #include "train/preprocessing.hpp"
@@ -31,9 +32,10 @@ std::vector<NetSpec> all_nets(const SolverSpec& spec, const SolverOptions& optio
 }
 
 Training training_of(const caffe::SolverParameter& param, const SolverOptions& options,
-                     World& world, const Device& device) {
+                     World& world, Device& device) {
   Spread spread = options.spread.value_or(Spread{world.topology(), world.rank()});
   spread.options = agree_on_exchange(world, device, spread.options);
+  connect_ranks(device, spread);
   return {.rule = update_rule_of(param), .spread = std::move(spread), .passes = param.iter_size()};
 }
 
