@@ -8,6 +8,7 @@
 #include <cmath>
 #include <fstream>
 
+#include "base/control_groups.hpp"
 #include "base/text.hpp"
 
 namespace learner {
@@ -65,11 +66,21 @@ std::string allowed_processors() {
   return format_ranges(numbers);
 }
 
-double core_quota() {
-  std::ifstream limit("/sys/fs/cgroup/cpu.max");  // "max 100000" when there is none.
-  double quota = 0;
-  double period = 0;
-  return limit >> quota >> period && period > 0 ? quota / period : INFINITY;
+double core_quota(const std::filesystem::path& root) {
+  double cores = INFINITY;
+  for (const auto& [folder, version] : control_groups("cpu", root)) {
+    // With no limit, the quota is "max" or -1.
+    double quota = 0;
+    double period = 0;
+    if (version == 1) {
+      std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(folder / "cpu.cfs_period_us") >> period;
+    } else {
+      std::ifstream(folder / "cpu.max") >> quota >> period;
+    }
+    if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
+  }
+  return cores;
 }
 
 int usable_threads() {

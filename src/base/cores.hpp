@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -28,8 +29,9 @@ CoreSet reclaim_cores();
 // The numbers of the hardware threads that the process was started on, as in "0-3,8-11".
 std::string allowed_processors();
 
-// The cores' worth of time that the process's container may use, or infinity.
-double core_quota();
+// The cores' worth of time that the process's control groups allow it, or infinity. `root` is where
+// /proc and /sys are.
+double core_quota(const std::filesystem::path& root = "/");
 
 // The hardware threads that a program which runs alone may keep busy.
 int usable_threads();

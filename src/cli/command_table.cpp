@@ -17,7 +17,7 @@ const Flags kDevice{"device",     "gpu",     "precision",    "deterministic",
                     "cuda_graph", "check_gpu", "threads", "stall_timeout"};
 const Flags kJob =
     Flags{"batch_size", "global_batch",    "level",        "stage", "ddl",     "sync_bn",
-          "compress",   "factor_exchange", "memory_limit", "lms",   "lms_frac"} +
+          "compress",   "factor_exchange", "memory_limit", "lms",   "lms_frac", "bvlc"} +
     kDevice;
 
 std::vector<Command> commands_on_a_device() {

@@ -13,7 +13,7 @@
 #include "cli/signals.hpp"
 #include "cli/spread.hpp"
 #include "cuda/cuda.hpp"
-#include "launch/slurm.hpp"
+#include "launch/schedulers.hpp"
 
 namespace learner::cli {
 namespace {
@@ -71,7 +71,7 @@ int run(const char* program, const std::vector<std::string>& arguments,
   world.emplace(FLAGS_stall_timeout);
   if (world->is_root()) send_notice(Notice::started);
   if (!world->is_root()) FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_ERROR);
-  if (command.opens_device && world->size() == 1) launch::check_is_slurms_only_task();
+  if (command.opens_device && world->size() == 1) launch::check_is_only_task();
   check_same_flags(*world, command.name);
   command.run_on_rank(*world);
   return 0;

@@ -30,6 +30,7 @@ DEFINE_string(batch_size, "", "the batch of each rank, in place of the net's; `t
 DEFINE_string(global_batch, "", "the batch of all ranks together, in place of --batch_size");
 DEFINE_double(epochs, 0, "passes over the training data, in place of max_iter");
 DEFINE_string(ddl, "", "DDL's options, as in \"-mode n:4x1x1\": ranks per host x hosts x racks");
+DEFINE_bool(bvlc, false, "IBM's choice of how GPUs exchange gradients; it changes nothing here");
 DEFINE_bool(sync_bn, false, "BatchNorm takes its statistics over the batches of all ranks");
 DEFINE_string(compress, "none", "bf16 halves what gradients send between hosts; or none");
 DEFINE_string(factor_exchange, "auto",

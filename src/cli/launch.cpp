@@ -13,7 +13,7 @@
 #include "cli/spread.hpp"
 #include "cuda/gpu_choice.hpp"
 #include "format/solver_spec.hpp"
-#include "launch/slurm.hpp"
+#include "launch/schedulers.hpp"
 #include "launch/supervisor.hpp"
 #include "launch/survey.hpp"
 
@@ -132,10 +132,10 @@ RankFile checked_rank_file(const Job& job, std::optional<int> given) {
   ranks.resize(given.value_or(ranks.size()));
   const std::vector<Host> hosts = hosts_of(ranks);
   const std::vector<Machine> machines = machines_of(job, hosts);
-  for (const launch::Placement& placement : ranks) {
+  for (launch::Placement& placement : ranks) {
     const auto host = std::ranges::find(hosts, placement.host, &Host::name);
     if (!FLAGS_dry_run || is_this_host(*host))
-      check_slot(placement, machines[host - hosts.begin()]);
+      placement.slot = slot_on(placement, machines[host - hosts.begin()]);
   }
   return ranks;
 }
@@ -187,7 +187,7 @@ int start(const Job& job, const RankFile& ranks) {
 int launch_command(const std::vector<std::string>& words) {
   if (World::has_launcher())
     fail<UsageError>("`learner launch` starts mpirun itself; run it alone");
-  launch::check_is_slurms_only_task();
+  launch::check_is_only_task();
   const std::array sources{"H", "hostfile", "rankfile"};
   if (std::ranges::count_if(sources, is_given) > 1) {
     fail<UsageError>("give only one of -H, --hostfile and --rankfile");
@@ -212,7 +212,7 @@ std::optional<int> start_ranks_for_gpus(const std::vector<std::string>& argument
   const int ranks = cuda::requested_gpus(FLAGS_gpu, visible);
   // One rank can say by itself that there is no GPU.
   if (ranks < 2 || (visible == 0 && wished_device({}) == DeviceWish::cuda)) return std::nullopt;
-  launch::check_is_slurms_only_task();
+  launch::check_is_only_task();
   const Job job{arguments};
   return start(job, find_layout(job, {{"localhost"}}, ranks));
 }

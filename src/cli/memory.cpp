@@ -4,7 +4,7 @@
 #include "cli/flags.hpp"
 
 DEFINE_string(memory_limit, "", "a rank's device memory, as in 16GiB; the default is what is free");
-DEFINE_int32(lms, 0,
+DEFINE_int64(lms, 0,
              "only tensors of this many KB or more go to the host; -1 turns the memory pass off");
 DEFINE_double(lms_frac, 0, "the memory pass starts above this share of the memory, and aims at it");
 
@@ -21,7 +21,7 @@ MemoryWish memory_wish() {
   MemoryWish wish{.share = FLAGS_lms_frac > 0 ? FLAGS_lms_frac : 1,
                   .slices = is_on,
                   .recomputes = is_on,
-                  .least_offloaded_bytes = Index{1024} * FLAGS_lms};
+                  .least_offloaded_bytes = 1024 * std::min<Index>(FLAGS_lms, Budget::kUnlimited / 1024)};
   if (!is_given("memory_limit")) return wish;
   wish.limit = parse_bytes(FLAGS_memory_limit);
   if (wish.limit.value_or(0) < 1) {

@@ -52,19 +52,6 @@ std::vector<hwloc_obj_t> gpus_on_bus(hwloc_topology_t topology) {
   return gpus;
 }
 
-std::string slot_of(const Machine& machine, CoreRange cores) {
-  const auto range_from = [&](int first) {
-    std::vector<int> numbers(cores.count);
-    std::iota(numbers.begin(), numbers.end(), first);
-    return format_ranges(numbers);
-  };
-  int within = cores.first;
-  std::size_t socket = 0;
-  while (within >= machine.sockets[socket]) within -= machine.sockets[socket++];
-  if (within + cores.count > machine.sockets[socket]) return range_from(cores.first);
-  return fmt::format("{}:{}", socket, range_from(within));
-}
-
 }  // namespace
 
 CoreRange Machine::all_cores() const {
@@ -103,6 +90,22 @@ Machine this_machine(const std::vector<std::string>& gpu_addresses) {
     machine.gpus.push_back(near.count > 0 ? near : machine.all_cores());
   }
   return machine;
+}
+
+std::string slot_of(const Machine& machine, CoreRange cores) {
+  const auto range_from = [&](int first) {
+    std::vector<int> numbers(cores.count);
+    std::iota(numbers.begin(), numbers.end(), first);
+    return format_ranges(numbers);
+  };
+  int within = cores.first;
+  std::size_t socket = 0;
+  while (within >= machine.sockets[socket]) within -= machine.sockets[socket++];
+  // Open MPI 5 finds a socket's first core as if those before it had as many, which the part of a
+  // host that a scheduler grants often does not.
+  const bool is_counted_alike = cores.first - within == static_cast<int>(socket) * machine.sockets[socket];
+  if (!is_counted_alike || within + cores.count > machine.sockets[socket]) return range_from(cores.first);
+  return fmt::format("{}:{}", socket, range_from(within));
 }
 
 std::vector<std::string> slots_for(const Machine& machine, int ranks,

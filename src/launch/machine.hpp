@@ -27,6 +27,9 @@ std::string to_string(const Machine& machine);
 // bus.
 Machine this_machine(const std::vector<std::string>& gpu_addresses);
 
+// How a rank file names those cores.
+std::string slot_of(const Machine& machine, CoreRange cores);
+
 // A rank file's slot for each of `ranks` ranks. Rank i is put near GPU `gpus[i]`, or anywhere if
 // the list is shorter. Ranks that want the same cores get equal parts, or share them if they are
 // too few.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <regex>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -14,6 +15,9 @@ namespace learner::launch {
 namespace {
 
 constexpr double kSecondsForVersion = 30;
+
+// The variables that a site has mpirun send.
+const std::string kSiteList = "mca_base_env_list";
 
 // These describe this host or this login. Open MPI passes on its own variables itself.
 constexpr std::array kUnsentNames{"_",       "DISPLAY", "HOME", "HOST",     "HOSTNAME",
@@ -38,6 +42,38 @@ std::vector<std::string> variables_to_send() {
   if (std::getenv("SLURM_JOB_ID") != nullptr) std::erase(names, "CUDA_VISIBLE_DEVICES");
   std::ranges::sort(names);
   return names;
+}
+
+// Open MPI 4 refuses a rank file beside any other value of these, or ignores it.
+const std::map<std::string, std::string> kPlacementDefaults{
+    {"rmaps", ""},
+    {"rmaps_base_bycore", "false"},
+    {"rmaps_base_bynode", "false"},
+    {"rmaps_base_byslot", "false"},
+    {"rmaps_base_cpus_per_proc", "0"},
+    {"rmaps_base_mapping_policy", ""},
+    {"rmaps_base_n_pernode", "0"},
+    {"rmaps_base_n_persocket", "0"},
+    {"rmaps_base_no_oversubscribe", "false"},
+    {"rmaps_base_pattern", ""},
+    {"rmaps_base_pernode", "false"},
+    {"rmaps_rank_file_physical", "false"}};
+
+// With the values that the site's files, the user's and the environment give them.
+std::map<std::string, std::string> read_parameters(const Path& ompi_info) {
+  const Captured listed = run_captured(
+      {ompi_info, "--parsable", "--level", "9", "--param", "mca", "base", "--param", "rmaps", "all"},
+      kSecondsForVersion);
+  const std::regex setting(R"re(mca:\w+:\w+:param:(\w+):value:)re");
+  std::map<std::string, std::string> parameters;
+  for (const std::string& line : split(listed.output, '\n')) {
+    std::smatch head;
+    if (!std::regex_search(line, head, setting, std::regex_constants::match_continuous)) continue;
+    const std::string value = head.suffix();
+    const bool is_quoted = value.size() > 1 && value.find(':') != std::string::npos;
+    parameters[head[1]] = is_quoted ? value.substr(1, value.size() - 2) : value;
+  }
+  return parameters;
 }
 
 // Open MPI 5 cuts the value of --map-by at each of these.
@@ -90,6 +126,7 @@ Mpirun::Mpirun() {
     fail("{} is not Open MPI's; its version is \"{}\"", path->string(),
          trim(answer.substr(0, answer.find('\n'))));
   }
+  if (version_ < 5) parameters_ = read_parameters(path->parent_path() / "ompi_info");
 }
 
 CommandWords Mpirun::command(const WrittenRankFile& file, const CommandWords& program) const {
@@ -102,6 +139,9 @@ CommandWords Mpirun::command(const WrittenRankFile& file, const CommandWords& pr
   if (version_ < 5) {
     // A scheduler may have granted one task where the job has several ranks.
     add({"-rf", file.path(), "--oversubscribe"});
+    for (const auto& [name, usual] : kPlacementDefaults) {
+      if (parameters_.contains(name) && parameters_.at(name) != usual) add({"--mca", name, usual});
+    }
   } else {
     // It does not take its hosts from the rank file.
     std::vector<std::string> hosts;
@@ -112,7 +152,15 @@ CommandWords Mpirun::command(const WrittenRankFile& file, const CommandWords& pr
     add({"--map-by", fmt::format("rankfile:file={}:oversubscribe", file.path().string()),
          "--bind-to", "core:overload-allowed"});
   }
-  for (const std::string& name : variables_to_send()) add({"-x", name});
+  const std::vector<std::string> variables = variables_to_send();
+  if (const auto list = parameters_.find(kSiteList); list != parameters_.end() && !list->second.empty()) {
+    // Open MPI 4 refuses -x beside it. Its own entries come last, and so win.
+    const std::string& delimiter = parameters_.at(kSiteList + "_delimiter");
+    add({"--mca", kSiteList,
+         fmt::format("{}{}{}", fmt::join(variables, delimiter), delimiter, list->second)});
+  } else {
+    for (const std::string& name : variables) add({"-x", name});
+  }
   add(program);
   return words;
 }

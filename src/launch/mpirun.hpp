@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "base/owned.hpp"
 #include "launch/process.hpp"
 #include "launch/rank_file.hpp"
@@ -35,6 +37,7 @@ class Mpirun {
  private:
   std::string program_;
   int version_ = 0;
+  std::map<std::string, std::string> parameters_;  // Of Open MPI 4. In 5, our options win.
 };
 
 }  // namespace learner::launch

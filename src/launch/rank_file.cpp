@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -35,54 +36,66 @@ struct SlotPart {
   Numbers cores;
 };
 
-// After a comma, cores still belong to the socket before it.
+// After a comma, cores still belong to the socket before it. "S1" is all of socket 1.
 std::vector<SlotPart> parse_slot(const std::string& slot) {
-  std::string bare = to_lower(slot);
-  std::erase_if(bare, [](char c) { return c == 's' || c == 'c'; });  // "S0:C1"
   std::vector<SlotPart> parts;
-  for (const std::string& group : split(bare, ';')) {
+  for (const std::string& group : split(to_lower(slot), ';')) {
     std::optional<Numbers> sockets;
-    for (const std::string& term : split(group, ',')) {
+    for (std::string term : split(group, ',')) {
+      const bool names_sockets = term.starts_with('s') || (term == "*" && !sockets);
+      if (names_sockets && term.find(':') == std::string::npos) term += ":*";
+      std::erase_if(term, [](char c) { return c == 's' || c == 'c'; });  // "S0:C1"
       const std::size_t colon = term.find(':');
       if (colon != std::string::npos) sockets = Numbers(term.substr(0, colon));
-      const Numbers cores(colon == std::string::npos ? term : term.substr(colon + 1));
-      parts.push_back({cores.is_all && !sockets ? cores : sockets, cores});
+      parts.push_back({sockets, Numbers(colon == std::string::npos ? term : term.substr(colon + 1))});
     }
   }
   const auto is_valid = [](const SlotPart& part) {
     return part.cores.is_valid() && (!part.sockets || part.sockets->is_valid());
   };
   if (parts.empty() || !std::ranges::all_of(parts, is_valid)) {
-    fail("\"{}\" is not a slot; give SOCKET:CORES such as 0:0-3, cores such as 0-3, or *:*", slot);
+    fail("\"{}\" is not a slot; give SOCKET:CORES such as 0:0-3, cores such as 0-3, or S* for all",
+         slot);
   }
   return parts;
 }
 
-// Open MPI 4 takes the 1 of "0:0,1" for a socket, and "*" for core 0.
+// Open MPI takes the 1 of "0:0,1" for a socket, "*" for core 0, and "*:*" for socket 0.
 std::string plain_spelling(const std::string& slot) {
   std::vector<std::string> terms;
-  for (const SlotPart& part : parse_slot(slot)) {
-    terms.push_back((part.sockets ? part.sockets->text() + ":" : "") + part.cores.text());
+  for (const auto& [sockets, cores] : parse_slot(slot)) {
+    if (!sockets) {
+      terms.push_back(cores.text());
+    } else {
+      terms.push_back(cores.is_all ? "S" + sockets->text() : sockets->text() + ":" + cores.text());
+    }
   }
   return fmt::format("{}", fmt::join(terms, ";"));
 }
 
-void check_part(const SlotPart& part, const Machine& machine, const std::string& host) {
-  if (!part.sockets) {
-    const int cores = machine.all_cores().count;
-    if (part.cores.last < cores) return;
-    fail("there is no core {}: {} has {}", part.cores.last, host, counted(cores, "core"));
-  }
+// Numbered through the machine.
+std::vector<CoreRange> cores_of(const SlotPart& part, const Machine& machine,
+                                const std::string& host) {
+  const auto within = [&](CoreRange whole, const std::string& name) {
+    if (part.cores.is_all) return whole;
+    if (part.cores.last >= whole.count)
+      fail("there is no core {}: {} has {}", part.cores.last, name, counted(whole.count, "core"));
+    return CoreRange{static_cast<int>(whole.first + part.cores.first),
+                     static_cast<int>(part.cores.last - part.cores.first + 1)};
+  };
+  if (!part.sockets) return {within(machine.all_cores(), host)};
   const Index sockets = std::ssize(machine.sockets);
   if (part.sockets->last >= sockets) {
     fail("there is no socket {}: {} has {}", part.sockets->last, host, counted(sockets, "socket"));
   }
+  std::vector<CoreRange> ranges;
   const Index last = part.sockets->is_all ? sockets - 1 : part.sockets->last;
   for (Index socket = part.sockets->first; socket <= last; ++socket) {
-    if (part.cores.is_all || part.cores.last < machine.sockets[socket]) continue;
-    fail("there is no core {}: socket {} of {} has {}", part.cores.last, socket, host,
-         counted(machine.sockets[socket], "core"));
+    const int first = std::accumulate(machine.sockets.begin(), machine.sockets.begin() + socket, 0);
+    ranges.push_back(
+        within({first, machine.sockets[socket]}, fmt::format("socket {} of {}", socket, host)));
   }
+  return ranges;
 }
 
 }  // namespace
@@ -146,10 +159,18 @@ std::vector<Host> hosts_of(const RankFile& ranks) {
   return merge_repeats(listed);
 }
 
-void check_slot(const Placement& placement, const Machine& machine) {
-  with_context(placement.where, [&] {
-    for (const SlotPart& part : parse_slot(placement.slot))
-      check_part(part, machine, placement.host);
+std::string slot_on(const Placement& placement, const Machine& machine) {
+  return with_context(placement.where, [&] {
+    std::vector<std::string> terms;
+    for (const SlotPart& part : parse_slot(placement.slot)) {
+      const std::vector<CoreRange> ranges = cores_of(part, machine, placement.host);
+      if (part.cores.is_all) {
+        terms.push_back("S" + part.sockets->text());
+        continue;
+      }
+      for (const CoreRange cores : ranges) terms.push_back(slot_of(machine, cores));
+    }
+    return fmt::format("{}", fmt::join(terms, ";"));
   });
 }
 

@@ -8,7 +8,8 @@ namespace learner::launch {
 // One line of an Open MPI rank file.
 struct Placement {
   std::string host;
-  std::string slot;        // "0:0-3" is socket 0's first four cores, and "0-3" the machine's.
+  // "0:0-3" is socket 0's first four cores, "0-3" the machine's, and "S0" all of socket 0.
+  std::string slot;
   std::string where = {};  // "4x1x1.rf:3", if it was read from a file.
 };
 
@@ -26,7 +27,8 @@ std::string to_text(const RankFile& ranks);
 // In the order of their first ranks, and with a slot for each rank.
 std::vector<Host> hosts_of(const RankFile& ranks);
 
-// Throws, naming the line, if the slot has a socket or a core that the machine lacks.
-void check_slot(const Placement& placement, const Machine& machine);
+// The slot as every Open MPI reads it rightly on that machine. Throws, naming the line, if it has a
+// socket or a core that the machine lacks.
+std::string slot_on(const Placement& placement, const Machine& machine);
 
 }  // namespace learner::launch

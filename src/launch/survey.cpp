@@ -55,7 +55,7 @@ std::vector<Answer> read_answers(const std::string& output, std::size_t hosts) {
 
 Captured ask(const Mpirun& mpirun, const std::vector<Host>& hosts, const CommandWords& probe,
              double seconds) {
-  const WrittenRankFile file(place_ranks(hosts, {hosts.size(), {"*:*"}}));
+  const WrittenRankFile file(place_ranks(hosts, {hosts.size(), {"S*"}}));
   CommandWords program{"sh", "-c", kWrapper};
   program.insert(program.end(), probe.begin(), probe.end());
   return run_captured(mpirun.command(file, program), seconds);

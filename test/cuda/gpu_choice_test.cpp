@@ -29,10 +29,10 @@ TEST_CASE("a launcher plans for the GPUs that the ranks will take", "[cuda]") {
 
 TEST_CASE("an unsupported GPU is named", "[cuda]") {
   CHECK_THROWS_WITH(
-      check_supported({"Tesla V100", 7, 0, std::size_t{16} << 30}, 2),
+      check_supported({"Tesla V100", 7, 0, std::size_t{16} << 30}, 2, 13000, 91000),
       Catch::StartsWith("GPU 2 (Tesla V100, compute capability 7.0, 16.0 GiB) is not supported"));
-  CHECK_NOTHROW(check_supported({"Tesla T4", 7, 5}, 0));
-  CHECK_NOTHROW(check_supported({"NVIDIA B200", 10, 0}, 0));
+  CHECK_NOTHROW(check_supported({"Tesla T4", 7, 5}, 0, 13000, 91900));
+  CHECK_NOTHROW(check_supported({"NVIDIA B200", 10, 0}, 0, 13000, 91900));
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ TEST_CASE("a rank file is read as people write it", "[launch]") {
                                   "\xef\xbb\xbf# two hosts\r\n\r\n rank 1 = b\tslots=S1:C0-3 # "
                                   "why\r\nrank 0=a slot=0:0, 2\r\nRank 2=a slot=*");
   CHECK(to_text(read_rank_file(file)) ==
-        "rank 0=a slot=0:0;0:2\nrank 1=b slot=1:0-3\nrank 2=a slot=*:*\n");
+        "rank 0=a slot=0:0;0:2\nrank 1=b slot=1:0-3\nrank 2=a slot=S*\n");
   CHECK(hosts_of(read_rank_file(file))[1].where == file.string() + ":3");
 }
 
@@ -53,7 +53,7 @@ TEST_CASE("a rank file's bad line is named", "[launch]") {
   const Scratch scratch;
   const Path file = scratch.write("f", "rank 0=a slot=1:7\n\n" + line + "\n");
   const auto check = [&] {
-    for (const Placement& placement : read_rank_file(file)) check_slot(placement, kMachine);
+    for (const Placement& placement : read_rank_file(file)) slot_on(placement, kMachine);
   };
   CHECK_THROWS_WITH(check(), Catch::StartsWith(file.string() + ":3: " + message));
 }

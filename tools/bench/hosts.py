@@ -98,7 +98,7 @@ class Hosts:
         self, placement: Sequence[str], command: Sequence[str], slots: Sequence[str] = ()
     ) -> list[str]:
         """Runs a command with rank i on host placement[i], and by default on all cores."""
-        lines = [f"rank {i}={host} slot={slots[i] if slots else '*:*'}\n" for i, host in enumerate(placement)]
+        lines = [f"rank {i}={host} slot={slots[i] if slots else 'S*'}\n" for i, host in enumerate(placement)]
         (self.folder / "ranks").write_text("".join(lines))
         file = self.folder / "ranks"
         placing = ["-rf", str(file)]
