@@ -18,22 +18,30 @@ if(NOT LEARNER_WITH_CUDA)
   list(FILTER sources EXCLUDE REGEX "cudnn_plans_test.cpp$")
 endif()
 
-learner_functor_units(emulated_units support/emulated_unit.cpp.in cpp)
-add_library(test_support OBJECT ${emulated_units}
-  support/emulated_gpu.cpp support/fixtures.cpp support/main.cpp support/random_net.cpp
-  support/test_device.cpp)
+add_library(test_support OBJECT
+  support/fixtures.cpp support/main.cpp support/random_net.cpp support/test_device.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC learner_convert learner_cpu learner_cuda learner_launch learner_selftest Catch2::Catch2)
 
-# The tests of the programs preload it.
-add_library(slow_disk MODULE support/slow_disk.cpp)
+# The tests of the programs preload these.
+foreach(library pretend_cores slow_disk ucx_spy)
+  add_library(${library} MODULE support/${library}.cpp)
+  target_link_libraries(${library} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
 
-learner_executable(learner_tests ${sources} fuzz/targets.cpp)
-target_link_libraries(learner_tests PRIVATE test_support PkgConfig::jpeg $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
-target_precompile_headers(learner_tests PRIVATE support/catch.hpp <caffe.pb.h>)
+add_library(test_cases OBJECT ${sources} fuzz/targets.cpp)
+target_link_libraries(test_cases PUBLIC test_support PkgConfig::jpeg $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
+target_precompile_headers(test_cases PRIVATE support/catch.hpp <caffe.pb.h>)
 # Catch2's macros take long to optimise, and the tests' own code need not be fast.
-target_compile_options(learner_tests PRIVATE -O0)
+target_compile_options(test_cases PRIVATE -O0)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+learner_executable(learner_tests)
+target_link_libraries(learner_tests PRIVATE test_cases test_support)
+if(LEARNER_WITH_CUDA)
+  learner_executable(learner_tests_simulated)
+  target_link_libraries(learner_tests_simulated PRIVATE simulator test_cases test_support)
+  add_test(NAME simulated COMMAND learner_tests_simulated "[gpu]~[slow]")
+endif()
 
 if(Catch2_VERSION VERSION_LESS 3)
   set(needs_tests --warn NoTests)  # Later versions fail without any by themselves.
@@ -58,4 +66,4 @@ add_test(NAME programs COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:
 
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${tests} PROPERTIES TIMEOUT 1800 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT
-  "LEARNER_BUILD_DIR=${PROJECT_BINARY_DIR};OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
+  "LEARNER_BUILD_DIR=${PROJECT_BINARY_DIR};LEARNER_CACHE=${PROJECT_BINARY_DIR}/cache;OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")

@@ -97,7 +97,7 @@ void end_failed_job(World& world) {
 
 int run_learner(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file size limit then fails like any other.
-  cuda::set_default_environment();
+  if (World::has_launcher()) cuda::set_default_environment();
   gflags::SetArgv(argc, const_cast<const char**>(argv));
   std::optional<World> world;
   try {

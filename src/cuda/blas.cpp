@@ -17,12 +17,6 @@ cudaDataType data_type(ElementType type) {
   return type == ElementType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
 }
 
-// The header overloads the name; the library has the one that takes a cublasComputeType_t.
-using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
-                                const void*, const void*, cudaDataType, int, const void*,
-                                cudaDataType, int, const void*, void*, cudaDataType, int,
-                                cublasComputeType_t, cublasGemmAlgo_t);
-
 Gemm gemm() {
   static const auto found =
       reinterpret_cast<decltype(Gemm{cublasGemmEx})>(find_function("cublasGemmEx"));

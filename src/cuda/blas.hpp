@@ -7,6 +7,12 @@
 
 namespace learner::cuda {
 
+// The header overloads cublasGemmEx; the library has the one that takes a cublasComputeType_t.
+using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                                const void*, const void*, cudaDataType, int, const void*,
+                                cudaDataType, int, const void*, void*, cudaDataType, int,
+                                cublasComputeType_t, cublasGemmAlgo_t);
+
 // Matrix products on one stream.
 class Blas {
  public:

@@ -88,11 +88,12 @@ ConvolutionPlans::ConvolutionPlans(const Form& form, PlanningGpu gpu, const Sett
   }
   const Descriptor& graph = make_graph(at_least_2d(form));
   // The last list has slow engines that always work. It and the second may also have a fast one
-  // that needs less workspace than those of the first.
+  // that needs less workspace than those of the first. Timing the slow ones takes seconds, so they
+  // only fill up a short list.
   for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
     const std::size_t known = engines_.size();
     const std::size_t wanted = known == 0 ? most_engines : known + most_engines / 3;
-    if (wanted == known) break;
+    if (wanted == known || (mode == CUDNN_HEUR_MODE_FALLBACK && known >= most_engines)) break;
     for (Descriptor& configuration : candidates(graph, mode)) {
       if (engines_.size() < wanted) consider(configuration, settings, workspace_limit, known > 0);
     }

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cuda/libraries.hpp"
+#include "cuda/space_to_depth.hpp"
 #include "ops/affine.hpp"
 
 namespace learner::cuda {
@@ -38,18 +39,42 @@ Kernel prepare_epilogue(Device& device, const Form& form, const Arguments& argum
 
 }  // namespace
 
-void ConvolutionChooser::add_ways(const Form& form, const Arguments& arguments,
-                                  const Kernel& afterwards, std::vector<Kernel>& ways) const {
-  const auto plans =
-      std::make_shared<ConvolutionPlans>(form, cudnn_, settings_, arguments.scratch_bytes,
-                                         settings_.deterministic ? 1 : kTimedEngines);
-  plans->bind(ops::Convolution(form).operands(arguments), arguments.scratch);
-  for (std::size_t engine = 0; engine < plans->engines().size(); ++engine) {
-    ways.emplace_back([=] {
-      plans->execute(engine);
-      if (afterwards) afterwards();
+// Of the engines for the product alone, and then those that also have the bias and the ReLU.
+std::vector<Kernel> ConvolutionChooser::engine_ways(const Form& form,
+                                                    const Arguments& arguments) const {
+  std::vector<Kernel> ways;
+  const auto add = [&](const Form& planned, const Kernel& afterwards) {
+    const auto plans =
+        std::make_shared<ConvolutionPlans>(planned, cudnn_, settings_, arguments.scratch_bytes,
+                                           settings_.deterministic ? 1 : kTimedEngines);
+    plans->bind(ops::Convolution(planned).operands(arguments), arguments.scratch);
+    for (std::size_t engine = 0; engine < plans->engines().size(); ++engine) {
+      ways.emplace_back([=] {
+        plans->execute(engine);
+        if (afterwards) afterwards();
+      });
+    }
+  };
+  Form product = form;
+  product.adds_bias = product.rectifies = false;
+  add(product, form.adds_bias ? prepare_epilogue(device_, form, arguments) : Kernel());
+  if (form.adds_bias && !settings_.deterministic) add(form, {});
+  return ways;
+}
+
+std::vector<Kernel> ConvolutionChooser::all_ways(const Form& form,
+                                                 const Arguments& arguments) const {
+  std::vector<Kernel> ways = engine_ways(form, arguments);
+  const std::optional<SpaceToDepth> folding = SpaceToDepth::of(form, arguments);
+  if (!folding || settings_.deterministic) return ways;
+  for (const Kernel& way : engine_ways(folding->form(), folding->arguments())) {
+    ways.emplace_back([folding, way, queue = queue_] {
+      folding->before(queue);
+      way();
+      folding->after(queue);
     });
   }
+  return ways;
 }
 
 // Those whose result more than half of all share. One that cannot run has no say.
@@ -78,7 +103,7 @@ std::vector<std::size_t> ConvolutionChooser::sound_ways(const Form& form, Convol
         "cuDNN {}'s engines give different results for the {}; try another version or GPU",
         LEARNER_LOADED(cudnnGetVersion)(), to_string(form));
   }
-  LOG_IF(WARNING, sound.size() < samples.size()) << fmt::format(
+  LOG_IF(INFO, sound.size() < samples.size()) << fmt::format(
       "Dropping {} of cuDNN's {} engines for the {}, whose results differ from the others'",
       samples.size() - sound.size(), samples.size(), to_string(form));
   return sound;
@@ -105,18 +130,14 @@ std::size_t ConvolutionChooser::fastest(const ops::Convolution& op, const Argume
     // Some engines take a hundred times as long as the best.
     if (seconds[i] < 2 * rough_seconds + kLaunchSeconds) seconds[i] = time_way(ways[i], seconds[i]);
   }
+  VLOG(1) << fmt::format("{}: {:.3g} s", to_string(op.form), fmt::join(seconds, ", "));
   trial.restore_operands();
   return std::ranges::min_element(seconds) - seconds.begin();
 }
 
 Kernel ConvolutionChooser::prepare(const ops::Convolution& op, const Arguments& arguments) {
   const Form& form = op.form;
-  std::vector<Kernel> ways;
-  Form product = form;
-  product.adds_bias = product.rectifies = false;
-  add_ways(product, arguments,
-           form.adds_bias ? prepare_epilogue(device_, form, arguments) : Kernel(), ways);
-  if (form.adds_bias && !settings_.deterministic) add_ways(form, arguments, {}, ways);
+  const std::vector<Kernel> ways = all_ways(form, arguments);
   if (ways.empty()) {
     fail("cuDNN {} has no engine on this GPU for the {} within {} of workspace",
          LEARNER_LOADED(cudnnGetVersion)(), to_string(form), format_bytes(arguments.scratch_bytes));

@@ -115,7 +115,7 @@ class CudaDevice : public Device {
   // Each library repeats its bits on one version, architecture and number of multiprocessors.
   std::string kernel_identity() const override {
     return fmt::format("compute capability {}.{}, {} multiprocessors, cuBLAS {}, cuDNN {}, {}",
-                       gpu_.major, gpu_.minor, properties_of(ordinal_).multiProcessorCount,
+                       gpu_.major, gpu_.minor, multiprocessors_,
                        blas_->version(), LEARNER_LOADED(cudnnGetVersion)(),
                        name_of(settings_.precision));
   }
@@ -210,7 +210,7 @@ class CudaDevice : public Device {
       };
     }
     return
-        [run = find_functors(op), &op, arguments, on = handle(stream)] { run(op, arguments, on); };
+        [run = find_functors(op), &op, arguments, on = queue(stream)] { run(op, arguments, on); };
   }
 
   Kernel capture(Kernel work) override {
@@ -237,6 +237,8 @@ class CudaDevice : public Device {
     return streams_[static_cast<std::size_t>(stream)].get();
   }
 
+  Queue queue(StreamId stream) const { return {handle(stream), multiprocessors_}; }
+
   void open(World& world) {
     check(cudaSetDevice(ordinal_), "cudaSetDevice");
     int lowest = 0;
@@ -259,12 +261,13 @@ class CudaDevice : public Device {
     cudnn_.reset(cudnn);
     check(LEARNER_LOADED(cudnnSetStream)(cudnn, handle(StreamId::compute)), "cudnnSetStream");
     blas_.emplace(handle(StreamId::compute), settings_.precision);
-    convolutions_.emplace(*this, cudnn, settings_, gpu_.name);
+    convolutions_.emplace(*this, queue(StreamId::compute), cudnn, settings_, gpu_.name);
     if (world.size() > 1) nccl_.emplace(world, handle(StreamId::communication));
   }
 
   const int ordinal_;
   const Gpu gpu_;
+  const int multiprocessors_ = properties_of(ordinal_).multiProcessorCount;
   Settings settings_;
   std::array<Owned<cudaStream_t, cudaStreamDestroy>, kStreamCount> streams_;
   Memory ledger_memory_;

@@ -8,7 +8,13 @@
 
 namespace learner::cuda {
 
-using RunFunctors = void (*)(const Op&, const Arguments&, cudaStream_t);
+// Where a kernel goes.
+struct Queue {
+  cudaStream_t stream;
+  int multiprocessors;
+};
+
+using RunFunctors = void (*)(const Op&, const Arguments&, const Queue&);
 
 RunFunctors find_functors(const Op& op);
 

@@ -2,15 +2,27 @@
 
 // A GPU's loops for the functors of ops/launch.hpp. Every sum has a fixed order, without atomics.
 // A thread takes a Pack of adjacent values where it can, for loads and stores of 16 bytes.
-// Kernels start through `Grid`, so that a test can run these very loops on emulated threads.
 
-#include "ops/launch.hpp"
+#include "cuda/usual_operands.cuh"
 
 namespace learner::cuda {
 
 constexpr int kWarp = 32;
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarp * kWarps;
+#ifndef MB
+#define MB 4
+#endif
+#ifndef SB
+#define SB 4
+#endif
+#ifndef UN
+#define UN 2
+#endif
+constexpr int kMapBlocksOnMultiprocessor = MB;
+constexpr int kSumBlocksOnMultiprocessor = SB;
+constexpr int kUnroll = UN;
+constexpr int kFinishedInBlock = 8;
 constexpr unsigned kAllLanes = 0xffffffff;
 
 __device__ inline int lane() { return static_cast<int>(threadIdx.x) % kWarp; }
@@ -83,6 +95,20 @@ __global__ void map_matrix(Index rows, std::uint32_t columns, F f) {
   }
 }
 
+// A thread stays in its columns, so what belongs to those stays in its registers. `columns` counts
+// Packs, and there is a thread for each.
+template <class Assumed, class F>
+__global__ void __launch_bounds__(kThreads, kMapBlocksOnMultiprocessor)
+    map_columns(Index rows, std::uint32_t columns, F f) {
+  Assumed::apply(f);
+  const auto thread = static_cast<std::uint32_t>(first_of_thread());
+  const std::uint32_t row_step = static_cast<std::uint32_t>(threads_in_grid()) / columns;
+  const Index column = Index{thread % columns} * ops::kPackLanes;
+  if (thread / columns >= row_step) return;
+#pragma unroll 1
+  for (Index row = thread / columns; row < rows; row += row_step) f(ops::Pack{}, row, column);
+}
+
 // A warp walks a row.
 struct Team {
   __device__ static bool leads() { return lane() == 0; }
@@ -146,20 +172,23 @@ __global__ void finish_values(Index blocks, const float* partials, F f) {
   if (threadIdx.x == 0) f.finish(sums);
 }
 
-// Block (x, y) sums `across` Vs of columns over the y-th block of rows. That is a power of two up
-// to a warp's width; where it is less, a warp takes several rows at once. With four
-// blocks on a multiprocessor, an H100 runs the most that there are in one wave.
-template <class V, class F>
-__global__ void __launch_bounds__(kThreads, 4)
+// Block (x, y) sums `across` Vs of columns over its share of the rows. That is a power of two up to
+// a warp's width; where it is less, a warp takes several rows at once. All blocks go from the last
+// row to the first, because the cache still holds the end of what the op before has written, and
+// the op after starts at the beginning.
+template <class V, class Assumed, class F>
+__global__ void __launch_bounds__(kThreads, kSumBlocksOnMultiprocessor)
     sum_columns(Index rows, Index columns, int across, float* partials, F f) {
+  Assumed::apply(f);
   constexpr int kLanes = ops::kLanes<V>;
   const Index column = (Index{blockIdx.x} * across + lane() % across) * kLanes;
   const Index block = blockIdx.y;
-  const Index end = column < columns ? rows * (block + 1) / gridDim.y : 0;
-  const int row_step = kThreads / across;
+  const int rows_at_once = kThreads / across;
+  const Index last = column < columns ? rows - 1 - block * rows_at_once - threadIdx.x / across : -1;
   ops::Sums<float, F::kSums * kLanes> sums{};
-  for (Index row = rows * block / gridDim.y + threadIdx.x / across; row < end; row += row_step) {
-    const auto terms = ops::call<V>(f, row, column);
+#pragma unroll kUnroll
+  for (int row = static_cast<int>(last); row >= 0; row -= rows_at_once * static_cast<int>(gridDim.y)) {
+    const auto terms = ops::call<V>(f, Index{row}, column);
     for (int k = 0; k < F::kSums * kLanes; ++k)
       sums[k] += ops::lane_of(terms[k / kLanes], k % kLanes);
   }
@@ -172,84 +201,20 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
 }
 
+// A block takes few columns, so that each thread has few partial sums to wait for.
 template <class F>
-__global__ void finish_columns(Index blocks, Index columns, const float* partials, F f) {
-  const Index column = Index{blockIdx.x} * kWarp + lane();
+__global__ void finish_columns(int blocks, Index columns, const float* partials, F f) {
+  const Index column = Index{blockIdx.x} * kFinishedInBlock + lane() % kFinishedInBlock;
+  const int end = column < columns ? blocks : 0;
   ops::Sums<double, F::kSums> sums{};
-  for (Index block = warp(); block < blocks && column < columns; block += kWarps) {
-    for (int k = 0; k < F::kSums; ++k)
-      sums[k] += partials[(block * F::kSums + k) * columns + column];
+#pragma unroll 8
+  for (int block = threadIdx.x / kFinishedInBlock; block < end; block += kThreads / kFinishedInBlock) {
+    for (int k = 0; k < F::kSums; ++k) sums[k] += partials[(block * F::kSums + k) * columns + column];
   }
   sum_over_warps(sums);
-  if (warp() == 0 && column < columns) f.finish(column, sums);
+  if (warp() != 0) return;
+  for (int k = 0; k < F::kSums; ++k) sums[k] = warp_sum(sums[k], kFinishedInBlock);
+  if (lane() < kFinishedInBlock && column < columns) f.finish(column, sums);
 }
-
-// grid.launch(x, y, kernel, arguments...) starts x * y blocks of kThreads. A map starts at most
-// Grid::kMostBlocks.
-template <class Grid>
-class Launcher {
- public:
-  Launcher(Grid grid, std::byte* scratch)
-      : grid_(grid), partials_(reinterpret_cast<float*>(scratch)) {}
-
-  template <class F>
-  void map(Index count, const F& f) const {
-    grid_.launch(blocks_for(count, Index{kThreads} * ops::kLanes<Widest<F, Index>>), 1,
-                 map_values<F>, count, f);
-  }
-
-  template <class F>
-  void map(Index rows, Index columns, const F& f) const {
-    if (columns % ops::kPackLanes == 0) return map_as<Widest<F, Index, Index>>(rows, columns, f);
-    map_as<float>(rows, columns, f);
-  }
-
-  template <class F>
-  void for_rows(Index rows, Index columns, const F& f) const {
-    grid_.launch(blocks_for(rows, kWarps), 1, map_rows<F>, rows, columns, f);
-  }
-
-  template <class F>
-  void reduce_all(Index count, const F& f) const {
-    const Index blocks = ops::full_reduction_blocks(count);
-    grid_.launch(blocks, 1, sum_values<F>, count, partials_, f);
-    grid_.launch(1, 1, finish_values<F>, blocks, partials_, f);
-  }
-
-  template <class F>
-  void reduce_columns(Index rows, Index columns, const F& f) const {
-    const Index blocks = ops::column_reduction_blocks(rows);
-    if (columns % ops::kPackLanes == 0) {
-      sum_columns_as<Widest<F, Index, Index>>(blocks, rows, columns, f);
-    } else {
-      sum_columns_as<float>(blocks, rows, columns, f);
-    }
-    grid_.launch(divide_up<Index>(columns, kWarp), 1, finish_columns<F>, blocks, columns, partials_,
-                 f);
-  }
-
- private:
-  template <class V, class F>
-  void map_as(Index rows, Index columns, const F& f) const {
-    const Index items = columns / ops::kLanes<V>;
-    grid_.launch(blocks_for(rows * items, kThreads), 1, map_matrix<V, F>, rows,
-                 static_cast<std::uint32_t>(items), f);
-  }
-
-  template <class V, class F>
-  void sum_columns_as(Index blocks, Index rows, Index columns, const F& f) const {
-    const Index items = columns / ops::kLanes<V>;
-    int across = kWarp;
-    while (across / 2 >= items) across /= 2;
-    grid_.launch(divide_up<Index>(items, across), blocks, sum_columns<V, F>, rows, columns, across,
-                 partials_, f);
-  }
-  static Index blocks_for(Index items, Index items_per_block) {
-    return std::clamp<Index>(divide_up(items, items_per_block), 1, Grid::kMostBlocks);
-  }
-
-  Grid grid_;
-  float* partials_;
-};
 
 }  // namespace learner::cuda

@@ -57,6 +57,10 @@ const std::map<std::string, std::string> kPlacementDefaults{
     {"rmaps_base_no_oversubscribe", "false"},
     {"rmaps_base_pattern", ""},
     {"rmaps_base_pernode", "false"},
+    {"rmaps_ppr_n_pernode", "0"},
+    {"rmaps_ppr_n_persocket", "0"},
+    {"rmaps_ppr_pattern", ""},
+    {"rmaps_ppr_pernode", "false"},
     {"rmaps_rank_file_physical", "false"}};
 
 // With the values that the site's files, the user's and the environment give them.

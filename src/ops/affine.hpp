@@ -24,9 +24,9 @@ struct AffineForm {
 };
 
 template <class V>
-LEARNER_KERNEL V normalised(V x, const float* moments, Index channel, Index channels) {
-  if (moments == nullptr) return x;
-  return (x - load<V>(moments + channel)) * load<V>(moments + channels + channel);
+LEARNER_KERNEL V normalised(V x, PerColumn moments, Index channel, Index channels) {
+  if (!moments) return x;
+  return (x - moments.at<V>(channel)) * moments.at<V>(channels + channel);
 }
 
 // y = relu((x - mean) / deviation * scale + shift + residual), where each stage is optional.
@@ -40,16 +40,25 @@ struct Affine : Op {
     LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
       const Index i = row * form.channels + channel;
       V value = normalised(load<V>(x + i), moments, channel, form.channels);
-      if (scale != nullptr) value *= load<V>(scale + channel);
-      if (shift) value += load<V>(shift + channel);
+      if (scale) value *= scale.at<V>(channel);
+      if (shift) value += shift.at<V>(channel);
+      if (narrow_shift) value += load<V>(narrow_shift + channel);
       if (residual) value += load<V>(residual + i);
       if (signs != nullptr) store_signs(signs, i, value);
       store(y.at(row, channel), form.rectifies ? Relu{form.negative_slope}(value) : value);
     }
+
+    // BatchNorm, with a ReLU, and with a residual sum before that.
+    static constexpr Presence kUsualOperands[]{"++++--+-", "++++--++", "++++-+++"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(x, moments, scale, shift, narrow_shift, residual, y, signs);
+    }
+
     AffineForm form;
     In x;
-    const float *moments, *scale;
-    In shift, residual;
+    PerColumn moments, scale, shift;
+    In narrow_shift, residual;
     Rows<Out> y;
     std::uint8_t* signs;
   };
@@ -60,12 +69,15 @@ struct Affine : Op {
 
   template <class Launcher>
   void run(const Launcher& launch, const Arguments& a) const {
+    // A bias that was meant for cuDNN may be in bf16.
+    const bool is_narrow = a.inputs[kShift].type == ElementType::bf16;
     launch.map(form.rows, form.channels,
                Functor{form,
                        a.inputs[kX],
-                       a.in(kMoments),
-                       a.in(kScale),
-                       a.inputs[kShift],
+                       a.inputs[kMoments],
+                       a.inputs[kScale],
+                       is_narrow ? Arguments::Operand{} : a.inputs[kShift],
+                       is_narrow ? a.inputs[kShift] : Arguments::Operand{},
                        a.inputs[kResidual],
                        {a.outputs[kY], form.channels},
                        a.out<std::uint8_t>(kSigns)});
@@ -107,13 +119,20 @@ struct AffineSums : Op {
       means[form.channels + channel] = static_cast<float>(sums[1] / count);
     }
 
+    // The gradients of Affine's usual operands, and of a convolution's bias and ReLU.
+    static constexpr Presence kUsualOperands[]{"+---++-", "+--+++-", "+--++++", "++-++++", "+-+---+"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(dy, more_dy, y, signs, x, moments, g);
+    }
+
     AffineForm form;
     Rows<In> dy;
     In more_dy;
     Rows<In> y;
     const std::uint8_t* signs;
     In x;
-    const float* moments;
+    PerColumn moments;
     Out g;
     float *shift_gradient, *scale_gradient, *means;
   };
@@ -128,6 +147,12 @@ struct AffineSums : Op {
     }
     LEARNER_KERNEL void finish(Index channel, const Sums<double, 1>& sums) const {
       shift_gradient[channel] = static_cast<float>(sums[0]);
+    }
+
+    static constexpr Presence kUsualOperands[]{"+"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(dy);
     }
 
     Rows<In> dy;
@@ -145,7 +170,7 @@ struct AffineSums : Op {
                       {a.inputs[kY], form.channels},
                       a.in<std::uint8_t>(kSigns),
                       a.inputs[kX],
-                      a.in(kMoments),
+                      a.inputs[kMoments],
                       a.outputs[kG],
                       a.out(kShiftGradient),
                       a.out(kScaleGradient),
@@ -170,19 +195,26 @@ struct AffineGradient : Op {
       V value = load<V>(g.at(row, channel));
       if (signs != nullptr)
         value = ReluGradient{form.negative_slope}(value, load_signs<V>(signs, i));
-      if (means != nullptr) {
+      if (means) {
         const V unit = normalised(load<V>(x + i), moments, channel, form.channels);
-        value -= load<V>(means + channel) + unit * load<V>(means + form.channels + channel);
+        value -= means.at<V>(channel) + unit * means.at<V>(form.channels + channel);
       }
-      if (moments != nullptr) value *= load<V>(moments + form.channels + channel);
-      if (scale != nullptr) value *= load<V>(scale + channel);
+      if (moments) value *= moments.at<V>(form.channels + channel);
+      if (scale) value *= scale.at<V>(channel);
       store(dx + i, value);
     }
+
+    static constexpr Presence kUsualOperands[]{"+-+++++", "+++++++"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(g, signs, x, moments, scale, means, dx);
+    }
+
     AffineForm form;
     Rows<In> g;
     const std::uint8_t* signs;
     In x;
-    const float *moments, *scale, *means;
+    PerColumn moments, scale, means;
     Out dx;
   };
 
@@ -196,9 +228,9 @@ struct AffineGradient : Op {
                        {a.inputs[kG], form.channels},
                        a.in<std::uint8_t>(kSigns),
                        a.inputs[kX],
-                       a.in(kMoments),
-                       a.in(kScale),
-                       a.in(kMeans),
+                       a.inputs[kMoments],
+                       a.inputs[kScale],
+                       a.inputs[kMeans],
                        a.outputs[0]});
   }
 

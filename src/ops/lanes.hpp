@@ -58,10 +58,11 @@ LEARNER_KERNEL T from_float(float value) {
   }
 }
 
+// `is_aligned` spares the test of the address.
 template <class T>
-LEARNER_KERNEL Pack load_pack(const T* from) {
+LEARNER_KERNEL Pack load_pack(const T* from, bool is_aligned) {
   StoredPack<T> stored;
-  if (StoredPack<T>::can_be_at(from)) {
+  if (is_aligned || StoredPack<T>::can_be_at(from)) {
 #ifdef __CUDA_ARCH__
     stored = *reinterpret_cast<const StoredPack<T>*>(from);
 #else
@@ -76,10 +77,10 @@ LEARNER_KERNEL Pack load_pack(const T* from) {
 }
 
 template <class T>
-LEARNER_KERNEL void store_pack(T* to, const Pack& pack) {
+LEARNER_KERNEL void store_pack(T* to, const Pack& pack, bool is_aligned) {
   StoredPack<T> stored;
   for (int lane = 0; lane < kPackLanes; ++lane) stored.lanes[lane] = from_float<T>(pack[lane]);
-  if (StoredPack<T>::can_be_at(to)) {
+  if (is_aligned || StoredPack<T>::can_be_at(to)) {
 #ifdef __CUDA_ARCH__
     // nvcc would merge a plain store with those of the other branch, and so split it.
     using Word = std::conditional_t<sizeof(stored) == sizeof(uint2), uint2, uint4>;
@@ -136,11 +137,11 @@ LEARNER_KERNEL void store_vector(T* to, V value) {
 #endif
 
 template <class V, class T>
-LEARNER_KERNEL V load(const T* from) {
+LEARNER_KERNEL V load(const T* from, [[maybe_unused]] bool is_aligned = false) {
   if constexpr (kLanes<V> == 1) {
     return to_float(*from);
   } else if constexpr (std::is_same_v<V, Pack>) {
-    return load_pack(from);
+    return load_pack(from, is_aligned);
   } else {
 #ifndef __CUDACC__
     return load_vector<V>(from);
@@ -149,11 +150,11 @@ LEARNER_KERNEL V load(const T* from) {
 }
 
 template <class V, class T>
-LEARNER_KERNEL void store(T* to, V value) {
+LEARNER_KERNEL void store(T* to, V value, [[maybe_unused]] bool is_aligned = false) {
   if constexpr (kLanes<V> == 1) {
     *to = from_float<T>(value);
   } else if constexpr (std::is_same_v<V, Pack>) {
-    store_pack(to, value);
+    store_pack(to, value, is_aligned);
   } else {
 #ifndef __CUDACC__
     store_vector(to, value);

@@ -15,6 +15,9 @@
 // column at a time. Reductions add in an order that depends only on the sizes, and keep their
 // partial sums in the op's scratch memory.
 //
+// A functor of rows and columns on which much time is spent lists its `kUsualOperands`, for each of
+// which a GPU has a kernel with no branches; cuda/usual_operands.cuh explains them.
+//
 // A header lists its functor ops as `<header>_kernels`, and the build compiles that list for each
 // device and instruction set.
 
@@ -30,6 +33,16 @@ namespace learner::ops {
 
 template <class... Kinds>
 struct KernelList {};
+
+// Which of the operands that a functor's `visit_operands` names are there: + for one that is, and -
+// for one that is not.
+struct Presence {
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  consteval Presence(const char* signs) {
+    for (int i = 0; signs[i] != '\0'; ++i) bits |= signs[i] == '+' ? 1U << i : 0;
+  }
+  unsigned bits = 0;
+};
 
 template <class V, int N>
 struct Sums {

@@ -51,6 +51,13 @@ struct BatchStatistics : Op {
       const double difference = sums[1] / count - offset * offset;
       out.write(channel, load<float>(x + channel) + offset, difference < 0 ? 0 : difference, count);
     }
+
+    static constexpr Presence kUsualOperands[]{"+"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(x);
+    }
+
     In x;
     MomentsWriter out;
     Index rows;

@@ -26,6 +26,7 @@ struct Values {
   Void* data = nullptr;
   Index position = 0;
   bool is_narrow = false;
+  bool is_aligned = false;  // For every Pack that the functor reaches.
 };
 
 using In = Values<const void>;
@@ -33,15 +34,46 @@ using Out = Values<void>;
 
 template <class V>
 LEARNER_KERNEL V load(In from) {
-  if (from.is_narrow) return load<V>(static_cast<const Bf16*>(from.data) + from.position);
-  return load<V>(static_cast<const float*>(from.data) + from.position);
+  if (from.is_narrow) return load<V>(static_cast<const Bf16*>(from.data) + from.position, from.is_aligned);
+  return load<V>(static_cast<const float*>(from.data) + from.position, from.is_aligned);
 }
 
 template <class V>
 LEARNER_KERNEL void store(Out to, V value) {
-  if (to.is_narrow) return store(static_cast<Bf16*>(to.data) + to.position, value);
-  store(static_cast<float*>(to.data) + to.position, value);
+  if (to.is_narrow) return store(static_cast<Bf16*>(to.data) + to.position, value, to.is_aligned);
+  store(static_cast<float*>(to.data) + to.position, value, to.is_aligned);
 }
+
+// Floats that every row reads, and that the op does not write.
+struct PerColumn {
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  [[gnu::always_inline]] PerColumn(const Arguments::Operand& operand)
+      : data(static_cast<const float*>(operand.data)) {}
+
+  LEARNER_KERNEL explicit operator bool() const { return data != nullptr; }
+
+  template <class V>
+  LEARNER_KERNEL V at(Index column) const {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<V, Pack>) {
+      if (is_aligned) {
+        // nvcc moves these out of a loop over rows. It could not tell that of a plain load.
+        Pack pack;
+        for (int i = 0; i < kPackLanes; i += 4) {
+          asm("ld.global.nc.v4.f32 {%0, %1, %2, %3}, [%4];"
+              : "=f"(pack[i]), "=f"(pack[i + 1]), "=f"(pack[i + 2]), "=f"(pack[i + 3])
+              : "l"(data + column + i));
+        }
+        return pack;
+      }
+    }
+#endif
+    return load<V>(data + column);
+  }
+
+  const float* data;
+  bool is_aligned = false;
+};
 
 // A matrix that may be some columns of a wider one.
 template <class Pointer>

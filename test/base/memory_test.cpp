@@ -21,24 +21,20 @@ TEST_CASE("sizes are read as people write them", "[base]") {
 
 TEST_CASE("free memory is within the limit of every control group above the process", "[base]") {
   const Scratch scratch;
-  const auto write = [&](const std::string& name, const std::string& text) {
-    std::filesystem::create_directories((scratch / name).parent_path());
-    scratch.write(name, text);
-  };
-  write("proc/meminfo", "MemTotal: 900 kB\nMemFree: 10 kB\nMemAvailable:     500 kB\n");
+  scratch.write("proc/meminfo", "MemTotal: 900 kB\nMemFree: 10 kB\nMemAvailable:     500 kB\n");
   CHECK(free_host_bytes(scratch / "") == 500 * 1024);
 
-  write("proc/self/cgroup", "0::/job/step\n");
-  write("sys/fs/cgroup/job/step/memory.max", "max\n");
-  write("sys/fs/cgroup/job/memory.max", "100000\n");
-  write("sys/fs/cgroup/job/memory.current", "90000\n");
-  write("sys/fs/cgroup/job/memory.stat", "anon 40000\ninactive_file 30000\nactive_file 20000\n");
+  scratch.write("proc/self/cgroup", "0::/job/step\n");
+  scratch.write("sys/fs/cgroup/job/step/memory.max", "max\n");
+  scratch.write("sys/fs/cgroup/job/memory.max", "100000\n");
+  scratch.write("sys/fs/cgroup/job/memory.current", "90000\n");
+  scratch.write("sys/fs/cgroup/job/memory.stat", "anon 40000\ninactive_file 30000\nactive_file 20000\n");
   CHECK(free_host_bytes(scratch / "") == 60000);
 
-  write("proc/self/cgroup", "5:cpu,cpuacct:/job\n4:memory:/docker/a\n");
-  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "8000\n");
-  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "7000\n");
-  write("sys/fs/cgroup/memory/memory.stat", "active_file 1\ntotal_active_file 500\n");
+  scratch.write("proc/self/cgroup", "5:cpu,cpuacct:/job\n4:memory:/docker/a\n");
+  scratch.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "8000\n");
+  scratch.write("sys/fs/cgroup/memory/memory.usage_in_bytes", "7000\n");
+  scratch.write("sys/fs/cgroup/memory/memory.stat", "active_file 1\ntotal_active_file 500\n");
   CHECK(free_host_bytes(scratch / "") == 1500);
 }
 

@@ -1,4 +1,4 @@
-// cuDNN plans against a description of an H100, with no GPU. A plan proves support, not results.
+// cuDNN plans against descriptions of GPUs, with none present. A plan proves support, not results.
 
 #include <iostream>
 #include "support/catch.hpp"
@@ -11,43 +11,67 @@ namespace {
 
 using Form = ops::Convolution::Form;
 
-const std::string& h100() {
-  static const std::string json = read_file("test/cuda/h100.json");
-  return json;
+std::string described(const std::string& gpu) { return read_file("test/cuda/" + gpu + ".json"); }
+
+std::string h100() { return described("h100"); }
+
+struct Setting {
+  std::string gpu;
+  Precision precision;
+};
+
+// Each GPU that this cuDNN supports, in each precision that it has.
+Setting each_setting() {
+  std::vector<Setting> settings{{"t4", Precision::fp32}};
+  if (LEARNER_LOADED(cudnnGetVersion)() < 91100) settings.push_back({"v100", Precision::fp32});
+  for (const char* gpu : {"h100", "a100"}) {
+    for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::bf16})
+      settings.push_back({gpu, precision});
+  }
+  return GENERATE_COPY(from_range(settings));
 }
 
 bool is_large(const Form& form) { return form.w[1] >= 48 && form.w[0] / form.window.groups >= 64; }
 
-void check_plans(Form form, std::size_t workspace, Precision precision, bool is_heavy = true) {
-  CAPTURE(to_string(form), workspace, name_of(precision));
+bool times_tensor_cores(const Form& form, const std::string& gpu, Precision precision,
+                        std::size_t workspace) {
+  const cuda::ConvolutionPlans plans(form, gpu, {precision}, workspace, 6);
+  return std::ranges::any_of(plans.engines(), &cuda::ConvolutionPlans::Engine::uses_tensor_cores);
+}
+
+void check_plans(Form form, std::size_t workspace, const Setting& setting, bool is_heavy = true) {
+  const Precision precision = setting.precision;
+  const std::string gpu = described(setting.gpu);
+  CAPTURE(setting.gpu, to_string(form), workspace, name_of(precision));
   // A large one also has a fused engine, and each has one for the product alone.
   if (form.adds_bias && is_large(form) && form.window.groups == 1) {
-    CHECK(cuda::ConvolutionPlans(form, h100(), {precision}, workspace).engines().size() == 1);
+    CHECK(cuda::ConvolutionPlans(form, gpu, {precision}, workspace).engines().size() == 1);
   }
   form.adds_bias = form.rectifies = false;
   for (const bool deterministic : {false, true}) {
-    const cuda::ConvolutionPlans plans(form, h100(), {precision, deterministic}, workspace);
+    const cuda::ConvolutionPlans plans(form, gpu, {precision, deterministic}, workspace);
     REQUIRE(plans.engines().size() == 1);
     const cuda::ConvolutionPlans::Engine& first = plans.engines().front();
     if (precision == Precision::fp32) CHECK_FALSE(first.uses_tensor_cores());
-    if (precision != Precision::fp32 && is_large(form) && is_heavy)
-      CHECK(first.uses_tensor_cores());
+    if (precision != Precision::fp32 && is_large(form) && is_heavy && !first.uses_tensor_cores()) {
+      // For a few small ones, cuDNN's first choice on an A100 does without. Timing then decides.
+      CHECK(setting.gpu == "a100");
+      CHECK(times_tensor_cores(form, gpu, precision, workspace));
+    }
     if (deterministic) CHECK(first.is_deterministic());
   }
 }
 
-Precision each_precision() { return GENERATE(Precision::fp32, Precision::tf32, Precision::bf16); }
-
-TEST_CASE("an H100 has a plan for every convolution of the shipped models", "[cudnn]") {
+TEST_CASE("each GPU has a plan for every convolution of the shipped models", "[cudnn]") {
   const ShippedModel& shipped = GENERATE(from_range(shipped_models()));
   const auto [phase, batch] = GENERATE(
       table<caffe::Phase, int>({{caffe::TRAIN, 0}, {caffe::TRAIN, 256}, {caffe::TEST, 0}}));
-  const Precision precision = each_precision();
-  const auto model = shipped.compile(cuda::target(precision), batch, {}, phase);
+  const Setting setting = each_setting();
+  const auto model = shipped.compile(cuda::target(setting.precision), batch, {}, phase);
   std::vector<Form> seen;
   for (const Step* step : distinct_convolutions(model->nets.front().program.last)) {
     seen.push_back(step->node.as<ops::Convolution>()->form);
-    check_plans(seen.back(), step->scratch_bytes, precision);
+    check_plans(seen.back(), step->scratch_bytes, setting);
   }
   CHECK(seen.size() >= 2);
   const bool is_for_imagenet = shipped.image[1] >= 224;
@@ -55,9 +79,9 @@ TEST_CASE("an H100 has a plan for every convolution of the shipped models", "[cu
 }
 
 TEST_CASE("and of those beyond classification", "[cudnn]") {
-  const Precision precision = each_precision();
+  const Setting setting = each_setting();
   const caffe::Phase phase = GENERATE(caffe::TRAIN, caffe::TEST);
-  for (const auto& [name, recipe] : recipes_beyond_classification(cuda::target(precision), phase)) {
+  for (const auto& [name, recipe] : recipes_beyond_classification(cuda::target(setting.precision), phase)) {
     INFO(name);
     const Model model(recipe);
     const auto steps = distinct_convolutions(model.nets.front().program.last);
@@ -65,12 +89,12 @@ TEST_CASE("and of those beyond classification", "[cudnn]") {
     for (const Step* step : steps) {
       const Form& form = step->node.as<ops::Convolution>()->form;
       // For 1x1 filters and the smallest maps, cuDNN's first choice may do without tensor cores.
-      check_plans(form, step->scratch_bytes, precision, form.w.back() > 1 && form.x.back() > 5);
+      check_plans(form, step->scratch_bytes, setting, form.w.back() > 1 && form.x.back() > 5);
     }
   }
 }
 
-TEST_CASE("it has plans for odd convolutions too", "[cudnn]") {
+TEST_CASE("and for odd convolutions", "[cudnn]") {
   using Direction = ops::Convolution::Direction;
   Form form = GENERATE(
       Form{{}, {2, 3, 9}, {4, 3, 3}, {2, 4, 5}, {{2}, {1}, {1}}},
@@ -81,9 +105,40 @@ TEST_CASE("it has plans for odd convolutions too", "[cudnn]") {
       Form{{}, {2, 3, 8, 7}, {4, 3, 3, 3}, {2, 4, 6, 5}, {{1, 1}, {1, 1}, {2, 2}}},
       Form{{}, {1, 2, 3, 3}, {3, 2, 2, 2}, {1, 3, 8, 8}, {{1, 1}, {3, 3}, {1, 1}}});
   form.direction = GENERATE(Direction::forward, Direction::data, Direction::weights);
-  const Precision precision = each_precision();
-  if (precision == Precision::bf16) form.types = {ElementType::bf16, ElementType::bf16};
-  check_plans(form, cuda::target().scratch_bytes(ops::Convolution(form)), precision);
+  const Setting setting = each_setting();
+  if (setting.precision == Precision::bf16) form.types = {ElementType::bf16, ElementType::bf16};
+  check_plans(form, cuda::target().scratch_bytes(ops::Convolution(form)), setting);
+}
+
+TEST_CASE("workspace is capped only when memory is short", "[cudnn]") {
+  const auto [gpu, batch] = GENERATE(table<std::string, int>({{"h100", 512}, {"a100", 256}}));
+  constexpr std::size_t kCap = std::size_t{1} << 30;
+  const auto largest_workspace = [](const Model& model) {
+    const std::vector<Step>& steps = model.nets.front().program.last.steps;
+    return std::ranges::max_element(steps, {}, &Step::scratch_bytes)->scratch_bytes;
+  };
+  ModelRecipe recipe = shipped_models()[2].recipe(cuda::target(), batch);
+  const Model roomy(recipe);
+  CHECK(largest_workspace(roomy) > kCap);
+  for (const Step* step : distinct_convolutions(roomy.nets.front().program.last))
+    check_plans(step->node.as<ops::Convolution>()->form, step->scratch_bytes, {gpu, Precision::tf32});
+
+  recipe.budget.wish.limit = roomy.memory_use().device_bytes() - 1;
+  CHECK(largest_workspace(Model(recipe)) == kCap);
+  // There the bits must not depend on what is free.
+  CHECK(largest_workspace(*shipped_models()[2].compile(cuda::target(Precision::tf32, true), batch)) == kCap);
+}
+
+TEST_CASE("a depthwise weight gradient has tensor cores to time in little workspace", "[cudnn]") {
+  const auto [channels, side] = GENERATE(table<Index, Index>({{512, 19}, {1024, 10}, {256, 38}}));
+  const Form form{ops::Convolution::Direction::weights,
+                  {32, channels, side, side},
+                  {channels, 1, 3, 3},
+                  {32, channels, side, side},
+                  {{1, 1}, {1, 1}, {1, 1}, channels},
+                  {ElementType::bf16, ElementType::bf16}};
+  CHECK(times_tensor_cores(form, h100(), Precision::bf16,
+                           cuda::target().scratch_bytes(ops::Convolution(form))));
 }
 
 TEST_CASE("there are several engines to time, and fewer in less workspace", "[cudnn]") {
@@ -98,7 +153,8 @@ TEST_CASE("there are several engines to time, and fewer in less workspace", "[cu
         .engines()
         .size();
   };
-  CHECK(engines(1 << 30, 3) == 3);
+  CHECK(engines(1 << 30, 2) == 2);
+  CHECK(engines(1 << 30, 3) >= 3);
   CHECK(engines(1 << 10, 100) < engines(1 << 30, 100));
 }
 

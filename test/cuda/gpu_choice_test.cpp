@@ -28,9 +28,14 @@ TEST_CASE("a launcher plans for the GPUs that the ranks will take", "[cuda]") {
 }
 
 TEST_CASE("an unsupported GPU is named", "[cuda]") {
+  const Gpu v100{"Tesla V100", 7, 0, std::size_t{16} << 30};
   CHECK_THROWS_WITH(
-      check_supported({"Tesla V100", 7, 0, std::size_t{16} << 30}, 2, 13000, 91000),
+      check_supported(v100, 2, 13000, 91002),
       Catch::StartsWith("GPU 2 (Tesla V100, compute capability 7.0, 16.0 GiB) is not supported"));
+  CHECK_THROWS_WITH(check_supported(v100, 0, 12090, 91100), Catch::Contains("cuDNN 9.10 or older"));
+  CHECK_NOTHROW(check_supported(v100, 0, 12090, 91002));
+  CHECK_THROWS_WITH(check_supported({"Tesla P100", 6, 0}, 0, 12090, 91002),
+                    Catch::Contains("7.0 or higher"));
   CHECK_NOTHROW(check_supported({"Tesla T4", 7, 5}, 0, 13000, 91900));
   CHECK_NOTHROW(check_supported({"NVIDIA B200", 10, 0}, 0, 13000, 91900));
 }

@@ -1,9 +1,11 @@
+// These run on a real GPU where there is one, and in learner_tests_simulated. Those tagged [slow]
+// take the simulation too long for every change.
 
+#include <fmt/ranges.h>
 
 #include "support/catch.hpp"
 
 #include "cpu/cpu_device.hpp"
-#include "cuda/gpu_choice.hpp"
 #include "ops/convolution.hpp"
 #include "ops/values.hpp"
 #include "selftest/all_checks.hpp"
@@ -12,13 +14,6 @@
 
 namespace learner::testing {
 namespace {
-
-std::unique_ptr<Device> open_gpu(const cuda::Settings& settings) {
-  if (!has_gpu()) return nullptr;
-  const auto visible = static_cast<int>(cuda::visible_gpus().gpus.size());
-  return cuda::make_device(world(), cuda::choose_gpu("0", visible, world().rank_on_host()),
-                           settings);
-}
 
 TEST_CASE("on a GPU, every op matches the reference", "[gpu]") {
   const auto gpu = open_gpu({GENERATE(Precision::fp32, Precision::tf32, Precision::bf16)});
@@ -72,15 +67,16 @@ std::vector<float> convolve(Device& device, const Plan& plan, const Step& step,
 }
 
 // The reference's small shapes get other engines than real ones do, and seldom tensor cores.
-TEST_CASE("on a GPU, the convolutions of the shipped models match the CPU's", "[gpu]") {
+TEST_CASE("on a GPU, the convolutions of the shipped models match the CPU's", "[gpu][slow]") {
   const auto gpu = open_gpu({GENERATE(Precision::tf32, Precision::bf16)});
   if (!gpu) return;
   // In bf16 one may round before its bias, and the other only after it.
   const double tolerance = gpu->target().precision == Precision::bf16 ? 6e-3 : 3e-3;
   const auto cpu = cpu::make_device(world(), world().core_share());
   auto recipes = recipes_beyond_classification(gpu->target(), caffe::TRAIN, 2);
+  if (is_simulated(*gpu)) recipes.clear();
   for (const ShippedModel& shipped : shipped_models())
-    recipes.emplace(shipped.name, shipped.recipe(gpu->target(), 16));
+    recipes.emplace(shipped.name, shipped.recipe(gpu->target(), is_simulated(*gpu) ? 1 : 16));
   for (const auto& [name, recipe] : recipes) {
     INFO(name);
     const Model model(recipe);
@@ -93,6 +89,40 @@ TEST_CASE("on a GPU, the convolutions of the shipped models match the CPU's", "[
         CHECK(std::isnan(convolve(*gpu, plan, *step, true).front()));
     }
   }
+}
+
+// The gradients of one step, for a net that has the given layers between x and y.
+std::vector<float> gradients_of(Device& device, const Shape& shape, const std::string& layers) {
+  const Scratch scratch;
+  scratch.write("net", fmt::format(R"(
+    layer {{ type: "DummyData" top: "x" top: "target" dummy_data_param {{
+      shape {{ dim: [{0}] }} shape {{ dim: [{1}, 4] }} data_filler {{ type: "uniform" min: -1 max: 2 }} }} }}
+    {2}
+    layer {{ type: "Pooling" bottom: "y" top: "mean" pooling_param {{ pool: AVE global_pooling: true }} }}
+    layer {{ name: "last" type: "InnerProduct" bottom: "mean" top: "last"
+             inner_product_param {{ num_output: 4 weight_filler {{ type: "xavier" }} }} }}
+    layer {{ type: "EuclideanLoss" bottom: ["last", "target"] top: "loss" }})",
+                                   fmt::join(shape, ", "), shape[0], layers));
+  const Path solver =
+      scratch.write("solver", "train_net: 'net' base_lr: 1 lr_policy: 'fixed' random_seed: 1");
+  const std::vector<float> state = train(device, read_solver(solver, "max_iter: 1"), 1);
+  return {state.begin() + std::ssize(state) / 2, state.end()};
+}
+
+// The reference's tensors are so small that no thread has a second turn in its loop.
+TEST_CASE("on a GPU, kernels loop over more values than they have threads", "[gpu]") {
+  const auto gpu = open_gpu({Precision::fp32});
+  if (!gpu) return;
+  const Shape shape = GENERATE(Shape{3, 24, 131, 127}, Shape{70, 7, 65, 67}, Shape{5, 2056, 13, 11});
+  const std::string layers = R"(
+    layer { name: "first" type: "Scale" bottom: "x" top: "x" scale_param { bias_term: true } }
+    layer { type: "Softmax" bottom: "x" top: "shares" }
+    layer { name: "norm" type: "BatchNorm" bottom: "shares" top: "y" }
+    layer { name: "scale" type: "Scale" bottom: "y" top: "y" scale_param { bias_term: true } }
+    layer { type: "ReLU" bottom: "y" top: "y" })";
+  CAPTURE(shape);
+  CHECK(relative_distance(gradients_of(*gpu, shape, layers),
+                          gradients_of(*cpu::make_device(world(), 2), shape, layers)) < 1e-3);
 }
 
 TEST_CASE("on a GPU, a whole run matches the CPU's and repeats bit for bit", "[gpu]") {
@@ -109,11 +139,11 @@ TEST_CASE("on a GPU, a whole run matches the CPU's and repeats bit for bit", "[g
   CHECK(world().gather(hash) == std::vector(world().size(), hash));
 }
 
-TEST_CASE("on a GPU, recomputing and offloading keep every bit", "[gpu]") {
+TEST_CASE("on a GPU, recomputing and offloading keep every bit", "[gpu][slow]") {
   const auto gpu =
       open_gpu({GENERATE(Precision::fp32, Precision::bf16), true, GENERATE(true, false)});
   if (!gpu) return;
-  ModelRecipe recipe = shipped_models().back().recipe(gpu->target(), 256);
+  ModelRecipe recipe = shipped_models().back().recipe(gpu->target(), is_simulated(*gpu) ? 2 : 256);
   const auto trained = [&](const Model& model) {
     Session session(world(), *gpu, model, 0);
     initialise_weights(session, {});

@@ -37,6 +37,22 @@ TEST_CASE("a rank file is read as people write it", "[launch]") {
   CHECK(hosts_of(read_rank_file(file))[1].where == file.string() + ":3");
 }
 
+TEST_CASE("a slot is spelled so that Open MPI 4 and 5 bind to the cores that it means", "[launch]") {
+  const Scratch scratch;
+  const auto spelled = [&](const std::string& slot, const Machine& machine) {
+    return slot_on(read_rank_file(scratch.write("f", "rank 0=a slot=" + slot)).front(), machine);
+  };
+  for (const char* all : {"S*", "*", "*:*"}) CHECK(spelled(all, kMachine) == "S*");
+  CHECK(spelled("S1", kMachine) == "S1");
+  CHECK(spelled("S0,S1", kMachine) == "S0;S1");
+  CHECK(spelled("0-1:*", kMachine) == "S0-1");
+  CHECK(spelled("*:2-3", kMachine) == "0:2-3;1:2-3");
+  CHECK(spelled("6-9", kMachine) == "6-9");
+  const Machine granted{{1, 4}, {}};
+  CHECK(spelled("1:0-1", granted) == "1-2");
+  CHECK(slots_for(granted, 5, {}) == Slots{"0:0", "1", "2", "3", "4"});
+}
+
 TEST_CASE("a rank file's bad line is named", "[launch]") {
   const auto [line, message] = GENERATE(table<std::string, std::string>({
       {"rank 1=a", "a line must have the form"},

@@ -6,8 +6,8 @@
 #include "ops/matmul.hpp"
 #include "selftest/all_checks.hpp"
 #include "selftest/reference.hpp"
-#include "support/emulated_gpu.hpp"
 #include "support/fixtures.hpp"
+#include "support/test_device.hpp"
 
 namespace learner::testing {
 namespace {
@@ -43,11 +43,6 @@ TEST_CASE("so does each instruction set that this processor has", "[ops]") {
   check_all_cases(*cpu::make_device(
       world(), 2,
       {GENERATE(Precision::fp32, Precision::bf16), instructions, cpu::Bf16Products::widened}));
-}
-
-TEST_CASE("so do the GPU's loops, on emulated threads", "[ops]") {
-  EmulatedGpu device(world(), 1, GENERATE(Precision::fp32, Precision::bf16));
-  check_all_cases(device);
 }
 
 TEST_CASE("every layer type has a reference and a case", "[ops]") {

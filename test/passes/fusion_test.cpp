@@ -3,8 +3,8 @@
 #include "cpu/kernels.hpp"
 #include "cuda/cuda.hpp"
 #include "ops/convolution.hpp"
-#include "support/emulated_gpu.hpp"
 #include "support/fixtures.hpp"
+#include "support/test_device.hpp"
 #include "train/weights.hpp"
 
 namespace learner::testing {
@@ -117,13 +117,17 @@ TEST_CASE("in a test, the BatchNorms of ResNet-50 are in its filters and biases"
   CHECK(std::ranges::count(op_names(program.last), "AffineRelu") == 16);  // The residual sums.
 }
 
-TEST_CASE("the GPU's loops give the same for a fused net", "[passes]") {
-  const auto [precision, tolerance] =
-      GENERATE(table<Precision, double>({{Precision::fp32, 1e-5}, {Precision::bf16, 2e-2}}));
-  TestDevice device(world(), 0, precision);
-  EmulatedGpu gpu(world(), 0, precision);
-  CHECK(relative_distance(train_and_test(gpu, {}).history(), train_and_test(device, {}).history()) <
-        tolerance);
+TEST_CASE("on a GPU, a fused net gives the same", "[gpu]") {
+  const Precision precision = GENERATE(Precision::fp32, Precision::bf16);
+  const auto gpu = open_gpu({precision});
+  if (!gpu) return;
+  TestDevice in_fp32(world(), 0);
+  TestDevice alike(world(), 0, precision);
+  const std::vector<float> exact = train_and_test(in_fp32, {}).history();
+  // In bf16 a GPU rounds at more places: its convolutions' biases and weight gradients.
+  const double rounding = relative_distance(train_and_test(alike, {}).history(), exact);
+  CAPTURE(rounding);
+  CHECK(relative_distance(train_and_test(*gpu, {}).history(), exact) < 1e-5 + 1.5 * rounding);
 }
 
 TEST_CASE("bf16 rounds, and stays near fp32", "[passes]") {

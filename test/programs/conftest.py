@@ -76,6 +76,11 @@ def readers():
     return run
 
 
+def skip_with_sanitizers():
+    if "-fsanitize" in (BUILD / "CMakeCache.txt").read_text():
+        pytest.skip("a library with sanitizers cannot be preloaded into mpirun")
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 30
     while not condition():
@@ -235,3 +240,9 @@ def images(job):
     for i in range(3):
         pixels = random.Random(i).randbytes(3 * 40 * 40)
         Image.frombytes("RGB", (40, 40), pixels).save(job.folder / f"images/{i}.png")
+
+
+@pytest.fixture
+def simulated():
+    if not (BUILD / "bin/learner_simulated").exists():
+        pytest.skip("this build has no CUDA device")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -61,23 +62,39 @@ def test_a_demonstration_learns_resumes_and_prints_its_metric(job):
     assert error < repeating / 3 and "bit for bit" in done.stdout
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_it_plans_takes_a_step_and_is_tested(job, name):
-    write_data, figure, million_weights = MODELS[name]
-    write_data(job)
-    (job.folder / "models").symlink_to(job.root / "models")
-    plan = json.loads(
-        job.run("learner", "plan", "--json", f"--model=models/{name}/train_val.prototxt").stdout
-    )
-    assert round(plan["parameters"] / 1e6, 1) == million_weights
+def take_a_step(job, name, program, *flags):
+    """Gives the loss before and after it, and the test's figure."""
     once = "max_iter: 1 display: 1 test_iter: 1 test_interval: 1 test_initialization: false snapshot_best: ''"
     words = (
         f"--solver=models/{name}/solver.prototxt",
         "--batch_size=1",
         "--set",
-        once + " snapshot_after_train: false",
+        once + " snapshot_after_train: false random_seed: 1",
     )
-    log = job.run("learner", *words, timeout=600).stderr
+    log = job.run(program, *words, "--overwrite", *flags, timeout=600).stderr
     before, after = map(float, re.findall(r"Iteration \d.* loss = (\S+)", log))
+    return before, after, float(re.findall(rf"Test net output #\d: {MODELS[name][1]} = (\S+)", log)[0])
+
+
+@pytest.fixture(params=MODELS)
+def name(request, job):
+    MODELS[request.param][0](job)
+    (job.folder / "models").symlink_to(job.root / "models")
+    return request.param
+
+
+def test_it_plans_takes_a_step_and_is_tested(job, name):
+    plan = json.loads(
+        job.run("learner", "plan", "--json", f"--model=models/{name}/train_val.prototxt").stdout
+    )
+    assert round(plan["parameters"] / 1e6, 1) == MODELS[name][2]
+    before, after, figure = take_a_step(job, name, "learner")
     assert math.isfinite(after) and after != before
-    assert math.isfinite(float(re.findall(rf"Test net output #\d: {figure} = (\S+)", log)[0]))
+    assert math.isfinite(figure)
+
+
+@pytest.mark.skipif("LEARNER_SLOW_TESTS" not in os.environ, reason="set LEARNER_SLOW_TESTS to run it")
+def test_a_simulated_gpu_takes_the_same_step(job, simulated, name):
+    flags = ("--device=cuda", "--precision=fp32", "--deterministic", "--check_gpu=false")
+    on_gpu = take_a_step(job, name, "learner_simulated", *flags)
+    assert on_gpu == pytest.approx(take_a_step(job, name, "learner"), rel=1e-2)

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from conftest import skip_with_sanitizers
 
 TRAIN = ["--solver", "solver.prototxt"]
 MODEL = "out/small_iter_6.caffemodel"
@@ -157,6 +158,36 @@ def test_tasks_of_srun_that_cannot_meet_do_not_train_alone(job):
     for words in (TRAIN, [*TRAIN, "--gpu=0,1", "--device=cpu"], ["launch", "--", *TRAIN]):
         assert "--mpi=pmix" in job.error("learner", *words, env=task)
     job.run("learner", "device_query", env=task)
+
+
+def test_processes_of_another_mpis_launcher_do_not_train_alone(job):
+    process = os.environ | {"PMI_RANK": "1", "PMI_SIZE": "2"}
+    message = job.error("learner", *TRAIN, env=process)
+    assert "PMI_SIZE says that a launcher started 2 processes" in message
+    assert "use the mpirun of Open MPI" in message
+    assert not (job.folder / "out").exists()
+    job.train(env=process | {"PMI_RANK": "0", "PMI_SIZE": "1"})
+    assert "Topology 2x1x1" in job.train(ranks=2, env=process)
+
+
+def test_ucx_is_told_that_several_threads_use_it(job):
+    if "pml: ucx" not in subprocess.run(["ompi_info"], capture_output=True, text=True, check=True).stdout:
+        pytest.skip("this Open MPI has no UCX")
+    skip_with_sanitizers()
+    settings = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
+    environment = os.environ | {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+    environment |= {"UCX_TLS": "sm,self", "LD_PRELOAD": str(job.build / "test/libucx_spy.so")}
+    done = job.run("learner", *TRAIN, ranks=2, env=environment)
+    assert re.findall(r"thread mode (\w+)", done.stdout) == ["multi", "multi"]
+    assert "Optimization Done." in done.stderr
+
+
+def test_ibms_flags_for_one_host_change_nothing(job):
+    job.train()
+    expected = job.weights(MODEL)
+    for words in (["-bvlc", "-lms", "10000000000"], ["-lms", str(2**63 - 1)]):
+        job.train("--overwrite", *words)
+        assert job.weights(MODEL) == expected
 
 
 def test_launch_takes_the_nodes_of_a_slurm_job(job, temporary):

@@ -36,3 +36,7 @@ target_link_options(simulator INTERFACE LINKER:--wrap=dlopen,--wrap=dlsym)
 
 learner_executable(learner_simulated $<TARGET_OBJECTS:learner_main>)
 target_link_libraries(learner_simulated PRIVATE simulator learner_cli)
+
+learner_executable(simulator_misuse misuse/main.cpp misuse/kernels.cu)
+learner_translate_kernels(simulator_misuse misuse/kernels.cu)
+target_link_libraries(simulator_misuse PRIVATE simulator learner_cuda)

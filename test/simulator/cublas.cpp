@@ -178,7 +178,7 @@ cublasStatus_t get_version(cublasHandle_t /*handle*/, int* version) {
 
 Functions cublas_functions() {
   // The header overloads this name.
-  return {{kGemm, reinterpret_cast<void*>(gemm)},
+  return {{kGemm, reinterpret_cast<void*>(decltype(decltype (&gemm){cublasGemmEx}){gemm})},
           LEARNER_STAND_IN(cublasCreate_v2, create),
           LEARNER_STAND_IN(cublasDestroy_v2, destroy),
           LEARNER_STAND_IN(cublasSetStream_v2, set_stream),

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "cuda/cuda.hpp"
+#include "cuda/gpu_choice.hpp"
 #include "data/database_writer.hpp"
 #include "ops/convolution.hpp"
 
@@ -63,6 +63,17 @@ bool has_gpu() {
   return !visible.gpus.empty();
 }
 
+std::unique_ptr<Device> open_gpu(const cuda::Settings& settings) {
+  if (!has_gpu()) return nullptr;
+  const auto visible = static_cast<int>(cuda::visible_gpus().gpus.size());
+  return cuda::make_device(world(), cuda::choose_gpu("0", visible, world().rank_on_host()),
+                           settings);
+}
+
+bool is_simulated(const Device& gpu) {
+  return gpu.description().find("(Simulated ") != std::string::npos;
+}
+
 Scratch::Scratch() {
   std::string name = std::filesystem::temp_directory_path() / "learner-test-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) fail("cannot make a folder: {}", system_error_text());
@@ -72,6 +83,7 @@ Scratch::Scratch() {
 Scratch::~Scratch() { std::filesystem::remove_all(folder_); }
 
 Path Scratch::write(const std::string& name, const std::string& text) const {
+  std::filesystem::create_directories((folder_ / name).parent_path());
   write_file_durably(folder_ / name, text);
   return folder_ / name;
 }

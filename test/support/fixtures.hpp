@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/cuda.hpp"
 #include "train/solver.hpp"
 
 namespace learner::testing {
@@ -13,6 +14,9 @@ World& world();
 
 // Without one it prints the line that makes ctest report the test as skipped.
 bool has_gpu();
+// This rank's, or null. In learner_tests_simulated it is the simulated one.
+std::unique_ptr<Device> open_gpu(const cuda::Settings& settings);
+bool is_simulated(const Device& gpu);
 
 // A folder that goes with the object. Each rank has its own.
 class Scratch : Immovable {

@@ -18,6 +18,7 @@ World& world() { return *running_world; }
 }  // namespace learner::testing
 
 int main(int argc, char** argv) {
+  learner::cuda::set_default_environment();
   FLAGS_logtostderr = true;
   FLAGS_minloglevel = google::GLOG_WARNING;
   google::InitGoogleLogging(argv[0]);
