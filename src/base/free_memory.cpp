@@ -18,8 +18,7 @@ using Path = std::filesystem::path;
 struct GroupFiles {
   const char *limit, *usage, *prefix;
 };
-constexpr GroupFiles kVersion1{"memory.limit_in_bytes",
-                               "memory.usage_in_bytes", "total_"};
+constexpr GroupFiles kVersion1{"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"};
 constexpr GroupFiles kVersion2{"memory.max", "memory.current", ""};
 
 // The number after `key` at the start of a line; with no key, the first line's.

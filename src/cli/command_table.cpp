@@ -13,10 +13,10 @@ std::vector<Item> operator+(std::vector<Item> items, const std::vector<Item>& mo
 
 using Flags = std::vector<std::string>;
 
-const Flags kDevice{"device",     "gpu",     "precision",    "deterministic",
-                    "cuda_graph", "check_gpu", "threads", "stall_timeout"};
+const Flags kDevice{"device",     "gpu",       "precision", "deterministic",
+                    "cuda_graph", "check_gpu", "threads",   "stall_timeout"};
 const Flags kJob =
-    Flags{"batch_size", "global_batch",    "level",        "stage", "ddl",     "sync_bn",
+    Flags{"batch_size", "global_batch",    "level",        "stage", "ddl",      "sync_bn",
           "compress",   "factor_exchange", "memory_limit", "lms",   "lms_frac", "bvlc"} +
     kDevice;
 

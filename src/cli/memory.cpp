@@ -18,10 +18,11 @@ MemoryWish memory_wish() {
 
   const bool is_on = FLAGS_lms >= 0;
   // 0 is IBM's default, which sets no threshold.
-  MemoryWish wish{.share = FLAGS_lms_frac > 0 ? FLAGS_lms_frac : 1,
-                  .slices = is_on,
-                  .recomputes = is_on,
-                  .least_offloaded_bytes = 1024 * std::min<Index>(FLAGS_lms, Budget::kUnlimited / 1024)};
+  MemoryWish wish{
+      .share = FLAGS_lms_frac > 0 ? FLAGS_lms_frac : 1,
+      .slices = is_on,
+      .recomputes = is_on,
+      .least_offloaded_bytes = 1024 * std::min<Index>(FLAGS_lms, Budget::kUnlimited / 1024)};
   if (!is_given("memory_limit")) return wish;
   wish.limit = parse_bytes(FLAGS_memory_limit);
   if (wish.limit.value_or(0) < 1) {

@@ -15,8 +15,8 @@ namespace learner::cli {
 void check_unfamiliar_gpu(const World& world, Device& device, const std::string& model) {
   if (!FLAGS_check_gpu) return;
   const std::string key =
-      fmt::format("selftest of build {:016x} on {}, {}", checksum(read_file("/proc/self/exe")), model,
-                  device.kernel_identity());
+      fmt::format("selftest of build {:016x} on {}, {}", checksum(read_file("/proc/self/exe")),
+                  model, device.kernel_identity());
   // A failure is not kept, since it may be that of one GPU among many.
   ChoiceCache(ChoiceCache::usual_folder()).find(key, 1, [&] {
     LOG(INFO) << fmt::format("Running selftest, since this build has not yet run on {}",

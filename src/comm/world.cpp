@@ -61,8 +61,9 @@ struct HostIdentity {
 void start_mpi() {
   adapt_to_container();
   int provided = 0;
-  // Our threads take turns, but for MPI_THREAD_SERIALIZED an Open MPI from before mid-2024 tells UCX that there
-  // is only one thread. UCX then leaves out a flush that InfiniBand needs between two of them.
+  // Our threads take turns, but for MPI_THREAD_SERIALIZED an Open MPI from before mid-2024 tells
+  // UCX that there is only one thread. UCX then leaves out a flush that InfiniBand needs between
+  // two of them.
   mpi::check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init");
   if (provided < MPI_THREAD_SERIALIZED) fail("this MPI was built without support for threads");
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);

@@ -76,9 +76,17 @@ bool is_compiled_at_run_time(const Descriptor& engine) {
 
 }  // namespace
 
+// Each group's channels must start on 16 bytes.
+bool ConvolutionPlans::can_run_groups_apart(const Form& form) {
+  constexpr Index kMostGroups = 4;
+  const Index groups = form.window.groups;
+  return groups > 1 && groups <= kMostGroups && form.w[1] % 8 == 0 && form.w[0] / groups % 8 == 0;
+}
+
 ConvolutionPlans::ConvolutionPlans(const Form& form, PlanningGpu gpu, const Settings& settings,
-                                   std::size_t workspace_limit, std::size_t most_engines)
-    : gpu_(std::move(gpu)) {
+                                   std::size_t workspace_limit, std::size_t most_engines,
+                                   Groups groups)
+    : form_(form), runs_(groups == Groups::apart ? form.window.groups : 1), gpu_(std::move(gpu)) {
   if (const auto* json = std::get_if<std::string>(&gpu_)) {
     Descriptor& described = make(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
     described.set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, json->data(),
@@ -108,8 +116,10 @@ const Descriptor& ConvolutionPlans::make_tensor(std::int64_t id, const Shape& sh
   tensor.set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, &is_virtual);
   tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id);
   tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, &type);
-  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape);
-  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, channels_last_strides(shape));
+  Shape part = shape;
+  part[id == kW ? 0 : 1] /= runs_;
+  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, part);
+  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, channels_last_strides(id == kBias ? part : shape));
   tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, kByteAlignment);
   tensor.finalize();
   return tensor;
@@ -244,21 +254,33 @@ bool ConvolutionPlans::Engine::has_note(cudnnBackendNumericalNote_t note) const 
 }
 
 void ConvolutionPlans::bind(const ops::Convolution::Operands& operands, void* workspace) {
-  const std::array<void*, 4> pointers{operands.x, operands.w, operands.y, operands.bias};
   const std::array<std::int64_t, 4> names{kX, kW, kY, kBias};
   const std::int64_t count = operands.bias != nullptr ? 4 : 3;
-  Descriptor& pack = addresses_.emplace(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-  pack.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.data(), count);
-  pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, std::span(names).first(count));
-  pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace);
-  pack.finalize();
+  addresses_.clear();
+  for (Index run = 0; run < runs_; ++run) {
+    const auto part = [&](void* whole, Index values, ElementType type) -> void* {
+      return whole == nullptr
+                 ? nullptr
+                 : static_cast<std::byte*>(whole) + values / runs_ * run * size_of(type);
+    };
+    const std::array pointers{part(operands.x, form_.x[1], form_.x_type()),
+                              part(operands.w, element_count(form_.w), form_.w_type()),
+                              part(operands.y, form_.y[1], form_.y_type()),
+                              part(operands.bias, form_.y[1], form_.y_type())};
+    Descriptor& pack = addresses_.emplace_back(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    pack.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.data(), count);
+    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, std::span(names).first(count));
+    pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace);
+    pack.finalize();
+  }
 }
 
 void ConvolutionPlans::execute(std::size_t engine) const {
-  check(
-      LEARNER_LOADED(cudnnBackendExecute)(std::get<cudnnHandle_t>(gpu_),
-                                          engines_.at(engine).plan.get(), addresses_.value().get()),
-      "cudnnBackendExecute");
+  for (const Descriptor& pack : addresses_) {
+    check(LEARNER_LOADED(cudnnBackendExecute)(std::get<cudnnHandle_t>(gpu_),
+                                              engines_.at(engine).plan.get(), pack.get()),
+          "cudnnBackendExecute");
+  }
 }
 
 std::string describe_for_cudnn(int ordinal) {

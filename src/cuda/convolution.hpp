@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <optional>
 #include <variant>
 
 #include "cuda/cuda.hpp"
@@ -29,8 +28,13 @@ class ConvolutionPlans : Immovable {
     std::vector<cudnnBackendNumericalNote_t> notes;
   };
 
+  // A few wide groups can be faster one after another, each as a convolution of some channels.
+  enum class Groups { together, apart };
+  static bool can_run_groups_apart(const ops::Convolution::Form& form);
+
   ConvolutionPlans(const ops::Convolution::Form& form, PlanningGpu gpu, const Settings& settings,
-                   std::size_t workspace_limit, std::size_t most_engines = 1);
+                   std::size_t workspace_limit, std::size_t most_engines = 1,
+                   Groups groups = Groups::together);
 
   const std::vector<Engine>& engines() const { return engines_; }
 
@@ -49,11 +53,13 @@ class ConvolutionPlans : Immovable {
   void consider(Descriptor& configuration, const Settings& settings, std::size_t workspace_limit,
                 bool must_be_new);
 
+  const ops::Convolution::Form form_;
+  const Index runs_;
   const PlanningGpu gpu_;
   std::deque<Descriptor> parts_;  // They outlive the plans that were made from them.
   const Descriptor* described_gpu_ = nullptr;
   std::vector<Engine> engines_;
-  std::optional<Descriptor> addresses_;
+  std::vector<Descriptor> addresses_;  // For each run.
 };
 
 // The JSON that describes a GPU of this host to cuDNN.

@@ -40,13 +40,13 @@ Kernel prepare_epilogue(Device& device, const Form& form, const Arguments& argum
 }  // namespace
 
 // Of the engines for the product alone, and then those that also have the bias and the ReLU.
-std::vector<Kernel> ConvolutionChooser::engine_ways(const Form& form,
-                                                    const Arguments& arguments) const {
+std::vector<Kernel> ConvolutionChooser::engine_ways(const Form& form, const Arguments& arguments,
+                                                    Groups groups) const {
   std::vector<Kernel> ways;
   const auto add = [&](const Form& planned, const Kernel& afterwards) {
     const auto plans =
         std::make_shared<ConvolutionPlans>(planned, cudnn_, settings_, arguments.scratch_bytes,
-                                           settings_.deterministic ? 1 : kTimedEngines);
+                                           settings_.deterministic ? 1 : kTimedEngines, groups);
     plans->bind(ops::Convolution(planned).operands(arguments), arguments.scratch);
     for (std::size_t engine = 0; engine < plans->engines().size(); ++engine) {
       ways.emplace_back([=] {
@@ -65,8 +65,11 @@ std::vector<Kernel> ConvolutionChooser::engine_ways(const Form& form,
 std::vector<Kernel> ConvolutionChooser::all_ways(const Form& form,
                                                  const Arguments& arguments) const {
   std::vector<Kernel> ways = engine_ways(form, arguments);
+  if (settings_.deterministic) return ways;
+  if (ConvolutionPlans::can_run_groups_apart(form))
+    std::ranges::move(engine_ways(form, arguments, Groups::apart), std::back_inserter(ways));
   const std::optional<SpaceToDepth> folding = SpaceToDepth::of(form, arguments);
-  if (!folding || settings_.deterministic) return ways;
+  if (!folding) return ways;
   for (const Kernel& way : engine_ways(folding->form(), folding->arguments())) {
     ways.emplace_back([folding, way, queue = queue_] {
       folding->before(queue);
@@ -96,7 +99,8 @@ std::vector<std::size_t> ConvolutionChooser::sound_ways(const Form& form, Convol
   std::vector<std::size_t> sound;
   for (const auto& own : samples) {
     const auto agrees = [&](const auto& other) { return agree(own.second, other.second); };
-    if (2 * std::ranges::count_if(samples, agrees) > std::ssize(samples)) sound.push_back(own.first);
+    if (2 * std::ranges::count_if(samples, agrees) > std::ssize(samples))
+      sound.push_back(own.first);
   }
   if (sound.empty()) {
     fail<MachineError>(
@@ -144,9 +148,9 @@ Kernel ConvolutionChooser::prepare(const ops::Convolution& op, const Arguments& 
   }
   if (ways.size() == 1) return ways.front();
   const std::string key =
-      fmt::format("sound engine on {}, {}; {}, stride {}, pad {}, dilation {}; workspace {}", gpu_name_,
-                  device_.kernel_identity(), to_string(form), form.window.stride, form.window.pad,
-                  form.window.dilation, arguments.scratch_bytes);
+      fmt::format("sound engine on {}, {}; {}, stride {}, pad {}, dilation {}; workspace {}",
+                  gpu_name_, device_.kernel_identity(), to_string(form), form.window.stride,
+                  form.window.pad, form.window.dilation, arguments.scratch_bytes);
   return ways[cache_.find(key, ways.size(), [&] { return fastest(op, arguments, ways); })];
 }
 

@@ -9,20 +9,28 @@ namespace learner::cuda {
 
 // Picks the way in which a GPU runs each convolution: one of cuDNN's engines for all of it, or one
 // for the product alone and then our kernel for the bias and the ReLU; either of them
-// also on SpaceToDepth's copies. It takes the fastest of
+// also group by group, or on SpaceToDepth's copies. It takes the fastest of
 // those whose results agree, or under `deterministic` the first.
 class ConvolutionChooser {
  public:
-  ConvolutionChooser(Device& device, const Queue& queue, cudnnHandle_t cudnn, const Settings& settings,
-                     std::string gpu_name)
-      : device_(device), queue_(queue), cudnn_(cudnn), settings_(settings), gpu_name_(std::move(gpu_name)) {}
+  ConvolutionChooser(Device& device, const Queue& queue, cudnnHandle_t cudnn,
+                     const Settings& settings, std::string gpu_name)
+      : device_(device),
+        queue_(queue),
+        cudnn_(cudnn),
+        settings_(settings),
+        gpu_name_(std::move(gpu_name)) {}
 
   // Timing writes the op's result and its scratch memory.
   Kernel prepare(const ops::Convolution& op, const Arguments& arguments);
 
  private:
-  std::vector<Kernel> engine_ways(const ops::Convolution::Form& form, const Arguments& arguments) const;
-  std::vector<Kernel> all_ways(const ops::Convolution::Form& form, const Arguments& arguments) const;
+  using Groups = ConvolutionPlans::Groups;
+
+  std::vector<Kernel> engine_ways(const ops::Convolution::Form& form, const Arguments& arguments,
+                                  Groups groups = Groups::together) const;
+  std::vector<Kernel> all_ways(const ops::Convolution::Form& form,
+                               const Arguments& arguments) const;
   std::vector<std::size_t> sound_ways(const ops::Convolution::Form& form, ConvolutionTrial& trial,
                                       const std::vector<Kernel>& ways) const;
   double time_way(const Kernel& way, double rough_seconds) const;

@@ -110,14 +110,15 @@ class CudaDevice : public Device {
     return fmt::format("GPU {} ({}), {}", ordinal_, to_string(gpu_), name_of(settings_.precision));
   }
 
-  Target target() const override { return cuda::target(settings_.precision, settings_.deterministic); }
+  Target target() const override {
+    return cuda::target(settings_.precision, settings_.deterministic);
+  }
 
   // Each library repeats its bits on one version, architecture and number of multiprocessors.
   std::string kernel_identity() const override {
     return fmt::format("compute capability {}.{}, {} multiprocessors, cuBLAS {}, cuDNN {}, {}",
-                       gpu_.major, gpu_.minor, multiprocessors_,
-                       blas_->version(), LEARNER_LOADED(cudnnGetVersion)(),
-                       name_of(settings_.precision));
+                       gpu_.major, gpu_.minor, multiprocessors_, blas_->version(),
+                       LEARNER_LOADED(cudnnGetVersion)(), name_of(settings_.precision));
   }
 
   Index free_bytes() const override {

@@ -74,11 +74,12 @@ void check_supported(const Gpu& gpu, int ordinal, int cuda_version, std::size_t 
   const bool supports_volta =
       cuda_version < kFirstCudaWithoutVolta && cudnn_version < kFirstCudnnWithoutVolta;
   if (capability >= (supports_volta ? kVolta : kTuring)) return;
-  fail("GPU {} ({}) is not supported: {}. Otherwise choose another with --gpu, or give --device cpu",
-       ordinal, to_string(gpu),
-       capability < kVolta ? "learner needs compute capability 7.0 or higher"
-                           : "it needs a build with CUDA 12 and cuDNN 9.10 or older, which "
-                             "`tools/build-conda --cuda` makes");
+  fail(
+      "GPU {} ({}) is not supported: {}. Otherwise choose another with --gpu, or give --device cpu",
+      ordinal, to_string(gpu),
+      capability < kVolta ? "learner needs compute capability 7.0 or higher"
+                          : "it needs a build with CUDA 12 and cuDNN 9.10 or older, which "
+                            "`tools/build-conda --cuda` makes");
 }
 
 std::string to_string(const Gpu& gpu) {

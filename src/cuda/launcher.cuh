@@ -4,12 +4,6 @@
 #include "cuda/loops.cuh"
 #include "cuda/status.hpp"
 
-#ifndef WAVES
-#define WAVES 1
-#endif
-#ifndef ACROSS
-#define ACROSS 32
-#endif
 namespace learner::cuda {
 
 // Starts the loops of loops.cuh. The grids of sums depend on the sizes alone, and so do their bits.
@@ -28,7 +22,7 @@ class Launcher {
   void map(Index rows, Index columns, const F& f) const {
     const auto keeping_columns = [&]<class Assumed>(Assumed) {
       const Index packs = columns / ops::kPackLanes;
-      const Index one_wave = Index{queue_.multiprocessors} * kMapBlocksOnMultiprocessor * WAVES;
+      const Index one_wave = Index{queue_.multiprocessors} * kBlocksOnMultiprocessor;
       const Index blocks = std::min(divide_up<Index>(rows * packs, kThreads), one_wave);
       launch(std::max(blocks, divide_up<Index>(packs, kThreads)), 1, map_columns<Assumed, F>, rows,
              static_cast<std::uint32_t>(packs), f);
@@ -64,7 +58,7 @@ class Launcher {
   // Enough to fill any GPU several times. Threads loop over the rest.
   static constexpr Index kMostBlocks = 8192;
   // An H100 runs these in one wave.
-  static constexpr Index kMostSumBlocks = 128 * kSumBlocksOnMultiprocessor;
+  static constexpr Index kMostSumBlocks = 128 * kBlocksOnMultiprocessor;
 
   static Index blocks_for(Index items, Index items_per_block) {
     return std::clamp<Index>(divide_up(items, items_per_block), 1, kMostBlocks);
@@ -90,14 +84,14 @@ class Launcher {
   template <class V, class Assumed, class F>
   void reduce_columns_as(Index rows, Index columns, const F& f) const {
     const Index items = columns / ops::kLanes<V>;
-    int across = ACROSS;
+    int across = kWarp;
     while (across / 2 >= items) across /= 2;
     const Index wide = divide_up<Index>(items, across);
     const Index high =
         std::clamp<Index>(kMostSumBlocks / wide, 1, ops::column_reduction_blocks(rows));
     launch(wide, high, sum_columns<V, Assumed, F>, rows, columns, across, partials_, f);
-    launch(divide_up<Index>(columns, kFinishedInBlock), 1, finish_columns<F>, static_cast<int>(high),
-           columns, partials_, f);
+    launch(divide_up<Index>(columns, kFinishedInBlock), 1, finish_columns<F>,
+           static_cast<int>(high), columns, partials_, f);
   }
 
   Queue queue_;

@@ -10,18 +10,9 @@ namespace learner::cuda {
 constexpr int kWarp = 32;
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarp * kWarps;
-#ifndef MB
-#define MB 4
-#endif
-#ifndef SB
-#define SB 4
-#endif
-#ifndef UN
-#define UN 2
-#endif
-constexpr int kMapBlocksOnMultiprocessor = MB;
-constexpr int kSumBlocksOnMultiprocessor = SB;
-constexpr int kUnroll = UN;
+// That leaves a thread 64 registers. On an H100, fewer blocks are slower and unrolling gains
+// nothing.
+constexpr int kBlocksOnMultiprocessor = 4;
 constexpr int kFinishedInBlock = 8;
 constexpr unsigned kAllLanes = 0xffffffff;
 
@@ -98,7 +89,7 @@ __global__ void map_matrix(Index rows, std::uint32_t columns, F f) {
 // A thread stays in its columns, so what belongs to those stays in its registers. `columns` counts
 // Packs, and there is a thread for each.
 template <class Assumed, class F>
-__global__ void __launch_bounds__(kThreads, kMapBlocksOnMultiprocessor)
+__global__ void __launch_bounds__(kThreads, kBlocksOnMultiprocessor)
     map_columns(Index rows, std::uint32_t columns, F f) {
   Assumed::apply(f);
   const auto thread = static_cast<std::uint32_t>(first_of_thread());
@@ -177,7 +168,7 @@ __global__ void finish_values(Index blocks, const float* partials, F f) {
 // row to the first, because the cache still holds the end of what the op before has written, and
 // the op after starts at the beginning.
 template <class V, class Assumed, class F>
-__global__ void __launch_bounds__(kThreads, kSumBlocksOnMultiprocessor)
+__global__ void __launch_bounds__(kThreads, kBlocksOnMultiprocessor)
     sum_columns(Index rows, Index columns, int across, float* partials, F f) {
   Assumed::apply(f);
   constexpr int kLanes = ops::kLanes<V>;
@@ -186,8 +177,9 @@ __global__ void __launch_bounds__(kThreads, kSumBlocksOnMultiprocessor)
   const int rows_at_once = kThreads / across;
   const Index last = column < columns ? rows - 1 - block * rows_at_once - threadIdx.x / across : -1;
   ops::Sums<float, F::kSums * kLanes> sums{};
-#pragma unroll kUnroll
-  for (int row = static_cast<int>(last); row >= 0; row -= rows_at_once * static_cast<int>(gridDim.y)) {
+#pragma unroll 1
+  for (int row = static_cast<int>(last); row >= 0;
+       row -= rows_at_once * static_cast<int>(gridDim.y)) {
     const auto terms = ops::call<V>(f, Index{row}, column);
     for (int k = 0; k < F::kSums * kLanes; ++k)
       sums[k] += ops::lane_of(terms[k / kLanes], k % kLanes);
@@ -208,8 +200,10 @@ __global__ void finish_columns(int blocks, Index columns, const float* partials,
   const int end = column < columns ? blocks : 0;
   ops::Sums<double, F::kSums> sums{};
 #pragma unroll 8
-  for (int block = threadIdx.x / kFinishedInBlock; block < end; block += kThreads / kFinishedInBlock) {
-    for (int k = 0; k < F::kSums; ++k) sums[k] += partials[(block * F::kSums + k) * columns + column];
+  for (int block = threadIdx.x / kFinishedInBlock; block < end;
+       block += kThreads / kFinishedInBlock) {
+    for (int k = 0; k < F::kSums; ++k)
+      sums[k] += partials[(block * F::kSums + k) * columns + column];
   }
   sum_over_warps(sums);
   if (warp() != 0) return;

@@ -51,9 +51,8 @@ NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
     if (handle->comm != nullptr) LEARNER_LOADED(ncclCommAbort)(handle->comm);
   });
   complete("ncclCommInitRankConfig", [&](ncclComm_t& comm) {
-                return LEARNER_LOADED(ncclCommInitRankConfig)(&comm, world.size(), id, world.rank(),
-                                                              &config);
-              });
+    return LEARNER_LOADED(ncclCommInitRankConfig)(&comm, world.size(), id, world.rank(), &config);
+  });
 }
 
 NcclCommunicator::~NcclCommunicator() {
@@ -87,15 +86,15 @@ void NcclCommunicator::run(const ops::Collective& collective, float* values) {
   if (collective.kind == ops::Collective::Kind::all_reduce) {
     // The sum is scaled in the update: ncclAvg would rule out NCCL's fastest algorithms.
     complete("ncclAllReduce", [&](ncclComm_t comm) {
-                  return LEARNER_LOADED(ncclAllReduce)(values, values, collective.count, ncclFloat,
-                                                       ncclSum, comm, stream_);
-                });
+      return LEARNER_LOADED(ncclAllReduce)(values, values, collective.count, ncclFloat, ncclSum,
+                                           comm, stream_);
+    });
   } else {
     const Index each = collective.count / world_.size();
     complete("ncclAllGather", [&](ncclComm_t comm) {
-                  return LEARNER_LOADED(ncclAllGather)(values + each * world_.rank(), values, each,
-                                                       ncclFloat, comm, stream_);
-                });
+      return LEARNER_LOADED(ncclAllGather)(values + each * world_.rank(), values, each, ncclFloat,
+                                           comm, stream_);
+    });
   }
 }
 

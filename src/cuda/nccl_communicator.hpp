@@ -12,8 +12,9 @@
 namespace learner::cuda {
 
 // Queues collectives on one stream. Where NCCL allows, it never blocks inside a call, and so sees
-// NCCL's errors while it waits. A failure ends the job from here, because freeing memory that a collective still uses can wait
-// for peers. A job that fails for any reason aborts the communicator.
+// NCCL's errors while it waits. A failure ends the job from here, because freeing memory that a
+// collective still uses can wait for peers. A job that fails for any reason aborts the
+// communicator.
 class NcclCommunicator : public Communicator, Immovable {
  public:
   // Every rank makes one at the same point, with its GPU already current.

@@ -59,7 +59,8 @@ struct UnfoldCells {
     const Index cell_line = row / f.height * f.folded_height + line / f.lines_in_cell;
     const Index cell = cell_line * f.folded_width + f.by_cell_row.quotient(value);
     const int channel = line % f.lines_in_cell * f.cell_row + f.by_cell_row.remainder(value);
-    ops::store(plain + (row * f.row + value), ops::load<float>(folded + (cell * f.depth + channel)));
+    ops::store(plain + (row * f.row + value),
+               ops::load<float>(folded + (cell * f.depth + channel)));
   }
   Folding f;
   ops::In folded;

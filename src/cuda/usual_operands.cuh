@@ -12,7 +12,9 @@
 namespace learner::cuda {
 
 template <class F>
-concept HasUsualOperands = requires { F::kUsualOperands; };
+concept HasUsualOperands = requires {
+  F::kUsualOperands;
+};
 
 // The answers, for a functor whose rows are whole Packs.
 struct OperandSurvey {
@@ -99,7 +101,8 @@ bool launch_if_usual(F f, Index columns, const Launch& launch) {
   } else {
     OperandSurvey survey;
     f.visit_operands(survey);
-    if (columns % ops::kPackLanes != 0 || !survey.is_aligned || survey.has_narrow == survey.has_wide)
+    if (columns % ops::kPackLanes != 0 || !survey.is_aligned ||
+        survey.has_narrow == survey.has_wide)
       return false;
     constexpr unsigned kPresent = F::kUsualOperands[kIndex].bits;
     if (survey.present != kPresent) return launch_if_usual<kIndex + 1>(f, columns, launch);

@@ -103,8 +103,10 @@ std::string slot_of(const Machine& machine, CoreRange cores) {
   while (within >= machine.sockets[socket]) within -= machine.sockets[socket++];
   // Open MPI 5 finds a socket's first core as if those before it had as many, which the part of a
   // host that a scheduler grants often does not.
-  const bool is_counted_alike = cores.first - within == static_cast<int>(socket) * machine.sockets[socket];
-  if (!is_counted_alike || within + cores.count > machine.sockets[socket]) return range_from(cores.first);
+  const bool is_counted_alike =
+      cores.first - within == static_cast<int>(socket) * machine.sockets[socket];
+  if (!is_counted_alike || within + cores.count > machine.sockets[socket])
+    return range_from(cores.first);
   return fmt::format("{}:{}", socket, range_from(within));
 }
 

@@ -65,9 +65,9 @@ const std::map<std::string, std::string> kPlacementDefaults{
 
 // With the values that the site's files, the user's and the environment give them.
 std::map<std::string, std::string> read_parameters(const Path& ompi_info) {
-  const Captured listed = run_captured(
-      {ompi_info, "--parsable", "--level", "9", "--param", "mca", "base", "--param", "rmaps", "all"},
-      kSecondsForVersion);
+  const Captured listed = run_captured({ompi_info, "--parsable", "--level", "9", "--param", "mca",
+                                        "base", "--param", "rmaps", "all"},
+                                       kSecondsForVersion);
   const std::regex setting(R"re(mca:\w+:\w+:param:(\w+):value:)re");
   std::map<std::string, std::string> parameters;
   for (const std::string& line : split(listed.output, '\n')) {
@@ -157,7 +157,8 @@ CommandWords Mpirun::command(const WrittenRankFile& file, const CommandWords& pr
          "--bind-to", "core:overload-allowed"});
   }
   const std::vector<std::string> variables = variables_to_send();
-  if (const auto list = parameters_.find(kSiteList); list != parameters_.end() && !list->second.empty()) {
+  if (const auto list = parameters_.find(kSiteList);
+      list != parameters_.end() && !list->second.empty()) {
     // Open MPI 4 refuses -x beside it. Its own entries come last, and so win.
     const std::string& delimiter = parameters_.at(kSiteList + "_delimiter");
     add({"--mca", kSiteList,

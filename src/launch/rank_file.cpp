@@ -47,7 +47,8 @@ std::vector<SlotPart> parse_slot(const std::string& slot) {
       std::erase_if(term, [](char c) { return c == 's' || c == 'c'; });  // "S0:C1"
       const std::size_t colon = term.find(':');
       if (colon != std::string::npos) sockets = Numbers(term.substr(0, colon));
-      parts.push_back({sockets, Numbers(colon == std::string::npos ? term : term.substr(colon + 1))});
+      parts.push_back(
+          {sockets, Numbers(colon == std::string::npos ? term : term.substr(colon + 1))});
     }
   }
   const auto is_valid = [](const SlotPart& part) {

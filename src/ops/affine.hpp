@@ -120,7 +120,8 @@ struct AffineSums : Op {
     }
 
     // The gradients of Affine's usual operands, and of a convolution's bias and ReLU.
-    static constexpr Presence kUsualOperands[]{"+---++-", "+--+++-", "+--++++", "++-++++", "+-+---+"};
+    static constexpr Presence kUsualOperands[]{"+---++-", "+--+++-", "+--++++", "++-++++",
+                                               "+-+---+"};
     template <class Visit>
     LEARNER_KERNEL void visit_operands(Visit& visit) {
       visit(dy, more_dy, y, signs, x, moments, g);

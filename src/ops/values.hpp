@@ -34,7 +34,8 @@ using Out = Values<void>;
 
 template <class V>
 LEARNER_KERNEL V load(In from) {
-  if (from.is_narrow) return load<V>(static_cast<const Bf16*>(from.data) + from.position, from.is_aligned);
+  if (from.is_narrow)
+    return load<V>(static_cast<const Bf16*>(from.data) + from.position, from.is_aligned);
   return load<V>(static_cast<const float*>(from.data) + from.position, from.is_aligned);
 }
 

@@ -56,9 +56,9 @@ Verdict run_all_checks(World& world, Device& device, const ExchangeOptions& exch
       const Errors errors = tested.run(world, device);
       verdict.worst = std::max(verdict.worst, errors.worst());
       if (errors.worst() <= tolerance(device.target().precision)) continue;
-      verdict.faults.push_back(
-          fmt::format("{}: relative error {:.2g} forward, {:.2g} in a gradient, {:.2g} in the update",
-                      tested.name, errors.forward, errors.gradient, errors.update));
+      verdict.faults.push_back(fmt::format(
+          "{}: relative error {:.2g} forward, {:.2g} in a gradient, {:.2g} in the update",
+          tested.name, errors.forward, errors.gradient, errors.update));
     } catch (const Error& error) {
       if (world.size() > 1) throw;
       verdict.faults.push_back(fmt::format("{}: {}", tested.name, error.what()));

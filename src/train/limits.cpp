@@ -38,10 +38,9 @@ class Probe {
   std::vector<Memory> memory_;
 };
 
-double measure_flops(Device& device) {
+double measure_flops(Device& device, double seconds) {
   const Target target = device.target();
-  const auto side =
-      round_up<Index>(std::lround(std::cbrt(target.speeds.flops * kProbeSeconds / 2)), 256);
+  const auto side = round_up<Index>(std::lround(std::cbrt(target.speeds.flops * seconds / 2)), 256);
   const ElementType type =
       target.precision == Precision::bf16 ? ElementType::bf16 : ElementType::f32;
   const ops::MatMul product({side, side, side, false, false, {type, type}});
@@ -51,9 +50,9 @@ double measure_flops(Device& device) {
 }
 
 // In place, so that a processor does not also read what it is about to write.
-double measure_memory_bytes(Device& device) {
+double measure_memory_bytes(Device& device, double seconds) {
   constexpr double kMostBytes = 1 << 29;
-  const double bytes = std::min(device.target().speeds.memory_bytes * kProbeSeconds, kMostBytes);
+  const double bytes = std::min(device.target().speeds.memory_bytes * seconds, kMostBytes);
   const auto count = static_cast<Index>(bytes / sizeof(float));
   Probe probe(device);
   const Arguments::Operand values = probe.random_values(count, ElementType::f32);
@@ -64,7 +63,14 @@ double measure_memory_bytes(Device& device) {
 }  // namespace
 
 DeviceLimits measure_limits(Device& device) {
-  return {measure_flops(device), measure_memory_bytes(device)};
+  const auto measure = [&](auto probe, double typical_rate) {
+    // A device that is far slower than is typical, as a simulated one is, gets only a short probe.
+    const double rough = probe(device, kProbeSeconds / 1000);
+    return rough < typical_rate / 100 ? rough : probe(device, kProbeSeconds);
+  };
+  const Target::Speeds typical = device.target().speeds;
+  return {measure(measure_flops, typical.flops),
+          measure(measure_memory_bytes, typical.memory_bytes)};
 }
 
 }  // namespace learner

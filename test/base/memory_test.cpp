@@ -28,7 +28,8 @@ TEST_CASE("free memory is within the limit of every control group above the proc
   scratch.write("sys/fs/cgroup/job/step/memory.max", "max\n");
   scratch.write("sys/fs/cgroup/job/memory.max", "100000\n");
   scratch.write("sys/fs/cgroup/job/memory.current", "90000\n");
-  scratch.write("sys/fs/cgroup/job/memory.stat", "anon 40000\ninactive_file 30000\nactive_file 20000\n");
+  scratch.write("sys/fs/cgroup/job/memory.stat",
+                "anon 40000\ninactive_file 30000\nactive_file 20000\n");
   CHECK(free_host_bytes(scratch / "") == 60000);
 
   scratch.write("proc/self/cgroup", "5:cpu,cpuacct:/job\n4:memory:/docker/a\n");

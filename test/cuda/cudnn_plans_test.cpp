@@ -81,7 +81,8 @@ TEST_CASE("each GPU has a plan for every convolution of the shipped models", "[c
 TEST_CASE("and of those beyond classification", "[cudnn]") {
   const Setting setting = each_setting();
   const caffe::Phase phase = GENERATE(caffe::TRAIN, caffe::TEST);
-  for (const auto& [name, recipe] : recipes_beyond_classification(cuda::target(setting.precision), phase)) {
+  for (const auto& [name, recipe] :
+       recipes_beyond_classification(cuda::target(setting.precision), phase)) {
     INFO(name);
     const Model model(recipe);
     const auto steps = distinct_convolutions(model.nets.front().program.last);
@@ -121,12 +122,14 @@ TEST_CASE("workspace is capped only when memory is short", "[cudnn]") {
   const Model roomy(recipe);
   CHECK(largest_workspace(roomy) > kCap);
   for (const Step* step : distinct_convolutions(roomy.nets.front().program.last))
-    check_plans(step->node.as<ops::Convolution>()->form, step->scratch_bytes, {gpu, Precision::tf32});
+    check_plans(step->node.as<ops::Convolution>()->form, step->scratch_bytes,
+                {gpu, Precision::tf32});
 
   recipe.budget.wish.limit = roomy.memory_use().device_bytes() - 1;
   CHECK(largest_workspace(Model(recipe)) == kCap);
   // There the bits must not depend on what is free.
-  CHECK(largest_workspace(*shipped_models()[2].compile(cuda::target(Precision::tf32, true), batch)) == kCap);
+  CHECK(largest_workspace(
+            *shipped_models()[2].compile(cuda::target(Precision::tf32, true), batch)) == kCap);
 }
 
 TEST_CASE("a depthwise weight gradient has tensor cores to time in little workspace", "[cudnn]") {

@@ -113,7 +113,8 @@ std::vector<float> gradients_of(Device& device, const Shape& shape, const std::s
 TEST_CASE("on a GPU, kernels loop over more values than they have threads", "[gpu]") {
   const auto gpu = open_gpu({Precision::fp32});
   if (!gpu) return;
-  const Shape shape = GENERATE(Shape{3, 24, 131, 127}, Shape{70, 7, 65, 67}, Shape{5, 2056, 13, 11});
+  const Shape shape =
+      GENERATE(Shape{3, 24, 131, 127}, Shape{70, 7, 65, 67}, Shape{5, 2056, 13, 11});
   const std::string layers = R"(
     layer { name: "first" type: "Scale" bottom: "x" top: "x" scale_param { bias_term: true } }
     layer { type: "Softmax" bottom: "x" top: "shares" }

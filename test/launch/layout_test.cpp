@@ -37,7 +37,8 @@ TEST_CASE("a rank file is read as people write it", "[launch]") {
   CHECK(hosts_of(read_rank_file(file))[1].where == file.string() + ":3");
 }
 
-TEST_CASE("a slot is spelled so that Open MPI 4 and 5 bind to the cores that it means", "[launch]") {
+TEST_CASE("a slot is spelled so that Open MPI 4 and 5 bind to the cores that it means",
+          "[launch]") {
   const Scratch scratch;
   const auto spelled = [&](const std::string& slot, const Machine& machine) {
     return slot_on(read_rank_file(scratch.write("f", "rank 0=a slot=" + slot)).front(), machine);

@@ -131,7 +131,10 @@ def test_launch_keeps_its_layout_and_a_sites_variables(machine, parameters, plac
         pytest.skip("Open MPI 5 has no such parameter")
     set_parameters(machine.job, machine.environment, parameters, place)
     theirs = "/a:/b" if "mca_base_env_list" in parameters else "None"
-    assert machine.launched() == [(threads(0, 1, 2, 3), "ours", theirs), (threads(4, 5, 6, 7), "ours", theirs)]
+    assert machine.launched() == [
+        (threads(0, 1, 2, 3), "ours", theirs),
+        (threads(4, 5, 6, 7), "ours", theirs),
+    ]
 
 
 @pytest.mark.parametrize("place", ["environment", "file"])

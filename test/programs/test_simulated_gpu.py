@@ -22,7 +22,9 @@ def machine(**settings):
 
 def train(job, *words, ranks=1, cache=None, **settings):
     """Gives the log and the weights. The first run's selftest has its own tests."""
-    environment = machine(gpus=ranks, **settings) | ({"LEARNER_CACHE": str(job.folder / cache)} if cache else {})
+    environment = machine(gpus=ranks, **settings) | (
+        {"LEARNER_CACHE": str(job.folder / cache)} if cache else {}
+    )
     done = job.run(*TRAIN, "--check_gpu=false", "--precision=fp32", *words, ranks=ranks, env=environment)
     return done.stderr, job.weights(MODEL)
 
@@ -34,7 +36,9 @@ def as_on_cpu(job, *words, ranks=1):
 
 def test_the_main_command_trains_on_four_gpus(job):
     command = ["mpirun", "-n", "4", "-rf", job.root / "rankfiles/4x1x1.rf", *job.command(*TRAIN)]
-    done = subprocess.run(command, cwd=job.folder, env=machine(gpus=4), capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        command, cwd=job.folder, env=machine(gpus=4), capture_output=True, text=True, timeout=120
+    )
     assert done.returncode == 0, done.stderr
     assert re.findall(r"\] +(\d) .* GPU (\d), Simulated", done.stderr) == [(str(i), str(i)) for i in range(4)]
     in_tf32 = job.weights(MODEL)
@@ -73,9 +77,18 @@ def test_selftest_passes_on_two_ranks(job):
 def test_a_killed_run_resumes_with_the_same_bits(job):
     (job.folder / "learner").symlink_to(job.build / "bin/learner_simulated")
     (job.folder / "convert_imageset").symlink_to(job.build / "bin/convert_imageset")
-    command = [sys.executable, "-B", job.root / "tools/faults/kills.py", "--programs", job.folder, "--kills=3"]
+    command = [
+        sys.executable,
+        "-B",
+        job.root / "tools/faults/kills.py",
+        "--programs",
+        job.folder,
+        "--kills=3",
+    ]
     flags = ["--", "--device=cuda", "--check_gpu=false"]
-    done = subprocess.run([*command, *flags], env=machine(gpus=2), capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        [*command, *flags], env=machine(gpus=2), capture_output=True, text=True, timeout=300
+    )
     assert "bit for bit" in done.stdout, done.stderr
 
 
@@ -95,7 +108,9 @@ def test_nccl_2_26_trains_with_calls_that_block(job):
 def test_the_plan_gets_what_nccls_connections_leave_free(job, mode, connections):
     """The device keeps 1 GiB in reserve. The batch needs more than the convolution's 64 MiB and 1 MiB."""
     gpu = json.loads((job.root / "test/cuda/h100.json").read_text())
-    (job.folder / "small.json").write_text(json.dumps(gpu | {"totalGlobalMem": (1024 + connections + 65) * MIB}))
+    (job.folder / "small.json").write_text(
+        json.dumps(gpu | {"totalGlobalMem": (1024 + connections + 65) * MIB})
+    )
     words = ("--batch_size=1200", f"--ddl=-mode {mode}", "--set", "max_iter: 6 test_interval: 0")
     log, weights = train(job, *words, "--deterministic", ranks=3, model="small.json")
     assert re.search(r"The batch of 1200 runs in \d+ slices", log)
@@ -139,6 +154,18 @@ def test_an_engine_that_loses_a_nan_is_dropped(job):
 )
 def test_a_first_layer_gives_the_same_with_its_pixels_folded(job, window, precision):
     job.edit("net.prototxt", "kernel_size: 3", window)
+    log = train(job, f"--precision={precision}", cache="cache")[0]
+    assert "Optimization Done." in log
+    assert "Dropping" not in log
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_groups_give_the_same_one_after_another(job, precision):
+    job.edit("net.prototxt", "num_output: 4 ", "num_output: 16 ")
+    grouped = """layer { name: "grouped" type: "Convolution" bottom: "conv" top: "wide" convolution_param {
+      num_output: 32 group: 2 kernel_size: 3 pad: 1 weight_filler { type: "xavier" } } }
+    layer { name: "scores" type: "InnerProduct" bottom: "wide" """
+    job.edit("net.prototxt", 'layer { name: "scores" type: "InnerProduct" bottom: "conv" ', grouped)
     log = train(job, f"--precision={precision}", cache="cache")[0]
     assert "Optimization Done." in log
     assert "Dropping" not in log

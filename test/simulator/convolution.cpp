@@ -55,7 +55,8 @@ void Convolution::compute(Result result, std::vector<float>& x_values, std::vect
     }
     if (result == Result::y) {
       multiply(pixels, filters, depth, patches.data(), false, weights, true, 0, sums.data());
-      for (Index i = 0; i < pixels; ++i) std::copy_n(&sums[i * filters], filters, outputs + i * y[1]);
+      for (Index i = 0; i < pixels; ++i)
+        std::copy_n(&sums[i * filters], filters, outputs + i * y[1]);
       continue;
     }
     for (Index i = 0; i < pixels; ++i) std::copy_n(outputs + i * y[1], filters, &sums[i * filters]);

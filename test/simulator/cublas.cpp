@@ -119,8 +119,9 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_operation,
     matrix->reach(context.gpu);
     require(!overlap(matrix->address, matrix->bytes(), context.workspace, context.workspace_bytes),
             kGemm, "{} overlaps the workspace", matrix->name);
-    require(matrix == &product.c || !overlap(matrix->address, matrix->bytes(), c, product.c.bytes()),
-            kGemm, "{} overlaps C", matrix->name);
+    require(
+        matrix == &product.c || !overlap(matrix->address, matrix->bytes(), c, product.c.bytes()),
+        kGemm, "{} overlaps C", matrix->name);
   }
   if (has_fault("products")) product.alpha *= 1.1F;
   own_stream(context.stream, kGemm).run_later(kGemm, [product] { product.run(); });
@@ -178,7 +179,7 @@ cublasStatus_t get_version(cublasHandle_t /*handle*/, int* version) {
 
 Functions cublas_functions() {
   // The header overloads this name.
-  return {{kGemm, reinterpret_cast<void*>(decltype(decltype (&gemm){cublasGemmEx}){gemm})},
+  return {{kGemm, reinterpret_cast<void*>(decltype(decltype(&gemm){cublasGemmEx}){gemm})},
           LEARNER_STAND_IN(cublasCreate_v2, create),
           LEARNER_STAND_IN(cublasDestroy_v2, destroy),
           LEARNER_STAND_IN(cublasSetStream_v2, set_stream),

@@ -53,7 +53,8 @@ cudnnStatus_t describe_gpu(Handle properties) {
 cudnnStatus_t plan_for_described_gpu(Handle handle, Name name) {
   static Handle properties = [] {
     Handle made = nullptr;
-    check_real(LEARNER_REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &made));
+    check_real(
+        LEARNER_REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &made));
     check_real(describe_gpu(made));
     check_real(LEARNER_REAL(cudnnBackendFinalize)(made));
     return made;
@@ -74,8 +75,8 @@ bool uses_tensor_cores(Handle configuration) {
   Handle engine = nullptr;
   check_real(LEARNER_REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine));
   std::int64_t count = 0;
-  check_real(get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count,
-                 &engine));
+  check_real(get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                 &count, &engine));
   std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
   check_real(get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.size(),
                  &count, notes.data()));
@@ -87,7 +88,8 @@ void note_plan(Handle handle, const Described& plan) {
   const auto& configuration = plan.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).parts;
   require(configuration.contains(CUDNN_ATTR_ENGINE_OPERATION_GRAPH), "cudnnBackendFinalize",
           "only engines from the heuristics are simulated");
-  const std::shared_ptr<Described>& graph = configuration.at(CUDNN_ATTR_ENGINE_OPERATION_GRAPH).front();
+  const std::shared_ptr<Described>& graph =
+      configuration.at(CUDNN_ATTR_ENGINE_OPERATION_GRAPH).front();
   std::int64_t count = 0;
   std::int64_t workspace = 0;
   check_real(LEARNER_REAL(cudnnBackendGetAttribute)(
@@ -100,7 +102,8 @@ void note_plan(Handle handle, const Described& plan) {
 cudnnStatus_t create_descriptor(cudnnBackendDescriptorType_t kind, Handle* made) {
   const auto turn = enter();
   const cudnnStatus_t status = LEARNER_REAL(cudnnBackendCreateDescriptor)(kind, made);
-  if (status == CUDNN_STATUS_SUCCESS) descriptors[*made] = std::make_shared<Described>(Described{kind});
+  if (status == CUDNN_STATUS_SUCCESS)
+    descriptors[*made] = std::make_shared<Described>(Described{kind});
   return status;
 }
 

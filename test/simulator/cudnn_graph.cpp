@@ -27,7 +27,8 @@ struct Tensor {
 
   std::size_t bytes() const {
     Index last = 0;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) last += (shape[axis] - 1) * strides[axis];
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      last += (shape[axis] - 1) * strides[axis];
     return (last + 1) * bytes_of(format);
   }
 
@@ -168,14 +169,14 @@ class Execution {
                                : read(tensors[i], tensors[i].shape, plan_.uses_tensor_cores);
     }
     const Described& window = operation.part(names.window);
-    Convolution{tensors[1].shape,
-                tensors[2].shape,
-                tensors[0].shape,
-                window.list<Index>(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES),
-                window.list<Index>(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS),
-                window.list<Index>(CUDNN_ATTR_CONVOLUTION_DILATIONS),
-                window.value<cudnnConvolutionMode_t>(CUDNN_ATTR_CONVOLUTION_CONV_MODE) ==
-                    CUDNN_CONVOLUTION}
+    Convolution{
+        tensors[1].shape,
+        tensors[2].shape,
+        tensors[0].shape,
+        window.list<Index>(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES),
+        window.list<Index>(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS),
+        window.list<Index>(CUDNN_ATTR_CONVOLUTION_DILATIONS),
+        window.value<cudnnConvolutionMode_t>(CUDNN_ATTR_CONVOLUTION_CONV_MODE) == CUDNN_CONVOLUTION}
         .compute(names.result, values[1], values[2], values[0]);
     if (plan_.is_faulty) values[written].back() += 1000;
     write(tensors[written], values[written], operation.value<float>(names.alpha, 1),

@@ -33,7 +33,8 @@ std::uint64_t number_of(const void* address) { return reinterpret_cast<std::uint
 
 GpuModel read_model() {
   const std::string name = setting("MODEL", "h100");
-  const Path file = name.ends_with(".json") ? Path(name) : Path(LEARNER_GPU_MODELS) / (name + ".json");
+  const Path file =
+      name.ends_with(".json") ? Path(name) : Path(LEARNER_GPU_MODELS) / (name + ".json");
   require(exists(file), "LEARNER_SIMULATED_MODEL", "there is no {}", file.string());
   const std::string json = read_file(file);
   const auto keys = nlohmann::json::parse(json);
@@ -96,7 +97,8 @@ void* Gpu::allocate(std::size_t bytes) {
   if (!take(bytes)) return nullptr;
   const std::uint64_t offset = next_offset_;
   next_offset_ += round_up<std::uint64_t>(bytes, kPageBytes) + kPageBytes;
-  require(next_offset_ <= AddressSpace::kBytes, "cudaMalloc", "the simulation has no more addresses");
+  require(next_offset_ <= AddressSpace::kBytes, "cudaMalloc",
+          "the simulation has no more addresses");
   std::memset(map_pages(bytes, kReadWrite, space_.storage + offset), kGarbage, bytes);
   allocations_[offset] = bytes;
   set_ends(offset, bytes, offset + bytes);
@@ -117,7 +119,8 @@ std::byte* Gpu::reach(const void* address, std::size_t bytes, std::size_t alignm
                       std::string_view call, std::string_view what) const {
   const Gpu* owner = owner_of(address);
   require(owner != nullptr, call, "{} ({}) is not in device memory", what, address);
-  require(owner == this, call, "{} is on GPU {}, and the work on GPU {}", what, owner->number, number);
+  require(owner == this, call, "{} is on GPU {}, and the work on GPU {}", what, owner->number,
+          number);
   require(space_.holds(number_of(address), bytes), call,
           "{} ({} bytes at {}) is not within an allocation", what, bytes, address);
   require(number_of(address) % alignment == 0, call, "{} ({}) is not aligned to {} bytes", what,

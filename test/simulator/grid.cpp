@@ -205,15 +205,16 @@ std::function<void()> prepare_grid(const std::string& name, Dimensions grid, Dim
   if (grid.count() == 0 || grid.x > INT32_MAX || std::max(grid.y, grid.z) > kMostGridHeight ||
       block.count() == 0 || block.z > kMostBlockDepth ||
       block.count() > std::min(kMostThreads, kernel.code.most_threads)) {
-    refuse(kCall, "{}x{}x{} blocks of {}x{}x{} threads are outside the limits of {}", grid.x, grid.y,
-           grid.z, block.x, block.y, block.z, boost::core::demangle(name.c_str()));
+    refuse(kCall, "{}x{}x{} blocks of {}x{}x{} threads are outside the limits of {}", grid.x,
+           grid.y, grid.z, block.x, block.y, block.z, boost::core::demangle(name.c_str()));
   }
   std::vector<u8> parameters;
   for (const auto [offset, bytes] : kernel.parameters) {
     parameters.resize(offset + bytes, kGarbage);
     std::memcpy(&parameters[offset], *arguments++, bytes);
   }
-  return [=, &code = kernel.code, &gpu]() mutable { Grid(code, grid, block, parameters, gpu).run(); };
+  return
+      [=, &code = kernel.code, &gpu]() mutable { Grid(code, grid, block, parameters, gpu).run(); };
 }
 
 }  // namespace learner::simulator

@@ -20,4 +20,4 @@ void* real_cudnn_function(const char* name);
 
 // The cast has the compiler check the stand-in against NVIDIA's declaration.
 #define LEARNER_STAND_IN(function, stand_in) \
-  { #function, reinterpret_cast<void*>(static_cast<decltype(&(function))>(stand_in)) }
+  { #function, reinterpret_cast < void*>(static_cast <decltype(&(function))>(stand_in)) }

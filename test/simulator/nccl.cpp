@@ -148,7 +148,8 @@ ncclResult_t split(ncclComm_t handle, int colour, int key, ncclComm_t* made, ncc
   *made = nullptr;
   ncclComm_t child = nullptr;
   std::shared_ptr<Clique> part;
-  if (colour != NCCL_SPLIT_NOCOLOR) part = make(&child, name, config, parent.is_blocking, kCall).clique;
+  if (colour != NCCL_SPLIT_NOCOLOR)
+    part = make(&child, name, config, parent.is_blocking, kCall).clique;
   const auto conclude = [=](std::vector<std::istringstream>& told) {
     std::set<std::pair<int, int>> members;
     for (int rank = 0; rank < whole.size(); ++rank) {
@@ -165,8 +166,8 @@ ncclResult_t split(ncclComm_t handle, int colour, int key, ncclComm_t* made, ncc
     *made = child;
   };
   return start(parent, kCall,
-               meet(whole.processes, whole.tag(Clique::kMeeting),
-                    fmt::format("{} {}", colour, key), conclude));
+               meet(whole.processes, whole.tag(Clique::kMeeting), fmt::format("{} {}", colour, key),
+                    conclude));
 }
 
 void connect(Communicator& communicator, const Operation& operation) {
@@ -270,15 +271,17 @@ ncclResult_t finalize(ncclComm_t handle) {
   Communicator& communicator = idle(handle, kCall);
   require(!std::exchange(communicator.is_finalized, true), kCall, "it is called twice");
   const Clique& clique = *communicator.clique;
-  return start(communicator, kCall,
-               [all_have_come = meet(clique.processes, clique.tag(Clique::kMeeting), "", [](auto&) {})] {
-                 advance(unfinished());
-                 return unfinished().empty() && all_have_come();
-               });
+  return start(
+      communicator, kCall,
+      [all_have_come = meet(clique.processes, clique.tag(Clique::kMeeting), "", [](auto&) {})] {
+        advance(unfinished());
+        return unfinished().empty() && all_have_come();
+      });
 }
 
 void release(Communicator& communicator) {
-  for (const auto& [name, bytes] : communicator.connections) communicator.clique->gpu.give_back(bytes);
+  for (const auto& [name, bytes] : communicator.connections)
+    communicator.clique->gpu.give_back(bytes);
   communicator.clique->is_destroyed = true;
   Handles<Communicator>::destroy(communicator);
 }
@@ -314,17 +317,20 @@ ncclResult_t get_version(int* found) {
 }  // namespace
 
 Functions nccl_functions() {
-  return {
-    LEARNER_STAND_IN(ncclGetVersion, get_version), LEARNER_STAND_IN(ncclGetUniqueId, get_unique_id),
-        LEARNER_STAND_IN(ncclCommInitRankConfig, init_rank),
-        LEARNER_STAND_IN(ncclCommSplit, split),
-        LEARNER_STAND_IN(ncclCommGetAsyncError, get_async_error),
-        LEARNER_STAND_IN(ncclCommFinalize, finalize), LEARNER_STAND_IN(ncclCommDestroy, destroy),
-        LEARNER_STAND_IN(ncclCommAbort, abort), LEARNER_STAND_IN(ncclGroupStart, group_start),
-        LEARNER_STAND_IN(ncclGroupEnd, group_end), LEARNER_STAND_IN(ncclAllReduce, all_reduce),
-        LEARNER_STAND_IN(ncclAllGather, all_gather), LEARNER_STAND_IN(ncclSend, send),
-        LEARNER_STAND_IN(ncclRecv, receive)
-  };
+  return {LEARNER_STAND_IN(ncclGetVersion, get_version),
+          LEARNER_STAND_IN(ncclGetUniqueId, get_unique_id),
+          LEARNER_STAND_IN(ncclCommInitRankConfig, init_rank),
+          LEARNER_STAND_IN(ncclCommSplit, split),
+          LEARNER_STAND_IN(ncclCommGetAsyncError, get_async_error),
+          LEARNER_STAND_IN(ncclCommFinalize, finalize),
+          LEARNER_STAND_IN(ncclCommDestroy, destroy),
+          LEARNER_STAND_IN(ncclCommAbort, abort),
+          LEARNER_STAND_IN(ncclGroupStart, group_start),
+          LEARNER_STAND_IN(ncclGroupEnd, group_end),
+          LEARNER_STAND_IN(ncclAllReduce, all_reduce),
+          LEARNER_STAND_IN(ncclAllGather, all_gather),
+          LEARNER_STAND_IN(ncclSend, send),
+          LEARNER_STAND_IN(ncclRecv, receive)};
 }
 
 }  // namespace learner::simulator

@@ -104,7 +104,8 @@ inline f32 flush(f32 value) {
 template <class Integer>
 Integer clamp_to(f64 value) {
   constexpr bool kIsSigned = Integer(-1) < 0;
-  constexpr auto kMost = static_cast<Integer>(~u64{0} >> (64 - 8 * sizeof(Integer) + (kIsSigned ? 1 : 0)));
+  constexpr auto kMost =
+      static_cast<Integer>(~u64{0} >> (64 - 8 * sizeof(Integer) + (kIsSigned ? 1 : 0)));
   constexpr auto kLeast = static_cast<Integer>(~kMost);
   if (__builtin_isnan(value) != 0) return sizeof(Integer) == 8 ? Integer(u64{1} << 63) : 0;
   if (value >= static_cast<f64>(kMost)) return kMost;

@@ -172,7 +172,9 @@ class Instruction:
             raise UnknownPtxError(self.text)
         kind = f"{self.type[0]}{2 * bits}" if part == "wide" else self.type
         a, b, *addend = self.sources(self.type, self.type, *[kind] * (self.name == "mad"))
-        wide = f"(__int128){a} * {b} >> {bits}" if self.type[0] == "s" else f"(__uint128_t){a} * {b} >> {bits}"
+        wide = (
+            f"(__int128){a} * {b} >> {bits}" if self.type[0] == "s" else f"(__uint128_t){a} * {b} >> {bits}"
+        )
         value = f"({wide})" if part == "hi" else f"(u64){a} * (u64){b}"
         return self.result(" + ".join([value, *addend]), kind)
 
@@ -187,7 +189,9 @@ class Instruction:
 
     def op_shf(self) -> str:
         low, high, count = self.sources()
-        count = f"({count} & 31)" if self.take("wrap", "clamp") == "wrap" else f"({count} < 32 ? {count} : 32)"
+        count = (
+            f"({count} & 31)" if self.take("wrap", "clamp") == "wrap" else f"({count} < 32 ? {count} : 32)"
+        )
         both = f"((u64){high} << 32 | {low})"
         return self.result(f"{both} << {count} >> 32" if self.take("l", "r") == "l" else f"{both} >> {count}")
 
@@ -223,8 +227,12 @@ class Instruction:
         bits = bits_of(self.type) // len(parts)
         if "{" in to:
             whole = self.read(source, self.type)
-            return " ".join(self.write(part, f"b{bits}", f"{whole} >> {bits * i}") for i, part in enumerate(parts))
-        return self.result(" | ".join(f"(u64){self.read(p, f'b{bits}')} << {bits * i}" for i, p in enumerate(parts)))
+            return " ".join(
+                self.write(part, f"b{bits}", f"{whole} >> {bits * i}") for i, part in enumerate(parts)
+            )
+        return self.result(
+            " | ".join(f"(u64){self.read(p, f'b{bits}')} << {bits * i}" for i, p in enumerate(parts))
+        )
 
     def op_cvt(self) -> str:
         to, source = self.types
@@ -263,7 +271,9 @@ class Instruction:
 
     def op_ld(self) -> str:
         opening, kind = self.access(self.operands[1]), cpp_type(self.type)
-        loads = [self.write(to, self.type, f"(({kind}*)at)[{i}]") for i, to in enumerate(members(self.operands[0]))]
+        loads = [
+            self.write(to, self.type, f"(({kind}*)at)[{i}]") for i, to in enumerate(members(self.operands[0]))
+        ]
         return " ".join([opening, *loads, "}"])
 
     def op_st(self) -> str:

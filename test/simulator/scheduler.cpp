@@ -8,7 +8,6 @@
 #include <thread>
 #include <utility>
 
-
 #include "simulator/rules.hpp"
 
 namespace learner::simulator {

@@ -65,7 +65,8 @@ bool no_work() { return true; }
 
 void Stream::check_is_free(std::string_view call) const {
   if (call_in_progress == nullptr) return;
-  refuse(call, "{} is still in progress, and has not put its work on this stream", call_in_progress);
+  refuse(call, "{} is still in progress, and has not put its work on this stream",
+         call_in_progress);
 }
 
 void Stream::enqueue(std::string_view call, Work work) {

@@ -13,7 +13,8 @@ struct WorkerParameters {
 };
 
 extern "C" int ucp_worker_create(void* context, const WorkerParameters* parameters, void* worker) {
-  std::printf("thread mode %s\n", std::array{"single", "serialized", "multi"}.at(parameters->thread_mode));
+  std::printf("thread mode %s\n",
+              std::array{"single", "serialized", "multi"}.at(parameters->thread_mode));
   void* real = dlsym(dlopen("libucp.so.0", RTLD_LAZY), "ucp_worker_create");
   return reinterpret_cast<decltype(&ucp_worker_create)>(real)(context, parameters, worker);
 }

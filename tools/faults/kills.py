@@ -3,6 +3,7 @@
 
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -50,7 +51,7 @@ def main() -> None:
         while_writing = 0
         for kill in range(options.kills):
             log = kill_once(job, chance, kill % 4)
-            if "damaged" in log or "error: " in log:
+            if "damaged" in log or re.search("^error: ", log, re.MULTILINE):
                 sys.exit(f"a kill did harm:\n{log}")
             while_writing += any(job.folder.glob("out/*.partial-*"))
         saved = [int(file.stem.rsplit("_", 1)[1]) for file in job.folder.glob("out/*.solverstate")]

@@ -13,9 +13,13 @@ __global__ void __launch_bounds__(64) share_kernel(float* values, unsigned threa
   values[threadIdx.x] = shared[63 - threadIdx.x];
 }
 
-void add(cudaStream_t stream, unsigned threads, float* values) { add_kernel<<<1, threads, 0, stream>>>(values, 1); }
+void add(cudaStream_t stream, unsigned threads, float* values) {
+  add_kernel<<<1, threads, 0, stream>>>(values, 1);
+}
 
-void copy_four(cudaStream_t stream, const float* from, float* to) { copy_four_kernel<<<1, 1, 0, stream>>>(from, to); }
+void copy_four(cudaStream_t stream, const float* from, float* to) {
+  copy_four_kernel<<<1, 1, 0, stream>>>(from, to);
+}
 
 void share(cudaStream_t stream, unsigned threads, float* values, unsigned threads_at_barrier) {
   share_kernel<<<1, threads, 0, stream>>>(values, threads_at_barrier);

@@ -1,5 +1,6 @@
-// Small programs that use a GPU rightly, or else with one mistake: simulator_misuse NAME right|wrong
-// The status is 0 if the result is right. test_simulator.py says what each mistake must lead to.
+// Small programs that use a GPU rightly, or else with one mistake: simulator_misuse NAME
+// right|wrong The status is 0 if the result is right. test_simulator.py says what each mistake must
+// lead to.
 
 #include <nccl.h>
 
@@ -75,7 +76,8 @@ struct Trial {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     ncclComm_t made = nullptr;
-    LEARNER_LOADED(ncclCommInitRankConfig)(&made, world.size(), world.from_root(id), world.rank(), &config);
+    LEARNER_LOADED(ncclCommInitRankConfig)
+    (&made, world.size(), world.from_root(id), world.rank(), &config);
     await(made);
     return made;
   }
@@ -111,7 +113,8 @@ bool convolve(Trial& t) {
   cudnnHandle_t handle = nullptr;
   LEARNER_LOADED(cudnnCreate)(&handle);
   LEARNER_LOADED(cudnnSetStream)(handle, t.stream);
-  const ops::Convolution::Form form{{}, {8, 3, 32, 32}, {64, 3, 3, 3}, {8, 64, 30, 30}, {{1, 1}, {0, 0}, {1, 1}}};
+  const ops::Convolution::Form form{
+      {}, {8, 3, 32, 32}, {64, 3, 3, 3}, {8, 64, 30, 30}, {{1, 1}, {0, 0}, {1, 1}}};
   constexpr std::size_t kRoom = 1 << 20;
   cuda::ConvolutionPlans plans(form, handle, {}, kRoom * sizeof(float), 6);
   const auto ones = [&] {
@@ -127,9 +130,12 @@ bool convolve(Trial& t) {
 }
 
 const std::map<std::string, bool (*)(Trial&)> kTrials{
-    {"memory that nothing wrote", [](Trial& t) { return t.read(t.is_wrong ? allocate(1) : t.values) >= 0; }},
-    {"the host reads device memory", [](Trial& t) { return (t.is_wrong ? *t.values : t.read(t.values)) == 1; }},
-    {"more memory than there is", [](Trial& t) { return allocate(std::size_t{1} << (t.is_wrong ? 36 : 20)) != nullptr; }},
+    {"memory that nothing wrote",
+     [](Trial& t) { return t.read(t.is_wrong ? allocate(1) : t.values) >= 0; }},
+    {"the host reads device memory",
+     [](Trial& t) { return (t.is_wrong ? *t.values : t.read(t.values)) == 1; }},
+    {"more memory than there is",
+     [](Trial& t) { return allocate(std::size_t{1} << (t.is_wrong ? 36 : 20)) != nullptr; }},
     {"freed memory",
      [](Trial& t) {
        if (t.is_wrong) cudaFree(t.values);
