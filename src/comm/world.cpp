@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <optional>
+#include <sstream>
 
 #include "base/abort.hpp"
 #include "base/clock.hpp"
@@ -58,13 +59,24 @@ struct HostIdentity {
   int first_rank = 0;
 };
 
+// Our threads take turns. But given that level, Open MPI before 4.1.7 and 5.0.4 tells UCX that
+// there is only one, and UCX then leaves out a flush that InfiniBand needs between two. Later
+// versions get no more than is needed, which also suits a UCX that was built without support for
+// threads.
+int thread_level() {
+  std::array<int, 3> version{};
+  std::istringstream words(World::library_version());
+  words.ignore(MPI_MAX_LIBRARY_VERSION_STRING, 'v');
+  for (int& number : version) (words >> number).ignore();
+  const bool tells_ucx =
+      version >= std::array{5, 0, 4} || (version[0] == 4 && version >= std::array{4, 1, 7});
+  return tells_ucx ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE;
+}
+
 void start_mpi() {
   adapt_to_container();
   int provided = 0;
-  // Our threads take turns, but for MPI_THREAD_SERIALIZED an Open MPI from before mid-2024 tells
-  // UCX that there is only one thread. UCX then leaves out a flush that InfiniBand needs between
-  // two of them.
-  mpi::check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init");
+  mpi::check(MPI_Init_thread(nullptr, nullptr, thread_level(), &provided), "MPI_Init");
   if (provided < MPI_THREAD_SERIALIZED) fail("this MPI was built without support for threads");
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
 }

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -40,19 +39,23 @@ Kernel prepare_epilogue(Device& device, const Form& form, const Arguments& argum
 }  // namespace
 
 // Of the engines for the product alone, and then those that also have the bias and the ReLU.
-std::vector<Kernel> ConvolutionChooser::engine_ways(const Form& form, const Arguments& arguments,
-                                                    Groups groups) const {
-  std::vector<Kernel> ways;
+std::vector<ConvolutionChooser::Way> ConvolutionChooser::engine_ways(const Form& form,
+                                                                     const Arguments& arguments,
+                                                                     Groups groups) const {
+  std::vector<Way> ways;
   const auto add = [&](const Form& planned, const Kernel& afterwards) {
     const auto plans =
         std::make_shared<ConvolutionPlans>(planned, cudnn_, settings_, arguments.scratch_bytes,
                                            settings_.deterministic ? 1 : kTimedEngines, groups);
     plans->bind(ops::Convolution(planned).operands(arguments), arguments.scratch);
     for (std::size_t engine = 0; engine < plans->engines().size(); ++engine) {
-      ways.emplace_back([=] {
-        plans->execute(engine);
-        if (afterwards) afterwards();
-      });
+      ways.push_back(
+          {fmt::format("{}engine {}{}", planned.adds_bias ? "fused " : "",
+                       plans->engines()[engine].number, groups == Groups::apart ? " by group" : ""),
+           [=] {
+             plans->execute(engine);
+             if (afterwards) afterwards();
+           }});
     }
   };
   Form product = form;
@@ -62,54 +65,52 @@ std::vector<Kernel> ConvolutionChooser::engine_ways(const Form& form, const Argu
   return ways;
 }
 
-std::vector<Kernel> ConvolutionChooser::all_ways(const Form& form,
-                                                 const Arguments& arguments) const {
-  std::vector<Kernel> ways = engine_ways(form, arguments);
+std::vector<ConvolutionChooser::Way> ConvolutionChooser::all_ways(
+    const Form& form, const Arguments& arguments) const {
+  std::vector<Way> ways = engine_ways(form, arguments);
   if (settings_.deterministic) return ways;
   if (ConvolutionPlans::can_run_groups_apart(form))
     std::ranges::move(engine_ways(form, arguments, Groups::apart), std::back_inserter(ways));
   const std::optional<SpaceToDepth> folding = SpaceToDepth::of(form, arguments);
   if (!folding) return ways;
-  for (const Kernel& way : engine_ways(folding->form(), folding->arguments())) {
-    ways.emplace_back([folding, way, queue = queue_] {
-      folding->before(queue);
-      way();
-      folding->after(queue);
-    });
+  for (const Way& way : engine_ways(folding->form(), folding->arguments())) {
+    ways.push_back({way.name + " on folded pixels", [folding, run = way.run, queue = queue_] {
+                      folding->before(queue);
+                      run();
+                      folding->after(queue);
+                    }});
   }
   return ways;
 }
 
-// Those whose result more than half of all share. One that cannot run has no say.
+// An engine that cannot run, or that loses a NaN, is passed over in silence.
 std::vector<std::size_t> ConvolutionChooser::sound_ways(const Form& form, ConvolutionTrial& trial,
-                                                        const std::vector<Kernel>& ways) const {
-  std::map<std::size_t, std::vector<float>> samples;
+                                                        const std::vector<Way>& ways) const {
+  ConvolutionTrial::Samples samples;
   for (std::size_t i = 0; i < ways.size(); ++i) {
     try {
-      if (!form.rectifies || trial.keeps_nan(ways[i])) {
-        samples[i] = trial.sample_result(ways[i]);
+      if (!form.rectifies || trial.keeps_nan(ways[i].run)) {
+        samples[i] = trial.sample_result(ways[i].run);
       } else {
-        VLOG(1) << "an engine's ReLU loses a NaN";
+        VLOG(1) << ways[i].name << " loses a NaN";
       }
     } catch (const Error& error) {
-      VLOG(1) << "an engine does not run: " << error.what();
+      VLOG(1) << ways[i].name << " does not run: " << error.what();
     }
   }
-  if (samples.empty()) ways.front()();  // For its error.
-  std::vector<std::size_t> sound;
-  for (const auto& own : samples) {
-    const auto agrees = [&](const auto& other) { return agree(own.second, other.second); };
-    if (2 * std::ranges::count_if(samples, agrees) > std::ssize(samples))
-      sound.push_back(own.first);
-  }
-  if (sound.empty()) {
+  if (samples.empty()) ways.front().run();  // For its error.
+  const std::size_t tried = samples.size();
+  trial.erase_wrong(samples);
+  if (samples.empty()) {
     fail<MachineError>(
-        "cuDNN {}'s engines give different results for the {}; try another version or GPU",
+        "none of cuDNN {}'s engines computes the {} rightly; try another version or GPU",
         LEARNER_LOADED(cudnnGetVersion)(), to_string(form));
   }
-  LOG_IF(INFO, sound.size() < samples.size()) << fmt::format(
-      "Dropping {} of cuDNN's {} engines for the {}, whose results differ from the others'",
-      samples.size() - sound.size(), samples.size(), to_string(form));
+  LOG_IF(INFO, samples.size() < tried)
+      << fmt::format("Dropping {} of cuDNN's {} engines for the {}, whose results are inexact",
+                     tried - samples.size(), tried, to_string(form));
+  std::vector<std::size_t> sound;
+  for (const auto& [way, sample] : samples) sound.push_back(way);
   return sound;
 }
 
@@ -124,34 +125,37 @@ double ConvolutionChooser::time_way(const Kernel& way, double rough_seconds) con
 }
 
 std::size_t ConvolutionChooser::fastest(const ops::Convolution& op, const Arguments& arguments,
-                                        const std::vector<Kernel>& ways) const {
+                                        const std::vector<Way>& ways) const {
   ConvolutionTrial trial(device_, op, arguments);
   const std::vector<std::size_t> sound = sound_ways(op.form, trial, ways);
   std::vector<double> seconds(ways.size(), INFINITY);
-  for (const std::size_t i : sound) seconds[i] = least_seconds(device_, ways[i], 1);
+  for (const std::size_t i : sound) seconds[i] = least_seconds(device_, ways[i].run, 1);
   const double rough_seconds = std::ranges::min(seconds);
   for (const std::size_t i : sound) {
     // Some engines take a hundred times as long as the best.
-    if (seconds[i] < 2 * rough_seconds + kLaunchSeconds) seconds[i] = time_way(ways[i], seconds[i]);
+    if (seconds[i] < 2 * rough_seconds + kLaunchSeconds)
+      seconds[i] = time_way(ways[i].run, seconds[i]);
   }
-  VLOG(1) << fmt::format("{}: {:.3g} s", to_string(op.form), fmt::join(seconds, ", "));
+  for (const std::size_t i : sound)
+    VLOG(1) << fmt::format("{}, {}: {:.3g} s", to_string(op.form), ways[i].name, seconds[i]);
   trial.restore_operands();
   return std::ranges::min_element(seconds) - seconds.begin();
 }
 
 Kernel ConvolutionChooser::prepare(const ops::Convolution& op, const Arguments& arguments) {
   const Form& form = op.form;
-  const std::vector<Kernel> ways = all_ways(form, arguments);
+  const std::vector<Way> ways = all_ways(form, arguments);
   if (ways.empty()) {
     fail("cuDNN {} has no engine on this GPU for the {} within {} of workspace",
          LEARNER_LOADED(cudnnGetVersion)(), to_string(form), format_bytes(arguments.scratch_bytes));
   }
-  if (ways.size() == 1) return ways.front();
-  const std::string key =
-      fmt::format("sound engine on {}, {}; {}, stride {}, pad {}, dilation {}; workspace {}",
-                  gpu_name_, device_.kernel_identity(), to_string(form), form.window.stride,
-                  form.window.pad, form.window.dilation, arguments.scratch_bytes);
-  return ways[cache_.find(key, ways.size(), [&] { return fastest(op, arguments, ways); })];
+  if (ways.size() == 1) return ways.front().run;
+  std::string key =
+      fmt::format("{}, {}; {}, stride {}, pad {}, dilation {}; workspace {}", gpu_name_,
+                  device_.kernel_identity(), to_string(form), form.window.stride, form.window.pad,
+                  form.window.dilation, arguments.scratch_bytes);
+  for (const Way& way : ways) key += "; " + way.name;
+  return ways[cache_.find(key, ways.size(), [&] { return fastest(op, arguments, ways); })].run;
 }
 
 }  // namespace learner::cuda

@@ -26,16 +26,19 @@ class ConvolutionChooser {
 
  private:
   using Groups = ConvolutionPlans::Groups;
+  struct Way {
+    std::string name;
+    Kernel run;
+  };
 
-  std::vector<Kernel> engine_ways(const ops::Convolution::Form& form, const Arguments& arguments,
-                                  Groups groups = Groups::together) const;
-  std::vector<Kernel> all_ways(const ops::Convolution::Form& form,
-                               const Arguments& arguments) const;
+  std::vector<Way> engine_ways(const ops::Convolution::Form& form, const Arguments& arguments,
+                               Groups groups = Groups::together) const;
+  std::vector<Way> all_ways(const ops::Convolution::Form& form, const Arguments& arguments) const;
   std::vector<std::size_t> sound_ways(const ops::Convolution::Form& form, ConvolutionTrial& trial,
-                                      const std::vector<Kernel>& ways) const;
+                                      const std::vector<Way>& ways) const;
   double time_way(const Kernel& way, double rough_seconds) const;
   std::size_t fastest(const ops::Convolution& op, const Arguments& arguments,
-                      const std::vector<Kernel>& ways) const;
+                      const std::vector<Way>& ways) const;
 
   Device& device_;
   const Queue queue_;

@@ -9,82 +9,183 @@
 namespace learner::cuda {
 namespace {
 
+using Form = ops::Convolution::Form;
+
 constexpr Index kRuns = 32;
 constexpr Index kValuesInRun = 4096;
 // Of the largest value. Rounding to bf16 before and after a bias explains up to 0.008.
-constexpr float kMostDifference = 0.02F;
+constexpr float kMostError = 0.01F;
+
+Index pixels_of(const Shape& shape) { return element_count(shape, 2, shape.size()); }
+
+// The pixel of x under that tap of the filter for a pixel of y, or -1 in the padding.
+Index pixel_under(const Form& form, Index pixel, Index tap) {
+  const ops::ConvolutionWindow& window = form.window;
+  Index source = 0;
+  Index spacing = 1;
+  for (std::size_t axis = form.x.size(); axis-- > 2; spacing *= form.x[axis]) {
+    const Index at = pixel % form.y[axis] * window.stride[axis - 2] - window.pad[axis - 2] +
+                     tap % form.w[axis] * window.dilation[axis - 2];
+    if (at < 0 || at >= form.x[axis]) return -1;
+    source += at * spacing;
+    pixel /= form.y[axis];
+    tap /= form.w[axis];
+  }
+  return source;
+}
+
+struct Range {
+  Index begin, end;
+};
 
 }  // namespace
 
 ConvolutionTrial::ConvolutionTrial(Device& device, const ops::Convolution& op,
                                    const Arguments& arguments)
-    : device_(device) {
-  const ops::Convolution::Form& form = op.form;
+    : device_(device), form_(op.form) {
+  const auto add = [&](const void* address, Index count) {
+    const auto input = std::ranges::find(arguments.inputs, address, &Arguments::Operand::data);
+    tensors_.push_back({tensors_.size() == result_ ? arguments.outputs[0] : *input, count});
+  };
   const ops::Convolution::Operands at = op.operands(arguments);
-  inputs_ = {{{at.y, form.y_type()}, element_count(form.y)},  // In the order of the directions.
-             {{at.x, form.x_type()}, element_count(form.x)},
-             {{at.w, form.w_type()}, element_count(form.w)}};
-  const auto written = inputs_.begin() + static_cast<int>(form.direction);
-  result_ = *written;
-  inputs_.erase(written);
-  if (form.adds_bias) inputs_.push_back({{at.bias, form.y_type()}, form.y[1]});
-  for (const Tensor& input : inputs_) {
-    const bool has_room = static_cast<Index>(input.bytes()) <= device.free_bytes();
-    copies_.push_back(
-        device.allocate(input.bytes(), has_room ? MemoryKind::device : MemoryKind::pinned));
-    device.copy(StreamId::compute, copies_.back().get(), input.operand.data, input.bytes());
+  add(at.y, element_count(form_.y));
+  add(at.x, element_count(form_.x));
+  add(at.w, element_count(form_.w));
+  if (form_.adds_bias) add(at.bias, form_.y[1]);
+  for (Tensor& tensor : tensors_) {
+    if (tensor.operand.is_in_arena) continue;
+    const bool has_room = static_cast<Index>(tensor.bytes()) <= device.free_bytes();
+    tensor.copy =
+        device.allocate(tensor.bytes(), has_room ? MemoryKind::device : MemoryKind::pinned);
+    device.copy(StreamId::compute, tensor.copy.get(), tensor.operand.data, tensor.bytes());
   }
-  for (const Tensor& input : inputs_) fill_with_random_values(device, input.operand, input.count);
+  for (std::size_t role = 0; role < tensors_.size(); ++role) fill(role);
+}
+
+// A tensor that has two roles has the first one's values.
+std::size_t ConvolutionTrial::seed_of(std::size_t role) const {
+  const auto has_address = [&](const Tensor& other) {
+    return other.operand.data == tensors_[role].operand.data;
+  };
+  return std::ranges::find_if(tensors_, has_address) - tensors_.begin();
+}
+
+void ConvolutionTrial::fill(std::size_t role) {
+  fill_with_random_values(device_, tensors_[role].operand, tensors_[role].count, seed_of(role));
 }
 
 std::vector<float> ConvolutionTrial::read_result(Index first, Index count) {
-  const ElementType type = result_.operand.type;
-  std::vector<std::byte> bytes(count * size_of(type));
+  const Arguments::Operand& result = tensors_[result_].operand;
+  std::vector<std::byte> bytes(count * size_of(result.type));
   device_.copy(StreamId::compute, bytes.data(),
-               static_cast<std::byte*>(result_.operand.data) + first * size_of(type), bytes.size());
+               static_cast<std::byte*>(result.data) + first * size_of(result.type), bytes.size());
   device_.synchronize();
-  const ops::In stored(Arguments::Operand{bytes.data(), type});
+  const ops::In stored(Arguments::Operand{bytes.data(), result.type});
   std::vector<float> values(count);
   for (Index i = 0; i < count; ++i) values[i] = ops::load<float>(stored + i);
   return values;
 }
 
+Index ConvolutionTrial::sampled_index(Index position) const {
+  const Index count = tensors_[result_].count;
+  if (count <= kRuns * kValuesInRun) return position;
+  return (count - kValuesInRun) * (position / kValuesInRun) / (kRuns - 1) + position % kValuesInRun;
+}
+
 std::vector<float> ConvolutionTrial::sample_result(const Kernel& way) {
-  device_.clear(StreamId::compute, static_cast<std::byte*>(result_.operand.data), result_.bytes());
+  fill(result_);  // An engine must neither skip a value nor add to it.
   way();
-  if (result_.count <= kRuns * kValuesInRun) return read_result(0, result_.count);
+  const Index count = tensors_[result_].count;
+  if (count <= kRuns * kValuesInRun) return read_result(0, count);
   std::vector<float> sample;
   for (Index run = 0; run < kRuns; ++run) {
-    const std::vector<float> values =
-        read_result((result_.count - kValuesInRun) * run / (kRuns - 1), kValuesInRun);
+    const std::vector<float> values = read_result(sampled_index(run * kValuesInRun), kValuesInRun);
     sample.insert(sample.end(), values.begin(), values.end());
   }
   return sample;
 }
 
+// Of all the terms x * w * y, it takes those with the result's value at `index`, without that one.
+double ConvolutionTrial::exact_result(Index index) const {
+  const Shape& shape = result_ == kY ? form_.y : (result_ == kX ? form_.x : form_.w);
+  const Index channel = index % shape[1];
+  const Index place = index / shape[1] % pixels_of(shape);
+  const Index first = index / shape[1] / pixels_of(shape);
+  const Index depth = form_.w[1];
+  const Index in_group = form_.w[0] / form_.window.groups;
+  const auto only = [](Index value) { return Range{value, value + 1}; };
+  const Range samples = result_ == kW ? Range{0, form_.x[0]} : only(first);
+  const Range pixels = result_ == kY ? only(place) : Range{0, pixels_of(form_.y)};
+  const Range taps = result_ == kW ? only(place) : Range{0, pixels_of(form_.w)};
+  const Range channels = result_ == kY ? Range{0, depth} : only(channel % depth);
+  const Range filters = result_ == kX
+                            ? Range{channel / depth * in_group, (channel / depth + 1) * in_group}
+                            : only(result_ == kY ? channel : first);
+  const auto value = [&](Role role, Index outer, Index pixel, Index inner,
+                         const Shape& of) -> double {
+    return role == result_
+               ? 1
+               : random_value(seed_of(role), (outer * pixels_of(of) + pixel) * of[1] + inner);
+  };
+  double sum = form_.adds_bias ? random_value(seed_of(kBias), channel) : 0;
+  for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+    for (Index tap = taps.begin; tap < taps.end; ++tap) {
+      const Index source = pixel_under(form_, pixel, tap);
+      if (source < 0 || (result_ == kX && source != place)) continue;
+      for (Index n = samples.begin; n < samples.end; ++n) {
+        for (Index k = filters.begin; k < filters.end; ++k) {
+          for (Index c = channels.begin; c < channels.end; ++c) {
+            sum += value(kX, n, source, k / in_group * depth + c, form_.x) *
+                   value(kW, k, tap, c, form_.w) * value(kY, n, pixel, k, form_.y);
+          }
+        }
+      }
+    }
+  }
+  return form_.rectifies ? std::max(sum, 0.0) : sum;
+}
+
+void ConvolutionTrial::erase_wrong(Samples& samples) const {
+  std::erase_if(samples, [](const auto& way) {
+    return !std::ranges::all_of(way.second, [](float value) { return std::isfinite(value); });
+  });
+  while (samples.size() > 1) {
+    std::vector<float> least = samples.begin()->second;
+    std::vector<float> most = least;
+    for (const auto& [way, sample] : samples) {
+      std::ranges::transform(least, sample, least.begin(), std::ranges::min);
+      std::ranges::transform(most, sample, most.begin(), std::ranges::max);
+    }
+    const double tolerance =
+        kMostError * std::max(std::ranges::max(most), -std::ranges::min(least));
+    std::ranges::transform(most, least, most.begin(), std::minus());
+    const Index position = std::ranges::max_element(most) - most.begin();
+    if (most[position] <= 2 * tolerance) return;
+    const double exact = exact_result(sampled_index(position));
+    const auto misses = [&](const auto& way) {
+      return std::abs(way.second[position] - exact) > tolerance;
+    };
+    if (std::erase_if(samples, misses) == 0) return;
+  }
+}
+
 bool ConvolutionTrial::keeps_nan(const Kernel& way) {
-  const Tensor& bias = inputs_.back();
+  const Arguments::Operand& bias = tensors_[kBias].operand;
   float nan = 0;
-  ops::store(ops::Out(Arguments::Operand{&nan, bias.operand.type}), NAN);
-  device_.copy(StreamId::compute, bias.operand.data, &nan, size_of(bias.operand.type));
+  ops::store(ops::Out(Arguments::Operand{&nan, bias.type}), NAN);
+  device_.copy(StreamId::compute, bias.data, &nan, size_of(bias.type));
   way();
   const bool is_kept = std::isnan(read_result(0, 1).front());
-  fill_with_random_values(device_, bias.operand, bias.count);
+  fill(kBias);
   return is_kept;
 }
 
 void ConvolutionTrial::restore_operands() {
-  for (std::size_t i = 0; i < inputs_.size(); ++i)
-    device_.copy(StreamId::compute, inputs_[i].operand.data, copies_[i].get(), inputs_[i].bytes());
+  for (const Tensor& tensor : tensors_) {
+    if (tensor.copy)
+      device_.copy(StreamId::compute, tensor.operand.data, tensor.copy.get(), tensor.bytes());
+  }
   device_.synchronize();
-}
-
-bool agree(const std::vector<float>& some, const std::vector<float>& others) {
-  float largest = 0;
-  for (const float value : some) largest = std::max(largest, std::abs(value));
-  return std::isfinite(largest) && std::ranges::equal(some, others, [&](float a, float b) {
-           return std::abs(a - b) <= kMostDifference * largest;
-         });
 }
 
 }  // namespace learner::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "ops/convolution.hpp"
@@ -8,13 +9,19 @@
 namespace learner::cuda {
 
 // Runs ways of computing a convolution on seeded operands, at their real addresses, so that the
-// results can be compared. The operands may be weights, so it keeps a copy of them.
+// results can be compared. It keeps a copy of those that hold something, such as weights.
 class ConvolutionTrial : Immovable {
  public:
+  using Samples = std::map<std::size_t, std::vector<float>>;  // By way.
+
   ConvolutionTrial(Device& device, const ops::Convolution& op, const Arguments& arguments);
 
   // Evenly spaced runs of the result's values, from its first to its last.
   std::vector<float> sample_result(const Kernel& way);
+
+  // Wherever the samples differ by more than rounding, the host computes the value, and those that
+  // miss it are erased. A vote would not do, since many ways may share a faulty engine.
+  void erase_wrong(Samples& samples) const;
 
   // Whether a NaN gets through the bias and the ReLU, so that divergence shows. cuDNN does not
   // promise that.
@@ -23,22 +30,27 @@ class ConvolutionTrial : Immovable {
   void restore_operands();
 
  private:
+  // The first three are in the order of the directions that write them.
+  enum Role : std::size_t { kY, kX, kW, kBias };
+
   struct Tensor {
     std::size_t bytes() const { return count * size_of(operand.type); }
 
     Arguments::Operand operand;
     Index count;
+    Memory copy = {};
   };
 
+  std::size_t seed_of(std::size_t role) const;
+  void fill(std::size_t role);
   std::vector<float> read_result(Index first, Index count);
+  Index sampled_index(Index position) const;
+  double exact_result(Index index) const;
 
   Device& device_;
-  std::vector<Tensor> inputs_;
-  Tensor result_;
-  std::vector<Memory> copies_;
+  const ops::Convolution::Form& form_;
+  const std::size_t result_ = static_cast<std::size_t>(form_.direction);
+  std::vector<Tensor> tensors_;
 };
-
-// Whether two samples differ by no more than rounding.
-bool agree(const std::vector<float>& some, const std::vector<float>& others);
 
 }  // namespace learner::cuda

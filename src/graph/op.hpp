@@ -57,7 +57,8 @@ struct Arguments {
   struct Operand {
     void* data = nullptr;
     ElementType type = ElementType::f32;
-    Index row_stride = 0;  // 0 unless it is columns of a wider matrix.
+    Index row_stride = 0;      // 0 unless it is columns of a wider matrix.
+    bool is_in_arena = false;  // It then holds nothing between two steps.
   };
 
   template <class T = float>

@@ -44,8 +44,9 @@ std::vector<std::string> variables_to_send() {
   return names;
 }
 
-// Open MPI 4 refuses a rank file beside any other value of these, or ignores it.
+// Open MPI 4 refuses a rank file beside any other value of these, or reads it otherwise.
 const std::map<std::string, std::string> kPlacementDefaults{
+    {"hwloc_base_use_hwthreads_as_cpus", "false"},
     {"rmaps", ""},
     {"rmaps_base_bycore", "false"},
     {"rmaps_base_bynode", "false"},
@@ -65,9 +66,10 @@ const std::map<std::string, std::string> kPlacementDefaults{
 
 // With the values that the site's files, the user's and the environment give them.
 std::map<std::string, std::string> read_parameters(const Path& ompi_info) {
-  const Captured listed = run_captured({ompi_info, "--parsable", "--level", "9", "--param", "mca",
-                                        "base", "--param", "rmaps", "all"},
-                                       kSecondsForVersion);
+  const Captured listed =
+      run_captured({ompi_info, "--parsable", "--level", "9", "--param", "mca", "base", "--param",
+                    "hwloc", "base", "--param", "rmaps", "all"},
+                   kSecondsForVersion);
   const std::regex setting(R"re(mca:\w+:\w+:param:(\w+):value:)re");
   std::map<std::string, std::string> parameters;
   for (const std::string& line : split(listed.output, '\n')) {

@@ -36,13 +36,14 @@ struct SlotPart {
   Numbers cores;
 };
 
-// After a comma, cores still belong to the socket before it. "S1" is all of socket 1.
+// After a comma, cores still belong to the socket before it. "S0,1" is all of those sockets.
 std::vector<SlotPart> parse_slot(const std::string& slot) {
   std::vector<SlotPart> parts;
   for (const std::string& group : split(to_lower(slot), ';')) {
     std::optional<Numbers> sockets;
     for (std::string term : split(group, ',')) {
-      const bool names_sockets = term.starts_with('s') || (term == "*" && !sockets);
+      const bool names_sockets = (group.starts_with('s') && group.find(':') == std::string::npos) ||
+                                 (term == "*" && !sockets);
       if (names_sockets && term.find(':') == std::string::npos) term += ":*";
       std::erase_if(term, [](char c) { return c == 's' || c == 'c'; });  // "S0:C1"
       const std::size_t colon = term.find(':');

@@ -35,8 +35,8 @@ void check_is_only_task() {
   // The one rank of an mpirun inherits the variables of whatever started that.
   if (count_in("OMPI_COMM_WORLD_SIZE") == 1) return;
   // Of the tasks of `srun --pty`, only one has the terminal.
-  if (const Index tasks = count_in("SLURM_STEP_NUM_TASKS");
-      tasks > 1 && count_in("SLURM_PTY_PORT") == 0) {
+  if (count_in("SLURM_PTY_PORT") > 0) return;
+  if (const Index tasks = count_in("SLURM_STEP_NUM_TASKS"); tasks > 1) {
     fail(
         "srun started {} tasks, and each would run a job of its own. For one job, start a task for "
         "each GPU with `srun --mpi=pmix learner ...`; for separate jobs, unset "

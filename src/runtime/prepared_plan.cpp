@@ -36,9 +36,10 @@ Arguments arguments_of(const Plan& plan, const Step& step, const RegionBases& ba
   const auto operand = [&](TensorId id) -> Arguments::Operand {
     if (id == TensorId::none) return {};
     const Tensor& tensor = plan[id];
-    if (!tensor.within) return {at(tensor.address), tensor.type};
+    if (!tensor.within) return {at(tensor.address), tensor.type, 0, tensor.in_arena()};
     const auto [whole, first, row_stride] = *tensor.within;
-    return {at(plan[whole].address) + first * size_of(tensor.type), tensor.type, row_stride};
+    return {at(plan[whole].address) + first * size_of(tensor.type), tensor.type, row_stride,
+            plan[whole].in_arena()};
   };
   Arguments arguments;
   for (const TensorId input : step.node.inputs) arguments.inputs.push_back(operand(input));

@@ -7,15 +7,22 @@
 #include "ops/values.hpp"
 
 namespace learner {
+namespace {
 
-void fill_with_random_values(Device& device, const Arguments::Operand& operand, Index count) {
-  constexpr Index kPeriod = 65521;  // A prime, so that no two rows of a tensor are alike.
+constexpr Index kPeriod = 65521;  // A prime, so that neighbouring rows of a tensor differ.
+
+}  // namespace
+
+float random_value(std::uint64_t seed, Index index) {
+  return (static_cast<float>(Random(seed).below(index % kPeriod, 255)) - 127) / 128;
+}
+
+void fill_with_random_values(Device& device, const Arguments::Operand& operand, Index count,
+                             std::uint64_t seed) {
   const Index drawn = std::min(count, kPeriod);
   std::vector<std::byte> block(drawn * size_of(operand.type));
   const ops::Out values(Arguments::Operand{block.data(), operand.type});
-  const Random random(count);
-  for (Index i = 0; i < drawn; ++i)
-    ops::store(values + i, (static_cast<float>(random.below(i, 255)) - 127) / 128);
+  for (Index i = 0; i < drawn; ++i) ops::store(values + i, random_value(seed, i));
   auto* data = static_cast<std::byte*>(operand.data);
   device.copy(StreamId::compute, data, block.data(), block.size());
   const std::size_t bytes = count * size_of(operand.type);

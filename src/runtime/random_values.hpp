@@ -4,8 +4,12 @@
 
 namespace learner {
 
-// Fills device memory with seeded values from -1 to 1, which are exact in every precision. Work is
-// timed on these, because a device draws less power for zeros and may then run faster.
-void fill_with_random_values(Device& device, const Arguments::Operand& operand, Index count);
+// From -1 to 1, and exact in every precision.
+float random_value(std::uint64_t seed, Index index);
+
+// Fills device memory with those. Work is timed on them, because a device draws less power for
+// zeros and may then run faster.
+void fill_with_random_values(Device& device, const Arguments::Operand& operand, Index count,
+                             std::uint64_t seed);
 
 }  // namespace learner

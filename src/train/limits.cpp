@@ -22,7 +22,7 @@ class Probe {
     const Arguments::Operand values{
         memory_.emplace_back(device_.allocate(count * size_of(type), MemoryKind::device)).get(),
         type};
-    fill_with_random_values(device_, values, count);
+    fill_with_random_values(device_, values, count, memory_.size());
     return values;
   }
 

@@ -45,7 +45,7 @@ TEST_CASE("a slot is spelled so that Open MPI 4 and 5 bind to the cores that it 
   };
   for (const char* all : {"S*", "*", "*:*"}) CHECK(spelled(all, kMachine) == "S*");
   CHECK(spelled("S1", kMachine) == "S1");
-  CHECK(spelled("S0,S1", kMachine) == "S0;S1");
+  for (const char* both : {"S0,S1", "S0,1"}) CHECK(spelled(both, kMachine) == "S0;S1");
   CHECK(spelled("0-1:*", kMachine) == "S0-1");
   CHECK(spelled("*:2-3", kMachine) == "0:2-3;1:2-3");
   CHECK(spelled("6-9", kMachine) == "6-9");

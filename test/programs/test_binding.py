@@ -106,6 +106,11 @@ def test_launch_binds_as_it_was_asked_to(machine, words, expected):
     assert [cores for cores, *_ in machine.launched(*words)] == [threads(*cores) for cores in expected]
 
 
+def test_launch_counts_cores_where_a_site_counts_threads(machine):
+    machine.environment["OMPI_MCA_hwloc_base_use_hwthreads_as_cpus"] = "1"
+    assert [cores for cores, *_ in machine.launched("-n", "1")] == [threads(*range(8))]
+
+
 SITES = [
     {"rmaps_base_mapping_policy": "socket:PE=2", "hwloc_base_binding_policy": "none"},
     {"mca_base_env_list": "THEIRS=/a:/b;NCCL_DEBUG=WARN"},

@@ -99,6 +99,12 @@ def test_a_failure_on_one_rank_ends_the_job(job, nccl):
     assert re.search(r"label 9 in .*\(on rank 1", message)
 
 
+def test_an_error_that_nccl_finds_later_ends_the_job(job):
+    words = ("--check_gpu=false", "--cuda_graph=false")
+    message = job.error(*TRAIN, *words, ranks=2, env=machine(gpus=2, fault="link"))
+    assert re.search(r"failed: remote process exited. The simulated link is cut \(on rank 1", message)
+
+
 def test_nccl_2_26_trains_with_calls_that_block(job):
     words = ("--ddl=-mode b", "--factor_exchange=on")
     assert train(job, *words, ranks=2, nccl=22602)[1] == as_on_cpu(job, *words, ranks=2)
@@ -131,9 +137,23 @@ def test_a_first_run_checks_the_gpu_and_remembers_only_a_pass(job):
     assert [checks(), checks(), checks(model="a100")] == [True, False, True]
 
 
+def add_groups(job):
+    job.edit("net.prototxt", "num_output: 4 ", "num_output: 16 ")
+    grouped = """layer { name: "grouped" type: "Convolution" bottom: "conv" top: "wide" convolution_param {
+      num_output: 32 group: 2 kernel_size: 3 pad: 2 stride: 2 weight_filler { type: "xavier" } } }
+    layer { name: "scores" type: "InnerProduct" bottom: "wide" """
+    job.edit("net.prototxt", 'layer { name: "scores" type: "InnerProduct" bottom: "conv" ', grouped)
+
+
 def test_an_engine_that_disagrees_is_dropped(job):
+    add_groups(job)
     log, weights = train(job, cache="cache", fault="engine")
-    assert re.search(r"Dropping \d of cuDNN's \d+ engines for the ConvolutionWeightGradient", log)
+    assert set(re.findall(r"Dropping \d+ of cuDNN's \d+ engines for the Convolution(\w*)", log)) == {
+        "Bias",
+        "BiasRelu",
+        "DataGradient",
+        "WeightGradient",
+    }
     assert weights == as_on_cpu(job)
 
 
@@ -161,11 +181,7 @@ def test_a_first_layer_gives_the_same_with_its_pixels_folded(job, window, precis
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_groups_give_the_same_one_after_another(job, precision):
-    job.edit("net.prototxt", "num_output: 4 ", "num_output: 16 ")
-    grouped = """layer { name: "grouped" type: "Convolution" bottom: "conv" top: "wide" convolution_param {
-      num_output: 32 group: 2 kernel_size: 3 pad: 1 weight_filler { type: "xavier" } } }
-    layer { name: "scores" type: "InnerProduct" bottom: "wide" """
-    job.edit("net.prototxt", 'layer { name: "scores" type: "InnerProduct" bottom: "conv" ', grouped)
+    add_groups(job)
     log = train(job, f"--precision={precision}", cache="cache")[0]
     assert "Optimization Done." in log
     assert "Dropping" not in log

@@ -70,7 +70,12 @@ std::size_t size_of(Type type) {
   return std::ranges::count(kWide, type) > 0 ? 8 : 4;
 }
 
-bool uses_tensor_cores(Handle configuration) {
+struct Engine {
+  std::int64_t number;
+  bool uses_tensor_cores;
+};
+
+Engine engine_of(Handle configuration) {
   const auto get = LEARNER_REAL(cudnnBackendGetAttribute);
   Handle engine = nullptr;
   check_real(LEARNER_REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine));
@@ -80,8 +85,12 @@ bool uses_tensor_cores(Handle configuration) {
   std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
   check_real(get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.size(),
                  &count, notes.data()));
+  const bool uses_tensor_cores =
+      std::count(notes.begin(), notes.begin() + count, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+  std::int64_t number = 0;
+  check_real(get(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &count, &number));
   check_real(LEARNER_REAL(cudnnBackendDestroyDescriptor)(engine));
-  return std::count(notes.begin(), notes.begin() + count, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+  return {number, uses_tensor_cores};
 }
 
 void note_plan(Handle handle, const Described& plan) {
@@ -94,9 +103,10 @@ void note_plan(Handle handle, const Described& plan) {
   std::int64_t workspace = 0;
   check_real(LEARNER_REAL(cudnnBackendGetAttribute)(
       handle, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count, &workspace));
-  plans[handle] = {graph, static_cast<std::size_t>(workspace),
-                   uses_tensor_cores(plan.value<Handle>(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)),
-                   graph->plans_made++ == 0 && has_fault("engine")};
+  const Engine engine = engine_of(plan.value<Handle>(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG));
+  if (!graph->first_engine) graph->first_engine = engine.number;
+  plans[handle] = {graph, static_cast<std::size_t>(workspace), engine.uses_tensor_cores,
+                   graph->first_engine == engine.number && has_fault("engine")};
 }
 
 cudnnStatus_t create_descriptor(cudnnBackendDescriptorType_t kind, Handle* made) {

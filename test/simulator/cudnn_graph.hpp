@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "simulator/gpu.hpp"
@@ -38,7 +39,7 @@ struct Described {
   std::map<Name, std::string> values = {};
   std::map<Name, std::vector<std::shared_ptr<Described>>> parts = {};
   bool is_final = false;
-  int plans_made = 0;  // Of an operation graph.
+  std::optional<std::int64_t> first_engine = {};  // That an operation graph got a plan with.
 };
 
 struct ExecutionPlan {

@@ -22,6 +22,8 @@ using Kind = Operation::Kind;
 constexpr std::size_t kPeerBytes = std::size_t{384} << 20;
 constexpr std::size_t kAlgorithmBytes = std::size_t{128} << 20;
 constexpr std::size_t kLeastLargeBytes = 1 << 20;
+// The fault "link" strikes after that many groups.
+constexpr int kGroupsBeforeFault = 12;
 
 struct Communicator {
   std::shared_ptr<Clique> clique;
@@ -30,7 +32,7 @@ struct Communicator {
   std::function<bool()> progress = {};
   Stream* stream = nullptr;
   std::map<std::string, std::size_t> connections = {};  // And their bytes.
-  int splits = 0;
+  int splits = 0, groups = 0;
   bool is_finalized = false;
 };
 
@@ -201,6 +203,7 @@ ncclResult_t group_end() {
   Stream& stream = *ended.communicator->stream;
   const char* call = ended.operations.front().call();
   for (const Operation& operation : ended.operations) connect(*ended.communicator, operation);
+  ++ended.communicator->groups;
   stream.check_is_free(call);
   stream.call_in_progress = call;
   return start(*ended.communicator, call,
@@ -262,6 +265,9 @@ ncclResult_t get_async_error(ncclComm_t handle, ncclResult_t* state) {
     communicator.progress = nullptr;
   }
   *state = communicator.call_in_progress != nullptr ? ncclInProgress : ncclSuccess;
+  const bool is_cut_off =
+      communicator.clique->rank == 1 && communicator.groups > kGroupsBeforeFault;
+  if (is_cut_off && has_fault("link")) *state = ncclRemoteError;
   return ncclSuccess;
 }
 
@@ -309,6 +315,12 @@ ncclResult_t abort(ncclComm_t handle) {
   return ncclSuccess;
 }
 
+const char* error_string(ncclResult_t status) {
+  return status == ncclRemoteError ? "remote process exited" : "no error";
+}
+
+const char* last_error(ncclComm_t /*handle*/) { return "The simulated link is cut"; }
+
 ncclResult_t get_version(int* found) {
   *found = version();
   return ncclSuccess;
@@ -318,6 +330,8 @@ ncclResult_t get_version(int* found) {
 
 Functions nccl_functions() {
   return {LEARNER_STAND_IN(ncclGetVersion, get_version),
+          LEARNER_STAND_IN(ncclGetErrorString, error_string),
+          LEARNER_STAND_IN(ncclGetLastError, last_error),
           LEARNER_STAND_IN(ncclGetUniqueId, get_unique_id),
           LEARNER_STAND_IN(ncclCommInitRankConfig, init_rank),
           LEARNER_STAND_IN(ncclCommSplit, split),
