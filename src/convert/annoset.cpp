@@ -1,5 +1,6 @@
 #include "convert/annoset.hpp"
 
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include <algorithm>

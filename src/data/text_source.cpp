@@ -1,5 +1,6 @@
 #include "data/text_source.hpp"
 
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include <algorithm>
