@@ -50,9 +50,10 @@ pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5>=1.10.7)
 # Only some distributions give LMDB a file for pkg-config.
 find_path(LMDB_INCLUDE_DIR lmdb.h REQUIRED)
 find_library(LMDB_LIBRARY lmdb REQUIRED)
-add_library(learner::lmdb UNKNOWN IMPORTED)
-set_target_properties(learner::lmdb PROPERTIES
-  IMPORTED_LOCATION ${LMDB_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${LMDB_INCLUDE_DIR})
+# conda-forge's has no soname, so as an imported file it would be looked for by a relative path.
+add_library(learner::lmdb INTERFACE IMPORTED)
+target_include_directories(learner::lmdb INTERFACE ${LMDB_INCLUDE_DIR})
+target_link_libraries(learner::lmdb INTERFACE ${LMDB_LIBRARY})
 file(READ ${LMDB_INCLUDE_DIR}/lmdb.h lmdb_header)
 string(REGEX MATCHALL "define MDB_VERSION_(MAJOR|MINOR|PATCH)[ \t]+[0-9]+" lmdb_VERSION "${lmdb_header}")
 list(TRANSFORM lmdb_VERSION REPLACE "[^0-9]" "")

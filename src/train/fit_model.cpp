@@ -32,6 +32,7 @@ class ModelFitter {
       shape_unaided(aim);
     }
     std::vector<double> unaided_seconds;
+    unaided_seconds.reserve(forms_.size());
     for (const CompiledNet& compiled : model_.nets)
       unaided_seconds.push_back(typical_seconds(compiled.program, target_.speeds));
     model_.unaided_bytes = model_.memory_use().device_bytes();
