@@ -49,7 +49,7 @@ class Scheduler {
                              [&](const auto& task) { return ranking_[task->lane % kLanes]; });
     const auto over = std::ranges::find_if(ready_, [](const auto& task) { return task->work(); });
     if (over == ready_.end()) return false;
-    const std::shared_ptr<Task> task = *over;
+    const std::shared_ptr<Task> task = std::move(*over);
     ready_.erase(over);
     task->is_done = true;
     task->work = nullptr;
