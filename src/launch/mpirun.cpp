@@ -66,10 +66,8 @@ const std::map<std::string, std::string> kPlacementDefaults{
 
 // With the values that the site's files, the user's and the environment give them.
 std::map<std::string, std::string> read_parameters(const Path& ompi_info) {
-  const Captured listed =
-      run_captured({ompi_info, "--parsable", "--level", "9", "--param", "mca", "base", "--param",
-                    "hwloc", "base", "--param", "rmaps", "all"},
-                   kSecondsForVersion);
+  const Captured listed = run_captured(
+      {ompi_info, "--parsable", "--level", "9", "--param", "all", "all"}, kSecondsForVersion);
   const std::regex setting(R"re(mca:\w+:\w+:param:(\w+):value:)re");
   std::map<std::string, std::string> parameters;
   for (const std::string& line : split(listed.output, '\n')) {
