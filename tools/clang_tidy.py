@@ -45,7 +45,7 @@ class Source:
         self.stamp = self.compiled.with_suffix(".tidy")
 
     def is_ours(self) -> bool:
-        """Leaves out Protobuf's code, translated PTX, and the functors' repeats for other instruction sets."""
+        """Leaves out generated code, and the functors' repeats for other instruction sets."""
         is_repeat = "/functors/" in self.file and "learner_cpu_baseline" not in str(self.compiled)
         return self.file.endswith(".cpp") and not is_repeat and "/ptx/" not in self.file
 
