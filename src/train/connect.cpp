@@ -13,8 +13,7 @@ constexpr Index kGrowth = 16;
 
 void run_once(Device& device, const Spread& spread, const ops::Collective& collective) {
   Graph graph;
-  graph.emit(collective, {}, {graph.add_exchanged(collective.count)});
-  for (Node& node : graph.nodes) node.stream = StreamId::communication;
+  graph.emit(collective, {}, {graph.add_exchanged(collective.count)}, StreamId::communication);
   const Plan plan = make_plan(std::move(graph), spread, device.target());
   const Memory arena = device.allocate(plan.arena_bytes, MemoryKind::device);
   const Memory exchange = device.allocate(plan.exchange_bytes, MemoryKind::device);

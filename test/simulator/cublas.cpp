@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "simulator/libraries.hpp"
+#include "simulator/library_handle.hpp"
 #include "simulator/numbers.hpp"
-#include "simulator/streams.hpp"
 
 namespace learner::simulator {
 namespace {
@@ -19,11 +19,7 @@ struct Context {
   std::size_t workspace_bytes = 0;
 };
 
-Context& context_of(cublasHandle_t handle, std::string_view call) {
-  Context& context = Handles<Context>::get(handle, call, "handle");
-  require(&context.gpu == &current_gpu(call), call, "the handle is of another GPU");
-  return context;
-}
+using Contexts = LibraryHandle<Context, cublasHandle_t>;
 
 // Column-major, as it lies in memory.
 struct Matrix {
@@ -95,7 +91,7 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_operation,
                     int ldb, const void* beta, void* c, cudaDataType c_type, int ldc,
                     cublasComputeType_t arithmetic, cublasGemmAlgo_t algorithm) {
   const auto turn = enter();
-  const Context& context = context_of(handle, kGemm);
+  const Context& context = Contexts::context(handle, kGemm);
   require(std::min({m, n, k}) > 0, kGemm, "the sizes are {}, {} and {}", m, n, k);
   require(std::max(a_operation, b_operation) <= CUBLAS_OP_C, kGemm, "an operation is unknown");
   require(algorithm == CUBLAS_GEMM_DEFAULT, kGemm, "only the default algorithm is simulated");
@@ -129,17 +125,12 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_operation,
 }
 
 cublasStatus_t create(cublasHandle_t* made) {
-  const auto turn = enter();
-  check_is_safe_in_capture("cublasCreate");
-  *made = reinterpret_cast<cublasHandle_t>(Handles<Context>::make(current_gpu("cublasCreate")));
+  *made = Contexts::create("cublasCreate");
   return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t destroy(cublasHandle_t handle) {
-  const auto turn = enter();
-  check_is_safe_in_capture("cublasDestroy");
-  finish(unfinished());
-  Handles<Context>::destroy(context_of(handle, "cublasDestroy"));
+  Contexts::destroy(handle, "cublasDestroy");
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -147,7 +138,7 @@ cublasStatus_t destroy(cublasHandle_t handle) {
 cublasStatus_t set_stream(cublasHandle_t handle, cudaStream_t stream) {
   const auto turn = enter();
   own_stream(stream, "cublasSetStream");
-  Context& context = context_of(handle, "cublasSetStream");
+  Context& context = Contexts::context(handle, "cublasSetStream");
   context.stream = stream;
   context.workspace_bytes = 0;
   return CUBLAS_STATUS_SUCCESS;
@@ -155,7 +146,7 @@ cublasStatus_t set_stream(cublasHandle_t handle, cudaStream_t stream) {
 
 cublasStatus_t set_workspace(cublasHandle_t handle, void* workspace, std::size_t bytes) {
   const auto turn = enter();
-  Context& context = context_of(handle, "cublasSetWorkspace");
+  Context& context = Contexts::context(handle, "cublasSetWorkspace");
   if (bytes > 0) context.gpu.reach(workspace, bytes, 256, "cublasSetWorkspace", "the workspace");
   context.workspace = workspace;
   context.workspace_bytes = bytes;
@@ -164,7 +155,7 @@ cublasStatus_t set_workspace(cublasHandle_t handle, void* workspace, std::size_t
 
 cublasStatus_t set_math_mode(cublasHandle_t handle, cublasMath_t mode) {
   const auto turn = enter();
-  context_of(handle, "cublasSetMathMode");
+  Contexts::context(handle, "cublasSetMathMode");
   require((mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) == CUBLAS_DEFAULT_MATH,
           "cublasSetMathMode", "the mode is not simulated");
   return CUBLAS_STATUS_SUCCESS;

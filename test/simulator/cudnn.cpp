@@ -6,7 +6,7 @@
 
 #include "simulator/cudnn_graph.hpp"
 #include "simulator/libraries.hpp"
-#include "simulator/streams.hpp"
+#include "simulator/library_handle.hpp"
 
 #define LEARNER_REAL(function) \
   reinterpret_cast<decltype(&(function))>(real_cudnn_function(#function))
@@ -32,11 +32,7 @@ const std::shared_ptr<Described>& described(Handle handle, std::string_view call
   return found->second;
 }
 
-Context& context_of(cudnnHandle_t handle, std::string_view call) {
-  Context& context = Handles<Context>::get(handle, call, "handle");
-  require(&context.gpu == &current_gpu(call), call, "the handle is of another GPU");
-  return context;
-}
+using Contexts = LibraryHandle<Context, cudnnHandle_t>;
 
 void check_real(cudnnStatus_t status) {
   require(status == CUDNN_STATUS_SUCCESS, "cuDNN", "the real library fails with {}",
@@ -136,7 +132,7 @@ cudnnStatus_t set_attribute(Handle handle, Name name, Type type, std::int64_t co
     for (Handle part : descriptor.list<Handle>(name))
       descriptor.parts[name].push_back(described(part, kCall));
   }
-  if (type == CUDNN_TYPE_HANDLE) context_of(descriptor.value<cudnnHandle_t>(name), kCall);
+  if (type == CUDNN_TYPE_HANDLE) Contexts::context(descriptor.value<cudnnHandle_t>(name), kCall);
   if (name == CUDNN_ATTR_OPERATIONGRAPH_HANDLE) return CUDNN_STATUS_SUCCESS;
   if (name == CUDNN_ATTR_EXECUTION_PLAN_HANDLE)
     return plan_for_described_gpu(handle, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
@@ -176,7 +172,7 @@ cudnnStatus_t finalize(Handle handle) {
 cudnnStatus_t execute(cudnnHandle_t handle, Handle plan, Handle variant_pack) {
   constexpr const char* kCall = "cudnnBackendExecute";
   const auto turn = enter();
-  const Context& context = context_of(handle, kCall);
+  const Context& context = Contexts::context(handle, kCall);
   const Described& pack = *described(variant_pack, kCall);
   require(plans.contains(plan), kCall, "{} is not a finalized plan", plan);
   require(pack.kind == CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR && pack.is_final, kCall,
@@ -186,24 +182,19 @@ cudnnStatus_t execute(cudnnHandle_t handle, Handle plan, Handle variant_pack) {
 }
 
 cudnnStatus_t create(cudnnHandle_t* made) {
-  const auto turn = enter();
-  check_is_safe_in_capture("cudnnCreate");
-  *made = reinterpret_cast<cudnnHandle_t>(Handles<Context>::make(current_gpu("cudnnCreate")));
+  *made = Contexts::create("cudnnCreate");
   return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t destroy(cudnnHandle_t handle) {
-  const auto turn = enter();
-  check_is_safe_in_capture("cudnnDestroy");
-  finish(unfinished());
-  Handles<Context>::destroy(context_of(handle, "cudnnDestroy"));
+  Contexts::destroy(handle, "cudnnDestroy");
   return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t set_stream(cudnnHandle_t handle, cudaStream_t stream) {
   const auto turn = enter();
   own_stream(stream, "cudnnSetStream");
-  context_of(handle, "cudnnSetStream").stream = stream;
+  Contexts::context(handle, "cudnnSetStream").stream = stream;
   return CUDNN_STATUS_SUCCESS;
 }
 
