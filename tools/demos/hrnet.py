@@ -6,6 +6,7 @@ import random
 from pathlib import Path
 from typing import Any
 
+from nets.builder import Learning
 from nets.pose import Resolutions, hrnet
 from PIL import Image, ImageDraw
 
@@ -91,7 +92,16 @@ def demonstrate(run: Run) -> bool:
         write_people(run.folder / name, count)
         run.program("convert_annoset", name, f"{name}.json", f"{name}_lmdb")
     shape = Resolutions(
-        ".", (64, 64), batch=8, stem=16, width=16, blocks=1, modules=(1, 1), sigma=1, rotation=25
+        folder=".",
+        size=(64, 64),
+        batch=8,
+        stem=16,
+        width=16,
+        blocks=1,
+        modules=(1, 1),
+        sigma=1,
+        rotation=25,
+        learning=Learning(),  # One step at this rate would swamp the published start of 0.001.
     )
     solver = {"type": "Adam", "base_lr": 0.005, "momentum": 0.9, "rampup_interval": 50}
     found = run.train(hrnet(shape), 1500, solver)

@@ -4,6 +4,7 @@ import gzip
 import random
 from pathlib import Path
 
+from nets.builder import Learning
 from nets.detection import Detector, Head, ssd_mobilenet
 from PIL import Image, ImageChops
 
@@ -64,6 +65,8 @@ def demonstrate(run: Run) -> bool:
         least_crop=0.8,
         most_stretch=1.25,
         most_expansion=1.2,
+        interpolations=("LINEAR",),
+        learning=Learning(),  # Nothing is pretrained, so all layers learn at the full rate.
     )
     solver = {
         "type": "AdamW",

@@ -1,10 +1,13 @@
 """The nets that classify images."""
 
-from nets.builder import Fields, Net
+from typing import Any
+
+from nets.builder import Fields, Learning, Net, Word, caffe_multipliers, gaussian
 
 
 def lenet() -> Net:
-    net = Net("LeNet")
+    note = "Unlike Caffe's, it reads Fashion-MNIST, and centres the pixels and divides them by 128, not 256."
+    net = Net("LeNet", note, Learning(weighted=[{"lr_mult": 1}, {"lr_mult": 2}]))
     transform = {"scale": 1 / 128, "mean_value": 73}
     net.data("TRAIN", "data/fashion-mnist/train_lmdb", 64, transform)
     net.data("TEST", "data/fashion-mnist/test_lmdb", 100, transform)
@@ -17,7 +20,8 @@ def lenet() -> Net:
 
 
 def alexnet() -> Net:
-    net = Net("AlexNet")
+    note = "Unlike Caffe's, it takes off a mean colour, not a mean image, and shuffles each epoch."
+    net = Net("AlexNet", note, Learning(weighted=caffe_multipliers()))
     transform = {
         "resize_param": {"height": 256, "width": 256},
         "crop_size": 227,
@@ -25,10 +29,7 @@ def alexnet() -> Net:
     }
     net.imagenet(256, transform, transform)
 
-    def gaussian(deviation: float) -> Fields:
-        return {"type": "gaussian", "std": deviation}
-
-    def convolve(number: int, bottom: str, bias: float, **fields: int) -> str:
+    def convolve(number: int, bottom: str, bias: float, **fields: Any) -> str:
         return net.relu(net.weighted(f"conv{number}", bottom, gaussian(0.01), bias, **fields))
 
     def normalise_and_pool(number: int, bottom: str) -> str:
@@ -49,7 +50,7 @@ def alexnet() -> Net:
 
 def resnet50() -> Net:
     """Version 1.5: a block that halves the image does so in its 3x3 convolution."""
-    net = Net("ResNet-50")
+    net = Net("ResNet-50", "Each rank normalises its own batch, so the source's results are for 32 a rank.")
     common = {"crop_size": 224, "mean_value": [103.53, 116.28, 123.675], "std_value": [57.375, 57.12, 58.395]}
     # Each side changes by that factor, so the proportions range from 3:4 to 4:3.
     area = {"min_area_ratio": 0.08, "max_area_ratio": 1, "aspect_ratio_change": 0.866}
@@ -58,7 +59,9 @@ def resnet50() -> Net:
         {"random_aspect_ratio_param": area, **common},
         {"random_resize_param": {"min_size": 256, "max_size": 256}, **common},
     )
-    x = net.max_pool("pool1", net.relu(net.unit("conv1", "data", 64, 7, 2)), 3)
+    x = net.max_pool(
+        "pool1", net.relu(net.unit("conv1", "data", 64, 7, 2)), 3, pad=1, round_mode=Word("FLOOR")
+    )
     for stage, blocks in enumerate((3, 4, 6, 3)):
         width = 64 << stage
         for block in range(blocks):
@@ -70,13 +73,19 @@ def resnet50() -> Net:
             # With a scale of 0, each block starts as the identity.
             x = net.unit(f"{name}_3", x, 4 * width, 1, scale=0)
             x = net.relu(net.add(name, "Eltwise", [x, shortcut]))
-    net.classify(net.pooled_scores("pool5", x, 1000), top_5=True, smoothed_in="large_batch")
+    net.classify(net.pooled_scores("pool5", x, 1000), top_5=True)
     return net
 
 
+def padded_shortcut(net: Net, name: str, bottom: str) -> str:
+    """Option A of He et al. (2016): every second pixel, and as many channels again of zeros."""
+    x = net.max_pool(f"{name}_kept", bottom, 1, round_mode=Word("FLOOR"))
+    return net.add(name, "Concat", [x, net.add(f"{name}_zeros", "Power", x, power_param={"scale": 0})])
+
+
 def cifar10_resnet20() -> Net:
-    """A block that halves the image has a 1x1 convolution as its shortcut."""
-    net = Net("ResNet-20")
+    note = "The paper takes off a mean image. This standardises each channel, as fb.resnet.torch does."
+    net = Net("ResNet-20", note)
     # CIFAR's records are in the order R, G, B.
     colours: Fields = {"mean_value": [125.3, 123.0, 113.9], "std_value": [63.0, 62.1, 66.7]}
     training: Fields = {"pad": 4, "crop_size": 32, "mirror": True, **colours}
@@ -88,7 +97,7 @@ def cifar10_resnet20() -> Net:
         for block in range(3):
             name = f"res{stage + 2}{'abc'[block]}"
             stride = 2 if block == 0 and stage > 0 else 1
-            shortcut = net.unit(f"{name}_shortcut", x, width, 1, stride) if stride == 2 else x
+            shortcut = padded_shortcut(net, f"{name}_shortcut", x) if stride == 2 else x
             x = net.unit(f"{name}_2", net.relu(net.unit(f"{name}_1", x, width, 3, stride)), width, 3)
             x = net.relu(net.add(name, "Eltwise", [x, shortcut]))
     net.classify(net.pooled_scores("pool", x, 10), top_5=False)

@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass
 
-from nets.builder import Fields, Net, Word
+from nets.builder import Fields, Learning, Net, Word, caffe_multipliers
+
+MSRA = {"type": "msra"}
+# All but the class scores are pretrained, and learn at a tenth of the rate.
+FINE_TUNING = Learning(
+    filler=MSRA,
+    moving_average_fraction=0.999,
+    filters=caffe_multipliers(0.1)[:1],
+    scales=[{"lr_mult": 0.1, "decay_mult": 0}, {"lr_mult": 0.2, "decay_mult": 0}],
+    weighted=caffe_multipliers(0.1),
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,8 @@ class Detector:
     least_crop: float = 0.3
     most_stretch: float = 2
     most_expansion: float = 4
+    interpolations: tuple[str, ...] = ("LINEAR", "AREA", "NEAREST", "CUBIC", "LANCZOS4")
+    learning: Learning = FINE_TUNING
 
 
 def add_data(net: Net, shape: Detector) -> None:
@@ -52,6 +64,7 @@ def add_data(net: Net, shape: Detector) -> None:
     for name in ("contrast", "saturation"):
         colours |= {f"{name}_prob": 0.5, f"{name}_lower": 0.5, f"{name}_upper": 1.5}
     drawn = {
+        "resize_param": plain["resize_param"] | {"interp_mode": list(map(Word, shape.interpolations))},
         "mirror": True,
         "distort_param": colours,
         "expand_param": {"prob": 0.5, "max_expand_ratio": shape.most_expansion},
@@ -60,8 +73,9 @@ def add_data(net: Net, shape: Detector) -> None:
     ratios = {"min_aspect_ratio": 1 / shape.most_stretch, "max_aspect_ratio": shape.most_stretch}
     crop: Fields = {"sampler": {"min_scale": shape.least_crop, **ratios}, "max_sample": 1, "max_trials": 50}
     samplers: list[Fields] = [{"max_sample": 1, "max_trials": 1}]
-    for least in (0, 0.1, 0.3, 0.5, 0.7, 0.9):
+    for least in (0.1, 0.3, 0.5, 0.7, 0.9):
         samplers.append({**crop, "sample_constraint": {"min_jaccard_overlap": least}})
+    samplers.append({**crop, "sample_constraint": {"max_jaccard_overlap": 1}})
     net.source(
         "AnnotatedData",
         "TRAIN",
@@ -78,10 +92,7 @@ def add_body(net: Net, shape: Detector) -> None:
     x, width = net.relu(net.unit("conv0", "data", shape.stem, 3, 2)), shape.stem
     for number, (outputs, stride) in enumerate(shape.blocks, 1):
         window = {"num_output": width, "group": width, "kernel_size": 3, "stride": stride, "pad": 1}
-        settings = {**window, "bias_term": False, "weight_filler": {"type": "msra"}}
-        x = net.relu(
-            net.normalised(net.add(f"conv{number}/dw", "Convolution", x, convolution_param=settings))
-        )
+        x = net.relu(net.normalised(f"conv{number}/dw", "Convolution", x, window))
         x, width = net.relu(net.unit(f"conv{number}", x, outputs, 1)), outputs
     for number, outputs in enumerate(shape.extras, len(shape.blocks) + 1):
         x = net.relu(net.unit(f"conv{number}_1", x, outputs // 2, 1))
@@ -91,11 +102,11 @@ def add_body(net: Net, shape: Detector) -> None:
 def add_heads(net: Net, shape: Detector) -> list[str]:
     """Gives the offsets, scores and anchors of all heads."""
     joined = []
-    for part, values in (("loc", 4), ("conf", shape.classes)):
+    for part, values, param in (("loc", 4, None), ("conf", shape.classes, caffe_multipliers())):
         rows = []
         for head in shape.heads:
-            name, filler = f"{head.bottom}_mbox_{part}", {"type": "gaussian", "std": 0.01}
-            x = net.weighted(name, head.bottom, filler, 0, num_output=values * head.anchors(), kernel_size=1)
+            name, outputs = f"{head.bottom}_mbox_{part}", values * head.anchors()
+            x = net.weighted(name, head.bottom, MSRA, 0, param, num_output=outputs, kernel_size=1)
             x = net.add(f"{name}_perm", "Permute", x, permute_param={"order": [0, 2, 3, 1]})
             rows.append(net.add(f"{name}_flat", "Flatten", x))
         joined.append(net.add(f"mbox_{part}", "Concat", rows))
@@ -111,7 +122,8 @@ def add_heads(net: Net, shape: Detector) -> list[str]:
 def ssd_mobilenet(shape: Detector | None = None) -> Net:
     """Its layers have the names of the widely used Caffe MobileNet-SSD."""
     shape = shape or Detector()
-    net = Net("MobileNet-SSD", joiner="/")
+    note = "Unlike the source, it shuffles each epoch."
+    net = Net("MobileNet-SSD", note, shape.learning, joiner="/")
     add_data(net, shape)
     add_body(net, shape)
     offsets, scores, anchors = add_heads(net, shape)

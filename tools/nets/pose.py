@@ -1,8 +1,12 @@
 """HRNet (Sun et al., 2019), and the volume-to-volume net of VoxelPose (Tu et al., 2020)."""
 
+import math
 from dataclasses import dataclass
 
-from nets.builder import Fields, Net, Word
+from nets.builder import Fields, Learning, Net, Word, gaussian
+
+# Both sources start every convolution so.
+SMALL_START = Learning(filler=gaussian(0.001))
 
 # Of the Panoptic data set's 15 joints: the head, torso, and upper and lower arms and legs.
 LIMBS = ((0, 1), (0, 2), (3, 4), (4, 5), (9, 10), (10, 11), (6, 7), (7, 8), (12, 13), (13, 14))
@@ -20,6 +24,7 @@ class Resolutions:
     modules: tuple[int, ...] = (1, 4, 3)  # For two branches, three, and so on.
     sigma: float = 2
     rotation: int = 45
+    learning: Learning = SMALL_START
 
 
 def add_people(net: Net, shape: Resolutions) -> None:
@@ -63,7 +68,13 @@ def fused(net: Net, name: str, branches: list[str], target: int, width: int) -> 
 
 def hrnet(shape: Resolutions | None = None) -> Net:
     shape = shape or Resolutions()
-    net = Net(f"HRNet-W{shape.width}")
+    note = (
+        "KeypointData draws scale and angle evenly. The source draws them normally, with these figures as "
+        "deviations, and clips the scale at one deviation and the angle at two. It also shows only half the "
+        "body of 30% of the people with over 8 joints, centres its targets on whole cells, and averages each "
+        "test with a mirrored one."
+    )
+    net = Net(f"HRNet-W{shape.width}", note, shape.learning)
     add_people(net, shape)
     x = net.relu(net.unit("conv2", net.relu(net.unit("conv1", "data", shape.stem, 3, 2)), shape.stem, 3, 2))
     for block in range(shape.blocks):
@@ -88,15 +99,13 @@ def hrnet(shape: Resolutions | None = None) -> Net:
             branches = [fused(net, f"fuse{stage}_{module}_{i}", branches, i, shape.width) for i in targets]
         x = branches[-1]
 
-    maps = net.weighted(
-        "heatmaps", x, {"type": "gaussian", "std": 0.001}, 0, num_output=shape.joints, kernel_size=1
-    )
-    grid = {"size": [side // 4 for side in shape.size], "sigma": shape.sigma, "stride": 4}
-    net.add(
-        "loss",
-        "EuclideanLoss",
-        [maps, net.add("targets", "Heatmap", "joints", heatmap_param=grid), "weights"],
-    )
+    maps = net.weighted("heatmaps", x, gaussian(0.001), 0, num_output=shape.joints, kernel_size=1)
+    cells = [side // 4 for side in shape.size]
+    grid = {"size": cells, "sigma": shape.sigma, "stride": 4}
+    wanted = net.add("targets", "Heatmap", "joints", heatmap_param=grid)
+    # The source takes a mean over the maps, which makes gradients small enough for Adam's delta to count.
+    share = float(f"{1 / (shape.joints * math.prod(cells)):.6g}")
+    net.add("loss", "EuclideanLoss", [maps, wanted, "weights"], loss_weight=share)
     net.in_tests("peaks", "HeatmapPeak", maps, top=["peaks", "heights"], heatmap_param={"stride": 4})
     net.in_tests(
         "figures", "KeypointEvaluate", ["peaks", "heights", "people"], top=["PCK", "AP", "AP50", "AP75"]
@@ -108,15 +117,21 @@ def hrnet(shape: Resolutions | None = None) -> Net:
 class Volumes:
     folder: str = "data/panoptic"
     joints: int = 15
-    batch: int = 2
+    batch: int = 1
     width: int = 32
     first_kernel: int = 7
     beta: float = 100
+    learning: Learning = SMALL_START
 
 
 def voxelpose(shape: Volumes | None = None) -> Net:
     shape = shape or Volumes()
-    net, width = Net("VoxelPose"), shape.width
+    note = (
+        "A step of the source takes all the people of one frame, each normalised alone; here it takes one. "
+        "Its loss is a mean in mm that leaves out hidden joints; this is a sum in voxels over all of them. "
+        "Convolutions have no bias where BatchNorm would cancel it."
+    )
+    net, width = Net("VoxelPose", note, shape.learning), shape.width
     for phase in ("TRAIN", "TEST"):
         rows: Fields = {"source": f"{shape.folder}/{phase.lower()}", "batch_size": shape.batch}
         net.source(
@@ -139,14 +154,10 @@ def voxelpose(shape: Volumes | None = None) -> Net:
     x = residual("middle", x, 4 * width, 4 * width)
     for level in (2, 1):
         x = residual(f"decoder{level}", x, 2 * level * width, 2 * level * width)
-        doubled = {"num_output": level * width, "kernel_size": 2, "stride": 2, "bias_term": False}
-        x = net.add(
-            f"up{level}", "Deconvolution", x, convolution_param={**doubled, "weight_filler": {"type": "msra"}}
-        )
-        x = net.add(f"join{level}", "Eltwise", [net.relu(net.normalised(x)), skips.pop()])
-    x = net.weighted(
-        "heatmaps", x, {"type": "gaussian", "std": 0.001}, 0, num_output=shape.joints, kernel_size=1
-    )
+        doubled = {"num_output": level * width, "kernel_size": 2, "stride": 2}
+        x = net.relu(net.normalised(f"up{level}", "Deconvolution", x, doubled))
+        x = net.add(f"join{level}", "Eltwise", [x, skips.pop()])
+    x = net.weighted("heatmaps", x, gaussian(0.001), 0, num_output=shape.joints, kernel_size=1)
     found = net.add("positions", "SoftArgmax", x, soft_argmax_param={"beta": shape.beta})
     net.add("loss", "L1Loss", [found, "joints"])
     limbs = {"limb": [{"a": a, "b": b} for a, b in LIMBS]}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nets.builder import Fields, Net, Word
+from nets.builder import Fields, Learning, Net, Word, caffe_multipliers
 
 
 @dataclass(frozen=True)
@@ -18,14 +18,19 @@ class Language:
 
 def lstm_lm(shape: Language | None = None) -> Net:
     shape = shape or Language()
-    net = Net("LSTM language model")
+    note = (
+        "A gate has one bias, where the source's has two. The source starts its streams again each epoch, "
+        "with no state; here they read on."
+    )
+    net = Net("LSTM language model", note)
     read = {"batch_size": shape.streams, "steps": shape.steps, "tokens": Word(shape.tokens)}
     read |= {"vocabulary": shape.train, "vocabulary_size": shape.words}
     for phase, text in (("TRAIN", shape.train), ("TEST", shape.test)):
         net.source("TextData", phase, ["words", "next", "goes_on"], text_data_param={"source": text, **read})
-    start: Fields = {"weight_filler": {"type": "uniform", "min": -0.1, "max": 0.1}}
+    uniform = {"type": "uniform", "min": -0.1, "max": 0.1}
+    start: Fields = {"weight_filler": uniform, "bias_filler": uniform}
     table = {"input_dim": shape.words, "num_output": shape.width, "bias_term": False}
-    x = net.add("embed", "Embed", "words", embed_param=table | start)
+    x = net.add("embed", "Embed", "words", embed_param=table | {"weight_filler": uniform})
     for number in (1, 2):
         cells = {"num_output": shape.width, "streams_first": True}
         x = net.add(f"lstm{number}", "LSTM", [x, "goes_on"], recurrent_param=cells | start)
@@ -52,7 +57,8 @@ class Forecast:
 def time_series(shape: Forecast | None = None) -> Net:
     """It sees each window in units of its own spread, and forecasts the change from the last value."""
     shape = shape or Forecast()
-    net, msra = Net("Forecaster"), {"type": "msra"}
+    net = Net("Forecaster", "It follows no published net.", Learning(weighted=caffe_multipliers()))
+    msra = {"type": "msra"}
     cut: Fields = {"source": shape.table, "target": "value", "window": shape.window, "horizon": shape.horizon}
     parts: dict[str, Fields] = {"TRAIN": {"end": 0.8, "shuffle": True}, "TEST": {"begin": 0.8}}
     for phase, part in parts.items():
@@ -61,7 +67,7 @@ def time_series(shape: Forecast | None = None) -> Net:
     x = net.add("standard", "MVN", "inputs", mvn_param={"eps": 1e-05})
     x = net.relu(net.weighted("conv", x, msra, 0, num_output=shape.width, kernel_size=5, pad=2, stride=2))
     for block in range(shape.blocks):
-        window = {"kernel_size": 3, "dilation": 1 << block, "pad": 1 << block}
+        window: Fields = {"kernel_size": 3, "dilation": 1 << block, "pad": 1 << block}
         y = net.relu(net.weighted(f"conv{block}", x, msra, 0, num_output=shape.width, **window))
         x = net.add(f"block{block}", "Eltwise", [x, y])
     x = net.weighted("steps", x, {"type": "constant"}, 0, num_output=shape.horizon)
