@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+
 #include "cuda/libraries.hpp"
 
 namespace learner::cuda {
@@ -50,7 +51,10 @@ Form at_least_2d(Form form) {
   return form;
 }
 
-bool is_allowed(cudnnBackendNumericalNote_t note, const Settings& settings) {
+bool is_allowed(cudnnBackendNumericalNote_t note, const Form& form, const Settings& settings) {
+  // These leave rounding noise where a window holds only zeros, and a ReLU would pass its gradient.
+  if (note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD)
+    return form.direction != ops::Convolution::Direction::forward;
   // On fp32 tensors, tensor cores mean TF32.
   if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return settings.precision != Precision::fp32;
   if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) return !settings.deterministic;
@@ -230,7 +234,7 @@ void ConvolutionPlans::consider(Descriptor& configuration, const Settings& setti
                                                        CUDNN_TYPE_NUMERICAL_NOTE,
                                                        CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   if (is_compiled_at_run_time(engine) ||
-      !std::ranges::all_of(notes, [&](auto note) { return is_allowed(note, settings); })) {
+      !std::ranges::all_of(notes, [&](auto note) { return is_allowed(note, form_, settings); })) {
     return;
   }
 

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cuda/depthwise.hpp"
 #include "cuda/libraries.hpp"
 #include "cuda/space_to_depth.hpp"
 #include "ops/affine.hpp"
@@ -68,6 +69,7 @@ std::vector<ConvolutionChooser::Way> ConvolutionChooser::engine_ways(const Form&
 std::vector<ConvolutionChooser::Way> ConvolutionChooser::all_ways(
     const Form& form, const Arguments& arguments) const {
   std::vector<Way> ways = engine_ways(form, arguments);
+
   if (settings_.deterministic) return ways;
   if (ConvolutionPlans::can_run_groups_apart(form))
     std::ranges::move(engine_ways(form, arguments, Groups::apart), std::back_inserter(ways));
@@ -144,6 +146,14 @@ std::size_t ConvolutionChooser::fastest(const ops::Convolution& op, const Argume
 
 Kernel ConvolutionChooser::prepare(const ops::Convolution& op, const Arguments& arguments) {
   const Form& form = op.form;
+  if (is_depthwise(form)) {
+    Kernel product = prepare_depthwise(form, arguments, queue_);
+    if (!form.adds_bias) return product;
+    return [product, epilogue = prepare_epilogue(device_, form, arguments)] {
+      product();
+      epilogue();
+    };
+  }
   const std::vector<Way> ways = all_ways(form, arguments);
   if (ways.empty()) {
     fail("cuDNN {} has no engine on this GPU for the {} within {} of workspace",

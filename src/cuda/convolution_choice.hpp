@@ -10,7 +10,7 @@ namespace learner::cuda {
 // Picks the way in which a GPU runs each convolution: one of cuDNN's engines for all of it, or one
 // for the product alone and then our kernel for the bias and the ReLU; either of them also group by
 // group, or on SpaceToDepth's copies. It takes the fastest of those whose results agree, or under
-// `deterministic` the first.
+// `deterministic` the first. A depthwise convolution always gets our own kernels.
 class ConvolutionChooser {
  public:
   ConvolutionChooser(Device& device, const Queue& queue, cudnnHandle_t cudnn,

@@ -9,6 +9,9 @@ namespace learner::cuda {
 // Starts the loops of loops.cuh. The grids of sums depend on the sizes alone, and so do their bits.
 class Launcher {
  public:
+  // An H100 runs these in one wave.
+  static constexpr Index kMostSumBlocks = 128 * kBlocksOnMultiprocessor;
+
   Launcher(const Queue& queue, std::byte* scratch)
       : queue_(queue), partials_(reinterpret_cast<float*>(scratch)) {}
 
@@ -32,9 +35,14 @@ class Launcher {
     map_as<float>(rows, columns, f);
   }
 
+  // Long rows are few, so a warp for each would leave most of a GPU idle.
   template <class F>
   void for_rows(Index rows, Index columns, const F& f) const {
-    launch(blocks_for(rows, kWarps), 1, map_rows<F>, rows, columns, f);
+    if constexpr (requires { F::kMayHaveLongRows; }) {
+      if (columns >= kLongRow)
+        return launch(blocks_for(rows, 1), 1, map_rows<kThreads, F>, rows, columns, f);
+    }
+    launch(blocks_for(rows, kWarps), 1, map_rows<kWarp, F>, rows, columns, f);
   }
 
   template <class F>
@@ -51,14 +59,18 @@ class Launcher {
     };
     if (launch_if_usual(f, columns, in_packs)) return;
     if (columns % ops::kPackLanes == 0) return in_packs(AssumingNothing{});
+    reduce_columns_singly(rows, columns, f);
+  }
+
+  template <class F>
+  void reduce_columns_singly(Index rows, Index columns, const F& f) const {
     reduce_columns_as<float, AssumingNothing>(rows, columns, f);
   }
 
  private:
   // Enough to fill any GPU several times. Threads loop over the rest.
   static constexpr Index kMostBlocks = 8192;
-  // An H100 runs these in one wave.
-  static constexpr Index kMostSumBlocks = 128 * kBlocksOnMultiprocessor;
+  static constexpr Index kLongRow = 8192;
 
   static Index blocks_for(Index items, Index items_per_block) {
     return std::clamp<Index>(divide_up(items, items_per_block), 1, kMostBlocks);

@@ -100,43 +100,51 @@ __global__ void __launch_bounds__(kThreads, kBlocksOnMultiprocessor)
   for (Index row = thread / columns; row < rows; row += row_step) f(ops::Pack{}, row, column);
 }
 
-// A warp walks a row.
+// A warp walks a row, or a whole block does.
+template <int kMembers>
 struct Team {
-  __device__ static bool leads() { return lane() == 0; }
+  __device__ static int member() { return static_cast<int>(threadIdx.x) % kMembers; }
+  __device__ static bool leads() { return member() == 0; }
 
   template <class G>
   __device__ void each(const G& visit) const {
-    for (Index column = lane(); column < columns; column += kWarp) visit(0.0F, column);
+    for (Index column = member(); column < columns; column += kMembers) visit(0.0F, column);
   }
 
   template <class G>
   __device__ float sum(const G& term) const {
-    float total = 0;
-    for (Index column = lane(); column < columns; column += kWarp) total += term(0.0F, column);
-    return warp_sum(total);
+    return reduce(0, term, [](float a, float b) { return a + b; });
   }
 
   template <class G>
   __device__ float max(const G& term) const {
-    float largest = -FLT_MAX;
-    for (Index column = lane(); column < columns; column += kWarp) {
-      largest = fmaxf(largest, term(0.0F, column));
+    return reduce(-FLT_MAX, term, [](float a, float b) { return fmaxf(a, b); });
+  }
+
+  // All members get the same bits.
+  template <class G, class Join>
+  __device__ float reduce(float value, const G& term, const Join& join) const {
+    each([&](float lanes, Index column) { value = join(value, term(lanes, column)); });
+    for (int distance = kWarp / 2; distance > 0; distance /= 2)
+      value = join(value, __shfl_xor_sync(kAllLanes, value, distance));
+    if constexpr (kMembers > kWarp) {
+      __shared__ float of_warps[kWarps];
+      if (lane() == 0) of_warps[warp()] = value;
+      __syncthreads();
+      value = of_warps[0];
+      for (int other = 1; other < kWarps; ++other) value = join(value, of_warps[other]);
+      __syncthreads();
     }
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, distance));
-    }
-    return largest;
+    return value;
   }
 
   Index columns;
 };
 
-template <class F>
+template <int kMembers, class F>
 __global__ void map_rows(Index rows, Index columns, F f) {
-  const Index stride = Index{gridDim.x} * kWarps;
-  for (Index row = Index{blockIdx.x} * kWarps + warp(); row < rows; row += stride) {
-    f(Team{columns}, row);
-  }
+  for (Index row = first_of_thread() / kMembers; row < rows; row += threads_in_grid() / kMembers)
+    f(Team<kMembers>{columns}, row);
 }
 
 template <class F>

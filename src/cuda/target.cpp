@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "cuda/cuda.hpp"
-#include "ops/convolution.hpp"
+#include "cuda/depthwise.hpp"
 #include "ops/matmul.hpp"
 
 namespace learner::cuda {
@@ -17,6 +17,7 @@ constexpr std::size_t kMostLeanWorkspace = std::size_t{1} << 30;
 // A budget, within which the engine is chosen later. It has room for a padded copy of the operands,
 // which tensor cores need when the channels are few or odd; engines for groups take more.
 std::size_t convolution_workspace(const ops::Convolution::Form& form, std::size_t most) {
+  if (is_depthwise(form)) return depthwise_workspace(form);
   const std::size_t operands =
       (element_count(form.x) + element_count(form.w) + element_count(form.y)) *
       size_of(form.types.factors);

@@ -73,6 +73,7 @@ struct SumRepeats : Op {
   };
 
   struct OfValues {
+    static constexpr bool kMayHaveLongRows = true;
     template <class Team>
     LEARNER_KERNEL void operator()(const Team& team, Index row) const {
       const float sum =

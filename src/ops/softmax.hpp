@@ -10,6 +10,7 @@ TensorId softmax(Graph& graph, TensorId x);
 
 struct Softmax : Op {
   struct Functor {
+    static constexpr bool kMayHaveLongRows = true;
     template <class Team>
     LEARNER_KERNEL void operator()(const Team& team, Index row) const {
       const float* in = x + row * classes;
@@ -41,6 +42,7 @@ struct Softmax : Op {
 
 struct SoftmaxGradient : Op {
   struct Functor {
+    static constexpr bool kMayHaveLongRows = true;
     template <class Team>
     LEARNER_KERNEL void operator()(const Team& team, Index row) const {
       const Index start = row * classes;

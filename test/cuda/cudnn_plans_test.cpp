@@ -1,9 +1,9 @@
 // cuDNN plans against descriptions of GPUs, with none present. A plan proves support, not results.
 
 #include <iostream>
-#include "support/catch.hpp"
 
 #include "cuda/convolution.hpp"
+#include "support/catch.hpp"
 #include "support/fixtures.hpp"
 
 namespace learner::testing {
@@ -130,18 +130,6 @@ TEST_CASE("workspace is capped only when memory is short", "[cudnn]") {
   // There the bits must not depend on what is free.
   CHECK(largest_workspace(
             *shipped_models()[2].compile(cuda::target(Precision::tf32, true), batch)) == kCap);
-}
-
-TEST_CASE("a depthwise weight gradient has tensor cores to time in little workspace", "[cudnn]") {
-  const auto [channels, side] = GENERATE(table<Index, Index>({{512, 19}, {1024, 10}, {256, 38}}));
-  const Form form{ops::Convolution::Direction::weights,
-                  {32, channels, side, side},
-                  {channels, 1, 3, 3},
-                  {32, channels, side, side},
-                  {{1, 1}, {1, 1}, {1, 1}, channels},
-                  {ElementType::bf16, ElementType::bf16}};
-  CHECK(times_tensor_cores(form, h100(), Precision::bf16,
-                           cuda::target().scratch_bytes(ops::Convolution(form))));
 }
 
 TEST_CASE("there are several engines to time, and fewer in less workspace", "[cudnn]") {
