@@ -24,7 +24,9 @@ find_package(fmt REQUIRED)
 find_package(PNG REQUIRED)
 find_package(leveldb REQUIRED)
 find_package(ZLIB REQUIRED)
-find_package(Iconv REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
+find_package(LibXml2 REQUIRED)
+find_path(DATE_INCLUDE_DIR date/date.h REQUIRED)
 
 find_package(PkgConfig REQUIRED)
 # From version 0.7 on, glog has no file for pkg-config, and needs the definitions of its own package.
@@ -38,14 +40,20 @@ endif()
 pkg_check_modules(gflags REQUIRED IMPORTED_TARGET gflags)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(jpeg REQUIRED IMPORTED_TARGET libjpeg>=2)
 pkg_check_modules(webp REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
 pkg_check_modules(exif REQUIRED IMPORTED_TARGET libexif)
 pkg_check_modules(magick REQUIRED IMPORTED_TARGET GraphicsMagick)
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
-pkg_check_modules(pugixml REQUIRED IMPORTED_TARGET pugixml)
 pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5>=1.10.7)
+
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+add_library(learner::csv UNKNOWN IMPORTED)
+set_target_properties(learner::csv PROPERTIES
+  IMPORTED_LOCATION ${CSV_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${CSV_INCLUDE_DIR})
+add_library(learner::date INTERFACE IMPORTED)
+target_include_directories(learner::date INTERFACE ${DATE_INCLUDE_DIR})
 
 # Only some distributions give LMDB a file for pkg-config.
 find_path(LMDB_INCLUDE_DIR lmdb.h REQUIRED)
@@ -80,4 +88,4 @@ string(JOIN "," LEARNER_LIBRARIES
   "LMDB=${lmdb_VERSION}" "LevelDB=${leveldb_VERSION}" "HDF5=${hdf5_VERSION}" "glog=${glog_VERSION}"
   "gflags=${gflags_VERSION}" "fmt=${fmt_VERSION}" "hwloc=${hwloc_VERSION}" "libjpeg=${jpeg_VERSION}"
   "libpng=${PNG_VERSION_STRING}" "libwebp=${webp_libwebp_VERSION}" "libarchive=${archive_VERSION}"
-  "GraphicsMagick=${magick_VERSION}" "pugixml=${pugixml_VERSION}")
+  "GraphicsMagick=${magick_VERSION}" "libxml2=${LIBXML2_VERSION_STRING}" "ICU=${ICU_VERSION}")

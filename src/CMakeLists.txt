@@ -1,6 +1,6 @@
 # A folder may use only folders above it.
 
-learner_folder(base LIBRARIES Iconv::Iconv PkgConfig::utf8proc PkgConfig::xxhash)
+learner_folder(base LIBRARIES ICU::uc PkgConfig::xxhash)
 target_link_libraries(learner_base PUBLIC fmt::fmt glog::glog Threads::Threads)
 
 learner_folder(format USES base LIBRARIES PkgConfig::hdf5)
@@ -51,9 +51,9 @@ endif()
 learner_folder(image USES base
   LIBRARIES learner::opencv PkgConfig::exif PkgConfig::jpeg PkgConfig::magick PkgConfig::webp PNG::PNG
   OpenMP::OpenMP_CXX)
-learner_folder(data USES format image LIBRARIES leveldb::leveldb learner::lmdb)
+learner_folder(data USES format image LIBRARIES leveldb::leveldb learner::csv learner::date learner::lmdb)
 learner_folder(convert USES data format
-  LIBRARIES nlohmann_json::nlohmann_json PkgConfig::archive PkgConfig::pugixml ZLIB::ZLIB)
+  LIBRARIES nlohmann_json::nlohmann_json PkgConfig::archive LibXml2::LibXml2 ZLIB::ZLIB)
 # Their loops over pixels are for the compiler to unroll and vectorise.
 set_source_files_properties(image/image.cpp convert/mean.cpp PROPERTIES
   COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

@@ -1,3 +1,4 @@
+#include "base/outputs.hpp"
 #include "cli/command_line.hpp"
 #include "convert/mean.hpp"
 #include "data_flags.hpp"
@@ -20,7 +21,7 @@ void compute_image_mean(const std::vector<std::string>& words) {
     log_channel_values("std_value", statistics.deviations);
     return;
   }
-  if (writes) prepare_output(words[1], FLAGS_overwrite, {database.file()});
+  if (writes) prepare_output(words[1], existing_unless(FLAGS_overwrite));
   const Blob mean = compute_mean(database, chosen_threads());
   if (writes) write_mean(words[1], mean);
   log_channel_values("mean_value", channel_means(mean));

@@ -1,20 +1,12 @@
 #include "base/text.hpp"
 #include "cli/command_line.hpp"
 #include "convert/imageset.hpp"
-#include "data_flags.hpp"
+#include "image_flags.hpp"
 
-DEFINE_bool(gray, false, "store one channel in place of three");
 DEFINE_bool(shuffle, false,
             "store the images in a random order; without a LIST, that is the default");
 DEFINE_uint64(seed, 0, "the seed of that order and of the split (0)");
-DEFINE_uint32(resize_height, 0, "resize to this height; needs --resize_width");
-DEFINE_uint32(resize_width, 0, "resize to this width; needs --resize_height");
 DEFINE_uint32(resize_shorter, 0, "resize the shorter side to this, and keep the proportions");
-DEFINE_bool(check_size, false, "fail unless all images have one size");
-DEFINE_bool(encoded, false,
-            "store image files in place of pixels; unchanged, unless they are resized");
-DEFINE_string(encode_type, "",
-              "jpg or png, which implies --encoded; the default is each image's own");
 DEFINE_string(labels, "", "number the classes as this labels.txt, or this database, does");
 DEFINE_double(val_fraction, 0, "put this share of each class in a second database");
 DEFINE_string(val_db, "", "the name of that database (DB_val)");
@@ -24,33 +16,6 @@ namespace {
 
 using learner::fail;
 using learner::UsageError;
-
-std::string encoding() {
-  std::string type = learner::to_lower(FLAGS_encode_type);
-  if (type.starts_with('.')) type.erase(0, 1);
-  if (type.empty()) return "";
-  if (type == "jpg" || type == "jpeg") return "JPEG";
-  if (type == "png") return "PNG";
-  fail<UsageError>("--encode_type is \"{}\"; it must be jpg or png", FLAGS_encode_type);
-}
-
-learner::RecordOptions record_options() {
-  if ((FLAGS_resize_height == 0) != (FLAGS_resize_width == 0)) {
-    fail<UsageError>("give both --resize_height and --resize_width, or give --resize_shorter");
-  }
-  if (FLAGS_resize_height > 0 && FLAGS_resize_shorter > 0) {
-    fail<UsageError>("give --resize_shorter, or --resize_height and --resize_width, not both");
-  }
-  const std::uint64_t height = std::max(FLAGS_resize_height, FLAGS_resize_shorter);
-  if (height * std::max(FLAGS_resize_width, FLAGS_resize_shorter) > learner::kMaxImagePixels) {
-    fail<UsageError>("a resized image has at most {} pixels", learner::kMaxImagePixels);
-  }
-  return {.grey = FLAGS_gray,
-          .size = {FLAGS_resize_height, FLAGS_resize_width},
-          .shorter_side = FLAGS_resize_shorter,
-          .encoded = FLAGS_encoded || !encoding().empty(),
-          .encoding = encoding()};
-}
 
 std::string val_database(const std::string& database) {
   if (!(FLAGS_val_fraction >= 0 && FLAGS_val_fraction < 1)) {
@@ -86,13 +51,15 @@ void convert_imageset(const std::vector<std::string>& words) {
                              .list = has_list ? words[1] : "",
                              .database = words.back(),
                              .labels = FLAGS_labels,
-                             .record = record_options(),
+                             .record = record_options(FLAGS_resize_shorter),
                              .shuffles = chooses_order ? FLAGS_shuffle : !has_list,
                              .seed = FLAGS_seed,
                              .checks_size = FLAGS_check_size,
                              .val_fraction = FLAGS_val_fraction,
                              .val_database = val_database(words.back()),
                              .mean_file = FLAGS_mean_file,
+                             .skips_broken = FLAGS_skip_broken,
+                             .encoding = text_encoding(),
                              .overwrites = FLAGS_overwrite,
                              .threads = chosen_threads()});
 }
@@ -106,7 +73,7 @@ int main(int argc, char** argv) {
       "path under ROOT and a label. FOLDER or ROOT may be a tar, a tar of tars or a zip.",
       {"resize_shorter", "resize_height", "resize_width", "encoded", "encode_type", "gray",
        "labels", "val_fraction", "val_db", "mean_file", "shuffle", "seed", "check_size",
-       "overwrite", "threads", "backend"},
+       "skip_broken", "encoding", "overwrite", "threads", "backend"},
       "convert_imageset --resize_shorter 256 --encoded --val_fraction 0.1 photos photos_lmdb"};
   return learner::cli::run_tool(argc, argv, usage, 2, 3, convert_imageset);
 }

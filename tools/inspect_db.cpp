@@ -1,3 +1,4 @@
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "cli/command_line.hpp"
 #include "convert/inspect.hpp"
@@ -15,11 +16,11 @@ void inspect_db(const std::vector<std::string>& words) {
     fail<UsageError>("--sheet must name a .png file");
   const Database database(words[0]);
   const ClassNames classes = database.classes();
-  if (!FLAGS_sheet.empty()) prepare_output(FLAGS_sheet, FLAGS_overwrite, {database.file()});
+  if (!FLAGS_sheet.empty()) prepare_output(FLAGS_sheet, existing_unless(FLAGS_overwrite));
   const Inspection inspection = inspect(database, classes, chosen_threads());
   fmt::print("{}", inspection.report);
   std::fflush(stdout);
-  if (!FLAGS_sheet.empty()) write_file_durably(FLAGS_sheet, draw_sheet(database, classes));
+  if (!FLAGS_sheet.empty()) write_output(FLAGS_sheet, draw_sheet(database, classes));
   if (inspection.damaged == 0) return;
   fail("{} has {}; convert it again", words[0], counted(inspection.damaged, "damaged record"));
 }

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/outputs.hpp"
 
 namespace learner {
 
@@ -16,6 +17,7 @@ Descriptor::Descriptor(Path path, int flags)
 
 Descriptor::Descriptor(Path path) : Descriptor(std::move(path), O_RDONLY) {
   if (!is_open()) fail_on_file("open", path_);
+  note_input(path_);
 }
 
 Descriptor::~Descriptor() {
@@ -32,7 +34,7 @@ std::string Descriptor::read(std::size_t offset, std::size_t count) const {
   std::string bytes(count, '\0');
   for (std::size_t done = 0; done < count;) {
     const ssize_t got = pread(number_, &bytes[done], count - done, offset + done);
-    if (got == 0) fail("{} is cut short", path_.string());
+    if (got == 0) fail<DataError>("{} is cut short", path_.string());
     if (got < 0 && errno != EINTR) fail_on_file("read", path_);
     if (got > 0) done += got;
   }

@@ -27,6 +27,12 @@ class MachineError : public Error {
   using Error::Error;
 };
 
+// A record that must not be skipped as damaged: its values are wrong, or its file has changed.
+class DataError : public Error {
+ public:
+  using Error::Error;
+};
+
 // A blob has more values than the limit, which a slice of its batch may not.
 class BlobTooLarge : public Error {
  public:
@@ -49,6 +55,8 @@ decltype(auto) with_context(const std::string& context, Action&& action) {
     return std::forward<Action>(action)();
   } catch (const MachineError& error) {
     fail<MachineError>("{}: {}", context, error.what());
+  } catch (const DataError& error) {
+    fail<DataError>("{}: {}", context, error.what());
   } catch (const Error& error) {
     fail("{}: {}", context, error.what());
   }

@@ -6,8 +6,9 @@ std::string JobFiles::read(const Path& path) const {
   return ask_([&] { return read_file(path); });
 }
 
-std::string JobFiles::read_text(const Path& path, std::size_t max_bytes) const {
-  return ask_([&] { return read_text_file(path, max_bytes); });
+std::string JobFiles::read_text(const Path& path, const Encoding& encoding,
+                                std::size_t max_bytes) const {
+  return ask_([&] { return read_text_file(path, encoding, max_bytes); });
 }
 
 bool JobFiles::has_file(const Path& path) const {

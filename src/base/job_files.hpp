@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/files.hpp"
+#include "base/text_file.hpp"
 
 namespace learner {
 
@@ -21,7 +22,8 @@ class JobFiles {
   std::string once(const Look& look) const { return ask_(look); }
 
   std::string read(const Path& path) const;
-  std::string read_text(const Path& path, std::size_t max_bytes) const;
+  std::string read_text(const Path& path, const Encoding& encoding,
+                        std::size_t max_bytes = kMaxFileBytes) const;
   bool has_file(const Path& path) const;
   // As find_named_path.
   Path find(const std::string& name, const Path& naming_file, std::string_view what) const;

@@ -1,80 +1,62 @@
 #include "base/unicode.hpp"
 
-#include <iconv.h>
-#include <utf8proc.h>
+#include <unicode/normalizer2.h>
+#include <unicode/uchar.h>
+#include <unicode/unistr.h>
+#include <unicode/utf8.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdlib>
+#include <cstdint>
 
-#include "base/owned.hpp"
+#include "base/text.hpp"
 
 namespace learner {
 namespace {
 
-std::optional<std::string> normal_form(std::string_view text, utf8proc_option_t form) {
-  utf8proc_uint8_t* result = nullptr;
-  const auto size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
-                   &result, static_cast<utf8proc_option_t>(form | UTF8PROC_STABLE));
-  const Owned<utf8proc_uint8_t*, std::free> owner(result);
-  if (size < 0) return std::nullopt;
-  return std::string(reinterpret_cast<const char*>(result), size);
+std::string respelt(std::string_view text, const icu::Normalizer2* (*form)(UErrorCode&)) {
+  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return std::string(text);
+  UErrorCode status = U_ZERO_ERROR;
+  std::string result;
+  return form(status)->normalize(icu::UnicodeString::fromUTF8(text), status).toUTF8String(result);
 }
 
-std::string respelt(std::string_view text, utf8proc_option_t form) {
-  std::string same(text);
-  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return same;
-  if (auto normal = normal_form(text, form)) return *normal;
-  return normal_form(to_utf8(same, "CP1252").value_or(same), form).value_or(same);
-}
-
-Character::Kind kind_of(utf8proc_int32_t code) {
-  const utf8proc_category_t category = utf8proc_category(code);
-  if (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NO)
-    return Character::Kind::word;
+Character::Kind kind_of(UChar32 code) {
+  const std::uint32_t category = U_GET_GC_MASK(code);
   // Joiners are part of the spelling in several scripts.
-  if (code == 0x200c || code == 0x200d) return Character::Kind::word;
-  const bool is_space = category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_CF;
+  const bool is_joiner = code == 0x200c || code == 0x200d;
+  if (is_joiner || (category & (U_GC_L_MASK | U_GC_M_MASK | U_GC_N_MASK)) != 0)
+    return Character::Kind::word;
+  const bool is_space = (category & (U_GC_Z_MASK | U_GC_CC_MASK | U_GC_CF_MASK)) != 0;
   return is_space ? Character::Kind::space : Character::Kind::sign;
 }
 
 }  // namespace
 
-std::optional<std::string> to_utf8(std::string bytes, const char* encoding) {
-  iconv_t handle = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(handle) == -1) return std::nullopt;
-  const Owned<iconv_t, iconv_close> converter(handle);
-  std::string text(bytes.size() * 3, '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  if (iconv(handle, &in, &in_left, &out, &out_left) == static_cast<std::size_t>(-1)) {
-    return std::nullopt;
-  }
-  text.resize(text.size() - out_left);
-  return text;
+std::string composed(std::string_view text) {
+  return respelt(text, icu::Normalizer2::getNFCInstance);
 }
 
-std::string composed(std::string_view text) { return respelt(text, UTF8PROC_COMPOSE); }
+std::string decomposed(std::string_view text) {
+  return respelt(text, icu::Normalizer2::getNFDInstance);
+}
 
-std::string decomposed(std::string_view text) { return respelt(text, UTF8PROC_DECOMPOSE); }
+std::string folded(std::string_view text) {
+  return respelt(to_lower(text), icu::Normalizer2::getNFKCCasefoldInstance);
+}
 
 std::string Character::lower_case() const {
-  if (code < 0) return std::string(text);
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  return {bytes.begin(),
-          bytes.begin() + utf8proc_encode_char(utf8proc_tolower(code), bytes.data())};
+  if (code < 0 || u_tolower(code) == code) return std::string(text);
+  std::string lower;
+  return icu::UnicodeString(u_tolower(code)).toUTF8String(lower);
 }
 
 Character take_character(std::string_view& text) {
-  utf8proc_int32_t code = 0;
-  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                     std::ssize(text), &code);
-  const Character taken = size < 0 ? Character{Character::Kind::sign, text.substr(0, 1), -1}
-                                   : Character{kind_of(code), text.substr(0, size), code};
-  text.remove_prefix(taken.text.size());
+  UChar32 code = 0;
+  std::ptrdiff_t size = 0;
+  U8_NEXT(text, size, std::ssize(text), code);  // NOLINT(bugprone-inc-dec-in-conditions)
+  const Character taken{code < 0 ? Character::Kind::sign : kind_of(code), text.substr(0, size),
+                        code};
+  text.remove_prefix(size);
   return taken;
 }
 

@@ -1,20 +1,19 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
 namespace learner {
 
-// The text as UTF-8, if it is valid in `encoding`, which is one of iconv's names.
-std::optional<std::string> to_utf8(std::string bytes, const char* encoding);
-
-// Accented letters as one character each (NFC), as most systems spell them. Text that is not UTF-8
-// is taken to be Windows-1252, in which spreadsheets save.
+// Accented letters as one character each (NFC), as most systems spell them. A byte that is not
+// UTF-8 becomes U+FFFD.
 std::string composed(std::string_view text);
 
 // Accents as characters of their own (NFD), as macOS spells file names.
 std::string decomposed(std::string_view text);
+
+// Without case, and with plain letters for such forms as the full-width ones, for comparing.
+std::string folded(std::string_view text);
 
 struct Character {
   // A word is of letters, marks and digits. Invisible characters count as space.

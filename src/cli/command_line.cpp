@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/interrupt.hpp"
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 
 namespace learner::cli {
@@ -122,6 +123,8 @@ Failure current_failure() {
     return {error.what(), 1};
   } catch (const std::bad_alloc&) {
     return {"out of host memory", 1};
+  } catch (const std::system_error& error) {
+    return {error.what(), 1};
   } catch (const std::exception& error) {
     return {fmt::format("unexpected failure: {}", error.what()), 1};
   }
@@ -129,6 +132,7 @@ Failure current_failure() {
 
 int run_tool(int argc, char** argv, const Usage& usage, std::size_t least, std::size_t most,
              const std::function<void(const std::vector<std::string>&)>& tool) {
+  reserve_standard_streams();
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file size limit then fails like any other.
   try {
     const CommandLine line = parse_command_line({argv + 1, argv + argc});
@@ -147,6 +151,7 @@ int run_tool(int argc, char** argv, const Usage& usage, std::size_t least, std::
     start_logging(argv[0]);
     defer_interrupts();
     tool(line.words);
+    finish_standard_output();
     return 0;
   } catch (const std::exception&) {
     const Failure failure = current_failure();

@@ -33,23 +33,35 @@ std::vector<Command> commands_on_a_device() {
        {"learner test --model F --weights F",
         "Scores a net; without --iterations, on every record exactly once.",
         Flags{"model", "weights", "iterations", "per_class", "confusion", "run_dir", "labels",
-              "phase"} +
+              "encoding", "phase"} +
             kJob,
         "learner test --model train_val.prototxt --weights net.caffemodel --per_class"},
        test_command},
       {"predict",
        {"learner predict --model F --weights F --images DIR|LIST",
         "Writes CSV with each image's best classes, its boxes, or a blob's values.",
-        Flags{"model", "weights", "images", "root_folder", "labels", "top_k", "threshold", "draw",
-              "blob", "output", "mean_value", "mean_file", "scale", "rgb", "batch_size", "level",
-              "stage", "memory_limit"} +
+        Flags{"model",      "weights",    "images", "root_folder", "labels",
+              "top_k",      "threshold",  "draw",   "blob",        "output",
+              "mean_value", "mean_file",  "scale",  "rgb",         "resize",
+              "encoding",   "batch_size", "level",  "stage",       "memory_limit"} +
             kDevice,
         "learner predict --model net.prototxt --weights net.caffemodel --images photos --output "
         "classes.csv"},
        predict_command},
+      {"extract",
+       {"learner extract --model F --weights F --blob NAME[,NAME] --output DB[,DB] --iterations N",
+        "Writes blobs' values for the net's own data as databases, as Caffe's extract_features "
+        "does.",
+        Flags{"model", "weights", "blob", "output", "iterations", "backend", "level", "stage",
+              "memory_limit"} +
+            kDevice,
+        "learner extract --model net.prototxt --weights net.caffemodel --blob fc7 --output "
+        "features --iterations 10"},
+       extract_command},
       {"time",
        {"learner time --model F", "Times each op, each layer and the whole training step.",
-        Flags{"model", "iterations", "input_shape", "data_only", "trace", "phase"} + kJob,
+        Flags{"model", "weights", "iterations", "input_shape", "data_only", "trace", "phase"} +
+            kJob,
         "learner time --model models/resnet50/train_val.prototxt --input_shape 3x224x224"},
        time_command},
       {"selftest",

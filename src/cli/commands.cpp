@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "base/notices.hpp"
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "cli/command_line.hpp"
 #include "cli/command_table.hpp"
@@ -86,7 +87,9 @@ JobKind read_job_arguments(const std::vector<std::string>& arguments) {
   check_usage(line, command);
   if (command.run_on_rank == predict_command || command.run_on_rank == export_command) return {};
   return {command.run_on_rank == train_command,
-          command.run_on_rank == test_command ? caffe::TEST : caffe::TRAIN};
+          command.run_on_rank == test_command || command.run_on_rank == extract_command
+              ? caffe::TEST
+              : caffe::TRAIN};
 }
 
 void end_failed_job(World& world) {
@@ -96,12 +99,15 @@ void end_failed_job(World& world) {
 }
 
 int run_learner(int argc, char** argv) {
+  reserve_standard_streams();
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file size limit then fails like any other.
   if (World::has_launcher()) cuda::set_default_environment();
   gflags::SetArgv(argc, const_cast<const char**>(argv));
   std::optional<World> world;
   try {
-    return run(argv[0], {argv + 1, argv + argc}, world);
+    const int status = run(argv[0], {argv + 1, argv + argc}, world);
+    finish_standard_output();
+    return status;
   } catch (const std::exception&) {
     const Failure failure = current_failure();
     try {

@@ -11,6 +11,7 @@ namespace learner::cli {
 void train_command(World& world);
 void test_command(World& world);
 void predict_command(World& world);
+void extract_command(World& world);
 void time_command(World& world);
 void plan_command(World& world);
 void export_command(World& world);

@@ -18,6 +18,7 @@ DEFINE_string(run_dir, "", "the folder for metrics and the report; `train` takes
 DEFINE_string(output, "", "the file to write");
 DEFINE_string(blob, "", "the blob to give out, in place of the net's last or its class scores");
 DEFINE_string(labels, "", "a file of class names, one a line, in place of those in the weights");
+DEFINE_string(encoding, "", "that of --labels and of a list of images, if it is not UTF-8");
 DEFINE_string(set, "", "solver fields that replace the file's, as in 'max_iter: 100 base_lr: 0.1'");
 DEFINE_string(device, "auto", "auto, cpu or cuda; it wins over --gpu and solver_mode");
 DEFINE_string(gpu, "", "the first GPU on each host, a list with one for each rank there, or all");
@@ -37,7 +38,8 @@ DEFINE_string(factor_exchange, "auto",
               "auto, on or off: InnerProducts send their factors, not gradients");
 DEFINE_int32(iterations, 0, "how many batches to run");
 DEFINE_int32(stall_timeout, 600, "seconds without progress or data before the job ends (600)");
-DEFINE_string(input_shape, "", "CxHxW of the images, so that no database or mean file is needed");
+DEFINE_string(input_shape, "",
+              "the shape of a sample, as in 3x224x224, so that no database or mean file is needed");
 DEFINE_bool(data_only, false, "time the loader alone, and run no layer");
 DEFINE_string(phase, "", "TRAIN or TEST");
 DEFINE_int32(level, 0, "the net's level");
@@ -75,16 +77,16 @@ void override_state(caffe::NetState& state) {
 
 }  // namespace
 
-Shape input_shape() {
+Shape sizes_in(const char* flag, const std::string& text, const char* example) {
   Shape shape;
-  for (const std::string& size : split(FLAGS_input_shape, 'x')) {
-    shape.push_back(parse_integer(size).value_or(0));
-  }
-  if (shape.size() != 3 || std::ranges::min(shape) < 1) {
-    fail<UsageError>("--input_shape is \"{}\"; give CxHxW, such as 3x224x224", FLAGS_input_shape);
-  }
+  for (const std::string& size : split(text, 'x')) shape.push_back(parse_integer(size).value_or(0));
+  if (shape.empty() || std::ranges::min(shape) < 1 || std::ranges::max(shape) > kMaxElements)
+    fail<UsageError>("--{} is \"{}\"; give sizes with an x between them, such as {}", flag, text,
+                     example);
   return shape;
 }
+
+Shape input_shape() { return sizes_in("input_shape", FLAGS_input_shape, "3x224x224"); }
 
 bool is_given(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
@@ -110,6 +112,8 @@ std::size_t choice(const char* flag, const std::string& value,
   }
   return found - choices.begin();
 }
+
+Encoding text_encoding() { return {FLAGS_encoding, "--encoding"}; }
 
 std::vector<Path> weights_files() {
   std::vector<Path> files;

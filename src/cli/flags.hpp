@@ -65,11 +65,15 @@ std::optional<int> positive(const char* flag, int value);
 std::size_t choice(const char* flag, const std::string& value,
                    const std::vector<std::string>& choices);
 
+Encoding text_encoding();
+
 std::vector<Path> weights_files();
 
 // The solver of --solver, with --set, --level and --stage applied.
 SolverSpec chosen_solver(const JobFiles& files);
 
+// Of a flag such as 3x224x224.
+Shape sizes_in(const char* flag, const std::string& text, const char* example);
 Shape input_shape();
 
 // Applies --input_shape to a net.

@@ -1,13 +1,13 @@
-#include "predict/predict.hpp"
-
 #include <csignal>
 
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/memory.hpp"
 #include "cli/spread.hpp"
+#include "predict/predict.hpp"
 
 DEFINE_string(images, "", "an image, a folder of them, or a list of paths, perhaps with labels");
 DEFINE_string(root_folder, "", "the folder that the list's paths count from");
@@ -16,6 +16,7 @@ DEFINE_string(mean_value, "",
               "the mean to subtract: one value, or one for each channel, as in 104,117,123");
 DEFINE_string(mean_file, "", "a .binaryproto with the mean image to subtract");
 DEFINE_string(scale, "", "the factor for the pixels, after the mean is subtracted");
+DEFINE_string(resize, "", "HxW, or the shorter side, that files get before the middle is cropped");
 DEFINE_string(threshold, "", "the least score of a box that is written (0.5)");
 DEFINE_string(draw, "", "a folder for copies of the images with their boxes");
 DEFINE_bool(rgb, false, "give the net its colours as RGB; Caffe's order is BGR");
@@ -38,14 +39,17 @@ GivenPreprocessing given_preprocessing(const JobFiles& files) {
   if (is_given("mean_file")) given.mean_image = read_mean(FLAGS_mean_file, files);
   if (is_given("scale")) given.scale = number("scale", FLAGS_scale);
   if (is_given("rgb")) given.is_rgb = FLAGS_rgb;
+  if (!is_given("resize")) return given;
+  const Shape sides = sizes_in("resize", FLAGS_resize, "256x256");
+  if (sides.size() > 2)
+    fail<UsageError>("--resize is \"{}\"; give HxW, or the shorter side", FLAGS_resize);
+  if (sides.size() == 2) given.size = {sides[0], sides[1]};
+  if (sides.size() == 1) given.shorter_side = sides[0];
   return given;
 }
 
 void check_output() {
-  for (const Path& weights : weights_files()) {
-    prepare_output(FLAGS_output, true,
-                   {weights, FLAGS_model, FLAGS_images, FLAGS_labels, FLAGS_mean_file});
-  }
+  prepare_output(FLAGS_output);
   std::error_code error;
   if (has_image_extension(FLAGS_output) && std::filesystem::exists(FLAGS_output, error))
     fail("{} is an image; name another file to write", FLAGS_output);
@@ -67,10 +71,10 @@ void predict_command(World& world) {
   if (is_given("draw")) options.boxes.drawings = required("draw", FLAGS_draw);
   const NetSpec net = chosen_net(caffe::TEST, files).spec;
   options.weights = read_weights(weights_files(), files);
-  if (is_given("labels")) options.classes = ClassNames::read(FLAGS_labels, files);
-  const ImageSet set = find_images(FLAGS_images, FLAGS_root_folder);
+  if (is_given("labels")) options.classes = ClassNames::read(FLAGS_labels, text_encoding(), files);
+  const ImageSet set = find_images(FLAGS_images, FLAGS_root_folder, text_encoding());
 
-  std::optional<DurableFile> output;
+  std::optional<OutputFile> output;
   if (world.is_root() && !FLAGS_output.empty()) {
     check_output();
     output.emplace(FLAGS_output);

@@ -1,5 +1,6 @@
 #include <glog/logging.h>
 
+#include "base/outputs.hpp"
 #include "cli/commands.hpp"
 #include "cli/flags.hpp"
 #include "runs/page.hpp"
@@ -14,12 +15,8 @@ int report_command(const std::vector<std::string>& words) {
   for (const std::string& folder : words) all.push_back(runs::read_run(folder));
   const Path output =
       is_given("output") ? Path(FLAGS_output) : all.front().folder / runs::kReportFile;
-  for (const runs::Run& run : all) {
-    prepare_output(output, true,
-                   {run.folder / runs::kMetricsFile, run.folder / runs::kDescriptionFile,
-                    run.folder / runs::kClassesFile});
-  }
-  write_file_durably(output, report_page(all));
+  prepare_output(output);
+  write_output(output, report_page(all));
   LOG(INFO) << "Wrote " << output.string();
   return 0;
 }

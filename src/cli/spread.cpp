@@ -16,7 +16,8 @@ ExchangeOptions exchange_options(const DdlOptions& ddl) {
           .compresses = choice("compress", FLAGS_compress, {"none", "bf16"}) == 1,
           .shares_statistics = FLAGS_sync_bn,
           .factors = static_cast<FactorUse>(
-              choice("factor_exchange", FLAGS_factor_exchange, {"auto", "on", "off"}))};
+              choice("factor_exchange", FLAGS_factor_exchange, {"auto", "on", "off"})),
+          .divides_batch = is_given("global_batch")};
 }
 
 // Only rank 0 opens files, so of those flags it only counts how many files they name.
@@ -33,8 +34,8 @@ std::vector<std::string> shared_settings(const std::string& command) {
        {"set",         "batch_size", "global_batch",    "epochs",    "iterations",
         "input_shape", "phase",      "level",           "stage",     "ddl",
         "sync_bn",     "compress",   "factor_exchange", "precision", "top_k",
-        "blob",        "mean_value", "scale",           "rgb",       "lms",
-        "lms_frac"}) {
+        "blob",        "mean_value", "scale",           "rgb",       "resize",
+        "lms",         "lms_frac"}) {
     const std::string value = gflags::GetCommandLineFlagInfoOrDie(flag).current_value;
     settings.push_back(is_given(flag) ? fmt::format("--{} \"{}\"", flag, value)
                                       : fmt::format("no --{}", flag));

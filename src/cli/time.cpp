@@ -1,11 +1,13 @@
 #include <glog/logging.h>
 
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/memory.hpp"
 #include "cli/spread.hpp"
+#include "report/caffe_log.hpp"
 #include "report/exchange_text.hpp"
 #include "report/trace.hpp"
 #include "train/agreement.hpp"
@@ -24,6 +26,7 @@ struct Measured {
   Index batch = 0;
   double step_seconds = 0;
   double alone_seconds = 0;  // Known on rank 0.
+  double forward_share = 1;
 };
 
 class Timer {
@@ -33,6 +36,8 @@ class Timer {
     spread_.options = agree_on_exchange(world, *device_, spread_.options);
     connect_ranks(*device_, spread_);
   }
+
+  int iterations() const { return iterations_; }
 
   Measured measure(const ChosenNet& net, bool shows_layers) {
     Measured measured = time_together(net, shows_layers);
@@ -59,7 +64,7 @@ class Timer {
     }
     const DeviceLimits limits = shows_layers ? measure_limits(*device_) : DeviceLimits{};
     Session session(world_, *device_, model, 0);
-    initialise_weights(session, {});
+    initialise_weights(session, weights_);
     LOG(INFO) << fmt::format("Timing {} {} at batch {} on {}", iterations_,
                              compiled.program.update ? "training steps" : "forward passes",
                              compiled.batch(), device_->description());
@@ -68,21 +73,26 @@ class Timer {
       LOG(INFO) << line;
     }
     NetTimer timer(session);
-    if (shows_layers) show_ops(timer, limits);
-    return {.batch = compiled.batch(), .step_seconds = timer.time_steps(iterations_)};
+    const double share =
+        shows_layers ? show_ops(timer, limits) : forward_share(timer.trace_steps(1));
+    return {.batch = compiled.batch(),
+            .step_seconds = timer.time_steps(iterations_),
+            .forward_share = share};
   }
 
-  void show_ops(NetTimer& timer, const DeviceLimits& limits) {
+  // Gives the share of the forward pass.
+  double show_ops(NetTimer& timer, const DeviceLimits& limits) {
     world_.barrier();  // The hosts' clocks have nothing else in common.
     const auto origin = std::chrono::steady_clock::now();
     const auto steps = timer.trace_steps(iterations_);
     for (const std::string& line : time_tables(steps, limits)) LOG(INFO) << line;
-    if (FLAGS_trace.empty()) return;
+    if (FLAGS_trace.empty()) return forward_share(steps);
     const std::vector<std::string> events = world_.gather_text(
         trace_events(steps, origin, world_.rank(), world_.host_name(world_.rank())));
-    if (world_.is_root()) write_file_durably(FLAGS_trace, trace_file(events));
+    if (world_.is_root()) write_output(FLAGS_trace, trace_file(events));
     LOG(INFO) << fmt::format("Wrote a timeline of {} to {}", counted(std::ssize(steps), "step"),
                              FLAGS_trace);
+    return forward_share(steps);
   }
 
   // On rank 0, while the others sleep. All of them build the model, because that reads files.
@@ -100,13 +110,14 @@ class Timer {
 
   double time_steps(World& world, const Model& model) {
     Session session(world, *device_, model, 0);
-    initialise_weights(session, {});
+    initialise_weights(session, weights_);
     return NetTimer(session).time_steps(iterations_);
   }
 
   World& world_;
   const int iterations_ = positive("iterations", FLAGS_iterations).value_or(kUsualIterations);
   const MemoryWish wish_ = memory_wish();
+  const std::vector<Weights> weights_ = read_weights(weights_files(), world_.root_files());
   Spread spread_;
   const std::unique_ptr<Device> device_;
 };
@@ -117,7 +128,7 @@ void prepare_trace(const World& world, std::size_t batch_sizes) {
   if (FLAGS_data_only || batch_sizes > 1) {
     fail<UsageError>("--trace needs the steps of one batch size, without --data_only");
   }
-  if (world.is_root()) prepare_output(FLAGS_trace, true, {FLAGS_model});
+  if (world.is_root()) prepare_output(FLAGS_trace);
 }
 
 void log_table(const std::vector<Measured>& rows, int ranks) {
@@ -148,6 +159,7 @@ void time_command(World& world) {
   if (!world.is_root()) return;
   if (world.size() > 1 || rows.size() > 1) log_table(rows, world.size());
   const Measured& last = rows.back();
+  if (!FLAGS_data_only) caffe_log::times(last.step_seconds, last.forward_share, timer.iterations());
   LOG(INFO) << fmt::format("Average step: {:g} ms", 1e3 * last.step_seconds);
   LOG(INFO) << fmt::format("Throughput: {:.2f} images/s",
                            static_cast<double>(last.batch * world.size()) / last.step_seconds);

@@ -41,11 +41,32 @@ void fill(caffe::Annotation& annotation, const Object& object, Size size) {
   if (object.area) annotation.set_area(*object.area);
 }
 
+bool is_background(const std::string& name) {
+  return name == "background" || name == "_background_" || name == "__background__";
+}
+
+int numbered_class(const std::string& number, const ClassNames& classes) {
+  const std::string first = to_lower(classes.names().front());
+  if (!is_background(first) && first.find("none") == std::string::npos && first != "0" &&
+      first != "bg")
+    fail(
+        "class 0 is the background, but is called \"{}\"; add a line \"background\" above it in "
+        "the labels",
+        printable(classes.names().front()));
+  const Index label = parse_integer(number).value_or(0);
+  if (label < 1 || label >= std::ssize(classes.names()))
+    fail("the label {} is not from 1 to {}; class 0 is the background", number,
+         classes.names().size() - 1);
+  return static_cast<int>(label);
+}
+
 void add_boxes(caffe::AnnotatedDatum& record, const AnnotatedImage& image, Size size,
                const ClassNames& classes) {
   std::map<int, caffe::AnnotationGroup> groups;
   for (const Object& object : image.objects) {
-    const int label = classes.number(object.name);
+    if (is_background(object.name)) continue;
+    const int label =
+        object.is_numbered ? numbered_class(object.name, classes) : classes.number(object.name);
     if (label == 0)
       fail("\"{}\" is class 0; add a line \"background\" above it in the labels", object.name);
     caffe::AnnotationGroup& group = groups[label];
@@ -55,6 +76,18 @@ void add_boxes(caffe::AnnotatedDatum& record, const AnnotatedImage& image, Size 
     fill(annotation, object, size);
   }
   for (auto& [label, group] : groups) *record.add_annotation_group() = std::move(group);
+}
+
+// For an image that is stored at `growth` times its area, where a pixel of slack is another share.
+void settle(caffe::Annotation& annotation, Size size, double growth) {
+  if (growth == 1) return;
+  caffe::NormalizedBBox& corners = *annotation.mutable_bbox();
+  check_box({corners.xmin(), corners.ymin(), corners.xmax(), corners.ymax()}, size);
+  corners.set_xmin(std::max(corners.xmin(), 0.0F));
+  corners.set_ymin(std::max(corners.ymin(), 0.0F));
+  corners.set_xmax(std::min(corners.xmax(), 1.0F));
+  corners.set_ymax(std::min(corners.ymax(), 1.0F));
+  if (annotation.has_area()) annotation.set_area(static_cast<float>(annotation.area() * growth));
 }
 
 // Where a person is cut off, a joint may be given a little beyond the image.
@@ -91,18 +124,21 @@ void add_person(caffe::AnnotatedDatum& record, const AnnotatedImage& image, cons
   }
 }
 
-ClassNames classes_of(const AnnotationSet& set, const Path& labels) {
-  if (!labels.empty()) return ClassNames::read(labels);
+ClassNames classes_of(const AnnotationSet& set, const AnnosetOptions& options) {
+  if (!options.labels.empty()) return ClassNames::read(options.labels, options.encoding);
   std::set<std::string> found;
   for (const AnnotatedImage& image : set.images) {
-    for (const Object& object : image.objects) found.insert(object.name);
+    for (const Object& object : image.objects) {
+      if (object.is_numbered)
+        fail("{} has numbers for its classes, so give their names with --label_map_file",
+             image.where);
+      found.insert(object.name);
+    }
   }
   std::vector<std::string> names =
       set.classes.empty() ? ClassNames::sorted(found).names() : set.classes;
   for (std::string& name : names) name = ClassNames::sorted({name}).names().front();
-  std::erase_if(names, [](const std::string& name) {
-    return name == "background" || name == "_background_" || name == "__background__";
-  });
+  std::erase_if(names, is_background);
   names.insert(names.begin(), "background");
   return {names, "the annotations"};
 }
@@ -129,7 +165,7 @@ ClassNames joints_of(const AnnotationSet& set, std::size_t count, const AnnosetO
     while (names.size() < count) names.push_back(fmt::format("joint_{}", names.size()));
     return {names, {}};
   }
-  ClassNames given = ClassNames::read(options.labels);
+  ClassNames given = ClassNames::read(options.labels, options.encoding);
   if (!names.empty() && given.names() != names)
     fail("{} names the joints otherwise than {} does, and --labels cannot reorder them",
          options.labels.string(), options.annotations.string());
@@ -149,10 +185,12 @@ class Conversion {
         options.kind ? options.kind == AnnosetOptions::Kind::keypoints : person != nullptr;
     check_boxes(set_, options.annotations);
     if (!takes_people_) {
-      names_ = classes_of(set_, options.labels);
+      names_ = classes_of(set_, options);
       return;
     }
     if (person == nullptr) fail("{} has no keypoints", options.annotations.string());
+    if (options.record.resizes() || options.least_side + options.most_side > 0)
+      fail<UsageError>("images with keypoints keep their size; give no flag that resizes them");
     names_ = joints_of(set_, person->joints.size(), options);
   }
 
@@ -166,17 +204,22 @@ class Conversion {
       meter.reach(i);
       if (!outcome.complaint.empty()) broken_.push_back(printable(outcome.complaint));
       if (!broken_.empty() && !options_.skips_broken) return;
+      if (!outcome.records.empty()) note_shape(outcome);
       for (const std::string& record : outcome.records)
         writer.add(fmt::format("{:08}_{}", written_++, outcome.file), record);
     });
     report_broken();
     wire::DatabaseInfo info;
-    info.set_channels(options_.grey ? 1 : 3);
-    info.set_encoded(true);
-    writer.add_file(kInfoFile, info_text(info));
-    writer.add_file(kLabelsFile, names_.text());
-    if (!broken_.empty())
-      writer.add_file(kSkippedFile, fmt::format("{}\n", fmt::join(broken_, "\n")));
+    const RecordOptions& record = options_.record;
+    info.set_channels(record.grey ? 1 : 3);
+    info.set_encoded(record.encoded);
+    if (!record.encoding.empty()) info.set_encoding(record.encoding);
+    if (record.resizes() && options_.least_side + options_.most_side == 0) {
+      info.set_resize_height(record.size.height);
+      info.set_resize_width(record.size.width);
+    }
+    writer.describe(info, names_);
+    writer.list_skipped(broken_);
     writer.sync();
     writer.finish();
     log_summary();
@@ -187,26 +230,47 @@ class Conversion {
     std::string file = {};
     std::vector<std::string> records = {};
     std::string complaint = {};
+    Shape shape = {};
   };
+
+  void note_shape(const Outcome& outcome) {
+    if (first_shape_.empty()) first_shape_ = outcome.shape;
+    if (!options_.checks_size || outcome.shape == first_shape_) return;
+    fail("{} has shape {}, but the first image has {}; give --resize_height and --resize_width",
+         printable(outcome.file), to_string(outcome.shape), to_string(first_shape_));
+  }
+
+  RecordOptions record_options(Size size) const {
+    RecordOptions record = options_.record;
+    if (options_.least_side + options_.most_side == 0) return record;
+    const auto longer = static_cast<double>(std::max(size.height, size.width));
+    double scale = std::max(size.scale_to_shorter(options_.least_side), 1.0);
+    if (options_.most_side > 0)
+      scale = std::min(scale, static_cast<double>(options_.most_side) / longer);
+    record.size = scale == 1 ? Size{0, 0} : size.scaled(scale, scale);
+    return record;
+  }
 
   std::string find_file(const AnnotatedImage& image) const {
     for (const std::string& name : image.files) {
       const std::optional<std::string> found = folder_.find(name);
       if (found && !to_lower(*found).ends_with(".xml")) return *found;
     }
-    fail("its image cannot be found in {}, as {}", options_.root.string(),
-         join_first(image.files, " or "));
+    fail("its image cannot be found in {}, as {}{}", options_.root.string(),
+         join_first(image.files, " or "), folder_.shorter_path_hint(image.files.front()));
   }
 
   void add_records(const AnnotatedImage& image, Index number, Outcome& outcome) const {
     if (!image.complaint.empty()) throw Error(image.complaint);
     if (takes_people_ && std::ranges::none_of(image.objects, has_joints)) return;
     outcome.file = find_file(image);
+    Size size{};
     const ImageRecord stored = with_context(folder_.describe(outcome.file), [&] {
-      return make_record(folder_.read(outcome.file), 0, {.grey = options_.grey, .encoded = true},
-                         false);
+      std::string file = folder_.read(outcome.file);
+      size = open_picture(file, Colours::bgr)->format().size;
+      return make_record(std::move(file), 0, record_options(size), false);
     });
-    const Size size{stored.shape[1], stored.shape[2]};
+    outcome.shape = stored.shape;
     if (image.size && *image.size != size) {
       fail("it is for an image {} wide and {} high, but {} is {} wide and {} high when upright",
            image.size->width, image.size->height, outcome.file, size.width, size.height);
@@ -220,6 +284,12 @@ class Conversion {
     };
     if (!takes_people_) {
       add_boxes(bare, image, size, names_);
+      const double growth = static_cast<double>(stored.shape[1] * stored.shape[2]) /
+                            static_cast<double>(size.height * size.width);
+      for (caffe::AnnotationGroup& group : *bare.mutable_annotation_group()) {
+        for (caffe::Annotation& annotation : *group.mutable_annotation())
+          settle(annotation, size, growth);
+      }
       return add(bare);
     }
     bare.set_image_number(static_cast<int>(number));
@@ -278,6 +348,7 @@ class Conversion {
   bool takes_people_ = false;
   ClassNames names_;  // Of the classes, or of the joints.
   Index written_ = 0;
+  Shape first_shape_;
   std::vector<std::string> broken_;
 };
 
@@ -288,8 +359,9 @@ void convert_annoset(const AnnosetOptions& options) {
   if (!std::filesystem::is_directory(options.root, error))
     fail("{} is no folder; give that of the images first", options.root.string());
   const bool is_json = to_lower(options.annotations.extension().string()) == ".json";
-  Conversion(options, is_json ? read_json_annotations(options.annotations)
-                              : read_voc(options.annotations, options.root))
+  Conversion(options, is_json ? read_json_annotations(options.annotations, options.encoding)
+                              : read_annotation_files(options.annotations, options.root,
+                                                      options.format, options.encoding))
       .write();
 }
 

@@ -3,6 +3,8 @@
 #include <optional>
 
 #include "base/files.hpp"
+#include "base/text_file.hpp"
+#include "convert/image_record.hpp"
 
 namespace learner {
 
@@ -12,7 +14,12 @@ struct AnnosetOptions {
   Path root, annotations, database;
   Path labels = {};               // Without it, the annotations name the classes.
   std::optional<Kind> kind = {};  // Without it, keypoints if there are any.
-  bool grey = false;
+  std::string format = {};  // Of the files that a list names; by default, each one's extension.
+  Encoding encoding = {};
+  RecordOptions record = {.encoded = true};
+  // The SSD fork's: the shorter side grows to the first, and the longer one shrinks to the second.
+  Index least_side = 0, most_side = 0;
+  bool checks_size = false;
   bool shuffles = false;
   bool skips_broken = false;
   bool overwrites = false;

@@ -66,10 +66,10 @@ Index fill(const FileTree& tree, const std::vector<std::string>& files, Database
   wire::DatabaseInfo info;
   info.set_channels(3);
   info.set_channel_order(wire::DatabaseInfo::RGB);
-  writer.add_file(kInfoFile, info_text(info));
-  if (const auto names = locate(tree, "batches.meta.txt")) {
-    writer.add_file(kLabelsFile, std::string(trim(unpacked(tree.read(*names)))) + "\n");
-  }
+  ClassNames classes;
+  if (const auto names = locate(tree, "batches.meta.txt"))
+    classes = {split(trim(unpacked(tree.read(*names))), '\n'), {}};
+  writer.describe(info, classes);
   return written;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "convert/imageset.hpp"
 #include "data/file_tree.hpp"
 #include "data/image_list.hpp"
 
@@ -9,8 +10,9 @@ namespace learner {
 bool is_image(const FileTree& tree, const std::string& name);
 
 // The images at any depth in each subfolder, which is their class, in the order of their names.
-// Classes are numbered by `classes`, or else in sorted order. `root` is for messages.
-ImageList list_class_folders(const FileTree& tree, const std::string& root,
+// Classes are numbered by `classes`, or else in sorted order. It throws if the folders
+// are not the classes, or a class would be lost.
+ImageList list_class_folders(const FileTree& tree, const ImagesetOptions& options,
                              const std::optional<ClassNames>& classes);
 
 }  // namespace learner

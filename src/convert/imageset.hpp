@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/files.hpp"
+#include "base/text_file.hpp"
 #include "convert/image_record.hpp"
 
 namespace learner {
@@ -17,13 +18,16 @@ struct ImagesetOptions {
   bool checks_size = false;
   double val_fraction = 0;
   Path val_database = {};
-  Path mean_file = {};  // Of the records in `database`.
+  Path mean_file = {};        // Of the records in `database`.
+  bool skips_broken = false;  // However many there are.
+  Encoding encoding = {};
   bool overwrites = false;
   int threads = 1;
 };
 
 // Writes the images as an LMDB, or as two. One that cannot be read is skipped, is listed in the
-// database's skipped.txt, and leaves a gap in the keys.
+// database's skipped.txt, and leaves a gap in the keys. If that is more than 1 in 100, or a whole
+// class, nothing is written.
 void convert_imageset(const ImagesetOptions& options);
 
 }  // namespace learner

@@ -5,10 +5,10 @@
 #include <functional>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <numbers>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "convert/annotated_image.hpp"
 
 namespace learner {
@@ -16,6 +16,8 @@ namespace {
 
 using Json = nlohmann::json;
 using Object = AnnotatedImage::Object;
+
+constexpr int kMostDepth = 100;
 
 // Without the library's code for it.
 std::string message_of(const Json::exception& error) {
@@ -58,7 +60,6 @@ Id id_of(const Json& value) {
   return {parse_integer(text).value_or(0), text};
 }
 
-// CVAT gives a turned box as it was before, with the degrees by which it turns about its centre.
 Box coco_box(const Json& entry) {
   const Json& box = entry.at("bbox");
   if (!box.is_array() || box.size() != 4) fail("a bbox is not [x, y, width, height]");
@@ -68,13 +69,14 @@ Box coco_box(const Json& entry) {
   const float height = number_of(box[3]);
   const bool is_turned = entry.contains("attributes") && entry["attributes"].contains("rotation") &&
                          entry["attributes"]["rotation"].is_number();
-  const float angle =
-      is_turned ? number_of(entry["attributes"]["rotation"]) * std::numbers::pi_v<float> / 180 : 0;
-  const float cosine = std::abs(std::cos(angle));
-  const float sine = std::abs(std::sin(angle));
-  const float wider = (width * cosine + height * sine - width) / 2;
-  const float higher = (height * cosine + width * sine - height) / 2;
-  return {x - wider, y - higher, x + width + wider, y + height + higher};
+  return turned_box({x, y, x + width, y + height},
+                    is_turned ? number_of(entry["attributes"]["rotation"]) : 0);
+}
+
+std::optional<Size> stated_size(const Json& image) {
+  const Size size{std::lround(number_or(image, "height", 0)),
+                  std::lround(number_or(image, "width", 0))};
+  return size.height > 0 && size.width > 0 ? std::optional(size) : std::nullopt;
 }
 
 class CocoReader {
@@ -85,7 +87,9 @@ class CocoReader {
     if (list == "images") take_image(entry);
     if (list == "annotations") take_annotation(entry);
     if (list != "categories") return;
-    classes_[id_of(entry.at("id"))] = entry.at("name");
+    const std::string name = entry.at("name");
+    if (classes_.emplace(id_of(entry.at("id")), name).first->second != name)
+      fail("an earlier category has that id");
     if (!entry.contains("keypoints") || entry["keypoints"].empty()) return;
     joint_names_[id_of(entry.at("id"))] = entry["keypoints"];
   }
@@ -108,11 +112,7 @@ class CocoReader {
         name_joints(set, pending.category);
       }
     }
-    for (auto& [id, image] : images_) {
-      // The folders in a name may be those of the annotator's machine.
-      if (!image.files.empty() && bare_names_[image.files.back()] > 1) image.files.resize(1);
-      set.images.push_back(std::move(image));
-    }
+    for (auto& [id, image] : images_) set.images.push_back(std::move(image));
     // Some tools list a parent of all classes under the name of one of them.
     for (const auto& [id, name] : classes_) {
       if (std::ranges::count(set.classes, name) == 0) set.classes.push_back(name);
@@ -142,12 +142,7 @@ class CocoReader {
     if (!image.files.empty()) image.complaint = "two images have that id";
     image.where = fmt::format("{}: image {} ({})", file_.string(), id.second, name);
     image.files = {name};
-    const std::string bare = name.substr(name.find_last_of("/\\") + 1);
-    if (bare != name) image.files.push_back(bare);
-    ++bare_names_[bare];
-    const Size size{std::lround(number_or(entry, "height", 0)),
-                    std::lround(number_or(entry, "width", 0))};
-    if (size.height > 0 && size.width > 0) image.size = size;
+    image.size = stated_size(entry);
   }
 
   void take_annotation(const Json& entry) {
@@ -174,7 +169,6 @@ class CocoReader {
   const Path& file_;
   std::map<Id, AnnotatedImage> images_;
   std::map<Id, std::string> classes_;
-  std::map<std::string, int> bare_names_;               // How many images have each.
   std::map<Id, std::vector<std::string>> joint_names_;  // Of the categories that have any.
   std::vector<Pending> pending_;
 };
@@ -214,7 +208,6 @@ AnnotationSet read_mpii(const Json& people, const Path& file) {
 }
 
 AnnotationSet parse(const std::string& text, const Path& file) {
-  constexpr int kMostDepth = 100;
   CocoReader coco(file);
   std::string list;
   // COCO's entries are taken as they come, because their outlines would fill gigabytes.
@@ -234,8 +227,24 @@ AnnotationSet parse(const std::string& text, const Path& file) {
 
 }  // namespace
 
-AnnotationSet read_json_annotations(const Path& file) {
-  const std::string text = read_text_file(file);
+void read_json_file(const Path& file, const Encoding& encoding, AnnotatedImage& image) {
+  const std::string text = read_text_file(file, encoding);
+  image.complaint = complaint_of("it is not in the SSD fork's JSON format: ", [&] {
+    const Json content = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
+      if (depth > kMostDepth) fail("it is nested over {} deep", kMostDepth);
+      return true;
+    });
+    if (!content.contains("image") && !content.contains("annotation"))
+      fail("it has neither \"image\" nor \"annotation\"");
+    if (content.contains("image")) image.size = stated_size(content["image"]);
+    for (const Json& entry : content.value("annotation", Json::array()))
+      image.objects.push_back({id_of(entry.at("category_id")).second, coco_box(entry),
+                               number_or(entry, "iscrowd", 0) != 0});
+  });
+}
+
+AnnotationSet read_json_annotations(const Path& file, const Encoding& encoding) {
+  const std::string text = read_text_file(file, encoding);
   return with_context(file.string(), [&] {
     try {
       AnnotationSet set = parse(text, file);

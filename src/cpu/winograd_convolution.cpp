@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstdint>
 
 #include "cpu/threads.hpp"
 
@@ -32,6 +34,46 @@ Form with_three_axes(Form form) {
   for (Shape* shape : {&form.x, &form.w, &form.y}) shape->insert(shape->begin() + 2, 1);
   form.window.pad.insert(form.window.pad.begin(), 0);
   return form;
+}
+
+// Whether a pixel is padding, or zero in each channel. Most show in their first line that they are
+// not.
+bool is_blank(const winograd::Patch& patch, Index row, Index column, Index channels) {
+  if (!winograd::has_pixel(patch, row, column)) return true;
+  const float* values = winograd::pixel(patch, row, column, 0);
+  const auto are_zero = [](const float* first, Index count) {
+    std::uint32_t bits = 0;
+    for (Index c = 0; c < count; ++c) bits |= std::bit_cast<std::uint32_t>(first[c]);
+    return bits << 1 == 0;
+  };
+  for (; channels >= kLine; channels -= kLine, values += kLine) {
+    if (!are_zero(values, kLine)) return false;
+  }
+  return are_zero(values, channels);
+}
+
+// A bit for each result of a tile, row by row, whose window has only blank pixels.
+unsigned blank_windows(const winograd::Patch& patch, Index kernel, Index channels) {
+  unsigned blank = 0xffff;
+  const auto look_at = [&](Index row, Index column) {
+    const auto windows_over = [=](Index i) {
+      return ((1U << kernel) - 1) << i >> (kernel - 1) & 15;
+    };
+    constexpr auto spread = [](unsigned b) {
+      return (b & 1) | (b & 2) << 3 | (b & 4) << 6 | (b & 8) << 9;
+    };
+    const unsigned windows = spread(windows_over(row)) * windows_over(column);
+    if ((blank & windows) != 0 && !is_blank(patch, row, column, channels)) blank &= ~windows;
+  };
+  // Each window has one of these four, which nearly always settle it.
+  for (const Index row : {kernel - 1, kTile - 1}) {
+    for (const Index column : {kernel - 1, kTile - 1}) look_at(row, column);
+  }
+  const Index side = winograd::square_side(kernel);
+  for (Index row = 0; row < side && blank != 0; ++row) {
+    for (Index column = 0; column < side; ++column) look_at(row, column);
+  }
+  return blank;
 }
 
 }  // namespace
@@ -177,6 +219,30 @@ void WinogradConvolution::transform_filters(float* w, const Points& to) const {
   });
 }
 
+// Rounding spreads over a tile, also to results whose windows have only zeros. Those must be exact:
+// with no bias, the noise would open a ReLU that is shut in Caffe.
+void WinogradConvolution::clear_blanks(const FloatOperands& operands, Index group,
+                                       Index tile) const {
+  unsigned blank = 0xffff;
+  for (Index layer = 0; layer < layers_ && blank != 0; ++layer) {
+    blank &= blank_windows(tile_patch(operands.x + group * channels_, form_.x, tile, layer),
+                           kernel_, channels_);
+  }
+  if (blank == 0) return;
+  const winograd::Patch to = tile_patch(operands.y + group * filters_, form_.y, tile);
+  const Epilogue epilogue = Epilogue{operands.bias, form_.rectifies}.from(group * filters_);
+  const float* done = nullptr;
+  for (Index row = 0; row < std::min(kTile, to.end_row); ++row) {
+    for (Index column = 0; column < std::min(kTile, to.end_column); ++column) {
+      if ((blank >> (row * kTile + column) & 1) == 0) continue;
+      float* y = winograd::pixel(to, row, column, 0);
+      if (done != nullptr) std::copy_n(done, filters_, y);
+      for (Index k = 0; done == nullptr && k < filters_; ++k) y[k] = epilogue(0.0F, k);
+      done = y;
+    }
+  }
+}
+
 void WinogradConvolution::convolve(const FloatOperands& operands, const Team& team) const {
   struct Side {
     float* image;
@@ -216,6 +282,7 @@ void WinogradConvolution::convolve(const FloatOperands& operands, const Team& te
       transform_({Step::to_result, kernel_, points_at(out.points, group, i * out.stride),
                   tile_patch(out.image + group * out.channels, out.shape, first + i), out.channels,
                   epilogue.from(group * out.channels)});
+      if (form_.direction == Direction::forward) clear_blanks(operands, group, first + i);
     });
   }
 }

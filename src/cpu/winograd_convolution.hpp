@@ -52,6 +52,7 @@ class WinogradConvolution {
                              std::optional<Index> layer = {}) const;
 
   void transform_filters(float* w, const Points& to) const;
+  void clear_blanks(const FloatOperands& operands, Index group, Index tile) const;
   void convolve(const FloatOperands& operands, const Team& team) const;
   void sum_filter_points(const FloatOperands& operands, const Team& team) const;
   void finish_filter_gradient(float* dw, float* scratch) const;

@@ -23,6 +23,18 @@ struct Patch {
   Index first_row = 0, end_row = kWidestSquare, first_column = 0, end_column = kWidestSquare;
 };
 
+// Inlined, because each instruction set compiles them.
+[[gnu::always_inline]] inline bool has_pixel(const Patch& patch, Index row, Index column) {
+  return row >= patch.first_row && row < patch.end_row && column >= patch.first_column &&
+         column < patch.end_column;
+}
+
+[[gnu::always_inline]] inline float* pixel(const Patch& patch, Index row, Index column,
+                                           Index channel) {
+  return patch.values +
+         (patch.corner + row * patch.row_stride + column * patch.column_stride + channel);
+}
+
 // The last two are the transposes of the two before them, for the gradient of the filters.
 enum class Step { from_image, from_filter, to_result, to_filter, from_result };
 

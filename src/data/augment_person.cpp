@@ -10,18 +10,60 @@ namespace learner {
 namespace {
 
 // Resumed runs depend on these numbers. They are apart from those of `augment`.
-enum Draw : std::uint64_t { kScale = 2000, kShiftX, kShiftY, kTurns, kTurn };
+enum Draw : std::uint64_t {
+  kScale = 2000,
+  kShiftX,
+  kShiftY,
+  kTurns,
+  kTurn,
+  kHalfBody,
+  kUpperBody,
+  kNormal
+};
+
+Box draw_box(const PersonRule& rule, const std::vector<Joint>& joints, const Box& whole,
+             const Random& random) {
+  constexpr Index kMostJointsOfPart = 8;
+  constexpr float kUpperChance = 0.69F;  // That of a normal draw below 0.5, as HRNet has it.
+  if (random.uniform(kHalfBody) >= rule.half_body_probability ||
+      std::ranges::count_if(joints, &Joint::is_given) <= kMostJointsOfPart)
+    return whole;
+  std::vector<Point> upper;
+  std::vector<Point> lower;
+  for (Index i = 0; i < std::ssize(joints); ++i) {
+    if (joints[i].is_given())
+      (std::ranges::count(rule.upper_body, i) > 0 ? upper : lower).push_back(joints[i].at);
+  }
+  const bool takes_upper =
+      (random.uniform(kUpperBody) < kUpperChance && upper.size() > 2) || lower.size() <= 2;
+  const std::vector<Point>& part = takes_upper ? upper : lower;
+  const auto span = [&](float Point::*axis) {
+    float sum = 0;
+    for (const Point& point : part) sum += point.*axis;
+    const auto [least, most] = std::ranges::minmax(part, {}, axis);
+    const float middle = sum / static_cast<float>(part.size()) + 0.5F;
+    const float reach = 1.5F / rule.margin * (most.*axis - least.*axis) / 2;
+    return std::pair(middle - reach, middle + reach);
+  };
+  const auto [left, right] = span(&Point::x);
+  const auto [top, bottom] = span(&Point::y);
+  return left < right || top < bottom ? Box{left, top, right, bottom} : whole;
+}
 
 // From the sample's pixels to the image's. In both, whole numbers are the pixels' centres.
 AffineMap draw_view(const PersonRule& rule, const Box& box, Size size, bool mirrored,
                     const Random& random) {
   const auto up_to = [&](float most, Draw draw) { return between({-most, most}, random, draw); };
+  const auto spread = [&](float size, float most_deviations, Draw draw) {
+    if (!rule.draws_normally) return up_to(size, draw);
+    return size * std::clamp(random.fork(kNormal).normal(draw), -most_deviations, most_deviations);
+  };
   const auto width = static_cast<float>(size.width);
   const auto height = static_cast<float>(size.height);
   const float scale = std::max(box.width() / width, box.height() / height) * rule.margin *
-                      (1 + up_to(rule.most_scaling, kScale));
+                      (1 + spread(rule.most_scaling, 1, kScale));
   const float turn =
-      random.uniform(kTurns) < rule.turn_probability ? up_to(rule.most_turn, kTurn) : 0;
+      random.uniform(kTurns) < rule.turn_probability ? spread(rule.most_turn, 2, kTurn) : 0;
   const float cosine = scale * std::cos(turn);
   const float sine = scale * std::sin(turn);
   const float side = mirrored ? -1 : 1;
@@ -74,8 +116,9 @@ SampleWindow augment_person(const Picture& picture, const Annotations& annotatio
   }
   const Size stored = picture.format().size;
   const bool mirrored = draw_framing(transform, stored, random).mirrored;
-  const AffineMap to_image =
-      draw_view(rule, in_pixels(annotations.objects[0].box, stored), out.size, mirrored, random);
+  const Box box =
+      draw_box(rule, annotations.joints, in_pixels(annotations.objects[0].box, stored), random);
+  const AffineMap to_image = draw_view(rule, box, out.size, mirrored, random);
 
   const Rect reach = reach_of(to_image, out.size, stored);
   const Image image = picture.decode(reach, 1);

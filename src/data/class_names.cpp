@@ -1,14 +1,12 @@
 #include "data/class_names.hpp"
 
-#include <glog/logging.h>
-
 #include <algorithm>
 #include <set>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
-#include "data/database.hpp"
+#include "data/database_notes.hpp"
 #include "format/prototxt.hpp"
 
 namespace learner {
@@ -22,7 +20,7 @@ std::string normal_name(std::string_view word) {
 
 // Without what people vary in typing a name.
 std::string outline(const std::string& name) {
-  std::string letters = to_lower(name);
+  std::string letters = folded(name);
   std::erase_if(letters, [](char c) { return c == ' ' || c == '.' || c == '_' || c == '-'; });
   return letters;
 }
@@ -48,18 +46,27 @@ ClassNames ClassNames::sorted(const std::set<std::string>& words) {
   std::vector<std::string> alike;
   for (const std::string& name : distinct) {
     const auto [first, is_new] = by_outline.emplace(outline(name), name);
-    if (!is_new) alike.push_back(fmt::format("\"{}\" and \"{}\"", first->second, name));
+    // Letters are classes in both their cases.
+    if (!is_new && name.size() > 1)
+      alike.push_back(fmt::format("\"{}\" and \"{}\"", first->second, name));
   }
-  LOG_IF(WARNING, !alike.empty())
-      << "These are different classes; if they are meant as one, spell them alike: "
-      << join_first(alike, ", ");
+  if (!alike.empty()) {
+    fail(
+        "these classes are spelt almost alike: {}; spell them alike if they are one, or else list "
+        "all classes in a file of labels",
+        join_first(alike, ", "));
+  }
   return {{distinct.begin(), distinct.end()}, {}};
 }
 
-ClassNames ClassNames::read(const Path& path, const JobFiles& files) {
+ClassNames ClassNames::read(const Path& path, const Encoding& encoding, const JobFiles& files) {
+  if (files.has_file(path / "data.mdb")) {
+    const std::string stored = files.once([&] { return stored_classes(path / "data.mdb").text(); });
+    if (!stored.empty()) return {split(stored, '\n'), path / kLabelsFile};
+  }
   const Path file = files.has_file(path / kLabelsFile) ? path / kLabelsFile : path;
   if (!files.has_file(file)) fail("there is no file of class names at {}", path.string());
-  const std::string text = files.read_text(file, kMaxFileBytes);
+  const std::string text = files.read_text(file, encoding);
   if (text.find("item") < text.find('{') && text.find("name") != std::string::npos &&
       text.find('}') != std::string::npos)
     return from_label_map(text, file);
@@ -89,10 +96,17 @@ ClassNames ClassNames::from_label_map(const std::string& text, const Path& file)
           normal_name(item.has_display_name() ? item.display_name() : item.name());
   }
   ClassNames classes(std::move(names), file);
+  // A gap in the labels has a number for a name, which no annotation means.
+  std::erase_if(classes.numbers_, [&](const auto& entry) {
+    return entry.second > 0 && !seen.contains(entry.second);
+  });
+  std::set<std::pair<std::string, int>> given;
   for (const caffe::LabelMapItem& item : map.item()) {
-    if (!classes.has(item.name()))
-      classes.numbers_.emplace(printable(normal_name(item.name())), item.label());
+    given.emplace(printable(normal_name(item.name())), item.label());
+    // Annotations use an item's name, whatever another item is displayed as.
+    if (item.has_name()) classes.numbers_.erase(printable(normal_name(item.name())));
   }
+  classes.numbers_.insert(given.begin(), given.end());
   return classes;
 }
 
@@ -111,6 +125,12 @@ int ClassNames::number(const std::string& word) const {
          file_.string());
   }
   return numbers_.find(name)->second;
+}
+
+void ClassNames::check_count(Index classes, const std::string& blob) const {
+  if (std::ssize(names_) == classes) return;
+  fail("{} has {}, but \"{}\" has scores for {} classes; give --labels a name for each",
+       file_.string(), counted(std::ssize(names_), "class name"), blob, classes);
 }
 
 std::string ClassNames::text() const {

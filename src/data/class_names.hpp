@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/job_files.hpp"
+#include "base/shape.hpp"
 
 namespace learner {
 
@@ -20,13 +21,17 @@ class ClassNames {
   static ClassNames sorted(const std::set<std::string>& words);
   // From a file with one name a line, the SSD fork's label map, or the labels.txt in a database's
   // folder.
-  static ClassNames read(const Path& path, const JobFiles& files = {});
+  static ClassNames read(const Path& path, const Encoding& encoding = {},
+                         const JobFiles& files = {});
 
   const std::vector<std::string>& names() const { return names_; }
+  const Path& file() const { return file_; }
   // A line may be named by its first word, as in ImageNet's "n01440764 tench, Tinca tinca".
   bool has(const std::string& word) const;
   // Throws unless exactly one class has that name.
   int number(const std::string& word) const;
+  // Throws unless there is a name for each of the classes that a blob scores, and no other.
+  void check_count(Index classes, const std::string& blob) const;
   // As the file holds them.
   std::string text() const;
 

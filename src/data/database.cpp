@@ -1,15 +1,11 @@
 #include "data/database.hpp"
 
-#include <google/protobuf/text_format.h>
-
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "format/prototxt.hpp"
+#include "format/blobs.hpp"
 
 namespace learner {
 namespace {
-
-constexpr std::uint32_t kInfoVersion = 2;
 
 // Its first field is a message, where a Datum's is a number.
 bool is_annotated(const std::string& bytes) { return bytes.starts_with('\x0a'); }
@@ -32,6 +28,8 @@ std::unique_ptr<Picture> raw_picture(caffe::Datum& datum) {
     fail("it has shape {} but holds {} values", to_string(format.shape()), values);
   }
   if (!format.is_float) return planar_picture(format, std::move(*datum.mutable_data()));
+  if (!all_finite(as_span(datum.float_data())))
+    fail<DataError>("it has a value that is not finite");
   return planar_picture(
       format, {reinterpret_cast<const char*>(datum.float_data().data()), values * sizeof(float)});
 }
@@ -44,8 +42,13 @@ std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws f
                          : raw_picture(datum);
 }
 
+bool StoredRecord::is_of_one_class() const {
+  return annotated && !annotated->has_type() && annotated->annotation_group().empty() &&
+         datum.has_label() && datum.label() >= 0;
+}
+
 std::set<int> StoredRecord::labels() const {
-  if (!annotated) return {datum.label()};
+  if (!annotated || is_of_one_class()) return {datum.label()};
   std::set<int> labels;
   for (const caffe::AnnotationGroup& group : annotated->annotation_group()) {
     if (group.annotation().empty()) continue;
@@ -55,22 +58,11 @@ std::set<int> StoredRecord::labels() const {
   return labels;
 }
 
-std::string info_text(wire::DatabaseInfo info) {
-  info.set_format_version(kInfoVersion);
-  std::string text;
-  google::protobuf::TextFormat::PrintToString(info, &text);
-  return text;
-}
-
 Database::Database(const Path& path, Colours colours, const JobFiles& job)
-    : path_(path), reader_(open_database(path, job)), colours_(colours) {
-  std::error_code error;
-  if (const Path info = file().parent_path() / kInfoFile; std::filesystem::exists(info, error)) {
-    const Origin origin = read_prototxt(info, info_, {});
-    if (info_.format_version() > kInfoVersion) {
-      origin.fail("format_version", "a later release of learner made this database; use that");
-    }
-  }
+    : path_(path),
+      reader_(open_database(path, job)),
+      info_(stored_info(file())),
+      colours_(colours) {
   if (colours_ == Colours::as_stored) colours_ = usual_colours();
 }
 
@@ -79,12 +71,13 @@ Colours Database::usual_colours() const {
   if (info_.has_channels()) return info_.channels() == 1 ? Colours::grey : Colours::bgr;
   std::vector<Index> numbers = spread_sample(size(), kSampledRecords);
   numbers.insert(numbers.begin(), 0);
+  std::set<Index> channels;
   for (const Index number : numbers) {
     try {
       caffe::Datum sample = stored(number).datum;
       if (!sample.encoded()) break;
-      if (picture_of(std::move(sample), colours_, Flaws::tolerated)->format().channels == 3)
-        return Colours::bgr;
+      channels.insert(picture_of(std::move(sample), colours_, Flaws::tolerated)->format().channels);
+      if (channels.size() > 1 || channels.contains(3)) return Colours::bgr;
     } catch (const Error&) {
       // Whoever reads the record will report it.
     }
@@ -109,14 +102,21 @@ StoredRecord Database::stored(Index number) const {
   return {std::move(*annotated.mutable_datum()), std::move(annotated)};
 }
 
+// The SSD fork's boxes lie on the image as it is stored, and ours on the upright one. The fork
+// gives such a record the label -1; ours have 0, and no size.
+bool Database::has_upright_boxes(const StoredRecord& stored) const {
+  const caffe::Datum& datum = stored.datum;
+  return info_.has_format_version() ||
+         (datum.has_label() && datum.label() == 0 && !datum.has_height());
+}
+
 Record Database::record_of(StoredRecord stored, Flaws flaws) const {
   const auto label = static_cast<float>(stored.datum.label());
-  // The SSD fork's boxes lie on the image as it is stored, and ours on the upright one.
-  const bool is_from_fork = stored.annotated && !info_.has_format_version();
+  const bool is_from_fork = stored.annotated && !has_upright_boxes(stored);
   std::unique_ptr<Picture> picture =
       picture_of(std::move(stored.datum), colours_, flaws,
                  is_from_fork ? ExifRotation::ignored : ExifRotation::applied);
-  if (!stored.annotated) return {std::move(picture), {label}};
+  if (!stored.annotated || stored.is_of_one_class()) return {std::move(picture), {label}};
   const Size size = picture->format().size;
   return {std::move(picture),
           {},
@@ -126,21 +126,30 @@ Record Database::record_of(StoredRecord stored, Flaws flaws) const {
 Record Database::read(Index number) const { return record_of(stored(number)); }
 
 std::string Database::describe(Index number) const {
-  return fmt::format("record \"{}\" of {}", printable(key(number)), path_.string());
+  try {
+    return fmt::format("record \"{}\" of {}", printable(key(number)), path_.string());
+  } catch (const DataError&) {
+    return fmt::format("record {} of {}", number, path_.string());  // Its key is lost too.
+  }
 }
 
 ClassNames Database::classes() const {
-  if (!expected_.names().empty()) return expected_;
-  std::error_code error;
-  const Path labels = file().parent_path() / kLabelsFile;
-  return std::filesystem::is_empty(labels, error) || error ? ClassNames()
-                                                           : ClassNames::read(labels);
+  return expected_.names().empty() ? stored_classes(file()) : expected_;
+}
+
+bool Database::has_image_files() const {
+  try {
+    return stored(0).datum.encoded();
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 std::optional<int> Database::label(Index number) const {
   try {
     const StoredRecord record = stored(number);
-    return record.annotated ? std::nullopt : std::optional(record.datum.label());
+    return record.annotated && !record.is_of_one_class() ? std::nullopt
+                                                         : std::optional(record.datum.label());
   } catch (const Error&) {
     return std::nullopt;
   }

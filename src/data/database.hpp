@@ -3,18 +3,11 @@
 #include <set>
 
 #include "caffe.pb.h"
+#include "data/database_notes.hpp"
 #include "data/database_reader.hpp"
 #include "data/source.hpp"
 
 namespace learner {
-
-// The files that stand beside data.mdb in a database that our tools made.
-constexpr const char* kInfoFile = "info.prototxt";
-constexpr const char* kLabelsFile = "labels.txt";
-constexpr const char* kSkippedFile = "skipped.txt";
-
-// The content of kInfoFile, with its format version.
-std::string info_text(wire::DatabaseInfo info);
 
 // The settings apply to an encoded one.
 std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws,
@@ -24,6 +17,8 @@ std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws f
 struct StoredRecord {
   // Its label, or the classes of its boxes. A Record's float would round a large label.
   std::set<int> labels() const;
+  // The SSD fork also wraps an image and its label so.
+  bool is_of_one_class() const;
 
   caffe::Datum datum;
   std::optional<caffe::AnnotatedDatum> annotated = {};  // Without its datum.
@@ -32,7 +27,8 @@ struct StoredRecord {
 // An LMDB or a LevelDB of Datums or AnnotatedDatums.
 class Database : public Source {
  public:
-  // `colours` applies to encoded records. As stored, they are all grey only if none is in colour.
+  // `colours` applies to encoded records. As stored, they are all grey only if none is in colour,
+  // and have alpha only if all have.
   explicit Database(const Path& path, Colours colours = Colours::as_stored,
                     const JobFiles& job = {});
 
@@ -46,17 +42,19 @@ class Database : public Source {
   ClassNames classes() const override;
   // Empty for a database from elsewhere.
   wire::DatabaseInfo storage() const override { return info_; }
+  bool has_image_files() const override;
 
   // They take the place of its own names, and an object of any other class is then damage.
   void expect_classes(ClassNames classes) { expected_ = std::move(classes); }
 
-  std::string key(Index number) const { return reader_->key(number); }
+  std::string key(Index number) const override { return reader_->key(number); }
   StoredRecord stored(Index number) const;
   Record record_of(StoredRecord stored, Flaws flaws = Flaws::tolerated) const;
   const Path& file() const { return reader_->file(); }
 
  private:
   Colours usual_colours() const;
+  bool has_upright_boxes(const StoredRecord& stored) const;
 
   const Path path_;
   const std::unique_ptr<const DatabaseReader> reader_;

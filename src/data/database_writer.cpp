@@ -1,12 +1,18 @@
 #include "data/database_writer.hpp"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
+#include <leveldb/db.h>
+#include <leveldb/write_batch.h>
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <utility>
+
+#include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "base/interrupt.hpp"
-#include "data/database.hpp"
+#include "base/outputs.hpp"
 #include "data/lmdb.hpp"
 
 namespace learner {
@@ -32,6 +38,12 @@ void remove_abandoned(const Path& prefix) {
   }
 }
 
+Path without_slash(const Path& path) { return path.has_filename() ? path : path.parent_path(); }
+
+void check_written(const leveldb::Status& status, const Path& path) {
+  if (!status.ok()) fail("cannot write {}: {}", path.string(), status.ToString());
+}
+
 void check_is_database(const Path& path) {
   std::error_code error;
   if (fs::exists(path / "data.mdb", error)) return;
@@ -48,8 +60,27 @@ struct DatabaseWriter::Handles {
   MDB_dbi table = 0;
 };
 
-DatabaseWriter::DatabaseWriter(const Path& path, bool overwrites)
-    : path_(path.has_filename() ? path : path.parent_path()) {
+DatabaseWriter::DatabaseWriter(const Path& path, bool overwrites) : path_(without_slash(path)) {
+  claim_room(overwrites);
+  try {
+    handles_ = std::make_unique<Handles>(Handles{{aside_ / kUnfinishedFile, MDB_NOSYNC, path_}});
+  } catch (const Error&) {
+    std::error_code ignored;
+    fs::remove_all(aside_, ignored);
+    throw;
+  }
+}
+
+DatabaseWriter::DatabaseWriter(const Path& path, LevelDb /*tag*/) : path_(without_slash(path)) {
+  claim_room(false);
+  leveldb::Options options;
+  options.create_if_missing = true;
+  leveldb::DB* opened = nullptr;
+  check_written(leveldb::DB::Open(options, aside_, &opened), path_);
+  leveldb_.reset(opened);
+}
+
+void DatabaseWriter::claim_room(bool overwrites) {
   if (path_.empty()) fail("the database has no name");
   check_replaceable(path_, overwrites);
   std::error_code error;
@@ -59,18 +90,13 @@ DatabaseWriter::DatabaseWriter(const Path& path, bool overwrites)
   remove_abandoned(prefix);
   if (replaces_) check_is_database(path_);
   aside_ = prefix + std::to_string(getpid());
-  prepare_to_write(aside_ / kClaimFile);
-  try {
-    claim_ = std::make_unique<Descriptor>(aside_ / kClaimFile, O_RDWR | O_CREAT);
-    lock(*claim_);  // Where there are no locks, nothing is taken for abandoned either.
-    handles_ = std::make_unique<Handles>(Handles{{aside_ / kUnfinishedFile, MDB_NOSYNC, path_}});
-  } catch (const Error&) {
-    fs::remove_all(aside_, error);
-    throw;
-  }
+  prepare_folder_of(aside_ / kClaimFile);
+  claim_ = std::make_unique<Descriptor>(aside_ / kClaimFile, O_RDWR | O_CREAT);
+  lock(*claim_);  // Where there are no locks, nothing is taken for abandoned either.
 }
 
 DatabaseWriter::~DatabaseWriter() {
+  leveldb_.reset();
   handles_.reset();
   claim_.reset();
   std::error_code ignored;
@@ -78,6 +104,9 @@ DatabaseWriter::~DatabaseWriter() {
 }
 
 void DatabaseWriter::add(std::string_view key, std::string_view value) {
+  if (leveldb_)
+    return check_written(leveldb_->Put({}, {key.data(), key.size()}, {value.data(), value.size()}),
+                         path_);
   const lmdb::Environment& environment = handles_->environment;
   key = key.substr(0, mdb_env_get_maxkeysize(environment.get()));
   const std::size_t bytes = key.size() + value.size() + 64;
@@ -107,13 +136,32 @@ void DatabaseWriter::commit() {
   sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
-void DatabaseWriter::add_file(const std::string& name, std::string_view text) {
-  write_file_durably(aside_ / name, text);
+void DatabaseWriter::describe(wire::DatabaseInfo info, const ClassNames& classes) {
+  if (!classes.names().empty()) info.set_classes_checksum(checksum(classes.text()));
+  write_output(aside_ / kInfoFile, info_text(info));
+  if (!classes.names().empty()) write_output(aside_ / kLabelsFile, classes.text());
+  trailer_ = trailer_bytes(info, classes);
+}
+
+void DatabaseWriter::list_skipped(const std::vector<std::string>& lines) {
+  if (!lines.empty())
+    write_output(aside_ / kSkippedFile, fmt::format("{}\n", fmt::join(lines, "\n")));
 }
 
 void DatabaseWriter::sync() {
+  if (leveldb_) {
+    leveldb::WriteOptions synced;
+    synced.sync = true;
+    leveldb::WriteBatch nothing;
+    check_written(leveldb_->Write(synced, &nothing), path_);
+  }
   if (!handles_) return;
   commit();
+  // The file may end before pages that were freed without being written.
+  const Path file = aside_ / kUnfinishedFile;
+  const std::size_t missing =
+      std::max(handles_->environment.bytes_in_use(), fs::file_size(file)) - fs::file_size(file);
+  append_to_output(file, std::string(missing, '\0') + trailer_);
   handles_->environment.check(mdb_env_sync(handles_->environment.get(), 1));
   handles_.reset();
 }
@@ -124,7 +172,8 @@ void DatabaseWriter::finish() {
   claim_.reset();
   std::error_code ignored;
   fs::remove(aside_ / kClaimFile, ignored);
-  rename_durably(aside_ / kUnfinishedFile, aside_ / "data.mdb");
+  if (!std::exchange(leveldb_, nullptr))
+    rename_durably(aside_ / kUnfinishedFile, aside_ / "data.mdb");
   rename_durably(aside_, path_);
 }
 
@@ -133,8 +182,13 @@ void DatabaseWriter::replace_old() {
   std::error_code error;
   is_only_copy_ = true;
   // They may be the user's own work.
-  if (const Path labels = path_ / kLabelsFile; !fs::exists(aside_ / kLabelsFile, error)) {
-    fs::rename(labels, labels.string() + ".old", error);
+  const Path labels = path_ / kLabelsFile;
+  const auto text_of = [&](const Path& file) {
+    return fs::exists(file, error) ? read_file(file) : "";
+  };
+  if (text_of(labels) != text_of(aside_ / kLabelsFile)) {
+    const std::string old = labels.string() + ".old";
+    fs::rename(labels, fs::exists(old, error) ? first_free_name(old) : Path(old), error);
   }
   for (const char* name : {"data.mdb", "lock.mdb", kInfoFile, kLabelsFile, kSkippedFile}) {
     fs::remove(path_ / name, error);

@@ -3,9 +3,16 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/files.hpp"
+#include "base/shape.hpp"
+#include "data/database_notes.hpp"
+
+namespace leveldb {
+class DB;
+}
 
 namespace learner {
 
@@ -14,6 +21,9 @@ class DatabaseWriter : Immovable {
  public:
   // With `overwrites`, a database at `path` is replaced in `finish`; other files there stay.
   explicit DatabaseWriter(const Path& path, bool overwrites = false);
+  // A LevelDB, which Caffe's feature extractor may be asked for. It replaces nothing.
+  struct LevelDb {};
+  DatabaseWriter(const Path& path, LevelDb tag);
   ~DatabaseWriter();
 
   // A folder on the database's disk, which goes with the writer.
@@ -21,13 +31,16 @@ class DatabaseWriter : Immovable {
 
   // Keys must ascend.
   void add(std::string_view key, std::string_view value);
-  // One of the files beside data.mdb.
-  void add_file(const std::string& name, std::string_view text);
+  // Says how the records were made, and names their classes if they have names.
+  void describe(wire::DatabaseInfo info, const ClassNames& classes = {});
+  // Lists what was left out, if anything.
+  void list_skipped(const std::vector<std::string>& lines);
   // Puts all on the disk. After it `finish` only renames, so several databases can appear together.
   void sync();
   void finish();
 
  private:
+  void claim_room(bool overwrites);
   void commit();
   void replace_old();
 
@@ -37,7 +50,9 @@ class DatabaseWriter : Immovable {
   bool is_only_copy_ = false;          // The old database is gone, and the new one is still aside.
   std::unique_ptr<Descriptor> claim_;  // Locked for as long as this process lives.
   std::unique_ptr<Handles> handles_;
+  std::unique_ptr<leveldb::DB> leveldb_;
   std::size_t pending_bytes_ = 0;
+  std::string trailer_;
 };
 
 }  // namespace learner

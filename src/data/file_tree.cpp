@@ -8,6 +8,7 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/interrupt.hpp"
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 
@@ -55,10 +56,21 @@ std::optional<std::string> FileTree::find(const std::string& listed) const {
     if (auto found = locate(spelling)) return found;
   }
   if (has_image_extension(name)) return std::nullopt;
-  for (const char* extension : {".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif"}) {
+  for (const char* extension : {".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif", ".PNG", ".bmp",
+                                ".BMP", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}) {
     if (auto found = locate(name + extension)) return found;
   }
   return std::nullopt;
+}
+
+std::string FileTree::shorter_path_hint(const std::string& listed) const {
+  for (const std::string& end : find(listed) ? std::vector<std::string>() : shorter_paths(listed)) {
+    if (const std::optional<std::string> found = find(end)) {
+      return printable(fmt::format(". If {} is meant, remove \"{}\" from the start of the paths",
+                                   describe(*found), listed.substr(0, listed.size() - end.size())));
+    }
+  }
+  return "";
 }
 
 std::size_t FileTree::checked_size(std::size_t bytes) {
@@ -83,13 +95,24 @@ std::vector<std::string> Folder::names() const {
 
 // A name that starts with a slash is of a file outside the root.
 std::optional<std::string> Folder::locate(const std::string& name) const {
-  if (!name.starts_with('/')) return is_file(root_ + name) ? std::optional(name) : std::nullopt;
+  if (!name.starts_with('/')) return is_file(root_ + name) ? name : locate_from_above(name);
   if (!root_.empty() && is_file(root_ + name)) return name.substr(name.find_first_not_of('/'));
   if (!is_file(name)) return std::nullopt;
   std::error_code error;
   const Path inside = Path(name).lexically_relative(fs::absolute(root_, error).lexically_normal());
   return root_.ends_with('/') && !inside.empty() && *inside.begin() != ".." ? inside.string()
                                                                             : name;
+}
+
+// A path may repeat the folders at the root's end, and so count from above it.
+std::optional<std::string> Folder::locate_from_above(const std::string& name) const {
+  std::error_code error;
+  const std::string root = fs::absolute(root_.empty() ? "./" : root_, error).lexically_normal();
+  for (std::size_t end = name.find('/'); end != std::string::npos; end = name.find('/', end + 1)) {
+    std::string rest = name.substr(end + 1);
+    if (root.ends_with('/' + name.substr(0, end + 1)) && is_file(root_ + rest)) return rest;
+  }
+  return std::nullopt;
 }
 
 std::string Folder::describe(const std::string& name) const {
@@ -99,6 +122,7 @@ std::string Folder::describe(const std::string& name) const {
 std::string Folder::read_start(const std::string& name, std::size_t bytes) const {
   const Descriptor file(describe(name), O_RDONLY | O_NONBLOCK);  // A named pipe would block.
   if (!file.is_open()) fail("it cannot be opened: {}", system_error_text());
+  note_input(describe(name));
   return file.read(0, checked_size(std::min(bytes, file.size())));
 }
 
@@ -118,10 +142,13 @@ bool is_hidden(std::string_view name) {
 }
 
 bool has_image_extension(std::string_view name) {
-  // The last four cannot be decoded. They count, so that they are reported and not passed over.
+  // Those from .heic on cannot be decoded. They count, so that they are reported and not passed
+  // over.
   constexpr std::array kExtensions{".jpg"sv, ".jpeg"sv, ".jpe"sv,  ".jfif"sv, ".png"sv,  ".bmp"sv,
                                    ".tif"sv, ".tiff"sv, ".webp"sv, ".gif"sv,  ".ppm"sv,  ".pgm"sv,
-                                   ".pbm"sv, ".pnm"sv,  ".heic"sv, ".heif"sv, ".avif"sv, ".jxl"sv};
+                                   ".pbm"sv, ".pnm"sv,  ".heic"sv, ".heif"sv, ".avif"sv, ".jxl"sv,
+                                   ".jp2"sv, ".j2k"sv,  ".dcm"sv,  ".exr"sv,  ".tga"sv,  ".dng"sv,
+                                   ".cr2"sv, ".nef"sv,  ".arw"sv};
   name.remove_prefix(name.size() - std::min(name.size(), ".jpeg"sv.size()));
   const std::size_t dot = name.rfind('.');
   return dot != std::string_view::npos &&

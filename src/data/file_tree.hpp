@@ -28,6 +28,9 @@ class FileTree {
   // Locates a file that a list names, perhaps as another system spells it, or without its
   // extension.
   std::optional<std::string> find(const std::string& listed) const;
+  // For one that it lacks: a sentence that names a file which an end of the path would find, or
+  // else nothing.
+  std::string shorter_path_hint(const std::string& listed) const;
 
  protected:
   // Throws if that is more than may be read at once.
@@ -46,6 +49,8 @@ class Folder : public FileTree {
   std::string describe(const std::string& name) const override;
 
  private:
+  std::optional<std::string> locate_from_above(const std::string& name) const;
+
   std::string root_;
 };
 

@@ -122,8 +122,15 @@ class Hdf5Files : public Source {
     for (const auto& [number, file] : open_) {
       if (number == index) return *file;
     }
-    auto file = std::make_unique<Hdf5File>(files_[index], datasets_);
-    if (checked_rows(*file) != rows_[index]) fail("the file has changed, or differs between hosts");
+    std::unique_ptr<Hdf5File> file;
+    try {
+      file = std::make_unique<Hdf5File>(files_[index], datasets_);
+      if (checked_rows(*file) != rows_[index]) fail("it has other rows");
+    } catch (const MachineError&) {
+      throw;
+    } catch (const Error& error) {
+      fail<DataError>("the file has changed, or differs between hosts: {}", error.what());
+    }
     if (open_.size() == kMostOpenFiles) open_.pop_front();
     return *open_.emplace_back(index, std::move(file)).second;
   }
@@ -136,13 +143,13 @@ class Hdf5Files : public Source {
   mutable std::list<std::pair<std::size_t, std::unique_ptr<Hdf5File>>> open_;
 };
 
-std::vector<Path> listed_files(const Path& list, const JobFiles& job) {
+std::vector<Path> listed_files(const Path& list, const Encoding& encoding, const JobFiles& job) {
   constexpr std::size_t kMaxListBytes = std::size_t{64} << 20;
   if (const std::string type = to_lower(list.extension().string());
       type == ".h5" || type == ".hdf5") {
     return {list};
   }
-  const std::string text = job.read_text(list, kMaxListBytes);
+  const std::string text = job.read_text(list, encoding, kMaxListBytes);
   if (text.find('\0') != std::string::npos) {
     fail("{} is not text; it should name one HDF5 file a line", list.string());
   }
@@ -163,8 +170,9 @@ std::shared_ptr<const Source> open_hdf5_files(const LayerSpec& layer) {
   const Path list = job.find(layer.param.hdf5_data_param().source(), layer.origin.file(),
                              "the list of HDF5 files");
   return std::make_shared<Hdf5Files>(
-      listed_files(list, job), std::vector(layer.param.top().begin(), layer.param.top().end()),
-      job);
+      listed_files(list, {layer.param.hdf5_data_param().encoding(), "hdf5_data_param.encoding"},
+                   job),
+      std::vector(layer.param.top().begin(), layer.param.top().end()), job);
 }
 
 }  // namespace learner

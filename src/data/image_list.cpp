@@ -16,6 +16,8 @@ namespace {
 
 using Row = ListRow;
 
+constexpr Index kSampledNames = 32;
+
 int numeric_label(const Row& row, const Path& file, const ClassNames& classes) {
   const std::optional<double> number = number_in(row.label);
   if (!number || *number != std::trunc(*number) || std::abs(*number) > INT32_MAX) {
@@ -46,7 +48,13 @@ ImageList parse_image_list(std::string_view text, const Path& file,
   const bool has_words = labels_are_words(rows, classes);
   if (has_words && !classes) {
     std::set<std::string> words;
-    for (const Row& row : rows) words.insert(unquoted(row.label));
+    for (const Row& row : rows) {
+      // Spreadsheets and pandas write these for a label that is missing.
+      const std::string word = unquoted(row.label);
+      if (word == "NaN" || word == "nan" || word == "#N/A" || word == "<NA>")
+        row.refuse(file, "a class");
+      words.insert(word);
+    }
     list.classes = ClassNames::sorted(words);
   }
   list.images.reserve(rows.size());
@@ -61,29 +69,16 @@ ImageList parse_image_list(std::string_view text, const Path& file,
   return list;
 }
 
-bool relocate(std::vector<ListedImage>& images, const FileTree& tree) {
-  constexpr Index kSampledNames = 32;
-  const std::vector<Index> sample = spread_sample(std::ssize(images), kSampledNames);
-  if (std::ranges::any_of(sample, [&](Index i) { return tree.find(images[i].name).has_value(); }))
-    return true;
-  for (const Index i : sample) {
-    const std::string name = images[i].name;
-    const bool is_absolute = name.find_first_of("/\\") == 0 || name.find(':') == 1;
-    std::size_t start = 0;
-    for (std::size_t end = name.find_first_of("/\\"); end != std::string::npos;
-         end = name.find_first_of("/\\", end + 1)) {
-      // A relative path may only repeat the root's own name.
-      const std::string from_above = "../" + name.substr(std::exchange(start, end + 1));
-      if (!tree.find(name.substr(end + 1)) || (!is_absolute && !tree.find(from_above))) continue;
-      const std::string prefix = name.substr(0, end + 1);
-      LOG(INFO) << "Reading the list's paths without their start " << printable(prefix);
-      for (ListedImage& image : images) {
-        if (image.name.starts_with(prefix)) image.name.erase(0, prefix.size());
-      }
-      return true;
-    }
+bool has_some(const FileTree& tree, const std::vector<ListedImage>& images) {
+  return std::ranges::any_of(spread_sample(std::ssize(images), kSampledNames),
+                             [&](Index i) { return tree.find(images[i].name).has_value(); });
+}
+
+std::string shorter_path_hint(const FileTree& tree, const std::vector<ListedImage>& images) {
+  for (const Index i : spread_sample(std::ssize(images), kSampledNames)) {
+    if (std::string hint = tree.shorter_path_hint(images[i].name); !hint.empty()) return hint;
   }
-  return false;
+  return "";
 }
 
 }  // namespace learner

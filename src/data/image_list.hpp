@@ -23,9 +23,11 @@ struct ImageList {
 ImageList parse_image_list(std::string_view text, const Path& file,
                            const std::optional<ClassNames>& classes);
 
-// Says whether some of the images are in `tree`. If none is as written, their paths may be from
-// another machine or include the root, and then it drops the start that keeps them from being
-// found.
-bool relocate(std::vector<ListedImage>& images, const FileTree& tree);
+// Whether some of the images are in `tree`.
+bool has_some(const FileTree& tree, const std::vector<ListedImage>& images);
+
+// For images that are not: a sentence that says with which start of their paths left out they
+// would be, or else nothing.
+std::string shorter_path_hint(const FileTree& tree, const std::vector<ListedImage>& images);
 
 }  // namespace learner

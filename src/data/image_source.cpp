@@ -73,8 +73,9 @@ class ImageFiles : public Source {
       note_progress();
     });
     if (missing.empty()) return;
-    fail("{} of its {} images cannot be found: {}. Correct root_folder or the list", missing.size(),
-         size(), printable(join_first(missing, ", ")));
+    fail("{} of its {} images cannot be found: {}. Correct root_folder or the list{}",
+         missing.size(), size(), printable(join_first(missing, ", ")),
+         shorter_path_hint(folder_, images_));
   }
 
  private:
@@ -90,12 +91,10 @@ class ImageFiles : public Source {
 };
 
 // From the working folder as in Caffe, or else from the net's folder, or else from the list's.
-Folder image_folder(const std::string& root, ImageList& list, const Path& net, const Path& file) {
-  for (const std::string& spelling : local_spellings(root)) {
-    for (const Path& start : {Path(), net.parent_path(), file.parent_path()}) {
-      Folder folder((start / spelling).string());
-      if (relocate(list.images, folder)) return folder;
-    }
+Folder image_folder(const std::string& root, const ImageList& list, const Path& net,
+                    const Path& file) {
+  for (const Path& start : {Path(), net.parent_path(), file.parent_path()}) {
+    if (Folder folder((start / root).string()); has_some(folder, list.images)) return folder;
   }
   return Folder(root);
 }
@@ -106,14 +105,15 @@ std::shared_ptr<const Source> open_image_files(const LayerSpec& layer) {
   const caffe::ImageDataParameter& param = layer.param.image_data_param();
   const JobFiles& job = layer.origin.files();
   const Path& net = layer.origin.file();
+  const Encoding encoding{param.encoding(), "image_data_param.encoding"};
   std::optional<ClassNames> classes;
   if (param.has_labels())
-    classes = ClassNames::read(job.find(param.labels(), net, "the labels"), job);
+    classes = ClassNames::read(job.find(param.labels(), net, "the labels"), encoding, job);
   const Path file = job.find(param.source(), net, "the list of images");
   if (!job.has_file(file))
     fail("{} is no list of images; write one, or give the folder to convert_imageset",
          file.string());
-  ImageList list = parse_image_list(job.read_text(file, kMaxFileBytes), file, classes);
+  ImageList list = parse_image_list(job.read_text(file, encoding), file, classes);
   Folder folder = image_folder(param.root_folder(), list, net, file);
   const auto source = std::make_shared<ImageFiles>(std::move(list), std::move(folder),
                                                    param.is_color() ? Colours::bgr : Colours::grey,

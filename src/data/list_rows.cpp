@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "data/csv_rows.hpp"
 #include "data/file_tree.hpp"
 
 namespace learner {
@@ -53,8 +54,8 @@ std::vector<Row> split_rows(std::string_view text) {
     text.remove_prefix(std::min(line_end + 1, text.size()));
     if (row.empty() || row.starts_with("# ")) continue;
     const std::size_t end = std::min(end_of_path(row), row.size());
-    rows.push_back(
-        {line, whole, without_separators(row.substr(0, end)), without_separators(row.substr(end))});
+    rows.push_back({line, whole, std::string(without_separators(row.substr(0, end))),
+                    std::string(without_separators(row.substr(end)))});
   }
   return rows;
 }
@@ -109,22 +110,11 @@ void check_one_label(const Row& row, const Path& file) {
   const std::string_view label = row.label;
   if (label.empty()) row.refuse(file, "a label");
   if (unquoted(label).size() < label.size()) return;
-  const char separator = *row.path.end();
+  const char separator = row.text[row.text.find(row.path) + row.path.size()];
   const bool has_more_cells = separator != ' ' && label.find(separator) != kNone;
   const std::vector<std::string> words = split(label, ' ');
   if (has_more_cells || (words.size() > 1 && separator == ' ' && is_number(words[0]))) {
     row.refuse(file, "one label, or a header that names a column \"label\"");
-  }
-}
-
-std::vector<std::string_view> cells_of(std::string_view line, char separator) {
-  std::vector<std::string_view> cells;
-  while (true) {
-    const std::size_t quoted = end_of_quoted(line);
-    const std::size_t end = line.find(separator, quoted == kNone ? 0 : quoted);
-    cells.push_back(trim(line.substr(0, end)));
-    if (end == kNone) return cells;
-    line.remove_prefix(end + 1);
   }
 }
 
@@ -139,9 +129,9 @@ std::optional<Columns> find_columns(std::string_view header, const Row& first, L
   if (position == kNone) return std::nullopt;
   const char separator = header[position];
   std::vector<std::string> names;
-  for (const std::string_view cell : cells_of(header, separator))
+  for (const std::string& cell : csv_cells(header, separator))
     names.push_back(to_lower(unquoted(cell)));
-  const std::vector<std::string_view> cells = cells_of(first.text, separator);
+  const std::vector<std::string> cells = csv_cells(first.text, separator);
   const std::size_t path = std::ranges::find_if(cells, is_image_name) - cells.begin();
   if (path == cells.size() || (path == 0 && names.size() == 2)) return std::nullopt;
   for (const char* name : {"label", "labels", "class", "category", "target"}) {
@@ -156,7 +146,7 @@ std::optional<Columns> find_columns(std::string_view header, const Row& first, L
 }
 
 void take_cells(const Columns& columns, Row& row, const Path& file) {
-  const std::vector<std::string_view> cells = cells_of(row.text, columns.separator);
+  const std::vector<std::string> cells = csv_cells(row.text, columns.separator);
   const auto cell = [&](std::size_t column) { return column < cells.size() ? cells[column] : ""; };
   row.path = cell(columns.path);
   row.label = cell(columns.label);
@@ -187,7 +177,7 @@ std::vector<ListRow> read_list_rows(std::string_view text, const Path& file, Lab
     // An empty column of labels is as good as none.
     const auto has_label = [&](const Row& row) {
       if (!columns) return !row.label.empty();
-      const std::vector<std::string_view> cells = cells_of(row.text, columns->separator);
+      const std::vector<std::string> cells = csv_cells(row.text, columns->separator);
       return columns->label < cells.size() && !cells[columns->label].empty();
     };
     if (std::ranges::none_of(rows, has_label)) {

@@ -8,13 +8,14 @@
 
 namespace learner {
 
-// One image's line of a list. Its parts point into the list's text, and keep their quotes.
+// One image's line of a list. `text` points into the list's.
 struct ListRow {
   // `wanted` is the kind of label that it lacks.
   [[noreturn]] void refuse(const Path& file, std::string_view wanted) const;
 
   int line;
-  std::string_view text, path, label;
+  std::string_view text;
+  std::string path, label;  // They may keep their quotes.
 };
 
 // Paths and labels stand apart by blanks, a comma or a semicolon. A title and a header may come

@@ -67,7 +67,7 @@ Index Loader::record_at(std::size_t feed, Index first_sample, Index row) const {
 std::optional<Loader::Batch> Loader::take(double seconds) {
   std::unique_lock lock(mutex_);
   CHECK_LT(taken_ - given_back_, std::ssize(slots_));
-  const Slot& slot = slot_of(taken_);
+  Slot& slot = slot_of(taken_);
   // The wait is counted in short spells, so that time spent suspended hardly counts.
   constexpr std::chrono::duration<double> kSpell(0.25);
   while (!has_batch_.wait_for(lock, kSpell, [&] { return slot.parts_done == parts_.size(); })) {
@@ -75,7 +75,7 @@ std::optional<Loader::Batch> Loader::take(double seconds) {
     if (seconds <= 0) return std::nullopt;
   }
   if (slot.trouble.error) std::rethrow_exception(slot.trouble.error);
-  return Batch{slot.buffer, shard_.first_sample(taken_++)};
+  return Batch{slot.buffer, shard_.first_sample(taken_++), std::exchange(slot.trouble.damage, {})};
 }
 
 void Loader::give_back() {
@@ -98,11 +98,12 @@ void Loader::work() {
     const Part& part = parts_[parts_begun_++ % parts];
     Slot& slot = slot_of(batch);
     lock.unlock();
-    const auto [failed_rows, error] = fill(part, batch, slot.buffer);
+    const Trouble met = fill(part, batch, slot.buffer);
     lock.lock();
     Trouble& trouble = slot.trouble;
-    trouble.failed_rows.insert(trouble.failed_rows.end(), failed_rows.begin(), failed_rows.end());
-    if (!trouble.error) trouble.error = error;
+    trouble.failed_rows.insert(trouble.failed_rows.end(), met.failed_rows.begin(),
+                               met.failed_rows.end());
+    if (!trouble.error) trouble.error = met.error;
     // A stand-in writes the rows of all feeds, so it waits for the last part.
     if (slot.parts_done + 1 == parts_.size() && !trouble.failed_rows.empty()) {
       lock.unlock();
@@ -116,11 +117,28 @@ void Loader::work() {
 void Loader::fill_failed_rows(Index batch, Slot& slot) {
   std::ranges::sort(slot.trouble.failed_rows);
   try {
-    for (const auto& [row, feed] : std::exchange(slot.trouble.failed_rows, {}))
-      stand_ins_.fill(*feed, sample_number(*feed, shard_.first_sample(batch), row), row,
-                      slot.buffer);
+    for (const auto& [row, feed] : std::exchange(slot.trouble.failed_rows, {})) {
+      const Index sample = sample_number(*feed, shard_.first_sample(batch), row);
+      if (shard_.most_damaged) {
+        stand_ins_.fill(*feed, sample, row, slot.buffer);
+      } else if (std::string damage = damage_of(*feed, sample, row, slot.buffer);
+                 slot.trouble.damage.empty()) {
+        slot.trouble.damage = std::move(damage);
+      }
+    }
   } catch (...) {
     slot.trouble.error = std::current_exception();
+  }
+}
+
+std::string Loader::damage_of(const Feed& feed, Index sample, Index row, std::byte* buffer) {
+  const Index record = feed.order.records(sample, 1).front();
+  try {
+    feed.write_sample(sample, record, row, buffer);
+    return "";
+  } catch (const Error& error) {
+    if (!is_damaged(*feed.source, record)) throw;
+    return error.what();
   }
 }
 

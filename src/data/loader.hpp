@@ -21,6 +21,7 @@ class Loader : Immovable {
   struct Batch {
     std::byte* buffer;
     Index first_sample;
+    std::string damage = {};  // Of a record for which nothing stands in. Its row is then void.
   };
 
   Loader(std::vector<Feed> feeds, const Shard& shard, const std::vector<std::byte*>& buffers,
@@ -43,6 +44,7 @@ class Loader : Immovable {
   struct Trouble {
     std::vector<std::pair<Index, const Feed*>> failed_rows;
     std::exception_ptr error = nullptr;
+    std::string damage = {};
   };
   struct Slot {
     std::byte* buffer;
@@ -59,12 +61,14 @@ class Loader : Immovable {
   void work();
   Trouble fill(const Part& part, Index batch, std::byte* buffer) const;
   void fill_failed_rows(Index batch, Slot& slot);
+  // Throws if the sample has another fault.
+  static std::string damage_of(const Feed& feed, Index sample, Index row, std::byte* buffer);
   Slot& slot_of(Index batch) { return slots_[batch % slots_.size()]; }
 
   const std::vector<Feed> feeds_;
   const Shard shard_;
   std::vector<Part> parts_;  // Of each batch.
-  StandIns stand_ins_{feeds_};
+  StandIns stand_ins_{feeds_, shard_.most_damaged.value_or(0)};
 
   std::mutex mutex_;
   std::condition_variable has_room_, has_batch_;

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
+#include <map>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "base/unicode.hpp"
-#include "data/sheet_rows.hpp"
+#include "data/table_layout.hpp"
 #include "data/time_order.hpp"
 #include "data/written_numbers.hpp"
 #include "data/written_times.hpp"
@@ -16,298 +15,268 @@ namespace learner {
 namespace {
 
 using Param = caffe::CSVDataParameter;
-using Row = Sheet::Row;
-using Columns = std::vector<std::size_t>;
 
-bool is_any_number(std::string_view cell) {
-  return written_number(cell, '.') || written_number(cell, ',');
-}
+constexpr std::size_t kMaxTableBytes = std::size_t{256} << 20;
+constexpr std::size_t kRowsForLayout = 1000;
 
-bool is_any_time(std::string_view cell) {
-  return written_time(cell, false) || written_time(cell, true) || is_any_number(cell);
-}
+// A column's text, which becomes numbers once all of the table has shown how it writes them.
+class Cells {
+ public:
+  void add(std::string_view cell) {
+    text_ += cell;
+    ends_.push_back(static_cast<std::uint32_t>(text_.size()));
+  }
+  std::string_view operator[](std::size_t row) const {
+    const std::uint32_t start = row == 0 ? 0 : ends_[row - 1];
+    return std::string_view(text_).substr(start, ends_[row] - start);
+  }
 
-// Perhaps a mistyped one.
-bool is_value(std::string_view cell) { return starts_as_number(cell) || is_any_time(cell); }
-
-std::string shown(std::string_view cell) { return '"' + printable(cell.substr(0, 100)) + '"'; }
+ private:
+  std::string text_;
+  std::vector<std::uint32_t> ends_;
+};
 
 class Table {
  public:
-  Table(std::string_view text, const Param& param) : sheet_(read_sheet(text)), param_(param) {
-    take_header();
-    choose_time();
-    inputs_ = columns_named(param.input());
-    for (std::size_t i = 0; param.input().empty() && i < header_.cells.size(); ++i) {
-      if (i != time_ && i != clock_ && !header_[i].empty()) inputs_.push_back(i);
-    }
-    if (inputs_.empty()) fail("it has no column beside the time");
-    targets_ = param.target().empty() ? inputs_ : columns_named(param.target());
-    if (!param.has_time_column() &&
-        std::ranges::count(inputs_, time_) + std::ranges::count(targets_, time_) > 0) {
-      fail(
-          "the column {} is taken as the time, but is read as values, so set time_column; row "
-          "numbers will do",
-          shown(header_[time_]));
-    }
-    mark_ = decimal_mark();
-    check_row_numbers();
+  Table(const Param& param, const std::vector<std::string>& trained)
+      : param_(param), trained_(trained) {}
+
+  void add(CsvRow row) {
+    if (has_layout_) return keep(row);
+    head_.push_back(std::move(row));
+    if (head_.size() == kRowsForLayout) settle_layout();
   }
 
-  Series series() const {
-    const RowTimes times = read_times();
-    Series series;
-    const std::vector<std::size_t> order = times.order();
+  wire::Series series(char separator) {
+    if (!has_layout_) settle_layout();
+    mark_ = decimal_mark(separator);
+    const RowTimes file_times = read_times();
+    const std::vector<std::size_t> order = file_times.order();
+    wire::Series series;
+    RowTimes times{{}, file_times.has_clock, file_times.has_dates};
     for (const std::size_t row : order) {
-      series.lines.push_back(rows_[row].line);
-      series.times.push_back(times.values[row]);
+      series.add_lines(lines_[row]);
+      times.values.push_back(file_times.values[row]);
     }
-    for (const std::size_t column : inputs_) series.inputs.push_back(read_column(column, order));
-    for (const std::size_t column : targets_) series.targets.push_back(read_column(column, order));
+    if (const std::vector<std::size_t> repeats = times.repeats();
+        repeats.size() > 1 + order.size() / kRowsForEachRepeat) {
+      fail("it has {} repeated, first in line {}; give each series a column, or set time_column",
+           counted(std::ssize(repeats), "time"), lines_[order[repeats.front()]]);
+    }
+    for (const std::size_t row : param_.span_gaps() ? std::vector<std::size_t>() : times.gaps())
+      series.add_gaps(static_cast<int>(row));
     std::vector<std::string> names;
-    for (const std::size_t column : inputs_) names.push_back(shown(header_[column]));
-    series.columns =
-        fmt::format("the time in column {} and the inputs {}", time_ + 1, join_first(names, ", "));
+    for (const std::size_t column : layout_.inputs) {
+      read_column(column, order, *series.add_inputs());
+      names.push_back(layout_.heading(column));
+      series.add_input_headings(std::string(layout_.header[column]));
+    }
+    for (const std::size_t column : layout_.targets)
+      read_column(column, order, *series.add_targets());
+    series.set_description(fmt::format("the time in column {} and the inputs {}", layout_.time + 1,
+                                       join_first(names, ", ")));
     return series;
   }
 
  private:
-  // The row with the names that the layer gives. Otherwise it is the last of the widest rows above
-  // the first time, with no number and the fewest empty cells if there is a choice.
-  std::vector<Row>::iterator find_header() {
-    const auto has_names = [&](const Row& row) {
-      const auto has = [&](const std::string& name) { return find(row, name) < row.cells.size(); };
-      return (!param_.has_time_column() || has(param_.time_column())) &&
-             std::ranges::all_of(param_.input(), has) && std::ranges::all_of(param_.target(), has);
-    };
-    const auto is_wide = [](const Row& row) { return row.cells.size() > 1; };
-    if (!has_names({})) {
-      const auto found = std::ranges::find_if(
-          rows_, [&](const Row& row) { return is_wide(row) && has_names(row); });
-      if (found != rows_.end()) return found;
-    }
-    const auto starts_with_time = [](const Row& row) { return is_value(row[0]); };
-    auto best = std::ranges::find_if(
-        rows_, [&](const Row& row) { return is_wide(row) && !starts_with_time(row); });
-    if (best == rows_.end())
-      fail("it has no header of two or more cells, parted by commas, semicolons or tabs");
-    if (std::any_of(rows_.begin(), best, [&](const Row& row) {
-          return row.cells.size() >= best->cells.size() && is_any_time(row[0]) &&
-                 is_any_number(row[1]);
-        })) {
-      fail("it has values above line {}, which is taken as its header; put the headings first",
-           best->line);
-    }
-    const auto merit = [](const Row& row) {
-      return std::tuple(row.cells.size(), std::ranges::none_of(row.cells, is_value),
-                        -std::ranges::count(row.cells, ""));
-    };
-    for (auto row = best; row != rows_.end() && !(is_wide(*row) && starts_with_time(*row)); ++row) {
-      if (merit(*row) >= merit(*best)) best = row;
-    }
-    return best;
+  // A few equal times are slips; many are several series.
+  static constexpr std::size_t kRowsForEachRepeat = 20;
+
+  void settle_layout() {
+    layout_ = find_layout(head_, param_, trained_);
+    has_layout_ = true;
+    for (const std::size_t column : layout_.inputs) columns_[column];
+    for (const std::size_t column : layout_.targets) columns_[column];
+    for (const CsvRow& row : std::exchange(head_, {})) keep(row);
   }
 
-  // Titles may stand above the header, and units below it.
-  void take_header() {
-    const auto header = find_header();
-    const auto has_value = [](const Row& row) {
-      return starts_as_number(row[0]) || std::ranges::any_of(row.cells, is_any_time);
-    };
-    const auto first = std::find_if(header + 1, rows_.end(), has_value);
-    header_ = *header;
-    rows_.erase(rows_.begin(), first);
-    std::erase_if(rows_, [&](const Row& row) { return row.cells == header_.cells; });
-    for (const Row& row : rows_) {
-      if (row.cells.size() <= header_.cells.size()) continue;
+  void keep(const CsvRow& row) {
+    const CsvRow& header = layout_.header;
+    if (row.cells == header.cells) return;
+    if (row.cells.size() > header.cells.size()) {
       fail("line {} has {} cells, but the header in line {} has {}", row.line, row.cells.size(),
-           header_.line, header_.cells.size());
+           header.line, header.cells.size());
     }
-    if (rows_.empty()) fail("it has no values below its header in line {}", header_.line);
-  }
-
-  void choose_time() {
-    const auto is_date = [&](std::size_t column) {
-      return is_any_time(rows_[0][column]) && !is_any_number(rows_[0][column]);
-    };
-    const auto has_clock = [&](std::size_t column) {
-      return rows_[0][column].find(':') != std::string_view::npos;
-    };
-    for (std::size_t column = rows_[0].cells.size(); column-- > 0;) {
-      if (is_date(column)) time_ = column;
-    }
-    if (param_.has_time_column()) time_ = column_named(param_.time_column());
-    const bool has_only_clock = is_date(time_ + 1) && rows_[0][time_ + 1].find(':') <= 2;
-    if (is_date(time_) && !has_clock(time_) && has_only_clock) clock_ = time_ + 1;
-  }
-
-  // pandas writes its row numbers first, with no heading, and the time after them.
-  void check_row_numbers() const {
-    const auto is_named = [&](const std::string& name) { return find(header_, name) == 1; };
-    if (param_.has_time_column() || time_ > 0 || !header_[0].empty() ||
-        !is_any_number(rows_[0][0]) || std::ranges::any_of(param_.input(), is_named) ||
-        std::ranges::any_of(param_.target(), is_named)) {
-      return;
-    }
-    const auto does_not_fall = [&](const Row& above, const Row& below) {
-      const std::optional<double> later = written_number(above[1], mark_);
-      const std::optional<double> earlier = written_number(below[1], mark_);
-      return !later || !earlier || *earlier >= *later;
-    };
-    if (rows_.size() < 3 || std::ranges::adjacent_find(rows_, does_not_fall) != rows_.end()) return;
-    fail(
-        R"(the column {} falls, and may be the time; set time_column to it, or to "" for the row numbers)",
-        shown(header_[1]));
-  }
-
-  std::string time_of(const Row& row) const {
-    return clock_ ? fmt::format("{} {}", row[time_], row[*clock_]) : std::string(row[time_]);
-  }
-
-  // Case counts only where it tells two headings apart.
-  static std::size_t find(const Row& header, const std::string& name) {
-    const std::string wanted = composed(trim(name));
-    auto found = std::ranges::find(header.cells, wanted);
-    if (found == header.cells.end())
-      found = std::ranges::find(header.cells, to_lower(wanted), to_lower);
-    return found - header.cells.begin();
-  }
-
-  std::size_t column_named(const std::string& name) const {
-    const std::size_t column = find(header_, name);
-    if (column == header_.cells.size()) {
-      fail("it has no column {} among the headings in line {} ({}){}", shown(name), header_.line,
-           printable(join_first(header_.cells, ", ")), did_you_mean(name, header_.cells));
-    }
-    if (std::ranges::count(header_.cells, header_[column]) > 1)
-      fail("two columns are headed {}", shown(name));
-    return column;
-  }
-
-  Columns columns_named(const google::protobuf::RepeatedPtrField<std::string>& names) const {
-    Columns columns;
-    for (const std::string& name : names) columns.push_back(column_named(name));
-    return columns;
+    lines_.push_back(row.line);
+    times_.add(layout_.clock ? fmt::format("{} {}", row[layout_.time], row[*layout_.clock])
+                             : std::string(row[layout_.time]));
+    for (auto& [column, cells] : columns_) cells.add(row[column]);
   }
 
   // The first number that shows it decides for all.
-  char decimal_mark() const {
+  char decimal_mark(char separator) const {
     const std::string& given = param_.decimal_mark();
     if (given == "." || given == ",") return given[0];
-    if (!given.empty()) fail(R"(decimal_mark is {}; use "." or ",")", shown(given));
-    Columns used = inputs_;
-    used.insert(used.end(), targets_.begin(), targets_.end());
+    if (!given.empty()) fail(R"(decimal_mark is {}; use "." or ",")", shown_cell(given));
     std::string doubt;
-    for (const Row& row : rows_) {
-      for (const std::size_t column : used) {
-        const std::string_view marks = decimal_marks_of(row[column]);
-        if (marks.empty() || !is_any_number(row[column])) continue;
+    for (std::size_t row = 0; row < lines_.size(); ++row) {
+      for (const auto& [column, cells] : columns_) {
+        const std::string_view marks = decimal_marks_of(cells[row]);
+        if (marks.empty() || !any_number(cells[row])) continue;
         if (marks.size() == 1) return marks[0];
-        if (doubt.empty()) doubt = fmt::format("line {} has {}", row.line, shown(row[column]));
+        if (doubt.empty())
+          doubt = fmt::format("line {} has {}", lines_[row], shown_cell(cells[row]));
       }
     }
-    if (doubt.empty() || sheet_.separator == ',') return '.';
+    if (doubt.empty() || separator == ',') return '.';
     fail(R"({}, whose mark may part a fraction or thousands; set decimal_mark to "." or ",")",
          doubt);
   }
 
-  Series::Column read_column(std::size_t column, const std::vector<std::size_t>& order) const {
-    Series::Column values;
-    for (const std::size_t i : order) {
-      const std::string_view cell = rows_[i][column];
-      const std::optional<double> value = written_number(cell, mark_);
-      values.push_back(value ? static_cast<float>(*value) : NAN);
-      if (std::isfinite(values.back()) || is_missing(cell)) continue;
-      fail("line {} has {} under {}, which is no number{}", rows_[i].line, shown(cell),
-           shown(header_[column]),
-           is_any_number(cell) ? fmt::format(" with the decimal mark \"{}\"", mark_)
-           : is_any_time(cell) ? "; if that is the time, set time_column"
-                               : "; correct it, or list the columns to read as `input`");
+  void read_column(std::size_t column, const std::vector<std::size_t>& order,
+                   wire::Series::Column& read) const {
+    const Cells& cells = columns_.at(column);
+    read.mutable_values()->Reserve(static_cast<int>(order.size()));
+    for (const std::size_t row : order) {
+      const std::string_view cell = cells[row];
+      const auto value = static_cast<float>(written_number(cell, mark_).value_or(NAN));
+      read.add_values(value);
+      if (std::isfinite(value) || is_missing(cell)) continue;
+      const bool is_time = TimeReader(true).read(cell) || TimeReader(false).read(cell);
+      fail("line {} has {} under {}, which is no number{}", lines_[row], shown_cell(cell),
+           layout_.heading(column),
+           any_number(cell) ? fmt::format(" with the decimal mark \"{}\"", mark_)
+           : is_time        ? "; if that is the time, set time_column"
+                            : "; correct it, or list the columns to read as `input`");
     }
-    if (std::ranges::none_of(values, [](float value) { return std::isfinite(value); }))
-      fail("the column {} is empty", shown(header_[column]));
-    return values;
+    if (std::ranges::none_of(read.values(), [](float value) { return std::isfinite(value); }))
+      fail("the column {} is empty", layout_.heading(column));
   }
 
   // Up to the first row that `read` cannot read.
   template <class Read>
   RowTimes times_by(const Read& read) const {
-    RowTimes times{{}, time_of(rows_[0]).find(':') != std::string::npos};
-    for (const Row& row : rows_) {
-      const std::optional<double> time = read(time_of(row));
+    RowTimes times{{}, times_[0].find(':') != std::string::npos};
+    for (std::size_t row = 0; row < lines_.size(); ++row) {
+      const std::optional<double> time = read(times_[row]);
       if (!time) break;
       times.values.push_back(*time);
     }
     return times;
   }
 
-  bool is_whole(const RowTimes& times) const { return times.values.size() == rows_.size(); }
+  RowTimes as_dates(TimeReader& reader) const {
+    RowTimes times = times_by([&](std::string_view cell) { return reader.read(cell); });
+    times.has_dates = true;
+    return times;
+  }
+
+  // Periods are counted, with as many in a year as its last one shows.
+  RowTimes as_periods() const {
+    constexpr Index kWeeks = 52;
+    Index least = 1;
+    Index most = 0;
+    std::map<Index, Index> last_of_year;
+    RowTimes read = times_by([&](std::string_view cell) -> std::optional<double> {
+      const auto period = period_of(cell);
+      if (!period) return std::nullopt;
+      least = std::min(least, period->second);
+      most = std::max(most, last_of_year[period->first] =
+                                std::max(last_of_year[period->first], period->second));
+      return 0;
+    });
+    if (!is_whole(read)) return read;
+    std::map<Index, Index> starts;
+    Index extra = 0;  // Some years have a 53rd week.
+    for (const auto& [year, last] : last_of_year) {
+      const Index usual = most == kWeeks + 1 ? kWeeks : most;
+      starts[year] = year * (usual - least + 1) + extra;
+      extra += std::max<Index>(last - usual, 0);
+    }
+    return times_by([&](std::string_view cell) {
+      const auto [year, part] = period_of(cell).value_or(std::pair<Index, Index>());
+      return std::optional<double>(starts[year] + part);
+    });
+  }
+
+  bool is_whole(const RowTimes& times) const { return times.values.size() == lines_.size(); }
+
+  [[noreturn]] void refuse_time(std::size_t row, std::string_view complaint) const {
+    fail("line {} has {} under {}, which {}", lines_[row], shown_cell(times_[row]),
+         layout_.heading(layout_.time), complaint);
+  }
 
   // Only a date with its whole year is surely read right. Any other time that is out of order may
   // be misread, or no time at all.
   RowTimes checked_order(RowTimes times) const {
-    const std::string_view first = rows_[0][time_];
-    const std::string_view date = first.substr(0, first.find(':'));
+    const std::string_view date = times_[0].substr(0, times_[0].find(':'));
     const auto is_digit = [](char c, char) { return c >= '0' && c <= '9'; };
-    const bool has_year = !is_any_number(first) &&
+    const bool has_year = !any_number(times_[0]) &&
                           std::search_n(date.begin(), date.end(), 4, '0', is_digit) != date.end();
     if (has_year || times.is_in_order()) return times;
-    const Row& row = rows_[times.first_out_of_order()];
-    fail(
-        "line {} has {} under {}, which is out of order; set time_column, sort the rows, or write "
-        "dates with their whole year",
-        row.line, shown(time_of(row)), shown(header_[time_]));
+    refuse_time(
+        times.first_out_of_order(),
+        "is out of order; set time_column, sort the rows, or write dates with their whole year");
   }
 
-  // Only the order of the times counts, so dates may be in doubt if that is not.
+  // 20200131 and 12.2020 are dates, though they are numbers too.
+  RowTimes numbers_or_dates(const RowTimes& numbers) const {
+    const std::string_view first = times_[0];
+    const bool is_packed = parse_integer(first) && first.size() % 2 == 0 && first.size() >= 6 &&
+                           first.size() != 10 &&
+                           (first.starts_with("19") || first.starts_with("20"));
+    if (numbers.is_in_order() && !is_packed) return numbers;
+    TimeReader reader(true);
+    const RowTimes dates = as_dates(reader);
+    return is_whole(dates) && dates.is_in_order() ? dates : checked_order(numbers);
+  }
+
   RowTimes read_times() const {
-    const auto as_dates = [&](bool day_first) {
-      return times_by([&](std::string_view cell) { return written_time(cell, day_first); });
-    };
-    std::vector<RowTimes> readings;
     for (const char mark : {mark_, mark_ == '.' ? ',' : '.'}) {
-      readings = {times_by([&](std::string_view cell) { return written_number(cell, mark); })};
-      if (!is_whole(readings[0])) continue;
-      if (readings[0].is_in_order()) return readings[0];
-      RowTimes months = as_dates(true);  // Such as 12.2020.
-      return is_whole(months) && months.is_in_order() ? months : checked_order(readings[0]);
+      const RowTimes numbers =
+          times_by([&](std::string_view cell) { return written_number(cell, mark); });
+      if (is_whole(numbers)) return numbers_or_dates(numbers);
     }
-    for (const bool day_first : {true, false}) {
-      if (!param_.has_day_first() || day_first == param_.day_first())
-        readings.push_back(as_dates(day_first));
+    TimeReader reader(!param_.has_day_first() || param_.day_first());
+    RowTimes best = as_dates(reader);
+    if (!param_.has_day_first() && (reader.has_chosen() || !is_whole(best))) {
+      TimeReader month_first(false);
+      RowTimes other = as_dates(month_first);
+      if (is_whole(best) && is_whole(other)) return checked_order(surer_of(best, other));
+      if (other.values.size() > best.values.size()) best = std::move(other);
     }
-    std::ranges::stable_sort(readings, std::greater(),
-                             [](const RowTimes& times) { return times.values.size(); });
-    const std::vector<double>& best = readings[0].values;
-    if (!is_whole(readings[0])) {
-      const Row& row = rows_[best.size()];
-      fail(
-          "line {} has {} under {}, which is no time, or unlike those above it; correct it, or set "
-          "time_column",
-          row.line, shown(time_of(row)), shown(header_[time_]));
-    }
-    if (is_whole(readings[1]) && readings[0].order() != readings[1].order()) {
-      const Row& row = rows_[std::ranges::mismatch(best, readings[1].values).in1 - best.begin()];
-      fail("line {} has {}, which may start with the day or the month; set day_first", row.line,
-           shown(row[time_]));
-    }
-    return checked_order(readings[0]);
+    if (is_whole(best)) return checked_order(best);
+    if (const RowTimes periods = as_periods(); is_whole(periods)) return checked_order(periods);
+    refuse_time(best.values.size(),
+                "is no time, or unlike those above it; correct it, or set time_column");
   }
 
-  Sheet sheet_;
-  std::vector<Row>& rows_ = sheet_.rows;
+  // Of two readings in one order, the right one has the fewer gaps.
+  RowTimes surer_of(const RowTimes& day_first, const RowTimes& month_first) const {
+    const std::vector<std::size_t> order = day_first.order();
+    if (order != month_first.order()) {
+      const std::size_t row = std::ranges::mismatch(day_first.values, month_first.values).in1 -
+                              day_first.values.begin();
+      fail("line {} has {}, which may start with the day or the month; set day_first", lines_[row],
+           shown_cell(times_[row]));
+    }
+    const auto gaps_of = [&](RowTimes times) {
+      std::ranges::sort(times.values);
+      return times.gaps().size();
+    };
+    return gaps_of(month_first) < gaps_of(day_first) ? month_first : day_first;
+  }
+
   const Param& param_;
-  Row header_{};
-  std::size_t time_ = 0;
-  std::optional<std::size_t> clock_;  // The times of day, if they have a column of their own.
-  Columns inputs_, targets_;
+  const std::vector<std::string>& trained_;
+  std::vector<CsvRow> head_;
+  bool has_layout_ = false;
+  TableLayout layout_;
+  std::vector<int> lines_;
+  Cells times_;
+  std::map<std::size_t, Cells> columns_;
   char mark_ = '.';
 };
 
 }  // namespace
 
-Series read_series(std::string_view text, const Param& param) {
-  return Table(text, param).series();
+wire::Series read_series(const Path& file, const Param& param,
+                         const std::vector<std::string>& trained) {
+  Table table(param, trained);
+  const char separator =
+      read_csv_rows(file, {param.encoding(), "csv_data_param.encoding"}, kMaxTableBytes,
+                    [&](CsvRow row) { table.add(std::move(row)); });
+  return with_context(file, [&] { return table.series(separator); });
 }
 
 }  // namespace learner

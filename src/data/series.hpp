@@ -1,24 +1,15 @@
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
+#include <caffe.pb.h>
+#include <learner.pb.h>
 
-#include "caffe.pb.h"
+#include "base/files.hpp"
 
 namespace learner {
 
-// The columns of a table that a CSVData layer reads, in the order of time. An empty cell is NaN.
-struct Series {
-  using Column = std::vector<float>;
-
-  std::vector<int> lines;  // Of each row, in the file.
-  std::vector<double> times;
-  std::vector<Column> inputs, targets;
-  std::string columns;  // Which were taken, for the log.
-};
-
-// Errors name the line, and not the file.
-Series read_series(std::string_view text, const caffe::CSVDataParameter& param);
+// It holds only the columns that the layer reads, and never the whole file. `trained` is as for
+// find_layout.
+wire::Series read_series(const Path& file, const caffe::CSVDataParameter& param,
+                         const std::vector<std::string>& trained);
 
 }  // namespace learner

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "base/shape.hpp"
 
 namespace learner {
@@ -14,7 +16,7 @@ struct Shard {
 
   // The global number of the first sample of this rank's slice number `index`.
   Index first_sample(Index index) const {
-    const Index round = index / slices / own_batches();
+    const Index round = repeats ? 0 : index / slices / own_batches();
     const Index turn = index / slices % own_batches();
     return start +
            ((round * round_batches + turn * ranks + rank) * slices + index % slices) * batch;
@@ -24,9 +26,13 @@ struct Shard {
   Index batch = 1;  // Of one slice.
   Index round_batches = 1;
   int rank = 0;
-  int ranks = 1;      // Those that read; any others have no batches.
-  int slices = 1;     // In which a rank reads each of its batches.
-  Index streams = 1;  // In which a text is read.
+  int ranks = 1;         // Those that read; any others have no batches.
+  int slices = 1;        // In which a rank reads each of its batches.
+  Index streams = 1;     // In which a text is read.
+  bool repeats = false;  // Each round reads the first one's samples.
+  // The share of damaged records for which others may stand in. Without one, as in a test, whose
+  // score must be of the records that it says, a batch only reports its damage.
+  std::optional<float> most_damaged = 0.01F;
 };
 
 }  // namespace learner

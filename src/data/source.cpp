@@ -11,6 +11,8 @@
 namespace learner {
 namespace {
 
+constexpr Index kRecords = 4096;
+
 // Each image is another stretch of one pool of bytes.
 class RandomSource : public Source {
  public:
@@ -38,10 +40,31 @@ class RandomSource : public Source {
   std::uint64_t fingerprint() const override { return checksum(pool_); }
 
  private:
-  static constexpr Index kRecords = 4096;
   PixelFormat format_;
   Annotations annotations_;
   std::string pool_;
+};
+
+class RandomRows : public Source {
+ public:
+  explicit RandomRows(Shape shape) : shape_(std::move(shape)) { check_shape(shape_); }
+
+  Index size() const override { return kRecords; }
+  RecordFormat format() const override { return {std::nullopt, {shape_, {}}}; }
+
+  Record read(Index number) const override {
+    Record record{nullptr, std::vector<float>(element_count(shape_) + 1)};
+    const Random random(number);
+    for (std::size_t i = 0; i + 1 < record.values.size(); ++i)
+      record.values[i] = static_cast<float>(random.bits(i / 64) >> i % 64 & 1);
+    return record;
+  }
+
+  std::string describe(Index number) const override { return fmt::format("random row {}", number); }
+  std::uint64_t fingerprint() const override { return checksum(to_string(shape_)); }
+
+ private:
+  Shape shape_;
 };
 
 }  // namespace
@@ -106,6 +129,7 @@ bool is_sorted_by_class(const Source& source) {
 }
 
 std::shared_ptr<const Source> random_source(const Shape& shape, Index joints) {
+  if (shape.size() != 3) return std::make_shared<RandomRows>(shape);
   return std::make_shared<RandomSource>(shape, joints);
 }
 

@@ -42,8 +42,15 @@ class Source {
   virtual std::optional<int> label(Index /*number*/) const { return std::nullopt; }
   // None if they have no names.
   virtual ClassNames classes() const { return {}; }
+  // A text's words, or the headings of a table's inputs, by their numbers.
+  virtual std::vector<std::string> vocabulary() const { return {}; }
+  // That of a database's record.
+  virtual std::string key(Index /*number*/) const { return ""; }
+
   // How image files became its records, as far as that is known.
   virtual wire::DatabaseInfo storage() const { return {}; }
+  // Whether its records are encoded images.
+  virtual bool has_image_files() const { return false; }
 };
 
 // Up to `most` numbers below `size`, evenly spread, with the last among them.
@@ -52,8 +59,9 @@ std::vector<Index> spread_sample(Index size, Index most);
 // Whether the records of a class mostly follow each other, judging by a few of them.
 bool is_sorted_by_class(const Source& source);
 
-// Random images of shape (C, H, W) with label 0, for measuring without a database. One object of
-// class 1 fills each, and has so many `joints`.
+// Random records with label 0, for measuring without a database. With a shape of (C, H, W) they are
+// images, each filled by one object of class 1 that has so many `joints`. With any other they are
+// zeros and ones, which can be indices too.
 std::shared_ptr<const Source> random_source(const Shape& shape, Index joints = 0);
 
 }  // namespace learner

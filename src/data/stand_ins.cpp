@@ -10,12 +10,30 @@ namespace learner {
 namespace {
 
 // The limit is judged from a fixed set of records. A count of those met would differ by rank.
-constexpr Index kSurveyedRecords = 400;
-constexpr Index kRecordsForEachDamaged = 10;
+constexpr Index kSurveyedRecords = 1000;
+constexpr Index kSkipsBeforeSecondSurvey = 40;
 constexpr int kMostAttempts = 64;
 constexpr std::uint64_t kSampleRange = std::uint64_t{1} << 40;
 constexpr std::size_t kMostNamed = 100;
 constexpr std::size_t kMostRecent = 1 << 14;
+
+void check_limit(const Source& source, float most_damaged, const std::string& complaint) {
+  // One from each stretch, at no fixed place in it, because damage may have a period.
+  std::vector<Index> surveyed = spread_sample(source.size(), kSurveyedRecords);
+  for (Index start = 0; Index & record : surveyed) {
+    const Index first = std::exchange(start, record + 1);
+    record = first + static_cast<Index>(Random(first).below(0, start - first));
+  }
+  const Index damaged =
+      std::ranges::count_if(surveyed, [&](Index record) { return is_damaged(source, record); });
+  if (static_cast<float>(damaged) / static_cast<float>(surveyed.size()) <= most_damaged) return;
+  fail(
+      "{}. Of {} records that were tried, {} cannot be read, which is above the solver's "
+      "max_damaged of {:g}",
+      complaint, surveyed.size(), damaged, most_damaged);
+}
+
+}  // namespace
 
 bool is_damaged(const Source& source, Index record) {
   try {
@@ -23,21 +41,12 @@ bool is_damaged(const Source& source, Index record) {
     return false;
   } catch (const MachineError&) {
     throw;  // An outage says nothing of the record.
+  } catch (const DataError&) {
+    return false;
   } catch (const Error&) {
     return true;
   }
 }
-
-void check_limit(const Source& source, const std::string& complaint) {
-  const std::vector<Index> surveyed = spread_sample(source.size(), kSurveyedRecords);
-  const Index damaged =
-      std::ranges::count_if(surveyed, [&](Index record) { return is_damaged(source, record); });
-  if (damaged * kRecordsForEachDamaged <= std::ssize(surveyed)) return;
-  fail("{}. Of {} records that were tried, {} cannot be read, and at most 1 in {} is skipped",
-       complaint, surveyed.size(), damaged, kRecordsForEachDamaged);
-}
-
-}  // namespace
 
 void StandIns::fill(const Feed& failed, Index sample, Index row, std::byte* buffer) {
   // Among batches of different sizes, nothing says which rows belong together.
@@ -79,8 +88,8 @@ void StandIns::accept_damage(const Feed& feed, Index record, const std::string& 
   const std::lock_guard lock(mutex_);
   auto& [named, skips, next_survey] = damage_[feed.source.get()];
   if (skips + 1 >= next_survey) {
-    check_limit(*feed.source, complaint);
-    next_survey = std::max(2 * next_survey, kSurveyedRecords / kRecordsForEachDamaged);
+    check_limit(*feed.source, most_damaged_, complaint);
+    next_survey = std::max(2 * next_survey, kSkipsBeforeSecondSurvey);
   }
   ++skips;
   if (named.size() == kMostNamed || !named.insert(record).second) return;

@@ -9,12 +9,17 @@
 
 namespace learner {
 
+// Whether the record cannot be read, for a cause that says nothing of the others.
+bool is_damaged(const Source& source, Index record);
+
 // Skips damaged records: another sample takes the place of one that has such a record. Which one
 // depends only on the sample's number, so it is the same on any number of ranks and after a resume.
 // Any thread may use it.
 class StandIns {
  public:
-  explicit StandIns(const std::vector<Feed>& feeds) : feeds_(feeds) {}
+  // `most_damaged` is the share of a source's records that may be.
+  StandIns(const std::vector<Feed>& feeds, float most_damaged)
+      : feeds_(feeds), most_damaged_(most_damaged) {}
 
   // For a sample that one of the feeds could not write. All feeds write the row again, so that an
   // image keeps its target. Throws if the cause is no damaged record, or if there are too many.
@@ -35,6 +40,7 @@ class StandIns {
   void accept_damage(const Feed& feed, Index record, const std::string& complaint);
 
   const std::vector<Feed>& feeds_;
+  const float most_damaged_;
   mutable std::mutex mutex_;
   std::map<const Source*, Damage> damage_;
   std::map<Index, Index> recent_;

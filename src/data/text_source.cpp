@@ -9,6 +9,7 @@
 
 #include "base/checksum.hpp"
 #include "base/liveness.hpp"
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 
@@ -68,19 +69,45 @@ void for_words(std::string_view rest, Param::Tokens tokens, const Visit& visit) 
   }
 }
 
-std::string read_text(const JobFiles& job, const Path& file) {
-  std::string text = job.read_text(file, kMaxTextBytes);
+std::string read_text(const LayerSpec& layer, const Path& file) {
+  std::string text = layer.origin.files().read_text(
+      file, {layer.param.text_data_param().encoding(), "text_data_param.encoding"}, kMaxTextBytes);
   if (text.find('\0') != std::string::npos) fail("{} is not plain text", file.string());
   return text;
 }
 
+std::vector<std::string> words_of(const LayerSpec& layer, const wire::Vocabulary& trained) {
+  if (const Param::Tokens tokens = layer.param.text_data_param().tokens();
+      tokens != trained.tokens()) {
+    fail_in("text_data_param.tokens", "tokens is {}, but the weights were trained with {}",
+            Param::Tokens_Name(tokens), Param::Tokens_Name(trained.tokens()));
+  }
+  return {trained.words().begin(), trained.words().end()};
+}
+
+// No text starts as the list of vocabulary_output does.
+bool is_word_list(std::string_view text) {
+  return split(text.substr(0, 12), '\n') == std::vector<std::string>{kEndOfLine, kUnknown};
+}
+
+// It replaces no text, and keeps another list, which earlier weights may need.
+void write_word_list(const Path& file, const std::vector<std::string>& words) {
+  const std::string list = fmt::format("{}\n", fmt::join(words, "\n"));
+  std::error_code absent;
+  const std::string old = std::filesystem::is_regular_file(file, absent) ? read_file(file) : "";
+  if (old == list) return;
+  if (!old.empty() && !is_word_list(old))
+    fail("vocabulary_output names {}, which is no list of words; name another file", file.string());
+  if (!old.empty()) write_output(first_free_name(file.string() + ".old"), old);
+  prepare_output(file, Existing::renewed);
+  write_output(file, list, Existing::renewed);
+}
+
 // Of equally frequent words, the first in the order of their bytes comes first.
 std::vector<std::string> read_vocabulary(const LayerSpec& layer, const Path& file, Index size) {
-  std::string text = read_text(layer.origin.files(), file);
+  std::string text = read_text(layer, file);
   std::ranges::replace(text, '\r', '\n');
-  // No text starts as the list of vocabulary_output does.
-  if (split(std::string_view(text).substr(0, 12), '\n') ==
-      std::vector<std::string>{kEndOfLine, kUnknown}) {
+  if (is_word_list(text)) {
     std::vector<std::string> listed = split(text, '\n');
     listed.resize(std::min(std::ssize(listed), size));
     return listed;
@@ -103,8 +130,13 @@ std::vector<std::string> read_vocabulary(const LayerSpec& layer, const Path& fil
 
 class Text : public Source {
  public:
-  Text(Path file, std::vector<int> words, Index steps)
-      : file_(std::move(file)), words_(std::move(words)), steps_(steps) {}
+  Text(Path file, std::vector<int> words, Index steps, std::vector<std::string> vocabulary)
+      : file_(std::move(file)),
+        words_(std::move(words)),
+        steps_(steps),
+        vocabulary_(std::move(vocabulary)) {}
+
+  std::vector<std::string> vocabulary() const override { return vocabulary_; }
 
   Index size() const override { return (std::ssize(words_) - 1) / steps_; }
 
@@ -133,44 +165,46 @@ class Text : public Source {
   Path file_;
   std::vector<int> words_;
   Index steps_;
+  std::vector<std::string> vocabulary_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Source> open_text(const LayerSpec& layer) {
+std::shared_ptr<const Source> open_text(const LayerSpec& layer, const wire::Vocabulary* trained) {
   const Param& param = layer.param.text_data_param();
   const JobFiles& job = layer.origin.files();
   const auto steps = within<Index>("text_data_param.steps", param.steps(), 1, kMostSteps);
-  if (param.vocabulary().empty())
+  if (param.vocabulary().empty() && trained == nullptr)
     fail("it needs a vocabulary: the training text, so that all nets number the words alike");
   const Path file = job.find(param.source(), layer.origin.file(), "the text");
-  const Path counted_file = job.find(param.vocabulary(), layer.origin.file(), "the vocabulary");
-  const std::vector<std::string> known = read_vocabulary(
-      layer, counted_file,
-      within<Index>("text_data_param.vocabulary_size", param.vocabulary_size(), 3, kMostWords));
+  const auto most =
+      within<Index>("text_data_param.vocabulary_size", param.vocabulary_size(), 3, kMostWords);
+  std::vector<std::string> known =
+      trained == nullptr
+          ? read_vocabulary(
+                layer, job.find(param.vocabulary(), layer.origin.file(), "the vocabulary"), most)
+          : words_of(layer, *trained);
   std::unordered_map<std::string, int> numbers;
   for (int i = 0; i < std::ssize(known); ++i) numbers[known[i]] = i;
 
   std::vector<int> words{kEndOfLineNumber};  // So that the first word is predicted too.
-  for_words(read_text(job, file), param.tokens(), [&](const std::string& word) {
+  for_words(read_text(layer, file), param.tokens(), [&](const std::string& word) {
     const auto found = numbers.find(word);
     words.push_back(found == numbers.end() ? kUnknownNumber : found->second);
   });
   const Index count = std::ssize(words) - 1;
   if (count < steps)
     fail("{} has {}, and steps is {}", file.string(), counted(count, "word"), steps);
-  LOG(INFO) << fmt::format("{} has {} words, of which {} are {} in a vocabulary of {}",
+  LOG(INFO) << fmt::format("{} has {} words, of which {} are {} in {} vocabulary of {}",
                            file.string(), count, std::ranges::count(words, kUnknownNumber),
-                           kUnknown, known.size());
+                           kUnknown, trained == nullptr ? "a" : "the training's", known.size());
   if (param.has_vocabulary_output()) {
     job.once([&] {
-      const Path output = local_output_path(param.vocabulary_output());
-      prepare_output(output, true, {file, counted_file, layer.origin.file()});
-      write_file_durably(output, fmt::format("{}\n", fmt::join(known, "\n")));
+      write_word_list(param.vocabulary_output(), known);
       return "";
     });
   }
-  return std::make_shared<Text>(file, std::move(words), steps);
+  return std::make_shared<Text>(file, std::move(words), steps, std::move(known));
 }
 
 }  // namespace learner

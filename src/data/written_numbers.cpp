@@ -78,4 +78,9 @@ std::optional<double> written_number(std::string_view cell, char decimal_mark) {
   return value && is_percent ? std::optional(*value / 100) : value;
 }
 
+std::optional<double> any_number(std::string_view cell) {
+  const std::optional<double> with_point = written_number(cell, '.');
+  return with_point ? with_point : written_number(cell, ',');
+}
+
 }  // namespace learner

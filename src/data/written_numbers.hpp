@@ -21,4 +21,7 @@ std::string_view decimal_marks_of(std::string_view cell);
 // is 1; "false" is 0, and so is the "$ -" of accounts.
 std::optional<double> written_number(std::string_view cell, char decimal_mark);
 
+// With either mark.
+std::optional<double> any_number(std::string_view cell);
+
 }  // namespace learner

@@ -1,128 +1,146 @@
 #include "data/written_times.hpp"
 
+// The library's own names of months and of AM and PM. Through a locale it takes PM for AM.
+#define ONLY_C_LOCALE 1
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored \
+    "-Wmaybe-uninitialized"  // It reads its seconds only after parsing them.
+#endif
+#include <date/date.h>
+#pragma GCC diagnostic pop
+
 #include <algorithm>
-#include <array>
 #include <chrono>
-#include <string>
-#include <vector>
+#include <regex>
 
 #include "base/text.hpp"
 
 namespace learner {
 namespace {
 
-constexpr double kHour = 3600;
-constexpr const char* kDigits = "0123456789";
-constexpr const char* kLetters = "abcdefghijklmnopqrstuvwxyz";
+constexpr double kDay = 86400;
+constexpr std::string_view kDigits = "0123456789";
 
-std::string_view take_any(std::string_view& rest, std::string_view set) {
-  const std::string_view taken = rest.substr(0, rest.find_first_not_of(set));
-  rest.remove_prefix(taken.size());
-  return taken;
-}
+struct Date {
+  bool read(std::istream& stream, const std::string& format) {
+    date::from_stream(stream, format.c_str(), day);
+    return day.ok() && day.year() >= date::year(1000);  // "%Y" would take "20" too.
+  }
 
-// From 1, or 0 if no name starts with the word.
-template <std::size_t N>
-Index place_among(const std::array<std::string_view, N>& names, std::string_view word) {
-  const auto found = std::ranges::find_if(
-      names, [&](std::string_view name) { return word.size() >= 3 && name.starts_with(word); });
-  return found == names.end() ? 0 : found - names.begin() + 1;
-}
-
-struct DateWords {
-  std::vector<std::string_view> numbers;
-  Index month = 0;  // If it is named.
+  date::year_month_day day{};
 };
 
-std::optional<DateWords> words_of(std::string_view rest) {
-  constexpr std::array<std::string_view, 12> kMonths{
-      "january", "february", "march",     "april",   "may",      "june",
-      "july",    "august",   "september", "october", "november", "december"};
-  constexpr std::array<std::string_view, 7> kDays{"monday", "tuesday",  "wednesday", "thursday",
-                                                  "friday", "saturday", "sunday"};
-  DateWords words;
-  while (take_any(rest, " -/.,"), !rest.empty()) {
-    if (const std::string_view digits = take_any(rest, kDigits); !digits.empty()) {
-      if (digits.size() > 4) return std::nullopt;
-      words.numbers.push_back(digits);
-      take(rest, "st") || take(rest, "nd") || take(rest, "rd") || take(rest, "th");
-      continue;
-    }
-    const std::string_view word = take_any(rest, kLetters);
-    if (const Index month = place_among(kMonths, word); month > 0) {
-      words.month = month;
-    } else if (word != "t" && place_among(kDays, word) == 0) {
-      return std::nullopt;
+struct Clock {
+  bool read(std::istream& stream, const std::string& format) {
+    std::string* no_name = nullptr;
+    date::from_stream(stream, format.c_str(), time, no_name, &offset);
+    return true;
+  }
+
+  std::chrono::nanoseconds time{};
+  std::chrono::minutes offset{};
+};
+
+void replace_once(std::string& text, std::string_view old, std::string_view with) {
+  if (const std::size_t at = text.find(old); at != std::string::npos)
+    text.replace(at, old.size(), with);
+}
+
+// With blanks between its parts, and no "T" or "st" after a number.
+std::string plain_date(std::string text) {
+  std::ranges::replace_if(
+      text, [](char c) { return c == '-' || c == '/' || c == '.' || c == ','; }, ' ');
+  for (std::size_t at = 1; at < text.size(); ++at) {
+    if (kDigits.find(text[at - 1]) == std::string_view::npos) continue;
+    for (const std::string_view ending : {"st", "nd", "rd", "th", "t"}) {
+      if (std::string_view(text).substr(at).starts_with(ending)) text.erase(at, ending.size());
     }
   }
-  return words;
+  replace_once(text, "sept ", "sep ");
+  return std::string(trim(text));
 }
 
-std::optional<double> date_of(std::string_view text, bool day_first) {
-  std::optional<DateWords> words = words_of(text);
-  if (!words) return std::nullopt;
-  auto& [numbers, month] = *words;
-  const std::size_t parts = numbers.size() + (month > 0 ? 1 : 0);
-  if (parts != 2 && parts != 3) return std::nullopt;
-  const bool is_year_first = numbers.front().size() == 4;
-  const std::string_view of_year = is_year_first ? numbers.front() : numbers.back();
-  numbers.erase(is_year_first ? numbers.begin() : numbers.end() - 1);
-  if (of_year.size() != 4 && (of_year.size() != 2 || (parts == 2 && month == 0)))
-    return std::nullopt;
-  Index year = *parse_integer(of_year);
-  if (of_year.size() == 2) year += year < 69 ? 2000 : 1900;  // As POSIX has it.
-  if (month == 0) {
-    const auto at = day_first && !is_year_first ? numbers.end() - 1 : numbers.begin();
-    month = *parse_integer(*at);
-    numbers.erase(at);
-  }
-  const Index day = numbers.empty() ? 1 : *parse_integer(numbers.front());
-  if (month > 12 || day > 31) return std::nullopt;
-  const auto date =
-      std::chrono::year(static_cast<int>(year)) / static_cast<int>(month) / static_cast<int>(day);
-  if (!date.ok()) return std::nullopt;
-  return static_cast<double>(std::chrono::sys_days(date).time_since_epoch().count()) * 24 * kHour;
-}
-
-// "z", "+01:00" and so on, in seconds ahead of UTC.
-std::optional<double> zone_of(std::string_view rest) {
-  take(rest, "z") || take(rest, "utc") || take(rest, "gmt");
-  if (rest.empty()) return 0;
-  if (rest[0] != '+' && rest[0] != '-') return std::nullopt;
-  std::string digits(rest.substr(1));
-  std::erase(digits, ':');
-  const std::optional<Index> number = parse_integer(digits.size() <= 2 ? digits + "00" : digits);
-  if (!number || digits.size() > 4) return std::nullopt;
-  const Index minutes = *number / 100 * 60 + *number % 100;
-  return static_cast<double>(rest[0] == '-' ? -minutes : minutes) * 60;
-}
-
-std::optional<double> clock_of(std::string_view rest) {
-  std::optional<double> hours = parse_number(take_any(rest, kDigits));
-  take(rest, ":");
-  const std::optional<double> minutes = parse_number(take_any(rest, kDigits));
-  std::string written = take(rest, ":") ? std::string(take_any(rest, "0123456789.,")) : "0";
-  std::ranges::replace(written, ',', '.');
-  const std::optional<double> seconds = parse_number(written);
-  if (!hours || !minutes || !seconds || *hours > 24 || *minutes > 59 || *seconds >= 61)
-    return std::nullopt;
-  take_any(rest, " \u202f");
-  if (take(rest, "am") && *hours == 12) *hours = 0;
-  if (take(rest, "pm") && *hours < 12) *hours += 12;
-  const std::optional<double> zone = zone_of(trim(rest));
-  if (!zone) return std::nullopt;
-  return *hours * kHour + *minutes * 60 + *seconds - *zone;
+// "20200131T1200" and "1 PM" have a time of day that no colon shows.
+std::string with_colons(const std::string& text) {
+  static const std::regex packed(R"((\d{8})[t ]?(\d\d)(\d\d)(\d\d)?z?)");
+  static const std::regex hour(R"(((.* )?\d\d?) ?([ap]m))");
+  std::smatch parts;
+  if (text.find(':') < text.size() || (text.size() < 12 && !text.ends_with('m'))) return text;
+  if (std::regex_match(text, parts, hour)) return parts.format("$1:00 $3");
+  if (!std::regex_match(text, parts, packed)) return text;
+  return parts.format(parts[4].matched ? "$1 $2:$3:$4" : "$1 $2:$3");
 }
 
 }  // namespace
 
-std::optional<double> written_time(std::string_view cell, bool day_first) {
-  const std::string lower = to_lower(cell);
-  const std::string_view text = lower;
+std::optional<std::pair<Index, Index>> period_of(std::string_view cell) {
+  static const std::regex year_first(R"((\d{1,4})(?:[-/ ]|[-/ ]?[A-Za-z])(\d{1,2}))");
+  static const std::regex year_last(R"([A-Za-z](\d{1,2})[-/ ](\d{4}))");
+  std::cmatch parts;
+  const bool is_first = std::regex_match(cell.begin(), cell.end(), parts, year_first);
+  if (!is_first && !std::regex_match(cell.begin(), cell.end(), parts, year_last)) return {};
+  return std::pair<Index, Index>(std::stol(parts[is_first ? 1 : 2]),
+                                 std::stol(parts[is_first ? 2 : 1]));
+}
+
+// A date without a day gets "#1" behind it.
+TimeReader::TimeReader(bool day_first) {
+  const std::string order = day_first ? "%d %m" : "%m %d";
+  for (const std::string& format : std::initializer_list<std::string>{
+           "%Y %m %d#1", "%Y %b %d#1", "%Y %m#%d", "%Y %b#%d", order + " %Y#1", "%d %b %Y#1",
+           "%b %Y#%d", "%b %d %Y#1", "%m %Y#%d", order + " %y#1", "%d %b %y#1", "%b %y#%d",
+           "%b %d %y#1", "%y %b#%d"}) {
+    dates_.push_back(format);
+    if (format.ends_with("#1")) dates_.push_back("%a " + format);
+  }
+  for (const char* time : {"%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p"}) {
+    for (const char* zone : {"#1", " %Ez#1", " %z#1"}) clocks_.push_back(std::string(time) + zone);
+  }
+}
+
+template <class Value>
+std::optional<Value> TimeReader::parse(const std::string& text, std::vector<std::string>& formats) {
+  for (auto format = formats.begin(); format != formats.end(); ++format) {
+    stream_.clear();
+    stream_.str(text + "#1");
+    if (Value value; value.read(stream_, *format) && !stream_.fail()) {
+      std::rotate(formats.begin(), format, format + 1);
+      return value;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<double> TimeReader::date_of(std::string text) {
+  const std::optional<Date> found = parse<Date>(plain_date(std::move(text)), dates_);
+  if (!found) return std::nullopt;
+  const std::string& format = dates_.front();
+  has_chosen_ =
+      has_chosen_ || format.find("%m %d %") < format.size() || format.find("%d %m") < format.size();
+  return kDay * date::sys_days(found->day).time_since_epoch().count();
+}
+
+std::optional<double> TimeReader::clock_of(std::string text) {
+  const bool is_next_day = text.starts_with("24:");
+  if (is_next_day) text.replace(0, 2, "00");
+  replace_once(text, ",", ".");
+  replace_once(text, "\u202f", " ");
+  for (const char* greenwich : {"z", "utc", "gmt"}) replace_once(text, greenwich, "");
+  const std::optional<Clock> found = parse<Clock>(std::string(trim(text)), clocks_);
+  if (!found) return std::nullopt;
+  return std::chrono::duration<double>(found->time - found->offset).count() +
+         (is_next_day ? kDay : 0);
+}
+
+std::optional<double> TimeReader::read(std::string_view cell) {
+  constexpr std::size_t kLongest = 100;
+  if (cell.size() > kLongest || cell.find('#') < cell.size()) return std::nullopt;
+  const std::string text = with_colons(to_lower(cell));
   const std::size_t colon = text.find(':');
-  if (colon == std::string_view::npos) return date_of(text, day_first);
+  if (colon == std::string::npos) return date_of(text);
   const std::size_t start = text.substr(0, colon).find_last_not_of(kDigits) + 1;
-  const std::optional<double> date = start == 0 ? 0.0 : date_of(text.substr(0, start), day_first);
+  const std::optional<double> date = start == 0 ? 0.0 : date_of(text.substr(0, start));
   const std::optional<double> clock = clock_of(text.substr(start));
   return date && clock ? std::optional(*date + *clock) : std::nullopt;
 }

@@ -114,13 +114,20 @@ PersonRule read_person_rule(const caffe::LayerParameter& layer,
     fail_in("transform_param", "it needs a resize_param, and takes no crop, pad or cutout");
   }
   const std::string in = "keypoint_data_param.";
+  for (const Index joint : param.upper_body_joint())
+    within(in + "upper_body_joint", joint, 0, param.num_joints() - 1.0);
+  if (param.half_body_prob() > 0 && param.upper_body_joint().empty())
+    fail_in(in + "half_body_prob", "half_body_prob needs each upper_body_joint");
   return {.margin = within(in + "margin", param.margin(), 0.1F, 10),
           .most_scaling = within(in + "scale_factor", param.scale_factor(), 0, 0.9F),
           .most_shift = within(in + "shift_factor", param.shift_factor(), 0, 0.5F),
           .most_turn =
               within(in + "rotation", param.rotation(), 0, 180) * std::numbers::pi_v<float> / 180,
           .turn_probability = within(in + "rotation_prob", param.rotation_prob(), 0, 1),
-          .counterparts = counterparts_of(layer, joint_names)};
+          .counterparts = counterparts_of(layer, joint_names),
+          .draws_normally = param.normal_draws(),
+          .half_body_probability = within(in + "half_body_prob", param.half_body_prob(), 0, 1),
+          .upper_body = {param.upper_body_joint().begin(), param.upper_body_joint().end()}};
 }
 
 }  // namespace learner

@@ -38,6 +38,9 @@ struct PersonRule {
   float margin, most_scaling, most_shift;
   float most_turn, turn_probability;  // In radians.
   std::vector<Index> counterparts;    // Of each joint, in a mirror.
+  bool draws_normally;
+  float half_body_probability;
+  std::vector<Index> upper_body;
 };
 
 // Both throw FieldError.

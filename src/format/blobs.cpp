@@ -1,9 +1,13 @@
 #include "format/blobs.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/error.hpp"
+#include "base/outputs.hpp"
 #include "format/dialect.hpp"
+
 namespace learner {
 
 bool Blob::fits(const Shape& wanted) const {
@@ -40,6 +44,10 @@ void to_proto(const Shape& shape, std::span<const float> values, caffe::BlobProt
   proto.mutable_data()->Add(values.data(), values.data() + values.size());
 }
 
+bool all_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
 void parse_binary_proto(const std::string& bytes, const Path& file, Role role,
                         google::protobuf::Message& message) {
   if (bytes.empty()) fail("{} is empty, where {} was expected", file.string(), name_of(role));
@@ -64,6 +72,7 @@ Blob as_mean(Blob blob) {
   if (blob.shape.size() == 4 && blob.shape[0] == 1) blob.shape.erase(blob.shape.begin());
   if (blob.shape.size() != 3)
     fail("it has shape {}, but a mean is one image", to_string(blob.shape));
+  if (!all_finite(blob.values)) fail("it has a value that is not finite");
   blob.has_legacy_shape = false;
   return blob;
 }
@@ -93,7 +102,7 @@ void write_mean(const Path& file, const Blob& mean) {
   proto.mutable_data()->Add(mean.values.begin(), mean.values.end());
   if (proto.ByteSizeLong() > kMaxFileBytes)
     fail("cannot write {}: Caffe's binary format holds at most 2 GiB", file.string());
-  write_file_durably(file, proto.SerializeAsString());
+  write_output(file, proto.SerializeAsString());
 }
 
 }  // namespace learner

@@ -27,6 +27,8 @@ inline std::span<const float> as_span(const google::protobuf::RepeatedField<floa
 Blob from_proto(const caffe::BlobProto& proto);
 void to_proto(const Shape& shape, std::span<const float> values, caffe::BlobProto& proto);
 
+bool all_finite(std::span<const float> values);
+
 // Throws an error that says what else `bytes` are, if that shows.
 void parse_binary_proto(const std::string& bytes, const Path& file, Role role,
                         google::protobuf::Message& message);

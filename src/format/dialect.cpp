@@ -89,7 +89,13 @@ void translate_batch_norm(LayerSpec& layer, LayerSpec* next, const caffe::NetPar
 std::optional<std::string> find_nvidia_field(const pb::Message& message) {
   std::optional<std::string> found;
   for_written_fields(message, [&](const pb::FieldDescriptor& field) {
-    if (!found && field.number() / kNumbersPerFork == kFirstNvidiaNumber / kNumbersPerFork)
+    const pb::Descriptor* owner = field.containing_type();
+    const bool is_offered =
+        (owner == caffe::SolverParameter::descriptor() && field.name() != "solver_data_type") ||
+        owner == caffe::TransformationParameter::descriptor() ||
+        owner == caffe::LossParameter::descriptor();
+    if (!found && !is_offered &&
+        field.number() / kNumbersPerFork == kFirstNvidiaNumber / kNumbersPerFork)
       found = field.name();
   });
   return found;

@@ -11,7 +11,8 @@
 
 namespace learner {
 
-// The name of a field of NVIDIA's Caffe that is written out anywhere in `message`.
+// The name of a field that is written out anywhere in `message`, and that marks its file as one for
+// NVIDIA's Caffe. Those that our manual offers for any file do not.
 std::optional<std::string> find_nvidia_field(const google::protobuf::Message& message);
 
 // The names of those written out anywhere in `message` that change no result, or only its rounding.

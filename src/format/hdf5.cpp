@@ -3,8 +3,10 @@
 #include <array>
 #include <deque>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "format/blobs.hpp"
 #include "format/hdf5_library.hpp"
 
 namespace learner {
@@ -54,6 +56,21 @@ struct Dataset {
     if (axes < 1) fail("its dataset \"{}\" has no axis of rows", name);
     shape.assign(sizes.begin(), sizes.begin() + axes);
     check_shape({shape.begin() + 1, shape.end()});
+    check_filters();
+  }
+
+  void check_filters() const {
+    const Id settings(H5Dget_create_plist, *id);
+    for (int i = 0; i < H5Pget_nfilters(*settings); ++i) {
+      std::array<char, 64> label{};
+      const H5Z_filter_t filter = H5Pget_filter2(*settings, i, nullptr, nullptr, nullptr,
+                                                 label.size() - 1, label.data(), nullptr);
+      if (H5Zfilter_avail(filter) > 0) continue;
+      fail(
+          "its dataset \"{}\" is compressed with \"{}\", which this HDF5 library lacks; write it "
+          "again, plain or with gzip",
+          name, printable(label.data()));
+    }
   }
 
   std::string name;
@@ -69,8 +86,10 @@ std::mutex& hdf5_turn() {
 }
 
 struct Hdf5File::Handles {
-  explicit Handles(const Path& path) : file(open_file, path.c_str()) {}
+  explicit Handles(const Path& path) : bytes(path), file(open_file, path.c_str()) {}
 
+  const Descriptor bytes;
+  const std::size_t size = bytes.size();
   Id file;
   std::deque<Dataset> datasets;
 };
@@ -96,12 +115,16 @@ void Hdf5File::read_row(std::size_t dataset, Index row, std::vector<float>& valu
   const Id wanted(H5Screate_simple, static_cast<int>(sizes.size()), sizes.data(), nullptr);
   const std::size_t before = values.size();
   values.resize(before + element_count(from.shape, 1, from.shape.size()));
-  if (H5Sselect_hyperslab(*stored, H5S_SELECT_SET, start.data(), nullptr, sizes.data(), nullptr) <
-          0 ||
-      H5Dread(*from.id, H5T_NATIVE_FLOAT, *wanted, *stored, H5P_DEFAULT, &values[before]) < 0) {
-    fail("its dataset \"{}\" cannot be read ({}); write it again, plain or with gzip", from.name,
-         last_error());
-  }
+  const bool is_read =
+      H5Sselect_hyperslab(*stored, H5S_SELECT_SET, start.data(), nullptr, sizes.data(), nullptr) >=
+          0 &&
+      H5Dread(*from.id, H5T_NATIVE_FLOAT, *wanted, *stored, H5P_DEFAULT, &values[before]) >= 0;
+  // The library gives zeros for what lies beyond the end.
+  if (handles_->bytes.size() < handles_->size) fail<DataError>("the file has been cut short");
+  if (!is_read)
+    fail("its dataset \"{}\" cannot be read ({}); write it again", from.name, last_error());
+  if (!all_finite(std::span(values).subspan(before)))
+    fail<DataError>("its dataset \"{}\" has a value that is not finite", from.name);
 }
 
 }  // namespace learner

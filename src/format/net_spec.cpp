@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/random.hpp"
+#include "base/text.hpp"
 #include "format/data_spec.hpp"
 #include "format/dialect.hpp"
 #include "format/prototxt.hpp"
@@ -38,25 +40,27 @@ bool is_included(const LayerSpec& layer, const caffe::NetState& state) {
   return std::ranges::any_of(layer.param.include(), matches_state);
 }
 
-// Turns the net's own `input` fields into the layer that they stand for.
-LayerSpec input_layer(const NetFile& file) {
-  const caffe::NetParameter& net = file.param;
-  LayerSpec layer{.param = {}, .origin = file.origin.child("input")};
-  layer.param.set_name("input");
-  layer.param.set_type("Input");
-  *layer.param.mutable_top() = net.input();
-  auto& shapes = *layer.param.mutable_input_param()->mutable_shape();
-  if (net.input_shape_size() == net.input_size() && net.input_dim().empty()) {
-    shapes = net.input_shape();
-  } else if (net.input_dim_size() == 4 * net.input_size() && net.input_shape().empty()) {
-    for (int i = 0; i < net.input_dim_size(); ++i) {
-      if (i % 4 == 0) shapes.Add();
-      shapes[i / 4].add_dim(net.input_dim(i));
-    }
-  } else {
-    file.origin.fail("input", "each input needs one input_shape or four input_dim values");
+void mark_silenced_labels(NetSpec& net) {
+  std::map<std::string, bool> is_silenced;
+  for (const LayerSpec& layer : net.layers) {
+    for (const std::string& bottom : layer.param.bottom())
+      is_silenced.emplace(bottom, true).first->second &= layer.param.type() == "Silence";
   }
-  return layer;
+  for (LayerSpec& layer : net.layers)
+    layer.has_silenced_labels = layer.param.top_size() == 2 && is_silenced[layer.param.top(1)];
+}
+
+// A fork's layer has a fork's fields, and its type is the cause.
+void refuse_unknown_types(const caffe::NetParameter& net, const Path& file) {
+  std::set<std::string> types;
+  for (const caffe::LayerParameter& layer : net.layer()) {
+    if (layer.has_type() && !known_layer_types().empty() &&
+        !known_layer_types().contains(layer.type()))
+      types.insert('"' + printable(layer.type()) + '"');
+  }
+  if (types.empty()) return;
+  fail("{}: the net has layers of a type that is unknown or not supported: {}", file.string(),
+       fmt::join(types, ", "));
 }
 
 using Shapes = google::protobuf::RepeatedPtrField<caffe::BlobShape>;
@@ -81,6 +85,11 @@ std::array<Index, 3> batch_claims(const caffe::LayerParameter& param) {
 
 }  // namespace
 
+std::set<std::string>& known_layer_types() {
+  static std::set<std::string> types;
+  return types;
+}
+
 std::string LayerSpec::where(const std::string& field) const {
   return fmt::format("{}: layer \"{}\"", origin.where(field), param.name());
 }
@@ -89,6 +98,37 @@ std::uint64_t LayerSpec::random_key() const {
   // Names need not be unique, but a layer's tops tell it from its namesakes.
   return stable_hash(fmt::format("{}/{}/{}", param.name(), fmt::join(param.top(), ","),
                                  caffe::Phase_Name(param.phase())));
+}
+
+LayerSpec bottom_reader(const LayerSpec& beside, int bottom, const char* type,
+                        const std::string& top) {
+  LayerSpec layer{{}, beside.origin};
+  layer.param.set_name(top);
+  layer.param.set_type(type);
+  layer.param.set_phase(beside.param.phase());
+  layer.param.add_bottom(beside.param.bottom(bottom));
+  layer.param.add_top(top);
+  return layer;
+}
+
+LayerSpec input_layer(const NetFile& file) {
+  const caffe::NetParameter& net = file.param;
+  LayerSpec layer{.param = {}, .origin = file.origin.child("input")};
+  layer.param.set_name("input");
+  layer.param.set_type("Input");
+  *layer.param.mutable_top() = net.input();
+  auto& shapes = *layer.param.mutable_input_param()->mutable_shape();
+  if (net.input_shape_size() == net.input_size() && net.input_dim().empty()) {
+    shapes = net.input_shape();
+  } else if (net.input_dim_size() == 4 * net.input_size() && net.input_shape().empty()) {
+    for (int i = 0; i < net.input_dim_size(); ++i) {
+      if (i % 4 == 0) shapes.Add();
+      shapes[i / 4].add_dim(net.input_dim(i));
+    }
+  } else {
+    file.origin.fail("input", "each input needs one input_shape or four input_dim values");
+  }
+  return layer;
 }
 
 NetFile read_net(const Path& file, const JobFiles& files) {
@@ -104,8 +144,10 @@ NetFile parse_net(const std::string& text, const Path& name, const JobFiles& fil
     // The schema lacks the fields of layers that are refused, and those layers are the cause.
     if (parse_known_fields(text, net.param)) {
       if (std::ranges::any_of(net.param.layers(), [](const auto& old) { return old.has_layer(); }))
-        fail("{} is a V0 net; convert it with Caffe's upgrade_net_proto_text", name.string());
+        fail("{} is a V0 net; convert it with BVLC Caffe's own upgrade_net_proto_text",
+             name.string());
       refuse_unsupported({net.param.layer().begin(), net.param.layer().end()}, name.string());
+      refuse_unknown_types(net.param, name);
     }
     throw;
   }
@@ -143,6 +185,7 @@ NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetS
     included.push_back(layer.param);
   }
   refuse_unsupported(included, file.origin.where());
+  mark_silenced_labels(net);
   net.settings = param;
   net.settings.clear_layer();
   net.settings.clear_layers();

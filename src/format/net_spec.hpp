@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@ namespace learner {
 struct LayerSpec {
   caffe::LayerParameter param;  // Its phase is always set.
   Origin origin;
+  bool has_silenced_labels = false;  // Only Silence reads its second top.
 
   // `net.prototxt:41: layer "conv2"`.
   std::string where(const std::string& field = "") const;
@@ -34,6 +36,9 @@ struct NetSpec {
   caffe::NetParameter settings = {};  // The file's fields outside its layers.
 };
 
+// Each layer adds its own when it is registered. A program without layers has none.
+std::set<std::string>& known_layer_types();
+
 // A net file as it was written, with the layers of all its phases and stages.
 struct NetFile {
   caffe::NetParameter param;
@@ -42,6 +47,13 @@ struct NetFile {
 
 NetFile read_net(const Path& file, const JobFiles& files = {});
 NetFile parse_net(const std::string& text, const Path& name, const JobFiles& files = {});
+
+// A layer of that type and name that reads one of another's bottoms, to go before that one.
+LayerSpec bottom_reader(const LayerSpec& beside, int bottom, const char* type,
+                        const std::string& top);
+
+// The layer that the net's own `input` fields stand for.
+LayerSpec input_layer(const NetFile& file);
 
 // The state is `phase`, then the file's own state, then `overrides`; stages add up.
 NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetState& overrides);

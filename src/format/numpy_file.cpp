@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "format/blobs.hpp"
 #include "format/stored_values.hpp"
 
 namespace learner {
@@ -72,8 +73,8 @@ void NumpyFile::read_row(Index row, std::vector<float>& values) const {
     std::reverse(&bytes[i], &bytes[i] + value_size_);
   const Index first = std::ssize(values);
   convert_(bytes, values);
-  if (!std::all_of(values.begin() + first, values.end(), [](float v) { return std::isfinite(v); }))
-    fail("{} has a value that is not finite", name_);
+  if (!all_finite(std::span(values).subspan(first)))
+    fail<DataError>("{} has a value that is not finite", name_);
 }
 
 }  // namespace learner

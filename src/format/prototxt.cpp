@@ -5,6 +5,7 @@
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/text.hpp"
 #include "format/roles.hpp"
@@ -121,6 +122,12 @@ Origin parse_prototxt(const std::string& text, const Path& file, pb::Message& me
   return {file, std::move(lines), files};
 }
 
+std::string prototxt_of(const pb::Message& message) {
+  std::string text;
+  std::ignore = pb::TextFormat::PrintToString(message, &text);
+  return text;
+}
+
 bool parse_known_fields(const std::string& text, pb::Message& message) {
   FirstError error;
   pb::TextFormat::Parser parser;
@@ -131,7 +138,7 @@ bool parse_known_fields(const std::string& text, pb::Message& message) {
 }
 
 std::string read_prototxt_text(const Path& file, const JobFiles& files) {
-  std::string text = files.read_text(file, kMaxPrototxtBytes);
+  std::string text = files.once([&] { return read_lenient_text(file, kMaxPrototxtBytes); });
   if (text.find('\0') != std::string::npos) {
     refuse_other_role(text, file, std::nullopt);
     fail("{} is a binary file, where a prototxt was expected", file.string());

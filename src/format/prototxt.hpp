@@ -18,6 +18,8 @@ Origin read_prototxt(const Path& file, google::protobuf::Message& message, const
 
 std::string read_prototxt_text(const Path& file, const JobFiles& files);
 
+std::string prototxt_of(const google::protobuf::Message& message);
+
 // Skips unknown fields, so it serves only to explain an error. False if the text is malformed.
 bool parse_known_fields(const std::string& text, google::protobuf::Message& message);
 

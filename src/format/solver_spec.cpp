@@ -7,6 +7,7 @@
 
 #include "format/prototxt.hpp"
 #include "format/roles.hpp"
+#include "format/upgrade.hpp"
 
 namespace learner {
 namespace {
@@ -27,11 +28,7 @@ void apply_overrides(SolverSpec& solver, const std::string& text) {
 
 void settle_type(SolverSpec& solver) {
   auto& [param, origin] = solver;
-  if (param.has_solver_type()) {
-    if (param.has_type()) origin.fail("solver_type", "give type or solver_type, not both");
-    param.set_type(std::string(kSolverTypes.at(param.solver_type())));
-    param.clear_solver_type();
-  }
+  param = upgraded_solver(param, origin);
   const std::string& type = param.type();
   if (std::ranges::count(kSolverTypes, type) == 0)
     origin.fail("type", "type is \"{}\"; it must be one of {}", type,
@@ -79,7 +76,10 @@ void check_values(const SolverSpec& solver) {
   at_least("local_gw_ratio", param.local_gw_ratio(), 0);
   at_least("max_momentum", param.max_momentum(), 0);
   at_least("momentum_power", param.momentum_power(), 0);
-  for (const int batches : param.test_iter()) at_least("test_iter", batches, 1);
+  for (const int batches : param.test_iter()) at_least("test_iter", batches, 0);
+  if (!(param.max_damaged() >= 0 && param.max_damaged() <= 0.5F))
+    solver.origin.fail("max_damaged", "max_damaged is {:g}; it must be a share from 0 to 0.5",
+                       param.max_damaged());
   if (param.regularization_type() != "L1" && param.regularization_type() != "L2") {
     solver.origin.fail("regularization_type", "regularization_type is \"{}\"; use \"L2\" or \"L1\"",
                        param.regularization_type());
@@ -200,7 +200,7 @@ std::vector<NetSpec> test_nets(const SolverSpec& solver) {
 }
 
 std::string snapshot_prefix(const SolverSpec& solver) {
-  std::string prefix = local_output_path(solver.param.snapshot_prefix());
+  std::string prefix = solver.param.snapshot_prefix();
   const Path& file = solver.origin.file();
   if (prefix.empty()) return Path(file).replace_extension();
   std::error_code error;

@@ -67,17 +67,16 @@ wire::RunPosition checked_position(const caffe::SolverState& state, const Path& 
   const std::string_view bytes = state.position();
   wire::RunPosition position;
   check(position.ParseFromString(state.position()), "its position does not parse");
-  if (position.format_version() != 1 || position.has_checksum()) {
-    check(position.checksum() == checksum(bytes.substr(0, bytes.size() - kChecksumFieldBytes)),
-          "its position does not have its checksum");
-    if (position.format_version() > kFormatVersion) {
-      fail<NewerFormatError>(
-          "{} has format version {}, and this build reads up to {}; use a newer learner",
-          file.string(), position.format_version(), kFormatVersion);
-    }
-    check(position.history_checksum() == history_checksum(state),
-          "its history does not have its checksum");
+  check(bytes.size() >= kChecksumFieldBytes &&
+            position.checksum() == checksum(bytes.substr(0, bytes.size() - kChecksumFieldBytes)),
+        "its position does not have its checksum");
+  if (position.format_version() > kFormatVersion) {
+    fail<NewerFormatError>(
+        "{} has format version {}, and this build reads up to {}; use a newer learner",
+        file.string(), position.format_version(), kFormatVersion);
   }
+  check(position.history_checksum() == history_checksum(state),
+        "its history does not have its checksum");
   const auto is_count = [](Index samples) { return samples >= 0 && samples <= kMostSamples; };
   check(is_count(position.samples()) && std::ranges::all_of(position.test_samples(), is_count),
         "it holds an impossible count of samples");

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::uint32_t kPreprocessingVersion = 1;
 constexpr const char* kPreprocessingDataset = "learner_preprocessing";
+constexpr const char* kVocabularyDataset = "learner_vocabulary";
 
 void take_proto(const std::string& bytes, Weights& weights) {
   wire::WeightsFile stored;
@@ -27,6 +28,7 @@ void take_proto(const std::string& bytes, Weights& weights) {
   for (const auto& layer : stored.layer()) take(layer);
   if (stored.has_preprocessing()) weights.preprocessing = stored.preprocessing();
   if (stored.has_score()) weights.score = stored.score();
+  weights.vocabularies.assign(stored.vocabulary().begin(), stored.vocabulary().end());
 }
 
 // Blob i of a layer is the dataset data/LAYER/i.
@@ -47,6 +49,11 @@ void take_hdf5(const std::string& bytes, Weights& weights) {
   if (image.has(kPreprocessingDataset) &&
       !weights.preprocessing.emplace().ParseFromString(image.bytes(kPreprocessingDataset)))
     fail("its {} is damaged", kPreprocessingDataset);
+  wire::WeightsFile words;
+  if (image.has(kVocabularyDataset) && !words.ParseFromString(image.bytes(kVocabularyDataset)))
+    fail("its {} is damaged", kVocabularyDataset);
+  weights.vocabularies.assign(words.vocabulary().begin(), words.vocabulary().end());
+  weights.is_in_order = false;
 }
 
 std::string hdf5_bytes(const caffe::NetParameter& net, const wire::WeightsFile& extra) {
@@ -63,6 +70,9 @@ std::string hdf5_bytes(const caffe::NetParameter& net, const wire::WeightsFile& 
   }
   if (extra.has_preprocessing())
     image.add_bytes(kPreprocessingDataset, extra.preprocessing().SerializeAsString());
+  wire::WeightsFile words;
+  *words.mutable_vocabulary() = extra.vocabulary();
+  if (!words.vocabulary().empty()) image.add_bytes(kVocabularyDataset, words.SerializeAsString());
   return image.file();
 }
 
@@ -96,15 +106,10 @@ std::optional<wire::Preprocessing> carried_preprocessing(const std::vector<Weigh
   return std::nullopt;
 }
 
-std::string weights_bytes(const caffe::NetParameter& net,
-                          const std::optional<wire::Preprocessing>& preprocessing,
-                          SnapshotFormat format, const std::optional<wire::Score>& score) {
-  wire::WeightsFile extra;
-  if (score) *extra.mutable_score() = *score;
-  if (preprocessing) {
-    *extra.mutable_preprocessing() = *preprocessing;
+std::string weights_bytes(const caffe::NetParameter& net, wire::WeightsFile extra,
+                          SnapshotFormat format) {
+  if (extra.has_preprocessing())
     extra.mutable_preprocessing()->set_format_version(kPreprocessingVersion);
-  }
   if (format == caffe::SolverParameter::HDF5) return hdf5_bytes(net, extra);
   // Two messages in a row read as one. With ours first, a file that is cut short never lacks only
   // it.

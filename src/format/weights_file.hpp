@@ -25,6 +25,8 @@ struct Weights {
   std::vector<LayerBlobs> layers = {};  // Those with blobs.
   std::optional<wire::Preprocessing> preprocessing = {};
   std::optional<wire::Score> score = {};
+  std::vector<wire::Vocabulary> vocabularies = {};
+  bool is_in_order = true;  // An HDF5 file has its layers by name, and not as its net had them.
 };
 
 Weights parse_weights(const std::string& bytes, const Path& file);
@@ -33,9 +35,8 @@ std::vector<Weights> read_weights(const std::vector<Path>& files, const JobFiles
 // The last file's wins, as its weights do.
 std::optional<wire::Preprocessing> carried_preprocessing(const std::vector<Weights>& files);
 
-// `net` has blobs in its layers. Only the binary format keeps a score.
-std::string weights_bytes(const caffe::NetParameter& net,
-                          const std::optional<wire::Preprocessing>& preprocessing,
-                          SnapshotFormat format, const std::optional<wire::Score>& score = {});
+// `net` has blobs in its layers, and `extra` has no layers. Only the binary format keeps a score.
+std::string weights_bytes(const caffe::NetParameter& net, wire::WeightsFile extra,
+                          SnapshotFormat format);
 
 }  // namespace learner

@@ -5,6 +5,7 @@
 #include <omp.h>
 
 #include <mutex>
+#include <regex>
 
 #include "base/error.hpp"
 #include "base/owned.hpp"
@@ -32,9 +33,26 @@ class OneThread : Immovable {
   const int before_ = omp_get_max_threads();
 };
 
+// A binary PGM or PPM states its largest value, to which GraphicsMagick would scale it. Caffe keeps
+// the values, which in a mask are classes. Gives a copy that states 255, or else nothing.
+std::string with_full_range(std::string_view file) {
+  static const std::regex header(R"(P[56](?:(?:\s|#.*[\r\n])+\d+){2}(?:\s|#.*[\r\n])+(\d{1,3})\s)");
+  const std::string_view head = file.substr(0, 512);
+  std::cmatch found;
+  if (!file.starts_with('P') ||
+      !std::regex_search(head.begin(), head.end(), found, header,
+                         std::regex_constants::match_continuous) ||
+      std::stoi(found[1]) >= 255)
+    return "";
+  return std::string(file).replace(found.position(1), found.length(1), "255");
+}
+
 class Decoder : Immovable {
  public:
-  explicit Decoder(std::string_view file) : file_(file), format_(magick_format(file)) {
+  explicit Decoder(std::string_view file)
+      : copy_(with_full_range(file)),
+        file_(copy_.empty() ? file : copy_),
+        format_(magick_format(file)) {
     GetExceptionInfo(&complaint_);
     // With the format named, it guesses none, and so starts no other program.
     fmt::format_to(settings_->filename, "{}:{}", format_, '\0');
@@ -46,17 +64,21 @@ class Decoder : Immovable {
   Header header() {
     const MagickImage image =
         checked(PingBlob(settings_.get(), file_.data(), file_.size(), &complaint_));
+    if (image->depth > 16)
+      fail<DataError>("it has {} bits a value, and no fixed range; save it with 8 or 16",
+                      image->depth);
     return {size_of(*image), image->is_grayscale != 0 || IsGrayColorspace(image->colorspace),
-            image->orientation};
+            image->orientation, format_ == "TIFF" && image->matte != 0};
   }
 
-  Image decode() {
+  Image decode(bool has_alpha) {
     const MagickImage image =
         checked(BlobToImage(settings_.get(), file_.data(), file_.size(), &complaint_));
     if (!IsRGBCompatibleColorspace(image->colorspace)) {
       TransformColorspace(image.get(), RGBColorspace);
     }
-    Image result({3, size_of(*image)});
+    Image result({has_alpha ? 4 : 3, size_of(*image)});
+    DeepValues values;
     for (Index y = 0; y < result.size.height; ++y) {
       const PixelPacket* in = AcquireImagePixels(image.get(), 0, y, image->columns, 1, &complaint_);
       if (in == nullptr) complain();
@@ -64,9 +86,12 @@ class Decoder : Immovable {
       for (Index x = 0; x < result.size.width; ++x) {
         for (const Quantum value : {in[x].blue, in[x].green, in[x].red}) {
           *out++ = value >> (QuantumDepth - 8);
+          values.add(ScaleQuantumToShort(value));
         }
+        if (has_alpha) *out++ = (MaxRGB - in[x].opacity) >> (QuantumDepth - 8);
       }
     }
+    if (image->depth > 8) values.check();
     return result;
   }
 
@@ -87,6 +112,7 @@ class Decoder : Immovable {
   }
 
   const OneThread one_thread_;
+  const std::string copy_;
   const std::string_view file_, format_;
   const Owned<ImageInfo*, DestroyImageInfo> settings_{CloneImageInfo(nullptr)};
   ExceptionInfo complaint_{};
@@ -96,7 +122,7 @@ class Decoder : Immovable {
 
 const Codec kMagick{
     [](std::string_view file) { return Decoder(file).header(); },
-    [](std::string_view file, const Wishes& /*wishes*/) { return Decoder(file).decode(); }};
+    [](std::string_view file, const Wishes& wishes) { return Decoder(file).decode(wishes.alpha); }};
 
 std::string_view magick_format(std::string_view file) {
   if (file.size() < 10) return {};

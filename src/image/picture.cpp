@@ -25,8 +25,9 @@ class EncodedPicture : public Picture {
         flaws_(flaws) {}
 
   Image decode(const Rect& needed, int reduction) const override {
-    Image image = codec_.decode(file_, {orientation_.stored(needed, format().size), reduction,
-                                        format().channels == 1, flaws_ == Flaws::refused});
+    Image image = codec_.decode(
+        file_, {orientation_.stored(needed, format().size), reduction, format().channels == 1,
+                flaws_ == Flaws::refused, format().channels == 4});
     const Size reduced{divide_up<Index>(stored_.height, reduction),
                        divide_up<Index>(stored_.width, reduction)};
     if (image.size != stored_ && image.size != reduced) fail("its header has the wrong size");
@@ -88,6 +89,15 @@ Rect rescaled(const Rect& rect, Size from, Size to) {
 
 }  // namespace
 
+void codec::DeepValues::check() const {
+  constexpr std::uint16_t kLeastTelling = 1 << 12;
+  if (most_ == 0 || (most_ >= kLeastTelling && balance_ <= 0)) return;
+  fail<DataError>(
+      "it has 16 bits a value, and its values, up to {}, would be lost in the upper 8; save a mask "
+      "with 8 bits, and scale any other image to use all 16",
+      most_);
+}
+
 void Picture::check_whole() const { decode(Rect::whole(format_.size), kMostReduction); }
 
 Picture::Resized Picture::resize(const Rect& source, Size size, Interpolation interpolation,
@@ -135,8 +145,12 @@ std::unique_ptr<Picture> open_picture(std::string file, Colours colours, Flaws f
   const Orientation orientation = rotation == ExifRotation::applied
                                       ? Orientation::from_exif(header.orientation)
                                       : Orientation();
-  return std::make_unique<EncodedPicture>(std::move(file), codec, is_grey ? 1 : 3, header.size,
-                                          orientation, flaws);
+  const bool has_alpha = colours == Colours::as_stored && header.has_alpha;
+  return std::make_unique<EncodedPicture>(std::move(file), codec,
+                                          has_alpha ? 4
+                                          : is_grey ? 1
+                                                    : 3,
+                                          header.size, orientation, flaws);
 }
 
 std::unique_ptr<Picture> planar_picture(const PixelFormat& format, std::string planes) {

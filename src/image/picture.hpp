@@ -39,7 +39,7 @@ class Picture {
   PixelFormat format_;
 };
 
-enum class Colours { as_stored, grey, bgr };
+enum class Colours { as_stored, grey, bgr };  // Only as stored can there be alpha.
 // A JPEG may have lost data in its middle, and decodes with a grey or shifted part. Caffe and
 // PyTorch train on those, so a run does not end for one; the tools report them.
 enum class Flaws { tolerated, refused };
@@ -50,7 +50,7 @@ std::string_view image_format(std::string_view file);
 // As many as that needs.
 constexpr std::size_t kImageSignatureBytes = 18;
 
-// Reads the header. The picture has 8 bits a channel, and no alpha.
+// Reads the header. The picture has 8 bits a channel.
 std::unique_ptr<Picture> open_picture(std::string file, Colours colours,
                                       Flaws flaws = Flaws::tolerated,
                                       ExifRotation rotation = ExifRotation::applied);

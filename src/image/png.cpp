@@ -24,6 +24,9 @@ class Decoder : Immovable {
     png_read_info(png_, info_);
     Header header{{png_get_image_height(png_, info_), png_get_image_width(png_, info_)},
                   (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) == 0};
+    const bool has_clear_colour = png_get_valid(png_, info_, PNG_INFO_tRNS) != 0 && !header.is_grey;
+    header.has_alpha =
+        (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0 || has_clear_colour;
     png_uint_32 size = 0;
     if (png_bytep exif = nullptr; png_get_eXIf_1(png_, info_, &size, &exif) != 0) {
       header.orientation = exif_orientation({reinterpret_cast<const char*>(exif), size});
@@ -31,22 +34,35 @@ class Decoder : Immovable {
     return header;
   }
 
-  Image decode(Index needed_rows) {
+  Image decode(const Wishes& wishes) {
     const Size size = header().size;
+    const bool is_deep = png_get_bit_depth(png_, info_) == 16;
     png_set_expand(png_);
-    png_set_strip_16(png_);
-    png_set_strip_alpha(png_);
+    wishes.alpha ? png_set_gray_to_rgb(png_) : png_set_strip_alpha(png_);
     png_set_bgr(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    Image image({png_get_channels(png_, info_), size});
-    for (Index row = 0; row < (passes - 1) * size.height + needed_rows; ++row) {
+    const Index channels = png_get_channels(png_, info_);
+    Image image({is_deep ? 2 * channels : channels, size});
+    const Index rows = is_deep ? size.height : wishes.needed.bottom();
+    for (Index row = 0; row < (passes - 1) * size.height + rows; ++row) {
       png_read_row(png_, image.row(row % size.height), nullptr);
     }
-    return image;
+    return is_deep ? upper_bytes(image) : std::move(image);
   }
 
  private:
+  static Image upper_bytes(const Image& pairs) {
+    Image image({pairs.channels / 2, pairs.size});
+    DeepValues values;
+    for (Index i = 0; i < element_count(image.shape()); ++i) {
+      image.data[i] = pairs.data[2 * i];
+      values.add(pairs.data[2 * i] << 8 | pairs.data[2 * i + 1]);
+    }
+    values.check();
+    return image;
+  }
+
   static void on_error(png_structp /*png*/, const char* text) {
     fail("its PNG data cannot be decoded: {}", text);
   }
@@ -64,10 +80,9 @@ class Decoder : Immovable {
 
 }  // namespace
 
-const Codec kPng{[](std::string_view file) { return Decoder(file).header(); },
-                 [](std::string_view file, const Wishes& wishes) {
-                   return Decoder(file).decode(wishes.needed.bottom());
-                 }};
+const Codec kPng{
+    [](std::string_view file) { return Decoder(file).header(); },
+    [](std::string_view file, const Wishes& wishes) { return Decoder(file).decode(wishes); }};
 
 std::string encode_png(const Pixels& pixels) {
   png_image png{};

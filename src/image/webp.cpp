@@ -23,7 +23,7 @@ class Decoder : Immovable {
   ~Decoder() { WebPDemuxReleaseIterator(&frame_); }
 
   Header header() const {
-    Header header{{frame_.height, frame_.width}, false};
+    Header header{{frame_.height, frame_.width}, false, 1, frame_.has_alpha != 0};
     if (WebPChunkIterator exif; WebPDemuxGetChunk(chunks_.get(), "EXIF", 1, &exif) != 0) {
       header.orientation =
           exif_orientation({reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size});
@@ -32,11 +32,12 @@ class Decoder : Immovable {
     return header;
   }
 
-  Image decode() const {
-    Image image({3, {frame_.height, frame_.width}});
-    if (WebPDecodeBGRInto(frame_.fragment.bytes, frame_.fragment.size, image.data,
-                          image.size.height * image.row_bytes,
-                          static_cast<int>(image.row_bytes)) == nullptr) {
+  Image decode(bool has_alpha) const {
+    Image image({has_alpha ? 4 : 3, {frame_.height, frame_.width}});
+    const auto decode_into = has_alpha ? WebPDecodeBGRAInto : WebPDecodeBGRInto;
+    if (decode_into(frame_.fragment.bytes, frame_.fragment.size, image.data,
+                    image.size.height * image.row_bytes,
+                    static_cast<int>(image.row_bytes)) == nullptr) {
       complain();
     }
     return image;
@@ -52,6 +53,6 @@ class Decoder : Immovable {
 
 const Codec kWebp{
     [](std::string_view file) { return Decoder(file).header(); },
-    [](std::string_view file, const Wishes& /*wishes*/) { return Decoder(file).decode(); }};
+    [](std::string_view file, const Wishes& wishes) { return Decoder(file).decode(wishes.alpha); }};
 
 }  // namespace learner::codec

@@ -11,6 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "comm/topology.hpp"
 
 namespace learner::launch {
@@ -83,7 +84,7 @@ std::vector<Host> parse_hosts(const std::string& list) {
 }
 
 void read_lines(const Path& file, const ReadLine& read) {
-  std::istringstream text(read_text_file(file, kMaxListBytes));
+  std::istringstream text(read_lenient_text(file, kMaxListBytes));
   int number = 0;
   for (std::string line; std::getline(text, line);) {
     std::string spaced;

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <regex>
 
 #include "base/error.hpp"
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 
 namespace learner::launch {
@@ -100,10 +100,11 @@ WrittenRankFile::WrittenRankFile(const RankFile& ranks, const Path& original)
   const int descriptor = mkstemps(name.data(), 3);
   if (descriptor < 0) fail("cannot make the rank file {}: {}", name, system_error_text());
   close(descriptor);
-  if (!(std::ofstream(name) << text << std::flush)) {
-    const std::string reason = system_error_text();
+  try {
+    write_output(name, text);
+  } catch (const Error&) {
     unlink(name.c_str());
-    fail("cannot write the rank file {}: {}", name, reason);
+    throw;
   }
   path_ = name;
   is_temporary_ = true;

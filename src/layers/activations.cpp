@@ -24,7 +24,8 @@ void dropout_layer(Layer& layer) {
                 ratio);
   }
   TensorId y = layer.bottom(0);
-  if (layer.is_training()) y = ops::dropout(layer.graph(), y, ratio, layer.spec().random_key());
+  if (layer.is_training() || param.sample_weights_test())
+    y = ops::dropout(layer.graph(), y, ratio, layer.spec().random_key());
   layer.add_top(ops::linear(layer.graph(), y, param.scale_train() ? 1 : 1 - ratio));
 }
 
@@ -94,6 +95,8 @@ const RegisterLayer kSigmoid({.name = "Sigmoid", .emit = plain_curve_layer<Kind:
 const RegisterLayer kTanh({.name = "TanH", .emit = plain_curve_layer<Kind::tanh>});
 const RegisterLayer kAbsVal({.name = "AbsVal", .emit = plain_curve_layer<Kind::abs>});
 const RegisterLayer kBnll({.name = "BNLL", .emit = plain_curve_layer<Kind::softplus>});
+const RegisterLayer kRelu6({.name = "ReLU6", .emit = plain_curve_layer<Kind::relu6>});
+const RegisterLayer kMish({.name = "Mish", .emit = plain_curve_layer<Kind::mish>});
 const RegisterLayer kElu({.name = "ELU", .emit = elu_layer});
 const RegisterLayer kSwish({.name = "Swish", .emit = swish_layer});
 const RegisterLayer kThreshold({.name = "Threshold", .emit = threshold_layer});

@@ -3,6 +3,7 @@
 #include "layers/layer.hpp"
 #include "ops/affine.hpp"
 #include "ops/concat.hpp"
+#include "ops/curve.hpp"
 #include "ops/statistics.hpp"
 #include "ops/transpose.hpp"
 
@@ -27,7 +28,9 @@ using Sums = std::array<Graph::ParameterUse, 3>;  // Of the mean, the variance a
 // With scale_bias the sums are averages, whose weight tends to 1 or stays there.
 TensorId normalise_by_batch(Graph& graph, TensorId x, const caffe::BatchNormParameter& param,
                             const Sums& sums) {
-  const ops::BatchMoments batch = ops::batch_moments(graph, x, param.eps());
+  const double batches =
+      static_cast<double>(param.stats_batch_size()) / static_cast<double>(graph[x].shape[0]);
+  const ops::BatchMoments batch = ops::batch_moments(graph, x, param.eps(), batches);
   const float keep = param.moving_average_fraction();
   const float share = param.scale_bias() ? 1 - keep : 1;
   graph.running_sums.push_back({sums[0].parameter, ops::linear(graph, batch.mean, share), keep});
@@ -86,6 +89,65 @@ void batch_norm_layer(Layer& layer) {
   layer.add_top(ops::reshape(graph, y, shape));
 }
 
+// The averages have the biased variance, and no weight.
+TensorId pspnet_normalised(Layer& layer, TensorId x, const Shape& blob) {
+  const caffe::BNParameter& param = layer.param().bn_param();
+  Graph& graph = layer.graph();
+  const Graph::ParameterUse mean = layer.statistic(blob);
+  const Graph::ParameterUse variance = layer.statistic(blob, param.frozen() ? 1 : 0);
+  if (param.frozen() || !layer.is_training()) {
+    const TensorId one = graph.add_constant({1}, std::array{1.0F});
+    return ops::affine(
+        graph, x,
+        {.moments = ops::stored_moments(graph, mean.tensor, variance.tensor, one, param.eps())});
+  }
+  layer.treats_samples(Net::Samples::coupled);
+  const ops::BatchMoments batch = ops::batch_moments(graph, x, param.eps());
+  const TensorId inverse_deviation = ops::split(graph, batch.moments, 0, {1, 1}).back();
+  const float keep = param.momentum();
+  graph.running_sums.push_back({mean.parameter, ops::linear(graph, batch.mean, 1 - keep), keep});
+  graph.running_sums.push_back({variance.parameter,
+                                ops::linear(graph, ops::power(graph, inverse_deviation, -2),
+                                            1 - keep, (keep - 1) * param.eps()),
+                                keep});
+  return ops::affine(graph, x, {.moments = batch.moments, .moments_are_of_x = true});
+}
+
+void bn_layer(Layer& layer) {
+  constexpr float kSegNetEpsilon = 1e-9F;
+  const caffe::BNParameter& p = layer.param().bn_param();
+  const bool is_pspnets = p.has_slope_filler() || p.has_bias_filler() || p.has_momentum() ||
+                          p.has_eps() || p.has_frozen();
+  if (is_pspnets == (p.has_scale_filler() || p.has_shift_filler() || p.has_bn_mode())) {
+    Layer::fail("bn_param",
+                "forks differ in what BN is; give it PSPNet's slope_filler and bias_filler, or "
+                "else SegNet's scale_filler and shift_filler");
+  }
+  Graph& graph = layer.graph();
+  const Index channels = layer.shape(0)[layer.axis("bottom", 1)];
+  const Shape blob{1, channels, 1, 1};
+  const auto declare = [&](const caffe::FillerParameter& filler) {
+    return ops::reshape(graph,
+                        p.frozen() ? layer.frozen_weights(blob, filler, "bn_param")
+                                   : layer.weights(blob, filler, "bn_param"),
+                        {channels});
+  };
+  const TensorId scale = declare(is_pspnets ? p.slope_filler() : p.scale_filler());
+  const TensorId shift = declare(is_pspnets ? p.bias_filler() : p.shift_filler());
+  TensorId x = ops::axes_as_channels(graph, layer.bottom(0), 1, 2);
+  if (is_pspnets) {
+    x = pspnet_normalised(layer, x, blob);
+  } else if (p.bn_mode() == caffe::BNParameter::LEARN) {
+    layer.treats_samples(Net::Samples::coupled);
+    x = ops::affine(graph, x,
+                    {.moments = ops::batch_moments(graph, x, kSegNetEpsilon).moments,
+                     .moments_are_of_x = true});
+  }
+  layer.add_top(
+      ops::reshape(graph, ops::affine(graph, x, {.scale = scale, .shift = shift}), layer.shape(0)));
+}
+
+const RegisterLayer kBn({.name = "BN", .emit = bn_layer});
 const RegisterLayer kBatchNorm({.name = "BatchNorm", .emit = batch_norm_layer});
 
 }  // namespace

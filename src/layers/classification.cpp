@@ -1,10 +1,17 @@
 // Layers that read class scores.
 
+#include "format/blobs.hpp"
 #include "layers/layer.hpp"
 #include "layers/normalisation.hpp"
 #include "ops/accuracy.hpp"
+#include "ops/affine.hpp"
 #include "ops/cross_entropy.hpp"
+#include "ops/curve.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/lookup.hpp"
+#include "ops/loss_terms.hpp"
 #include "ops/softmax.hpp"
+#include "ops/total.hpp"
 #include "ops/transpose.hpp"
 #include "ops/view.hpp"
 
@@ -43,6 +50,26 @@ float label_smoothing(const Layer& layer, Index classes) {
   return smoothing;
 }
 
+TensorId weighted_cross_entropy(const Layer& layer, TensorId scores,
+                                const ops::CheckedLabels& labels, TensorId divisor) {
+  const auto& weights = layer.param().loss_param().class_weighting();
+  const Index classes = labels.rule.classes;
+  if (weights.size() != classes || layer.param().loss_param().label_smoothing() != 0) {
+    Layer::fail(
+        "loss_param.class_weighting",
+        "it needs a class_weighting for each of its {} classes, and takes no label_smoothing",
+        classes);
+  }
+  Graph& graph = layer.graph();
+  const TensorId odds = ops::view(graph, ops::softmax(graph, ops::in_fp32(graph, scores)),
+                                  {labels.rule.rows, classes});
+  const TensorId gains = ops::affine(graph, ops::one_hot(graph, labels),
+                                     {.scale = graph.add_constant({classes}, as_span(weights))});
+  const TensorId logs = ops::curve(graph, odds, {ops::Curve::Kind::floored_log, 1e-30F});
+  return ops::multiply(graph, ops::total(graph, ops::multiply(graph, logs, gains)),
+                       ops::power(graph, ops::linear(graph, divisor, -1), -1));
+}
+
 void softmax_with_loss_layer(Layer& layer) {
   Graph& graph = layer.graph();
   const std::size_t axis = softmax_axis(layer);
@@ -51,9 +78,11 @@ void softmax_with_loss_layer(Layer& layer) {
   const TensorId probabilities = ops::stop_gradient(graph, ops::softmax(graph, scores));
   const TensorId divisor =
       loss_divisor(layer, caffe::LossParameter::VALID,
-                   {labels.counted, labels.rule.rows, element_count(layer.shape(0), 0, axis)});
-  layer.add_top(ops::cross_entropy(graph, scores, probabilities, labels, divisor,
-                                   label_smoothing(layer, labels.rule.classes)));
+                   {valid_count(labels), labels.rule.rows, element_count(layer.shape(0), 0, axis)});
+  layer.add_top(layer.param().loss_param().weight_by_label_freqs()
+                    ? weighted_cross_entropy(layer, scores, labels, divisor)
+                    : ops::cross_entropy(graph, scores, probabilities, labels, divisor,
+                                         label_smoothing(layer, labels.rule.classes)));
   if (layer.param().top_size() == 2) {
     layer.add_top(ops::reshape(graph, probabilities, layer.shape(0)));
   }
@@ -69,7 +98,13 @@ void accuracy_layer(Layer& layer) {
   }
   const ops::Accuracies accuracies = ops::accuracy(layer.graph(), scores, labels, param.top_k());
   layer.treats_samples(param.has_ignore_label() ? Net::Samples::coupled : Net::Samples::averaged);
-  layer.add_top(accuracies.overall);
+  TensorId overall = accuracies.overall;
+  if (layer.is_training() && param.has_ignore_label()) {
+    Graph& graph = layer.graph();
+    overall = ops::multiply(graph, ops::multiply(graph, overall, labels.counted),
+                            ops::power(graph, share_of_count(layer, labels.counted), -1));
+  }
+  layer.add_top(overall);
   if (layer.param().top_size() == 2) layer.add_top(accuracies.by_class);
 }
 

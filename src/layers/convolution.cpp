@@ -1,10 +1,9 @@
-#include "ops/convolution.hpp"
-
 #include <algorithm>
 
 #include "layers/layer.hpp"
 #include "layers/window.hpp"
 #include "ops/affine.hpp"
+#include "ops/convolution.hpp"
 #include "ops/transpose.hpp"
 
 namespace learner {
@@ -99,23 +98,33 @@ void add_tops(Layer& layer, const Axes& axes, const Convolve& convolve) {
   }
 }
 
-template <bool kIsTransposed>
-void convolution_layer(Layer& layer) {
-  const caffe::ConvolutionParameter& param = layer.param().convolution_param();
+void add_convolution(Layer& layer, const caffe::ConvolutionParameter& param, bool is_transposed) {
   Graph& graph = layer.graph();
   const Axes axes(layer);
   const ops::ConvolutionWindow window = read_window(param, axes.spatial);
   const TensorId weights = layer.weights(
-      weight_shape(param, layer.shape(0)[axes.channels], axes.spatial, kIsTransposed),
+      weight_shape(param, layer.shape(0)[axes.channels], axes.spatial, is_transposed),
       param.weight_filler(), "convolution_param.weight_filler", Layout::channels_last);
   const TensorId bias = param.bias_term() ? layer.weights({param.num_output()}, param.bias_filler(),
                                                           "convolution_param.bias_filler")
                                           : TensorId::none;
   add_tops(layer, axes, [&](TensorId x) {
     const TensorId y =
-        (kIsTransposed ? ops::deconvolution : ops::convolution)(graph, x, weights, window);
+        (is_transposed ? ops::deconvolution : ops::convolution)(graph, x, weights, window);
     return bias == TensorId::none ? y : ops::affine(graph, y, {.shift = bias});
   });
+}
+
+template <bool kIsTransposed>
+void convolution_layer(Layer& layer) {
+  add_convolution(layer, layer.param().convolution_param(), kIsTransposed);
+}
+
+void depthwise_layer(Layer& layer) {
+  caffe::ConvolutionParameter param = layer.param().convolution_param();
+  param.set_group(layer.shape(0)[Axes(layer).channels]);
+  param.set_num_output(param.group());
+  add_convolution(layer, param, false);
 }
 
 // A convolution of each channel with one filter for each value of the kernel, which picks it.
@@ -143,6 +152,9 @@ constexpr LayerType::Count kSome{1, LayerType::kAny};
 
 const RegisterLayer kConvolution({"Convolution", convolution_layer<false>, kSome, kSome});
 const RegisterLayer kDeconvolution({"Deconvolution", convolution_layer<true>, kSome, kSome});
+const RegisterLayer kDepthwiseConvolution({"DepthwiseConvolution", convolution_layer<false>, kSome,
+                                           kSome});
+const RegisterLayer kConvolutionDepthwise({"ConvolutionDepthwise", depthwise_layer});
 const RegisterLayer kIm2col({.name = "Im2col", .emit = im2col_layer});
 
 }  // namespace

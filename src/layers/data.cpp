@@ -1,5 +1,6 @@
 // The layers that read records. A Source and the loader do the reading; these declare its inputs.
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -140,6 +141,14 @@ DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) 
   Transform transform = read_transform(layer.param());
   choose_annotations(layer.param(), records, transform);
   check_fits(transform, format);
+  const auto are_fractions = [](const Floats& values) {
+    return !values.empty() && std::ranges::all_of(values, [](float v) { return v > 0 && v < 1; });
+  };
+  if (!format.is_float && are_fractions(param.mean_value()) && are_fractions(param.std_value())) {
+    Layer::fail("transform_param.mean_value",
+                "mean_value and std_value are for pixels from 0 to 255, in the order B, G, R; "
+                "multiply PyTorch's by 255");
+  }
   const ops::PixelMean mean = pixel_mean(layer, records, transform);
   const Size size = transform.output_size(format.size);
   Graph& graph = layer.graph();

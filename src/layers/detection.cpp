@@ -6,8 +6,10 @@
 #include "layers/normalisation.hpp"
 #include "ops/cross_entropy.hpp"
 #include "ops/detect.hpp"
+#include "ops/lookup.hpp"
 #include "ops/loss_terms.hpp"
 #include "ops/match_anchors.hpp"
+#include "ops/repeat.hpp"
 #include "ops/softmax.hpp"
 #include "ops/total.hpp"
 #include "ops/transpose.hpp"
@@ -110,10 +112,37 @@ TensorId offset_cost(const Layer& layer, const ops::AnchorTargets& targets) {
   return ops::total(graph, ops::multiply(graph, near, ops::add(graph, errors, near, 1, -0.5F)));
 }
 
+// The sum over each anchor's classes.
+TensorId logistic_rows(Graph& graph, TensorId scores, TensorId targets) {
+  const Shape& shape = graph[scores].shape;
+  return ops::sum_repeats(graph, ops::logistic_terms(graph, scores, targets, std::nullopt),
+                          {shape[0], shape[1], 1}, {shape[0]});
+}
+
+// 1 / (1 + an anchor's cost as background), in each of its columns.
+TensorId logistic_ease(Graph& graph, TensorId scores, Index background) {
+  const Shape shape = graph[scores].shape;
+  std::vector<float> target(shape[1]);
+  target[background] = 1;
+  const TensorId targets =
+      ops::repeat(graph, graph.add_constant({shape[1]}, target), {1, shape[0], shape[1]}, shape);
+  const TensorId costs = logistic_rows(graph, ops::stop_gradient(graph, scores), targets);
+  return ops::repeat(graph, ops::power(graph, ops::linear(graph, costs, 1, 1), -1),
+                     {shape[0], shape[1], 1}, shape);
+}
+
+TensorId logistic_cost(Graph& graph, TensorId scores, const ops::CheckedLabels& labels) {
+  const TensorId counts = ops::curve(graph, ops::view(graph, labels.labels, {labels.rule.rows}),
+                                     {ops::Curve::Kind::differs, ops::kIgnoredAnchor});
+  return ops::total(
+      graph,
+      ops::multiply(graph, logistic_rows(graph, scores, ops::one_hot(graph, labels)), counts));
+}
+
 void multibox_loss_layer(Layer& layer) {
   const Loss& p = layer.param().multibox_loss_param();
   const Fields fields{"multibox_loss_param."};
-  fields.refuse(p.conf_loss_type() == Loss::LOGISTIC, "conf_loss_type", "LOGISTIC");
+
   fields.refuse(p.mining_type() == Loss::HARD_EXAMPLE, "mining_type", "HARD_EXAMPLE");
   fields.refuse(!p.share_location(), "share_location", "false");
   fields.refuse(!p.use_prior_for_matching(), "use_prior_for_matching", "false");
@@ -128,23 +157,31 @@ void multibox_loss_layer(Layer& layer) {
 
   const TensorId scores = ops::axes_as_channels(
       graph, ops::reshape(graph, layer.bottom(1), {places, detector.classes}), 1, 2);
-  const TensorId odds = ops::stop_gradient(graph, ops::softmax(graph, scores));
-  TensorId classes = targets.classes;
-  if (mines(p)) {
-    classes = ops::keep_hard_negatives(
-        graph, classes, odds,
-        {detector.images, detector.anchors, detector.classes, p.background_label_id(),
-         fields.within("neg_pos_ratio", p.neg_pos_ratio(), 0, 1e6F)});
-  }
-  const TensorId matches =
-      ops::curve(graph, ops::linear(graph, ops::total(graph, targets.matched), 0.25F),
-                 {ops::Curve::Kind::clip, 1, INFINITY});
+  const TensorId matches = ops::linear(graph, ops::total(graph, targets.matched), 0.25F);
   const TensorId divisor =
       loss_divisor(layer, caffe::LossParameter::VALID, {matches, places, detector.images});
-  if (divisor == matches) layer.treats_samples(Net::Samples::coupled);
-  const TensorId class_cost = ops::cross_entropy(
-      graph, scores, odds,
-      {classes, matches, {places, detector.classes, true, ops::kIgnoredAnchor}}, divisor, 0);
+  // `ease` is the higher, the surer an anchor is of being background.
+  const auto chosen_classes = [&](TensorId ease) {
+    const TensorId classes =
+        !mines(p)
+            ? targets.classes
+            : ops::keep_hard_negatives(
+                  graph, targets.classes, ease,
+                  {detector.images, detector.anchors, detector.classes, p.background_label_id(),
+                   fields.within("neg_pos_ratio", p.neg_pos_ratio(), 0, 1e6F)});
+    return ops::CheckedLabels{
+        classes, matches, {places, detector.classes, true, ops::kIgnoredAnchor}};
+  };
+  TensorId class_cost = TensorId::none;
+  if (p.conf_loss_type() == Loss::LOGISTIC) {
+    const ops::CheckedLabels labels =
+        chosen_classes(logistic_ease(graph, scores, p.background_label_id()));
+    class_cost =
+        ops::multiply(graph, logistic_cost(graph, scores, labels), ops::power(graph, divisor, -1));
+  } else {
+    const TensorId odds = ops::stop_gradient(graph, ops::softmax(graph, scores));
+    class_cost = ops::cross_entropy(graph, scores, odds, chosen_classes(odds), divisor, 0);
+  }
   layer.add_top(
       ops::add(graph, class_cost,
                ops::multiply(graph, offset_cost(layer, targets), ops::power(graph, divisor, -1)), 1,
@@ -173,7 +210,8 @@ void detection_output_layer(Layer& layer) {
        .candidates = candidates,
        .most_overlap = nms.within("nms_threshold", p.nms_param().nms_threshold(), 0, 1),
        .overlap_decay = nms.within("eta", p.nms_param().eta(), 0, 1),
-       .kept = at_most(p.keep_top_k(), candidates * classes)}));
+       .kept = at_most(p.keep_top_k(), candidates * classes),
+       .clips = p.clip()}));
 }
 
 const RegisterLayer kMultiBoxLoss({.name = "MultiBoxLoss",

@@ -17,6 +17,33 @@ std::map<std::string, LayerType>& registry() {
   return types;
 }
 
+// Another case, or in a long name one letter within it that is wrong, missing, extra or swapped.
+bool is_slip_for(const std::string& typed, const std::string& known) {
+  constexpr std::size_t kLeastLetters = 6;
+  const std::string a = to_lower(typed);
+  const std::string b = to_lower(known);
+  if (a == b) return true;
+  const std::size_t head = std::ranges::mismatch(a, b).in1 - a.begin();
+  if (std::min(a.size(), b.size()) < kLeastLetters || head == 0 || head == b.size()) return false;
+  const auto rest = [&](const std::string& text, std::size_t skipped) {
+    return text.substr(std::min(head + skipped, text.size()));
+  };
+  const bool is_swapped = rest(a, 2) == rest(b, 2) && std::ranges::is_permutation(a, b);
+  return is_swapped || rest(a, 1) == rest(b, 1) || rest(a, 0) == rest(b, 1) ||
+         rest(a, 1) == rest(b, 0);
+}
+
+Parameter filled(const Shape& shape, const caffe::FillerParameter& filler, const std::string& field,
+                 Layout layout) {
+  check_shape(shape);
+  const ops::Distribution distribution =
+      Layer::about(field, [&] { return read_filler(filler, shape); });
+  const auto fill = [distribution, shape](const Random& random) {
+    return ops::draw_values(distribution, shape, random);
+  };
+  return {.name = {}, .shape = shape, .layout = layout, .fill = fill};
+}
+
 void merge_multipliers(caffe::ParamSpec& earlier, const caffe::ParamSpec& own) {
   if ((earlier.has_lr_mult() && own.has_lr_mult() && earlier.lr_mult() != own.lr_mult()) ||
       (earlier.has_decay_mult() && own.has_decay_mult() &&
@@ -75,20 +102,21 @@ void Layer::treats_samples(Net::Samples treatment) const {
 
 TensorId Layer::weights(const Shape& shape, const caffe::FillerParameter& filler,
                         const std::string& field, Layout layout) {
-  check_shape(shape);
-  const ops::Distribution distribution = about(field, [&] { return read_filler(filler, shape); });
-  const auto fill = [distribution, shape](const Random& random) {
-    return ops::draw_values(distribution, shape, random);
-  };
-  const TensorId tensor =
-      declare({.name = {}, .shape = shape, .layout = layout, .fill = fill}).tensor;
+  const TensorId tensor = declare(filled(shape, filler, field, layout)).tensor;
   // A shared blob keeps its owner's shape and layout.
   return ops::to_layout(graph(), ops::reshape(graph(), tensor, shape), layout);
 }
 
-Graph::ParameterUse Layer::statistic(const Shape& shape) {
-  const auto zeros = [shape](const Random&) { return std::vector<float>(element_count(shape)); };
-  return declare({.name = {}, .shape = shape, .rate_multiplier = 0, .fill = zeros});
+TensorId Layer::frozen_weights(const Shape& shape, const caffe::FillerParameter& filler,
+                               const std::string& field) {
+  Parameter parameter = filled(shape, filler, field, Layout::plain);
+  parameter.rate_multiplier = 0;
+  return declare(std::move(parameter)).tensor;
+}
+
+Graph::ParameterUse Layer::statistic(const Shape& shape, float start) {
+  const auto fill = [=](const Random&) { return std::vector<float>(element_count(shape), start); };
+  return declare({.name = {}, .shape = shape, .rate_multiplier = 0, .fill = fill});
 }
 
 Graph::ParameterUse Layer::declare(Parameter parameter) {
@@ -159,19 +187,18 @@ void Layer::add_data(DataInputs inputs) const {
 
 RegisterLayer::RegisterLayer(LayerType type) {
   std::string name = type.name;
+  known_layer_types().insert(name);
   registry().emplace(std::move(name), std::move(type));
 }
 
 const LayerType& find_layer_type(const std::string& name) {
   if (const auto found = registry().find(name); found != registry().end()) return found->second;
   const std::vector<std::string> known = layer_type_names();
-  // A name that the schema has settings for is no misspelling of another.
-  const std::string hint = did_you_mean(name, known);
-  const bool is_miscased = std::ranges::count(known, to_lower(name), to_lower) > 0;
-  const bool is_caffes =
-      caffe::LayerParameter::descriptor()->FindFieldByName(to_lower(name) + "_param") != nullptr;
-  if (is_miscased || (!is_caffes && !hint.empty()))
-    Layer::fail("type", "unknown layer type \"{}\"{}", name, hint);
+  // Forks' layers have names close to Caffe's, so only a slip of one key counts as a misspelling.
+  for (const std::string& other : known) {
+    if (is_slip_for(name, other))
+      Layer::fail("type", "unknown layer type \"{}\"; did you mean \"{}\"?", name, other);
+  }
   Layer::fail("type",
               "the layer type \"{}\" is unknown or not supported; the supported types are {}", name,
               fmt::join(known, ", "));

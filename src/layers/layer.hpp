@@ -1,11 +1,13 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/error.hpp"
 #include "layers/net.hpp"
+#include "ops/over_ranks.hpp"
 
 namespace learner {
 
@@ -17,6 +19,8 @@ struct NetContext {
   const DescribeData& describe_data;
   // By param name, with the multipliers that have been written out for it.
   std::map<std::string, std::pair<ParameterId, caffe::ParamSpec>> shared = {};
+  std::set<std::string> by_sample = {};
+  std::set<std::string> of_batch = {};  // Scalars that sum up the samples of one rank.
 };
 
 // What a layer function sees: the last layer of the net so far.
@@ -53,8 +57,18 @@ class Layer {
   // Declares the layer's next blob. `field` is the filler's, for messages.
   TensorId weights(const Shape& shape, const caffe::FillerParameter& filler,
                    const std::string& field, Layout layout = Layout::plain);
-  // Declares a blob that starts at zero and that no gradient changes.
-  Graph::ParameterUse statistic(const Shape& shape);
+  // The same for one that the solver never changes, whatever its `param` says.
+  TensorId frozen_weights(const Shape& shape, const caffe::FillerParameter& filler,
+                          const std::string& field);
+  // Declares a blob that no gradient changes.
+  Graph::ParameterUse statistic(const Shape& shape, float start = 0);
+
+  // In training, a value of all ranks together. A test's batches are whole on each rank.
+  TensorId over_ranks(TensorId x, ops::OverRanks::Kind kind) const {
+    return is_training() ? ops::over_ranks(graph(), x, kind) : x;
+  }
+  // Whether a blob has values of each sample, and not only of weights or of the whole batch.
+  bool has_samples(const std::string& blob) const { return context_.by_sample.contains(blob); }
 
   // For layers that bring samples into the net.
   RecordFormat describe_data() const { return context_.describe_data(spec()); }

@@ -114,11 +114,10 @@ void sigmoid_cross_entropy_layer(Layer& layer) {
   const TensorId targets = counterpart(layer);
   const Index count = graph[targets].count();
   std::optional<float> ignored;
-  TensorId counted = graph.add_constant({}, std::array{static_cast<float>(count)});
+  std::optional<TensorId> counted;
   if (param.has_ignore_label()) {
     ignored = static_cast<float>(param.ignore_label());
     counted = ops::total(graph, ops::curve(graph, targets, {Kind::differs, *ignored}));
-    counted = ops::curve(graph, counted, {Kind::clip, 1, INFINITY});
   }
   add_quotient(
       layer, ops::logistic_terms(graph, layer.bottom(0), targets, ignored),
@@ -195,9 +194,54 @@ void infogain_layer(Layer& layer) {
   const TensorId gains = ops::look_up(graph, infogain_matrix(layer, classes), labels);
   add_quotient(layer, ops::linear(graph, ops::multiply(graph, logs, gains), -1),
                loss_divisor(layer, caffe::LossParameter::VALID,
-                            {labels.counted, rows, element_count(layer.shape(0), 0, axis)}));
+                            {valid_count(labels), rows, element_count(layer.shape(0), 0, axis)}));
   if (layer.param().top_size() == 2)
     layer.add_top(ops::reshape(graph, ops::stop_gradient(graph, probabilities), layer.shape(0)));
+}
+
+// The fork moves the centres by a rule of its own, which is the gradient of a second term. Its
+// value is taken off again.
+void center_layer(Layer& layer) {
+  const caffe::CenterLossParameter& param = layer.param().center_loss_param();
+  Graph& graph = layer.graph();
+  const Index classes = param.num_output();
+  if (classes == 0) Layer::fail("center_loss_param.num_output", "it needs a num_output above 0");
+  const Shape& shape = layer.shape(0);
+  const Index rows = samples(layer);
+  const Index width =
+      element_count(shape, layer.axis("center_loss_param.axis", param.axis()), shape.size());
+  if (rows * width != element_count(shape) || element_count(layer.shape(1)) != rows) {
+    fail("its bottoms of shapes {} and {} need one row of features and one label for each sample",
+         to_string(shape), to_string(layer.shape(1)));
+  }
+  const ops::CheckedLabels labels = ops::check_indices(
+      graph, layer.bottom(1), classes, std::nullopt, layer.spec().where() + ": the label",
+      fmt::format("is outside the {} centres; raise num_output, or correct the label", classes));
+  const TensorId x = ops::in_fp32(graph, ops::reshape(graph, layer.bottom(0), {rows, width}));
+  const TensorId centres = ops::look_up(
+      graph,
+      layer.weights({classes, width}, param.center_filler(), "center_loss_param.center_filler"),
+      labels);
+  const auto half_squares = [&](TensorId moved, TensorId fixed) {
+    const TensorId offsets = ops::add(graph, moved, ops::stop_gradient(graph, fixed), 1, -1);
+    return ops::sum_repeats(graph, ops::power(graph, offsets, 2), {rows, width, 1, 0.5F}, {rows});
+  };
+  const TensorId loss =
+      ops::linear(graph, ops::total(graph, half_squares(x, centres)), 1 / static_cast<float>(rows));
+  const float weight = layer.param().loss_weight().empty() ? 1 : layer.param().loss_weight(0);
+  if (!layer.is_training() || weight == 0) return layer.add_top(loss);
+
+  using Over = ops::OverRanks::Kind;
+  layer.treats_samples(Net::Samples::coupled);
+  const TensorId counts = layer.over_ranks(
+      ops::sum_repeats(graph, ops::one_hot(graph, labels), {1, rows, classes}, {classes}),
+      Over::sum);
+  const TensorId shares =
+      ops::look_up(graph, ops::power(graph, ops::linear(graph, counts, 1, 1), -1), labels);
+  const TensorId pull = layer.over_ranks(
+      ops::total(graph, ops::multiply(graph, half_squares(centres, x), shares)), Over::times_ranks);
+  layer.add_top(ops::add(graph, loss, ops::add(graph, pull, ops::stop_gradient(graph, pull), 1, -1),
+                         1, 1 / weight));
 }
 
 LayerType loss(const char* name, void (*emit)(Layer&), LayerType::Count bottoms = {2, 2},
@@ -213,6 +257,7 @@ const RegisterLayer kMeanAbsoluteError({.name = "MeanAbsoluteError",
 const RegisterLayer kContrastive(loss("ContrastiveLoss", contrastive_layer, {3, 3}));
 const RegisterLayer kSigmoidCrossEntropy(loss("SigmoidCrossEntropyLoss",
                                               sigmoid_cross_entropy_layer));
+const RegisterLayer kCenter(loss("CenterLoss", center_layer));
 const RegisterLayer kHinge(loss("HingeLoss", hinge_layer));
 const RegisterLayer kMultinomial(loss("MultinomialLogisticLoss", multinomial_layer));
 const RegisterLayer kInfogain(loss("InfogainLoss", infogain_layer, {2, 3}, 2));

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-
 #include <set>
 
 #include "base/text.hpp"
@@ -40,8 +39,9 @@ class Wiring {
     return tensors;
   }
 
-  void name_tops(const caffe::LayerParameter& param, const std::vector<TensorId>& tops,
-                 bool is_loss) {
+  void name_tops(const Layer& layer, const std::vector<bool>& by_sample, bool is_loss) {
+    const caffe::LayerParameter& param = layer.param();
+    const std::vector<TensorId>& tops = layer.tops();
     if (net_.layers.back().metric) return name_figures(param);
     if (!param.loss_weight().empty() && param.loss_weight_size() != std::ssize(tops)) {
       Layer::fail("loss_weight", "it has {} loss_weight values for {} tops",
@@ -50,7 +50,11 @@ class Wiring {
     for (int i = 0; i < std::ssize(tops); ++i) {
       const float default_weight = is_loss && i == 0 ? 1 : 0;
       const float weight = param.loss_weight().empty() ? default_weight : param.loss_weight(i);
-      if (weight != 0) add_loss(tops[i], weight);
+      if (weight != 0) {
+        const TensorId sum = ops::total(net_.graph, tops[i]);
+        add_loss(by_sample[i] ? layer.over_ranks(sum, ops::OverRanks::Kind::times_parts) : sum,
+                 weight);
+      }
       if (i >= param.top_size()) continue;  // A loss layer need not name its top.
       const std::string& name = param.top(i);
       const bool in_place = i < param.bottom_size() && param.bottom(i) == name;
@@ -104,9 +108,8 @@ class Wiring {
                 caffe::Phase_Name(param.phase()), did_you_mean(name, known));
   }
 
-  void add_loss(TensorId top, float weight) {
+  void add_loss(TensorId sum, float weight) {
     Graph& graph = net_.graph;
-    const TensorId sum = ops::total(graph, top);
     graph.objective = graph.objective == TensorId::none
                           ? ops::linear(graph, sum, weight)
                           : ops::add(graph, graph.objective, sum, 1, weight);
@@ -140,6 +143,29 @@ void add_probes(const Layer& layer, const std::vector<ParameterId>& parameters) 
     graph.probes.push_back({Kind::top, param.name(), param.top(i), layer.tops()[i]});
 }
 
+// A loss weight on a top with samples makes their sum a loss.
+std::vector<bool> note_samples(NetContext& context, const Layer& layer) {
+  const caffe::LayerParameter& param = layer.param();
+  const bool reads_samples =
+      param.bottom().empty()
+          ? context.net.layers.back().parameters.empty()
+          : context.net.layers.back().samples != Net::Samples::unread &&
+                std::ranges::any_of(param.bottom(), [&](const std::string& name) {
+                  return layer.has_samples(name);
+                });
+  std::vector<bool> by_sample;
+  for (int i = 0; i < std::ssize(layer.tops()); ++i) {
+    by_sample.push_back(reads_samples && !layer.graph()[layer.tops()[i]].shape.empty());
+    if (i >= param.top_size()) continue;
+    if (by_sample.back()) context.by_sample.insert(param.top(i));
+    if (!by_sample.back()) context.by_sample.erase(param.top(i));
+    context.of_batch.erase(param.top(i));
+    if (reads_samples && !by_sample.back() && !param.bottom().empty())
+      context.of_batch.insert(param.top(i));
+  }
+  return by_sample;
+}
+
 void add_layer(NetContext& context, Wiring& wiring) {
   const caffe::LayerParameter& param = context.net.layers.back().spec.param;
   const LayerType& type = find_layer_type(param.type());
@@ -149,12 +175,18 @@ void add_layer(NetContext& context, Wiring& wiring) {
     Layer::fail("blobs", "blobs inside a prototxt are not supported; give them with --weights");
   }
   context.net.graph.label = {param.name()};
-  Layer layer(context, wiring.bottoms(param));
+  std::vector<TensorId> bottoms = wiring.bottoms(param);
+  // A function of such a value, as a Dice loss is, differs from the mean of each rank's.
+  for (int i = 0; i < param.bottom_size() && param.phase() == caffe::TRAIN; ++i) {
+    if (context.of_batch.contains(param.bottom(i)))
+      bottoms[i] = ops::over_ranks(context.net.graph, bottoms[i], ops::OverRanks::Kind::mean);
+  }
+  Layer layer(context, std::move(bottoms));
   if (type.is_loss) layer.treats_samples(Net::Samples::averaged);
   type.emit(layer);
   layer.check_blob_count();
   if (context.net.settings.debug_info()) add_probes(layer, context.net.layers.back().parameters);
-  wiring.name_tops(param, layer.tops(), type.is_loss);
+  wiring.name_tops(layer, note_samples(context, layer), type.is_loss);
 }
 
 }  // namespace

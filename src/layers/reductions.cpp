@@ -28,7 +28,10 @@ void reduction_layer(Layer& layer) {
   if (param.operation() == Param::ASUM) x = ops::curve(graph, x, {ops::Curve::Kind::abs});
   if (param.operation() == Param::SUMSQ) x = ops::power(graph, ops::in_fp32(graph, x), 2);
   shape.resize(axis);
-  layer.add_top(ops::sum_repeats(graph, x, repeats, shape));
+  const TensorId y = ops::sum_repeats(graph, x, repeats, shape);
+  const bool sums_samples =
+      axis == 0 && param.operation() != Param::MEAN && layer.has_samples(layer.param().bottom(0));
+  layer.add_top(sums_samples ? layer.over_ranks(y, ops::OverRanks::Kind::times_parts) : y);
 }
 
 void mvn_layer(Layer& layer) {

@@ -3,11 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "layers/layer.hpp"
 #include "ops/concat.hpp"
 #include "ops/repeat.hpp"
 #include "ops/transpose.hpp"
+#include "ops/view.hpp"
 
 namespace learner {
 namespace {
@@ -163,6 +165,50 @@ void permute_layer(Layer& layer) {
   layer.add_top(ops::permute(layer.graph(), layer.bottom(0), order));
 }
 
+// Sees each sample as `parts`, puts those axes in `order`, and gives the result `shape`.
+void add_rearranged(Layer& layer, Shape parts, const Shape& order, const Shape& shape) {
+  Graph& graph = layer.graph();
+  parts.insert(parts.begin(), shape[0]);
+  layer.add_top(ops::reshape(
+      graph, ops::permute(graph, ops::reshape(graph, layer.bottom(0), parts), order), shape));
+}
+
+// It works on channels-last rows, as the convolutions around it do.
+void shuffle_channel_layer(Layer& layer) {
+  Graph& graph = layer.graph();
+  const Shape& shape = layer.shape(0);
+  const Index channels = shape[layer.axis("bottom", 1)];
+  const Index groups = layer.param().shuffle_channel_param().group();
+  if (groups == 0 || channels % groups != 0)
+    Layer::fail("shuffle_channel_param.group", "group {} must divide the {} channels", groups,
+                channels);
+  const TensorId rows =
+      ops::view(graph, ops::to_layout(graph, layer.bottom(0), Layout::channels_last),
+                {element_count(shape) / channels, groups, channels / groups});
+  const TensorId dealt = ops::to_layout(graph, ops::permute(graph, rows, {0, 2, 1}), Layout::plain);
+  layer.add_top(ops::view(graph, dealt, shape, Layout::channels_last));
+}
+
+// Darknet reads the bottom's memory as if it had fewer channels and larger planes.
+void reorg_layer(Layer& layer) {
+  const caffe::ReorgParameter& param = layer.param().reorg_param();
+  const Shape& shape = layer.shape(0);
+  const auto s = within<Index>("reorg_param.stride", param.stride(), 1, 1 << 15);
+  if (shape.size() != 4 || shape[1] % (s * s) != 0 ||
+      (!param.reverse() && (shape[2] % s != 0 || shape[3] % s != 0))) {
+    Layer::fail("reorg_param.stride",
+                "stride {} must divide the sides of its NxCxHxW bottom, and its square the "
+                "channels, but that is {}",
+                s, to_string(shape));
+  }
+  const auto [n, c, h, w] = std::array{shape[0], shape[1], shape[2], shape[3]};
+  if (param.reverse())
+    return add_rearranged(layer, {s, s, c / (s * s), h, w}, {0, 3, 4, 1, 5, 2},
+                          {n, c / (s * s), h * s, w * s});
+  add_rearranged(layer, {c / (s * s), h, s, w, s}, {0, 3, 5, 1, 2, 4},
+                 {n, c * s * s, h / s, w / s});
+}
+
 constexpr LayerType::Count kSome{1, LayerType::kAny};
 
 const RegisterLayer kReshape({.name = "Reshape", .emit = reshape_layer});
@@ -175,6 +221,8 @@ const RegisterLayer kHdf5Output(
 const RegisterLayer kSlice({.name = "Slice", .emit = slice_layer, .tops = kSome});
 const RegisterLayer kCrop({.name = "Crop", .emit = crop_layer, .bottoms = {2, 2}});
 const RegisterLayer kPermute({.name = "Permute", .emit = permute_layer});
+const RegisterLayer kShuffleChannel({.name = "ShuffleChannel", .emit = shuffle_channel_layer});
+const RegisterLayer kReorg({.name = "Reorg", .emit = reorg_layer});
 const RegisterLayer kTile({.name = "Tile", .emit = tile_layer});
 
 }  // namespace

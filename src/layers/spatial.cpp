@@ -13,6 +13,7 @@
 #include "ops/resample.hpp"
 #include "ops/softmax.hpp"
 #include "ops/transpose.hpp"
+#include "ops/unpool.hpp"
 
 namespace learner {
 namespace {
@@ -33,8 +34,72 @@ ops::Interpolation interpolation_of(const caffe::UpsampleParameter& param) {
   return ops::Interpolation::nearest;
 }
 
+Shape image_sides(const Layer& layer) {
+  if (layer.shape(0).size() != 4)
+    fail("its bottom of shape {} must be NxCxHxW", to_string(layer.shape(0)));
+  return sides_of(layer);
+}
+
+void unpool_layer(Layer& layer) {
+  const caffe::UpsampleParameter& p = layer.param().upsample_param();
+  if (layer.shape(0) != layer.shape(1))
+    fail("its mask has shape {}, but its values have {}", to_string(layer.shape(1)),
+         to_string(layer.shape(0)));
+  if (!p.size().empty() || p.has_mode() || p.has_upsample_h() != p.has_upsample_w())
+    Layer::fail("upsample_param",
+                "with a mask it takes a scale, or both upsample_h and upsample_w");
+  Shape sides = image_sides(layer);
+  const Index scale = p.scale().empty() ? 2 : p.scale(0);
+  sides[0] = sides[0] * (p.has_scale_h() ? p.scale_h() : scale) - (p.pad_out_h() ? 1 : 0);
+  sides[1] = sides[1] * (p.has_scale_w() ? p.scale_w() : scale) - (p.pad_out_w() ? 1 : 0);
+  if (p.has_upsample_h()) sides = {p.upsample_h(), p.upsample_w()};
+  check_shape({layer.shape(0)[0], layer.shape(0)[1], sides[0], sides[1]});
+  const ops::CheckedLabels places = ops::check_indices(
+      layer.graph(), layer.bottom(1), element_count(sides), std::nullopt,
+      layer.spec().where() + ": the place",
+      fmt::format(
+          "is outside its top of {}; set upsample_h and upsample_w to the size before the pooling",
+          to_string(sides)));
+  layer.add_top(ops::unpool(layer.graph(), layer.bottom(0), places, sides));
+}
+
+Index interp_side(const caffe::InterpParameter& p, Index side, int given) {
+  const bool has_one_factor = p.has_shrink_factor() != p.has_zoom_factor();
+  if (!has_one_factor && p.has_height() && p.has_width()) return given;
+  if (!p.has_shrink_factor() && !p.has_zoom_factor())
+    Layer::fail("interp_param", "it needs a zoom_factor, a shrink_factor, or a height and a width");
+  return (side - 1) / within("interp_param.shrink_factor", p.shrink_factor(), 1, INT32_MAX) *
+             within("interp_param.zoom_factor", p.zoom_factor(), 1, INT32_MAX) +
+         1;
+}
+
+void interp_layer(Layer& layer) {
+  const caffe::InterpParameter& p = layer.param().interp_param();
+  Shape sides = image_sides(layer);
+  if (layer.bottoms().size() == 2 && layer.shape(1).size() != 4)
+    fail("its second bottom of shape {} must be NxCxHxW", to_string(layer.shape(1)));
+  TensorId x = layer.bottom(0);
+  for (const std::size_t i : {0, 1}) {
+    const auto most_cut = static_cast<double>(sides[i] - 1);
+    const Index before = -within("interp_param.pad_beg", p.pad_beg(), -most_cut, 0);
+    const Index after = -within("interp_param.pad_end", p.pad_end(), -most_cut - p.pad_beg(), 0);
+    const Index kept = sides[i] - before - after;
+    Shape sizes{before, kept, after};
+    std::erase(sizes, 0);
+    x = ops::split(layer.graph(), x, 2 + i, sizes).at(before > 0 ? 1 : 0);
+    sides[i] = layer.bottoms().size() == 2 ? layer.shape(1)[2 + i]
+                                           : interp_side(p, kept, i == 0 ? p.height() : p.width());
+  }
+  check_shape(sides);
+  layer.add_top(ops::resample(layer.graph(), x, sides, ops::Interpolation::linear_by_corners));
+}
+
 void upsample_layer(Layer& layer) {
+  if (layer.bottoms().size() == 2) return unpool_layer(layer);
   const caffe::UpsampleParameter& param = layer.param().upsample_param();
+  if (param.has_scale_h() || param.has_scale_w() || param.has_upsample_h() ||
+      param.has_upsample_w() || param.pad_out_h() || param.pad_out_w())
+    Layer::fail("upsample_param", "it has SegNet's fields, which need a mask as its second bottom");
   Shape sides = sides_of(layer);
   if (param.size().empty()) {
     const Shape scales = WindowSetting{.field = "upsample_param.scale",
@@ -112,7 +177,8 @@ const RegisterLayer kHeatmap({.name = "Heatmap", .emit = heatmap_layer});
 const RegisterLayer kHeatmapPeak({.name = "HeatmapPeak",
                                   .emit = heatmap_peak_layer,
                                   .tops = {1, 2}});
-const RegisterLayer kUpsample({.name = "Upsample", .emit = upsample_layer});
+const RegisterLayer kUpsample({.name = "Upsample", .emit = upsample_layer, .bottoms = {1, 2}});
+const RegisterLayer kInterp({.name = "Interp", .emit = interp_layer, .bottoms = {1, 2}});
 const RegisterLayer kSoftArgmax({.name = "SoftArgmax", .emit = soft_argmax_layer});
 
 }  // namespace

@@ -128,9 +128,7 @@ std::string export_onnx(World& world, Device& device, const NetSpec& net, Export
     LOG_IF(INFO, !options.batch) << "The net depends on its batch, so that stays fixed";
   }
   Session session(world, device, model, 0);
-  const WeightsOrigins origins = initialise_weights(session, std::move(options.weights));
-  if (!origins.filled.empty())
-    net.origin.fail("", "the weights lack these layers: {}", join_first(origins.filled, ", "));
+  load_all_weights(session, std::move(options.weights));
 
   onnx::ModelProto result;
   result.set_ir_version(kIrVersion);

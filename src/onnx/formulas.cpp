@@ -49,6 +49,10 @@ Value curve(Draft& draft, const Value& x, const ops::Curve& formula) {
       return draft.node("Mul", {x, of("Sigmoid", linear(draft, x, formula.a))});
     case Kind::clip:
       return draft.node("Clip", {x, draft.scalar(formula.a), draft.scalar(formula.b)});
+    case Kind::relu6:
+      return draft.node("Clip", {x, draft.scalar(0), draft.scalar(6)});
+    case Kind::mish:
+      return draft.node("Mul", {x, of("Tanh", of("Softplus", x))});
     case Kind::power:
       return with(draft, "Pow", x, formula.a);
     case Kind::above:

@@ -13,13 +13,13 @@ namespace {
 
 using ops::Affine;
 
-// Caffe stores sums, and their weight.
+// Caffe stores sums, and their weight. BN stores the averages themselves.
 Value stored_average(Translator& to, const Node& statistics, std::size_t input) {
   const ParameterId sum = to.parameter(statistics.inputs[input]).value();
-  const ParameterId weight = to.parameter(statistics.inputs[2]).value();
+  const std::optional<ParameterId> weight = to.parameter(statistics.inputs[2]);
   return to.draft.weights({to.graph[statistics.inputs[input]].count()},
                           [=](const ReadParameter& read) {
-                            const float total = read(weight).front();
+                            const float total = weight ? read(*weight).front() : 1;
                             std::vector<float> values = read(sum);
                             for (float& value : values) value *= total == 0 ? 0 : 1 / total;
                             return values;

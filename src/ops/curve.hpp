@@ -30,6 +30,14 @@ LEARNER_KERNEL V softplus_excess(V x) {
   return logarithm(1.0F + exponential(0.0F - magnitude(x)));
 }
 
+// With one exponential. From 20 on it is 1.
+template <class V>
+LEARNER_KERNEL V tanh_of_softplus(V x) {
+  const V power = exponential(select(x > 20.0F, splat<V>(20), x));
+  const V excess = power * (power + 2.0F);
+  return excess / (excess + 2.0F);
+}
+
 template <class V>
 LEARNER_KERNEL V any_logarithm(V x) {
   const V of_the_rest = select(equal(x, 0), splat<V>(-INFINITY), splat<V>(NAN));
@@ -58,6 +66,8 @@ struct Curve {
     elu,          // Down to -a.
     swish,        // x * sigmoid(a * x)
     clip,         // From a to b.
+    relu6,        // A clip from 0 to 6 that has no slope at its ends.
+    mish,         // x * tanh(softplus(x))
     power,        // x ^ a; b is (-1) ^ a.
     above,        // 1 if x > a, or else 0.
     differs,      // 1 unless x is a.
@@ -91,6 +101,10 @@ struct Curve {
         return x * sigmoid(x * a);
       case Kind::clip:
         return select(x < a, splat<V>(a), select(x > b, splat<V>(b), x));
+      case Kind::relu6:
+        return select(x < 0.0F, V{}, select(x > 6.0F, splat<V>(6), x));
+      case Kind::mish:
+        return x * tanh_of_softplus(x);
       case Kind::power:
         return any_power(x, a, b);
       case Kind::above:
@@ -129,6 +143,12 @@ struct Curve {
       }
       case Kind::clip:
         return select(v < a, V{}, select(v > b, V{}, splat<V>(1)));
+      case Kind::relu6:
+        return select(v > 0.0F, select(v < 6.0F, splat<V>(1), V{}), V{});
+      case Kind::mish: {
+        const V gate = tanh_of_softplus(v);
+        return gate + v * (1.0F - gate * gate) * sigmoid(v);
+      }
       case Kind::power:
         return any_power(v, a - 1, -b) * a;
       default:

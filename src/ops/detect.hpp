@@ -13,6 +13,7 @@ struct Detecting {
   float most_overlap;   // With a better box of the class.
   float overlap_decay;  // Multiplies that after each kept box, while it is above 0.5.
   Index kept;           // Of each image.
+  bool clips;           // Boxes are cut to the image.
 };
 
 // Gives images x 1 x kept DetectionRows, best first. No gradient flows back.
@@ -38,12 +39,16 @@ struct Detect : Op {
   struct Decode {
     LEARNER_KERNEL void operator()(Index image, Index anchor) const {
       const Index i = image * anchors.count + anchor;
-      boxes[i] = anchors.decode(anchor, offsets[i]);
+      const Box box = anchors.decode(anchor, offsets[i]);
+      boxes[i] =
+          clips ? Box{inside(box.xmin), inside(box.ymin), inside(box.xmax), inside(box.ymax)} : box;
     }
+    LEARNER_KERNEL static float inside(float at) { return at < 0 ? 0 : at > 1 ? 1 : at; }
 
     Anchors anchors;
     const Box* offsets;
     Box* boxes;
+    bool clips;
   };
 
   struct Suppress {
@@ -151,7 +156,7 @@ struct Detect : Op {
     auto* candidates = reinterpret_cast<Candidate*>(boxes + form.images * form.anchors);
     auto* queues = reinterpret_cast<Queue*>(candidates + lists * form.candidates);
     launch.map(form.images, form.anchors,
-               Decode{{a.in<Box>(2), form.anchors, form.code}, a.in<Box>(0), boxes});
+               Decode{{a.in<Box>(2), form.anchors, form.code}, a.in<Box>(0), boxes, form.clips});
     launch.for_rows(lists, form.anchors, Suppress{form, a.in(1), boxes, candidates, queues});
     launch.map(form.images, Merge{form, boxes, candidates, queues, a.out<DetectionRow>(0)});
   }

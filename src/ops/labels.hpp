@@ -11,15 +11,21 @@ namespace learner::ops {
 struct LabelRule {
   static constexpr Index kNoClass = -1;
 
-  LEARNER_KERNEL bool is_ignored(float label) const { return ignores && truncf(label) == ignored; }
+  // A scale such as 1 / 255 leaves a label a rounding away from its whole number.
+  LEARNER_KERNEL static float whole(float label) {
+    const float nearest = rintf(label);
+    return fabsf(label - nearest) <= 1e-4F ? nearest : NAN;
+  }
+  LEARNER_KERNEL bool is_ignored(float label) const { return ignores && whole(label) == ignored; }
   LEARNER_KERNEL bool is_bad(float label) const {
     return !is_ignored(label) && class_of(label) == kNoClass;
   }
   // kNoClass for a label that is ignored or bad.
   LEARNER_KERNEL Index class_of(float label) const {
-    const bool in_range = label > -1 && label < static_cast<float>(classes);
-    if (!in_range || is_ignored(label) || static_cast<Index>(label) == barred) return kNoClass;
-    return static_cast<Index>(label);
+    const float number = whole(label);
+    const bool in_range = number >= 0 && number < static_cast<float>(classes);
+    if (!in_range || is_ignored(label) || static_cast<Index>(number) == barred) return kNoClass;
+    return static_cast<Index>(number);
   }
 
   Index rows, classes;
@@ -31,7 +37,7 @@ struct LabelRule {
 // Labels whose range is checked in each pass.
 struct CheckedLabels {
   TensorId labels;
-  TensorId counted;  // A scalar: how many are not ignored, but at least 1.
+  TensorId counted;  // A scalar: how many are not ignored.
   LabelRule rule;
 };
 
@@ -54,7 +60,7 @@ struct CheckLabels : Op {
     }
 
     LEARNER_KERNEL void finish(const Sums<double, 2>& sums) const {
-      *counted = sums[0] < 1 ? 1 : static_cast<float>(sums[0]);
+      *counted = static_cast<float>(sums[0]);
       if (sums[1] == 0 || fault->is_set != 0) return;
       Index first = 0;
       while (!rule.is_bad(labels[first])) ++first;

@@ -16,12 +16,12 @@ OpTraits JoinStatistics::traits() const { return {.name = "JoinStatistics"}; }
 
 OpTraits StoredStatistics::traits() const { return {.name = "StoredStatistics"}; }
 
-BatchMoments batch_moments(Graph& graph, TensorId x, float epsilon) {
+BatchMoments batch_moments(Graph& graph, TensorId x, float epsilon, double batches) {
   const Index channels = ChannelSplit(graph[x].shape).channels;
   const BatchMoments result{.moments = graph.add_tensor({2, channels}),
                             .mean = graph.add_tensor({channels}),
                             .variance = graph.add_tensor({channels})};
-  graph.emit(BatchStatistics(graph[x].count() / channels, channels, epsilon), {x},
+  graph.emit(BatchStatistics(graph[x].count() / channels, channels, epsilon, batches), {x},
              {result.moments, result.mean, result.variance});
   return result;
 }

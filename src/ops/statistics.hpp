@@ -12,7 +12,8 @@ struct BatchMoments {
 };
 
 // Of a channels-last tensor. The Affine op that applies the moments carries their gradient.
-BatchMoments batch_moments(Graph& graph, TensorId x, float epsilon);
+// Where ranks share their statistics, a group has so many `batches` like x, or with 0 all of them.
+BatchMoments batch_moments(Graph& graph, TensorId x, float epsilon, double batches = 0);
 
 // From BatchNorm's three blobs.
 TensorId stored_moments(Graph& graph, TensorId mean_sum, TensorId variance_sum, TensorId weight,
@@ -63,8 +64,8 @@ struct BatchStatistics : Op {
     Index rows;
   };
 
-  BatchStatistics(Index rows, Index channels, float epsilon)
-      : rows(rows), channels(channels), epsilon(epsilon) {}
+  BatchStatistics(Index rows, Index channels, float epsilon, double batches = 0)
+      : rows(rows), channels(channels), epsilon(epsilon), batches(batches) {}
   OpTraits traits() const override;
 
   template <class Launcher>
@@ -76,6 +77,7 @@ struct BatchStatistics : Op {
 
   Index rows, channels;
   float epsilon;
+  double batches;
 };
 
 // The BatchMoments of several batches together, from the mean and then the variance of each.

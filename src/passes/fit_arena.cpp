@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "base/random.hpp"
@@ -20,6 +21,8 @@ constexpr int kMostSweeps = 3;
 constexpr double kLeastGain = 0.01;
 // Neighbours in a long chain of repeats are much alike, so a sweep tries to cut only so many.
 constexpr std::size_t kMostCuts = 64;
+// Each attempt plays the whole pass, so a long net has its values changed several at a time.
+constexpr std::size_t kMostAttempts = 512;
 // Placement leaves gaps, which only trying shows.
 constexpr int kMostPlacements = 4;
 
@@ -33,7 +36,15 @@ void remove_views(Graph& graph) {
   }
 }
 
-// Changes the fate of one value at a time.
+std::vector<std::span<const Id>> in_batches(const std::vector<Id>& values) {
+  const std::size_t size = divide_up(values.size(), kMostAttempts);
+  std::vector<std::span<const Id>> batches;
+  for (std::size_t first = 0; first < values.size(); first += size)
+    batches.push_back(std::span(values).subspan(first, std::min(size, values.size() - first)));
+  return batches;
+}
+
+// Changes the fate of one value at a time, or of a few.
 class Search {
  public:
   Search(const Dataflow& flow, const ArenaRoom& room)
@@ -65,15 +76,14 @@ class Search {
   // Takes each change that brings the pass nearer to `level`.
   void approach(Index level, bool offloads) {
     double excess = played().excess_over(level);
-    const auto attempt = [&](Id id, Fate fate) {
-      if (excess == 0 || fates_[id] == fate) return;
-      const Fate before = std::exchange(fates_[id], fate);
+    const auto is_nearer = [&] {
       const double after = played().excess_over(level);
-      if (after < excess && timeline_.host_bytes() <= host_room_) {
-        excess = after;
-      } else {
-        fates_[id] = before;
-      }
+      if (after >= excess || timeline_.host_bytes() > host_room_) return false;
+      excess = after;
+      return true;
+    };
+    const auto attempt = [&](std::span<const Id> values, const auto& fate_of) {
+      if (excess > 0) change_if(values, fate_of, is_nearer);
     };
     for (int sweep = 0; sweep < kMostSweeps; ++sweep) {
       const double before = excess;
@@ -81,12 +91,17 @@ class Search {
       const auto skips = [&](Id id) {
         return fates_[id] == Fate::recomputed && Random(sweeps_).below(id, stride) != 0;
       };
-      // Keeping a value again cuts a chain of repeats that has grown too long.
-      for (const Id id : cheapest_first_) {
-        if (!skips(id)) attempt(id, fates_[id] == Fate::recomputed ? Fate::kept : Fate::recomputed);
+      for (const std::span<const Id> batch : in_batches(cheapest_first_)) {
+        std::vector<Id> cuts;
+        std::ranges::copy_if(batch, std::back_inserter(cuts),
+                             [&](Id id) { return fates_[id] == Fate::recomputed && !skips(id); });
+        attempt(batch, [](Id) { return Fate::recomputed; });
+        // Keeping a value again cuts a chain of repeats that has grown too long.
+        attempt(cuts, [](Id) { return Fate::kept; });
       }
-      for (const Id id : bulkiest_first_) {
-        if (offloads && !skips(id)) attempt(id, Fate::offloaded);
+      for (const std::span<const Id> batch : in_batches(bulkiest_first_)) {
+        if (offloads)
+          attempt(batch, [&](Id id) { return skips(id) ? fates_[id] : Fate::offloaded; });
       }
       ++sweeps_;
       if (excess == before) return;
@@ -96,11 +111,11 @@ class Search {
   // Undoes what `level` does not call for, the dearest first.
   void relax(Index level) {
     const auto keep = [&](const std::vector<Id>& order, Fate undone) {
-      for (std::size_t i = order.size(); i-- > 0;) {
-        Fate& fate = fates_[order[i]];
-        if (fate != undone) continue;
-        fate = Fate::kept;
-        if (played().peak_bytes() > level) fate = undone;
+      const std::vector<std::span<const Id>> batches = in_batches(order);
+      for (auto batch = batches.rbegin(); batch != batches.rend(); ++batch) {
+        change_if(
+            *batch, [&](Id id) { return fates_[id] == undone ? Fate::kept : fates_[id]; },
+            [&] { return played().peak_bytes() <= level; });
       }
     };
     keep(bulkiest_first_, Fate::offloaded);
@@ -108,6 +123,17 @@ class Search {
   }
 
  private:
+  // Gives the values their new fates, and takes those back unless they are good.
+  void change_if(std::span<const Id> values, const auto& fate_of, const auto& is_good) {
+    std::vector<std::pair<Id, Fate>> before;
+    for (const Id id : values) {
+      if (const Fate fate = fate_of(id); fate != fates_[id])
+        before.emplace_back(id, std::exchange(fates_[id], fate));
+    }
+    if (before.empty() || is_good()) return;
+    for (const auto& [id, fate] : before) fates_[id] = fate;
+  }
+
   const Dataflow& flow_;
   const Index host_room_;
   std::vector<Id> cheapest_first_, bulkiest_first_;

@@ -57,6 +57,7 @@ class Hoister {
 
   // What comes from constants alone is cheap, and may be as large as an activation.
   bool is_steady(const Node& node) const {
+    if (node.op->traits().is_collective) return false;
     bool reads_weights = false;
     for (const TensorId input : node.inputs) {
       if (input == TensorId::none) continue;

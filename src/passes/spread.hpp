@@ -16,6 +16,7 @@ struct ExchangeOptions {
   bool compresses = false;    // Gradients and factors cross hosts in bf16.
   bool shares_statistics = false;
   FactorUse factors = FactorUse::priced;
+  bool divides_batch = false;  // A sum over the samples is then over those of all ranks.
 };
 
 // One rank's view of how a training step is spread over the job.

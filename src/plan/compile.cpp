@@ -13,9 +13,9 @@
 #include "passes/fuse_loss.hpp"
 #include "passes/hoist.hpp"
 #include "passes/join_in_place.hpp"
+#include "passes/join_ranks.hpp"
 #include "passes/narrow.hpp"
 #include "passes/prune.hpp"
-#include "passes/share_statistics.hpp"
 #include "passes/stack_products.hpp"
 #include "plan/place.hpp"
 #include "plan/schedule.hpp"
@@ -124,14 +124,14 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
     graph[use.tensor].address = {Region::weights, state.offsets[use.parameter]};
   }
 
+  scale_for_ranks(graph, spread);
   program.report = complete_pass(graph, state, target, options, program.passes);
   Hoisted hoisted;
   if (!options.left_out.contains(Fusion::hoisting)) {
     hoisted = hoist_from_passes(
         graph, training ? ChangingWeights{state.learned_end, state.sums_end} : ChangingWeights{});
   }
-  if (spread.ranks() > 1 && spread.options.shares_statistics)
-    share_statistics(graph, spread, target);
+  if (spread.ranks() > 1) join_ranks(graph, spread, target);
   if (training && options.room) {
     graph = fit_arena(std::move(graph), target, *options.room, [&](Graph tried) {
       plan_passes(program, tried, table, state, target);

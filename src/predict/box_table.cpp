@@ -4,6 +4,7 @@
 
 #include "base/csv.hpp"
 #include "base/error.hpp"
+#include "base/outputs.hpp"
 #include "data/augment.hpp"
 #include "image/processing.hpp"
 
@@ -50,8 +51,8 @@ void BoxTable::draw(const Picture& picture, const std::string& name,
   Path file = wishes_.drawings;
   for (const Path& part : Path(name).relative_path()) file /= part == ".." ? "_" : part;
   file += ".boxes.jpg";
-  prepare_to_write(file);
-  write_file_durably(file, encode_image(image, "JPEG"));
+  prepare_folder_of(file);
+  write_output(file, encode_image(image, "JPEG"));
 }
 
 std::string BoxTable::rows(Index number, std::span<const double> values) {

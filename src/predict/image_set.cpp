@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "convert/class_folders.hpp"
 #include "data/list_rows.hpp"
 
@@ -26,8 +27,8 @@ ImageSet images_in_folder(const Path& path) {
        is_database ? "; `learner test` scores a database" : "");
 }
 
-ImageSet images_in_list(const Path& list, const std::string& root) {
-  const std::string text = read_text_file(list);
+ImageSet images_in_list(const Path& list, const std::string& root, const Encoding& encoding) {
+  const std::string text = read_text_file(list, encoding);
   const std::vector<ListRow> rows = read_list_rows(text, list, Labels::optional);
   std::vector<ListedImage> paths;
   paths.reserve(rows.size());
@@ -35,13 +36,14 @@ ImageSet images_in_list(const Path& list, const std::string& root) {
   for (const std::string& start :
        root.empty() ? std::vector<std::string>{"", list.parent_path()} : std::vector{root}) {
     ImageSet set{Folder(start)};
-    if (!relocate(paths, set.folder)) continue;
+    if (!has_some(set.folder, paths)) continue;
     for (std::size_t i = 0; i < rows.size(); ++i)
       set.images.push_back({std::move(paths[i].name), unquoted(rows[i].label)});
     return set;
   }
-  fail("the images of {}, such as \"{}\", cannot be found; give their folder as --root_folder",
-       list.string(), printable(paths.front().name));
+  fail("the images of {}, such as \"{}\", cannot be found; give their folder as --root_folder{}",
+       list.string(), printable(paths.front().name),
+       shorter_path_hint(Folder(root.empty() ? list.parent_path().string() : root), paths));
 }
 
 }  // namespace
@@ -50,13 +52,13 @@ bool ImageSet::has_labels() const {
   return std::ranges::any_of(images, [](const Entry& image) { return !image.label.empty(); });
 }
 
-ImageSet find_images(const Path& path, const std::string& root) {
+ImageSet find_images(const Path& path, const std::string& root, const Encoding& encoding) {
   std::error_code error;
   if (!std::filesystem::exists(path, error)) fail("--images {} does not exist", path.string());
   if (std::filesystem::is_directory(path, error)) return images_in_folder(path);
   if (Folder here(""); std::filesystem::is_regular_file(path, error) && is_image(here, path))
     return {std::move(here), {{path}}};
-  return images_in_list(path, root);
+  return images_in_list(path, root, encoding);
 }
 
 }  // namespace learner

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/text_file.hpp"
 #include "data/file_tree.hpp"
 
 namespace learner {
@@ -23,6 +24,6 @@ struct ImageSet {
 
 // `path` is an image, a list, or a folder, whose subfolders are labels. A list's paths count from
 // `root`, or without one from the working folder or the list's.
-ImageSet find_images(const Path& path, const std::string& root);
+ImageSet find_images(const Path& path, const std::string& root, const Encoding& encoding);
 
 }  // namespace learner

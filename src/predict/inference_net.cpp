@@ -26,29 +26,84 @@ const std::map<std::string, std::string>& class_judges() {
   return judges;
 }
 
-// Cuts the net at its last loss, if it has one.
+[[noreturn]] void refuse_choice(const NetSpec& net, const std::set<std::string>& blobs) {
+  net.origin.fail("", "the net has several results ({}); choose one with --blob",
+                  printable(join_first({blobs.begin(), blobs.end()}, ", ")));
+}
+
+// Of several losses against one target, such as GoogLeNet's, the others only help the heaviest.
+// CenterLoss only shapes the features.
+std::vector<LayerSpec>::iterator main_loss(NetSpec& net) {
+  std::vector<std::vector<LayerSpec>::iterator> losses;
+  for (auto layer = net.layers.begin(); layer != net.layers.end(); ++layer) {
+    const std::string& type = layer->param.type();
+    if (type.ends_with("Loss") && type != "CenterLoss" && !layer->param.bottom().empty())
+      losses.push_back(layer);
+  }
+  if (losses.empty()) return net.layers.end();
+  const auto weight_of = [](auto loss) {
+    return loss->param.loss_weight().empty() ? 1 : loss->param.loss_weight(0);
+  };
+  const auto target_of = [](auto loss) { return *loss->param.bottom().rbegin(); };
+  const auto main = std::ranges::max(losses, {}, weight_of);
+  std::set<std::string> rivals;
+  for (const auto loss : losses) {
+    const bool helps = weight_of(loss) < weight_of(main) && target_of(loss) == target_of(main);
+    if (!helps) rivals.insert(loss->param.bottom(0));
+  }
+  if (rivals.size() > 1) refuse_choice(net, rivals);
+  return main;
+}
+
+// What an Accuracy layer judges counts in place of its top.
+void choose_output(InferenceNet& net) {
+  std::map<std::string, const LayerSpec*> unread;
+  std::set<std::string> judged;
+  for (const LayerSpec& layer : net.spec.layers) {
+    for (const std::string& bottom : layer.param.bottom()) unread.erase(bottom);
+    const bool is_accuracy = layer.param.type() == "Accuracy" && !layer.param.bottom().empty();
+    if (is_accuracy) judged.insert(layer.param.bottom(0));
+    if (is_accuracy || is_metric(layer) || (gives_input(layer) && net.spec.layers.size() > 1))
+      continue;
+    for (const std::string& top : layer.param.top()) unread[top] = &layer;
+  }
+  // A layer's further tops go with its first.
+  std::set<std::string> outputs;
+  for (const auto& [top, layer] : unread) {
+    if (top == layer->param.top(0) || layer->param.type() == "Slice" ||
+        !unread.contains(layer->param.top(0)))
+      outputs.insert(top);
+  }
+  if (!judged.empty() && (outputs.size() != 1 || judged.size() > 1)) outputs = judged;
+  if (outputs.empty()) net.spec.origin.fail("", "the net has no output; choose a --blob");
+  if (outputs.size() > 1) refuse_choice(net.spec, outputs);
+  net.blob = *outputs.begin();
+  const std::string type = unread.contains(net.blob) ? unread[net.blob]->param.type() : "";
+  net.has_scores = type != "ArgMax" && type != "HeatmapPeak";
+}
+
+// Cuts the net at its loss, if it has one.
 void choose_blob(InferenceNet& net) {
   std::vector<LayerSpec>& layers = net.spec.layers;
-  const auto metric = std::find_if(layers.rbegin(), layers.rend(), [](const LayerSpec& layer) {
-    return is_metric(layer) && !layer.param.bottom().empty();
-  });
-  if (metric != layers.rend() && metric->param.type() != "Perplexity") {
-    net.blob = metric->param.bottom(0);
+  std::set<std::string> measured;
+  for (const LayerSpec& layer : layers) {
+    if (is_metric(layer) && layer.param.type() != "Perplexity" && !layer.param.bottom().empty())
+      measured.insert(layer.param.bottom(0));
+  }
+  for (const LayerSpec& layer : layers) {
+    if (!measured.empty() && class_judges().contains(layer.param.type()) &&
+        !layer.param.bottom().empty())
+      measured.insert(layer.param.bottom(0));
+  }
+  if (measured.size() > 1) refuse_choice(net.spec, measured);
+  if (!measured.empty()) {
+    net.blob = *measured.begin();
     return;
   }
-  const auto loss = std::find_if(layers.rbegin(), layers.rend(), [](const LayerSpec& layer) {
-    return layer.param.type().ends_with("Loss") && !layer.param.bottom().empty();
-  });
-  if (loss == layers.rend()) {
-    while (layers.size() > 1 && layers.back().param.top().empty()) layers.pop_back();
-    const caffe::LayerParameter& last = layers.back().param;
-    if (last.top().empty()) layers.back().fail("", "it has no top");
-    net.blob = last.type() == "Accuracy" && last.bottom_size() > 0 ? last.bottom(0) : last.top(0);
-    net.has_scores = last.type() != "ArgMax" && last.type() != "HeatmapPeak";
-    return;
-  }
+  const auto loss = main_loss(net.spec);
+  if (loss == layers.end()) return choose_output(net);
   LayerSpec last = *loss;
-  layers.erase(loss.base() - 1, layers.end());
+  layers.erase(loss, layers.end());
   net.blob = last.param.bottom(0);
   const auto judge = class_judges().find(last.param.type());
   net.has_scores = judge != class_judges().end();
@@ -59,6 +114,23 @@ void choose_blob(InferenceNet& net) {
   layers.push_back(std::move(last));
 }
 
+// The first whose first top the blob needs. Targets may be images too, and come before it.
+std::vector<LayerSpec>::const_iterator find_input(const NetSpec& net, const std::string& blob) {
+  auto input = std::ranges::find_if(net.layers, gives_input);
+  std::set<std::string> needed{blob};
+  for (auto layer = net.layers.end(); layer != net.layers.begin();) {
+    const caffe::LayerParameter& param = (--layer)->param;
+    if (std::ranges::none_of(param.top(),
+                             [&](const std::string& top) { return needed.contains(top); }))
+      continue;
+    if (gives_input(*layer) && needed.contains(param.top(0))) input = layer;
+    needed.insert(param.bottom().begin(), param.bottom().end());
+  }
+  return input;
+}
+
+}  // namespace
+
 void check_has_blob(const NetSpec& net, const std::string& blob) {
   std::vector<std::string> tops;
   for (const LayerSpec& layer : net.layers)
@@ -67,8 +139,6 @@ void check_has_blob(const NetSpec& net, const std::string& blob) {
   net.origin.fail("", "the net has no blob \"{}\" in phase TEST{}; `learner plan` lists its blobs",
                   blob, did_you_mean(blob, tops));
 }
-
-}  // namespace
 
 InferenceNet inference_net(const NetSpec& net, const std::string& blob) {
   for (const LayerSpec& layer : net.layers) {
@@ -81,8 +151,9 @@ InferenceNet inference_net(const NetSpec& net, const std::string& blob) {
   if (blob.empty()) choose_blob(cut);
   std::erase_if(cut.spec.layers, is_metric);
   check_has_blob(cut.spec, cut.blob);
-  const auto input = std::ranges::find_if(net.layers, gives_input);
-  if (input == net.layers.end() || input->param.top().empty())
+  const NetSpec whole = cut.spec;
+  const auto input = find_input(whole, cut.blob);
+  if (input == whole.layers.end() || input->param.top().empty())
     net.origin.fail("", "the net has no Input or data layer in phase TEST for the images to enter");
   const std::string& images = input->param.top(0);
 

@@ -12,8 +12,10 @@ struct InferenceNet {
   bool has_boxes = false;
 };
 
-// Without a `blob` it is what the last metric of positions judges, or else the last loss; or the
-// last top.
+// Without a `blob` it is what the metrics of positions judge, or else the losses, or else the one
+// output. It throws if that is not one blob.
 InferenceNet inference_net(const NetSpec& net, const std::string& blob);
+
+void check_has_blob(const NetSpec& net, const std::string& blob);
 
 }  // namespace learner

@@ -1,6 +1,7 @@
 #include "predict/predict.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include <algorithm>
@@ -49,17 +50,53 @@ PredictionTable::Columns choose_columns(const InferenceNet& cut, const Net& net,
   return {cut.blob, values, std::min<Index>(top_k.value_or(has_classes ? kUsualTopK : 0), values)};
 }
 
-void log_results(World& world, const PredictionTable::Tally& tally, Index top_k, Index images,
-                 Index failures) {
-  std::array sums{tally.labelled, tally.right, tally.right_in_top_k};
-  world.sum(sums);
+void log_count(Index images, Index failures) {
   if (failures == images) fail("none of the images can be read");
   LOG(INFO) << "Predicted " << counted(images - failures, "image");
   LOG_IF(WARNING, failures > 0) << fmt::format(
       "{} of the {} images cannot be read, and have empty cells", failures, images);
-  if (sums[0] == 0) return;
-  LOG(INFO) << fmt::format("accuracy = {:g}", sums[1] / sums[0]);
-  LOG_IF(INFO, top_k > 1) << fmt::format("top-{} accuracy: {:g}", top_k, sums[2] / sums[0]);
+}
+
+void log_accuracy(World& world, const PredictionTable& table, Index top_k, Index images,
+                  Index failures) {
+  const PredictionTable::Tally& own = table.tally();
+  std::array sums{own.labelled, own.right, own.right_in_top_k, own.unlabelled,
+                  own.of_other_classes};
+  world.sum(sums);
+  const auto [labelled, right, right_in_top_k, unlabelled, of_other_classes] = sums;
+  if (labelled + of_other_classes == 0) return;
+  LOG_IF(INFO, labelled > 0) << fmt::format("accuracy = {:g}", right / labelled);
+  LOG_IF(INFO, labelled > 0 && top_k > 1)
+      << fmt::format("top-{} accuracy: {:g}", top_k, right_in_top_k / labelled);
+  std::vector<std::string> causes;
+  if (failures > 0) causes.push_back(fmt::format("{} cannot be read", failures));
+  if (unlabelled > 0) causes.push_back(fmt::format("{:.0f} have no label", unlabelled));
+  if (of_other_classes > 0) {
+    causes.push_back(fmt::format(
+        "{:.0f} have labels that are none of the net's classes ({}); --labels names those",
+        of_other_classes, join_first(table.unknown_labels(), ", ")));
+  }
+  LOG_IF(WARNING, !causes.empty())
+      << fmt::format("The accuracy leaves out {:.0f} of the {} images: {}",
+                     static_cast<double>(images) - labelled, images, fmt::join(causes, ", and "));
+}
+
+// A net may have more scores than its training had classes. Those of the weights do not name a blob
+// with fewer, or one that was trained on other labels.
+ClassNames classes_for(const Net& net, Index count, const std::string& blob,
+                       const std::optional<ClassNames>& given, const wire::Preprocessing& recipe) {
+  if (given) {
+    given->check_count(count, blob);
+    return *given;
+  }
+  const auto head = std::find_if(net.layers.rbegin(), net.layers.rend(),
+                                 [](const Net::Layer& layer) { return !layer.parameters.empty(); });
+  if (head != net.layers.rend() &&
+      std::ranges::count(recipe.other_heads(), head->spec.param.name()) > 0)
+    return {};
+  const auto& names = recipe.class_names();
+  return names.size() > count ? ClassNames()
+                              : ClassNames({names.begin(), names.end()}, "the weights");
 }
 
 // Gives the number of images that could not be read.
@@ -119,25 +156,20 @@ void predict_images(World& world, Device& device, const NetSpec& net, const Imag
                                 {},
                                 budget_on(world, device, options.memory)});
   Session session(world, device, model, 0);
-  const WeightsOrigins origins = initialise_weights(session, std::move(options.weights));
-  if (!origins.filled.empty()) {
-    net.origin.fail("", "the weights lack these layers, so any prediction would be chance: {}",
-                    join_first(origins.filled, ", "));
-  }
+  load_all_weights(session, std::move(options.weights));
   LOG(INFO) << fmt::format("Preprocessing{}: {}", carried ? ", with that of the weights" : "",
                            describe(recipe));
 
   const Graph& graph = model.nets.front().net.graph;
   const std::size_t output =
       std::ranges::find(graph.outputs, cut.blob, &Graph::Output::name) - graph.outputs.begin();
-  const auto& names = recipe.class_names();
-  const ClassNames classes =
-      options.classes.value_or(ClassNames({names.begin(), names.end()}, "the weights"));
   if (cut.has_boxes) {
-    BoxTable table(set, *images, transform_of(recipe), classes, options.boxes);
+    const Index classes = cut.spec.layers.back().param.detection_output_param().num_classes();
+    BoxTable table(set, *images, transform_of(recipe),
+                   classes_for(model.nets.front().net, classes, cut.blob, options.classes, recipe),
+                   options.boxes);
     LOG(INFO) << fmt::format("Writing the boxes of \"{}\"", cut.blob);
-    return log_results(world, {}, 0, images->size(),
-                       write_rows(session, *images, output, table, write));
+    return log_count(images->size(), write_rows(session, *images, output, table, write));
   }
   const PredictionTable::Columns columns =
       choose_columns(cut, model.nets.front().net, output, options.top_k);
@@ -145,9 +177,13 @@ void predict_images(World& world, Device& device, const NetSpec& net, const Imag
                     ? fmt::format("Writing the {} values of \"{}\"", columns.values, cut.blob)
                     : fmt::format("Writing the best {} of the {} classes of \"{}\"", columns.top_k,
                                   columns.values, cut.blob));
-  PredictionTable table(set, *images, columns, classes);
+  PredictionTable table(set, *images, columns,
+                        columns.top_k == 0 ? ClassNames()
+                                           : classes_for(model.nets.front().net, columns.values,
+                                                         cut.blob, options.classes, recipe));
   const Index failures = write_rows(session, *images, output, table, write);
-  log_results(world, table.tally(), columns.top_k, images->size(), failures);
+  log_count(images->size(), failures);
+  log_accuracy(world, table, columns.top_k, images->size(), failures);
 }
 
 }  // namespace learner

@@ -11,13 +11,20 @@ namespace learner {
 PreparedImages::PreparedImages(const ImageSet& set, const wire::Preprocessing& recipe)
     : set_(set),
       first_{recipe.storage().channels(), {recipe.height(), recipe.width()}},
-      options_{.grey = first_.channels % 3 != 0,
+      colours_(recipe.has_alpha()         ? Colours::as_stored
+               : first_.channels % 3 != 0 ? Colours::grey
+                                          : Colours::bgr),
+      options_{.grey = recipe.has_converted_channels() ? recipe.converted_channels() == 1
+                                                       : colours_ == Colours::grey,
                .size = {recipe.storage().resize_height(), recipe.storage().resize_width()},
                .shorter_side = recipe.storage().resize_shorter(),
-               .encoded = recipe.storage().encoded(),
+               .encoded = recipe.storage().encoded() || recipe.has_converted_channels() ||
+                          recipe.has_alpha(),
                .encoding = recipe.storage().encoding()},
-      images_each_(options_.grey ? first_.channels : first_.channels / 3),
-      is_rgb_(!options_.grey && recipe.storage().channel_order() == wire::DatabaseInfo::RGB),
+      images_each_(colours_ == Colours::grey ? first_.channels
+                                             : first_.channels / (recipe.has_alpha() ? 4 : 3)),
+      is_rgb_(colours_ == Colours::bgr &&
+              recipe.storage().channel_order() == wire::DatabaseInfo::RGB),
       keeps_sizes_(images_each_ == 1 && keeps_sizes(recipe)),
       least_side_(transform_of(recipe).resizes() ? 1 : recipe.transform().crop_size()) {
   format_ = {first_, {}, recipe.storage().sizes_differ(), recipe.storage().has_resize_shorter()};
@@ -31,8 +38,9 @@ std::unique_ptr<Picture> PreparedImages::picture(const std::string& name) const 
   const std::string file = set_.folder.read(set_.folder.find(name).value_or(name));
   caffe::Datum datum;
   datum.ParseFromString(make_record(file, 0, options_, false).datum);
-  std::unique_ptr<Picture> stored =
-      picture_of(std::move(datum), options_.grey ? Colours::grey : Colours::bgr, Flaws::refused);
+  std::unique_ptr<Picture> stored = picture_of(std::move(datum), colours_, Flaws::refused);
+  if (colours_ == Colours::as_stored && stored->format().channels != 4)
+    fail("it has no alpha channel, which the net takes");
   const Size own = stored->format().size;
   const double growth = std::max(own.scale_to_shorter(least_side_), 1.0);
   const Size size = keeps_sizes_ ? own.scaled(growth, growth) : first_.size;

@@ -37,6 +37,7 @@ class PreparedImages : public Source {
   const ImageSet& set_;
   RecordFormat format_;
   PixelFormat first_;
+  Colours colours_;
   RecordOptions options_;
   Index images_each_;
   bool is_rgb_, keeps_sizes_;

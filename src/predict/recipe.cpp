@@ -25,32 +25,48 @@ void set_mean_values(caffe::TransformationParameter& transform, const std::vecto
   transform.mutable_mean_value()->Assign(values.begin(), values.end());
 }
 
-// Makes it give samples of `size`, whatever its resizes and crop were. As is usual with Caffe, an
-// image takes the size of a larger mean image, and is then cropped.
-void fit_to(Recipe& recipe, Size size) {
-  const caffe::TransformationParameter old = recipe.transform();
-  const std::optional<Blob> mean = mean_of(recipe);
-  recipe.clear_transform();
-  caffe::TransformationParameter& transform = *recipe.mutable_transform();
-  transform.set_scale(old.scale());
-  *transform.mutable_std_value() = old.std_value();
-  *transform.mutable_mean_value() = old.mean_value();
-  if (mean) {
-    const Size of_mean{mean->shape[1], mean->shape[2]};
-    const bool can_crop =
-        size.height == size.width && size.height <= std::min(of_mean.height, of_mean.width);
-    if (can_crop && size != of_mean) transform.set_crop_size(std::exchange(size, of_mean).height);
-    size == of_mean ? set_mean_image(transform, *mean)
-                    : set_mean_values(transform, channel_means(*mean));
-  }
+bool can_crop(Size size, Size from) {
+  return size.height == size.width && size.height <= std::min(from.height, from.width);
+}
+
+void resize_records(Recipe& recipe, std::optional<Size> size, std::optional<Index> shorter_side) {
   wire::DatabaseInfo& storage = *recipe.mutable_storage();
   storage.clear_resize_height();
   storage.clear_resize_width();
   storage.clear_resize_shorter();
   storage.clear_encoding();
-  storage.set_sizes_differ(false);
-  recipe.set_height(size.height);
-  recipe.set_width(size.width);
+  storage.clear_encoded();
+  storage.set_sizes_differ(shorter_side.has_value());
+  if (shorter_side) storage.set_resize_shorter(*shorter_side);
+  recipe.set_height(size ? size->height : shorter_side.value_or(0));
+  recipe.set_width(size ? size->width : shorter_side.value_or(0));
+  if (!size) return;
+  storage.set_resize_height(size->height);
+  storage.set_resize_width(size->width);
+}
+
+// Leaves the mean and the scale, and takes the middle `size` of the records.
+void crop_to(Recipe& recipe, Size size, const LayerSpec& input) {
+  const caffe::TransformationParameter old = recipe.transform();
+  const std::optional<Blob> mean = mean_of(recipe);
+  const Size stored = record_size(recipe);
+  recipe.clear_transform();
+  caffe::TransformationParameter& transform = *recipe.mutable_transform();
+  transform.set_scale(old.scale());
+  *transform.mutable_std_value() = old.std_value();
+  *transform.mutable_mean_value() = old.mean_value();
+  if (mean && Size{mean->shape[1], mean->shape[2]} == stored) {
+    set_mean_image(transform, *mean);
+  } else if (mean) {
+    set_mean_values(transform, channel_means(*mean));
+  }
+  if (size == stored && !recipe.storage().has_resize_shorter()) return;
+  if (!can_crop(size, stored)) {
+    input.fail("input_param",
+               "its images are {0}x{1}, which is no square within --resize; give --resize {0}x{1}",
+               size.height, size.width);
+  }
+  transform.set_crop_size(size.height);
 }
 
 void apply(const GivenPreprocessing& given, Recipe& recipe) {
@@ -58,6 +74,7 @@ void apply(const GivenPreprocessing& given, Recipe& recipe) {
   if (!given.mean_values.empty()) set_mean_values(transform, given.mean_values);
   if (given.mean_image) set_mean_image(transform, *given.mean_image);
   if (given.scale) transform.set_scale(*given.scale);
+  if (given.size || given.shorter_side) resize_records(recipe, given.size, given.shorter_side);
   if (!given.is_rgb) return;
   recipe.mutable_storage()->set_channel_order(*given.is_rgb ? wire::DatabaseInfo::RGB
                                                             : wire::DatabaseInfo::BGR);
@@ -78,33 +95,50 @@ Recipe for_input_layer(const LayerSpec& input, const std::optional<Recipe>& of_w
   }
   recipe.mutable_storage()->set_channels(shape[1]);
   apply(given, recipe);
-  LOG_IF(WARNING, !of_weights && given.mean_values.empty() && !given.mean_image && !given.scale)
-      << "The weights do not say how their images were prepared, and a wrong mean or scale costs "
-         "accuracy unnoticed. Give --mean_value or --mean_file, and --scale, as in their training";
+  if (!of_weights && given.mean_values.empty() && !given.mean_image && !given.scale) {
+    input.fail(
+        "",
+        "the weights do not say how their images were prepared; give --mean_value or --mean_file, "
+        "and --scale, as in their training, or --mean_value 0 if it had neither");
+  }
   const Size size{shape[2], shape[3]};
-  if (of_weights && transform_of(recipe).output_size(record_size(recipe)) == size) return recipe;
-  LOG_IF(WARNING, of_weights.has_value()) << "The net's input has another size than the weights "
-                                             "were tested on, so their resize and crop "
-                                             "are not used";
-  fit_to(recipe, size);
+  if (!given.size && !given.shorter_side && of_weights) {
+    const Size trained = transform_of(recipe).output_size(record_size(recipe));
+    if (trained == size) return recipe;
+    input.fail("input_param",
+               "its images are {0}x{1}, but the weights were tested on {2}x{3}; say how to get "
+               "that size with --resize, as in --resize {0}x{1}",
+               size.height, size.width, trained.height, trained.width);
+  }
+  // As is usual with Caffe, an image takes the size of a larger mean image, and is then cropped.
+  if (!given.size && !given.shorter_side) {
+    const std::optional<Blob> mean = mean_of(recipe);
+    const Size of_mean = mean ? Size{mean->shape[1], mean->shape[2]} : size;
+    resize_records(recipe, can_crop(size, of_mean) ? of_mean : size, {});
+  }
+  crop_to(recipe, size, input);
   return recipe;
 }
 
-// Without its database, the records are taken to have the size of the mean image or of the crop.
-Recipe guess_records(const LayerSpec& input, const Recipe& transformed, const std::string& cause) {
+// Without its database, only the layer's own fields and its mean image tell the records' size.
+Recipe described_records(const LayerSpec& input, const Recipe& transformed,
+                         const std::string& cause) {
   const caffe::TransformationParameter& transform = transformed.transform();
   const caffe::ImageDataParameter& files = input.param.image_data_param();
   const std::optional<Blob> mean = mean_of(transformed);
   const bool is_grey = transform.force_gray() || !files.is_color();
-  Shape shape{is_grey ? 1 : 3, transform.crop_size(), transform.crop_size()};
+  Shape shape{is_grey ? 1 : 3, transformed.height(), transformed.width()};
   if (mean) shape = mean->shape;
   if (files.new_height() > 0) shape = {shape[0], files.new_height(), files.new_width()};
   if (transform.has_resize_param())
     shape = {shape[0], transform.resize_param().height(), transform.resize_param().width()};
   if (shape[1] == 0) {
-    input.fail("", "{}. Nothing else gives the size of its images; use a deploy net", cause);
+    input.fail("",
+               "{}. Nothing else says how its images were resized; give --resize to `predict`, or "
+               "--input_shape to `export`",
+               cause);
   }
-  LOG(WARNING) << fmt::format("{}. Its records are taken to be {}", cause, to_string(shape));
+  LOG(INFO) << fmt::format("{}. Its records are {}", cause, to_string(shape));
   Recipe recipe;
   recipe.mutable_storage()->set_channels(shape[0]);
   recipe.set_height(shape[1]);
@@ -141,11 +175,13 @@ Recipe for_data_layer(const LayerSpec& input, const std::optional<Recipe>& of_we
   }
   std::optional<Recipe> recipe = of_weights;
   if (!recipe && !can_find(input, data_spec(input.param).value().source, complaint))
-    recipe = guess_records(input, own, complaint);
+    recipe = described_records(input, own, complaint);
   if (!recipe)
     recipe = with_context(input.where(), [&] { return preprocessing_of(*open_source(input)); });
   if (!recipe) input.fail("", "its records are not images of bytes; use a deploy net");
   *recipe->mutable_transform() = transform;
+  if (const auto& files = input.param.image_data_param(); files.new_height() > 0)
+    resize_records(*recipe, Size{files.new_height(), files.new_width()}, {});
   apply(given, *recipe);
   return *recipe;
 }

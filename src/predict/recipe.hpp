@@ -14,6 +14,9 @@ struct GivenPreprocessing {
   std::optional<Blob> mean_image = {};
   std::optional<float> scale = {};
   std::optional<bool> is_rgb = {};
+  // What files are resized to, before any crop: both sides, or only the shorter one.
+  std::optional<Size> size = {};
+  std::optional<Index> shorter_side = {};
 };
 
 // How image files are to become the top of `input`, which is an Input or a data layer.

@@ -26,28 +26,17 @@ PredictionTable::PredictionTable(const ImageSet& set, const PreparedImages& imag
       columns_(std::move(columns)),
       classes_(std::move(classes)),
       has_labels_(set.has_labels()) {
-  if (columns_.top_k == 0) return;
-  const Index named = std::ssize(classes_.names());
-  LOG_IF(WARNING, named > 0 && named != columns_.values)
-      << fmt::format("There are {} class names for the {} scores of \"{}\"", named, columns_.values,
-                     columns_.blob);
-  number_labels(set);
+  if (columns_.top_k > 0) number_labels(set);
 }
 
 void PredictionTable::number_labels(const ImageSet& set) {
   std::set<std::string> labels;
   for (const ImageSet::Entry& image : set.images) labels.insert(image.label);
   labels.erase("");
-  // That is how convert_imageset numbers them, if they are all there.
-  const bool are_numbers = std::ranges::all_of(labels, is_number);
-  if (classes_.names().empty() && !are_numbers && std::ssize(labels) == columns_.values) {
-    classes_ = ClassNames::sorted(labels);
-    LOG(INFO) << "The classes are taken to be the labels, in sorted order; --labels gives another";
-  }
   const bool are_names =
       std::ranges::all_of(labels, [&](const std::string& label) { return classes_.has(label); });
   const bool can_be_numbers = !are_names && (!set.labels_are_folders || classes_.names().empty());
-  std::vector<std::string> unknown;
+
   for (const std::string& label : labels) {
     const double number = can_be_numbers ? number_in(label).value_or(-1) : -1;
     if (number >= 0 && number < static_cast<double>(columns_.values) &&
@@ -56,12 +45,9 @@ void PredictionTable::number_labels(const ImageSet& set) {
     } else if (classes_.has(label)) {
       label_numbers_[label] = classes_.number(label);
     } else {
-      unknown.push_back(printable(label));
+      unknown_labels_.push_back(printable(label));
     }
   }
-  LOG_IF(WARNING, !unknown.empty())
-      << "These labels are none of the net's classes, so the accuracy leaves their images out: "
-      << join_first(unknown, ", ");
 }
 
 std::string PredictionTable::class_cell(Index number) const {
@@ -102,6 +88,8 @@ std::string PredictionTable::rows(Index number, std::span<const double> values) 
     for (const double value : values) line += value_cell(value);
     return line + "\n";
   }
+  if (has_labels_ && !is_labelled)
+    (image.label.empty() ? tally_.unlabelled : tally_.of_other_classes) += 1;
   if (is_labelled) {
     // As in the Accuracy layer, a tie counts against the true class.
     const double own = truth->second < std::ssize(values) ? values[truth->second] : NAN;

@@ -30,6 +30,7 @@ class PredictionTable : public Table {
   };
   struct Tally {
     double labelled = 0, right = 0, right_in_top_k = 0;
+    double unlabelled = 0, of_other_classes = 0;  // Of the images that were read.
   };
 
   PredictionTable(const ImageSet& set, const PreparedImages& images, Columns columns,
@@ -38,6 +39,8 @@ class PredictionTable : public Table {
   std::string header() const override;
   std::string rows(Index number, std::span<const double> values) override;
   const Tally& tally() const { return tally_; }
+  // The labels that are none of the net's classes.
+  const std::vector<std::string>& unknown_labels() const { return unknown_labels_; }
 
  private:
   void number_labels(const ImageSet& set);
@@ -49,6 +52,7 @@ class PredictionTable : public Table {
   ClassNames classes_;
   bool has_labels_;
   std::map<std::string, Index> label_numbers_;
+  std::vector<std::string> unknown_labels_;
   Tally tally_;
 };
 

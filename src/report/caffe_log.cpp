@@ -58,6 +58,14 @@ void scores(double loss, const std::vector<OutputValues>& outputs) {
   for (const std::string& line : value_lines(outputs)) LOG(INFO) << line;
 }
 
+void times(double step_seconds, double forward_share, int steps) {
+  const double step = 1e3 * step_seconds;
+  LOG(INFO) << fmt::format("Average Forward pass: {:g} ms.", step * forward_share);
+  LOG(INFO) << fmt::format("Average Backward pass: {:g} ms.", step * (1 - forward_share));
+  LOG(INFO) << fmt::format("Average Forward-Backward: {:g} ms.", step);
+  LOG(INFO) << fmt::format("Total Time: {:g} ms.", step * steps);
+}
+
 void snapshotting_weights(const std::string& file, bool is_hdf5) {
   LOG(INFO) << "Snapshotting to " << (is_hdf5 ? "HDF5" : "binary proto") << " file " << file;
 }

@@ -25,6 +25,9 @@ void test_outputs(const std::vector<OutputValues>& outputs);
 // The results of the `test` command.
 void scores(double loss, const std::vector<OutputValues>& outputs);
 
+// Those of `time`. All that is not forward, such as the update, counts as backward.
+void times(double step_seconds, double forward_share, int steps);
+
 void snapshotting_weights(const std::string& file, bool is_hdf5);
 void snapshotting_state(const std::string& file, bool is_hdf5);
 

@@ -54,6 +54,16 @@ std::string share_of_limit(const OpTime& op, const DeviceLimits& limits) {
 
 }  // namespace
 
+double forward_share(const std::vector<std::vector<PlanSpans>>& steps) {
+  double forward = 0;
+  double all = 0;
+  for (const OpTime& op : mean_times(steps)) {
+    all += op.seconds;
+    if (!op.step->node.label.backward) forward += op.seconds;
+  }
+  return all > 0 ? forward / all : 1;
+}
+
 std::vector<std::string> time_tables(const std::vector<std::vector<PlanSpans>>& steps,
                                      const DeviceLimits& limits) {
   std::vector<std::string> lines{

@@ -17,4 +17,7 @@ struct DeviceLimits {
 std::vector<std::string> time_tables(const std::vector<std::vector<PlanSpans>>& steps,
                                      const DeviceLimits& limits);
 
+// Of the time of all those ops.
+double forward_share(const std::vector<std::vector<PlanSpans>>& steps);
+
 }  // namespace learner

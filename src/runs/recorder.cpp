@@ -13,6 +13,7 @@
 #include "base/error.hpp"
 #include "base/file_lock.hpp"
 #include "base/liveness.hpp"
+#include "base/outputs.hpp"
 #include "runs/events.hpp"
 
 namespace learner::runs {
@@ -22,6 +23,8 @@ namespace {
 constexpr std::chrono::milliseconds kBetweenWrites(200);
 
 constexpr double kSecondsToHurry = 1;
+// A busy disk takes seconds to sync, however soon the user wants a stalled rank to be named.
+constexpr double kLeastPatienceSeconds = 10;
 constexpr double kSecondsAfterFailure = 5;
 
 // Bytes that cannot be written wait for the next ones, and leave no torn record.
@@ -31,18 +34,21 @@ class GrowingFile {
 
   void add(const std::string& bytes) { unwritten_ += bytes; }
 
-  // Closing the file lets other hosts of a network file system see it.
   void write() {
-    const Descriptor file(path_, O_WRONLY | O_APPEND | O_CREAT);
-    const off_t size = file.is_open() ? lseek(file.number(), 0, SEEK_END) : -1;
-    if (size >= 0 && file.write(unwritten_)) return unwritten_.clear();
-    const std::string reason = system_error_text();
-    if (size >= 0) std::ignore = ftruncate(file.number(), size);
-    LOG_IF(WARNING, !std::exchange(has_warned_, true)) << fmt::format(
-        "Cannot write {}: {}. Training goes on, and so do the attempts", path_.string(), reason);
+    try {
+      append_to_output(path_, unwritten_);
+      unwritten_.clear();
+      failure.clear();
+    } catch (const Error& error) {
+      LOG_IF(WARNING, !std::exchange(has_warned_, true))
+          << error.what() << ". Training goes on, and so do the attempts";
+      failure = error.what();
+    }
   }
 
   void sync() const { fsync(Descriptor(path_, O_WRONLY).number()); }
+
+  std::string failure;  // Of the last attempt.
 
  private:
   const Path path_;
@@ -99,12 +105,14 @@ class Recorder::Writer {
       if (syncs) lines.sync();
     }
     busy_seconds = thread_seconds() - before;
+    failure = lines.failure.empty() ? events.failure : lines.failure;
   }
 
   FileLock lock;
   std::atomic<Index> written = 0;
   std::atomic<bool> has_ended = false;
   std::atomic<double> busy_seconds = 0;
+  std::string failure;  // It may be read once the thread has ended.
 
  private:
   std::mutex mutex_;
@@ -117,7 +125,7 @@ class Recorder::Writer {
 
 Recorder::Recorder(const Path& folder)
     : folder_(folder), writer_(std::make_shared<Writer>(folder)) {
-  prepare_to_write(folder / kMetricsFile);
+  prepare_folder_of(folder / kMetricsFile);
   if (!poll_until(1, [&] { return writer_->lock.try_lock(); }))
     fail("a job that still runs ({}) records in {}", writer_->lock.holder(), folder.string());
 }
@@ -130,6 +138,7 @@ void Recorder::open(Opening opening) {
       writer->run(opening);
     } catch (const std::exception& error) {
       LOG(WARNING) << "The run is not recorded: " << error.what();
+      writer->failure = error.what();
     }
     writer->has_ended = true;
   });
@@ -147,15 +156,17 @@ std::function<void()> Recorder::hurry() {
 
 double Recorder::finish(double patience) {
   if (!thread_.joinable()) return writer_->busy_seconds;
+  patience = std::max(patience, kLeastPatienceSeconds);
   writer_->wake(true);
+
   const bool has_ended = poll_until(patience, [&] {
     note_progress();
     return writer_->has_ended.load();
   });
   has_ended ? thread_.join() : thread_.detach();
-  LOG_IF(WARNING, !has_ended) << fmt::format(
-      "The disk of {} has not answered in {:g} seconds, so the last records may be missing",
-      folder_.string(), patience);
+  failure_ = has_ended ? writer_->failure
+                       : fmt::format("the disk of {} has not answered in {:g} seconds",
+                                     folder_.string(), patience);
   return writer_->busy_seconds;
 }
 

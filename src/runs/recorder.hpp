@@ -21,6 +21,8 @@ class Recorder : Immovable {
   std::function<void()> hurry();
   // Waits until all is written, for at most `patience` seconds. Gives the thread's processor time.
   double finish(double patience);
+  // After that: why some records are missing, if any are.
+  const std::string& failure() const { return failure_; }
 
  private:
   // A thread that hangs on its disk outlives the recorder.
@@ -29,6 +31,7 @@ class Recorder : Immovable {
   const Path folder_;
   std::shared_ptr<Writer> writer_;
   std::thread thread_;
+  std::string failure_;
 };
 
 }  // namespace learner::runs

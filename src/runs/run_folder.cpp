@@ -5,9 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <regex>
 
 #include "base/error.hpp"
+#include "base/outputs.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "runs/events.hpp"
 
 namespace learner::runs {
@@ -23,9 +26,10 @@ bool is_events(const Path& file) { return file.filename().string().starts_with(k
 bool is_of_run(const Path& file) {
   constexpr std::array kNames{kMetricsFile, kDescriptionFile, kClassesFile, kReportFile,
                               kSupersededFile};
+  static const std::regex resolved(resolved_file_name("(solver|train_net|test_net_[0-9]+)"));
   const std::string name = file.filename();
   return std::ranges::count(kNames, name) > 0 || (is_events(file) && name.ends_with(".learner")) ||
-         (name.starts_with(kResolvedPrefix) && name.ends_with(".prototxt"));
+         std::regex_match(name, resolved);
 }
 
 std::vector<Path> files_of_run(const Path& folder) {
@@ -36,16 +40,20 @@ std::vector<Path> files_of_run(const Path& folder) {
   return files;
 }
 
+bool is_resolved_input(const Path& file) {
+  return file.extension() == ".prototxt" && is_input(file);
+}
+
 void move_aside(const std::vector<Path>& files, const Path& folder) {
-  Path aside;
-  for (int number = 1; aside.empty() || fs::exists(fs::symlink_status(aside)); ++number)
-    aside = folder / fmt::format("earlier_{}", number);
+  const Path aside = first_free_name(folder / "earlier_");
   fs::create_directory(aside);
   for (const Path& file : files) fs::rename(file, aside / file.filename());
   LOG(INFO) << "The records of an earlier run are now in " << aside.string();
 }
 
-std::string text_if_any(const Path& file) { return fs::exists(file) ? read_text_file(file) : ""; }
+std::string text_if_any(const Path& file) {
+  return fs::exists(file) ? read_lenient_text(file, kMaxFileBytes) : "";
+}
 
 template <class Record>
 std::optional<Record> read_if_sound(const Path& file, Record (*parse)(std::string_view)) {
@@ -72,9 +80,9 @@ std::string cut_metrics(const Path& folder, Index step) {
     if (is_past) events += to_event(*metrics);
   }
   if (!superseded.empty())
-    write_file_durably(folder / kSupersededFile,
-                       text_if_any(folder / kSupersededFile) + superseded);
-  write_file_durably(folder / kMetricsFile, kept);
+    write_output(folder / kSupersededFile, text_if_any(folder / kSupersededFile) + superseded,
+                 Existing::renewed);
+  write_output(folder / kMetricsFile, kept, Existing::renewed);
   return events;
 }
 
@@ -101,18 +109,22 @@ std::string resolved_file_name(const std::string& name) {
 Path open_run_folder(Opening opening) {
   const Path& folder = opening.folder;
   const std::vector<Path> found = files_of_run(folder);
-  if (!opening.continues && !opening.overwrites && !found.empty()) move_aside(found, folder);
+  // Without a run's description, files of those names may be the user's. Its inputs stay too.
+  const bool deletes = opening.overwrites &&
+                       read_if_sound(folder / kDescriptionFile, parse_description) &&
+                       std::ranges::none_of(found, is_resolved_input);
+  if (!opening.continues && !deletes && !found.empty()) move_aside(found, folder);
   for (const Path& file : found) {
     if (!opening.continues || is_events(file)) fs::remove(file);
   }
   const double now = seconds_since_1970();
   Path events = folder / events_file_name(now);
   const Index step = opening.description.starts.back().step;
-  write_file_durably(events, events_head(now) + cut_metrics(folder, step));
+  write_output(events, events_head(now) + cut_metrics(folder, step));
   add_earlier_starts(folder, opening.description);
-  write_file_durably(folder / kDescriptionFile, to_text(opening.description));
+  write_output(folder / kDescriptionFile, to_text(opening.description), Existing::renewed);
   for (const auto& [name, text] : opening.resolved)
-    write_file_durably(folder / resolved_file_name(name), text);
+    write_output(folder / resolved_file_name(name), text, Existing::renewed);
   return events;
 }
 
@@ -129,7 +141,7 @@ Run read_run(const Path& folder) {
   const bool has_metrics = fs::exists(file, error);
   if (!has_metrics && !run.description && !run.confusion)
     fail("{} is not a run's folder: it has no {}", folder.string(), kMetricsFile);
-  const std::string text = has_metrics ? read_text_file(file) : "";
+  const std::string text = text_if_any(file);
   const std::vector<std::string> lines = split(text, '\n');
   Index damaged = 0;
   for (const std::string& line : lines) {

@@ -8,6 +8,7 @@
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 
 namespace learner {
@@ -33,8 +34,8 @@ std::optional<std::size_t> read_choice(const Path& file, const std::string& key,
 std::size_t publish(const Path& file, const std::string& key, std::size_t count,
                     std::size_t choice) {
   const Path own = fmt::format("{}.{}-{:x}", file.string(), getpid(), std::random_device()());
-  prepare_to_write(own);
-  write_file_durably(own, fmt::format("{}\n{}\n", key, choice));
+  prepare_folder_of(own);
+  write_output(own, fmt::format("{}\n{}\n", key, choice));
   // Unlike a rename, a link fails if another job was first.
   std::error_code failure;
   std::filesystem::create_hard_link(own, file, failure);

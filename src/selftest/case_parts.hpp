@@ -53,5 +53,6 @@ std::vector<Case> spatial_cases();
 std::vector<Case> detection_cases();
 std::vector<Case> loss_cases();
 std::vector<Case> recurrent_cases();
+std::vector<Case> fork_cases();
 
 }  // namespace learner::selftest

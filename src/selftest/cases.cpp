@@ -53,6 +53,8 @@ std::vector<Case> window_cases() {
       convolution({2, 16, 4, 4}, "num_output: 16 kernel_size: 3 group: 2"),
       convolution({2, 6, 5, 5}, "num_output: 9 kernel_size: 2 group: 3"),
       convolution({2, 8, 6, 6}, "num_output: 8 kernel_size: 3 group: 8 pad: 1 stride: 2"),
+      convolution({2, 16, 5, 11}, "num_output: 16 kernel_h: 2 kernel_w: 5 group: 16 pad: 2"),
+      convolution({2, 4, 9, 15}, "num_output: 4 kernel_size: 4 group: 4 dilation: 2 stride: 3"),
       convolution({2, 3, 8, 7}, "num_output: 4 kernel_size: 3 dilation: 2 pad: 1"),
       convolution({2, 3, 6, 7},
                   "num_output: 4 kernel_h: 1 kernel_w: 4 pad_w: 2 stride_h: 2 stride_w: 1"),
@@ -207,6 +209,8 @@ std::vector<Case> value_cases() {
 std::vector<Case> score_cases() {
   std::vector<Case> all{
       single("Softmax", {11, 45}, "softmax_param", ""),
+      single("Softmax", {2, 8200}, "softmax_param", ""),  // A GPU gives each row a whole block.
+      single("Reduction", {2, 8200}, "reduction_param", "operation: SUMSQ axis: 1"),
       single("Softmax", kImage, "softmax_param", ""),
       single("Softmax", {2, 3, 4, 5}, "softmax_param", "axis: -2"),
       with_labels("SoftmaxWithLoss", {9, 45}, {9}, "y probabilities", "loss_weight: [0.7, 0]"),
@@ -273,9 +277,9 @@ std::vector<Case> source_cases() {
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     std::vector<Case> joined;
-    for (const auto group :
-         {window_cases, channel_cases, chain_cases, value_cases, score_cases, source_cases,
-          curve_cases, shape_cases, spatial_cases, detection_cases, loss_cases, recurrent_cases}) {
+    for (const auto group : {window_cases, channel_cases, chain_cases, value_cases, score_cases,
+                             source_cases, curve_cases, shape_cases, spatial_cases, detection_cases,
+                             loss_cases, recurrent_cases, fork_cases}) {
       for (Case& next : group()) joined.push_back(std::move(next));
     }
     return joined;

@@ -62,7 +62,8 @@ Arrays random_values(const Model& model, std::uint64_t purpose) {
       arrays[id] = Array(model.table.parameters[id].shape);
       for (std::size_t i = 0; i < arrays[id].values.size(); ++i) {
         float value = 2 * random.uniform(i) - 1;
-        if (param.type() == "BatchNorm") value += 1.5F;  // A variance must be positive.
+        // A variance must be positive.
+        if (param.type() == "BatchNorm" || param.type() == "BN") value += 1.5F;
         if (param.name() == "labels") value = static_cast<float>(random.below(i, 5));
         arrays[id].values[i] = value;
       }

@@ -2,7 +2,7 @@
 
 #include "ops/collectives.hpp"
 #include "ops/statistics.hpp"
-#include "passes/share_statistics.hpp"
+#include "passes/join_ranks.hpp"
 #include "selftest/pretend_ranks.hpp"
 
 namespace learner::selftest {
@@ -95,7 +95,7 @@ Errors check_shared_statistics(int ranks, Device& device) {
     graph.emit(ops::BatchStatistics(kRows, kChannels, kEpsilon), {x},
                {graph.add_exchanged(2 * kChannels), graph.add_exchanged(kChannels),
                 graph.add_exchanged(kChannels)});
-    share_statistics(graph, spread, device.target());
+    join_ranks(graph, {spread.topology, spread.rank, {.shares_statistics = true}}, device.target());
     return graph;
   });
   std::vector<float> x;

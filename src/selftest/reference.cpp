@@ -1,10 +1,9 @@
 #include "selftest/reference.hpp"
 
-#include "format/data_spec.hpp"
-
 #include <algorithm>
 #include <cmath>
 
+#include "format/data_spec.hpp"
 #include "layers/filler.hpp"
 
 namespace learner::selftest {
@@ -201,7 +200,8 @@ Arrays softmax_with_loss(const ReferenceCall& call) {
   double loss = 0;
   Index counted = 0;
   for_labelled(call, axis, p, [&](const Shape& at) {
-    loss -= std::log(probabilities[at]);
+    loss -= std::log(probabilities[at]) *
+            (p.weight_by_label_freqs() ? p.class_weighting(static_cast<int>(at[axis])) : 1);
     ++counted;
   });
   const std::map<caffe::LossParameter::NormalizationMode, Index> divisors{
@@ -264,7 +264,7 @@ const ReferenceLayers& reference_layers() {
                         {"SoftmaxWithLoss", softmax_with_loss}};
     for (const auto part :
          {window_references, curve_references, shape_references, spatial_references,
-          detection_references, loss_references, recurrent_references})
+          detection_references, loss_references, recurrent_references, fork_references})
       all.merge(part());
     return all;
   }();

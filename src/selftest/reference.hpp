@@ -40,6 +40,7 @@ ReferenceLayers spatial_references();
 ReferenceLayers detection_references();
 ReferenceLayers loss_references();
 ReferenceLayers recurrent_references();
+ReferenceLayers fork_references();
 
 inline Array scalar(double value) {
   return tabulate({}, [&](const Shape&) { return value; });

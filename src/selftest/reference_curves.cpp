@@ -25,6 +25,8 @@ double absolute(double x, const Param& /*p*/) { return std::abs(x); }
 double softplus(double x, const Param& /*p*/) { return std::log1p(std::exp(x)); }
 double elu(double x, const Param& p) { return x > 0 ? x : p.elu_param().alpha() * std::expm1(x); }
 double swish(double x, const Param& p) { return x * sigmoid(x * p.swish_param().beta(), p); }
+double relu6(double x, const Param& /*p*/) { return std::clamp(x, 0.0, 6.0); }
+double mish(double x, const Param& p) { return x * std::tanh(softplus(x, p)); }
 double threshold(double x, const Param& p) { return x > p.threshold_param().threshold() ? 1 : 0; }
 
 double clip(double x, const Param& p) {
@@ -57,13 +59,21 @@ Arrays prelu(const ReferenceCall& call) {
 }  // namespace
 
 ReferenceLayers curve_references() {
-  return {{"AbsVal", each_value<absolute>},    {"BNLL", each_value<softplus>},
-          {"Clip", each_value<clip>},          {"ELU", each_value<elu>},
-          {"Exp", each_value<exponential>},    {"Log", each_value<logarithm>},
-          {"Power", each_value<power>},        {"PReLU", prelu},
-          {"ReLU", each_value<relu>},          {"Sigmoid", each_value<sigmoid>},
-          {"Swish", each_value<swish>},        {"TanH", each_value<tangent>},
-          {"Threshold", each_value<threshold>}};
+  return {{"AbsVal", each_value<absolute>},
+          {"BNLL", each_value<softplus>},
+          {"Clip", each_value<clip>},
+          {"ELU", each_value<elu>},
+          {"Exp", each_value<exponential>},
+          {"Log", each_value<logarithm>},
+          {"Power", each_value<power>},
+          {"PReLU", prelu},
+          {"ReLU", each_value<relu>},
+          {"Sigmoid", each_value<sigmoid>},
+          {"Swish", each_value<swish>},
+          {"TanH", each_value<tangent>},
+          {"Threshold", each_value<threshold>},
+          {"ReLU6", each_value<relu6>},
+          {"Mish", each_value<mish>}};
 }
 
 std::vector<Case> curve_cases() {
@@ -75,6 +85,12 @@ std::vector<Case> curve_cases() {
       single("BNLL", values, "", ""),
       single("ELU", values, "elu_param", "alpha: 0.7"),
       single("Swish", values, "swish_param", "beta: 3"),
+      {"ReLU6",
+       {values},
+       {layer("Power", "a", "h", "power_param { scale: 8 }"), layer("ReLU6", "h", "y")}},
+      {"Mish",
+       {values},
+       {layer("Power", "a", "h", "power_param { scale: 4 }"), layer("Mish", "h", "y")}},
       single("Clip", values, "clip_param", "min: -0.5 max: 0.6"),
       single("Threshold", values, "threshold_param", "threshold: 0.2"),
       single("Exp", values, "exp_param", "base: 3 scale: 2 shift: -1"),

@@ -88,8 +88,10 @@ double image_cost(const ReferenceCall& call, Index image, double& matched) {
     const auto surprise = [&](Index label) {
       const double* scores = &in[1].values[(image * anchors + a) * p.num_classes()];
       double sum = 0;
-      for (Index c = 0; c < p.num_classes(); ++c) sum += std::exp(scores[c]);
-      return std::log(sum) - scores[label];
+      const bool is_logistic = p.conf_loss_type() == Loss::LOGISTIC;
+      for (Index c = 0; c < p.num_classes(); ++c)
+        sum += is_logistic ? std::log1p(std::exp(scores[c])) : std::exp(scores[c]);
+      return (is_logistic ? sum : std::log(sum)) - scores[label];
     };
     const auto row = std::span(overlaps.values).subspan(a * objects.size(), objects.size());
     const double most = row.empty() ? 0 : std::ranges::max(row);
@@ -140,6 +142,9 @@ Four decoded(const ReferenceCall& call, Index image, Index a) {
     if (code != Code::CENTER_SIZE) continue;
     box[i] = centre(anchor, i % 2) + by(i % 2) * length +
              (i < 2 ? -0.5 : 0.5) * std::exp(by(2 + i % 2)) * length;
+  }
+  if (call.param().detection_output_param().clip()) {
+    for (double& edge : box) edge = std::clamp(edge, 0.0, 1.0);
   }
   return box;
 }
@@ -231,10 +236,11 @@ std::vector<Case> detection_cases() {
   };
   return {
       loss("code_type: CENTER_SIZE neg_pos_ratio: 1.5 neg_overlap: 0.3 loc_weight: 0.7"),
+      loss("conf_loss_type: LOGISTIC neg_pos_ratio: 1.5 neg_overlap: 0.3"),
       loss("match_type: BIPARTITE use_difficult_gt: false loc_loss_type: L2 neg_pos_ratio: 30"),
       loss("code_type: CORNER_SIZE mining_type: NONE overlap_threshold: 0.4",
            " loss_param { normalization: BATCH_SIZE }"),
-      output("code_type: CENTER_SIZE keep_top_k: 20 confidence_threshold: -2 "
+      output("clip: true code_type: CENTER_SIZE keep_top_k: 20 confidence_threshold: -2 "
              "nms_param { top_k: 13 nms_threshold: 0.7 eta: 0.9 }"),
       output("keep_top_k: 50 confidence_threshold: 0.7 background_label_id: -1 nms_param { top_k: "
              "99 }"),

@@ -20,6 +20,13 @@ double share(const caffe::UpsampleParameter& p, double from, double to, double m
 Arrays upsample(const ReferenceCall& call) {
   const caffe::UpsampleParameter& p = call.param().upsample_param();
   const Array& x = call.bottoms[0];
+  if (call.bottoms.size() == 2) {
+    Array y({x.shape[0], x.shape[1], p.upsample_h(), p.upsample_w()});
+    for_positions(x.shape, [&](const Shape& at) {
+      y[{at[0], at[1], 0, std::lround(call.bottoms[1][at])}] = x[at];
+    });
+    return {y};
+  }
   const Shape sides(x.shape.begin() + 2, x.shape.end());
   Shape shape = x.shape;
   for (int i = 0; i < std::ssize(sides); ++i)

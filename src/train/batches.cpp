@@ -9,18 +9,30 @@
 namespace learner {
 namespace {
 
-// Layers on different sources get one order, so that images stay beside their masks or targets.
-// Layers on the same source get different ones, so that a siamese net gets pairs.
+// Paired layers get one order, which is shuffled if any of them asks for that. Other layers on the
+// same source get different ones, so that a siamese net gets pairs.
 Order make_order(const CompiledNet& compiled, std::size_t index, std::uint64_t seed,
                  Index streams) {
   const DataSpec spec = compiled.net.data_spec(index);
-  const auto source = compiled.sources.begin() + static_cast<std::ptrdiff_t>(index);
+  const auto source =
+      compiled.sources.begin() + static_cast<std::ptrdiff_t>(compiled.leaders[index]);
   if (spec.is_in_streams)
-    return Order::in_streams((*source)->size(), streams * spec.batch / compiled.net.graph.batch);
+    return Order::in_streams(compiled.sources[index]->size(),
+                             streams * spec.batch / compiled.net.graph.batch);
+  std::vector<Index> groups;
+  bool shuffles = false;
+  Index most_skipped = 1;
+  for (std::size_t other = 0; other < compiled.sources.size(); ++other) {
+    if (compiled.leaders[other] != compiled.leaders[index]) continue;
+    if (std::vector<Index> own = compiled.sources[other]->groups(); own.size() > groups.size())
+      groups = std::move(own);
+    shuffles = shuffles || compiled.net.data_spec(other).shuffles;
+    most_skipped = std::max(most_skipped, compiled.net.data_spec(other).most_skipped);
+  }
   const auto earlier = std::count(compiled.sources.begin(), source, *source);
   const Random random = Random(seed).fork(stable_hash("order")).fork(earlier);
-  return Order((*source)->groups(), spec.shuffles ? std::optional(random.fork(0)) : std::nullopt,
-               static_cast<Index>(random.below(1, std::max<Index>(spec.most_skipped, 1))));
+  return Order(groups, shuffles ? std::optional(random.fork(0)) : std::nullopt,
+               static_cast<Index>(random.below(1, most_skipped)));
 }
 
 Feed make_feed(const CompiledNet& compiled, std::size_t index, std::uint64_t seed, Index streams) {
@@ -30,7 +42,8 @@ Feed make_feed(const CompiledNet& compiled, std::size_t index, std::uint64_t see
   Feed feed{compiled.sources[index], layer.where(), inputs.batch,
             make_order(compiled, index, seed, streams)};
   if (const auto& images = inputs.images) {
-    feed.images = {images->first, images->transform, Random(seed).fork(layer.random_key()),
+    feed.images = {images->first, images->transform,
+                   Random(seed).fork(compiled.net.data_layer(compiled.leaders[index]).random_key()),
                    graph[images->pixels].address.offset, graph[images->windows].address.offset};
   }
   for (const TensorId field : inputs.fields) {

@@ -25,6 +25,7 @@ std::optional<BestOutput> find_best_output(const SolverSpec& solver, const Model
     origin.fail("snapshot_best", "snapshot_best needs tests; set test_iter and test_interval");
   std::vector<std::string> names;
   for (std::size_t net = 1; net < model.nets.size(); ++net) {
+    if (param.test_iter(static_cast<int>(net) - 1) == 0) continue;
     const std::vector<ReportLayout::Output>& outputs = model.nets[net].program.report.outputs;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].count != 1) continue;

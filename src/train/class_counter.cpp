@@ -1,6 +1,7 @@
 #include "train/class_counter.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <sstream>
 
 namespace learner {
@@ -23,16 +24,6 @@ int class_axis(const caffe::LayerParameter& judge) {
   return judge.softmax_param().axis();
 }
 
-LayerSpec reader_of(const LayerSpec& judge, int bottom, const char* type, const std::string& top) {
-  LayerSpec layer{{}, judge.origin};
-  layer.param.set_name(top);
-  layer.param.set_type(type);
-  layer.param.set_phase(judge.param.phase());
-  layer.param.add_bottom(judge.param.bottom(bottom));
-  layer.param.add_top(top);
-  return layer;
-}
-
 }  // namespace
 
 ClassCounter::ClassCounter(NetSpec& net) {
@@ -40,19 +31,27 @@ ClassCounter::ClassCounter(NetSpec& net) {
   const caffe::LayerParameter& param = judge->param;
   predictions_ = "predictions of " + param.name();
   labels_ = "labels of " + param.name();
+  scores_ = param.bottom(0);
+  axis_ = class_axis(param);
   if (param.accuracy_param().has_ignore_label()) ignored_ = param.accuracy_param().ignore_label();
   if (param.loss_param().has_ignore_label()) ignored_ = param.loss_param().ignore_label();
-  std::vector readers{reader_of(*judge, 0, "ArgMax", predictions_),
-                      reader_of(*judge, 1, "Split", labels_)};
+  std::vector readers{bottom_reader(*judge, 0, "ArgMax", predictions_),
+                      bottom_reader(*judge, 1, "Split", labels_)};
   readers.front().param.mutable_argmax_param()->set_axis(class_axis(param));
   net.layers.insert(judge, readers.begin(), readers.end());
+}
+
+void ClassCounter::check_names(const ClassNames& names, const Net& net) const {
+  const Shape& shape =
+      std::ranges::find(net.tops.rbegin(), net.tops.rend(), scores_, &Net::Top::name)->shape;
+  names.check_count(shape[canonical_axis(shape, axis_)], scores_);
 }
 
 void ClassCounter::count(const std::vector<OutputValues>& batch) {
   const auto& predictions = std::ranges::find(batch, predictions_, &OutputValues::name)->values;
   const auto& labels = std::ranges::find(batch, labels_, &OutputValues::name)->values;
   for (std::size_t i = 0; i < std::min(labels.size(), predictions.size()); ++i) {
-    const auto label = static_cast<Index>(labels[i]);
+    const auto label = std::lround(labels[i]);
     if (label != ignored_) ++counts_[{label, static_cast<Index>(predictions[i])}];
   }
 }

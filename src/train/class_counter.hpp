@@ -3,7 +3,9 @@
 #include <map>
 
 #include "comm/world.hpp"
+#include "data/class_names.hpp"
 #include "format/net_spec.hpp"
+#include "layers/net.hpp"
 #include "runtime/report.hpp"
 
 namespace learner {
@@ -17,6 +19,9 @@ class ClassCounter {
   // over classes.
   explicit ClassCounter(NetSpec& net);
 
+  // Throws unless they are as many as the net's classes.
+  void check_names(const ClassNames& names, const Net& net) const;
+
   void count(const std::vector<OutputValues>& batch);
   void remove_own(std::vector<OutputValues>& outputs) const;
   // The sums over the ranks, which all call it.
@@ -24,6 +29,8 @@ class ClassCounter {
 
  private:
   std::string predictions_, labels_;  // The outputs' names.
+  std::string scores_;
+  int axis_;
   std::optional<Index> ignored_;
   Counts counts_;
 };

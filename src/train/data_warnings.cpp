@@ -35,27 +35,10 @@ void warn_of_small_means(const Net& net) {
 
 }  // namespace
 
-void warn_of_other_numbering(const std::vector<std::string>& names, const std::string& origin,
-                             const CompiledNet& tested) {
-  if (tested.sources.empty()) return;
-  const std::vector<std::string> own = tested.sources.front()->classes().names();
-  const auto [one, other] = std::ranges::mismatch(names, own);
-  if (one == names.end() || other == own.end()) return;
-  LOG(WARNING) << fmt::format(
-      "Class {} is \"{}\" in {}, but \"{}\" in {}, so the tests may mean nothing. Give both the "
-      "same class names, with the converter's --labels or image_data_param.labels",
-      one - names.begin(), printable(*one), origin, printable(*other),
-      tested.net.data_spec(0).source);
-}
-
 void warn_of_data(const Model& model) {
   const CompiledNet& trained = model.nets.front();
   warn_of_sorted_data(trained);
   warn_of_small_means(trained.net);
-  for (std::size_t i = 1; i < model.nets.size() && !trained.sources.empty(); ++i) {
-    warn_of_other_numbering(trained.sources.front()->classes().names(),
-                            trained.net.data_spec(0).source, model.nets[i]);
-  }
 }
 
 }  // namespace learner

@@ -16,7 +16,8 @@ CompiledNet with_probes(const Session& session, NetSpec spec, const ArenaRoom& r
   const CompiledNet& trained = model.nets.front();
   spec.settings.set_debug_info(true);
   if (trained.program.slices > 1) set_batch_size(spec, static_cast<int>(trained.net.graph.batch));
-  CompiledNet probed{.net = {}, .sources = trained.sources, .program = {}};
+  CompiledNet probed{
+      .net = {}, .sources = trained.sources, .program = {}, .leaders = trained.leaders};
   ParameterTable table;
   std::size_t next = 0;
   probed.net = build_net(

@@ -3,6 +3,7 @@
 #include "runtime/executor.hpp"
 #include "train/batches.hpp"
 #include "train/fit_model.hpp"
+#include "train/pairing.hpp"
 #include "train/refusal.hpp"
 
 namespace learner {
@@ -19,6 +20,7 @@ Model::Model(Trial /*tag*/, const ModelRecipe& recipe)
     Slicer& slicer =
         slicers.emplace_back(spec, recipe.open_source, table, owner, budget.wish.slices);
     nets.push_back({slicer.net(slicer.fewest()), slicer.sources(), {}});
+    nets.back().leaders = pair_sources(nets.back());
   }
 
   CompileOptions options = recipe.options;

@@ -20,6 +20,7 @@ struct CompiledNet {
   std::vector<std::shared_ptr<const Source>> sources;  // One for each of net.data.
   Program program;
   Relief relief = {};
+  std::vector<std::size_t> leaders = {};  // For each source, as pair_sources gives them.
 };
 
 // All that a model is made from. The first net is trained, if `options` say so and it has a loss.

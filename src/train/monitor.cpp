@@ -6,6 +6,7 @@
 
 #include "base/notices.hpp"
 #include "base/unicode.hpp"
+#include "train/snapshotter.hpp"
 
 namespace learner {
 namespace {
@@ -38,6 +39,8 @@ Monitor::Monitor(Session& session, const SolverSpec& solver, const NetRunner& ru
     recorder_.emplace(folder_);
   } catch (const Error& error) {
     if (job->run_dir) fail("--run_dir: {}", error.what());
+    if (plans_snapshots(param_))
+      fail("the run cannot be recorded: {}; give a --run_dir", error.what());
     LOG(WARNING) << fmt::format("The run is not recorded: {}; give a --run_dir", error.what());
   }
 }
@@ -129,6 +132,8 @@ void Monitor::finish() {
   const double seconds =
       own_seconds_ + recorder_->finish(std::min(world_.stall_timeout(), kMostSeconds));
   VLOG(1) << fmt::format("Recording took {:.3f} ms in all", 1e3 * seconds);
+  if (!recorder_->failure().empty())
+    fail("the run's records are not whole: {}", recorder_->failure());
 }
 
 }  // namespace learner

@@ -16,7 +16,7 @@ class Monitor : Immovable {
     Index samples;  // Read before it.
   };
 
-  // Throws if a folder that the job names cannot be used; the usual one only gets a warning.
+  // Throws if the folder cannot be used, unless the run was asked to write nothing.
   // Without a job, it neither records nor advises.
   Monitor(Session& session, const SolverSpec& solver, const NetRunner& runner,
           const std::optional<JobFacts>& job, bool is_trial);
@@ -42,7 +42,7 @@ class Monitor : Immovable {
   // A snapshot calls the result first, or a run that resumes from it could lack the lines before
   // it.
   std::function<void()> hurry();
-  // Waits until all is recorded.
+  // Waits until all is recorded, and throws if some of it could not be.
   void finish();
 
  private:

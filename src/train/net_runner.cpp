@@ -1,7 +1,10 @@
 #include "train/net_runner.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+
+#include "ops/labels.hpp"
 
 namespace learner {
 namespace {
@@ -37,6 +40,7 @@ NetRunner::NetRunner(Session& session, const CompiledNet& net, const Shard& shar
 
 void NetRunner::load_batch(int pass, StepSize size, Requests requests) {
   const Loader::Batch batch = batches_.take();
+  if (damage_.empty()) damage_ = batch.damage;
   const PassValues values{session_.seed, batch.first_sample, size, pass, requests};
   const Graph& graph = net_.net.graph;
   std::memcpy(batch.buffer + graph[graph.pass_values].address.offset, &values, sizeof(values));
@@ -101,6 +105,11 @@ void NetRunner::continue_streams(NetRunner& earlier) {
   }
 }
 
+void NetRunner::restart_streams() {
+  for (const Graph::Carried& part : net_.net.graph.carried)
+    executor_.write_carried(part, std::vector<float>(part.count).data());
+}
+
 Report NetRunner::take_report() {
   Report report = executor_.take_report();
   if (report.failed_check) throw Error(describe(*report.failed_check));
@@ -120,7 +129,12 @@ std::string NetRunner::describe(const Report::FailedCheck& failed) const {
     const Index row = failed.fault.position * inputs.batch / graph[check.checked].count();
     record = " in " + batches_.describe_record(i, failed.fault.first_sample, row);
   }
-  return fmt::format("{} {:g}{} {}", check.subject, failed.fault.value, record, check.complaint);
+  const float value = failed.fault.value;
+  const bool is_whole = !std::isnan(ops::LabelRule::whole(value));
+  return fmt::format(
+      "{} {:g}{} {}", check.subject, value, record,
+      is_whole ? check.complaint
+               : "is no whole number; correct it, or the scale or the resizing of its layer");
 }
 
 }  // namespace learner

@@ -37,6 +37,12 @@ class NetRunner : Immovable {
   // Takes the state of its streams from the first ones of the same net at a larger batch.
   void continue_streams(NetRunner& earlier);
 
+  // Forgets the recurrent state.
+  void restart_streams();
+
+  // What is wrong with the first damaged record for which nothing stood in, if there was one.
+  const std::string& damage() const { return damage_; }
+
   std::size_t pending_reports() const { return executor_.pending_reports(); }
   Report take_report();
 
@@ -51,6 +57,7 @@ class NetRunner : Immovable {
   Batches batches_;  // It outlives the uploads from its buffers.
   Executor executor_;
   std::size_t loaded_ = 0;
+  std::string damage_;
 };
 
 }  // namespace learner

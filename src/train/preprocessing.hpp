@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "data/source.hpp"
+#include "format/weights_file.hpp"
 #include "train/model.hpp"
 #include "weights.pb.h"
 
@@ -12,7 +13,15 @@ namespace learner {
 // unless the records are images of bytes.
 std::optional<wire::Preprocessing> preprocessing_of(const Source& source);
 
-// That of the first test net with images, or else of the training net. All ranks must call it.
-std::optional<wire::Preprocessing> preprocessing_of(const Model& model);
+// What a model's weights carry: how the first test net with images prepares them, or else the
+// training net, and the training net's classes and words. All ranks must call it.
+wire::WeightsFile notes_of(const Model& model);
+
+// Of later files first, as with their weights.
+CarriedNames carried_names(const std::vector<Weights>& files);
+
+// Those that hold for further training of `net`: the classes if it has all the files' layers, and
+// the words if it has one of their Embed layers.
+CarriedNames names_for_finetuning(const std::vector<Weights>& files, const NetSpec& net);
 
 }  // namespace learner

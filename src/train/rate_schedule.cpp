@@ -13,46 +13,54 @@ namespace {
 
 using Param = caffe::SolverParameter;
 
-double fixed(const Param& /*param*/, int /*iteration*/, int& /*step*/) { return 1; }
+double fixed(const Param& /*param*/, int /*iteration*/) { return 1; }
 
-double stepped(const Param& param, int iteration, int& step) {
-  step = iteration / param.stepsize();
-  return std::pow(param.gamma(), step);
+double stepped(const Param& param, int iteration) {
+  const int steps = iteration / param.stepsize();
+  return std::pow(param.gamma(), steps);
 }
 
-double multistep(const Param& param, int iteration, int& step) {
-  if (step < param.stepvalue_size() && iteration >= param.stepvalue(step)) ++step;
-  return std::pow(param.gamma(), step);
+// As in Caffe, they are passed in the order of the file, and one in an iteration.
+int stepvalues_reached(const Param& param, int iteration) {
+  int count = 0;
+  for (Index at = -1; count < param.stepvalue_size(); ++count) {
+    at = std::max<Index>(param.stepvalue(count), at + 1);
+    if (at > iteration) break;
+  }
+  return count;
 }
 
-double exponential(const Param& param, int iteration, int& /*step*/) {
-  return std::pow(param.gamma(), iteration);
+double multistep(const Param& param, int iteration) {
+  return std::pow(param.gamma(), stepvalues_reached(param, iteration));
 }
 
-double inverse(const Param& param, int iteration, int& /*step*/) {
+double exponential(const Param& param, int iteration) { return std::pow(param.gamma(), iteration); }
+
+double inverse(const Param& param, int iteration) {
   return std::pow(1 + double{param.gamma()} * iteration, -param.power());
 }
 
-double polynomial(const Param& param, int iteration, int& /*step*/) {
+double polynomial(const Param& param, int iteration) {
   return std::pow(1 - static_cast<double>(iteration) / param.max_iter(), param.power());
 }
 
 int warm_up_steps(const Param& param) { return param.rampup_interval() + param.warmup_iter(); }
 
 // No fork defines it. Unlike theirs, it starts to fall only when the warm-up has reached base_lr.
-double cosine(const Param& param, int iteration, int& /*step*/) {
+double cosine(const Param& param, int iteration) {
   const double start = warm_up_steps(param);
   const double share = std::min((iteration - start) / std::max(param.max_iter() - start, 1.0), 1.0);
   return (1 + std::cos(std::numbers::pi * share)) / 2;
 }
 
-double sigmoid(const Param& param, int iteration, int& /*step*/) {
+double sigmoid(const Param& param, int iteration) {
   return 1 / (1 + std::exp(-param.gamma() * (static_cast<double>(iteration) - param.stepsize())));
 }
 
 }  // namespace
 
-RateSchedule::RateSchedule(const SolverSpec& solver) : param_(solver.param) {
+RateSchedule::RateSchedule(const SolverSpec& solver)
+    : param_(solver.param), origin_(solver.origin) {
   const std::map<std::string, Factor> policies{
       {"fixed", fixed}, {"step", stepped},    {"multistep", multistep}, {"exp", exponential},
       {"inv", inverse}, {"poly", polynomial}, {"sigmoid", sigmoid},     {"cosine", cosine}};
@@ -76,7 +84,24 @@ RateSchedule::RateSchedule(const SolverSpec& solver) : param_(solver.param) {
   }
 }
 
-StepSize RateSchedule::next(int iteration) {
+void RateSchedule::check_fields() const {
+  if (param_.max_iter() == 0) return;
+  if (!param_.has_base_lr()) origin_.fail("base_lr", "it has no base_lr, so the rate would be 0");
+  const bool uses_gamma = factor_ == stepped || factor_ == multistep || factor_ == exponential;
+  if (uses_gamma && !param_.has_gamma() && factor_(param_, param_.max_iter() - 1) == 0) {
+    origin_.fail(
+        "lr_policy",
+        "lr_policy \"{}\" needs a gamma, such as 0.1; without one the rate would fall to 0",
+        param_.lr_policy());
+  }
+}
+
+int RateSchedule::step(int iteration) const {
+  if (factor_ == stepped) return std::max(iteration, 0) / param_.stepsize();
+  return factor_ == multistep ? stepvalues_reached(param_, iteration) : 0;
+}
+
+StepSize RateSchedule::at(int iteration) const {
   const double rate = std::max<double>(
       iteration < warm_up_steps(param_) ? warm_up_rate(iteration) : policy_rate(iteration),
       param_.min_lr());
@@ -98,9 +123,9 @@ double RateSchedule::warm_up_rate(int iteration) const {
   return std::lerp(param_.rampup_lr(), param_.base_lr(), share * share);
 }
 
-double RateSchedule::policy_rate(int iteration) {
+double RateSchedule::policy_rate(int iteration) const {
   const double end = factor_ == polynomial || factor_ == cosine ? param_.min_lr() : 0;
-  return (param_.base_lr() - end) * factor_(param_, iteration, step_) + end;
+  return (param_.base_lr() - end) * factor_(param_, iteration) + end;
 }
 
 double RateSchedule::momentum(int iteration, double rate) const {

@@ -10,24 +10,25 @@ class RateSchedule {
  public:
   explicit RateSchedule(const SolverSpec& solver);
 
-  // Call it once for each iteration, in order: `multistep` counts the steps that it has passed.
-  StepSize next(int iteration);
+  // Throws if a field that was left out would bring the rate to 0 before max_iter.
+  void check_fields() const;
 
-  // Caffe's current_step, which snapshots hold.
-  int step() const { return step_; }
-  void restore(int step) { step_ = step; }
+  StepSize at(int iteration) const;
+
+  // Caffe's current_step, which snapshots hold, once that iteration has begun.
+  int step(int iteration) const;
 
  private:
-  using Factor = double (*)(const caffe::SolverParameter& param, int iteration, int& step);
+  using Factor = double (*)(const caffe::SolverParameter& param, int iteration);
 
   double warm_up_rate(int iteration) const;
-  double policy_rate(int iteration);
+  double policy_rate(int iteration) const;
   double momentum(int iteration, double rate) const;
   double history_gain(int iteration, double rate) const;
 
   const caffe::SolverParameter& param_;
+  const Origin& origin_;
   Factor factor_ = nullptr;
-  int step_ = 0;
 };
 
 }  // namespace learner

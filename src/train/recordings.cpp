@@ -3,7 +3,9 @@
 #include <glog/logging.h>
 
 #include <cstring>
+#include <set>
 
+#include "base/outputs.hpp"
 #include "format/hdf5_image.hpp"
 
 namespace learner {
@@ -11,9 +13,7 @@ namespace {
 
 bool writes_file(const Net::Layer& layer) { return layer.recordings > 0 && !layer.metric; }
 
-Path file_of(const Net::Layer& layer) {
-  return local_output_path(layer.spec.param.hdf5_output_param().file_name());
-}
+Path file_of(const Net::Layer& layer) { return layer.spec.param.hdf5_output_param().file_name(); }
 
 std::span<const Graph::Output> recordings_of(const Net& net, const Net::Layer& layer) {
   return std::span(net.graph.outputs).subspan(layer.first_recording, layer.recordings);
@@ -22,17 +22,21 @@ std::span<const Graph::Output> recordings_of(const Net& net, const Net::Layer& l
 }  // namespace
 
 void prepare_recordings(const World& world, const Net& net, Index batches) {
+  std::set<Path> files;
   for (const Net::Layer& layer : net.layers) {
     std::size_t bytes = 0;
     for (const Graph::Output& dataset : recordings_of(net, layer))
       bytes += net.graph[dataset.tensor].bytes();
-    if (bytes > kMaxFileBytes / batches) {
+    if (bytes > kMaxFileBytes / std::max<Index>(batches, 1)) {
       layer.spec.fail("", "{} batches exceed its {}limit of 2 GiB; test fewer", batches,
                       writes_file(layer) ? "file's " : "");
     }
     if (!world.is_root() || !writes_file(layer)) continue;
+    if (!files.insert(std::filesystem::absolute(file_of(layer)).lexically_normal()).second)
+      layer.spec.fail("hdf5_output_param.file_name",
+                      "an earlier layer writes that file too; give each its own");
     with_context(layer.spec.where("hdf5_output_param.file_name"),
-                 [&] { prepare_output(file_of(layer), true, {}); });
+                 [&] { prepare_output(file_of(layer)); });
   }
 }
 
@@ -74,7 +78,7 @@ void write_recordings(const World& world, const Net& net, const Recordings& all)
       shape[0] = std::ssize(*values) / element_count(shape, 1, shape.size());
       image.add_floats(dataset.name, shape, *values++);
     }
-    write_file_durably(file_of(layer), image.file());
+    write_output(file_of(layer), image.file());
     LOG(INFO) << "Wrote " << file_of(layer).string();
   }
 }

@@ -8,6 +8,7 @@
 
 #include "base/notices.hpp"
 #include "base/text.hpp"
+#include "train/preprocessing.hpp"
 #include "train/snapshotter.hpp"
 
 namespace learner {
@@ -35,6 +36,17 @@ std::string find_newest(SnapshotFolder& folder, const std::string& prefix, bool 
   send_notice(Notice::has_none);
   LOG(INFO) << fmt::format("There is no whole snapshot of {}, so the run starts afresh", prefix);
   return "";
+}
+
+std::vector<Path> solver_weights(const SolverSpec& spec) {
+  std::vector<Path> files;
+  for (int i = 0; i < spec.param.weights_size(); ++i) {
+    for (const std::string& name : split(spec.param.weights(i), ',')) {
+      files.push_back(
+          spec.origin.find(indexed("weights", i), std::string(trim(name)), "the weights file"));
+    }
+  }
+  return files;
 }
 
 // Whether two types keep the same kind of history.
@@ -67,7 +79,8 @@ void log_changes(const Conditions& then, const Conditions& now, Index samples) {
 
 }  // namespace
 
-Start find_start(World& world, const SolverSpec& solver, const Resume& resume) {
+Start find_start(World& world, const SolverSpec& solver, const Resume& resume,
+                 const std::vector<Path>& weights) {
   using From = Resume::From;
   const std::string prefix = snapshot_prefix(solver);
   Start start{world.is_root() ? std::make_unique<SnapshotFolder>(prefix) : nullptr, {}};
@@ -82,7 +95,22 @@ Start find_start(World& world, const SolverSpec& solver, const Resume& resume) {
     });
   });
   if (!file.empty()) start.snapshot = read_snapshot(file, files);
+  if (file.empty())
+    start.weights = read_weights(weights.empty() ? solver_weights(solver) : weights, files);
   return start;
+}
+
+CarriedNames Start::names_for(const NetSpec& net) const {
+  if (!snapshot) return names_for_finetuning(weights, net);
+  Weights notes{snapshot->weights.file,
+                {},
+                snapshot->weights.preprocessing,
+                {},
+                snapshot->weights.vocabularies};
+  // A snapshot that does not list its layers has the classes of its test net.
+  if (!snapshot->state.position || snapshot->state.position->layers().empty())
+    notes.preprocessing.reset();
+  return carried_names({notes});
 }
 
 std::uint64_t choose_seed(const caffe::SolverParameter& param,
@@ -127,8 +155,7 @@ void resume_from(const Snapshot& snapshot, Session& session, const SolverSpec& s
   LOG_IF(WARNING, position->seed() != session.seed) << fmt::format(
       "random_seed has changed from {} to {}, and with it every draw and any shuffled order",
       position->seed(), session.seed);
-  if (position->has_conditions())
-    log_changes(position->conditions(), conditions_of(session), position->samples());
+  log_changes(position->conditions(), conditions_of(session), position->samples());
 }
 
 }  // namespace learner

@@ -17,12 +17,18 @@ struct Resume {
 };
 
 struct Start {
+  // How the data of `net` is to be numbered, for its weights to keep their meaning.
+  CarriedNames names_for(const NetSpec& net) const;
+
   std::unique_ptr<SnapshotFolder> folder;  // On rank 0.
   std::optional<Snapshot> snapshot;
+  std::vector<Weights> weights = {};  // Without one.
 };
 
-// Locks the solver's prefix, if the run will use it, and reads the snapshot.
-Start find_start(World& world, const SolverSpec& solver, const Resume& resume);
+// Locks the solver's prefix, if the run will use it, and reads the snapshot, or else the
+// `weights`, or else the solver's.
+Start find_start(World& world, const SolverSpec& solver, const Resume& resume,
+                 const std::vector<Path>& weights);
 
 // The solver's, or else the snapshot's, or else a new one.
 std::uint64_t choose_seed(const caffe::SolverParameter& param,

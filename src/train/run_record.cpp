@@ -1,21 +1,14 @@
 #include "train/run_record.hpp"
 
-#include <google/protobuf/text_format.h>
-
 #include <array>
 #include <ctime>
 
 #include "base/text.hpp"
+#include "format/prototxt.hpp"
 #include "report/net_table.hpp"
 
 namespace learner {
 namespace {
-
-std::string text_of(const google::protobuf::Message& message) {
-  std::string text;
-  std::ignore = google::protobuf::TextFormat::PrintToString(message, &text);
-  return text;
-}
 
 // A name may count from the file that gives it, and the record lies elsewhere.
 std::string as_found(const std::string& name, const Origin& origin) {
@@ -61,7 +54,7 @@ std::string text_of(const NetSpec& spec) {
     param.clear_exclude();
     settle_inputs(param, layer.origin);
   }
-  return text_of(net);
+  return prototxt_of(net);
 }
 
 std::string utc_now() {
@@ -112,7 +105,7 @@ runs::Opening describe_run(const Session& session, const SolverSpec& solver,
   param.set_train_net(resolve("train_net", text_of(nets.front())));
   for (std::size_t i = 1; i < nets.size(); ++i)
     param.add_test_net(resolve(fmt::format("test_net_{}", i - 1), text_of(nets[i])));
-  resolve("solver", text_of(param));
+  resolve("solver", prototxt_of(param));
   return opening;
 }
 

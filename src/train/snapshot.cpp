@@ -1,8 +1,12 @@
 #include "train/snapshot.hpp"
 
 #include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
 
 #include "base/checksum.hpp"
+#include "base/outputs.hpp"
 #include "train/weights.hpp"
 
 namespace learner {
@@ -27,20 +31,59 @@ std::size_t trained_parameters(const Model& model) {
   return model.nets.front().net.graph.parameters.size();
 }
 
+// The trained parameters in the order of a history, whose net had these layers with blobs.
+std::vector<ParameterId> history_order(const Net& net, const std::vector<std::string>& layers) {
+  std::map<std::string, std::deque<const Net::Layer*>> by_name;
+  for (const Net::Layer& layer : net.layers) {
+    if (!layer.parameters.empty()) by_name[layer.spec.param.name()].push_back(&layer);
+  }
+  std::vector<ParameterId> order;
+  std::set<ParameterId> seen;
+  for (const std::string& name : layers) {
+    std::deque<const Net::Layer*>& namesakes = by_name[name];
+    if (namesakes.empty()) continue;
+    for (const ParameterId id : namesakes.front()->parameters) {
+      if (seen.insert(id).second) order.push_back(id);
+    }
+    namesakes.pop_front();
+  }
+  return order;
+}
+
+std::vector<std::string> layers_of(const Net& net) {
+  std::vector<std::string> names;
+  for (const Net::Layer& layer : net.layers) {
+    if (!layer.parameters.empty()) names.push_back(layer.spec.param.name());
+  }
+  return names;
+}
+
+// An HDF5 snapshot that does not list its layers can only be taken to be of this net.
+std::vector<ParameterId> history_order(const Net& net, const Snapshot& snapshot) {
+  std::vector<std::string> layers;
+  if (const auto& position = snapshot.state.position)
+    layers.assign(position->layers().begin(), position->layers().end());
+  if (layers.empty() && snapshot.weights.is_in_order) {
+    for (const LayerBlobs& layer : snapshot.weights.layers) layers.push_back(layer.name);
+  }
+  const std::vector<ParameterId> order = history_order(net, layers);
+  return order.size() == net.graph.parameters.size() ? order : history_order(net, layers_of(net));
+}
+
 // Calls visit(part, parameter) in the order of a .solverstate.
 template <class Visit>
-void for_histories(const Model& model, const Visit& visit) {
+void for_histories(const Model& model, const std::vector<ParameterId>& order, const Visit& visit) {
   for (int i = 0; i < model.layout.histories; ++i) {
-    for (ParameterId id = 0; id < trained_parameters(model); ++id)
+    for (const ParameterId id : order)
       visit(i == 0 ? State::Part::history : State::Part::second_history, id);
   }
 }
 
 // Gives the file's checksum.
-std::uint64_t write_model(DurableFile& file, const Model& model, const StateCopy& copy,
+std::uint64_t write_model(OutputFile& file, const Model& model, const StateCopy& copy,
                           const SnapshotForm& form) {
   const std::string bytes =
-      weights_bytes(net_with_weights(model, copy, form.has_diffs), form.preprocessing, form.format);
+      weights_bytes(net_with_weights(model, copy, form.has_diffs), form.notes, form.format);
   file.write(bytes);
   file.sync();
   return checksum(bytes);
@@ -52,8 +95,7 @@ Snapshot read_snapshot(const Path& file, const JobFiles& files) {
   StoredState state = parse_solver_state(files.read(file), file);
   const Path model = find_weights(file, state.model, files);
   const std::string bytes = files.read(model);
-  if (state.position && state.position->has_model_checksum() &&
-      state.position->model_checksum() != checksum(bytes)) {
+  if (state.position && state.position->model_checksum() != checksum(bytes)) {
     fail("{} is damaged, or is not the model that {} was saved with", model.string(),
          file.string());
   }
@@ -75,7 +117,8 @@ void restore(Session& session, const Snapshot& snapshot) {
          snapshot.weights.file.string(), layer);
   }
   auto next = history.begin();
-  for_histories(session.model, [&](State::Part part, ParameterId id) {
+  const std::vector<ParameterId> order = history_order(session.model.nets.front().net, snapshot);
+  for_histories(session.model, order, [&](State::Part part, ParameterId id) {
     const Parameter& parameter = session.model.table.parameters[id];
     const Blob& stored = *next++;
     if (!stored.fits(parameter.shape)) {
@@ -84,8 +127,11 @@ void restore(Session& session, const Snapshot& snapshot) {
     }
     session.state.write(part, id, stored.values);
   });
-  if (const auto& position = snapshot.state.position)
-    session.state.write_cosines({position->larc_cosines().begin(), position->larc_cosines().end()});
+  const auto& position = snapshot.state.position;
+  if (!position || position->larc_cosines_size() != std::ssize(order)) return;
+  std::vector<float> cosines(order.size());
+  for (int i = 0; i < std::ssize(order); ++i) cosines[order[i]] = position->larc_cosines(i);
+  session.state.write_cosines(cosines);
 }
 
 std::string SnapshotForm::name(int iteration, const char* kind) const {
@@ -94,21 +140,23 @@ std::string SnapshotForm::name(int iteration, const char* kind) const {
 
 void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotForm& form,
                     Progress progress) {
-  DurableFile model_file(form.name(progress.iteration, "caffemodel"));
+  OutputFile model_file(form.name(progress.iteration, "caffemodel"), Existing::renewed);
   progress.position.set_model_checksum(write_model(model_file, model, copy, form));
 
   caffe::SolverState state;
   state.set_iter(progress.iteration);
   state.set_learned_net(form.name(progress.iteration, "caffemodel"));
   state.set_current_step(progress.rate_step);
-  for_histories(model, [&](State::Part part, ParameterId id) {
+  const Net& net = model.nets.front().net;
+  for (const std::string& name : layers_of(net)) progress.position.add_layers(name);
+  for_histories(model, history_order(net, layers_of(net)), [&](State::Part part, ParameterId id) {
     to_proto(model.table.parameters[id].shape, copy.read(part, id), *state.add_history());
   });
   std::vector<float> cosines = copy.cosines();
   cosines.resize(trained_parameters(model));
   if (std::ranges::count(cosines, 0.0F) < std::ssize(cosines))
     progress.position.mutable_larc_cosines()->Add(cosines.begin(), cosines.end());
-  DurableFile state_file(form.name(progress.iteration, "solverstate"));
+  OutputFile state_file(form.name(progress.iteration, "solverstate"), Existing::renewed);
   state_file.write(solver_state_bytes(state, std::move(progress.position), form.format));
   state_file.sync();
 

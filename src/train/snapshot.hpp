@@ -19,7 +19,7 @@ struct Snapshot {
 // Throws if either file is damaged, or if they do not belong together.
 Snapshot read_snapshot(const Path& file, const JobFiles& files);
 
-// Sets the session's weights and history.
+// Sets the session's weights and history, which go to layers by name.
 void restore(Session& session, const Snapshot& snapshot);
 
 // Where a run stands.
@@ -38,7 +38,7 @@ struct SnapshotForm {
   std::string prefix;
   SnapshotFormat format;
   bool has_diffs;
-  std::optional<wire::Preprocessing> preprocessing;
+  wire::WeightsFile notes;  // What the weights carry.
 };
 
 // Both files are on the disk before either gets its name, and the .solverstate gets it last.

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
+#include <utility>
 
 #include "base/clock.hpp"
 #include "base/liveness.hpp"
 #include "base/notices.hpp"
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "train/snapshot.hpp"
 
@@ -46,7 +48,7 @@ SnapshotFolder::SnapshotFolder(std::string prefix)
 Path SnapshotFolder::best_file() const { return prefix_ + std::string(kBest); }
 
 void SnapshotFolder::lock(double patience) {
-  prepare_to_write(prefix_);
+  prepare_folder_of(prefix_);
   const auto locks = [&] {
     note_progress();
     return lock_.try_lock();
@@ -139,16 +141,21 @@ bool SnapshotFolder::holds(const Path& file) const {
 void SnapshotFolder::take_over(const Takeover& takeover) {
   const bool goes_on = takeover.resumed && holds(*takeover.resumed);
   const bool deletes = takeover.deletes && !takeover.resumed;
+  const std::optional<Path> last_weights = deletes ? newest_sound_model() : std::nullopt;
   std::vector<Path> others;
+  std::vector<Path> spared;
   Index deleted = 0;
   for (const File& file : files()) {
     const bool is_past =
         goes_on && (file.iteration ? *file.iteration <= takeover.iteration : takeover.keeps_best);
-    if (file.is_partial || (deletes && !is_among(file.path, takeover.inputs))) {
+    const bool is_doomed = deletes && !is_among(file.path, takeover.inputs);
+    const bool is_spared = is_doomed && (!file.iteration || file.path == last_weights);
+    if (file.is_partial || (is_doomed && !is_spared)) {
       remove_file(file.path);
       deleted += file.is_partial ? 0 : 1;
     } else if (!is_past) {
       others.push_back(file.path);
+      if (is_spared) spared.push_back(file.path.filename());
     }
   }
   LOG_IF(INFO, deleted > 0) << fmt::format("Deleted {} of an earlier run (--overwrite)",
@@ -157,15 +164,41 @@ void SnapshotFolder::take_over(const Takeover& takeover) {
   const auto needs_moving = [&](const Path& file) {
     return !goes_on || !is_among(file, takeover.inputs);
   };
-  if (std::ranges::any_of(others, needs_moving)) move_aside(others, takeover.inputs);
+  if (std::ranges::none_of(others, needs_moving)) return;
+  const Path folder = move_aside(others, takeover.inputs);
+  for (const Path& name : spared) spared_.push_back(folder / name);
+  LOG_IF(INFO, !spared.empty()) << fmt::format(
+      "Its last weights stay in {} until this run has saved its own", folder.string());
+  LOG_IF(WARNING, others.size() > spared.size())
+      << fmt::format("Moved {} of an earlier run to {}",
+                     counted(std::ssize(others) - std::ssize(spared), "file"), folder.string());
 }
 
-void SnapshotFolder::move_aside(const std::vector<Path>& files,
+void SnapshotFolder::delete_spared() {
+  std::error_code stays;
+  for (const Path& file : std::exchange(spared_, {})) {
+    fs::remove(file, stays);
+    fs::remove(file.parent_path(), stays);
+  }
+}
+
+std::optional<Path> SnapshotFolder::newest_sound_model() const {
+  const std::vector<File> all = files();
+  for (auto file = all.rbegin(); file != all.rend(); ++file) {
+    if (file->is_partial || file->is_state || !file->iteration) continue;
+    try {
+      if (!parse_weights(read_file(file->path), file->path).layers.empty()) return file->path;
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
+Path SnapshotFolder::move_aside(const std::vector<Path>& files,
                                 const std::vector<Path>& inputs) const {
   std::error_code error;
-  Path folder;
-  for (int number = 1; folder.empty() || fs::exists(fs::symlink_status(folder, error)); ++number)
-    folder = fmt::format("{}_earlier_{}", prefix_, number);
+  Path folder = first_free_name(prefix_ + "_earlier_");
   fs::create_directory(folder, error);
   check(error, "make the folder", folder);
   for (const Path& file : files) {
@@ -177,8 +210,7 @@ void SnapshotFolder::move_aside(const std::vector<Path>& files,
     check(error, "move aside", file);
     note_progress();
   }
-  LOG(WARNING) << fmt::format("Moved {} of an earlier run to {}",
-                              counted(std::ssize(files), "file"), folder.string());
+  return folder;
 }
 
 // A model without a state is one that somebody chose to keep, so it stays. A state goes before its

@@ -37,8 +37,10 @@ class SnapshotFolder : Immovable {
   // Whether `file` is one of the prefix's, or a link to one.
   bool holds(const Path& file) const;
 
-  // Afterwards the prefix has only snapshots from this run's past.
+  // Afterwards the prefix has only snapshots from this run's past. Of an earlier run that is to be
+  // deleted, the last sound weights and the best stay aside until `delete_spared`.
   void take_over(const Takeover& takeover);
+  void delete_spared();
 
   // Removes all but the newest `count` snapshots.
   void keep_newest(int count) const;
@@ -54,10 +56,13 @@ class SnapshotFolder : Immovable {
   std::optional<File> recognise(const Path& path) const;
   // Oldest first, and each model before its state.
   std::vector<File> files() const;
-  void move_aside(const std::vector<Path>& files, const std::vector<Path>& inputs) const;
+  // Gives their new folder.
+  Path move_aside(const std::vector<Path>& files, const std::vector<Path>& inputs) const;
+  std::optional<Path> newest_sound_model() const;
 
   const std::string prefix_;
   FileLock lock_;
+  std::vector<Path> spared_;
 };
 
 }  // namespace learner

@@ -5,9 +5,12 @@
 #include <cmath>
 #include <utility>
 
+#include "base/checksum.hpp"
 #include "base/liveness.hpp"
 #include "base/notices.hpp"
+#include "base/outputs.hpp"
 #include "report/caffe_log.hpp"
+#include "train/preprocessing.hpp"
 #include "train/weights.hpp"
 
 namespace learner {
@@ -27,10 +30,18 @@ std::string failure_of(const std::function<void()>& action) {
   }
 }
 
-std::optional<wire::Score> stored_score(const Path& file, const std::string& output) {
+std::optional<wire::Score> own_score(const Path& file, const std::string& output,
+                                     const Snapshotter::EarlierBest& earlier) {
   std::optional<wire::Score> score;
-  failure_of([&] { score = parse_weights(read_file(file), file).score; });
-  return score && score->output() == output ? score : std::nullopt;
+  failure_of([&] {
+    const std::string bytes = read_file(file);
+    if (checksum(bytes) != earlier.inherited) score = parse_weights(bytes, file).score;
+  });
+  const bool is_comparable =
+      score && score->output() == output &&
+      (!score->has_samples() || (score->samples() == earlier.test_samples &&
+                                 score->data_fingerprint() == earlier.data_fingerprint));
+  return is_comparable ? score : std::nullopt;
 }
 
 }  // namespace
@@ -40,13 +51,20 @@ bool plans_snapshots(const caffe::SolverParameter& param) {
          !param.snapshot_best().empty();
 }
 
-Snapshotter::Snapshotter(const Session& session, const SolverSpec& solver,
-                         std::optional<wire::Preprocessing> preprocessing, SnapshotFolder& folder,
-                         SnapshotFolder::Takeover takeover)
+SnapshotForm snapshot_form(const SolverSpec& solver, const Model& model) {
+  const caffe::SolverParameter& param = solver.param;
+  SnapshotForm form{snapshot_prefix(solver), param.snapshot_format(), param.snapshot_diff(),
+                    notes_of(model)};
+  if (plans_snapshots(param)) check_weights_fit_format(model, form);
+  return form;
+}
+
+Snapshotter::Snapshotter(const Session& session, const SolverSpec& solver, SnapshotForm form,
+                         SnapshotFolder& folder, SnapshotFolder::Takeover takeover,
+                         const EarlierBest& earlier)
     : model_(session.model),
       param_(solver.param),
-      form_{snapshot_prefix(solver), param_.snapshot_format(), param_.snapshot_diff(),
-            std::move(preprocessing)},
+      form_(std::move(form)),
       stall_timeout_(session.world.stall_timeout()),
       folder_(folder),
       copy_(session.state),
@@ -54,12 +72,12 @@ Snapshotter::Snapshotter(const Session& session, const SolverSpec& solver,
   if (takeover_->resumed && folder.holds(*takeover_->resumed)) {
     send_notice(Notice::has_snapshot);
     if (!param_.snapshot_best().empty()) {
-      best_ = stored_score(folder.best_file(), param_.snapshot_best());
+      best_ = own_score(folder.best_file(), param_.snapshot_best(), earlier);
       takeover_->keeps_best = best_.has_value();
     }
   }
   if (!plans_snapshots(param_)) return;
-  check_weights_fit_format(model_, form_);
+
   copy_.take();  // So that its memory is known to be there, and the first pause is like the others.
   claim_folder();
 }
@@ -68,8 +86,10 @@ Snapshotter::~Snapshotter() { wait(); }
 
 void Snapshotter::claim_folder() {
   folder_.lock();
-  if (takeover_) folder_.take_over(*takeover_);
+  if (!takeover_) return;
+  folder_.take_over(*takeover_);
   takeover_.reset();
+  if (!best_) failure_of([&] { inherited_best_ = checksum(read_file(folder_.best_file())); });
 }
 
 bool Snapshotter::is_due() {
@@ -123,11 +143,13 @@ void Snapshotter::begin(Progress progress, std::function<void()> first) {
   });
 }
 
-void Snapshotter::write(const Progress& progress) {
+void Snapshotter::write(Progress progress) {
   failure_ = failure_of([&] {
     if (!copy_.is_finite()) fail("its weights or their history are not finite");
     claim_folder();
+    if (inherited_best_) progress.position.set_inherited_best(*inherited_best_);
     write_snapshot(model_, copy_, form_, progress);
+    if (progress.iteration > 0) folder_.delete_spared();
     send_notice(Notice::has_snapshot);
   });
   has_failed_ = !failure_.empty();
@@ -150,24 +172,42 @@ void Snapshotter::remove_old() {
 void Snapshotter::offer_best(const wire::Score& score, bool is_higher_better) {
   wait();
   const double sign = is_higher_better ? 1 : -1;
-  if (!std::isfinite(score.value()) || (best_ && sign * score.value() <= sign * best_->value()))
+  if (!std::isfinite(score.value()) || (best_ && sign * score.value() <= sign * best_->value())) {
+    if (!unwritten_best_.empty()) run_in_background([this] { write_best(); });
     return;
+  }
   copy_state(score.iteration());
   LOG(INFO) << fmt::format("The best {} so far is {:g}; keeping the weights in {}", score.output(),
                            score.value(), folder_.best_file().string());
-  run_in_background(
-      [this, score, unsaved = std::make_shared<UnsavedWork>()] { write_best(score); });
+  run_in_background([this, score, unsaved = std::make_shared<UnsavedWork>()] {
+    best_failure_ = failure_of([&] {
+      if (!copy_.is_finite()) fail("they are not finite");
+      wire::WeightsFile notes = form_.notes;
+      *notes.mutable_score() = score;
+      unwritten_best_ = weights_bytes(net_with_weights(model_, copy_, false), notes,
+                                      caffe::SolverParameter::BINARYPROTO);
+      best_ = score;
+    });
+    if (best_failure_.empty()) write_best();
+  });
 }
 
-void Snapshotter::write_best(const wire::Score& score) {
-  const std::string failure = failure_of([&] {
-    if (!copy_.is_finite()) fail("they are not finite");
-    write_file_durably(folder_.best_file(),
-                       weights_bytes(net_with_weights(model_, copy_, false), form_.preprocessing,
-                                     caffe::SolverParameter::BINARYPROTO, score));
-    best_ = score;
+void Snapshotter::write_best() {
+  best_failure_ = failure_of([&] {
+    write_output(folder_.best_file(), unwritten_best_, Existing::renewed);
+    std::string().swap(unwritten_best_);
+    inherited_best_.reset();
+    if (best_ && best_->iteration() > 0) folder_.delete_spared();
   });
-  LOG_IF(ERROR, !failure.empty()) << "The best weights were not kept: " << failure;
+  LOG_IF(ERROR, !best_failure_.empty())
+      << fmt::format("The best weights are not written: {}. It will be tried again", best_failure_);
+}
+
+void Snapshotter::finish_best() {
+  wait();
+  if (!unwritten_best_.empty()) run_in_background([this] { write_best(); });
+  wait();
+  if (!best_failure_.empty()) fail("the best weights could not be written: {}", best_failure_);
 }
 
 void Snapshotter::finish() {

@@ -13,14 +13,25 @@ namespace learner {
 // Whether the solver takes snapshots that no signal asked for.
 bool plans_snapshots(const caffe::SolverParameter& param);
 
+// Throws if the solver plans snapshots that their format cannot hold. All ranks call it.
+SnapshotForm snapshot_form(const SolverSpec& solver, const Model& model);
+
 // Rank 0's writer of snapshots. Training pauses for one copy of the State, and a thread does the
 // rest. A file that cannot be written is reported, and is no reason to stop.
 class Snapshotter : Immovable {
  public:
+  // What tells whether PREFIX_best.caffemodel is of a resumed run's own past.
+  struct EarlierBest {
+    // A score of other samples cannot be compared.
+    Index test_samples;
+    std::uint64_t data_fingerprint;
+    std::optional<std::uint64_t> inherited;
+  };
+
   // If no snapshots are planned, the folder is left alone until one is asked for.
-  Snapshotter(const Session& session, const SolverSpec& solver,
-              std::optional<wire::Preprocessing> preprocessing, SnapshotFolder& folder,
-              SnapshotFolder::Takeover takeover);
+  Snapshotter(const Session& session, const SolverSpec& solver, SnapshotForm form,
+              SnapshotFolder& folder, SnapshotFolder::Takeover takeover,
+              const EarlierBest& earlier);
   ~Snapshotter();
 
   // True once, when snapshot_minutes have passed, or a minute since a snapshot failed.
@@ -40,13 +51,15 @@ class Snapshotter : Immovable {
   void wait();
   // The same, but throws unless the newest snapshot, if there is one, is on the disk.
   void finish();
+  // The same for the best weights.
+  void finish_best();
 
  private:
   void run_in_background(std::function<void()> task);
   void claim_folder();
   // These three run in the background.
-  void write(const Progress& progress);
-  void write_best(const wire::Score& score);
+  void write(Progress progress);
+  void write_best();
   void remove_old();
 
   const Model& model_;
@@ -62,7 +75,9 @@ class Snapshotter : Immovable {
   // Tasks run one after another. The main thread touches these only while there is none.
   std::optional<SnapshotFolder::Takeover> takeover_;
   std::optional<wire::Score> best_;
-  std::string failure_;
+  std::string unwritten_best_;  // The file's bytes.
+  std::optional<std::uint64_t> inherited_best_;
+  std::string failure_, best_failure_;
   std::atomic<bool> has_failed_ = false;
   std::future<void> tasks_;
 };

@@ -4,10 +4,12 @@
 #include <glog/logging.h>
 
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <utility>
 
 #include "base/text.hpp"
+#include "format/dialect.hpp"
 #include "layers/layer.hpp"
 #include "report/caffe_log.hpp"
 #include "report/probe_log.hpp"
@@ -15,7 +17,6 @@
 #include "train/connect.hpp"
 #include "train/divergence.hpp"
 #include "train/metrics.hpp"
-#include "train/preprocessing.hpp"
 #include "train/recordings.hpp"
 #include "train/start_log.hpp"
 #include "train/update_rule.hpp"
@@ -24,8 +25,42 @@
 namespace learner {
 namespace {
 
-std::vector<NetSpec> all_nets(const SolverSpec& spec, const SolverOptions& options) {
+// NVIDIA's Caffe divides batch_size among the GPUs, where this program gives it to each.
+void refuse_nvidia_batch(const SolverSpec& solver, const NetSpec& net) {
+  std::optional<std::string> field = find_nvidia_field(solver.param);
+  if (!field) field = find_nvidia_field(net.settings);
+  for (const LayerSpec& layer : net.layers) {
+    if (!field) field = find_nvidia_field(layer.param);
+  }
+  if (!field) return;
+  solver.origin.fail(
+      "",
+      "{0} is a field of NVIDIA's Caffe, which divides batch_size among the GPUs. Give "
+      "--global_batch {1} to train as that does, or --batch_size {1} for so many on each rank",
+      *field, batch_size(net));
+}
+
+// A net that cuts its batch into parts, such as anchors and positives, relies on their places.
+void refuse_divided_parts(const CompiledNet& trained) {
+  const Spread& spread = trained.program.spread;
+  if (spread.ranks() == 1 || !spread.options.divides_batch) return;
+  std::map<std::string, Shape> shapes;
+  for (const Net::Top& top : trained.net.tops) shapes[top.name] = top.shape;
+  for (const Net::Layer& layer : trained.net.layers) {
+    if (layer.samples == Net::Samples::moved) return;
+    const caffe::LayerParameter& param = layer.spec.param;
+    if (param.type() != "Slice" || layer.samples != Net::Samples::coupled ||
+        shapes[param.bottom(0)].front() != trained.net.graph.batch)
+      continue;
+    layer.spec.fail("",
+                    "it cuts the batch into parts, which --global_batch would mix up; give "
+                    "--batch_size, so that each rank has whole batches");
+  }
+}
+
+std::vector<NetSpec> all_nets(const SolverSpec& spec, const SolverOptions& options, int ranks) {
   std::vector<NetSpec> nets{train_net(spec)};
+  if (ranks > 1 && !options.batch_size) refuse_nvidia_batch(spec, nets.front());
   if (options.batch_size) set_batch_size(nets.front(), *options.batch_size);
   for (NetSpec& net : test_nets(spec)) nets.push_back(std::move(net));
   return nets;
@@ -54,21 +89,11 @@ Budget training_budget(World& world, const Device& device, const caffe::SolverPa
   return budget;
 }
 
-std::vector<Path> solver_weights(const SolverSpec& spec) {
-  std::vector<Path> files;
-  for (int i = 0; i < spec.param.weights_size(); ++i) {
-    for (const std::string& name : split(spec.param.weights(i), ',')) {
-      files.push_back(
-          spec.origin.find(indexed("weights", i), std::string(trim(name)), "the weights file"));
-    }
-  }
-  return files;
-}
-
 }  // namespace
 
 Solver::Solver(World& world, Device& device, const SolverSpec& spec, const SolverOptions& options)
-    : Solver(world, device, spec, options, find_start(world, spec, options.resume)) {}
+    : Solver(world, device, spec, options,
+             find_start(world, spec, options.resume, options.weights)) {}
 
 Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options,
                Start start)
@@ -76,10 +101,10 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
       take_requests_(options.take_requests),
       folder_(std::move(start.folder)),
       timing_interval_(options.timing_interval),
-      nets_(all_nets(spec_, options)),
+      nets_(all_nets(spec_, options, world.size())),
       model_(
           {nets_,
-           source_opener(),
+           source_opener(start.names_for(nets_.front())),
            device.target(),
            {.training = training_of(param_, options, world, device), .left_out = options.left_out},
            training_budget(world, device, param_, options.memory, nets_.front(), start)}),
@@ -90,26 +115,30 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
   }
   prepare_recordings(world, net.net, world.size());
 
-  SnapshotFolder::Takeover takeover{.deletes = options.overwrites};
+  // What `auto` could not resume from may be all that is left of a run.
+  SnapshotFolder::Takeover takeover{.deletes = options.overwrites &&
+                                               options.resume.from == Resume::From::nothing};
+  const bool overwrites_records = takeover.deletes;
   wire::RunPosition position;
   if (const std::optional<Snapshot>& snapshot = start.snapshot) {
     resume_from(*snapshot, session_, spec_);
     iteration_ = last_display_ = snapshot->state.iteration;
-    schedule_.restore(snapshot->state.rate_step);
+
     position.set_samples(iteration_ * samples_per_step());  // All that is known of Caffe's.
     position = snapshot->state.position.value_or(position);
     takeover = {snapshot->file, iteration_, options.weights};
     takeover.inputs.push_back(snapshot->weights.file);
   } else {
-    takeover.inputs = options.weights.empty() ? solver_weights(spec_) : options.weights;
-    log_finetuning(initialise_weights(session_, read_weights(takeover.inputs, world.root_files())));
+    for (const Weights& weights : start.weights) takeover.inputs.push_back(weights.file);
+    log_finetuning(initialise_weights(session_, std::move(start.weights)));
   }
   samples_ = position.samples();
   for (const double loss : position.recent_losses()) smoothed_loss(loss);
   if (options.epochs) set_epochs(*options.epochs);
-  if (!options.batch_size) warn_of_nvidia_batch(spec_, net, world.size());
+  schedule_.check_fields();
+  refuse_divided_parts(model_.nets.front());
   open_nets(position);
-  std::optional<wire::Preprocessing> preprocessing = preprocessing_of(model_);
+
   const bool is_trial =
       world.is_root() && !start.snapshot && !plans_snapshots(param_) && folder_->is_anothers();
   monitor_.emplace(session_, spec_, *runner_, options.job, is_trial);
@@ -117,19 +146,34 @@ Solver::Solver(World& world, Device& device, SolverSpec spec, const SolverOption
   world.barrier();
   if (!world.is_root()) return;
   const bool is_own_past = start.snapshot && folder_->holds(start.snapshot->file);
-  snapshotter_.emplace(session_, spec_, std::move(preprocessing), *folder_, std::move(takeover));
+  Snapshotter::EarlierBest earlier{};
+  if (best_output_) {
+    const std::size_t tested = best_output_->test_net;
+    for (const auto& source : model_.nets[tested + 1].sources)
+      tested_fingerprint_ += source->fingerprint();
+    earlier.data_fingerprint = tested_fingerprint_;
+    earlier.test_samples =
+        model_.nets[tested + 1].batch() * param_.test_iter(static_cast<int>(tested));
+  }
+  if (position.has_inherited_best()) earlier.inherited = position.inherited_best();
+  snapshotter_.emplace(session_, spec_, snapshot_form_, *folder_, std::move(takeover), earlier);
   if (!options.job) return;
   runs::Opening opening = describe_run(session_, spec_, nets_, *options.job, iteration_);
   opening.continues = is_own_past || (start.snapshot && options.job->run_dir);
-  opening.overwrites = options.overwrites && !start.snapshot;
+  opening.overwrites = overwrites_records;
   monitor_->open(std::move(opening));
 }
 
 void Solver::open_nets(const wire::RunPosition& position) {
-  runner_.emplace(session_, model_.nets.front(), samples_, session_.world.size());
+  Shard shard =
+      NetRunner::shard_of(session_.world, model_.nets.front(), samples_, session_.world.size());
+  shard.most_damaged = param_.max_damaged();
+  runner_.emplace(session_, model_.nets.front(), shard);
   for (int i = 0; i < param_.test_iter_size(); ++i) {
-    testers_.emplace_back(session_, model_.nets[i + 1], param_.test_iter(i),
-                          i < position.test_samples_size() ? position.test_samples(i) : 0);
+    // Only scores of the same records can be compared.
+    std::optional<Index> start;
+    if (!best_output_) start = i < position.test_samples_size() ? position.test_samples(i) : 0;
+    testers_.emplace_back(session_, model_.nets[i + 1], param_.test_iter(i), start);
   }
   for (int i = 0; i < std::min<Index>(position.carried_size(), std::ssize(model_.nets)); ++i) {
     const bool fits =
@@ -195,7 +239,7 @@ void Solver::solve() {
   }
   monitor_->record_end({iteration_, samples_}, shown_loss);
   if (!is_stopped && is_due(param_.test_interval())) test();
-  if (snapshotter_) snapshotter_->wait();
+  if (snapshotter_) snapshotter_->finish_best();
   monitor_->finish();
   if (is_stopped) return caffe_log::stopped_early();
   caffe_log::done();
@@ -211,7 +255,7 @@ double Solver::final_loss() {
 void Solver::step() {
   if (is_due(param_.test_interval()) && (iteration_ > 0 || param_.test_initialization())) test();
   if (stop_requested_) return;
-  const StepSize size = schedule_.next(iteration_);
+  const StepSize size = schedule_.at(iteration_);
   if (snapshotter_ && snapshotter_->is_due()) own_requests_.snapshot = 1;
   const Requests requests = std::exchange(own_requests(), {});
   if (param_.snapshot_diff()) session_.state.mark_weights();
@@ -300,9 +344,10 @@ void Solver::test() {
   session_.world.barrier();
   before_test_ = gather_position();
   for (std::size_t i = 0; i < testers_.size() && !stop_requested_; ++i) {
+    if (param_.test_iter(static_cast<int>(i)) == 0) continue;
     caffe_log::testing(iteration_, i);
     monitor_->show_testing();
-    Scores scores = testers_[i].run([this] { return own_requests().stop > 0; });
+    Scores scores = run_test(testers_[i]);
     stop_requested_ = scores.samples == 0;
     if (stop_requested_) return;
     add_metrics(session_.world, model_.nets[i + 1].net, scores.recordings, scores.outputs);
@@ -315,7 +360,21 @@ void Solver::test() {
     score.set_output(param_.snapshot_best());
     score.set_value(scores.outputs[best_output_->output].values.front());
     score.set_iteration(iteration_);
+    score.set_samples(scores.samples);
+    score.set_data_fingerprint(tested_fingerprint_);
     snapshotter_->offer_best(score, best_output_->is_higher_better);
+  }
+}
+
+Scores Solver::run_test(Tester& tester) {
+  try {
+    return tester.run([this] { return own_requests().stop > 0; });
+  } catch (const DamagedTest&) {
+    // It must not also cost the steps since the last snapshot.
+    if (iteration_ > 0 && plans_snapshots(param_)) snapshot();
+    if (snapshotter_) snapshotter_->wait();
+    session_.world.barrier();
+    throw;
   }
 }
 
@@ -347,7 +406,8 @@ void Solver::snapshot() {
     checksum =
         snapshotter_ ? snapshotter_->copy_state(iteration_).checksum() : session_.state.checksum();
   if (snapshotter_)
-    snapshotter_->begin({iteration_, schedule_.step(), std::move(position)}, monitor_->hurry());
+    snapshotter_->begin({iteration_, schedule_.step(iteration_ - 1), std::move(position)},
+                        monitor_->hurry());
   try {
     if (session_.world.size() > 1) check_same_weights(session_.world, checksum);
   } catch (const MachineError&) {

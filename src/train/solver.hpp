@@ -68,19 +68,22 @@ class Solver : Immovable {
   // This rank's requests that have not gone out yet, with those that are new.
   Requests& own_requests();
   void test();
+  Scores run_test(Tester& tester);
   // Of the samples and the recurrent state of all nets.
   wire::RunPosition gather_position();
   void snapshot();
 
   SolverSpec spec_;
   const caffe::SolverParameter& param_ = spec_.param;
-  RateSchedule schedule_{spec_};
+  const RateSchedule schedule_{spec_};
   const std::function<SignalRequests()> take_requests_;
   const std::unique_ptr<SnapshotFolder> folder_;  // On rank 0, like the snapshotter.
   const int timing_interval_;
   const std::vector<NetSpec> nets_;
   const Model model_;
   const std::optional<BestOutput> best_output_ = find_best_output(spec_, model_);
+  std::uint64_t tested_fingerprint_ = 0;  // Of the data of that output.
+  const SnapshotForm snapshot_form_ = snapshot_form(spec_, model_);
   Session session_;
   const wire::RunPosition::Conditions conditions_ = conditions_of(session_);
   std::optional<Snapshotter> snapshotter_;

@@ -97,25 +97,10 @@ void log_start(const Session& session, const SolverSpec& solver, double samples)
   for (int i = 0; i < solver.param.test_iter_size(); ++i) {
     const CompiledNet& tested = session.model.nets[i + 1];
     const Index read = tested.batch() * solver.param.test_iter(i);
-    if (tested.sources.empty() || read == tested.sources.front()->size()) continue;
+    if (tested.sources.empty() || read == 0 || read == tested.sources.front()->size()) continue;
     LOG(INFO) << fmt::format("A pass of test net #{} reads {} records, and its database has {}", i,
                              read, tested.sources.front()->size());
   }
-}
-
-void warn_of_nvidia_batch(const SolverSpec& solver, const CompiledNet& compiled, int ranks) {
-  if (ranks == 1) return;
-  const Net& net = compiled.net;
-  std::optional<std::string> field = find_nvidia_field(solver.param);
-  if (!field) field = find_nvidia_field(net.settings);
-  for (const Net::Layer& layer : net.layers) {
-    if (!field) field = find_nvidia_field(layer.spec.param);
-  }
-  if (!field) return;
-  LOG(WARNING) << fmt::format(
-      "{} is a field of NVIDIA's Caffe, which divides batch_size among the GPUs. Here each rank "
-      "takes all {}; give --global_batch {} to train as that does",
-      *field, compiled.batch(), compiled.batch());
 }
 
 }  // namespace learner

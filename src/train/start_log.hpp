@@ -12,7 +12,4 @@ void warn_of_missed_share(const Model& model);
 // What a training run is about to do. `samples` is how many it will have read when it ends.
 void log_start(const Session& session, const SolverSpec& solver, double samples);
 
-// NVIDIA's Caffe divides batch_size among the GPUs, where this program gives it to each.
-void warn_of_nvidia_batch(const SolverSpec& solver, const CompiledNet& compiled, int ranks);
-
 }  // namespace learner

@@ -14,15 +14,26 @@ bool reads_streams(const Net& net) {
       net.layers, [](const Net::Layer& layer) { return learner::reads_streams(layer.spec.param); });
 }
 
-Shard test_shard(const World& world, const CompiledNet& net, Index start, Index batches,
-                 Index streams) {
-  Shard shard = NetRunner::shard_of(world, net, start, batches);
+}  // namespace
+
+Shard test_shard(const World& world, const CompiledNet& net, std::optional<Index> start,
+                 Index batches, Index streams) {
+  Shard shard = NetRunner::shard_of(world, net, start.value_or(0), batches);
+  shard.repeats = !start;
+  shard.most_damaged.reset();
   shard.streams = streams;
   if (reads_streams(net.net)) shard.ranks = 1;
   return shard;
 }
 
-}  // namespace
+void refuse_damage(World& world, const NetRunner& runner) {
+  for (const std::string& damage : world.gather_text(runner.damage())) {
+    if (damage.empty()) continue;
+    fail<DamagedTest>(
+        "{}. No other record may take its place in a test; convert the data again without it",
+        damage);
+  }
+}
 
 void Scores::merge(const Scores& other) {
   if (samples == 0) {
@@ -42,7 +53,7 @@ void Scores::merge(const Scores& other) {
   }
 }
 
-Tester::Tester(Session& session, const CompiledNet& net, Index batches, Index start,
+Tester::Tester(Session& session, const CompiledNet& net, Index batches, std::optional<Index> start,
                Observer observe)
     : Tester(session, net, test_shard(session.world, net, start, batches, net.batch()),
              std::move(observe)) {}
@@ -66,6 +77,7 @@ Tester::Tester(Session& session, const CompiledNet& net, const Shard& shard, Obs
 Scores Tester::run(const std::function<bool()>& gives_up) {
   const Shard& shard = runner_.shard();
   const ReportLayout& layout = net_.program.report;
+  if (shard.repeats) runner_.restart_streams();
   // The loss, then every output, and then every probe.
   std::size_t values = 1 + layout.probes.size();
   for (const ReportLayout::Output& output : layout.outputs) values += output.count;
@@ -95,6 +107,7 @@ Scores Tester::run(const std::function<bool()>& gives_up) {
   }
   while (runner_.pending_reports() > 0) collect();
   if (has_given_up) return {};
+  refuse_damage(world_, runner_);
   world_.sum(sums);
 
   for (double& sum : sums) sum /= static_cast<double>(shard.round_batches);
@@ -108,7 +121,7 @@ Scores Tester::run(const std::function<bool()>& gives_up) {
   for (Magnitudes& probe : probes) probe.value = *mean++;
   log_probes(net_.net.graph, probes);
   if (!layout.recordings.empty()) scores.recordings = gather_recordings(world_, recordings);
-  position_ += scores.samples;
+  if (!shard.repeats) position_ += scores.samples;
   return scores;
 }
 

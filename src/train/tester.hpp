@@ -15,6 +15,19 @@ struct Scores {
   Recordings recordings = {};  // Of all the samples, on rank 0.
 };
 
+// Every rank throws it at the same point.
+class DamagedTest : public Error {
+ public:
+  using Error::Error;
+};
+
+// A pass of so many batches from `start`, or without one always from the first record.
+Shard test_shard(const World& world, const CompiledNet& net, std::optional<Index> start,
+                 Index batches, Index streams);
+
+// For a pass whose results must be of exactly its records. All ranks call it.
+void refuse_damage(World& world, const NetRunner& runner);
+
 // Runs test passes of one net. The ranks share the batches, and all get the scores. A text's
 // batches each need the state that the last one left, so rank 0 runs them all.
 class Tester {
@@ -22,14 +35,16 @@ class Tester {
   // Sees each of this rank's batches.
   using Observer = std::function<void(const Report&)>;
 
-  Tester(Session& session, const CompiledNet& net, Index batches, Index start = 0,
+  // Without a `start`, each pass starts at the first record.
+  Tester(Session& session, const CompiledNet& net, Index batches, std::optional<Index> start = 0,
          Observer observe = {});
 
   // For one last batch of the same net, which is shorter.
   Tester(Session& session, const CompiledNet& net, Tester& earlier);
 
   // Each pass goes on where the last one stopped. `gives_up` is asked every few batches; if it says
-  // so on any rank, the scores are of no samples, and the tester must not run again.
+  // so on any rank, the scores are of no samples, and the tester must not run again. A damaged
+  // record ends it with DamagedTest.
   Scores run(const std::function<bool()>& gives_up = [] { return false; });
   Index position() const { return position_; }
   NetRunner& runner() { return runner_; }

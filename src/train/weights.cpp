@@ -65,6 +65,9 @@ WeightsOrigins::File load_file(Session& session, Weights& weights, std::vector<b
     for (const CompiledNet& compiled : session.model.nets) {
       const auto layers = compiled.net.layers_with_blobs(stored.name);
       if (namesakes >= layers.size()) continue;
+      if (!std::ranges::all_of(stored.blobs, all_finite, &Blob::values))
+        fail("{}: its layer \"{}\" has weights that are not finite", weights.file.string(),
+             printable(stored.name));
       load_layer(session, *layers[namesakes], stored, weights.file, loaded);
       has_match = true;
       break;  // The other nets share it.
@@ -117,6 +120,14 @@ WeightsOrigins initialise_weights(Session& session, std::vector<Weights> files) 
   return origins;
 }
 
+void load_all_weights(Session& session, std::vector<Weights> files) {
+  const std::vector<std::string> filled = initialise_weights(session, std::move(files)).filled;
+  if (filled.empty()) return;
+  session.model.nets.front().net.origin.fail(
+      "", "the weights lack these layers, so any result would be chance: {}",
+      join_first(filled, ", "));
+}
+
 void log_finetuning(const WeightsOrigins& origins) {
   for (const auto& [file, loaded, unused] : origins.files) {
     LOG(INFO) << "Finetuning from " << file.string();
@@ -150,8 +161,7 @@ void check_weights_fit_format(const Model& model, const SnapshotForm& form) {
   if (form.format == caffe::SolverParameter::HDF5) check_names_fit_hdf5(net);
   // The history may be larger than the weights.
   const int copies = std::max(form.has_diffs ? 2 : 1, model.layout.histories);
-  std::size_t bytes =
-      net.name.size() + (form.preprocessing ? form.preprocessing->ByteSizeLong() : 0);
+  std::size_t bytes = net.name.size() + form.notes.ByteSizeLong();
   for (const Net::Layer& layer : net.layers) {
     bytes += layer.spec.param.ByteSizeLong() + kAlignment;  // With room for the blobs' shapes.
     for (const ParameterId id : layer.parameters)

@@ -22,6 +22,9 @@ struct WeightsOrigins {
 // its filler.
 WeightsOrigins initialise_weights(Session& session, std::vector<Weights> files);
 
+// The same for results, which a layer that keeps its filler would make chance.
+void load_all_weights(Session& session, std::vector<Weights> files);
+
 void log_finetuning(const WeightsOrigins& origins);
 
 // The first net, as a .caffemodel holds it.

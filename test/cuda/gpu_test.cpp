@@ -3,12 +3,11 @@
 
 #include <fmt/ranges.h>
 
-#include "support/catch.hpp"
-
 #include "cpu/cpu_device.hpp"
 #include "ops/convolution.hpp"
 #include "ops/values.hpp"
 #include "selftest/all_checks.hpp"
+#include "support/catch.hpp"
 #include "support/fixtures.hpp"
 #include "train/weights.hpp"
 
@@ -117,11 +116,29 @@ TEST_CASE("on a GPU, kernels loop over more values than they have threads", "[gp
       GENERATE(Shape{3, 24, 131, 127}, Shape{70, 7, 65, 67}, Shape{5, 2056, 13, 11});
   const std::string layers = R"(
     layer { name: "first" type: "Scale" bottom: "x" top: "x" scale_param { bias_term: true } }
-    layer { type: "Softmax" bottom: "x" top: "shares" }
+    layer { name: "each" type: "ConvolutionDepthwise" bottom: "x" top: "filtered"
+            convolution_param { kernel_size: 3 stride_h: 1 stride_w: 2 pad: 1 bias_term: false
+                                weight_filler { type: "xavier" } } }
+    layer { type: "Softmax" bottom: "filtered" top: "shares" }
     layer { name: "norm" type: "BatchNorm" bottom: "shares" top: "y" }
     layer { name: "scale" type: "Scale" bottom: "y" top: "y" scale_param { bias_term: true } }
     layer { type: "ReLU" bottom: "y" top: "y" })";
   CAPTURE(shape);
+  CHECK(relative_distance(gradients_of(*gpu, shape, layers),
+                          gradients_of(*cpu::make_device(world(), 2), shape, layers)) < 1e-3);
+}
+
+// On an H100, the fastest engine for this size would leave noise there.
+TEST_CASE("on a GPU, a window of zeros passes no gradient through a ReLU", "[gpu][slow]") {
+  const auto gpu = open_gpu({Precision::fp32});
+  if (!gpu) return;
+  const Shape shape{32, 32, 14, 14};
+  const std::string layers = R"(
+    layer { name: "pad" type: "Convolution" bottom: "x" top: "padded" convolution_param {
+      num_output: 32 kernel_size: 1 pad: 7 bias_term: false weight_filler { type: "msra" } } }
+    layer { name: "wide" type: "Convolution" bottom: "padded" top: "y" convolution_param {
+      num_output: 32 kernel_size: 5 pad: 2 weight_filler { type: "msra" } } }
+    layer { type: "ReLU" bottom: "y" top: "y" })";
   CHECK(relative_distance(gradients_of(*gpu, shape, layers),
                           gradients_of(*cpu::make_device(world(), 2), shape, layers)) < 1e-3);
 }
@@ -144,7 +161,7 @@ TEST_CASE("on a GPU, recomputing and offloading keep every bit", "[gpu][slow]") 
   const auto gpu =
       open_gpu({GENERATE(Precision::fp32, Precision::bf16), true, GENERATE(true, false)});
   if (!gpu) return;
-  ModelRecipe recipe = shipped_models().back().recipe(gpu->target(), is_simulated(*gpu) ? 2 : 256);
+  ModelRecipe recipe = shipped_models().back().recipe(gpu->target(), is_simulated(*gpu) ? 4 : 256);
   const auto trained = [&](const Model& model) {
     Session session(world(), *gpu, model, 0);
     initialise_weights(session, {});

@@ -1,12 +1,11 @@
-#include "data/loader.hpp"
-
 #include <atomic>
 #include <numeric>
 #include <set>
-#include "support/catch.hpp"
 
 #include "data/database.hpp"
+#include "data/loader.hpp"
 #include "format/blobs.hpp"
+#include "support/catch.hpp"
 #include "support/fixtures.hpp"
 #include "support/test_device.hpp"
 
@@ -90,8 +89,9 @@ TEST_CASE("the ranks' shards of a test pass are exactly its batches", "[data]") 
 TEST_CASE("a damaged record is skipped in the same way on any number of ranks", "[data]") {
   const auto source = std::make_shared<CountingSource>();
   source->damaged = {3, 4};
-  SmallLoader alone(source, {.batch = 2});
-  SmallLoader second(source, {.batch = 2, .round_batches = 2, .rank = 1, .ranks = 2}, 1);
+  SmallLoader alone(source, {.batch = 2, .most_damaged = 0.02F});
+  SmallLoader second(
+      source, {.batch = 2, .round_batches = 2, .rank = 1, .ranks = 2, .most_damaged = 0.02F}, 1);
   CHECK(alone.next() == std::vector{0, 1});
   const std::vector<int> mended = alone.next();
   CHECK(mended[0] == 2);
@@ -103,12 +103,12 @@ TEST_CASE("a damaged record is skipped in the same way on any number of ranks", 
 
 TEST_CASE("too many damaged records fail the first batch with one, and no earlier one", "[data]") {
   const auto source = std::make_shared<CountingSource>();
-  for (Index record = 3; record < 16; ++record) source->damaged.insert(record);
+  source->damaged = {3, 4};
   SmallLoader rank(source, {.batch = 2});
   CHECK(rank.next() == std::vector{0, 1});
   CHECK_THROWS_WITH(
       rank.next(),
-      Catch::StartsWith("here: record 3: it is damaged. Of 120 records that were tried, 13"));
+      Catch::StartsWith("here: record 3: it is damaged. Of 120 records that were tried, 2 "));
 }
 
 TEST_CASE("a sample whose target is damaged is skipped together with it", "[data]") {

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/outputs.hpp"
 #include "fuzz/targets.hpp"
 
 namespace {
@@ -24,7 +25,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** words) {
   if (!std::filesystem::is_directory(corpus)) return 0;
   int number = 0;
   for (const std::string& seed : chosen->seeds())
-    learner::write_file_durably(corpus / fmt::format("seed-{}", number++), seed);
+    learner::write_output(corpus / fmt::format("seed-{}", number++), seed);
   return 0;
 }
 

@@ -61,8 +61,8 @@ Seeds list_seeds() {
 void read_data(const std::string& bytes) {
   if (bytes.empty()) return;
   const std::string content = bytes.substr(1);
-  if (bytes[0] == 'c') read_series(content, {});
-  if (bytes[0] == 'j') read_json_annotations(as_file(content));
+  if (bytes[0] == 'c') read_series(as_file(content), {}, {});
+  if (bytes[0] == 'j') read_json_annotations(as_file(content), {});
   if (bytes[0] == 'w') without_spaces_around(composed(content));
   if (bytes[0] != 'n') return;
   std::vector<float> values;
@@ -132,15 +132,12 @@ Seeds state_seeds() {
   state.set_learned_net("model");
   to_proto({2, 1}, std::vector<float>{1, 2}, *state.add_history());
   wire::RunPosition position;
-  position.set_format_version(1);
+
   position.set_samples(30);
   position.add_test_samples(8);
   position.add_carried()->add_parts()->add_values(1);
-  Seeds seeds{state.SerializeAsString(),
-              solver_state_bytes(state, position, caffe::SolverParameter::BINARYPROTO)};
-  state.set_position(position.SerializeAsString());
-  seeds.push_back(state.SerializeAsString());
-  return seeds;
+  return {state.SerializeAsString(),
+          solver_state_bytes(state, position, caffe::SolverParameter::BINARYPROTO)};
 }
 
 void plan_net(const std::string& bytes) {

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include "support/catch.hpp"
-
 #include "support/fixtures.hpp"
 #include "support/test_device.hpp"
 #include "train/weights.hpp"
@@ -179,14 +178,15 @@ TEST_CASE("with every label ignored, the loss is zero", "[layers]") {
   CHECK(outcome.gradients[0] == Values(4, 0));
 }
 
-TEST_CASE("a label that is negative, too large or no number is an error", "[layers]") {
-  const float label = GENERATE(-1.0F, 2.0F, 3e9F, NAN);
+TEST_CASE("a label that is negative, too large or no whole number is an error", "[layers]") {
+  const float label = GENERATE(-1.0F, 2.0F, 3e9F, 0.5F, NAN);
+  const char* complaint = std::floor(label) == label ? "outside the 2 classes" : "no whole number";
   const std::string type = GENERATE("SoftmaxWithLoss", "Accuracy");
   CHECK_THROWS_WITH(
       run(input("x", "2, 2") + input("labels", "2") + "layer { name: 'l' type: '" + type +
               "' bottom: ['x', 'labels'] top: 'y' }",
           {{1, 2, 3, 4}, {0, label}}),
-      Catch::Contains(fmt::format("layer \"l\": the label {:g} is outside the 2 classes", label)));
+      Catch::Contains(fmt::format("layer \"l\": the label {:g} is {}", label, complaint)));
 }
 
 TEST_CASE("propagate_down stops one edge only", "[layers]") {

@@ -1,6 +1,7 @@
 """Small annotated data sets, and nets that show what the data layers give."""
 
 import json
+import random
 import re
 
 import h5py
@@ -61,3 +62,40 @@ def blobs_of(job, net, names, *flags, **options):
         with h5py.File(job.folder / f"{name}.h5") as file:
             values.append(file["data"][:])
     return values
+
+
+def write_arrays_as_records(job, name, arrays):
+    """Each is channels x height x width, of bytes."""
+    datums = [
+        job.caffe.Datum(
+            channels=a.shape[0], height=a.shape[1], width=a.shape[2], data=a.astype("u1").tobytes()
+        )
+        for a in arrays
+    ]
+    job.write_records(name, dict(enumerate(datum.SerializeToString() for datum in datums)))
+
+
+def data_layer(source, tops, batch, transform="", more=""):
+    rest = f'transform_param {{ {transform} }} data_param {{ source: "{source}" batch_size: {batch} {more} }}'
+    return layer("Data", "", tops, rest)
+
+
+def write_classes(job, folder, names, each=4, side=8):
+    """A subfolder of noise for each class. An image depends only on its class and its number."""
+    for name in names:
+        (job.folder / folder / name).mkdir(parents=True)
+        for i in range(each):
+            pixels = random.Random(f"{name}{i}").randbytes(3 * side * side)
+            Image.frombytes("RGB", (side, side), pixels).save(job.folder / folder / name / f"{i}.png")
+
+
+def set_net(job, net, solver=""):
+    """For training without tests, at a rate of 0 unless `solver` has one."""
+    (job.folder / "net.prototxt").write_text(net)
+    rate = "" if "base_lr" in solver else "base_lr: 0"
+    usual = 'net: "net.prototxt" lr_policy: "fixed" max_iter: 3 display: 1 random_seed: 1'
+    (job.folder / "solver.prototxt").write_text(f'{usual} snapshot_prefix: "out/small" {rate} {solver}')
+
+
+def losses_in(log):
+    return [float(value) for value in re.findall(r"Iteration \d+.*, loss = (\S+)", log)]

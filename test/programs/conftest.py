@@ -212,6 +212,14 @@ class Job:
         assert not re.search("Check failed|signal|terminate called|MPI_ABORT", log), log
         return messages[0]
 
+    def peak_kib(self, program, *words, status=0):
+        """A run's largest resident memory. GNU time starts it, since a child of ours would count ours."""
+        command = ["/usr/bin/time", "--quiet", "--format=%M", *self.command(program, *words)]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=60)
+        assert done.returncode == status, done.stderr
+        self.log = done.stderr
+        return int(done.stderr.split()[-1])
+
     def weights(self, name):
         net = self.caffe.NetParameter.FromString((self.folder / name).read_bytes())
         return [value for layer in net.layer for blob in layer.blobs for value in blob.data]

@@ -183,15 +183,16 @@ def test_only_the_categories_in_use_name_the_joints(job):
     assert "have different joints" in job.error(*CONVERT, "--overwrite")
 
 
-def test_an_images_folders_are_dropped_only_if_its_name_is_unique(job, coco):
-    coco["images"][0]["file_name"] = "C:\\photos\\0.png"
+def test_an_images_folders_are_never_dropped(job, coco):
     coco["annotations"][0]["category_id"] = 3.0
     coco["categories"] = [{**each, "keypoints": None} for each in CLASSES]
     (job.folder / "set.json").write_text(json.dumps(coco))
     assert "Wrote 3 records" in job.run(*CONVERT).stderr
-    coco["images"][1]["file_name"] = "other/0.png"
+    coco["images"][0]["file_name"] = "C:\\photos\\0.png"
     (job.folder / "set.json").write_text(json.dumps(coco))
-    assert "2 of 3 images cannot be converted" in job.error(*CONVERT, "--overwrite")
+    message = job.error(*CONVERT, "--overwrite")
+    assert "1 of 3 images cannot be converted" in message
+    assert 'If images/0.png is meant, remove "C:\\photos\\"' in message
 
 
 @pytest.mark.parametrize(
@@ -228,12 +229,17 @@ def test_the_forks_records_are_read_and_their_broken_boxes_named(job):
         datum = job.caffe.Datum.FromString(job.datum(-1))
         return job.caffe.AnnotatedDatum(datum=datum, type=0, annotation_group=groups).SerializeToString()
 
-    job.write_records("db", {i: record(1, 0.5) for i in range(30)} | {3: record(1, 1.5), 4: record(2, 0.5)})
+    job.write_records("db", {i: record(1, 0.5) for i in range(30)})
     (job.folder / "map.prototxt").write_text("item { name: 'none' label: 0 } item { name: 'cat' label: 1 }")
-    (boxes,) = blobs_of(job, boxes_net("", 'label_map_file: "map.prototxt" max_boxes: 1'), ["boxes"])
+    net = boxes_net("", 'label_map_file: "map.prototxt" max_boxes: 1')
+    (boxes,) = blobs_of(job, net, ["boxes"])
     assert boxes[:, 0, 0, 1:].tolist() == [[1, 2, 0.25, 0, 0.5, 1, 1]] * 30
-    assert 'record "00000003" of db: the box from (2, 0) to (12, 8.008) is outside its image' in job.log
-    assert 'record "00000004" of db: it has an object of class 2' in job.log
+    for broken, complaint in [
+        (record(1, 1.5), "the box from (2, 0) to (12, 8.008) is outside its image"),
+        (record(2, 0.5), "it has an object of class 2"),
+    ]:
+        job.write_records("db", {3: broken})
+        assert f'record "00000003" of db: {complaint}' in job.error(*trial(job, net))
     assert "with AnnotatedData" in job.error(*trial(job, layer("Data", "", "data label", SOURCE)))
 
 
@@ -307,6 +313,33 @@ def test_joints_stay_on_their_pixels_and_a_mirror_swaps_left_and_right(job):
     assert "num_joints is 5, but the records have 4" in job.error(*trial(job, people_net(5)))
 
 
+def test_a_half_body_box_is_around_the_upper_or_the_lower_joints(job):
+    places = [(30 + 5 * (i % 5), 10 + 10 * (i % 2) + 30 * (i // 5)) for i in range(10)]
+    values = [value for x, y in places for value in (x, y, 2)]
+    person = {"image_id": 0, "category_id": 1, "bbox": [20, 5, 40, 50], "keypoints": values}
+    write_coco(job, [(80, 60)], [person], [{"id": 1, "name": "person", "keypoints": list("abcdefghij")}])
+    job.run(*CONVERT)
+    net = people_net(10, "half_body_prob: 0.5 upper_body_joint: [0, 1, 2, 3, 4]")
+    (joints,) = blobs_of(job, net, ["joints"], "--iterations=400")
+    # A half is 20 pixels wide, and its box 1.5 times that, in an input that is 40 wide.
+    is_half = numpy.isclose(joints[:, 4, 1] - joints[:, 0, 1], 40 / 1.5, atol=0.01)
+    upper, lower = (abs(joints[:, i : i + 5].mean(1) - (23.5, 19.5)).max(1) < 0.01 for i in (0, 5))
+    assert ((upper | lower) == is_half).all()
+    assert (upper.mean(), lower.mean()) == pytest.approx((0.5 * 0.69, 0.5 * 0.31), abs=0.07)
+
+
+def test_normal_draws_are_cut_at_one_deviation_of_scale_and_two_of_rotation(job):
+    person = {"image_id": 0, "category_id": 1, "bbox": [20, 6, 40, 48], "keypoints": [30, 30, 2, 50, 30, 2]}
+    write_coco(job, [(80, 60)], [person], [{"id": 1, "name": "person", "keypoints": ["a", "b"]}])
+    job.run(*CONVERT)
+    net = people_net(2, "margin: 1 normal_draws: true scale_factor: 0.3 rotation: 20 rotation_prob: 1")
+    (joints,) = blobs_of(job, net, ["joints"], "--iterations=400")
+    down, across = (joints[:, 1] - joints[:, 0]).T
+    scales, turns = abs(20 / numpy.hypot(down, across) - 1), abs(numpy.degrees(numpy.arctan2(down, across)))
+    assert (scales.max(), turns.max()) == pytest.approx((0.3, 40), abs=1e-3)
+    assert ((scales > 0.2999).mean(), (turns > 20).mean()) == pytest.approx((0.317, 0.317), abs=0.07)
+
+
 def test_mpiis_people(job):
     (job.folder / "images").mkdir()
     Image.new("RGB", (80, 60)).save(job.folder / "images/a.jpg")
@@ -325,5 +358,5 @@ def test_mpiis_people(job):
     assert weights.tolist() == [[1] * 15 + [0]] * 2
     (job.folder / "names.txt").write_text("".join(f"{i}\n" for i in range(16)))
     assert "cannot reorder them" in job.error(*CONVERT, "--overwrite", "--labels=names.txt")
-    (job.folder / "db/labels.txt").unlink()
+    (job.folder / "names.txt").replace(job.folder / "db/labels.txt")
     assert "mirror needs a flip_pair" in job.error(*trial(job, people_net(16, "", "mirror: true")))

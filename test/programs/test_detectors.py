@@ -112,13 +112,17 @@ def test_the_solvers_ap_version_counts(detector):
     )
 
 
-def test_a_database_that_numbers_its_classes_otherwise_than_the_weights_gets_a_warning(detector):
+def test_a_databases_classes_are_matched_with_those_of_the_weights_by_name(detector):
+    def figures():
+        words = ("test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel")
+        return re.findall(r"\] (?:loss|mAP) = (\S+)", detector.run("learner", *words).stderr)
+
     detector.train()
-    (detector.folder / "db/labels.txt").write_text("background\nodd\n=even\n")
-    log = detector.run(
-        "learner", "test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel"
-    ).stderr
-    assert 'Class 1 is "=even" in the weights, but "odd" in db' in log
+    expected = figures()
+    (detector.folder / "swapped.txt").write_text("background\nodd\n=even\n")
+    detector.run("convert_annoset", "--overwrite", "--labels=swapped.txt", "images", "set.json", "db")
+    assert (detector.folder / "db/labels.txt").read_text() == "background\nodd\n=even\n"
+    assert expected and figures() == expected
 
 
 def test_a_test_with_no_detections_scores_0_and_training_goes_on(detector):

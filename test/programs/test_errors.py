@@ -48,7 +48,7 @@ def test_a_damaged_record_is_named_and_skipped_alike_on_any_ranks(job):
     job.write_records("train_db", {0: b"\xff\xff\xff", 40: job.datum(1)[:-9]})
     results = []
     for ranks in (1, 3):
-        log = job.train("--global_batch=12", ranks=ranks)
+        log = job.train("--global_batch=12", "--set=max_damaged: 0.05", ranks=ranks)
         assert set(re.findall(r'record "(\d+)" of train_db: .* It is skipped', log)) == {
             "00000000",
             "00000040",
@@ -62,7 +62,7 @@ def test_too_many_damaged_records_end_the_job(job, ranks):
     job.write_records("train_db", dict.fromkeys(range(40, 46), b"\xff\xff\xff"))
     message = job.error(*TRAIN, ranks=ranks)
     assert 'layer "data": record "00000040" of train_db: it is not a Datum' in message
-    assert "Of 50 records that were tried, 6 cannot be read, and at most 1 in 10" in message
+    assert "Of 50 records that were tried, 6 cannot be read, which is above" in message
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_an_absent_gpu_names_the_way_out(job):
         (["--solver=x", "--batch_size=0"], "--batch_size is 0"),
         (["--solver=x", "--json"], "--json does not apply"),
         (["--solver=x", "--weights=a", "--snapshot=b"], "not both"),
-        (["plan", "--model=net.prototxt", "--input_shape=3x8"], "give CxHxW"),
+        (["plan", "--model=net.prototxt", "--input_shape=3by8"], "--input_shape"),
     ],
 )
 def test_wrong_usage_has_status_2(job, words, message):

@@ -24,7 +24,7 @@ print(json.dumps({
 LAYERS = [
     *(
         f'type: "{name}"'
-        for name in ["AbsVal", "BNLL", "ELU", "Exp", "Sigmoid", "Swish", "TanH", "Threshold"]
+        for name in ["AbsVal", "BNLL", "ELU", "Exp", "Sigmoid", "Swish", "TanH", "Threshold", "ReLU6", "Mish"]
     ),
     *(f'type: "{name}"' for name in ["PReLU", "MVN", "Flatten", "Dropout", "BatchNorm", "Softmax", "Bias"]),
     'type: "ReLU" relu_param { negative_slope: 0.1 }',
@@ -62,6 +62,10 @@ LAYERS = [
     'type: "Permute" permute_param { order: [0, 2, 3, 1] }',
     'type: "Permute" permute_param { order: [0, 3, 2, 1] }',
     'type: "Normalize"',
+    'type: "ShuffleChannel" shuffle_channel_param { group: 2 }',
+    'type: "Interp" interp_param { zoom_factor: 2 pad_end: -1 }',
+    'type: "BN" bn_param { slope_filler { value: 2 } frozen: true }',
+    'type: "ConvolutionDepthwise" convolution_param { kernel_size: 3 }',
     'type: "Normalize" norm_param { across_spatial: false channel_shared: false }',
     'type: "Upsample" upsample_param { scale: [3, 2] }',
     'type: "Upsample" upsample_param { mode: BILINEAR size: [13, 5] }',
@@ -92,6 +96,8 @@ def test_each_layer_is_exported(job, readers, first):
     layers += [
         'type: "Reduction" bottom: "x" top: "gate" reduction_param { axis: 2 }',
         'type: "Scale" bottom: ["x", "gate"] top: "gated" scale_param { axis: 0 }',
+        'type: "Concat" bottom: ["x", "x", "x", "x"] top: "four"',
+        'type: "Reorg" bottom: "four" top: "spread" reorg_param { stride: 2 reverse: true }',
         'type: "Exp" bottom: "x" top: "positive"',
         'type: "Pooling" bottom: "positive" top: "mean" pooling_param { pool: STOCHASTIC kernel_size: 2 }',
         'type: "Slice" bottom: "x" top: ["left", "right"] slice_param { axis: 3 slice_point: 3 }',
@@ -102,7 +108,7 @@ def test_each_layer_is_exported(job, readers, first):
     prepared = [*files, "--scale=0.004", "--mean_value=100"]
     result = exported(job, readers, files, predict(job, prepared, "data"))
     assert result["batch"] == "batch"
-    assert len(result["outputs"]) == len(LAYERS) + 4
+    assert len(result["outputs"]) == len(LAYERS) + 5
     for name, rows in result["outputs"].items():
         assert rows == close_to(predict(job, prepared, name)), name
 

@@ -142,7 +142,7 @@ def test_a_folder_in_an_archive_may_be_named_and_tars_may_be_joined(pets):
     (pets.folder / "all.tar").write_bytes(
         b"".join((pets.folder / name).read_bytes() for name in ("first", "second"))
     )
-    assert "The only classes are train, val" in pets.run("convert_imageset", "all.tar", "wrong").stderr
+    assert "are train, val, which are not classes" in pets.error("convert_imageset", "all.tar", "wrong")
     assert (
         convert(pets, "all.tar/train", "a")
         == convert(pets, "all.tar/data/val/", "b")
@@ -166,15 +166,6 @@ def test_a_member_with_an_impossible_size_is_refused(pets):
     member.size = 2**63 - 1
     (pets.folder / "huge.tar").write_bytes(member.tobuf(tarfile.GNU_FORMAT) + bytes(2048))
     assert "huge.tar: it is not a whole tar" in pets.error("convert_imageset", "huge.tar", "db")
-
-
-def test_training_warns_of_databases_that_number_their_classes_differently(pets):
-    convert(pets, "--overwrite", "--resize_shorter=8", "pets", "train_db")
-    shutil.rmtree(pets.folder / "pets/Zebra")
-    convert(pets, "--overwrite", "--resize_shorter=8", "pets", "test_db")
-    assert 'Class 0 is "Zebra" in train_db, but "ant" in test_db' in pets.train()
-    convert(pets, "--overwrite", "--resize_shorter=8", "--labels=train_db", "pets", "test_db")
-    assert "Class 0" not in pets.train()
 
 
 def test_what_holds_no_classes_is_refused(pets):

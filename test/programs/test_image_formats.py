@@ -88,7 +88,7 @@ def test_damaged_files_are_skipped_counted_and_listed(job, flags):
     whole = [saved(noise, kind) for kind in ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")]
     whole.append(saved(noise, "JPEG", progressive=True))
     files = [whole[-1][:-2], b"", b"<html>Not found</html>", *(file[: len(file) * 2 // 3] for file in whole)]
-    records, log = convert(job, files, *flags)
+    records, log = convert(job, files, "--skip_broken", *flags)
     assert [record is not None for record in records] == [True] + [False] * 10
     assert "Skipped 10 of 11 images; db/skipped.txt lists them" in log
     listed = sorted((job.folder / "db/skipped.txt").read_text().splitlines())
@@ -103,7 +103,9 @@ def test_an_image_past_the_limit_is_refused_from_its_header(job):
     struct.pack_into(">II", png, 16, 60000, 60000)
     struct.pack_into(">I", png, 29, zlib.crc32(png[12:29]))
     struct.pack_into("<II", bmp, 18, 30000, 30000)
-    records, log = convert(job, [saved(SCENE, "PNG"), jpeg, png, b"P6 60000 60000 255\n123", bmp])
+    records, log = convert(
+        job, [saved(SCENE, "PNG"), jpeg, png, b"P6 60000 60000 255\n123", bmp], "--skip_broken"
+    )
     assert records[1:] == [None] * 4
     assert log.count("60000x60000 pixels exceeds the limit of 536870912") == 3
 

@@ -33,18 +33,17 @@ def rows(form, labels=(0, 0, 1), spell=str):
         rows("{}\t{} \r\n\r\n").encode("utf-8-sig"),
         rows("{}  {}\r\n").encode("utf-16"),
         rows("{} {}\r"),
-        rows("{};{};;\r\n").encode("cp1252"),
+        rows("{};{};;\r\n"),
         "file name,label\n" + rows("{}, {}\n"),
         'Pets of 2024\n\n"path","class"\n' + rows('"{}","{}"\n'),
         ",file,size,Label\n" + rows('7,"{}",,{}\n'),
         "kind\tfile\r\n" + rows("{1}\t{0}\r\n"),
         ",0,1\n" + rows('7,"{}",{}\n'),
         "path;label\n" + rows("{};{}\n\ufeffpath;label\n"),
-        rows("data/images/{} {}\n"),
+        rows("images/{} {}\n"),
         "id\tbreed\n" + rows("{}\t{}\n", ["cat", "cat", "dog"], spell=lambda name: name.removesuffix(".png")),
         "# by hand\n" + rows("{} {}.0\n"),
         rows("{} {}\n", spell=lambda name: name.replace("/", "\\")),
-        rows("C:\\Users\\me\\images\\{} {}\n", spell=lambda name: name.replace("/", "\\")),
         rows("/{} {}\n"),
         rows("{} {}\n", spell=lambda name: unicodedata.normalize("NFD", name)),
         rows("{} {}\n", ["cat", "cat", "dog"]),
@@ -70,7 +69,7 @@ def test_absolute_paths_work_inside_the_root_and_outside(listed):
 def test_a_missing_absolute_path_is_not_replaced_by_its_namesake(listed):
     (listed.folder / "other/dog").mkdir(parents=True)
     Image.new("L", (2, 2), 9).save(listed.folder / "other/dog/it's.png")
-    records = convert(listed, rows(f"{listed.folder}/other/{{}} {{}}\n"))
+    records = convert(listed, rows(f"{listed.folder}/other/{{}} {{}}\n"), "--skip_broken")
     assert [record.data[0] for record in records.values()] == [9]
 
 
@@ -84,12 +83,23 @@ def test_words_are_numbered_as_another_database_has_them(listed):
     assert [record.label for record in records.values()] == [1]
 
 
-def test_words_that_differ_only_in_spelling_get_a_warning(listed):
+def test_words_that_differ_only_in_spelling_are_refused(listed):
     (listed.folder / "list.txt").write_text(rows("{} {}\n", ["cat", "Cat.", "dog"]))
-    assert (
-        'spell them alike: "Cat." and "cat"'
-        in listed.run("convert_imageset", "images", "list.txt", "db").stderr
-    )
+    assert 'almost alike: "Cat." and "cat"' in listed.error("convert_imageset", "images", "list.txt", "db")
+
+
+def test_a_list_in_another_encoding_needs_its_name(listed):
+    text = rows("{};{};;\r\n").encode("cp1252")
+    assert convert(listed, text, "--encoding=windows-1252") == convert(listed, CLEAN, name="clean")
+    (listed.folder / "list.txt").write_bytes(text)
+    message = listed.error("convert_imageset", "images", "list.txt", "other")
+    assert "list.txt is not UTF-8 text in line 2" in message and "--encoding" in message
+
+
+@pytest.mark.parametrize("folders", ["data/", "C:\\Users\\me\\"])
+def test_leading_folders_are_named_and_not_dropped(listed, folders):
+    (listed.folder / "list.txt").write_text(rows(folders + "images/{} {}\n"))
+    assert f'remove "{folders}"' in listed.error("convert_imageset", "images", "list.txt", "db")
 
 
 @pytest.mark.parametrize(

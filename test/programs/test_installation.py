@@ -81,7 +81,7 @@ def test_each_command_and_tool_has_a_manual_page(job, prefix):
 @pytest.mark.parametrize(
     ("line", "choices"),
     [
-        ("learner ex", "export"),
+        ("learner exp", "export"),
         ("learner --sol", "--solver"),
         ("learner test --per", "--per_class"),
         ("learner launch -n 2 -- --sn", "--snapshot"),

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from annotated import layer, set_net
 
 BATCH = "--batch_size=600"
 NORM = 'layer { name: "norm" type: "BatchNorm" bottom: "conv" top: "conv" }\nlayer { name: "relu"'
@@ -143,3 +144,25 @@ def test_divergence_is_traced_within_the_limit(job):
 )
 def test_bad_memory_flags(job, flag, said):
     assert said in job.error("learner", "plan", "--model=net.prototxt", flag, status=2)
+
+
+def test_a_net_too_large_to_save_is_refused_before_it_takes_memory(job):
+    net = layer("DummyData", "", "x", "dummy_data_param { shape { dim: [1, 16500] } }")
+    net += layer("InnerProduct", "x", "y", "inner_product_param { num_output: 16500 } loss_weight: 1")
+    set_net(job, net, "type: 'Adam'")
+    assert job.peak_kib("learner", "--solver=solver.prototxt", status=1) < 500_000
+    assert "at most 2 GiB" in job.log or "the job needs" in job.log
+
+
+def test_a_long_net_fits_and_keeps_its_bits(job):
+    """Its values are so many that the pass changes several at a time."""
+    noise = "dummy_data_param { shape { dim: [64, 256] } data_filler { type: 'gaussian' } }"
+    net = layer("DummyData", "", "x0", noise) + layer("BatchNorm", "x0", "x0")
+    for i in range(300):
+        net += layer("Scale", f"x{i}", f"s{i}") + layer("TanH", f"s{i}", f"t{i}")
+        net += layer("Bias", f"t{i}", f"x{i + 1}")
+    set_net(job, net + layer("EuclideanLoss", "x300 x0", "loss"), "base_lr: 0.01")
+    job.train()
+    expected = job.weights("out/small_iter_3.caffemodel")
+    assert "Backward runs" in job.train("--memory_limit=12MiB")
+    assert job.weights("out/small_iter_3.caffemodel") == expected

@@ -148,11 +148,9 @@ def test_other_weights_take_their_preprocessing_from_flags(job):
     net = job.caffe.NetParameter.FromString((job.folder / WEIGHTS).read_bytes())
     net.DiscardUnknownFields()
     (job.folder / "plain.caffemodel").write_bytes(net.SerializeToString())
-    expected, log = predict(job)
-    assert "do not say" not in log
-    rows, log = predict(job, weights="plain.caffemodel")
-    assert rows != expected
-    assert "do not say how their images were prepared" in log
+    expected, _ = predict(job)
+    words = ("predict", "--model=deploy.prototxt", "--weights=plain.caffemodel", "--images=photos")
+    assert "do not say how their images were prepared" in job.error("learner", *words)
     flags = ("--mean_value", "128,128,128", "--scale", 0.01, "--labels", "db/labels.txt")
     assert predict(job, *flags, weights="plain.caffemodel")[0] == expected
 
@@ -211,3 +209,11 @@ def test_what_would_give_chance_results_or_lose_a_file_is_refused(trained):
     assert (trained.folder / WEIGHTS).read_bytes() == before
     trained.edit("deploy.prototxt", 'name: "scores"', 'name: "renamed"')
     assert trained.error(*words, "photos").endswith("would be chance: renamed")
+
+
+def test_a_grey_database_that_is_read_in_colour_gets_grey_files(job):
+    write_photos(job, lambda i: (8, 8))
+    job.run("convert_imageset", "--gray", "--encoded", "photos", "db")
+    job.edit("net.prototxt", "transform_param {", "transform_param { force_color: true")
+    train_on(job, "db")
+    check_agrees_with_test(job)

@@ -64,10 +64,15 @@ def test_ranks_with_different_flags_do_not_start(job):
     assert 'rank 0 has no --sync_bn, but rank 2 has --sync_bn "true"' in message
 
 
-def test_nvidias_fields_warn_of_its_batch_size(job):
+def test_a_file_of_nvidias_caffe_needs_its_batch_stated_on_several_ranks(job):
     job.edit("net.prototxt", 'top: "loss"', 'top: "loss" loss_param { label_smoothing: 0.1 }')
-    assert re.search("label_smoothing is a field of NVIDIA's .* give --global_batch 12", job.train(ranks=2))
-    assert "NVIDIA" not in job.train("--global_batch=12", ranks=2) + job.train()
+    job.train("--set=rampup_interval: 2", ranks=2)
+    job.edit("net.prototxt", 'name: "Small"', 'name: "Small" default_forward_type: FLOAT')
+    message = job.error("learner", *TRAIN, "--overwrite", ranks=2)
+    assert re.search("default_forward_type .*NVIDIA.*--global_batch 12.*--batch_size", message)
+    job.train()
+    job.train("--global_batch=12", ranks=2)
+    job.train("--batch_size=6", ranks=2)
 
 
 def test_time_compares_each_batch_size_with_one_rank(job):

@@ -18,7 +18,9 @@ def released(request, job):
 
 
 def lines_of(job):
-    return [json.loads(line) for line in (job.folder / "out/small_run/metrics.jsonl").read_text().splitlines()]
+    return [
+        json.loads(line) for line in (job.folder / "out/small_run/metrics.jsonl").read_text().splitlines()
+    ]
 
 
 @pytest.mark.parametrize("state", ["out/small_iter_3.solverstate", "hdf5/small_iter_3.solverstate.h5"])
@@ -34,7 +36,9 @@ def test_weights_prepare_images_and_name_classes_as_their_release_did(released):
     found = list(csv.reader(released.run(*words, f"--weights={LAST}").stdout.splitlines()))
     expected = list(csv.reader((released.folder / "predictions.csv").read_text().splitlines()))
     assert [row[:3] + row[4::2] for row in found] == [row[:3] + row[4::2] for row in expected]
-    assert [float(row[3]) for row in found[1:]] == pytest.approx([float(row[3]) for row in expected[1:]], 1e-4)
+    assert [float(row[3]) for row in found[1:]] == pytest.approx(
+        [float(row[3]) for row in expected[1:]], 1e-4
+    )
     binary = released.run(*words, "--weights=out/small_iter_3.caffemodel").stdout
     assert released.run(*words, "--weights=hdf5/small_iter_3.caffemodel.h5").stdout == binary
 
@@ -68,3 +72,14 @@ def test_a_run_folder_is_drawn_and_continued(released):
     assert lines_of(released)[: len(past)] == past
     assert len(json.loads((released.folder / "out/small_run/run.json").read_text())["starts"]) == 2
     assert (released.folder / "out/small_best.caffemodel").read_bytes() == best
+
+
+def test_a_bare_data_file_keeps_its_boxes_upright(released):
+    (released.folder / "boxes_db/data.mdb").rename(released.folder / "bare.mdb")
+    assert white_box(released, "bare.mdb") == [0.5, 0, 1, 0.5]
+
+
+def test_an_earlier_split_is_recognised(released):
+    assert "db_val is from an earlier split" in released.error(
+        "convert_imageset", "--overwrite", "photos", "db"
+    )

@@ -1,5 +1,6 @@
 """The data layers for text, tables and .npy files."""
 
+import datetime
 import json
 import re
 
@@ -35,9 +36,23 @@ def words_read(job, content, settings=""):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_text_is_split_alike_however_it_is_saved(job, encoding):
     content = " Café,\u00a0 the CAFÉ\t\r\n\r\nit's\rit".encode(encoding)
-    assert words_read(job, content) == "Café,|the|CAFÉ|<eos>|it's|<eos>|it|<eos>"
-    assert words_read(job, content, "tokens: WORDS") == "café|,|the|café|<eos>|it|'|s|<eos>|it|<eos>"
-    assert words_read(job, content, "tokens: CHARACTERS").startswith("C|a|f|é|,| |t|h|e| |C|A|F|É|<eos>|i")
+    named = "encoding: 'windows-1252'" if encoding == "cp1252" else ""
+    assert words_read(job, content, named) == "Café,|the|CAFÉ|<eos>|it's|<eos>|it|<eos>"
+    assert words_read(job, content, f"{named} tokens: WORDS") == "café|,|the|café|<eos>|it|'|s|<eos>|it|<eos>"
+    assert words_read(job, content, f"{named} tokens: CHARACTERS").startswith(
+        "C|a|f|é|,| |t|h|e| |C|A|F|É|<eos>|i"
+    )
+
+
+def test_text_that_does_not_decode_names_its_file_and_the_setting(job):
+    (job.folder / "text.txt").write_bytes("a\ncafé\n".encode("cp1252"))
+    message = job.error(*trial(job, text_layer("batch_size: 1 steps: 1")))
+    assert "text.txt is not UTF-8 text in line 2" in message and "text_data_param.encoding" in message
+    assert "names no encoding" in job.error(*trial(job, text_layer("batch_size: 1 encoding: 'Klingon'")))
+    table = TABLE.replace("warmth", "Wärme").encode("cp1252")
+    assert "csv_data_param.encoding" in job.error(*trial(job, table_net(job, table)))
+    net = table_net(job, table, "encoding: 'cp1252' input: ['value', 'Wärme']")
+    assert blobs_of(job, net, ["inputs"])[0].tolist() == WINDOWS
 
 
 def test_rare_words_are_unknown(job):
@@ -163,7 +178,7 @@ GERMAN = TABLE.replace(",", ";").replace(".", ",").replace("000", ".000")
     "content",
     [
         TABLE,
-        ("Wärme 2020;;\r\n;;\r\n" + GERMAN.replace("\n", ";\r\n") + ";;\r\n").encode("cp1252"),
+        ("Wärme 2020;;\r\n;;\r\n" + GERMAN.replace("\n", ";\r\n") + ";;\r\n"),
         TABLE.replace(",", "\t").encode("utf-16"),
         "\ufeffsep=;\n" + TABLE.replace(",", ";").replace(";\n", ";NA\n"),
         re.sub(r"(\d)000([.\d]*)", r'"$\1,000\2"', TABLE)
@@ -206,7 +221,6 @@ def test_the_hour_that_repeats_when_clocks_go_back_keeps_its_place(job, minutes,
     rows = [f"{time},{value}\n" for value, time in enumerate(times)]
     (future,) = blobs_of(job, table_net(job, "t,value\n" + "".join(rows[::direction])), ["future"])
     assert future.ravel().tolist() == list(range(2, len(rows)))
-    assert "repeated, first in line" in job.log
 
 
 @pytest.mark.parametrize(
@@ -225,6 +239,48 @@ def test_the_hour_that_repeats_when_clocks_go_back_keeps_its_place(job, minutes,
 )
 def test_dashes_separators_and_row_numbers(job, content, settings, expected):
     assert blobs_of(job, table_net(job, content, settings), ["inputs"])[0].tolist() == [expected]
+
+
+DAYS = [datetime.datetime(2021, 3, 1) + datetime.timedelta(days) for days in range(40)]
+WORKDAYS = [day for day in DAYS if day.weekday() < 5]
+TIMES = {
+    "days": [f"{day:%Y-%m-%d}" for day in DAYS],
+    "packed days": [f"{day:%Y%m%d}" for day in DAYS],
+    "workdays": [f"{day:%m/%d/%Y}" for day in WORKDAYS],
+    "office hours": [f"{day:%d %b %Y} {hour}:00" for day in WORKDAYS for hour in range(9, 13)],
+    "numbered workdays": [str(number) for number in range(50) if number % 7 < 5],
+    "months": [f"{2019 + i // 12}-{i % 12 + 1:02}" for i in range(30)],
+    "months of numbered years": [f"{1 + i // 12}-{i % 12 + 1:02}" for i in range(30)],
+    "quarters": [f"Q{i % 4 + 1} {2001 + i // 4}" for i in range(30)],
+    "weeks": [
+        "{}-W{:02}".format(*(DAYS[0] - datetime.timedelta(weeks=i)).isocalendar()) for i in range(70, 0, -1)
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", TIMES)
+def test_no_window_spans_a_gap_and_regular_gaps_are_none(job, kind):
+    def targets(rows, settings=""):
+        table = "t,value\n" + "".join(f"{TIMES[kind][row]},{row}\n" for row in rows)
+        return blobs_of(job, table_net(job, table, settings), ["future"])[0].ravel().tolist()
+
+    rows = list(range(len(TIMES[kind])))
+    assert targets(rows) == rows[2:]
+    assert targets(rows[:17] + rows[18:]) == rows[2:17] + rows[20:]
+    assert "2 windows would span a gap in time or a repeated time, first in line 19" in job.log
+    assert targets(rows[:17] + rows[18:], "span_gaps: true") == rows[2:17] + rows[18:]
+    assert targets(rows[:18] + rows[17:]) == rows[2:18] + rows[19:]
+
+
+def test_a_tables_memory_grows_only_with_the_numbers_that_are_read(job):
+    def peak_kib(other_cells):
+        rows = "".join(f"{i},{i % 7}{other_cells}\n" for i in range(40000))
+        net = table_net(job, "t,value" + ",note" * other_cells.count(",") + "\n" + rows, 'input: "value"')
+        (job.folder / "net.prototxt").write_text(net)
+        return job.peak_kib("learner", "plan", "--model=net.prototxt")
+
+    # The other cells take 20 MB.
+    assert peak_kib(",some text" * 50) < peak_kib("") + 8000
 
 
 def test_a_column_without_a_unit_is_read(job):
@@ -263,7 +319,11 @@ def test_begin_and_end_share_no_target(job):
             'time_column: "t" input: "value"',
         ),
         ("t;value\n1;1.000\n2;2.000\n3;3.000\n", 'line 2 has "1.000", whose mark', 'decimal_mark: ","'),
-        ("t,value\n2/1/2020,1000\n1/2/2020,2000\n3/2/2020,3000\n", "set day_first", "day_first: true"),
+        (
+            "t,value\n2/1/2020,1000\n1/2/2020,2000\n3/2/2020,3000\n",
+            "set day_first",
+            "day_first: true span_gaps: true",
+        ),
     ],
 )
 def test_what_is_wrong_or_in_doubt_in_a_table_is_named(job, content, complaint, remedy):
@@ -310,3 +370,28 @@ def test_npy_files_of_each_type(job):
 def test_a_bad_npy_file_is_named(job, joints, complaint):
     save_arrays(job, volumes=numpy.zeros((4, 2)), joints=joints)
     assert complaint in job.error(*trial(job, arrays_layer("volumes joints", 2)))
+
+
+CLOCK = [datetime.datetime(2020, 1, 25, 9) + datetime.timedelta(hours=hours) for hours in range(30)]
+
+
+@pytest.mark.parametrize(
+    "form", ["%-m/%-d/%y %-I:%M %p", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %-I %p", "%Y%m%d%H%M", "%Y%m%dT%H%M%S"]
+)
+def test_hours_go_on_through_noon_and_midnight(job, form):
+    table = "time,value\n" + "".join(f"{time:{form}},{i}\n" for i, time in enumerate(CLOCK))
+    (future,) = blobs_of(job, table_net(job, table), ["future"])
+    assert future.ravel().tolist() == list(range(2, 30))
+
+
+@pytest.mark.parametrize(
+    ("heading", "times"),
+    [
+        ("quarter", ["2002Q3", "2002Q2", "2002Q1", "2000Q3", "2000Q2", "2000Q1"]),
+        ("date", [20200203, 20200202, 20200201, 20200123, 20200122, 20200121]),
+    ],
+)
+def test_row_numbers_are_not_taken_for_the_time_beside_them(job, heading, times):
+    table = f",{heading},value\n" + "".join(f"{i},{time},{i}\n" for i, time in enumerate(times))
+    (inputs,) = blobs_of(job, table_net(job, table, 'input: "value"'), ["inputs"])
+    assert inputs.tolist() == [[[5, 4]], [[2, 1]]]

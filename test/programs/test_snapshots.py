@@ -154,7 +154,7 @@ def test_snapshot_minutes_takes_snapshots_by_the_clock(job):
 
 @pytest.mark.parametrize(("output", "choose"), [("accuracy", max), ("loss", min)])
 def test_snapshot_best_keeps_the_best_tests_weights_across_a_resume(job, output, choose):
-    job.write_records("test_db", {i: job.datum(i % 5, seed=100 + i) for i in range(23)})
+    job.write_records("test_db", {i: job.datum(i % 5, seed=1000 + i) for i in range(23)})
     job.edit("solver.prototxt", "test_interval: 3", f"test_interval: 1 snapshot: 1 snapshot_best: '{output}'")
     log = job.train("--set=max_iter: 12 test_initialization: false")
     scores = [float(value) for value in re.findall(rf"Test net output #\d: {output} = (\S+)", log)]
@@ -222,7 +222,7 @@ def test_todays_format_version_has_a_stored_snapshot(job):
     job.train()
     state = job.caffe.SolverState.FromString((job.folder / "out/small_iter_6.solverstate").read_bytes())
     position = importlib.import_module("learner_pb2").RunPosition.FromString(state.position)
-    assert [str(version + 1) for version in range(position.format_version)] == STORED
+    assert [str(version) for version in range(2, position.format_version + 1)] == STORED
 
 
 def test_a_full_disk_is_reported_and_survived(job):

@@ -55,7 +55,9 @@ def test_upsample(job, mode, flag, height, width):
 )
 def test_predict_gives_no_image_another_ones_values(job, layer):
     files = write_net(job, INPUT + f'layer {{ name: "y" bottom: "data" top: "y" {layer} }}')
-    assert "give --batch_size 1" in job.error("learner", "predict", *files, "--images=images", "--blob=y")
+    files = [*files, "--mean_value=0"]
+    words = ("predict", *files, "--images=images", "--blob=y")
+    assert "give --batch_size 1" in job.error("learner", *words)
     rows = predict(job, [*files, "--batch_size=1"], "y")
     assert [row[: 3 * 9 * 8] for row in rows] == predict(job, files, "data")
 

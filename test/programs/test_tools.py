@@ -71,7 +71,10 @@ def test_unreadable_images_are_skipped_and_leave_gaps(images):
     Image.effect_noise((64, 64), 50).save(whole, "JPEG")
     (images.folder / "images/grey.jpg").write_bytes(whole.getvalue()[:900])
     os.truncate(images.folder / "images/a b.png", 45)
-    assert "Skipped 2 of 3 images" in images.run("convert_imageset", "images/", "list.txt", "db").stderr
+    assert (
+        "Skipped 2 of 3 images"
+        in images.run("convert_imageset", "--skip_broken", "images/", "list.txt", "db").stderr
+    )
     assert list(images.records("db")) == ["00000002_clear.png"]
 
 

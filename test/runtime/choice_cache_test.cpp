@@ -1,9 +1,9 @@
-#include "runtime/choice_cache.hpp"
-
 #include <latch>
 #include <thread>
-#include "support/catch.hpp"
 
+#include "base/outputs.hpp"
+#include "runtime/choice_cache.hpp"
+#include "support/catch.hpp"
 #include "support/fixtures.hpp"
 
 namespace learner::testing {
@@ -55,9 +55,10 @@ TEST_CASE("a damaged choice is made again, and replaced", "[runtime]") {
   const Path file = files_in(scratch / "cache").at(0);
   const std::string whole = read_file(file);
   const std::string key = whole.substr(0, whole.find('\n'));
-  write_file_durably(file,
-                     GENERATE_COPY(std::string(), whole.substr(0, whole.size() - 2), key + "\n20\n",
-                                   key + "\n-1\n", key + "\nx\n", std::string("other\n1\n")));
+  write_output(file,
+               GENERATE_COPY(std::string(), whole.substr(0, whole.size() - 2), key + "\n20\n",
+                             key + "\n-1\n", key + "\nx\n", std::string("other\n1\n")),
+               Existing::renewed);
   CHECK(find(4) == 4);
   CHECK(find(5) == 4);
 }

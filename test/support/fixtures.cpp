@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/outputs.hpp"
 #include "cuda/gpu_choice.hpp"
 #include "data/database_writer.hpp"
 #include "ops/convolution.hpp"
@@ -84,7 +85,7 @@ Scratch::~Scratch() { std::filesystem::remove_all(folder_); }
 
 Path Scratch::write(const std::string& name, const std::string& text) const {
   std::filesystem::create_directories((folder_ / name).parent_path());
-  write_file_durably(folder_ / name, text);
+  write_output(folder_ / name, text, Existing::renewed);
   return folder_ / name;
 }
 

@@ -1,6 +1,5 @@
-#include "support/catch.hpp"
-
 #include "cpu/cpu_device.hpp"
+#include "support/catch.hpp"
 #include "support/fixtures.hpp"
 #include "support/test_device.hpp"
 
@@ -27,7 +26,7 @@ TEST_CASE("each lr_policy follows its formula", "[train]") {
   const SolverSpec solver =
       read_solver(scratch.write("s", "net: 'n' base_lr: 8 max_iter: 4 " + settings));
   RateSchedule schedule(solver);
-  for (int i = 0; i < 4; ++i) CHECK(schedule.next(i).rate == Approx(rates[i]));
+  for (int i = 0; i < 4; ++i) CHECK(schedule.at(i).rate == Approx(rates[i]));
 }
 
 TEST_CASE("so does the momentum", "[train]") {
@@ -44,7 +43,7 @@ TEST_CASE("so does the momentum", "[train]") {
       "s", "net: 'n' base_lr: 1 lr_policy: 'fixed' momentum: 0.5 max_iter: 4 " + settings));
   RateSchedule schedule(solver);
   for (int i = 0; i < 4; ++i) {
-    const StepSize size = schedule.next(i);
+    const StepSize size = schedule.at(i);
     CHECK(size.momentum * size.history_gain == Approx(momenta[i]));
   }
 }

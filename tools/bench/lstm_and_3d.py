@@ -39,6 +39,7 @@ def row(options: argparse.Namespace, name: str, folder: Path) -> str:
     net = folder / "net.prototxt"
     net.write_text((ROOT / "models" / name / "train_val.prototxt").read_text())
     flags = [f"--model={net}", f"--device={options.device}", "--precision=fp32"]
+    flags += ["--batch_size=2"] if name == "voxelpose" else []  # As its twin has.
     parameters = json.loads(run([options.learner, "plan", "--json", *flags]).stdout)["parameters"]
     times: dict[str, list[float]] = {key: [] for key in ("learner", *formats)}
     for _ in range(options.rounds):

@@ -94,6 +94,7 @@ def demonstrate(run: Run) -> bool:
     shape = Resolutions(
         folder=".",
         size=(64, 64),
+        draws={},
         batch=8,
         stem=16,
         width=16,

@@ -1,7 +1,7 @@
 """HRNet (Sun et al., 2019), and the volume-to-volume net of VoxelPose (Tu et al., 2020)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nets.builder import Fields, Learning, Net, Word, gaussian
 
@@ -24,6 +24,13 @@ class Resolutions:
     modules: tuple[int, ...] = (1, 4, 3)  # For two branches, three, and so on.
     sigma: float = 2
     rotation: int = 45
+    draws: Fields = field(
+        default_factory=lambda: {
+            "normal_draws": True,
+            "half_body_prob": 0.3,
+            "upper_body_joint": list(range(11)),
+        }
+    )
     learning: Learning = SMALL_START
 
 
@@ -37,7 +44,7 @@ def add_people(net: Net, shape: Resolutions) -> None:
         tops,
         transform_param={**plain, "mirror": True},
         data_param={"source": f"{shape.folder}/train_lmdb", "batch_size": shape.batch, "shuffle": True},
-        keypoint_data_param={**joints, "scale_factor": 0.35, "rotation": shape.rotation},
+        keypoint_data_param={**joints, "scale_factor": 0.35, "rotation": shape.rotation, **shape.draws},
     )
     net.source(
         "KeypointData",
@@ -68,12 +75,7 @@ def fused(net: Net, name: str, branches: list[str], target: int, width: int) -> 
 
 def hrnet(shape: Resolutions | None = None) -> Net:
     shape = shape or Resolutions()
-    note = (
-        "KeypointData draws scale and angle evenly. The source draws them normally, with these figures as "
-        "deviations, and clips the scale at one deviation and the angle at two. It also shows only half the "
-        "body of 30% of the people with over 8 joints, centres its targets on whole cells, and averages each "
-        "test with a mirrored one."
-    )
+    note = "The source centres its targets on whole cells, and averages each test with a mirrored one."
     net = Net(f"HRNet-W{shape.width}", note, shape.learning)
     add_people(net, shape)
     x = net.relu(net.unit("conv2", net.relu(net.unit("conv1", "data", shape.stem, 3, 2)), shape.stem, 3, 2))

@@ -1,5 +1,4 @@
 #include "cpu/winograd_transforms.hpp"
-
 #include "cpu/width.hpp"
 
 namespace learner::cpu::winograd {
@@ -77,16 +76,6 @@ template <const Matrix& kMatrix, class Lanes>
     }
     out[i] = sum;
   }
-}
-
-bool has_pixel(const Patch& patch, Index row, Index column) {
-  return row >= patch.first_row && row < patch.end_row && column >= patch.first_column &&
-         column < patch.end_column;
-}
-
-float* pixel(const Patch& patch, Index row, Index column, Index channel) {
-  return patch.values +
-         (patch.corner + row * patch.row_stride + column * patch.column_stride + channel);
 }
 
 // to = matrix * from * matrix', for the channels from `c` on that fill whole Lanes. Returns the

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "base/files.hpp"
+
+namespace learner {
+
+// How a file's bytes become text.
+struct Encoding {
+  std::string name = {};     // One of ICU's. Without one it is UTF-8. A byte-order mark wins.
+  std::string setting = {};  // With which the user names another, if there is one.
+};
+
+// Gives the text to `take` in pieces of UTF-8, without a byte-order mark. Bytes that do not decode
+// are an error.
+void read_text_pieces(const Path& path, const Encoding& encoding, std::size_t max_bytes,
+                      const std::function<void(std::string_view)>& take);
+
+std::string read_text_file(const Path& path, const Encoding& encoding = {},
+                           std::size_t max_bytes = kMaxFileBytes);
+
+// For a format whose comments may hold anything: the bytes as they are, unless a byte-order mark
+// names their encoding.
+std::string read_lenient_text(const Path& path, std::size_t max_bytes);
+
+// For a name from the file system. `what` is for the error.
+std::string decoded(std::string_view bytes, const Encoding& encoding, const std::string& what);
+
+}  // namespace learner
