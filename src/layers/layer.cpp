@@ -135,11 +135,12 @@ Graph::ParameterUse Layer::declare(Parameter parameter) {
          stored.name, to_string(stored.shape));
   }
   declared.push_back(id);
-  for (const Graph::ParameterUse& use : graph().parameters) {
-    if (use.parameter == id) return use;
+  const auto [entry, is_new] = context_.parameter_tensors.try_emplace(id);
+  if (is_new) {
+    entry->second = graph().add_tensor(stored.shape, stored.layout);
+    graph().parameters.push_back({id, entry->second});
   }
-  graph().parameters.push_back({id, graph().add_tensor(stored.shape, stored.layout)});
-  return graph().parameters.back();
+  return {id, entry->second};
 }
 
 ParameterId Layer::find_or_add(Parameter parameter, const caffe::ParamSpec& settings) {

@@ -19,6 +19,7 @@ struct NetContext {
   const DescribeData& describe_data;
   // By param name, with the multipliers that have been written out for it.
   std::map<std::string, std::pair<ParameterId, caffe::ParamSpec>> shared = {};
+  std::map<ParameterId, TensorId> parameter_tensors = {};
   std::set<std::string> by_sample = {};
   std::set<std::string> of_batch = {};  // Scalars that sum up the samples of one rank.
 };

@@ -128,16 +128,16 @@ void check_count(const char* what, int count, LayerType::Count allowed) {
   Layer::fail(what, "it has {}, but its type takes {}", counted(count, what), wanted);
 }
 
-void add_probes(const Layer& layer, const std::vector<ParameterId>& parameters) {
+void add_probes(const NetContext& context, const Layer& layer) {
+  const std::vector<ParameterId>& parameters = context.net.layers.back().parameters;
   using Kind = Graph::Probe::Kind;
   const caffe::LayerParameter& param = layer.param();
   Graph& graph = layer.graph();
   for (int i = 0; i < param.bottom_size(); ++i)
     graph.probes.push_back({Kind::bottom, param.name(), param.bottom(i), layer.bottom(i)});
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    const auto use =
-        std::ranges::find(graph.parameters, parameters[i], &Graph::ParameterUse::parameter);
-    graph.probes.push_back({Kind::parameter, param.name(), std::to_string(i), use->tensor});
+    graph.probes.push_back({Kind::parameter, param.name(), std::to_string(i),
+                            context.parameter_tensors.at(parameters[i])});
   }
   for (int i = 0; i < std::min<Index>(param.top_size(), std::ssize(layer.tops())); ++i)
     graph.probes.push_back({Kind::top, param.name(), param.top(i), layer.tops()[i]});
@@ -185,7 +185,9 @@ void add_layer(NetContext& context, Wiring& wiring) {
   if (type.is_loss) layer.treats_samples(Net::Samples::averaged);
   type.emit(layer);
   layer.check_blob_count();
-  if (context.net.settings.debug_info()) add_probes(layer, context.net.layers.back().parameters);
+  if (!context.net.layers.back().parameters.empty())
+    context.net.blob_layers.emplace(param.name(), context.net.layers.size() - 1);
+  if (context.net.settings.debug_info()) add_probes(context, layer);
   wiring.name_tops(layer, note_samples(context, layer), type.is_loss);
 }
 
@@ -193,9 +195,8 @@ void add_layer(NetContext& context, Wiring& wiring) {
 
 std::vector<const Net::Layer*> Net::layers_with_blobs(const std::string& layer_name) const {
   std::vector<const Layer*> found;
-  for (const Layer& layer : layers) {
-    if (!layer.parameters.empty() && layer.spec.param.name() == layer_name) found.push_back(&layer);
-  }
+  const auto [first, end] = blob_layers.equal_range(layer_name);
+  for (auto entry = first; entry != end; ++entry) found.push_back(&layers[entry->second]);
   return found;
 }
 

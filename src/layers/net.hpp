@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "base/sample.hpp"
 #include "format/data_spec.hpp"
 #include "format/net_spec.hpp"
@@ -76,6 +77,7 @@ struct Net {
   caffe::NetParameter settings;  // As in NetSpec.
   Graph graph;
   std::vector<Layer> layers;
+  std::multimap<std::string, std::size_t> blob_layers;  // Indices of those with blobs, by name.
   std::vector<Top> tops;
   std::vector<DataInputs> data;
 };

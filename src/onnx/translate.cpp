@@ -41,6 +41,7 @@ void translate_node(Translator& to, const Node& node) {
 }  // namespace
 
 Translator::Translator(const Net& net) : graph(net.graph), readers_(graph.tensors.size()) {
+  for (const Graph::ParameterUse& use : graph.parameters) parameters_[use.tensor] = use.parameter;
   for (const Graph::Output& output : graph.outputs) ++readers_[slot(output.tensor)];
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (std::ranges::none_of(node->outputs, [&](TensorId id) { return is_needed(id); })) continue;
@@ -52,8 +53,8 @@ Translator::Translator(const Net& net) : graph(net.graph), readers_(graph.tensor
 }
 
 std::optional<ParameterId> Translator::parameter(TensorId tensor) const {
-  const auto use = std::ranges::find(graph.parameters, tensor, &Graph::ParameterUse::tensor);
-  return use == graph.parameters.end() ? std::nullopt : std::optional(use->parameter);
+  const auto found = parameters_.find(tensor);
+  return found == parameters_.end() ? std::nullopt : std::optional(found->second);
 }
 
 const Node* Translator::producer(TensorId tensor) const {

@@ -39,6 +39,7 @@ class Translator {
  private:
   std::map<TensorId, Value> values_;
   std::map<TensorId, const Node*> producers_;
+  std::map<TensorId, ParameterId> parameters_;
   std::vector<int> readers_;
 };
 

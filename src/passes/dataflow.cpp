@@ -54,13 +54,14 @@ Dataflow::Dataflow(const Graph& graph, const Target& target)
     : value_of(graph.tensors.size(), kNoValue) {
   const std::vector<TensorId> owners = graph.owners();
   const auto values_among = [&](const std::vector<TensorId>& operands) {
-    std::vector<Id> found;
+    Ids found(&lists);
+    found.reserve(operands.size());
     for (const TensorId id : operands) {
       if (!is_in_arena(graph, id)) continue;
       const TensorId owner = owners[slot(id)];
       if (value_of[slot(owner)] == kNoValue) {
         value_of[slot(owner)] = static_cast<Id>(values.size());
-        values.push_back({owner, padded(graph[owner].bytes())});
+        values.push_back({owner, padded(graph[owner].bytes()), Ids(&lists)});
       }
       const Id value = value_of[slot(id)] = value_of[slot(owner)];
       if (std::ranges::count(found, value) == 0) found.push_back(value);

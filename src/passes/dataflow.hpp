@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <memory_resource>
 #include "graph/graph.hpp"
 #include "passes/target.hpp"
 
@@ -11,12 +12,13 @@ namespace learner {
 // A training pass as the memory pass sees it: which tasks write and read which pieces of the arena.
 struct Dataflow {
   using Id = std::uint32_t;
+  using Ids = std::pmr::vector<Id>;
 
   // An arena tensor that has memory of its own.
   struct Value {
     TensorId tensor;
     Index bytes;
-    std::vector<Id> writers = {};  // Several if they each write some of its columns.
+    Ids writers;  // Several if they each write some of its columns.
     Id last_forward_use = 0;
     bool is_read_backward = false;
     // Whether its writers give the same bits when they run again in backward.
@@ -25,8 +27,8 @@ struct Dataflow {
   };
   // A node, at the same position.
   struct Task {
-    std::vector<Id> reads, writes;
-    std::vector<Id> replaceable;  // The reads whose memory the first write may take over.
+    Ids reads, writes;
+    Ids replaceable;  // The reads whose memory the first write may take over.
     Index scratch_bytes;
     double seconds;
   };
@@ -36,6 +38,8 @@ struct Dataflow {
 
   bool is_forward(const Value& value) const { return value.writers.back() < turn; }
 
+  // The search walks the short lists thousands of times, so they lie one after another.
+  std::pmr::monotonic_buffer_resource lists;
   std::vector<Value> values;
   std::vector<Task> tasks;
   std::vector<Id> value_of;  // For each tensor in the arena, its own or that of its whole.

@@ -47,7 +47,7 @@ void Timeline::restore(Id needed, const std::vector<Fate>& fates) {
       wanted_.pop_back();
       continue;
     }
-    const std::vector<Id>& reads = flow_.tasks[*writer].reads;
+    const Dataflow::Ids& reads = flow_.tasks[*writer].reads;
     if (const auto missing = std::ranges::find_if(reads, is_missing); missing != reads.end()) {
       wanted_.push_back(*missing);
     } else {

@@ -1,7 +1,8 @@
 #include "plan/place.hpp"
 
 #include <algorithm>
-#include <optional>
+
+#include "plan/occupancy.hpp"
 
 namespace learner {
 namespace {
@@ -18,9 +19,9 @@ struct Buffer {
 
 // An arena that is no more than this share above the least that it could be is good enough.
 constexpr double kTolerableWaste = 0.02;
-// Each attempt compares all pairs of buffers, so a long plan gets fewer.
+// Each attempt places all the buffers, so a long plan gets fewer.
 constexpr std::size_t kMostAttempts = 64;
-constexpr std::size_t kMostComparisons = 20'000'000;
+constexpr std::size_t kMostPlacements = 20'000;
 
 std::vector<std::size_t> last_uses(const Plan& plan) {
   std::vector<std::size_t> last(plan.tensors.size());
@@ -84,29 +85,13 @@ std::vector<Buffer> collect_buffers(Plan& plan) {
   return buffers;
 }
 
-// The start of the tightest gap that holds `buffer` for all its life. `placed` is sorted by offset.
-std::size_t best_offset(const Buffer& buffer, const std::vector<const Buffer*>& placed) {
-  std::optional<std::size_t> best;
-  std::size_t best_gap = SIZE_MAX;
-  std::size_t free_from = 0;
-  for (const Buffer* other : placed) {
-    if (other->last < buffer.first || buffer.last < other->first) continue;
-    if (other->offset >= free_from + buffer.bytes && other->offset - free_from < best_gap) {
-      best = free_from;
-      best_gap = other->offset - free_from;
-    }
-    free_from = std::max(free_from, other->offset + other->bytes);
-  }
-  return best.value_or(free_from);
-}
-
 // Places the buffers in that order, and gives the size of their arena.
-std::size_t place_in_order(const std::vector<Buffer*>& order) {
-  std::vector<const Buffer*> placed;
+std::size_t place_in_order(const std::vector<Buffer*>& order, std::size_t steps) {
+  Occupancy occupancy(steps);
   std::size_t end = 0;
   for (Buffer* buffer : order) {
-    buffer->offset = best_offset(*buffer, placed);
-    placed.insert(std::ranges::upper_bound(placed, buffer->offset, {}, &Buffer::offset), buffer);
+    buffer->offset = occupancy.best_fit({buffer->first, buffer->last}, buffer->bytes);
+    occupancy.take({buffer->first, buffer->last}, buffer->offset, buffer->bytes);
     end = std::max(end, buffer->offset + buffer->bytes);
   }
   return end;
@@ -136,8 +121,8 @@ void place(Plan& plan) {
   if (buffers.empty()) return;
   const double enough =
       (1 + kTolerableWaste) * static_cast<double>(most_live_bytes(buffers, plan.steps.size()));
-  const std::size_t attempts = std::min(
-      {1 + kMostComparisons / (buffers.size() * buffers.size()), kMostAttempts, buffers.size()});
+  const std::size_t attempts =
+      std::min({1 + kMostPlacements / buffers.size(), kMostAttempts, buffers.size()});
 
   std::vector<Buffer*> best(buffers.size());
   std::ranges::transform(buffers, best.begin(), [](Buffer& buffer) { return &buffer; });
@@ -148,7 +133,7 @@ void place(Plan& plan) {
     std::vector<Buffer*> order = best;
     const auto promoted = order.begin() + static_cast<Index>(attempt);
     std::rotate(order.begin(), promoted, promoted + 1);
-    const std::size_t bytes = place_in_order(order);
+    const std::size_t bytes = place_in_order(order, plan.steps.size());
     if (bytes >= plan.arena_bytes) continue;
     plan.arena_bytes = bytes;
     best = std::move(order);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include <map>
 #include "base/error.hpp"
 
 namespace learner {
@@ -95,28 +96,27 @@ void check_write(const Plan& plan, const Step& step, const Access& write,
 }
 
 void check_values_survive(const Plan& plan) {
-  std::vector<Access> intact;
-  std::vector<bool> is_begun(plan.tensors.size());
-  const auto is_intact = [&](TensorId id) {
-    return std::ranges::find(intact, id, &Access::tensor) != intact.end();
-  };
+  enum class State : std::uint8_t { unwritten, intact, overwritten };
+  std::vector<State> states(plan.tensors.size());
+  std::map<std::size_t, Access> intact;  // By their ends. They do not overlap.
   for (const Step& step : plan.steps) {
     const std::vector<Access> accesses = plan.accesses(step);  // Reads come first.
     for (const Access& access : accesses) {
       if (access.region != Region::arena) continue;
-      if (access.writes) {
-        check_write(plan, step, access, accesses);
-        if (access.tensor != TensorId::none) {
-          if (is_begun[slot(access.tensor)] && !is_intact(access.tensor)) {
-            fail<InvalidPlan>("{} adds columns to a tensor that is overwritten", describe(step));
-          }
-          is_begun[slot(access.tensor)] = true;
-        }
-        std::erase_if(intact, [&](const Access& value) { return value.overlaps(access); });
-        intact.push_back(access);
-      } else if (!is_intact(access.tensor)) {
+      if (!access.writes) {
+        if (states[slot(access.tensor)] == State::intact) continue;
         fail<InvalidPlan>("{} reads a tensor that is unwritten or overwritten", describe(step));
       }
+      check_write(plan, step, access, accesses);
+      const bool is_scratch = access.tensor == TensorId::none;
+      if (!is_scratch && states[slot(access.tensor)] == State::overwritten)
+        fail<InvalidPlan>("{} adds columns to a tensor that is overwritten", describe(step));
+      auto value = intact.upper_bound(access.begin);
+      for (; value != intact.end() && value->second.overlaps(access); value = intact.erase(value))
+        states[slot(value->second.tensor)] = State::overwritten;
+      if (is_scratch) continue;
+      states[slot(access.tensor)] = State::intact;
+      if (access.begin < access.end) intact.emplace(access.end, access);
     }
   }
 }
