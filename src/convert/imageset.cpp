@@ -242,13 +242,14 @@ void check_earlier_splits(const ImagesetOptions& options, const FileTree& tree,
     // Before version 3 nothing marks a split, but two folders may have files of the same names.
     const bool may_be_split = info.format_version() < 3 && old.has_value();
     if (!info.is_split_off() && !may_be_split) continue;
-    std::set<std::string> held_out = image_names(*other);
+    const std::set<std::string> its_names = image_names(*other);
+    std::set<std::string> held_out = its_names;
     for (const std::string& name :
          info.is_split_off() ? std::set<std::string>() : image_names(*old))
       held_out.erase(name);
     // The images may since have moved to other folders.
     const bool is_stale = info.is_split_off() && old.has_value();
-    for (const std::string& name : is_stale ? image_names(*other) : std::set<std::string>())
+    for (const std::string& name : is_stale ? its_names : std::set<std::string>())
       held_out.insert(Path(name).filename());
     for (const ListedImage& image : training) {
       const Path name = tree.find(image.name).value_or(image.name);

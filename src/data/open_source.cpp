@@ -112,13 +112,14 @@ OpenSource source_opener(CarriedNames carried) {
     std::vector<wire::Vocabulary> vocabularies = {};
   };
   return [opened = std::make_shared<Opened>(Opened{std::move(carried)})](const LayerSpec& layer) {
-    std::shared_ptr<const Source>& source = opened->sources[identity_of(layer)];
+    const std::string identity = identity_of(layer);
+    std::shared_ptr<const Source>& source = opened->sources[identity];
     if (!source) source = open_source(layer, opened->carried, opened->vocabularies);
     if (auto own = vocabulary_of(layer, *source);
         own && std::ranges::count(opened->vocabularies, own->top(), &wire::Vocabulary::top) == 0)
       opened->vocabularies.push_back(std::move(*own));
     if (layer.param.top_size() < 2 || layer.has_silenced_labels) return source;
-    std::shared_ptr<const Source>& matched = opened->matched[identity_of(layer)];
+    std::shared_ptr<const Source>& matched = opened->matched[identity];
     if (!matched) matched = opened->matcher.match(source, layer);
     return matched;
   };

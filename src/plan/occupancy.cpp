@@ -11,7 +11,6 @@ Occupancy::Occupancy(std::size_t steps)
     : all_steps_{0, std::bit_ceil(steps) - 1}, nodes_(2 * std::bit_ceil(steps)) {}
 
 template <class Visit>
-// NOLINTNEXTLINE(misc-no-recursion): the depth is the logarithm of the number of steps.
 void Occupancy::descend(std::size_t node, Lifetime steps, Lifetime lifetime,
                         const Visit& visit) const {
   if (steps.last < lifetime.first || lifetime.last < steps.first) return;

@@ -37,7 +37,7 @@ ClassCounter::ClassCounter(NetSpec& net) {
   if (param.loss_param().has_ignore_label()) ignored_ = param.loss_param().ignore_label();
   std::vector readers{bottom_reader(*judge, 0, "ArgMax", predictions_),
                       bottom_reader(*judge, 1, "Split", labels_)};
-  readers.front().param.mutable_argmax_param()->set_axis(class_axis(param));
+  readers.front().param.mutable_argmax_param()->set_axis(axis_);
   net.layers.insert(judge, readers.begin(), readers.end());
 }
 

@@ -1,7 +1,6 @@
 #include "train/snapshot.hpp"
 
 #include <algorithm>
-#include <deque>
 #include <map>
 #include <set>
 
@@ -33,19 +32,16 @@ std::size_t trained_parameters(const Model& model) {
 
 // The trained parameters in the order of a history, whose net had these layers with blobs.
 std::vector<ParameterId> history_order(const Net& net, const std::vector<std::string>& layers) {
-  std::map<std::string, std::deque<const Net::Layer*>> by_name;
-  for (const Net::Layer& layer : net.layers) {
-    if (!layer.parameters.empty()) by_name[layer.spec.param.name()].push_back(&layer);
-  }
+  std::map<std::string, std::size_t> earlier;  // How many of each name.
   std::vector<ParameterId> order;
   std::set<ParameterId> seen;
   for (const std::string& name : layers) {
-    std::deque<const Net::Layer*>& namesakes = by_name[name];
-    if (namesakes.empty()) continue;
-    for (const ParameterId id : namesakes.front()->parameters) {
+    const std::vector<const Net::Layer*> namesakes = net.layers_with_blobs(name);
+    const std::size_t turn = earlier[name]++;
+    if (turn >= namesakes.size()) continue;
+    for (const ParameterId id : namesakes[turn]->parameters) {
       if (seen.insert(id).second) order.push_back(id);
     }
-    namesakes.pop_front();
   }
   return order;
 }
@@ -148,8 +144,9 @@ void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotFor
   state.set_learned_net(form.name(progress.iteration, "caffemodel"));
   state.set_current_step(progress.rate_step);
   const Net& net = model.nets.front().net;
-  for (const std::string& name : layers_of(net)) progress.position.add_layers(name);
-  for_histories(model, history_order(net, layers_of(net)), [&](State::Part part, ParameterId id) {
+  const std::vector<std::string> layers = layers_of(net);
+  for (const std::string& name : layers) progress.position.add_layers(name);
+  for_histories(model, history_order(net, layers), [&](State::Part part, ParameterId id) {
     to_proto(model.table.parameters[id].shape, copy.read(part, id), *state.add_history());
   });
   std::vector<float> cosines = copy.cosines();
