@@ -18,14 +18,6 @@ namespace {
 
 std::string first_folder(const std::string& name) { return name.substr(0, name.find('/')); }
 
-bool names_split(const std::string& folder) {
-  static const std::regex split_name(
-      "(.*[-_ ])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|eval|dev)([-_ "
-      "]?(set|data|images?|imgs?|[0-9]+))?",
-      std::regex::icase);
-  return std::regex_match(folder, split_name);
-}
-
 // One class may well be "train", among cars and boats.
 void check_folders_are_classes(const std::set<std::string>& filled,
                                const std::vector<ListedImage>& images, const std::string& root) {

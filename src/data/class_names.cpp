@@ -1,6 +1,7 @@
 #include "data/class_names.hpp"
 
 #include <algorithm>
+#include <regex>
 #include <set>
 
 #include "base/error.hpp"
@@ -137,6 +138,14 @@ std::string ClassNames::text() const {
   std::string text;
   for (const std::string& name : names_) text += name + "\n";
   return text;
+}
+
+bool names_split(const std::string& name) {
+  static const std::regex split_name(
+      "(.*[-_ ])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|eval|dev)([-_ "
+      "]?(set|data|images?|imgs?|[0-9]+))?",
+      std::regex::icase);
+  return std::regex_match(name, split_name);
 }
 
 }  // namespace learner

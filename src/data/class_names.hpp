@@ -42,4 +42,7 @@ class ClassNames {
   std::multimap<std::string, int> numbers_;
 };
 
+// Whether a name is, or ends in, that of a part of a data set, such as "train" or "val_images".
+bool names_split(const std::string& name);
+
 }  // namespace learner

@@ -132,6 +132,7 @@ char read_csv_rows(const Path& file, const Encoding& encoding, std::size_t max_b
     if (parser) return *parser;
     separator = separator_of(head);
     parser.emplace(separator, [&](CsvRow row) {
+      row.width = row.cells.size();
       while (row.cells.back().empty()) row.cells.pop_back();
       take(std::move(row));
     });

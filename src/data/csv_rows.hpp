@@ -17,6 +17,7 @@ struct CsvRow {
 
   int line;
   std::vector<std::string> cells;  // Unquoted and trimmed.
+  std::size_t width = 0;           // How many cells it was written with, the empty ones too.
 };
 
 // The cells of one line.

@@ -55,6 +55,15 @@ ImageList parse_image_list(std::string_view text, const Path& file,
         row.refuse(file, "a class");
       words.insert(word);
     }
+    const auto ends_in_split = [](const std::string& word) {
+      return word.find(' ') != std::string::npos && names_split(word);
+    };
+    if (std::ranges::all_of(words, ends_in_split)) {
+      fail(
+          "{}: each label, such as \"{}\", ends in the name of a split; make a list for each "
+          "split, without that word, or else list all classes in a file of labels",
+          file.string(), printable(*words.begin()));
+    }
     list.classes = ClassNames::sorted(words);
   }
   list.images.reserve(rows.size());

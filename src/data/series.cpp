@@ -97,6 +97,14 @@ class Table {
       fail("line {} has {} cells, but the header in line {} has {}", row.line, row.cells.size(),
            header.line, header.cells.size());
     }
+    // Nothing shows which cell was left out, unless the row has only its time.
+    if (row.width <= columns_.rbegin()->first && row.cells.size() > (layout_.clock ? 2U : 1U)) {
+      fail(
+          "line {} has {}, but the header in line {} has {}; write an empty cell for a missing "
+          "value",
+          row.line, counted(static_cast<Index>(row.width), "cell"), header.line,
+          header.cells.size());
+    }
     lines_.push_back(row.line);
     times_.add(layout_.clock ? fmt::format("{} {}", row[layout_.time], row[*layout_.clock])
                              : std::string(row[layout_.time]));

@@ -208,6 +208,15 @@ def test_a_slip_in_a_label_is_no_class(job, word, complaint):
     assert complaint in refusal(job, "convert_imageset", "photos", "list.txt", "db")
 
 
+def test_a_column_of_splits_is_no_part_of_the_labels(job):
+    write_classes(job, "photos", ["cat"])
+    (job.folder / "list.txt").write_text("cat/0.png cat train\ncat/1.png cat val\ncat/2.png dog train\n")
+    assert "ends in the name of a split" in refusal(job, "convert_imageset", "photos", "list.txt", "db")
+    (job.folder / "list.txt").write_text("cat/0.png bullet train\ncat/1.png school bus\n")
+    job.run("convert_imageset", "photos", "list.txt", "db")
+    assert (job.folder / "db/labels.txt").read_text() == "bullet train\nschool bus\n"
+
+
 def test_each_id_and_each_box_of_a_voc_set_counts(job):
     (job.folder / "voc/Annotations").mkdir(parents=True)
     box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox>"

@@ -241,6 +241,14 @@ def test_dashes_separators_and_row_numbers(job, content, settings, expected):
     assert blobs_of(job, table_net(job, content, settings), ["inputs"])[0].tolist() == [expected]
 
 
+def test_a_row_that_leaves_out_a_cell_is_refused_if_that_cell_is_read(job):
+    table = "t,value,warmth,remark\n1,7,20\n2,8,21,checked\n3,22\n4,9,23\n"
+    net = table_net(job, table, 'input: ["value", "warmth"]')
+    assert "line 4 has 2 cells, but the header in line 1 has 4" in job.error(*trial(job, net))
+    net = table_net(job, table.replace("3,22", "3,,22"), 'input: ["value", "warmth"]')
+    assert blobs_of(job, net, ["inputs"])[0].tolist()[0] == [[8, 8], [21, 22]]
+
+
 DAYS = [datetime.datetime(2021, 3, 1) + datetime.timedelta(days) for days in range(40)]
 WORKDAYS = [day for day in DAYS if day.weekday() < 5]
 TIMES = {
