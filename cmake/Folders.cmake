@@ -1,42 +1,66 @@
 set(LEARNER_WARNINGS -Wall -Wextra $<$<BOOL:${LEARNER_WERROR}>:-Werror>)
 
-# learner_folder(NAME [SOURCES files...] [USES folders...] [LIBRARIES libraries...])
+# No other library replaces our functions, so calls within ours can be direct and inlined.
+set(LEARNER_LIBRARY_FLAGS -fPIC -fno-semantic-interposition )
+
+# What all of the project's code is compiled with.
+add_library(learner_common INTERFACE)
+target_include_directories(learner_common INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(learner_common INTERFACE fmt::fmt glog::glog learner_proto Threads::Threads)
+target_compile_options(learner_common INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${LEARNER_LIBRARY_FLAGS}>")
+
+# A unity build parses the libraries' headers, and instantiates their templates, once for all of a target's
+# files, which halves the time. The private names of those files must therefore differ.
+function(learner_compile_as_one target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # g++ takes each of the files for a header, whose classes must not have members of private types.
+  target_compile_options(${target} PRIVATE ${LEARNER_WARNINGS} $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
+
+# learner_folder(PATH [SOURCES files...] [LIBRARIES libraries...])
 #
-# One folder of src/, by default with all its .cpp files. It sees only its own headers and those of
-# the folders that it uses, so an include in the wrong direction does not compile.
-function(learner_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;LIBRARIES")
+# Declares one folder of src/, by default with all its .cpp files, as the target learner_NAME. The folder may
+# include headers only of the folders that were declared before it.
+function(learner_folder path)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   if(NOT arg_SOURCES)
-    file(GLOB arg_SOURCES CONFIGURE_DEPENDS ${name}/*.cpp)
+    file(GLOB arg_SOURCES CONFIGURE_DEPENDS ${path}/*.cpp)
   endif()
-  list(GET arg_SOURCES 0 first)
-  cmake_path(ABSOLUTE_PATH first)
-  cmake_path(GET first PARENT_PATH folder)
-  cmake_path(GET folder FILENAME folder_name)
-  set(headers ${PROJECT_BINARY_DIR}/include/${folder_name})
-  file(MAKE_DIRECTORY ${headers})
-  file(CREATE_LINK ${folder} ${headers}/${folder_name} SYMBOLIC)
+  cmake_path(GET path FILENAME name)
+  add_library(learner_${name} OBJECT ${arg_SOURCES})
+  target_link_libraries(learner_${name} PUBLIC learner_common PRIVATE ${arg_LIBRARIES})
+  learner_compile_as_one(learner_${name})
+  set_property(GLOBAL APPEND PROPERTY LEARNER_FOLDERS ${path})
+  set_property(GLOBAL APPEND PROPERTY LEARNER_FOLDER_TARGETS learner_${name})
+endfunction()
 
-  add_library(learner_${name} STATIC ${arg_SOURCES})
-  list(TRANSFORM arg_USES PREPEND learner_)
-  target_include_directories(learner_${name} PUBLIC ${headers})
-  target_link_libraries(learner_${name} PUBLIC ${arg_USES} PRIVATE ${arg_LIBRARIES})
-  target_compile_options(learner_${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${LEARNER_WARNINGS}>")
-  if(learner_format IN_LIST arg_USES OR name STREQUAL format)
-    target_precompile_headers(learner_${name} PRIVATE <caffe.pb.h>)
+# learner_library(NAME PARTS...) links object libraries into a shared one.
+function(learner_library name)
+  add_library(${name} SHARED)
+  target_link_libraries(${name} PRIVATE ${ARGN} learner_proto_objects)
+  target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions)
+  if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)  # A sanitizer's runtime is in the program.
+    target_link_options(${name} PRIVATE LINKER:--no-undefined)
   endif()
 endfunction()
 
-# A linker would otherwise drop the layers and kernels that only register themselves.
-function(learner_executable name)
-  add_executable(${name} ${ARGN})
-  set_property(TARGET ${name} PROPERTY
-    LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,learner_layers,learner_cpu,learner_cuda")
+# Fails the build if a file includes a header of a later folder. It comes after the last learner_folder.
+function(learner_enforce_folder_order)
+  get_property(folders GLOBAL PROPERTY LEARNER_FOLDERS)
+  get_property(targets GLOBAL PROPERTY LEARNER_FOLDER_TARGETS)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS *.cpp *.hpp *.cu *.cuh)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/CheckFolderOrder.cmake)
+  add_custom_command(OUTPUT folder_order.checked DEPENDS ${files} ${script} ${CMAKE_CURRENT_LIST_FILE} VERBATIM
+    COMMAND ${CMAKE_COMMAND} "-DFOLDERS=${folders}" -DROOT=${CMAKE_CURRENT_SOURCE_DIR} -P ${script}
+    COMMAND ${CMAKE_COMMAND} -E touch folder_order.checked)
+  add_custom_target(folder_order DEPENDS folder_order.checked)
+  list(GET targets 0 first)
+  add_dependencies(${first} folder_order)
 endfunction()
 
-# Sets `result` to one generated source for each header of src/ops that lists kernels.
+# Sets `result` to one generated source for each header of src/compiler/ops that lists kernels.
 function(learner_functor_units result template extension)
-  file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/ops/*.hpp)
+  file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/compiler/ops/*.hpp)
   foreach(path IN LISTS headers)
     cmake_path(GET path STEM header)
     file(STRINGS ${path} lists_kernels REGEX "^using ${header}_kernels")

@@ -1,81 +1,91 @@
-# A folder may use only folders above it.
+# The folders, in order. Each may use only those above it.
 
 learner_folder(base LIBRARIES ICU::uc PkgConfig::xxhash)
-target_link_libraries(learner_base PUBLIC fmt::fmt glog::glog Threads::Threads)
 
-learner_folder(format USES base LIBRARIES PkgConfig::hdf5)
-target_link_libraries(learner_format PUBLIC learner_proto)
+learner_folder(compiler/graph)
+learner_folder(compiler/ops)
+learner_folder(compiler/passes)
+learner_folder(compiler/memory)
+learner_folder(compiler/plan)
 
-learner_folder(graph USES base)
-learner_folder(ops USES graph)
-learner_folder(metrics USES base)
-learner_folder(layers USES format metrics ops)
-learner_folder(comm USES base LIBRARIES MPI::MPI_CXX)
-learner_folder(passes USES comm ops)
-learner_folder(plan USES passes)
-learner_folder(runtime USES plan)
+learner_folder(caffe/format LIBRARIES PkgConfig::hdf5)
+learner_folder(caffe/metrics)
+learner_folder(caffe/layers)
 
-learner_folder(cpu USES comm runtime LIBRARIES learner::dnnl OpenMP::OpenMP_CXX)
-learner_functor_units(cpu_units cpu/functor_unit.cpp.in cpp)
-file(GLOB vector_sources CONFIGURE_DEPENDS cpu/vector/*.cpp)
-set(instruction_sets baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND instruction_sets avx2 avx512)
-  set(avx2_flags -mavx2 -mfma)
-  set(avx512_flags -mfma -mavx512f -mavx512vl -mavx512bw -mavx512dq)
-endif()
-foreach(set IN LISTS instruction_sets)
-  add_library(learner_cpu_${set} OBJECT ${cpu_units} ${vector_sources})
-  target_include_directories(learner_cpu_${set} PRIVATE
-    $<TARGET_PROPERTY:learner_cpu,INCLUDE_DIRECTORIES>)
-  # Optimised in every build type, because cpu/width.hpp depends on inlining.
-  target_compile_options(learner_cpu_${set} PRIVATE
-    ${LEARNER_WARNINGS} -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast ${${set}_flags})
-  target_sources(learner_cpu PRIVATE $<TARGET_OBJECTS:learner_cpu_${set}>)
-endforeach()
+learner_folder(distributed/comm LIBRARIES MPI::MPI_CXX)
+learner_folder(distributed/launch LIBRARIES PkgConfig::hwloc)
 
+learner_folder(backend/runtime)
+learner_folder(backend/cpu LIBRARIES learner::dnnl OpenMP::OpenMP_CXX)
+include(backend/cpu/InstructionSets.cmake)
 if(LEARNER_WITH_CUDA)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
-  set_source_files_properties(cuda/libraries.cpp PROPERTIES COMPILE_DEFINITIONS "${LEARNER_CUDA_LOADING}")
+  file(GLOB cuda_sources CONFIGURE_DEPENDS backend/cuda/*.cpp)
   list(FILTER cuda_sources EXCLUDE REGEX "absent.cpp$")
-  learner_functor_units(cuda_units cuda/functor_unit.cu.in cu)
-  learner_folder(cuda SOURCES ${cuda_sources} ${cuda_units}
-    USES comm runtime LIBRARIES learner::cuda_libraries)
-  target_compile_options(learner_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${LEARNER_CUDA_FLAGS}>")
-  list(FILTER cuda_sources INCLUDE REGEX "\\.cu$")
-  set_property(TARGET learner_cuda PROPERTY LEARNER_KERNEL_SOURCES ${cuda_sources} ${cuda_units})
+  learner_folder(backend/cuda SOURCES ${cuda_sources} LIBRARIES learner::cuda_libraries)
+  target_compile_definitions(learner_cuda PRIVATE ${LEARNER_CUDA_LOADING})
+  file(GLOB kernel_sources CONFIGURE_DEPENDS backend/cuda/*.cu)
+  learner_functor_units(cuda_units backend/cuda/functor_unit.cu.in cu)
+  add_library(learner_cuda_kernels OBJECT ${kernel_sources} ${cuda_units})
+  target_link_libraries(learner_cuda_kernels PRIVATE learner_common learner::cuda_libraries)
+  target_compile_options(learner_cuda_kernels PRIVATE ${LEARNER_CUDA_FLAGS})
+  set_property(TARGET learner_cuda_kernels PROPERTY POSITION_INDEPENDENT_CODE ON)
+  list(APPEND kernel_targets learner_cuda_kernels)
 else()
-  learner_folder(cuda SOURCES cuda/absent.cpp cuda/gpu_choice.cpp cuda/target.cpp USES comm runtime)
+  learner_folder(backend/cuda SOURCES backend/cuda/absent.cpp backend/cuda/target.cpp)
 endif()
 
-learner_folder(image USES base
+learner_folder(data/image
   LIBRARIES learner::opencv PkgConfig::exif PkgConfig::jpeg PkgConfig::magick PkgConfig::webp PNG::PNG
   OpenMP::OpenMP_CXX)
-learner_folder(data USES format image LIBRARIES leveldb::leveldb learner::csv learner::date learner::lmdb)
-learner_folder(convert USES data format
+learner_folder(data/sources LIBRARIES leveldb::leveldb learner::csv learner::date learner::lmdb)
+learner_folder(data/augment)
+learner_folder(data/loader)
+learner_folder(data/convert
   LIBRARIES nlohmann_json::nlohmann_json PkgConfig::archive LibXml2::LibXml2 ZLIB::ZLIB)
 # Their loops over pixels are for the compiler to unroll and vectorise.
-set_source_files_properties(image/image.cpp convert/mean.cpp PROPERTIES
-  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
-learner_folder(launch USES comm LIBRARIES PkgConfig::hwloc)
-learner_folder(runs USES base LIBRARIES learner_proto nlohmann_json::nlohmann_json)
-learner_folder(report USES layers runs runtime)
-learner_folder(train USES comm data format report)
-learner_folder(predict USES convert train)
-learner_folder(onnx USES predict LIBRARIES learner_onnx_proto)
-learner_folder(selftest USES format train)
+set_source_files_properties(data/image/image.cpp data/convert/mean.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-# The data tools take only the command line's plumbing, and so need neither MPI nor CUDA to start.
-learner_folder(command_line SOURCES cli/command_line.cpp USES base)
-target_link_libraries(learner_command_line PUBLIC PkgConfig::gflags)
-target_compile_definitions(learner_command_line PRIVATE LEARNER_VERSION="${PROJECT_VERSION}")
+learner_folder(engine)
+learner_folder(engine/prediction)
+learner_folder(train)
+learner_folder(train/selftest)
+learner_folder(monitor LIBRARIES nlohmann_json::nlohmann_json)
+learner_folder(models/onnx)
+
+# All of the above is the library. The tests link the same objects with a simulated GPU.
+get_property(library_parts GLOBAL PROPERTY LEARNER_FOLDER_TARGETS)
+list(APPEND library_parts ${kernel_targets})
+set(LEARNER_LIBRARY_PARTS ${library_parts} PARENT_SCOPE)
+learner_library(learner_library ${library_parts})
+set_target_properties(learner_library PROPERTIES OUTPUT_NAME learner EXPORT_NAME learner
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# The flags are process-wide, so they stay out of the library, and each program has only its own.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(FILTER cli_sources EXCLUDE REGEX "command_line.cpp$")
-learner_folder(cli SOURCES ${cli_sources} USES command_line cpu cuda format launch onnx selftest)
+learner_folder(cli SOURCES ${cli_sources} cli/programs/learner.cpp LIBRARIES PkgConfig::gflags)
+add_library(learner_command_line OBJECT cli/command_line.cpp)
+target_link_libraries(learner_command_line PUBLIC learner_common PkgConfig::gflags)
+target_compile_options(learner_command_line PRIVATE ${LEARNER_WARNINGS})
 file(RELATIVE_PATH shipped_files ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/learner)
-set_source_files_properties(cli/installation.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS
-  "LEARNER_SHIPPED_FILES=\"${shipped_files}\";LEARNER_LIBRARIES=\"${LEARNER_LIBRARIES}\"")
-# The build tree has them where an installation does.
+target_compile_definitions(learner_command_line PRIVATE LEARNER_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(learner_cli PRIVATE
+  LEARNER_SHIPPED_FILES="${shipped_files}" LEARNER_LIBRARIES="${LEARNER_LIBRARIES}")
+
+add_executable(learner)
+target_link_libraries(learner PRIVATE learner_cli learner_command_line learner_library)
+file(GLOB tools CONFIGURE_DEPENDS cli/programs/*.cpp)
+list(TRANSFORM tools REPLACE ".*/(.*)\\.cpp" "\\1")
+list(REMOVE_ITEM tools learner)
+foreach(tool IN LISTS tools)
+  add_executable(${tool} cli/programs/${tool}.cpp)
+  target_link_libraries(${tool} PRIVATE learner_command_line learner_library learner_common)
+  target_compile_options(${tool} PRIVATE ${LEARNER_WARNINGS})
+endforeach()
+add_custom_target(programs DEPENDS learner ${tools})
+set(LEARNER_TOOLS ${tools} PARENT_SCOPE)
+
+# The build tree has the shipped files where an installation does.
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${shipped_files})
 foreach(folder models rankfiles)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder}

@@ -1,7 +1,7 @@
 if(LEARNER_FUZZ)
-  learner_executable(learner_fuzz fuzz/main.cpp fuzz/targets.cpp support/random_net.cpp)
+  add_executable(learner_fuzz fuzz/main.cpp fuzz/targets.cpp support/random_net.cpp)
   target_include_directories(learner_fuzz PRIVATE .)
-  target_link_libraries(learner_fuzz PRIVATE learner_convert learner_cuda learner_launch learner_selftest)
+  target_link_libraries(learner_fuzz PRIVATE learner_library learner_common)
   target_link_options(learner_fuzz PRIVATE -fsanitize=fuzzer)
   return()
 endif()
@@ -13,33 +13,37 @@ if(LEARNER_WITH_CUDA)
   add_subdirectory(simulator)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 if(NOT LEARNER_WITH_CUDA)
   list(FILTER sources EXCLUDE REGEX "cudnn_plans_test.cpp$")
 endif()
-
-add_library(test_support OBJECT
-  support/fixtures.cpp support/main.cpp support/random_net.cpp support/test_device.cpp)
-target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC learner_convert learner_cpu learner_cuda learner_launch learner_selftest Catch2::Catch2)
 
 # The tests of the programs preload these.
 foreach(library pretend_cores slow_disk ucx_spy)
   add_library(${library} MODULE support/${library}.cpp)
   target_link_libraries(${library} PRIVATE ${CMAKE_DL_LIBS})
+  set_property(TARGET ${library} PROPERTY LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
-add_library(test_cases OBJECT ${sources} fuzz/targets.cpp)
-target_link_libraries(test_cases PUBLIC test_support PkgConfig::jpeg $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
-target_precompile_headers(test_cases PRIVATE support/catch.hpp <caffe.pb.h>)
+add_library(test_cases OBJECT ${sources} fuzz/targets.cpp
+  support/fixtures.cpp support/main.cpp support/random_net.cpp support/test_device.cpp)
+target_include_directories(test_cases PRIVATE .)
+target_link_libraries(test_cases PUBLIC learner_common Catch2::Catch2 PkgConfig::jpeg
+  $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
+# One unity build for each folder, as in src/.
+set_target_properties(test_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  string(REGEX REPLACE "^${CMAKE_CURRENT_SOURCE_DIR}/([^/]+)/.*" "\\1" folder ${source})
+  set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${folder})
+endforeach()
 # Catch2's macros take long to optimise, and the tests' own code need not be fast.
 target_compile_options(test_cases PRIVATE -O0)
-set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
-learner_executable(learner_tests)
-target_link_libraries(learner_tests PRIVATE test_cases test_support)
+
+add_executable(learner_tests)
+target_link_libraries(learner_tests PRIVATE test_cases learner_library)
 if(LEARNER_WITH_CUDA)
-  learner_executable(learner_tests_simulated)
-  target_link_libraries(learner_tests_simulated PRIVATE simulator test_cases test_support)
+  add_executable(learner_tests_simulated)
+  target_link_libraries(learner_tests_simulated PRIVATE test_cases simulated_library)
   add_test(NAME simulated COMMAND learner_tests_simulated "[gpu]~[slow]")
 endif()
 
@@ -62,7 +66,7 @@ foreach(ranks 2 3)
 endforeach()
 
 add_test(NAME programs COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
-  ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+  ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${tests} PROPERTIES TIMEOUT 1800 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT

@@ -1,11 +1,18 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "base/host_device.hpp"
+// Marks arithmetic that both devices run. It is always inlined, so that no copy compiled for one
+// instruction set can be picked by the linker for another.
+#ifdef __CUDACC__
+#define LEARNER_KERNEL __host__ __device__ __forceinline__
+#else
+#define LEARNER_KERNEL [[gnu::always_inline]] inline
+#endif
 
 namespace learner {
 
@@ -41,5 +48,25 @@ template <class T>
 constexpr T round_up(T value, T multiple) {
   return divide_up(value, multiple) * multiple;
 }
+
+// Divides by multiplying, which is several times faster on both devices. The divisor is positive,
+// and both numbers are at most kMaxElements.
+class Divisor {
+ public:
+  explicit Divisor(Index divisor)
+      : divisor_(static_cast<std::uint32_t>(divisor)),
+        shift_(31 + static_cast<std::uint32_t>(std::bit_width(divisor_ - 1))),
+        factor_(static_cast<std::uint32_t>(divide_up<std::uint64_t>(1ULL << shift_, divisor_))) {}
+
+  LEARNER_KERNEL int quotient(Index number) const {
+    return static_cast<int>(std::uint64_t{static_cast<std::uint32_t>(number)} * factor_ >> shift_);
+  }
+  LEARNER_KERNEL int remainder(Index number) const {
+    return static_cast<int>(number) - quotient(number) * static_cast<int>(divisor_);
+  }
+
+ private:
+  std::uint32_t divisor_, shift_, factor_;
+};
 
 }  // namespace learner

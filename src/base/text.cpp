@@ -1,11 +1,16 @@
 #include "base/text.hpp"
 
 #include <fmt/ranges.h>
+#include <unicode/normalizer2.h>
+#include <unicode/uchar.h>
+#include <unicode/unistr.h>
+#include <unicode/utf8.h>
 
 #include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <cstdint>
 #include <numeric>
 
 namespace learner {
@@ -23,6 +28,43 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
+}
+
+std::string respelt(std::string_view text, const icu::Normalizer2* (*form)(UErrorCode&)) {
+  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return std::string(text);
+  UErrorCode status = U_ZERO_ERROR;
+  std::string result;
+  return form(status)->normalize(icu::UnicodeString::fromUTF8(text), status).toUTF8String(result);
+}
+
+Character::Kind kind_of(UChar32 code) {
+  const std::uint32_t category = U_GET_GC_MASK(code);
+  // Joiners are part of the spelling in several scripts.
+  const bool is_joiner = code == 0x200c || code == 0x200d;
+  if (is_joiner || (category & (U_GC_L_MASK | U_GC_M_MASK | U_GC_N_MASK)) != 0)
+    return Character::Kind::word;
+  const bool is_space = (category & (U_GC_Z_MASK | U_GC_CC_MASK | U_GC_CF_MASK)) != 0;
+  return is_space ? Character::Kind::space : Character::Kind::sign;
+}
+
+bool is_formula(std::string_view text) {
+  const std::size_t first = text.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos && text.find_first_of("=+-@") == first;
+}
+
+// Nothing else that a spreadsheet converts ends in a dot and letters.
+bool has_extension(std::string_view path) {
+  const std::size_t dot = path.rfind('.');
+  return dot != std::string_view::npos && !parse_number(path) &&
+         std::ranges::any_of(to_lower(path.substr(dot)),
+                             [](char c) { return c >= 'a' && c <= 'z'; });
+}
+
+std::string quoted(const std::string& text) {
+  if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
+  std::string cell = "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  return cell + '"';
 }
 
 }  // namespace
@@ -159,6 +201,58 @@ std::string format_bytes(std::size_t bytes) {
     size /= 1024;
   }
   return fmt::format("{:.1f} TiB", size);
+}
+
+std::string composed(std::string_view text) {
+  return respelt(text, icu::Normalizer2::getNFCInstance);
+}
+
+std::string decomposed(std::string_view text) {
+  return respelt(text, icu::Normalizer2::getNFDInstance);
+}
+
+std::string folded(std::string_view text) {
+  return respelt(to_lower(text), icu::Normalizer2::getNFKCCasefoldInstance);
+}
+
+std::string Character::lower_case() const {
+  if (code < 0 || u_tolower(code) == code) return std::string(text);
+  std::string lower;
+  return icu::UnicodeString(u_tolower(code)).toUTF8String(lower);
+}
+
+Character take_character(std::string_view& text) {
+  UChar32 code = 0;
+  std::ptrdiff_t size = 0;
+  U8_NEXT(text, size, std::ssize(text), code);  // NOLINT(bugprone-inc-dec-in-conditions)
+  const Character taken{code < 0 ? Character::Kind::sign : kind_of(code), text.substr(0, size),
+                        code};
+  text.remove_prefix(size);
+  return taken;
+}
+
+std::string without_spaces_around(std::string_view text) {
+  const auto is_plain = [](char c) { return c > ' ' && c <= '~'; };
+  if (text.empty() || (is_plain(text.front()) && is_plain(text.back()))) return std::string(text);
+  std::string kept;
+  std::size_t end = 0;
+  while (!text.empty()) {
+    const Character next = take_character(text);
+    const bool is_space = next.kind == Character::Kind::space;
+    if (!is_space || !kept.empty()) kept += next.text;
+    if (!is_space) end = kept.size();
+  }
+  return kept.substr(0, end);
+}
+
+std::string csv_text(std::string_view text) {
+  const bool needs_mark = is_formula(text) && !parse_number(text);
+  return quoted((needs_mark ? "'" : "") + std::string(text));
+}
+
+std::string csv_path(std::string_view path) {
+  const bool needs_mark = !path.starts_with('/') && (is_formula(path) || !has_extension(path));
+  return quoted((needs_mark ? "./" : "") + std::string(path));
 }
 
 }  // namespace learner

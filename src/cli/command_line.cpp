@@ -9,12 +9,16 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "base/interrupt.hpp"
 #include "base/outputs.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
+#include "base/resources.hpp"
 
 namespace learner::cli {
 namespace {
+
+// This runs before the initialisers of shared libraries, of which OpenMP's may pin the thread.
+[[gnu::used, gnu::section(".preinit_array")]] void (*const kAtStart)() = [] { own_processors(); };
 
 bool find_flag(const std::string& name, gflags::CommandLineFlagInfo& info) {
   return gflags::GetCommandLineFlagInfo(name.c_str(), &info);

@@ -1,5 +1,3 @@
-#include "cli/command_table.hpp"
-
 #include "cli/commands.hpp"
 
 namespace learner::cli {

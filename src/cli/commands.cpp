@@ -4,20 +4,22 @@
 
 #include <csignal>
 
-#include "base/notices.hpp"
+#include "backend/cuda/cuda.hpp"
 #include "base/outputs.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "cli/command_line.hpp"
-#include "cli/command_table.hpp"
 #include "cli/flags.hpp"
 #include "cli/installation.hpp"
-#include "cli/signals.hpp"
-#include "cli/spread.hpp"
-#include "cuda/cuda.hpp"
-#include "launch/schedulers.hpp"
+#include "distributed/comm/environment.hpp"
+#include "distributed/launch/layout.hpp"
 
 namespace learner::cli {
 namespace {
+
+SignalEffect effect(const char* flag, const std::string& value) {
+  return static_cast<SignalEffect>(choice(flag, value, {"none", "stop", "snapshot"}));
+}
 
 std::string overview() {
   std::string text = "Usage: [mpirun -n N] learner COMMAND [FLAGS]\n\nCommands:\n";
@@ -80,6 +82,27 @@ int run(const char* program, const std::vector<std::string>& arguments,
 
 }  // namespace
 
+void handle_snapshot_signals() {
+  effect("sigint_effect", FLAGS_sigint_effect);
+  handle_signal(SIGHUP, effect("sighup_effect", FLAGS_sighup_effect));
+  handle_signal(SIGUSR1, SignalEffect::snapshot);
+  handle_signal(SIGUSR2, SignalEffect::stop);
+  // Ctrl-C also ends the `tee` that reads the log.
+  handle_signal(SIGPIPE, SignalEffect::none);
+}
+
+void handle_stop_signals() {
+  handle_signal(SIGINT, effect("sigint_effect", FLAGS_sigint_effect));
+  handle_signal(SIGTERM, SignalEffect::stop);
+}
+
+void handle_launcher_signals(bool trains) {
+  const bool survives_hangup = trains || is_ignored(SIGHUP);
+  handle_snapshot_signals();
+  handle_stop_signals();
+  if (!survives_hangup) handle_signal(SIGHUP, SignalEffect::stop);
+}
+
 JobKind read_job_arguments(const std::vector<std::string>& arguments) {
   const CommandLine line = parse_command_line(arguments);
   const Command command = find_command(line);
@@ -94,7 +117,7 @@ JobKind read_job_arguments(const std::vector<std::string>& arguments) {
 
 void end_failed_job(World& world) {
   const Failure failure = current_failure();
-  if (failure.would_repeat) send_notice(Notice::hopeless);
+  if (failure.would_repeat) send_notice(Notice::not_retryable);
   world.end_job(failure.message, failure.status);
 }
 

@@ -3,7 +3,8 @@
 #include <optional>
 
 #include "caffe.pb.h"
-#include "comm/world.hpp"
+#include "cli/command_line.hpp"
+#include "distributed/comm/world.hpp"
 
 namespace learner::cli {
 
@@ -42,5 +43,26 @@ JobKind read_job_arguments(const std::vector<std::string>& arguments);
 
 // The whole `main` of `learner`.
 int run_learner(int argc, char** argv);
+
+struct Command {
+  std::string name;
+  Usage usage;  // Without a summary, it is not for users.
+  void (*run_on_rank)(World&) = nullptr;
+  int (*run_outside)(const std::vector<std::string>&) = nullptr;
+  bool opens_device = true;
+};
+
+std::vector<Command> commands();
+
+// What signals do to `learner`.
+
+// Those that never end a training rank. It comes before all else, for the sake of early ones.
+void handle_snapshot_signals();
+
+// SIGINT and SIGTERM. Until this call they end a job at once, which has nothing to lose yet.
+void handle_stop_signals();
+
+// For the process that starts mpirun. A job that does not train has nothing to save.
+void handle_launcher_signals(bool trains);
 
 }  // namespace learner::cli

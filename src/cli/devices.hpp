@@ -1,22 +1,22 @@
 #pragma once
 
+#include "backend/cuda/cuda.hpp"
 #include "caffe.pb.h"
-#include "cuda/cuda.hpp"
-#include "report/seats.hpp"
+#include "distributed/comm/placement.hpp"
 
 namespace learner::cli {
 
-enum class DeviceWish { any, cpu, cuda };
+enum class DeviceKind { any, cpu, cuda };
 
 // What --device, then --gpu, then the solver ask for. `any` means a GPU if there is one.
-DeviceWish wished_device(const caffe::SolverParameter& solver);
+DeviceKind requested_device(const caffe::SolverParameter& solver);
 
 // --gpu, or else the solver's device_id.
 std::string gpu_request(const caffe::SolverParameter& solver);
 
 struct OpenDevice {
   std::unique_ptr<Device> device;
-  std::vector<Seat> seats;  // Of all ranks.
+  std::vector<RankPlacement> placements;  // Of all ranks.
 };
 
 // Opens that device, and logs where each rank runs. Every rank calls it at the same point.

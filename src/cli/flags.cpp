@@ -58,6 +58,11 @@ DEFINE_int32(n, 0, "ranks in all; the default is one for each slot, or else GPU,
 DEFINE_int32(restarts, 0, "how often a job that fails is started again, from its last snapshot");
 DEFINE_bool(dry_run, false, "print the mpirun command, and contact no host");
 
+DEFINE_string(memory_limit, "", "a rank's device memory, as in 16GiB; the default is what is free");
+DEFINE_int64(lms, 0,
+             "only tensors of this many KB or more go to the host; -1 turns the memory pass off");
+DEFINE_double(lms_frac, 0, "the memory pass starts above this share of the memory, and aims at it");
+
 namespace learner::cli {
 namespace {
 
@@ -149,9 +154,32 @@ ChosenNet chosen_net(caffe::Phase usual_phase, const JobFiles& files) {
   return net;
 }
 
-CompileOptions assumed_step(const Spread& spread) {
+CompileOptions assumed_step(const DataParallelConfig& parallel) {
   if (chosen_phase(caffe::TRAIN) == caffe::TEST) return {};
-  return {.training = Training{.rule = {.weight_decay = 5e-4F}, .spread = spread}};
+  return {.training = Training{.rule = {.weight_decay = 5e-4F}, .parallel = parallel}};
+}
+
+MemoryOptions memory_options() {
+  if (FLAGS_lms < -1)
+    fail<UsageError>("--lms is {}; give a size in KB, or -1 for no memory pass", FLAGS_lms);
+  if (!(FLAGS_lms_frac >= 0 && FLAGS_lms_frac <= 1))
+    fail<UsageError>("--lms_frac is {:g}; it must be from 0 to 1", FLAGS_lms_frac);
+
+  const bool is_on = FLAGS_lms >= 0;
+  // 0 is IBM's default, which sets no threshold.
+  MemoryOptions options{
+      .share = FLAGS_lms_frac > 0 ? FLAGS_lms_frac : 1,
+      .accumulates = is_on,
+      .checkpoints = is_on,
+      .least_offloaded_bytes = 1024 * std::min<Index>(FLAGS_lms, Budget::kUnlimited / 1024)};
+  if (!is_given("memory_limit")) return options;
+  options.limit = parse_bytes(FLAGS_memory_limit);
+  if (options.limit.value_or(0) < 1) {
+    fail<UsageError>(
+        "--memory_limit is \"{}\"; give a size of up to 1024TiB, such as 16GiB or 500MB",
+        FLAGS_memory_limit);
+  }
+  return options;
 }
 
 }  // namespace learner::cli

@@ -1,15 +1,16 @@
 #pragma once
 
-// The flags of `learner`, which its commands share, and their checked values.
-
 #include <gflags/gflags.h>
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "format/solver_spec.hpp"
-#include "train/model.hpp"
+#include "caffe/format/solver_spec.hpp"
+#include "compiler/graph/topology.hpp"
+#include "distributed/comm/ddl.hpp"
+#include "distributed/comm/world.hpp"
+#include "engine/model.hpp"
 
 DECLARE_string(solver);
 DECLARE_string(model);
@@ -53,6 +54,8 @@ DECLARE_bool(dry_run);
 
 namespace learner::cli {
 
+// The flags of `learner`, which its commands share, and their checked values.
+
 bool is_given(const char* flag);
 
 // The value of a flag that must not be empty.
@@ -89,6 +92,26 @@ struct ChosenNet {
 ChosenNet chosen_net(caffe::Phase usual_phase, const JobFiles& files);
 
 // The training step that `time` and `plan` assume: none in the TEST phase, or else usual SGD.
-CompileOptions assumed_step(const Spread& spread);
+CompileOptions assumed_step(const DataParallelConfig& parallel);
+
+// What --memory_limit, --lms and --lms_frac ask for.
+MemoryOptions memory_options();
+
+// The flags that say how a job is spread over its ranks.
+
+DdlOptions ddl_options();
+
+// The job's hosts, in the racks of --ddl. If that names other hosts or ranks, the error shows both.
+DataParallelConfig job_parallel_config(const World& world);
+
+// For planning: the ranks that --ddl names, whether or not they are there.
+DataParallelConfig planned_parallel_config(const World& world);
+
+// The batch of each rank, from each entry of --batch_size or --global_batch.
+std::vector<int> batch_sizes(int ranks);
+std::optional<int> one_batch_size(int ranks);
+
+// Throws if the ranks were given commands or flags that would put them out of step.
+void check_same_flags(World& world, const std::string& command);
 
 }  // namespace learner::cli

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "backend/cpu/convolution.hpp"
+#include "backend/cuda/cuda.hpp"
 #include "base/text.hpp"
 #include "cli/command_line.hpp"
-#include "comm/world.hpp"
-#include "cpu/onednn.hpp"
-#include "cuda/cuda.hpp"
-#include "image/processing.hpp"
+#include "data/image/processing.hpp"
+#include "distributed/comm/world.hpp"
 
 namespace learner::cli {
 namespace {

@@ -4,18 +4,15 @@
 #include <numeric>
 #include <set>
 
+#include "backend/cuda/cuda.hpp"
 #include "base/text.hpp"
+#include "caffe/format/solver_spec.hpp"
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/installation.hpp"
-#include "cli/signals.hpp"
-#include "cli/spread.hpp"
-#include "cuda/gpu_choice.hpp"
-#include "format/solver_spec.hpp"
-#include "launch/schedulers.hpp"
-#include "launch/supervisor.hpp"
-#include "launch/survey.hpp"
+#include "distributed/launch/layout.hpp"
+#include "distributed/launch/mpirun.hpp"
 
 namespace learner::cli {
 namespace {
@@ -83,7 +80,7 @@ std::vector<std::vector<int>> gpus_of(const std::vector<Machine>& machines) {
   std::vector<std::vector<int>> gpus(machines.size());
   if (std::ranges::all_of(machines, [](const Machine& m) { return m.gpus.empty(); })) return gpus;
   const caffe::SolverParameter solver = job_solver().param;
-  if (wished_device(solver) == DeviceWish::cpu) return gpus;
+  if (requested_device(solver) == DeviceKind::cpu) return gpus;
   for (std::size_t i = 0; i < machines.size(); ++i) {
     const auto visible = static_cast<int>(machines[i].gpus.size());
     if (visible > 0) gpus[i] = cuda::usable_gpus(gpu_request(solver), visible);
@@ -211,7 +208,7 @@ std::optional<int> start_ranks_for_gpus(const std::vector<std::string>& argument
       FLAGS_device == "cpu" ? 0 : static_cast<int>(cuda::visible_gpus().gpus.size());
   const int ranks = cuda::requested_gpus(FLAGS_gpu, visible);
   // One rank can say by itself that there is no GPU.
-  if (ranks < 2 || (visible == 0 && wished_device({}) == DeviceWish::cuda)) return std::nullopt;
+  if (ranks < 2 || (visible == 0 && requested_device({}) == DeviceKind::cuda)) return std::nullopt;
   launch::check_is_only_task();
   const Job job{arguments};
   return start(job, find_layout(job, {{"localhost"}}, ranks));

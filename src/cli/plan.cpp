@@ -2,12 +2,10 @@
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
-#include "cli/memory.hpp"
-#include "cli/spread.hpp"
-#include "report/plan_text.hpp"
-#include "train/refusal.hpp"
-#include "train/start_log.hpp"
-#include "train/update_rule.hpp"
+#include "engine/model.hpp"
+#include "monitor/plan_text.hpp"
+#include "monitor/start_log.hpp"
+#include "train/schedules.hpp"
 
 DEFINE_bool(max_batch, false, "find the largest batch that fits --memory_limit");
 
@@ -33,45 +31,46 @@ LinkSpeeds given_links() {
   return links;
 }
 
-std::optional<Prediction> predicted(ModelRecipe recipe, const Program& program) {
+std::optional<ScalingEstimate> estimated(ModelSpec model_spec, const Program& program) {
   if (std::ranges::none_of(std::array{"step_ms", "link_gbps", "latency_us"}, is_given)) return {};
   if (!is_given("step_ms") || !is_given("link_gbps")) {
     fail<UsageError>("a prediction needs both --step_ms, from `learner time`, and --link_gbps");
   }
-  if (recipe.options.training) recipe.options.training->spread = {};
-  const Model alone(recipe);
-  return predict(program, alone.nets.front().program, FLAGS_step_ms * 1e-3, given_links(),
-                 recipe.target.speeds);
+  if (model_spec.options.training) model_spec.options.training->parallel = {};
+  const Model alone(model_spec);
+  return estimate_scaling(program, alone.nets.front().program, FLAGS_step_ms * 1e-3, given_links(),
+                          model_spec.target.speeds);
 }
 
 // The plan may be for another machine, so what this one has free does not count.
-ModelRecipe chosen_recipe(World& world, const Spread& spread) {
-  const Budget budget{.wish = memory_wish()};
+ModelSpec chosen_model(World& world, const DataParallelConfig& parallel) {
+  const Budget budget{.options = memory_options()};
   if (!is_given("solver")) {
     const ChosenNet chosen = chosen_net(caffe::TRAIN, world.root_files());
-    return {{chosen.spec}, chosen.open_source, chosen_target(world), assumed_step(spread), budget};
+    return {
+        {chosen.spec}, chosen.open_source, chosen_target(world), assumed_step(parallel), budget};
   }
   if (is_given("model") || is_given("phase"))
     fail<UsageError>("--solver names its own nets; give no --model or --phase");
   const SolverSpec solver = chosen_solver(world.root_files());
-  ModelRecipe recipe{test_nets(solver),
-                     {},
-                     chosen_target(world),
-                     {Training{update_rule_of(solver.param), spread, solver.param.iter_size()}},
-                     budget};
-  recipe.specs.insert(recipe.specs.begin(), train_net(solver));
-  for (NetSpec& net : recipe.specs) recipe.open_source = chosen_data(net);
-  recipe.budget.marks_weights = solver.param.snapshot_diff();
-  return recipe;
+  ModelSpec model_spec{test_nets(solver),
+                       {},
+                       chosen_target(world),
+                       {Training{update_rule_of(solver.param), parallel, solver.param.iter_size()}},
+                       budget};
+  model_spec.specs.insert(model_spec.specs.begin(), train_net(solver));
+  for (NetSpec& net : model_spec.specs) model_spec.open_source = chosen_data(net);
+  model_spec.budget.marks_weights = solver.param.snapshot_diff();
+  return model_spec;
 }
 
-LargestBatches largest_batches(const ModelRecipe& recipe) {
-  if (!recipe.budget.wish.limit)
+LargestBatches largest_batches(const ModelSpec& model_spec) {
+  if (!model_spec.budget.options.limit)
     fail<UsageError>("--max_batch needs the memory of a rank, as in --memory_limit 16GiB");
-  const auto with = [&](bool recomputes, bool slices) {
-    ModelRecipe allowed = recipe;
-    allowed.budget.wish.recomputes &= recomputes;
-    allowed.budget.wish.slices &= slices;
+  const auto with = [&](bool checkpoints, bool micro_batches) {
+    ModelSpec allowed = model_spec;
+    allowed.budget.options.checkpoints &= checkpoints;
+    allowed.budget.options.accumulates &= micro_batches;
     return largest_batch(allowed, 0);
   };
   return {with(false, false), with(true, false), with(true, true)};
@@ -80,27 +79,27 @@ LargestBatches largest_batches(const ModelRecipe& recipe) {
 }  // namespace
 
 void plan_command(World& world) {
-  const Spread spread = planned_spread(world);
-  const std::optional<int> batch = one_batch_size(spread.ranks());
-  ModelRecipe recipe = chosen_recipe(world, spread);
-  if (batch) set_batch_size(recipe.specs.front(), *batch);
+  const DataParallelConfig parallel = planned_parallel_config(world);
+  const std::optional<int> batch = one_batch_size(parallel.ranks());
+  ModelSpec model_spec = chosen_model(world, parallel);
+  if (batch) set_batch_size(model_spec.specs.front(), *batch);
   std::optional<LargestBatches> largest;
-  if (FLAGS_max_batch) largest = largest_batches(recipe);
-  if (largest && largest->unsliced > 0) {
-    set_batch_size(recipe.specs.front(), static_cast<int>(largest->unsliced));
-    recipe.budget.wish.slices = false;
+  if (FLAGS_max_batch) largest = largest_batches(model_spec);
+  if (largest && largest->unsplit > 0) {
+    set_batch_size(model_spec.specs.front(), static_cast<int>(largest->unsplit));
+    model_spec.budget.options.accumulates = false;
   }
 
-  const Model model(recipe);
+  const Model model(model_spec);
   warn_of_missed_share(model);
   const CompiledNet& compiled = model.nets.front();
   const PlannedNet planned{compiled.net,
                            model.table,
                            compiled.program,
-                           recipe.target,
+                           model_spec.target,
                            model.memory_use(),
-                           compiled.relief,
-                           predicted(recipe, compiled.program),
+                           compiled.memory_fit,
+                           estimated(model_spec, compiled.program),
                            largest};
   if (world.is_root()) fmt::print("{}", FLAGS_json ? plan_json(planned) : plan_text(planned));
 }

@@ -1,13 +1,18 @@
-#include <csignal>
+#include <glog/logging.h>
 
+#include <csignal>
+#include <set>
+
+#include "backend/cpu/cpu_device.hpp"
+#include "base/error.hpp"
 #include "base/outputs.hpp"
 #include "base/text.hpp"
+#include "cli/command_line.hpp"
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
-#include "cli/memory.hpp"
-#include "cli/spread.hpp"
-#include "predict/predict.hpp"
+#include "engine/prediction/predict.hpp"
+#include "models/onnx/export.hpp"
 
 DEFINE_string(images, "", "an image, a folder of them, or a list of paths, perhaps with labels");
 DEFINE_string(root_folder, "", "the folder that the list's paths count from");
@@ -20,6 +25,8 @@ DEFINE_string(resize, "", "HxW, or the shorter side, that files get before the m
 DEFINE_string(threshold, "", "the least score of a box that is written (0.5)");
 DEFINE_string(draw, "", "a folder for copies of the images with their boxes");
 DEFINE_bool(rgb, false, "give the net its colours as RGB; Caffe's order is BGR");
+
+DEFINE_string(backend, "lmdb", "the kind of database to write: lmdb or leveldb");
 
 namespace learner::cli {
 namespace {
@@ -66,7 +73,7 @@ void predict_command(World& world) {
                          .blob = FLAGS_blob,
                          .top_k = positive("top_k", FLAGS_top_k),
                          .batch = one_batch_size(world.size()),
-                         .memory = memory_wish()};
+                         .memory = memory_options()};
   if (is_given("threshold")) options.boxes.least_score = number("threshold", FLAGS_threshold);
   if (is_given("draw")) options.boxes.drawings = required("draw", FLAGS_draw);
   const NetSpec net = chosen_net(caffe::TEST, files).spec;
@@ -87,6 +94,47 @@ void predict_command(World& world) {
   };
   predict_images(world, *open_device(world).device, net, set, std::move(options), write);
   if (output) output->commit();
+}
+
+void extract_command(World& world) {
+  required("weights", FLAGS_weights);
+  FeatureOptions options{
+      .weights = {},
+      .blobs = split(required("blob", FLAGS_blob), ','),
+      .databases = split(required("output", FLAGS_output), ','),
+      .batches = positive("iterations", FLAGS_iterations).value_or(0),
+      .writes_leveldb = choice("backend", FLAGS_backend, {"lmdb", "leveldb"}) == 1,
+      .memory = memory_options()};
+  if (options.batches == 0) fail<UsageError>("--iterations is required; see --help");
+  std::set<Path> distinct;
+  for (const std::string& name : options.databases) {
+    distinct.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(name) / "."));
+    if (world.is_root() && std::filesystem::exists(name))
+      fail("{} already exists; remove it, or choose another name", name);
+  }
+  if (distinct.size() != options.blobs.size() || options.databases.size() != options.blobs.size())
+    fail<UsageError>("each of the {} needs a database of its own",
+                     counted(std::ssize(options.blobs), "blob"));
+  const NetSpec net = chosen_net(caffe::TEST, world.root_files()).spec;
+  options.weights = read_weights(weights_files(), world.root_files());
+  extract_features(world, *open_device(world).device, net, std::move(options));
+}
+
+void export_command(World& world) {
+  required("weights", FLAGS_weights);
+  required("output", FLAGS_output);
+  if (!world.is_root()) return;
+  prepare_output(FLAGS_output);
+  World alone(World::Alone{}, world);
+  const NetSpec net = chosen_net(caffe::TEST, {}).spec;
+  write_output(FLAGS_output,
+               export_onnx(alone, *cpu::make_device(alone, 1), net,
+                           {.weights = read_weights(weights_files(), {}),
+                            .blob = FLAGS_blob,
+                            .batch = one_batch_size(1),
+                            .image = is_given("input_shape") ? input_shape() : Shape{},
+                            .producer_version = own_version()}));
+  LOG(INFO) << "Wrote " << FLAGS_output;
 }
 
 }  // namespace learner::cli

@@ -2,24 +2,20 @@
 #include <glog/logging.h>
 
 #include "base/outputs.hpp"
-#include "base/unicode.hpp"
+#include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
-#include "cli/memory.hpp"
-#include "cli/spread.hpp"
-#include "data/class_names.hpp"
-#include "report/caffe_log.hpp"
-#include "runs/confusion_text.hpp"
-#include "train/class_counter.hpp"
-#include "train/counted_means.hpp"
-#include "train/metrics.hpp"
-#include "train/preprocessing.hpp"
-#include "train/recordings.hpp"
-#include "train/slicer.hpp"
-#include "train/start_log.hpp"
-#include "train/tester.hpp"
-#include "train/weights.hpp"
+#include "data/sources/class_names.hpp"
+#include "engine/class_counts.hpp"
+#include "engine/evaluation.hpp"
+#include "engine/fit_model.hpp"
+#include "engine/preprocessing.hpp"
+#include "engine/recordings.hpp"
+#include "engine/weights.hpp"
+#include "monitor/caffe_log.hpp"
+#include "monitor/report.hpp"
+#include "monitor/start_log.hpp"
 
 DEFINE_bool(per_class, false, "log the accuracy of each class");
 DEFINE_string(confusion, "", "a CSV file for the confusion matrix");
@@ -40,13 +36,13 @@ TestPlan plan_test(const ChosenNet& chosen) {
   if (const auto batches = positive("iterations", FLAGS_iterations))
     return {{chosen.spec}, {*batches}};
   ParameterTable table;
-  Slicer slicer(chosen.spec, chosen.open_source, table, nullptr, true);
-  if (slicer.sources().empty()) return {{chosen.spec}, {kUsualBatches}};
-  const Index records = slicer.sources().front()->size();
+  BatchSplitter splitter(chosen.spec, chosen.open_source, table, nullptr, true);
+  if (splitter.sources().empty()) return {{chosen.spec}, {kUsualBatches}};
+  const Index records = splitter.sources().front()->size();
   const Index batch = batch_size(chosen.spec);
-  const Net whole = slicer.net(slicer.fewest());
+  const NetGraph whole = splitter.net(splitter.fewest());
   for (std::size_t i = 1; i < whole.data.size(); ++i) {
-    const Index own = slicer.sources()[i]->size();
+    const Index own = splitter.sources()[i]->size();
     if (own * whole.data[0].batch == records * whole.data[i].batch ||
         whole.data[i].batch % own == 0)
       continue;
@@ -62,7 +58,7 @@ TestPlan plan_test(const ChosenNet& chosen) {
     set_batch_size(plan.nets.emplace_back(chosen.spec), static_cast<int>(rest));
     plan.batches.push_back(1);
     try {
-      Slicer(plan.nets.back(), chosen.open_source, table, &whole, true);
+      BatchSplitter(plan.nets.back(), chosen.open_source, table, &whole, true);
     } catch (const Error& error) {
       fail(
           "{} records leave a last batch of {}, which the net cannot take; write 0 where a Reshape "
@@ -82,7 +78,7 @@ void prepare_class_files() {
   if (is_given("confusion")) prepare_output(FLAGS_confusion);
 }
 
-void report_classes(runs::Confusion confusion) {
+void write_classes(runs::Confusion confusion) {
   for (std::string& name : confusion.names) name = composed(name);
   for (const std::string& line : class_lines(confusion)) LOG_IF(INFO, FLAGS_per_class) << line;
   if (is_given("run_dir")) write_output(classes_file(), to_text(confusion));
@@ -93,17 +89,17 @@ void report_classes(runs::Confusion confusion) {
 
 void test_command(World& world) {
   required("weights", FLAGS_weights);
-  job_spread(world);
+  job_parallel_config(world);
   const JobFiles files = world.root_files();
   // Ranks take turns at whole batches, so that no score depends on their number.
   ChosenNet chosen = chosen_net(caffe::TEST, files).with_batch(one_batch_size(1));
   std::vector<Weights> weights = read_weights(weights_files(), files);
-  CarriedNames carried = carried_names(weights);
-  carried.is_binding = !carried.classes.names().empty();
+  StoredNames stored = stored_names(weights);
+  stored.is_binding = !stored.classes.names().empty();
   const ClassNames shown =
-      is_given("labels") ? ClassNames::read(FLAGS_labels, text_encoding(), files) : carried.classes;
-  if (!carried.is_binding) carried.classes = shown;
-  chosen.open_source = source_opener(std::move(carried));
+      is_given("labels") ? ClassNames::read(FLAGS_labels, text_encoding(), files) : stored.classes;
+  if (!stored.is_binding) stored.classes = shown;
+  chosen.open_source = source_opener(std::move(stored));
   std::optional<ClassCounter> counter;
   if (counts_classes()) counter.emplace(chosen.spec);
   if (world.is_root()) prepare_class_files();
@@ -112,23 +108,23 @@ void test_command(World& world) {
   if (!is_given("iterations")) means.add_readers(chosen.spec);
   const TestPlan plan = plan_test(chosen);
   const std::unique_ptr<Device> device = open_device(world).device;
-  const Model model(ModelRecipe{plan.nets,
-                                chosen.open_source,
-                                device->target(),
-                                {},
-                                budget_on(world, *device, memory_wish())});
-  Session session(world, *device, model, 0);
-  log_memory_pass(session);
+  const Model model(ModelSpec{plan.nets,
+                              chosen.open_source,
+                              device->target(),
+                              {},
+                              budget_on(world, *device, memory_options())});
+  Replica replica(world, *device, model, 0);
+  log_memory_pass(replica);
   if (counter && is_given("labels")) counter->check_names(shown, model.nets.front().net);
-  load_all_weights(session, std::move(weights));
+  load_all_weights(replica, std::move(weights));
 
-  const auto observe = [&](const Report& report) {
-    if (counter) counter->count(report.outputs);
-    means.count(report.outputs);
+  const auto observe = [&](const StepResult& result) {
+    if (counter) counter->count(result.outputs);
+    means.count(result.outputs);
   };
-  Tester tester(session, model.nets.front(), plan.batches.front(), 0, observe);
+  Tester tester(replica, model.nets.front(), plan.batches.front(), 0, observe);
   Scores scores = tester.run();
-  if (plan.nets.size() > 1) scores.merge(Tester(session, model.nets.back(), tester).run());
+  if (plan.nets.size() > 1) scores.merge(Tester(replica, model.nets.back(), tester).run());
   means.correct(world, scores);
   add_metrics(world, model.nets.front().net, scores.recordings, scores.outputs);
   LOG(INFO) << fmt::format("Tested {} samples on {}", scores.samples, device->description());
@@ -137,7 +133,7 @@ void test_command(World& world) {
   caffe_log::scores(scores.loss, scores.outputs);
   if (!counter) return;
   runs::Confusion confusion{FLAGS_weights, shown.names(), counter->gather(world)};
-  if (world.is_root()) report_classes(std::move(confusion));
+  if (world.is_root()) write_classes(std::move(confusion));
 }
 
 }  // namespace learner::cli

@@ -5,17 +5,13 @@
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
-#include "cli/memory.hpp"
-#include "cli/spread.hpp"
-#include "report/caffe_log.hpp"
-#include "report/exchange_text.hpp"
-#include "report/trace.hpp"
-#include "train/agreement.hpp"
-#include "train/connect.hpp"
-#include "train/limits.hpp"
-#include "train/start_log.hpp"
-#include "train/timing.hpp"
-#include "train/weights.hpp"
+#include "engine/replica.hpp"
+#include "engine/timing.hpp"
+#include "engine/weights.hpp"
+#include "monitor/caffe_log.hpp"
+#include "monitor/op_times.hpp"
+#include "monitor/plan_text.hpp"
+#include "monitor/start_log.hpp"
 
 namespace learner::cli {
 namespace {
@@ -32,9 +28,9 @@ struct Measured {
 class Timer {
  public:
   explicit Timer(World& world)
-      : world_(world), spread_(job_spread(world)), device_(open_device(world).device) {
-    spread_.options = agree_on_exchange(world, *device_, spread_.options);
-    connect_ranks(*device_, spread_);
+      : world_(world), parallel_(job_parallel_config(world)), device_(open_device(world).device) {
+    parallel_.options = agree_on_exchange(world, *device_, parallel_.options);
+    connect_ranks(*device_, parallel_);
   }
 
   int iterations() const { return iterations_; }
@@ -46,16 +42,16 @@ class Timer {
   }
 
  private:
-  ModelRecipe recipe(const ChosenNet& net, const Spread& spread) {
+  ModelSpec model_spec(const ChosenNet& net, const DataParallelConfig& parallel) {
     return {{net.spec},
             net.open_source,
             device_->target(),
-            assumed_step(spread),
-            FLAGS_data_only ? Budget{} : budget_on(world_, *device_, wish_)};
+            assumed_step(parallel),
+            FLAGS_data_only ? Budget{} : budget_on(world_, *device_, options_)};
   }
 
   Measured time_together(const ChosenNet& net, bool shows_layers) {
-    const Model model(recipe(net, spread_));
+    const Model model(model_spec(net, parallel_));
     const CompiledNet& compiled = model.nets.front();
     if (FLAGS_data_only) {
       LOG(INFO) << fmt::format("Timing {} batches of {} from the loader alone, on {}", iterations_,
@@ -63,16 +59,16 @@ class Timer {
       return {compiled.batch(), time_loader(world_, *device_, model, iterations_)};
     }
     const DeviceLimits limits = shows_layers ? measure_limits(*device_) : DeviceLimits{};
-    Session session(world_, *device_, model, 0);
-    initialise_weights(session, weights_);
+    Replica replica(world_, *device_, model, 0);
+    initialise_weights(replica, weights_);
     LOG(INFO) << fmt::format("Timing {} {} at batch {} on {}", iterations_,
                              compiled.program.update ? "training steps" : "forward passes",
                              compiled.batch(), device_->description());
-    log_memory_pass(session);
+    log_memory_pass(replica);
     for (const std::string& line : exchange_summary(compiled.program, device_->target())) {
       LOG(INFO) << line;
     }
-    NetTimer timer(session);
+    NetTimer timer(replica);
     const double share =
         shows_layers ? show_ops(timer, limits) : forward_share(timer.trace_steps(1));
     return {.batch = compiled.batch(),
@@ -97,7 +93,7 @@ class Timer {
 
   // On rank 0, while the others sleep. All of them build the model, because that reads files.
   double time_alone(const ChosenNet& net) {
-    const Model model(recipe(net, {}));
+    const Model model(model_spec(net, {}));
     double seconds = 0;
     if (world_.is_root()) {
       World alone(World::Alone{}, world_);
@@ -109,16 +105,16 @@ class Timer {
   }
 
   double time_steps(World& world, const Model& model) {
-    Session session(world, *device_, model, 0);
-    initialise_weights(session, weights_);
-    return NetTimer(session).time_steps(iterations_);
+    Replica replica(world, *device_, model, 0);
+    initialise_weights(replica, weights_);
+    return NetTimer(replica).time_steps(iterations_);
   }
 
   World& world_;
   const int iterations_ = positive("iterations", FLAGS_iterations).value_or(kUsualIterations);
-  const MemoryWish wish_ = memory_wish();
+  const MemoryOptions options_ = memory_options();
   const std::vector<Weights> weights_ = read_weights(weights_files(), world_.root_files());
-  Spread spread_;
+  DataParallelConfig parallel_;
   const std::unique_ptr<Device> device_;
 };
 

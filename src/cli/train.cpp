@@ -1,11 +1,12 @@
-#include "base/notices.hpp"
+#include <glog/logging.h>
+
+#include "base/outputs.hpp"
 #include "cli/commands.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/installation.hpp"
-#include "cli/memory.hpp"
-#include "cli/signals.hpp"
-#include "cli/spread.hpp"
+#include "distributed/comm/environment.hpp"
+#include "monitor/report.hpp"
 #include "train/solver.hpp"
 
 namespace learner::cli {
@@ -35,16 +36,16 @@ void train_command(World& world) {
                         .overwrites = FLAGS_overwrite,
                         .batch_size = one_batch_size(world.size()),
                         .epochs = epochs(),
-                        .spread = job_spread(world),
+                        .parallel = job_parallel_config(world),
                         .timing_interval = ddl_options().dump_interval,
-                        .memory = memory_wish(),
+                        .memory = memory_options(),
                         .take_requests = take_signal_requests};
   const SolverSpec spec = chosen_solver(world.root_files());
-  const auto [device, seats] = open_device(world, spec.param);
+  const auto [device, placements] = open_device(world, spec.param);
   options.job = {.command = gflags::GetArgvs(),
                  .weights = options.weights,
                  .versions = versions(),
-                 .seats = seats};
+                 .placements = placements};
   if (is_given("run_dir")) options.job->run_dir = required("run_dir", FLAGS_run_dir);
   Solver solver(world, *device, spec, options);
   handle_stop_signals();
@@ -56,6 +57,20 @@ void train_command(World& world) {
     // Destroying the solver would first wait for its disks, however long they hang.
     end_failed_job(world);
   }
+}
+
+int report_command(const std::vector<std::string>& words) {
+  if (words.empty())
+    fail<UsageError>("name a run's folder, as in `learner report snapshots/net_run`");
+  std::vector<runs::Run> all;
+  all.reserve(words.size());
+  for (const std::string& folder : words) all.push_back(runs::read_run(folder));
+  const Path output =
+      is_given("output") ? Path(FLAGS_output) : all.front().folder / runs::kReportFile;
+  prepare_output(output);
+  write_output(output, report_page(all));
+  LOG(INFO) << "Wrote " << output.string();
+  return 0;
 }
 
 }  // namespace learner::cli

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "train/net_runner.hpp"
+#include "engine/net.hpp"
 
 namespace learner {
 namespace {
@@ -11,20 +11,23 @@ namespace {
 using Kind = Graph::Probe::Kind;
 
 // Built alone, the training net numbers its parameters as it did in the model.
-CompiledNet with_probes(const Session& session, NetSpec spec, const ArenaRoom& room) {
-  const Model& model = session.model;
+CompiledNet with_probes(const Replica& replica, NetSpec spec, const ArenaRoom& room) {
+  const Model& model = replica.model;
   const CompiledNet& trained = model.nets.front();
   spec.settings.set_debug_info(true);
-  if (trained.program.slices > 1) set_batch_size(spec, static_cast<int>(trained.net.graph.batch));
+  if (trained.program.micro_batches > 1)
+    set_batch_size(spec, static_cast<int>(trained.net.graph.batch));
   CompiledNet probed{
       .net = {}, .sources = trained.sources, .program = {}, .leaders = trained.leaders};
   ParameterTable table;
   std::size_t next = 0;
   probed.net = build_net(
       spec, [&](const LayerSpec&) { return trained.sources[next++]->format(); }, table);
-  const Training training{.spread = trained.program.spread, .passes = trained.program.iter_size()};
-  probed.program = compile(probed.net.graph, model.table, model.layout, session.device.target(),
-                           {.training = training, .slices = trained.program.slices, .room = room});
+  const Training training{.parallel = trained.program.parallel,
+                          .passes = trained.program.iter_size()};
+  probed.program =
+      compile(probed.net.graph, model.table, model.layout, replica.device.target(),
+              {.training = training, .micro_batches = trained.program.micro_batches, .room = room});
   if (static_cast<Index>(probed.program.arena_bytes()) > room.arena_bytes)
     fail("unfused, it does not fit in memory");
   probed.program.update.reset();
@@ -61,24 +64,24 @@ std::string blame(const std::vector<Graph::Probe>& probes, const std::vector<Mag
 
 }  // namespace
 
-std::string find_divergence(Session& session, NetSpec net, Index first_sample) {
+std::string find_divergence(Replica& replica, NetSpec net, Index first_sample) {
   std::optional<CompiledNet> probed;
-  std::optional<NetRunner> runner;
+  std::optional<Net> runner;
   std::string obstacle = "another rank could not";
-  const ArenaRoom room = session.model.room_within(session.model.budget.device_bytes());
+  const ArenaRoom room = replica.model.room_within(replica.model.budget.device_bytes());
   try {
-    probed = with_probes(session, std::move(net), room);
-    session.arena.reset();
-    session.arena = session.device.allocate(probed->program.arena_bytes(), MemoryKind::device);
-    runner.emplace(session, *probed, first_sample, session.world.size());
+    probed = with_probes(replica, std::move(net), room);
+    replica.arena.reset();
+    replica.arena = replica.device.allocate(probed->program.arena_bytes(), MemoryKind::device);
+    runner.emplace(replica, *probed, first_sample, replica.world.size());
   } catch (const Error& error) {
     obstacle = error.what();
   }
-  const bool can_all_run = std::ranges::min(session.world.gather(runner ? 1 : 0)) == 1;
+  const bool can_all_run = std::ranges::min(replica.world.gather(runner ? 1 : 0)) == 1;
   if (!can_all_run || !runner || !probed)
     return fmt::format("The step was not run again to find the layer ({})", obstacle);
-  runner->launch_step({});
-  return blame(probed->net.graph.probes, runner->take_report().probes);
+  runner->enqueue_step({});
+  return blame(probed->net.graph.probes, runner->take_result().probes);
 }
 
 }  // namespace learner

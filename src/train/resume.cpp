@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <random>
 
-#include "base/notices.hpp"
 #include "base/text.hpp"
-#include "train/preprocessing.hpp"
-#include "train/snapshotter.hpp"
+#include "distributed/comm/environment.hpp"
+#include "engine/preprocessing.hpp"
+#include "train/snapshot_writer.hpp"
 
 namespace learner {
 namespace {
@@ -69,8 +69,8 @@ void log_changes(const Conditions& then, const Conditions& now, Index samples) {
   if (then.ranks() != now.ranks()) others.push_back(counted(then.ranks(), "rank"));
   if (then.iter_size() != now.iter_size())
     others.push_back(fmt::format("iter_size {}", then.iter_size()));
-  if (then.slices() != now.slices())
-    others.push_back(counted(then.slices(), "slice") + " of a batch");
+  if (then.micro_batches() != now.micro_batches())
+    others.push_back(counted(then.micro_batches(), "slice") + " of a batch");
   if (then.kernels() != now.kernels()) others.push_back(printable(then.kernels()));
   LOG_IF(INFO, !others.empty()) << fmt::format(
       "The snapshot is from a run with {}, so this one will not repeat its bits",
@@ -100,7 +100,7 @@ Start find_start(World& world, const SolverSpec& solver, const Resume& resume,
   return start;
 }
 
-CarriedNames Start::names_for(const NetSpec& net) const {
+StoredNames Start::names_for(const NetSpec& net) const {
   if (!snapshot) return names_for_finetuning(weights, net);
   Weights notes{snapshot->weights.file,
                 {},
@@ -110,7 +110,7 @@ CarriedNames Start::names_for(const NetSpec& net) const {
   // A snapshot that does not list its layers has the classes of its test net.
   if (!snapshot->state.position || snapshot->state.position->layers().empty())
     notes.preprocessing.reset();
-  return carried_names({notes});
+  return stored_names({notes});
 }
 
 std::uint64_t choose_seed(const caffe::SolverParameter& param,
@@ -120,28 +120,28 @@ std::uint64_t choose_seed(const caffe::SolverParameter& param,
   return world.from_root(std::random_device()());
 }
 
-std::optional<int> earlier_slices(const std::optional<Snapshot>& snapshot, int ranks,
-                                  Index step_samples) {
+std::optional<int> earlier_micro_batches(const std::optional<Snapshot>& snapshot, int ranks,
+                                         Index step_samples) {
   if (!snapshot || !snapshot->state.position) return std::nullopt;
   const Conditions& then = snapshot->state.position->conditions();
   if (then.ranks() != ranks || then.step_samples() != step_samples) return std::nullopt;
-  return then.slices();
+  return then.micro_batches();
 }
 
-Conditions conditions_of(const Session& session) {
-  const CompiledNet& net = session.model.nets.front();
+Conditions conditions_of(const Replica& replica) {
+  const CompiledNet& net = replica.model.nets.front();
   Conditions conditions;
-  conditions.set_ranks(session.world.size());
+  conditions.set_ranks(replica.world.size());
   conditions.set_iter_size(net.program.iter_size());
-  conditions.set_slices(net.program.slices);
-  conditions.set_step_samples(net.net.graph.batch * net.program.passes * session.world.size());
-  conditions.set_kernels(fmt::format("{}, {}", session.device.kernel_identity(),
-                                     name_of(session.device.target().precision)));
+  conditions.set_micro_batches(net.program.micro_batches);
+  conditions.set_step_samples(net.net.graph.batch * net.program.passes * replica.world.size());
+  conditions.set_kernels(fmt::format("{}, {}", replica.device.kernel_identity(),
+                                     name_of(replica.device.target().precision)));
   for (const auto& source : net.sources) conditions.add_records(source->size());
   return conditions;
 }
 
-void resume_from(const Snapshot& snapshot, Session& session, const SolverSpec& solver) {
+void resume_from(const Snapshot& snapshot, Replica& replica, const SolverSpec& solver) {
   const std::optional<wire::RunPosition>& position = snapshot.state.position;
   if (position && !can_resume(position->solver_type(), solver.param.type())) {
     solver.origin.fail(
@@ -149,13 +149,13 @@ void resume_from(const Snapshot& snapshot, Session& session, const SolverSpec& s
         "{} has the history of {}, which {} cannot go on from; give its .caffemodel to --weights",
         snapshot.file.string(), printable(position->solver_type()), solver.param.type());
   }
-  restore(session, snapshot);
+  restore(replica, snapshot);
   LOG(INFO) << "Resuming from " << snapshot.file.string();
   if (!position) return;
-  LOG_IF(WARNING, position->seed() != session.seed) << fmt::format(
+  LOG_IF(WARNING, position->seed() != replica.seed) << fmt::format(
       "random_seed has changed from {} to {}, and with it every draw and any shuffled order",
-      position->seed(), session.seed);
-  log_changes(position->conditions(), conditions_of(session), position->samples());
+      position->seed(), replica.seed);
+  log_changes(position->conditions(), conditions_of(replica), position->samples());
 }
 
 }  // namespace learner

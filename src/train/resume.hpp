@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "format/solver_spec.hpp"
+#include "caffe/format/solver_spec.hpp"
 #include "train/snapshot.hpp"
 #include "train/snapshot_folder.hpp"
 
@@ -18,7 +18,7 @@ struct Resume {
 
 struct Start {
   // How the data of `net` is to be numbered, for its weights to keep their meaning.
-  CarriedNames names_for(const NetSpec& net) const;
+  StoredNames names_for(const NetSpec& net) const;
 
   std::unique_ptr<SnapshotFolder> folder;  // On rank 0.
   std::optional<Snapshot> snapshot;
@@ -35,12 +35,12 @@ std::uint64_t choose_seed(const caffe::SolverParameter& param,
                           const std::optional<Snapshot>& snapshot, World& world);
 
 // Those of each batch in the snapshot's run, if that had these ranks and samples in a step.
-std::optional<int> earlier_slices(const std::optional<Snapshot>& snapshot, int ranks,
-                                  Index step_samples);
+std::optional<int> earlier_micro_batches(const std::optional<Snapshot>& snapshot, int ranks,
+                                         Index step_samples);
 
-wire::RunPosition::Conditions conditions_of(const Session& session);
+wire::RunPosition::Conditions conditions_of(const Replica& replica);
 
 // Restores the session, and says what keeps the run from going on exactly as it would have.
-void resume_from(const Snapshot& snapshot, Session& session, const SolverSpec& solver);
+void resume_from(const Snapshot& snapshot, Replica& replica, const SolverSpec& solver);
 
 }  // namespace learner

@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
-#include "base/checksum.hpp"
+#include "base/files.hpp"
 #include "base/outputs.hpp"
-#include "train/weights.hpp"
+#include "engine/weights.hpp"
 
 namespace learner {
 namespace {
@@ -31,12 +31,13 @@ std::size_t trained_parameters(const Model& model) {
 }
 
 // The trained parameters in the order of a history, whose net had these layers with blobs.
-std::vector<ParameterId> history_order(const Net& net, const std::vector<std::string>& layers) {
+std::vector<ParameterId> history_order(const NetGraph& net,
+                                       const std::vector<std::string>& layers) {
   std::map<std::string, std::size_t> earlier;  // How many of each name.
   std::vector<ParameterId> order;
   std::set<ParameterId> seen;
   for (const std::string& name : layers) {
-    const std::vector<const Net::Layer*> namesakes = net.layers_with_blobs(name);
+    const std::vector<const NetGraph::Layer*> namesakes = net.layers_with_blobs(name);
     const std::size_t turn = earlier[name]++;
     if (turn >= namesakes.size()) continue;
     for (const ParameterId id : namesakes[turn]->parameters) {
@@ -46,16 +47,16 @@ std::vector<ParameterId> history_order(const Net& net, const std::vector<std::st
   return order;
 }
 
-std::vector<std::string> layers_of(const Net& net) {
+std::vector<std::string> layers_of(const NetGraph& net) {
   std::vector<std::string> names;
-  for (const Net::Layer& layer : net.layers) {
+  for (const NetGraph::Layer& layer : net.layers) {
     if (!layer.parameters.empty()) names.push_back(layer.spec.param.name());
   }
   return names;
 }
 
 // An HDF5 snapshot that does not list its layers can only be taken to be of this net.
-std::vector<ParameterId> history_order(const Net& net, const Snapshot& snapshot) {
+std::vector<ParameterId> history_order(const NetGraph& net, const Snapshot& snapshot) {
   std::vector<std::string> layers;
   if (const auto& position = snapshot.state.position)
     layers.assign(position->layers().begin(), position->layers().end());
@@ -77,9 +78,9 @@ void for_histories(const Model& model, const std::vector<ParameterId>& order, co
 
 // Gives the file's checksum.
 std::uint64_t write_model(OutputFile& file, const Model& model, const StateCopy& copy,
-                          const SnapshotForm& form) {
-  const std::string bytes =
-      weights_bytes(net_with_weights(model, copy, form.has_diffs), form.notes, form.format);
+                          const SnapshotOptions& options) {
+  const std::string bytes = weights_bytes(net_with_weights(model, copy, options.has_diffs),
+                                          options.notes, options.format);
   file.write(bytes);
   file.sync();
   return checksum(bytes);
@@ -98,52 +99,52 @@ Snapshot read_snapshot(const Path& file, const JobFiles& files) {
   return {file, std::move(state), parse_weights(bytes, model)};
 }
 
-void restore(Session& session, const Snapshot& snapshot) {
+void restore(Replica& replica, const Snapshot& snapshot) {
   const std::vector<Blob>& history = snapshot.state.history;
-  const std::size_t count = trained_parameters(session.model) * session.model.layout.histories;
+  const std::size_t count = trained_parameters(replica.model) * replica.model.layout.histories;
   if (history.size() != count) {
     fail(
         "{} has history for {} blobs, but the net has {}; to start a changed net or solver type "
         "from it, give its .caffemodel to --weights",
         snapshot.file.string(), history.size(), count);
   }
-  for (const std::string& layer : initialise_weights(session, {snapshot.weights}).filled) {
-    if (session.model.nets.front().net.layers_with_blobs(layer).empty()) continue;
+  for (const std::string& layer : initialise_weights(replica, {snapshot.weights}).filled) {
+    if (replica.model.nets.front().net.layers_with_blobs(layer).empty()) continue;
     fail("{} has no weights for layer \"{}\"; to start a changed net from it, give it to --weights",
          snapshot.weights.file.string(), layer);
   }
   auto next = history.begin();
-  const std::vector<ParameterId> order = history_order(session.model.nets.front().net, snapshot);
-  for_histories(session.model, order, [&](State::Part part, ParameterId id) {
-    const Parameter& parameter = session.model.table.parameters[id];
+  const std::vector<ParameterId> order = history_order(replica.model.nets.front().net, snapshot);
+  for_histories(replica.model, order, [&](State::Part part, ParameterId id) {
+    const Parameter& parameter = replica.model.table.parameters[id];
     const Blob& stored = *next++;
     if (!stored.fits(parameter.shape)) {
       fail("{} has history of shape {} for {}, which has shape {}", snapshot.file.string(),
            to_string(stored.shape), parameter.name, to_string(parameter.shape));
     }
-    session.state.write(part, id, stored.values);
+    replica.state.write(part, id, stored.values);
   });
   const auto& position = snapshot.state.position;
   if (!position || position->larc_cosines_size() != std::ssize(order)) return;
   std::vector<float> cosines(order.size());
   for (int i = 0; i < std::ssize(order); ++i) cosines[order[i]] = position->larc_cosines(i);
-  session.state.write_cosines(cosines);
+  replica.state.write_cosines(cosines);
 }
 
-std::string SnapshotForm::name(int iteration, const char* kind) const {
+std::string SnapshotOptions::name(int iteration, const char* kind) const {
   return fmt::format("{}_iter_{}.{}{}", prefix, iteration, kind, is_hdf5() ? ".h5" : "");
 }
 
-void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotForm& form,
+void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotOptions& options,
                     Progress progress) {
-  OutputFile model_file(form.name(progress.iteration, "caffemodel"), Existing::renewed);
-  progress.position.set_model_checksum(write_model(model_file, model, copy, form));
+  OutputFile model_file(options.name(progress.iteration, "caffemodel"), Existing::renewed);
+  progress.position.set_model_checksum(write_model(model_file, model, copy, options));
 
   caffe::SolverState state;
   state.set_iter(progress.iteration);
-  state.set_learned_net(form.name(progress.iteration, "caffemodel"));
+  state.set_learned_net(options.name(progress.iteration, "caffemodel"));
   state.set_current_step(progress.rate_step);
-  const Net& net = model.nets.front().net;
+  const NetGraph& net = model.nets.front().net;
   const std::vector<std::string> layers = layers_of(net);
   for (const std::string& name : layers) progress.position.add_layers(name);
   for_histories(model, history_order(net, layers), [&](State::Part part, ParameterId id) {
@@ -153,8 +154,8 @@ void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotFor
   cosines.resize(trained_parameters(model));
   if (std::ranges::count(cosines, 0.0F) < std::ssize(cosines))
     progress.position.mutable_larc_cosines()->Add(cosines.begin(), cosines.end());
-  OutputFile state_file(form.name(progress.iteration, "solverstate"), Existing::renewed);
-  state_file.write(solver_state_bytes(state, std::move(progress.position), form.format));
+  OutputFile state_file(options.name(progress.iteration, "solverstate"), Existing::renewed);
+  state_file.write(solver_state_bytes(state, std::move(progress.position), options.format));
   state_file.sync();
 
   model_file.commit();

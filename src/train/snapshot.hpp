@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "format/solver_state.hpp"
-#include "train/session.hpp"
+#include "caffe/format/snapshot_files.hpp"
+#include "engine/replica.hpp"
 
 namespace learner {
 
@@ -20,7 +20,7 @@ struct Snapshot {
 Snapshot read_snapshot(const Path& file, const JobFiles& files);
 
 // Sets the session's weights and history, which go to layers by name.
-void restore(Session& session, const Snapshot& snapshot);
+void restore(Replica& replica, const Snapshot& snapshot);
 
 // Where a run stands.
 struct Progress {
@@ -30,7 +30,7 @@ struct Progress {
 };
 
 // What a run's snapshots have in common.
-struct SnapshotForm {
+struct SnapshotOptions {
   bool is_hdf5() const { return format == caffe::SolverParameter::HDF5; }
   // `kind` is "caffemodel" or "solverstate".
   std::string name(int iteration, const char* kind) const;
@@ -42,7 +42,7 @@ struct SnapshotForm {
 };
 
 // Both files are on the disk before either gets its name, and the .solverstate gets it last.
-void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotForm& form,
+void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotOptions& options,
                     Progress progress);
 
 }  // namespace learner

@@ -7,11 +7,11 @@
 #include <tuple>
 #include <utility>
 
-#include "base/clock.hpp"
-#include "base/liveness.hpp"
-#include "base/notices.hpp"
+#include "base/concurrency.hpp"
 #include "base/outputs.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
+#include "distributed/comm/environment.hpp"
 #include "train/snapshot.hpp"
 
 namespace learner {

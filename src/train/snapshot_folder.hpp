@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/file_lock.hpp"
+#include "base/outputs.hpp"
 #include "base/shape.hpp"
 
 namespace learner {

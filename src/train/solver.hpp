@@ -4,15 +4,15 @@
 #include <functional>
 #include <optional>
 
-#include "base/clock.hpp"
-#include "base/signals.hpp"
-#include "format/solver_spec.hpp"
-#include "train/best_output.hpp"
-#include "train/monitor.hpp"
-#include "train/rate_schedule.hpp"
+#include "base/concurrency.hpp"
+#include "base/process.hpp"
+#include "caffe/format/solver_spec.hpp"
+#include "engine/evaluation.hpp"
+#include "monitor/monitor.hpp"
 #include "train/resume.hpp"
-#include "train/snapshotter.hpp"
-#include "train/tester.hpp"
+#include "train/schedules.hpp"
+#include "train/snapshot_writer.hpp"
+#include "train/testing.hpp"
 
 namespace learner {
 
@@ -22,11 +22,12 @@ struct SolverOptions {
   bool overwrites = false;             // A fresh run deletes an earlier one's snapshots.
   std::optional<int> batch_size = {};  // Of the training net.
   std::optional<double> epochs = {};   // They replace max_iter.
-  std::optional<Spread> spread = {};   // By default the world's hosts, with the usual exchange.
-  int timing_interval = 0;             // The exchange is timed in each step that is a multiple.
+  std::optional<DataParallelConfig> parallel =
+      {};                   // By default the world's hosts, with the usual exchange.
+  int timing_interval = 0;  // The exchange is timed in each step that is a multiple.
   std::set<Fusion> left_out = {};
-  MemoryWish memory = {};
-  std::optional<JobFacts> job = {};
+  MemoryOptions memory = {};
+  std::optional<JobInfo> job = {};
   std::function<SignalRequests()> take_requests = [] { return SignalRequests{}; };
 };
 
@@ -42,10 +43,10 @@ class Solver : Immovable {
   // One iteration, with the test before it and the snapshot after it if they are due.
   void step();
 
-  const Session& session() const { return session_; }
+  const Replica& replica() const { return replica_; }
 
  private:
-  struct Launched {
+  struct Enqueued {
     int iteration;
     float rate;
     Index first_sample;
@@ -62,8 +63,8 @@ class Solver : Immovable {
   // The loss of one more pass, which also shows whether the last snapshot is sound.
   double final_loss();
   // Acts on the reports of all launched steps but the last `unread`.
-  void read_reports(std::size_t unread = 0);
-  [[noreturn]] void diverge(Launched step, double loss);
+  void read_results(std::size_t unread = 0);
+  [[noreturn]] void diverge(Enqueued step, double loss);
   double smoothed_loss(double loss);
   // This rank's requests that have not gone out yet, with those that are new.
   Requests& own_requests();
@@ -83,11 +84,11 @@ class Solver : Immovable {
   const Model model_;
   const std::optional<BestOutput> best_output_ = find_best_output(spec_, model_);
   std::uint64_t tested_fingerprint_ = 0;  // Of the data of that output.
-  const SnapshotForm snapshot_form_ = snapshot_form(spec_, model_);
-  Session session_;
-  const wire::RunPosition::Conditions conditions_ = conditions_of(session_);
+  const SnapshotOptions snapshot_options_ = snapshot_options(spec_, model_);
+  Replica replica_;
+  const wire::RunPosition::Conditions conditions_ = conditions_of(replica_);
   std::optional<Snapshotter> snapshotter_;
-  std::optional<NetRunner> runner_;
+  std::optional<Net> runner_;
   std::deque<Tester> testers_;
   std::optional<Monitor> monitor_;
 
@@ -96,7 +97,7 @@ class Solver : Immovable {
   std::optional<int> last_snapshot_;
   // A resumed run repeats its iteration's test, so a snapshot holds the position before that.
   std::optional<wire::RunPosition> before_test_;
-  std::deque<Launched> launched_;
+  std::deque<Enqueued> enqueued_;
   std::deque<double> recent_losses_;
   Recordings last_recordings_;
   Requests own_requests_;  // They go out with the next step.

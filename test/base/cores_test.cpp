@@ -1,6 +1,6 @@
-#include "base/cores.hpp"
-
 #include <cmath>
+
+#include "base/resources.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 

@@ -1,6 +1,6 @@
-#include "base/divisor.hpp"
-
 #include <random>
+
+#include "base/shape.hpp"
 #include "support/catch.hpp"
 
 namespace learner::testing {

@@ -1,10 +1,9 @@
-#include "base/in_order.hpp"
-
 #include <atomic>
 #include <numeric>
-#include "support/catch.hpp"
 
+#include "base/concurrency.hpp"
 #include "base/error.hpp"
+#include "support/catch.hpp"
 
 namespace learner::testing {
 namespace {

@@ -1,7 +1,6 @@
-#include "support/catch.hpp"
-
-#include "base/free_memory.hpp"
+#include "base/resources.hpp"
 #include "base/text.hpp"
+#include "support/catch.hpp"
 #include "support/fixtures.hpp"
 
 namespace learner::testing {

@@ -6,21 +6,20 @@
 
 #include <numeric>
 
-#include "base/unicode.hpp"
-#include "comm/ddl.hpp"
-#include "convert/annotated_image.hpp"
-#include "convert/packed_tree.hpp"
-#include "cuda/cuda.hpp"
-#include "data/image_list.hpp"
-#include "data/list_rows.hpp"
-#include "data/series.hpp"
-#include "format/hdf5_image.hpp"
-#include "format/numpy_file.hpp"
-#include "format/solver_state.hpp"
-#include "launch/rank_file.hpp"
-#include "selftest/check.hpp"
+#include "backend/cuda/cuda.hpp"
+#include "base/text.hpp"
+#include "caffe/format/hdf5.hpp"
+#include "caffe/format/numpy_file.hpp"
+#include "caffe/format/snapshot_files.hpp"
+#include "data/convert/annoset.hpp"
+#include "data/convert/archive.hpp"
+#include "data/sources/image_list.hpp"
+#include "data/sources/table.hpp"
+#include "distributed/comm/ddl.hpp"
+#include "distributed/launch/layout.hpp"
+#include "engine/model.hpp"
 #include "support/random_net.hpp"
-#include "train/model.hpp"
+#include "train/selftest/selftest.hpp"
 
 namespace learner::fuzz {
 namespace {
@@ -135,7 +134,7 @@ Seeds state_seeds() {
 
   position.set_samples(30);
   position.add_test_samples(8);
-  position.add_carried()->add_parts()->add_values(1);
+  position.add_recurrent_state()->add_parts()->add_values(1);
   return {state.SerializeAsString(),
           solver_state_bytes(state, position, caffe::SolverParameter::BINARYPROTO)};
 }
@@ -144,13 +143,14 @@ void plan_net(const std::string& bytes) {
   const JobFiles no_files([](const JobFiles::Look&) -> std::string { fail("there are no files"); });
   const NetSpec net = select_layers(parse_net(bytes, "net", no_files), caffe::TRAIN, {});
   const Precision precision = bytes.size() % 2 == 0 ? Precision::tf32 : Precision::bf16;
-  const Spread spread{Topology(Grid{{1, 1 + static_cast<int>(bytes.size() % 3), 1}})};
-  ModelRecipe recipe{{net},
-                     selftest::source_of,
-                     cuda::target(precision),
-                     {.training = Training{.spread = spread}}};
-  if (bytes.size() % 5 < 2) recipe.budget.wish = {.limit = 1, .slices = bytes.size() % 5 == 0};
-  const Model model(Model::Trial{}, recipe);
+  const DataParallelConfig parallel{Topology(Grid{{1, 1 + static_cast<int>(bytes.size() % 3), 1}})};
+  ModelSpec model_spec{{net},
+                       selftest::source_of,
+                       cuda::target(precision),
+                       {.training = Training{.parallel = parallel}}};
+  if (bytes.size() % 5 < 2)
+    model_spec.budget.options = {.limit = 1, .accumulates = bytes.size() % 5 == 0};
+  const Model model(Model::Trial{}, model_spec);
 }
 
 Seeds net_seeds() {

@@ -1,9 +1,7 @@
 #include "fuzz/targets.hpp"
-
-#include "support/catch.hpp"
-
 #include "base/error.hpp"
 #include "base/random.hpp"
+#include "support/catch.hpp"
 
 namespace learner::fuzz {
 namespace {

@@ -11,7 +11,7 @@ function(learner_translate_kernels target)
     set(stem ${PROJECT_BINARY_DIR}/ptx/${name})
     add_custom_command(OUTPUT ${stem}.ptx DEPENDS ${source} DEPFILE ${stem}.d
       COMMAND ${CMAKE_CUDA_COMPILER} -ptx -arch=compute_90 ${LEARNER_CUDA_FLAGS} -DNDEBUG
-        -I${PROJECT_SOURCE_DIR}/src -MD -MF ${stem}.d ${source} -o ${stem}.ptx)
+        -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -MD -MF ${stem}.d ${source} -o ${stem}.ptx)
     add_custom_command(OUTPUT ${stem}.cpp
       DEPENDS ${stem}.ptx ${folder}/translate_ptx.py ${folder}/ptx_instructions.py
       COMMAND ${LEARNER_TEST_PYTHON} -B ${folder}/translate_ptx.py ${stem}.ptx ${stem}.cpp)
@@ -24,19 +24,23 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/ptx)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(simulator OBJECT ${sources})
-get_target_property(kernel_sources learner_cuda LEARNER_KERNEL_SOURCES)
+get_target_property(kernel_sources learner_cuda_kernels SOURCES)
 learner_translate_kernels(simulator ${kernel_sources})
 target_include_directories(simulator PUBLIC ..)
-target_compile_definitions(simulator PRIVATE LEARNER_GPU_MODELS="${PROJECT_SOURCE_DIR}/test/cuda")
-target_link_libraries(simulator PUBLIC learner_comm learner::cuda_libraries
+target_compile_definitions(simulator PRIVATE LEARNER_GPU_MODELS="${PROJECT_SOURCE_DIR}/test/backend/cuda")
+target_link_libraries(simulator PUBLIC learner_common learner::cuda_libraries
   PRIVATE Boost::context learner::dnnl MPI::MPI_CXX nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 # The runtime's archive is then never needed. If it is, for a call with no stand-in, linking fails
 # with a second definition of the others.
 target_link_options(simulator INTERFACE LINKER:--wrap=dlopen,--wrap=dlsym)
 
-learner_executable(learner_simulated $<TARGET_OBJECTS:learner_main>)
-target_link_libraries(learner_simulated PRIVATE simulator learner_cli)
+learner_library(simulated_library simulator ${LEARNER_LIBRARY_PARTS})
+set_property(TARGET simulated_library PROPERTY OUTPUT_NAME learner_simulated)
 
-learner_executable(simulator_misuse misuse/main.cpp misuse/kernels.cu)
+add_executable(learner_simulated)
+target_link_libraries(learner_simulated PRIVATE learner_cli learner_command_line simulated_library)
+
+add_executable(simulator_misuse misuse/main.cpp misuse/kernels.cu)
 learner_translate_kernels(simulator_misuse misuse/kernels.cu)
-target_link_libraries(simulator_misuse PRIVATE simulator learner_cuda)
+target_include_directories(simulator_misuse PRIVATE ..)
+target_link_libraries(simulator_misuse PRIVATE simulated_library learner_common learner::cuda_libraries)

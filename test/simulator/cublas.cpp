@@ -43,7 +43,7 @@ struct Matrix {
   int rows, columns, leading;
 };
 
-struct Product {
+struct Gemm {
   // The packed columns of a matrix are the rows of its transpose, and C' = op(B)' op(A)'.
   void run() const {
     std::vector<float> sums(Index{c.rows} * c.columns);
@@ -100,14 +100,14 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_operation,
   const auto [operands, result] = formats_of(a_type, b_type, c_type, arithmetic);
   const bool a_transposed = a_operation != CUBLAS_OP_N;
   const bool b_transposed = b_operation != CUBLAS_OP_N;
-  Product product{context,
-                  {"A", a, operands, a_transposed ? k : m, a_transposed ? m : k, lda},
-                  {"B", b, operands, b_transposed ? n : k, b_transposed ? k : n, ldb},
-                  {"C", c, result, m, n, ldc},
-                  a_transposed,
-                  b_transposed,
-                  *static_cast<const float*>(alpha),
-                  *static_cast<const float*>(beta)};
+  Gemm product{context,
+               {"A", a, operands, a_transposed ? k : m, a_transposed ? m : k, lda},
+               {"B", b, operands, b_transposed ? n : k, b_transposed ? k : n, ldb},
+               {"C", c, result, m, n, ldc},
+               a_transposed,
+               b_transposed,
+               *static_cast<const float*>(alpha),
+               *static_cast<const float*>(beta)};
   for (const Matrix* matrix : {&product.a, &product.b, &product.c}) {
     require(matrix->leading >= matrix->rows, kGemm,
             "the leading dimension of {} is {}, which is less than its {} rows", matrix->name,

@@ -9,7 +9,6 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "base/checksum.hpp"
 #include "base/files.hpp"
 #include "base/shape.hpp"
 #include "base/text.hpp"

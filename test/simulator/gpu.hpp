@@ -13,7 +13,8 @@
 
 namespace learner::simulator {
 
-// What all the GPUs are: $LEARNER_SIMULATED_MODEL, a name in test/cuda/ or a file like those there.
+// What all the GPUs are: $LEARNER_SIMULATED_MODEL, a name in test/backend/cuda/ or a file like
+// those there.
 struct GpuModel {
   std::string json;  // In cuDNN's schema.
   std::string name;

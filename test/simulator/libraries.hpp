@@ -19,5 +19,5 @@ void* real_cudnn_function(const char* name);
 }  // namespace learner::simulator
 
 // The cast has the compiler check the stand-in against NVIDIA's declaration.
-#define LEARNER_STAND_IN(function, stand_in) \
-  { #function, reinterpret_cast < void*>(static_cast <decltype(&(function))>(stand_in)) }
+#define LEARNER_STAND_IN(function, replacement) \
+  { #function, reinterpret_cast < void*>(static_cast <decltype(&(function))>(replacement)) }

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "comm/mpi.hpp"
+#include "distributed/comm/mpi.hpp"
 
 namespace learner::simulator {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <sstream>
 
-#include "base/checksum.hpp"
+#include "base/files.hpp"
 #include "simulator/collectives.hpp"
 #include "simulator/libraries.hpp"
 #include "simulator/mail.hpp"

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "backend/cuda/cuda.hpp"
 #include "base/outputs.hpp"
-#include "cuda/gpu_choice.hpp"
-#include "data/database_writer.hpp"
-#include "ops/convolution.hpp"
+#include "compiler/ops/convolution.hpp"
+#include "data/sources/database_writer.hpp"
 
 namespace learner::testing {
 namespace {
@@ -117,11 +117,11 @@ SolverSpec write_job(const Scratch& scratch, bool batch_norm, const std::string&
       overrides);
 }
 
-std::vector<float> state_values(const Session& session) {
+std::vector<float> state_values(const Replica& replica) {
   std::vector<float> all;
   for (const State::Part part : {State::Part::weights, State::Part::history}) {
-    for (ParameterId id = 0; id < session.model.table.parameters.size(); ++id) {
-      const std::vector<float> values = session.state.read(part, id);
+    for (ParameterId id = 0; id < replica.model.table.parameters.size(); ++id) {
+      const std::vector<float> values = replica.state.read(part, id);
       all.insert(all.end(), values.begin(), values.end());
     }
   }
@@ -132,7 +132,7 @@ std::vector<float> train(Device& device, const SolverSpec& solver, int steps,
                          const SolverOptions& options) {
   Solver run(world(), device, solver, options);
   for (int i = 0; i < steps; ++i) run.step();
-  return state_values(run.session());
+  return state_values(run.replica());
 }
 
 std::uint64_t hash_of(const std::vector<float>& values) {
@@ -154,28 +154,29 @@ NetSpec net_from_text(const std::string& text, caffe::Phase phase) {
   return select_layers(parse_net(text, "net"), phase, {});
 }
 
-Spread spread_over(const std::string& grid, const ExchangeOptions& options) {
+DataParallelConfig parallel_over(const std::string& grid, const ExchangeOptions& options) {
   return {Topology(parse_grid(grid)), 0, options};
 }
 
-Spread on_pretend_hosts(int hosts, const ExchangeOptions& options) {
+DataParallelConfig on_pretend_hosts(int hosts, const ExchangeOptions& options) {
   std::vector<std::string> names(world().size());
   for (int rank = 0; rank < world().size(); ++rank) names[rank] = std::to_string(rank % hosts);
   return {Topology(names), world().rank(), options};
 }
 
-ModelRecipe ShippedModel::recipe(const Target& target, int batch, const Spread& spread,
-                                 caffe::Phase phase) const {
+ModelSpec ShippedModel::model_spec(const Target& target, int batch,
+                                   const DataParallelConfig& parallel, caffe::Phase phase) const {
   NetSpec spec = shipped_net(name, phase, batch);
   const OpenSource open_source = replace_data_with_random(spec, image);
   CompileOptions options;
-  if (phase == caffe::TRAIN) options.training = {.spread = spread};
+  if (phase == caffe::TRAIN) options.training = {.parallel = parallel};
   return {{spec}, open_source, target, options};
 }
 
-std::unique_ptr<Model> ShippedModel::compile(const Target& target, int batch, const Spread& spread,
+std::unique_ptr<Model> ShippedModel::compile(const Target& target, int batch,
+                                             const DataParallelConfig& parallel,
                                              caffe::Phase phase) const {
-  return std::make_unique<Model>(recipe(target, batch, spread, phase));
+  return std::make_unique<Model>(model_spec(target, batch, parallel, phase));
 }
 
 // A result that takes the very place of an operand counts once.
@@ -211,8 +212,8 @@ const std::vector<ShippedModel>& shipped_models() {
   return models;
 }
 
-std::map<std::string, ModelRecipe> recipes_beyond_classification(const Target& target,
-                                                                 caffe::Phase phase, int batch) {
+std::map<std::string, ModelSpec> models_beyond_classification(const Target& target,
+                                                              caffe::Phase phase, int batch) {
   const PixelFormat photo{3, {375, 500}};
   const std::map<std::string, RecordFormat> formats{
       {"ssd_mobilenet", {.image = photo, .fields = {}, .has_objects = true}},
@@ -221,23 +222,23 @@ std::map<std::string, ModelRecipe> recipes_beyond_classification(const Target& t
       {"time_series", {std::nullopt, {{3, 168}, {1, 24}, {1, 168}}}}};
   CompileOptions options;
   if (phase == caffe::TRAIN) options.training = Training{};
-  std::map<std::string, ModelRecipe> recipes;
+  std::map<std::string, ModelSpec> model_specs;
   for (const auto& [name, format] : formats) {
     const OpenSource open = [given = format](const LayerSpec&) {
       return std::make_shared<OnlyFormat>(given);
     };
-    recipes.emplace(name, ModelRecipe{{shipped_net(name, phase, batch)}, open, target, options});
+    model_specs.emplace(name, ModelSpec{{shipped_net(name, phase, batch)}, open, target, options});
   }
-  return recipes;
+  return model_specs;
 }
 
 std::vector<const Step*> distinct_convolutions(const Plan& plan) {
   std::vector<const Step*> steps;
-  std::vector<ops::Convolution::Form> seen;
+  std::vector<ops::Convolution::Params> seen;
   for (const Step& step : plan.steps) {
     const auto* convolution = step.node.as<ops::Convolution>();
-    if (convolution == nullptr || std::ranges::count(seen, convolution->form) > 0) continue;
-    seen.push_back(convolution->form);
+    if (convolution == nullptr || std::ranges::count(seen, convolution->params) > 0) continue;
+    seen.push_back(convolution->params);
     steps.push_back(&step);
   }
   return steps;

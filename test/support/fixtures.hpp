@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cuda/cuda.hpp"
+#include "backend/cuda/cuda.hpp"
 #include "train/solver.hpp"
 
 namespace learner::testing {
@@ -39,7 +39,7 @@ void write_database(const Path& path, Index records, const Shape& shape);
 SolverSpec write_job(const Scratch& scratch, bool batch_norm, const std::string& overrides = "");
 
 // All parameters and then all history, as one list.
-std::vector<float> state_values(const Session& session);
+std::vector<float> state_values(const Replica& replica);
 
 // The state after `steps` steps.
 std::vector<float> train(Device& device, const SolverSpec& solver, int steps,
@@ -53,26 +53,27 @@ double relative_distance(const std::vector<float>& got, const std::vector<float>
 NetSpec net_from_text(const std::string& text, caffe::Phase phase = caffe::TRAIN);
 
 // Rank 0's view of a topology such as "2x2x1", with the hosts' ranks in blocks.
-Spread spread_over(const std::string& grid, const ExchangeOptions& options = {});
+DataParallelConfig parallel_over(const std::string& grid, const ExchangeOptions& options = {});
 
 // This test program's ranks, as if each of them were on host `rank % hosts`.
-Spread on_pretend_hosts(int hosts, const ExchangeOptions& options = {});
+DataParallelConfig on_pretend_hosts(int hosts, const ExchangeOptions& options = {});
 
 // One of models/ in the working folder, on random images. A batch of 0 keeps the file's.
 struct ShippedModel {
   std::string name;
   Shape image;
 
-  ModelRecipe recipe(const Target& target, int batch = 0, const Spread& spread = {},
-                     caffe::Phase phase = caffe::TRAIN) const;
-  std::unique_ptr<Model> compile(const Target& target, int batch = 0, const Spread& spread = {},
+  ModelSpec model_spec(const Target& target, int batch = 0, const DataParallelConfig& parallel = {},
+                       caffe::Phase phase = caffe::TRAIN) const;
+  std::unique_ptr<Model> compile(const Target& target, int batch = 0,
+                                 const DataParallelConfig& parallel = {},
                                  caffe::Phase phase = caffe::TRAIN) const;
 };
 const std::vector<ShippedModel>& shipped_models();
 
 // The other models that convolve, by name. They can be planned, but have no records to read.
-std::map<std::string, ModelRecipe> recipes_beyond_classification(const Target& target,
-                                                                 caffe::Phase phase, int batch = 0);
+std::map<std::string, ModelSpec> models_beyond_classification(const Target& target,
+                                                              caffe::Phase phase, int batch = 0);
 
 // The largest sum of the tensors and the scratch memory that a plan needs at one time.
 std::size_t most_live_bytes(const Plan& plan);

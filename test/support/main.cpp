@@ -3,7 +3,7 @@
 
 #include "support/catch.hpp"
 
-#include "cpu/threads.hpp"
+#include "backend/cpu/threads.hpp"
 #include "support/fixtures.hpp"
 
 namespace learner::testing {

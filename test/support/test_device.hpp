@@ -7,8 +7,8 @@
 #include <random>
 #include <set>
 
-#include "cpu/kernels.hpp"
-#include "runtime/device.hpp"
+#include "backend/cpu/cpu_device.hpp"
+#include "backend/runtime/device.hpp"
 
 namespace learner::testing {
 
@@ -95,7 +95,7 @@ class TestDevice : public Device {
   void protect_device_memory(int protection);
 
   World& world_;
-  cpu::Settings settings_{.bf16 = cpu::Bf16Products::widened};
+  cpu::Settings settings_{.bf16 = cpu::Bf16Arithmetic::via_fp32};
   std::optional<Recording> recording_;
   std::size_t replays_ = 0;
   std::mt19937 random_;

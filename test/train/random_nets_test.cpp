@@ -1,6 +1,5 @@
+#include "backend/cpu/cpu_device.hpp"
 #include "support/catch.hpp"
-
-#include "cpu/cpu_device.hpp"
 #include "support/fixtures.hpp"
 #include "support/random_net.hpp"
 #include "support/test_device.hpp"
@@ -8,7 +7,7 @@
 namespace learner::testing {
 namespace {
 
-constexpr int kGlobalBatch = 6;
+constexpr int kRandomNetBatch = 6;
 constexpr double kTolerance = 1e-4;
 
 struct Trained {
@@ -21,7 +20,7 @@ Trained train_two_steps(World& ranks, Device& device, const SolverSpec& spec,
   Solver solver(ranks, device, spec, options);
   solver.step();
   solver.step();
-  const std::vector<float> values = state_values(solver.session());
+  const std::vector<float> values = state_values(solver.replica());
   const auto middle = values.begin() + std::ssize(values) / 2;
   return {{values.begin(), middle}, {middle, values.end()}};
 }
@@ -43,12 +42,12 @@ TEST_CASE("random nets match fused and unfused, on one rank and on all", "[train
       train_two_steps(alone, *cpu::make_device(alone, 1), spec, {.left_out = kAllFusions});
   REQUIRE(std::ranges::count(plain.history, 0.0F) < std::ssize(plain.history));
 
-  SolverOptions spread{.batch_size = kGlobalBatch / world().size(),
-                       .spread = on_pretend_hosts(2, {.shares_statistics = true})};
-  check_matches(train_two_steps(world(), *cpu::make_device(world(), 1), spec, spread), plain);
-  spread.left_out = {static_cast<Fusion>(seed % kAllFusions.size())};
+  SolverOptions parallel{.batch_size = kRandomNetBatch / world().size(),
+                         .parallel = on_pretend_hosts(2, {.shares_statistics = true})};
+  check_matches(train_two_steps(world(), *cpu::make_device(world(), 1), spec, parallel), plain);
+  parallel.left_out = {static_cast<Fusion>(seed % kAllFusions.size())};
   TestDevice strict(world(), seed);
-  check_matches(train_two_steps(world(), strict, spec, spread), plain);
+  check_matches(train_two_steps(world(), strict, spec, parallel), plain);
 }
 
 }  // namespace

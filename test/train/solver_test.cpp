@@ -1,4 +1,4 @@
-#include "cpu/cpu_device.hpp"
+#include "backend/cpu/cpu_device.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 #include "support/test_device.hpp"
@@ -58,7 +58,7 @@ TEST_CASE("LARS and LARC make each blob's first step a fixed share of its norm",
   TestDevice device(world(), 0);
   Solver solver(world(), device,
                 write_job(scratch, false, "base_lr: 0.5 weight_decay: 0 " + settings), {});
-  const State& state = solver.session().state;
+  const State& state = solver.replica().state;
   const std::vector<float> before = state.read(State::Part::weights, 0);
   solver.step();
   CHECK(relative_distance(state.read(State::Part::weights, 0), before) ==
@@ -108,10 +108,10 @@ TEST_CASE("the functors give the same bits on any number of threads", "[train]")
   const auto state_with = [&](int threads) {
     const auto device = cpu::make_device(world(), threads);
     const Model model({net}, {}, device->target(), {.training = Training{}});
-    Session session(world(), *device, model, 0);
-    for (ParameterId id = 0; id < model.table.parameters.size(); ++id) session.state.fill(id, 0);
-    NetRunner(session, model.nets.front(), 0, 1).launch_step({.rate = 0.1F});
-    return state_values(session);
+    Replica replica(world(), *device, model, 0);
+    for (ParameterId id = 0; id < model.table.parameters.size(); ++id) replica.state.fill(id, 0);
+    Net(replica, model.nets.front(), 0, 1).enqueue_step({.rate = 0.1F});
+    return state_values(replica);
   };
   const auto on_three = state_with(3);
   CHECK(state_with(1) == on_three);
@@ -122,9 +122,9 @@ TEST_CASE("a step that is not finite changes nothing and ends the run", "[train]
   TestDevice device(world(), 0);
   Solver solver(world(), device, write_job(scratch, true, "base_lr: 1e30 display: 1"), {});
   solver.step();
-  const auto before = state_values(solver.session());
+  const auto before = state_values(solver.replica());
   CHECK_THROWS_WITH(solver.step(), Catch::StartsWith("training diverged in step 1"));
-  CHECK(state_values(solver.session()) == before);
+  CHECK(state_values(solver.replica()) == before);
 }
 
 TEST_CASE("nor does a finite step that was launched behind it", "[train]") {
@@ -132,18 +132,18 @@ TEST_CASE("nor does a finite step that was launched behind it", "[train]") {
   TestDevice device(world(), 0);
   const SolverSpec spec = write_job(scratch, false);
   const Model model({train_net(spec)}, source_opener(), device.target(), {.training = Training{}});
-  Session session(world(), device, model, 0);
-  for (ParameterId id = 0; id < model.table.parameters.size(); ++id) session.state.fill(id, 0);
-  const auto before = state_values(session);
-  const std::size_t count = session.state.read(State::Part::weights, 0).size();
-  NetRunner runner(session, model.nets.front(), 0, 1);
-  session.state.write(State::Part::weights, 0, std::vector<float>(count, NAN));
-  runner.launch_step({.rate = 0.1F});
-  session.state.fill(0, 0);
-  runner.launch_step({.rate = 0.1F});
-  CHECK_FALSE(std::isfinite(runner.take_report().loss));
-  CHECK(std::isfinite(runner.take_report().loss));
-  CHECK(state_values(session) == before);
+  Replica replica(world(), device, model, 0);
+  for (ParameterId id = 0; id < model.table.parameters.size(); ++id) replica.state.fill(id, 0);
+  const auto before = state_values(replica);
+  const std::size_t count = replica.state.read(State::Part::weights, 0).size();
+  Net runner(replica, model.nets.front(), 0, 1);
+  replica.state.write(State::Part::weights, 0, std::vector<float>(count, NAN));
+  runner.enqueue_step({.rate = 0.1F});
+  replica.state.fill(0, 0);
+  runner.enqueue_step({.rate = 0.1F});
+  CHECK_FALSE(std::isfinite(runner.take_result().loss));
+  CHECK(std::isfinite(runner.take_result().loss));
+  CHECK(state_values(replica) == before);
 }
 
 TEST_CASE("clipping bounds the first step, and L1 decay pulls by the sign", "[train]") {

@@ -10,9 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "comm/world.hpp"
-#include "cuda/blas.hpp"
-#include "cuda/convolution.hpp"
+#include "backend/cuda/blas.hpp"
+#include "backend/cuda/convolution.hpp"
+#include "distributed/comm/world.hpp"
 #include "kernels.hpp"
 
 namespace learner {
@@ -113,7 +113,7 @@ bool convolve(Trial& t) {
   cudnnHandle_t handle = nullptr;
   LEARNER_LOADED(cudnnCreate)(&handle);
   LEARNER_LOADED(cudnnSetStream)(handle, t.stream);
-  const ops::Convolution::Form form{
+  const ops::Convolution::Params form{
       {}, {8, 3, 32, 32}, {64, 3, 3, 3}, {8, 64, 30, 30}, {{1, 1}, {0, 0}, {1, 1}}};
   constexpr std::size_t kRoom = 1 << 20;
   cuda::ConvolutionPlans plans(form, handle, {}, kRoom * sizeof(float), 6);

@@ -1,0 +1,192 @@
+#include "backend/cpu/cpu_device.hpp"
+
+#include <glog/logging.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstring>
+#include <fstream>
+
+#include "backend/cpu/matmul.hpp"
+#include "backend/cpu/threads.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "compiler/ops/collectives.hpp"
+
+namespace learner::cpu {
+namespace {
+
+// The communication stream is a thread. The other streams run on the calling thread at once, so
+// their events have always happened, and an event only counts the tasks of that one thread.
+struct CpuEvent : Event {
+  std::uint64_t tasks = 0;
+};
+
+struct CpuTimestamp : Timestamp {
+  double seconds_since(const Timestamp& earlier) const override {
+    return std::chrono::duration<double>(time - static_cast<const CpuTimestamp&>(earlier).time)
+        .count();
+  }
+
+  std::chrono::steady_clock::time_point time;
+  const Work read_clock = [this] { time = std::chrono::steady_clock::now(); };
+};
+
+std::string processor_name() {
+  std::ifstream description("/proc/cpuinfo");
+  std::string name;
+  for (std::string line; std::getline(description, line) && !line.empty();) {
+    if (line.starts_with("model"))
+      name = fmt::format("{} {}", trim(line.substr(line.find(':') + 1)), name);
+  }
+  return std::string(trim(name));
+}
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(World& world, int threads, const Settings& settings)
+      : world_(world), threads_(use_threads(threads)), settings_(settings) {
+    // The sums between messages must not start a second team of threads.
+    static const Work stay_alone = [] { use_threads(1); };
+    worker_.push(stay_alone);
+  }
+
+  std::string description() const override {
+    constexpr std::array kNames{"baseline", "AVX2", "AVX-512"};
+    return fmt::format("CPU, {}, {} instructions{}", counted(threads_, "thread"),
+                       kNames.at(static_cast<std::size_t>(settings_.instructions)),
+                       settings_.precision == Precision::bf16 ? ", bf16" : "");
+  }
+
+  Target target() const override { return cpu::target(settings_); }
+
+  std::string kernel_identity() const override {
+    return fmt::format("{}, {}, {}", processor_name(), counted(threads_, "thread"),
+                       matmul_library());
+  }
+
+  Index free_bytes() const override { return world_.memory_share(); }
+
+  Memory allocate(std::size_t bytes, MemoryKind /*kind*/) override {
+    bytes = std::max(bytes, kAlignment);
+    // Linux would grant more than it has, and kill the process when the pages are touched.
+    const auto machine = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    void* memory = allocated_ + bytes > machine ? MAP_FAILED
+                                                : mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+      fail(
+          "out of memory: the job needs at least {}, and the machine has {}; use a smaller batch "
+          "with a larger iter_size",
+          format_bytes(allocated_ + bytes), format_bytes(machine));
+    }
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    allocated_ += bytes;
+    return {static_cast<std::byte*>(memory), [this, bytes](std::byte* freed) {
+              synchronize();
+              munmap(freed, bytes);
+              allocated_ -= bytes;
+            }};
+  }
+
+  void clear(StreamId stream, std::byte* to, std::size_t bytes) override {
+    catch_up(stream);
+    std::memset(to, 0, bytes);
+  }
+
+  void copy(StreamId stream, void* to, const void* from, std::size_t bytes) override {
+    catch_up(stream);
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
+
+  void record(StreamId stream, Event& event) override {
+    static_cast<CpuEvent&>(event).tasks = stream == StreamId::communication ? worker_.pushed() : 0;
+  }
+
+  void wait(StreamId stream, const Event& event) override {
+    if (stream != StreamId::communication) synchronize(event);
+  }
+
+  std::unique_ptr<Timestamp> stamp(StreamId stream) override {
+    auto timestamp = std::make_unique<CpuTimestamp>();
+    if (stream == StreamId::communication) {
+      worker_.push(timestamp->read_clock);
+    } else {
+      timestamp->read_clock();
+    }
+    return timestamp;
+  }
+
+  void synchronize(const Event& event) override {
+    wait_for_worker(static_cast<const CpuEvent&>(event).tasks);
+  }
+
+  void synchronize() override { wait_for_worker(worker_.pushed()); }
+
+  Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override {
+    Work work = prepare_work(op, arguments, stream, world_, settings_);
+    if (stream != StreamId::communication) return work;
+    return [this, work = std::move(work)] { worker_.push(work); };
+  }
+
+ private:
+  void wait_for_worker(std::uint64_t tasks) {
+    world_.set_idle(true);
+    worker_.wait_for(tasks);
+    world_.set_idle(false);
+  }
+
+  void catch_up(StreamId stream) {
+    if (stream == StreamId::communication) synchronize();
+  }
+
+  World& world_;
+  const int threads_;
+  const Settings settings_;
+  std::size_t allocated_ = 0;
+  Worker worker_;
+};
+
+}  // namespace
+
+Target target(const Settings& settings) {
+  const auto scratch_bytes = [bf16 = settings.bf16](const Op& op) {
+    const std::optional<GemmKernel> gemm = gemm_kernel(op, bf16);
+    return gemm ? gemm->scratch_bytes : op.traits().scratch_bytes;
+  };
+  // A few cores, and 10-gigabit Ethernet.
+  return {.scratch_bytes = scratch_bytes,
+          .speeds = {.flops = 1e11,
+                     .memory_bytes = 1e10,
+                     .bytes_within_host = 5e9,
+                     .bytes_between_hosts = 1.25e9},
+          .precision = settings.precision,
+          .copies_within_host = !settings.always_overlaps,
+          .urgent_stream = StreamId::compute};
+}
+
+Work prepare_work(const Op& op, const Arguments& arguments, StreamId stream, World& world,
+                  const Settings& settings) {
+  if (const std::optional<GemmKernel> gemm = gemm_kernel(op, settings.bf16)) {
+    CHECK_LE(gemm->scratch_bytes, arguments.scratch_bytes);
+    return gemm->bind(arguments);
+  }
+  if (const auto* transfer = dynamic_cast<const ops::Transfer*>(&op)) {
+    const World::Channel channel =
+        stream == StreamId::compute ? World::Channel::foreground : World::Channel::background;
+    return [&ranks = world.host_communicator(channel), transfer, arguments] {
+      ranks.transfer(transfer->routes, arguments.in<std::byte>(0), arguments.out<std::byte>(0));
+    };
+  }
+  return
+      [run = functor_table(settings.instructions).find(op), &op, arguments] { run(op, arguments); };
+}
+
+std::unique_ptr<Device> make_device(World& world, int threads, const Settings& settings) {
+  return std::make_unique<CpuDevice>(world, threads, settings);
+}
+
+}  // namespace learner::cpu

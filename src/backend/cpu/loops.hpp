@@ -1,0 +1,209 @@
+#pragma once
+
+// The CPU's loops for the functors of compiler/ops/loops.hpp. This header is compiled once for each
+// instruction set, under the rule of backend/cpu/width.hpp.
+
+#include "backend/cpu/threads.hpp"
+#include "backend/cpu/width.hpp"
+#include "compiler/ops/loops.hpp"
+
+namespace learner::cpu {
+namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
+
+using ops::load;
+using ops::store;
+
+// Calls visit(V, i) over [begin, end), with the widest V that fits and that is at most `Width`.
+template <int Width, class Visit>
+void sweep(Index begin, Index end, const Visit& visit) {
+  if constexpr (Width < 4) {
+    for (; begin < end; ++begin) visit(0.0F, begin);
+  } else {
+    for (; begin + Width <= end; begin += Width) visit(ops::Vector<float, Width>{}, begin);
+    sweep<Width / 2>(begin, end, visit);
+  }
+}
+
+template <class F, class... Indices>
+constexpr int kWidthFor = ops::kTakesLanes<F, Indices...> ? kWidth : 1;
+
+// Folds all the lanes of the values that it is given into one.
+template <class Combine>
+class Fold {
+ public:
+  explicit Fold(float start) : lanes_(ops::splat<Lanes>(start)), scalar_(start) {}
+
+  template <class V>
+  void add(V value) {
+    if constexpr (ops::kLanes<V> == kWidth) {
+      lanes_ = Combine{}(lanes_, value);
+    } else if constexpr (ops::kLanes<V> == 1) {
+      scalar_ = Combine{}(scalar_, value);
+    } else {
+      for (int lane = 0; lane < ops::kLanes<V>; ++lane) scalar_ = Combine{}(scalar_, value[lane]);
+    }
+  }
+
+  float result() const {
+    float folded = scalar_;
+    for (int lane = 0; lane < kWidth; ++lane) folded = Combine{}(folded, lanes_[lane]);
+    return folded;
+  }
+
+ private:
+  using Lanes = ops::Vector<float, kWidth>;
+  Lanes lanes_;
+  float scalar_;
+};
+
+struct Plus {
+  template <class V>
+  V operator()(V a, V b) const {
+    return a + b;
+  }
+};
+
+struct Larger {
+  template <class V>
+  V operator()(V a, V b) const {
+    return ops::select(b > a, b, a);
+  }
+};
+
+struct Sum : Fold<Plus> {
+  Sum() : Fold(0) {}
+};
+
+// One thread walks a whole row.
+struct Team {
+  static bool leads() { return true; }
+
+  template <class G>
+  void each(const G& visit) const {
+    sweep<kWidth>(0, columns, visit);
+  }
+  template <class G>
+  float sum(const G& term) const {
+    return fold(Sum(), term);
+  }
+  template <class G>
+  float max(const G& term) const {
+    return fold(Fold<Larger>(-FLT_MAX), term);
+  }
+  template <class Folder, class G>
+  float fold(Folder folder, const G& term) const {
+    each([&](auto lanes, Index column) { folder.add(term(lanes, column)); });
+    return folder.result();
+  }
+
+  Index columns;
+};
+
+class Loops {
+ public:
+  explicit Loops(std::byte* scratch) : partials_(reinterpret_cast<float*>(scratch)) {}
+
+  template <class F>
+  void map(Index count, const F& f) const {
+    // Fixed blocks give each value the same V on any number of threads.
+    static constexpr Index kBlock = 1024;
+    parallel_for(divide_up(count, kBlock), count, [=](Index block) {
+      sweep<kWidthFor<F, Index>>(block * kBlock, std::min(count, (block + 1) * kBlock),
+                                 [&]<class V>(V, Index i) { ops::call<V>(f, i); });
+    });
+  }
+
+  template <class F>
+  void map(Index rows, Index columns, const F& f) const {
+    parallel_for(rows, rows * columns, [=](Index row) {
+      sweep<kWidthFor<F, Index, Index>>(
+          0, columns, [&]<class V>(V, Index column) { ops::call<V>(f, row, column); });
+    });
+  }
+
+  template <class F>
+  void for_rows(Index rows, Index columns, const F& f) const {
+    parallel_for(rows, rows * columns, [=](Index row) { f(Team{columns}, row); });
+  }
+
+  template <class F>
+  void reduce_all(Index count, const F& f) const {
+    const Index blocks = ops::full_reduction_blocks(count);
+    float* partials = partials_;
+    parallel_for(blocks, count, [=](Index block) {
+      Sum sums[F::kSums];
+      sweep<kWidthFor<F, Index>>(count * block / blocks, count * (block + 1) / blocks,
+                                 [&]<class V>(V, Index i) {
+                                   const auto terms = ops::call<V>(f, i);
+                                   for (int k = 0; k < F::kSums; ++k) sums[k].add(terms[k]);
+                                 });
+      for (int k = 0; k < F::kSums; ++k) partials[block * F::kSums + k] = sums[k].result();
+    });
+    ops::Sums<double, F::kSums> totals{};
+    for (Index i = 0; i < blocks * F::kSums; ++i) totals.values[i % F::kSums] += partials[i];
+    f.finish(totals);
+  }
+
+  template <class F>
+  void reduce_columns(Index rows, Index columns, const F& f) const {
+    // They are summed in registers. The prefetcher follows long rows only one at a time.
+    const Index rows_at_once = columns < 64 ? 8 : 1;
+    const Index blocks = ops::column_reduction_blocks(rows);
+    float* partials = partials_;
+    parallel_for(blocks, rows * columns, [=](Index block) {
+      float* sums = partials + block * F::kSums * columns;
+      std::memset(sums, 0, F::kSums * columns * sizeof(float));
+      const Index end = rows * (block + 1) / blocks;
+      for (Index first = rows * block / blocks; first < end; first += rows_at_once) {
+        sweep<kWidthFor<F, Index, Index>>(0, columns, [&]<class V>(V, Index column) {
+          ops::Sums<V, F::kSums> terms{};
+          for (Index row = first; row < std::min(first + rows_at_once, end); ++row) {
+            const auto more = ops::call<V>(f, row, column);
+            for (int k = 0; k < F::kSums; ++k) terms[k] += more[k];
+          }
+          for (int k = 0; k < F::kSums; ++k) {
+            store(sums + k * columns + column, load<V>(sums + k * columns + column) + terms[k]);
+          }
+        });
+      }
+    });
+    finish_columns(blocks, columns, f);
+  }
+
+ private:
+  template <class F>
+  void finish_columns(Index blocks, Index columns, const F& f) const {
+    static constexpr Index kTile = 32;
+    const float* partials = partials_;
+    parallel_for(divide_up(columns, kTile), blocks * columns, [=](Index tile) {
+      const Index width = std::min(kTile, columns - tile * kTile);
+      double totals[F::kSums][kTile] = {};
+      for (Index line = 0; line < blocks * F::kSums; ++line) {
+        const float* partial = partials + line * columns + tile * kTile;
+        for (Index i = 0; i < width; ++i) totals[line % F::kSums][i] += partial[i];
+      }
+      for (Index i = 0; i < width; ++i) {
+        ops::Sums<double, F::kSums> sums{};
+        for (int k = 0; k < F::kSums; ++k) sums[k] = totals[k][i];
+        f.finish(tile * kTile + i, sums);
+      }
+    });
+  }
+
+  float* partials_;
+};
+
+template <class Kind>
+[[gnu::flatten]] void run_functors(const Op& op, const Arguments& arguments) {
+  static_cast<const Kind&>(op).run(Loops(arguments.scratch), arguments);
+}
+
+// It runs at start-up on any processor, so it does nothing but pass pointers on.
+template <class... Kinds>
+bool add_kernels(ops::KernelList<Kinds...> /*list*/) {
+  (add_functors(kInstructions, typeid(Kinds), run_functors<Kinds>), ...);
+  return true;
+}
+
+}  // namespace
+}  // namespace learner::cpu

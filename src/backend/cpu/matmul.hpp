@@ -1,0 +1,98 @@
+#pragma once
+
+#include "backend/cpu/functors.hpp"
+#include "base/shape.hpp"
+#include "compiler/ops/lanes.hpp"
+
+namespace learner::cpu {
+
+// What a convolution does to its sums before it stores them.
+struct Epilogue {
+  template <class V>
+  LEARNER_KERNEL V operator()(V sum, Index channel) const {
+    if (bias != nullptr) sum += ops::load<V>(bias + channel);
+    return rectifies ? ops::select(sum < 0.0F, V{}, sum) : sum;
+  }
+  Epilogue from(Index channel) const {
+    return {bias != nullptr ? bias + channel : nullptr, rectifies};
+  }
+
+  const float* bias = nullptr;
+  bool rectifies = false;
+};
+
+// A row-major matrix, or its transpose.
+struct MatrixView {
+  const float* values;
+  Index stride;
+  bool is_transposed = false;
+};
+
+struct MatMulSize {
+  Index rows, columns, depth;
+};
+
+// y = a * b, on all the compute threads.
+void multiply(MatMulSize size, MatrixView a, MatrixView b, float* y, Index y_stride);
+
+// Writes the transpose of a matrix of `rows` and `columns`, on the calling thread.
+void transpose(MatrixView from, Index rows, Index columns, float* to, Index to_stride);
+
+// The version of the library that multiplies, and the instructions that it uses here.
+std::string matmul_library();
+
+// A matrix product on one thread, for convolutions. Unlike a library's, it reads its left factor
+// and writes its result wherever they lie, so image patches need not be copied into a matrix, and
+// it takes its right factor already packed.
+
+constexpr int kTileRows = 6;
+
+// Evenly spaced, unless there is a table.
+struct Offsets {
+  LEARNER_KERNEL Index operator[](Index i) const { return table != nullptr ? table[i] : i * step; }
+
+  Index step = 0;
+  const Index* table = nullptr;
+};
+
+// y[y_rows[m] + n] = the sum over k of a[a_rows[m] + a_depths[k]] * b(k, n).
+struct TileMatMul {
+  MatMulSize size;
+  const float* a;
+  Offsets a_rows, a_depths;
+  // Panels of columns, one after another. Each has a row of TileKernel::panel values for each k.
+  const float* b;
+  float* y;
+  Offsets y_rows;
+  bool adds = false;  // To what y holds. Its rows may then overlap.
+  Epilogue epilogue = {};
+  // Each float of `a` and `b` is two bf16 values, for two steps of k. With AVX-512 that needs a
+  // processor with bf16 instructions.
+  bool has_pairs = false;
+  Index b_stride = 0;  // If given, `b` is not in panels but in rows, which end on a whole vector.
+};
+
+struct Bf16Rows {
+  const ops::Bf16* values;
+  Offsets starts;
+  Index rows, columns;
+};
+
+struct TileKernel {
+  Index packed_floats(Index depth, Index columns) const { return depth * round_up(columns, panel); }
+  // Writes `b` in panels. What follows its last column affects no result.
+  void pack(MatrixView b, Index depth, Index columns, float* panels) const;
+
+  Index panel;
+  void (*multiply)(const TileMatMul&);
+  void (*copy_rows)(MatrixView from, Index rows, Index columns, float* to, Index stride);
+  // Writes a row of pairs for each two rows. An odd last one is paired with zeros.
+  void (*pair_rows)(const Bf16Rows& from, float* to, Index stride);
+  void (*to_bf16)(const float* from, Index count, ops::Bf16* to);
+};
+
+const TileKernel& tile_kernel(InstructionSet instructions);
+
+bool add_tile_kernel(InstructionSet instructions, TileKernel kernel);
+
+}  // namespace learner::cpu

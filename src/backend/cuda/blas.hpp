@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cublas_v2.h>
+
+#include "backend/cuda/cuda.hpp"
+#include "compiler/ops/convolution.hpp"
+
+namespace learner::cuda {
+
+// The header overloads cublasGemmEx; the library has the one that takes a cublasComputeType_t.
+using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                                const void*, const void*, cudaDataType, int, const void*,
+                                cudaDataType, int, const void*, void*, cudaDataType, int,
+                                cublasComputeType_t, cublasGemmAlgo_t);
+
+// Matrix products on one stream.
+class Blas {
+ public:
+  Blas(cudaStream_t stream, Precision precision);
+
+  void multiply(const ops::MatMul::Params& params, const Arguments& arguments) const;
+
+  int version() const;
+
+ private:
+  static void destroy(cublasHandle_t handle);
+
+  Owned<cublasHandle_t, destroy> handle_;
+  cublasComputeType_t arithmetic_;  // For factors in fp32.
+};
+
+}  // namespace learner::cuda

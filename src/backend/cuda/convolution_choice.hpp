@@ -1,0 +1,101 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "backend/cuda/convolution.hpp"
+#include "backend/cuda/launch.hpp"
+#include "backend/runtime/choice_cache.hpp"
+#include "backend/runtime/device.hpp"
+#include "compiler/ops/convolution.hpp"
+
+namespace learner::cuda {
+
+// Runs ways of computing a convolution on seeded operands, at their real addresses, so that the
+// results can be compared. It keeps a copy of those that hold something, such as weights.
+class ConvolutionTrial : Immovable {
+ public:
+  using Samples = std::map<std::size_t, std::vector<float>>;  // By way.
+
+  ConvolutionTrial(Device& device, const ops::Convolution& op, const Arguments& arguments);
+
+  // Evenly spaced runs of the result's values, from its first to its last.
+  std::vector<float> sample_result(const Kernel& way);
+
+  // Wherever the samples differ by more than rounding, the host computes the value, and those that
+  // miss it are erased. A vote would not do, since many ways may share a faulty engine.
+  void erase_wrong(Samples& samples) const;
+
+  // Whether a NaN gets through the bias and the ReLU, so that divergence shows. cuDNN does not
+  // promise that.
+  bool keeps_nan(const Kernel& way);
+
+  void restore_operands();
+
+ private:
+  // The first three are in the order of the directions that write them.
+  enum Role : std::size_t { kY, kX, kW, kBias };
+
+  struct Tensor {
+    std::size_t bytes() const { return count * size_of(operand.type); }
+
+    Arguments::Operand operand;
+    Index count;
+    Memory copy = {};
+  };
+
+  std::size_t seed_of(std::size_t role) const;
+  void fill(std::size_t role);
+  std::vector<float> read_result(Index first, Index count);
+  Index sampled_index(Index position) const;
+  double exact_result(Index index) const;
+
+  Device& device_;
+  const ops::Convolution::Params& params_;
+  const std::size_t result_ = static_cast<std::size_t>(params_.direction);
+  std::vector<Tensor> tensors_;
+};
+
+// Picks the way in which a GPU runs each convolution: one of cuDNN's engines for all of it, or one
+// for the product alone and then our kernel for the bias and the ReLU; either of them also group by
+// group, or on SpaceToDepth's copies. It takes the fastest of those whose results agree, or under
+// `deterministic` the first. A depthwise convolution always gets our own kernels.
+class ConvolutionChooser {
+ public:
+  ConvolutionChooser(Device& device, const Queue& queue, cudnnHandle_t cudnn,
+                     const Settings& settings, std::string gpu_name)
+      : device_(device),
+        queue_(queue),
+        cudnn_(cudnn),
+        settings_(settings),
+        gpu_name_(std::move(gpu_name)) {}
+
+  // Timing writes the op's result and its scratch memory.
+  Kernel prepare(const ops::Convolution& op, const Arguments& arguments);
+
+ private:
+  using Groups = ConvolutionPlans::Groups;
+  struct Way {
+    std::string name;
+    Kernel run;
+  };
+
+  std::vector<Way> engine_ways(const ops::Convolution::Params& params, const Arguments& arguments,
+                               Groups groups = Groups::together) const;
+  std::vector<Way> all_ways(const ops::Convolution::Params& params,
+                            const Arguments& arguments) const;
+  std::vector<std::size_t> sound_ways(const ops::Convolution::Params& params,
+                                      ConvolutionTrial& trial, const std::vector<Way>& ways) const;
+  double time_way(const Kernel& way, double rough_seconds) const;
+  std::size_t fastest(const ops::Convolution& op, const Arguments& arguments,
+                      const std::vector<Way>& ways) const;
+
+  Device& device_;
+  const Queue queue_;
+  cudnnHandle_t cudnn_;
+  const Settings settings_;
+  const std::string gpu_name_;
+  ChoiceCache cache_{ChoiceCache::usual_folder()};
+};
+
+}  // namespace learner::cuda

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <typeinfo>
+
+#include "backend/runtime/device.hpp"
+#include "compiler/graph/op.hpp"
+
+namespace learner::cuda {
+
+// Throws an Error that names `call`, unless it succeeded.
+void check(cudaError_t status, const char* call);
+
+// Where a kernel goes.
+struct Queue {
+  cudaStream_t stream;
+  int multiprocessors;
+};
+
+using RunFunctors = void (*)(const Op&, const Arguments&, const Queue&);
+
+RunFunctors find_functors(const Op& op);
+
+void add_functors(const std::type_info& op, RunFunctors run);
+
+// Queues a turn of a ledger in device memory. A kernel reads the clock, since a CUDA graph replays
+// it unchanged, while an event holds only its latest time.
+void turn_ledger(TimeLedger* ledger, TimeUse use, cudaStream_t stream);
+
+// Work that is launched as one CUDA graph from its second run on. The first run is plain, so that
+// the libraries load their kernels and NCCL connects, which a capture does not allow.
+class CapturedWork : Immovable {
+ public:
+  // NCCL wants all ranks to capture or none, so only a lone rank may go on if it fails.
+  CapturedWork(Kernel work, cudaStream_t stream, bool is_alone)
+      : work_(std::move(work)), stream_(stream), is_alone_(is_alone) {}
+
+  void launch();
+
+ private:
+  void capture();
+
+  const Kernel work_;
+  cudaStream_t stream_;
+  const bool is_alone_;
+  std::size_t launches_ = 0;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
+};
+
+}  // namespace learner::cuda

@@ -1,0 +1,123 @@
+#pragma once
+
+#include "backend/cuda/launch.hpp"
+#include "backend/cuda/loop_kernels.cuh"
+
+namespace learner::cuda {
+
+// Starts the loops of loops.cuh. The grids of sums depend on the sizes alone, and so do their bits.
+class Loops {
+ public:
+  // An H100 runs these in one wave.
+  static constexpr Index kMostSumBlocks = 128 * kBlocksOnMultiprocessor;
+
+  Loops(const Queue& queue, std::byte* scratch)
+      : queue_(queue), partials_(reinterpret_cast<float*>(scratch)) {}
+
+  template <class F>
+  void map(Index count, const F& f) const {
+    launch(blocks_for(count, Index{kThreads} * ops::kLanes<Widest<F, Index>>), 1, map_values<F>,
+           count, f);
+  }
+
+  template <class F>
+  void map(Index rows, Index columns, const F& f) const {
+    const auto keeping_columns = [&]<class Assumed>(Assumed) {
+      const Index packs = columns / ops::kPackLanes;
+      const Index one_wave = Index{queue_.multiprocessors} * kBlocksOnMultiprocessor;
+      const Index blocks = std::min(divide_up<Index>(rows * packs, kThreads), one_wave);
+      launch(std::max(blocks, divide_up<Index>(packs, kThreads)), 1, map_columns<Assumed, F>, rows,
+             static_cast<std::uint32_t>(packs), f);
+    };
+    if (launch_if_usual(f, columns, keeping_columns)) return;
+    if (columns % ops::kPackLanes == 0) return map_as<Widest<F, Index, Index>>(rows, columns, f);
+    map_as<float>(rows, columns, f);
+  }
+
+  // Long rows are few, so a warp for each would leave most of a GPU idle.
+  template <class F>
+  void for_rows(Index rows, Index columns, const F& f) const {
+    if constexpr (requires { F::kMayHaveLongRows; }) {
+      if (columns >= kLongRow)
+        return launch(blocks_for(rows, 1), 1, map_rows<kThreads, F>, rows, columns, f);
+    }
+    launch(blocks_for(rows, kWarps), 1, map_rows<kWarp, F>, rows, columns, f);
+  }
+
+  template <class F>
+  void reduce_all(Index count, const F& f) const {
+    const Index blocks = ops::full_reduction_blocks(count);
+    launch(blocks, 1, sum_values<F>, count, partials_, f);
+    launch(1, 1, finish_values<F>, blocks, partials_, f);
+  }
+
+  template <class F>
+  void reduce_columns(Index rows, Index columns, const F& f) const {
+    const auto in_packs = [&]<class Assumed>(Assumed) {
+      reduce_columns_as<Widest<F, Index, Index>, Assumed>(rows, columns, f);
+    };
+    if (launch_if_usual(f, columns, in_packs)) return;
+    if (columns % ops::kPackLanes == 0) return in_packs(AssumingNothing{});
+    reduce_columns_singly(rows, columns, f);
+  }
+
+  template <class F>
+  void reduce_columns_singly(Index rows, Index columns, const F& f) const {
+    reduce_columns_as<float, AssumingNothing>(rows, columns, f);
+  }
+
+ private:
+  // Enough to fill any GPU several times. Threads loop over the rest.
+  static constexpr Index kMostBlocks = 8192;
+  static constexpr Index kLongRow = 8192;
+
+  static Index blocks_for(Index items, Index items_per_block) {
+    return std::clamp<Index>(divide_up(items, items_per_block), 1, kMostBlocks);
+  }
+
+  template <class... Parameters>
+  void launch(Index x, Index y, void (*kernel)(Parameters...),
+              std::type_identity_t<Parameters>... arguments) const {
+    const dim3 blocks(static_cast<unsigned>(x), static_cast<unsigned>(y));
+    void* addresses[] = {&arguments...};
+    check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, dim3(kThreads), addresses,
+                           0, queue_.stream),
+          "cudaLaunchKernel");
+  }
+
+  template <class V, class F>
+  void map_as(Index rows, Index columns, const F& f) const {
+    const Index items = columns / ops::kLanes<V>;
+    launch(blocks_for(rows * items, kThreads), 1, map_matrix<V, F>, rows,
+           static_cast<std::uint32_t>(items), f);
+  }
+
+  template <class V, class Assumed, class F>
+  void reduce_columns_as(Index rows, Index columns, const F& f) const {
+    const Index items = columns / ops::kLanes<V>;
+    int across = kWarp;
+    while (across / 2 >= items) across /= 2;
+    const Index wide = divide_up<Index>(items, across);
+    const Index high =
+        std::clamp<Index>(kMostSumBlocks / wide, 1, ops::column_reduction_blocks(rows));
+    launch(wide, high, sum_columns<V, Assumed, F>, rows, columns, across, partials_, f);
+    launch(divide_up<Index>(columns, kFinishedInBlock), 1, finish_columns<F>,
+           static_cast<int>(high), columns, partials_, f);
+  }
+
+  Queue queue_;
+  float* partials_;
+};
+
+template <class Kind>
+void run_functors(const Op& op, const Arguments& arguments, const Queue& queue) {
+  static_cast<const Kind&>(op).run(Loops(queue, arguments.scratch), arguments);
+}
+
+template <class... Kinds>
+bool add_kernels(ops::KernelList<Kinds...> /*list*/) {
+  (add_functors(typeid(Kinds), run_functors<Kinds>), ...);
+  return true;
+}
+
+}  // namespace learner::cuda

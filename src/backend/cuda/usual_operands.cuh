@@ -1,0 +1,113 @@
+#pragma once
+
+// A functor asks of each operand whether it is there, which type it has and whether it is aligned.
+// On a GPU each such branch makes one load finish before the next can start. So for the operands
+// that a functor calls usual, the host answers once, and picks a kernel that was compiled with the
+// answers. All of their activations have one type.
+
+#include <cstdint>
+
+#include "compiler/ops/loops.hpp"
+
+namespace learner::cuda {
+
+template <class F>
+concept HasUsualOperands = requires {
+  F::kUsualOperands;
+};
+
+// The answers, for a functor whose rows are whole Packs.
+struct OperandSurvey {
+  template <class... Operands>
+  LEARNER_KERNEL void operator()(const Operands&... operands) {
+    (note(operands), ...);
+  }
+
+  LEARNER_KERNEL void note(const void* data, bool moves_in_packs = false) {
+    present |= data != nullptr ? 1U << count : 0;
+    ++count;
+    if (moves_in_packs && reinterpret_cast<std::uintptr_t>(data) % 16 != 0) is_aligned = false;
+  }
+  LEARNER_KERNEL void note(const ops::PerColumn& values) { note(values.data, true); }
+  template <class Void>
+  LEARNER_KERNEL void note(const ops::Values<Void>& values) {
+    note(values.data, true);
+    if (values) (values.is_bf16 ? has_bf16 : has_fp32) = true;
+  }
+  template <class Pointer>
+  LEARNER_KERNEL void note(const ops::Rows<Pointer>& rows) {
+    note(rows.values);
+    if (rows.stride % ops::kPackLanes != 0) is_aligned = false;
+  }
+
+  int count = 0;
+  unsigned present = 0;
+  bool has_bf16 = false, has_fp32 = false;
+  bool is_aligned = true;
+};
+
+// Writes the answers into a kernel's own copy of the functor, where nvcc sees them as constants.
+template <unsigned kPresent, bool kIsBf16>
+struct Assuming {
+  template <class F>
+  __device__ static void apply(F& f) {
+    Assuming visit;
+    f.visit_operands(visit);
+  }
+
+  template <class... Operands>
+  LEARNER_KERNEL void operator()(Operands&... operands) {
+    (assume(operands), ...);
+  }
+
+  template <class T>
+  LEARNER_KERNEL void assume(T*& data) {
+    if ((kPresent >> count++ & 1) == 0) {
+      data = nullptr;
+    } else if (data == nullptr) {
+      __builtin_unreachable();
+    }
+  }
+  LEARNER_KERNEL void assume(ops::PerColumn& values) {
+    assume(values.data);
+    values.is_aligned = true;
+  }
+  template <class Void>
+  LEARNER_KERNEL void assume(ops::Values<Void>& values) {
+    assume(values.data);
+    values.is_bf16 = kIsBf16;
+    values.is_aligned = true;
+  }
+  template <class Pointer>
+  LEARNER_KERNEL void assume(ops::Rows<Pointer>& rows) {
+    assume(rows.values);
+  }
+
+  int count = 0;
+};
+
+struct AssumingNothing {
+  template <class F>
+  __device__ static void apply(F& /*f*/) {}
+};
+
+// Calls launch(Assuming<...>{}) and returns true, if the functor's operands are usual.
+template <std::size_t kIndex = 0, class F, class Launch>
+bool launch_if_usual(F f, Index columns, const Launch& launch) {
+  if constexpr (!HasUsualOperands<F>) {
+    return false;
+  } else if constexpr (kIndex == std::size(F::kUsualOperands)) {
+    return false;
+  } else {
+    OperandSurvey survey;
+    f.visit_operands(survey);
+    if (columns % ops::kPackLanes != 0 || !survey.is_aligned || survey.has_bf16 == survey.has_fp32)
+      return false;
+    constexpr unsigned kPresent = F::kUsualOperands[kIndex].bits;
+    if (survey.present != kPresent) return launch_if_usual<kIndex + 1>(f, columns, launch);
+    survey.has_bf16 ? launch(Assuming<kPresent, true>{}) : launch(Assuming<kPresent, false>{});
+    return true;
+  }
+}
+
+}  // namespace learner::cuda

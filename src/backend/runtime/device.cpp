@@ -1,0 +1,52 @@
+#include "backend/runtime/device.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <vector>
+
+#include "base/random.hpp"
+#include "compiler/ops/values.hpp"
+
+namespace learner {
+namespace {
+
+constexpr Index kPeriod = 65521;  // A prime, so that neighbouring rows of a tensor differ.
+
+}  // namespace
+
+void Device::spend_time_on(TimeUse use) {
+  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+  ledger_.turn_to(use, now.count());
+}
+
+double least_seconds(Device& device, const Kernel& work, int runs) {
+  double least = INFINITY;
+  for (int run = 0; run < runs; ++run) {
+    const std::unique_ptr<Timestamp> begin = device.stamp(StreamId::compute);
+    work();
+    const std::unique_ptr<Timestamp> end = device.stamp(StreamId::compute);
+    device.synchronize();
+    least = std::min(least, end->seconds_since(*begin));
+  }
+  return least;
+}
+
+float random_value(std::uint64_t seed, Index index) {
+  return (static_cast<float>(Random(seed).below(index % kPeriod, 255)) - 127) / 128;
+}
+
+void fill_with_random_values(Device& device, const Arguments::Operand& operand, Index count,
+                             std::uint64_t seed) {
+  const Index drawn = std::min(count, kPeriod);
+  std::vector<std::byte> block(drawn * size_of(operand.type));
+  const ops::Out values(Arguments::Operand{block.data(), operand.type});
+  for (Index i = 0; i < drawn; ++i) ops::store(values + i, random_value(seed, i));
+  auto* data = static_cast<std::byte*>(operand.data);
+  device.copy(StreamId::compute, data, block.data(), block.size());
+  const std::size_t bytes = count * size_of(operand.type);
+  for (std::size_t done = block.size(); done < bytes; done *= 2)
+    device.copy(StreamId::compute, data + done, data, std::min(done, bytes - done));
+}
+
+}  // namespace learner

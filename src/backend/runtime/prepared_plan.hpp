@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <vector>
+
+#include "backend/runtime/device.hpp"
+#include "compiler/plan/plan.hpp"
+
+namespace learner {
+
+// When the steps of one run of a plan ran, in seconds from its start.
+struct PlanSpans {
+  struct Span {
+    double seconds() const { return end - begin; }
+    double begin, end;
+  };
+
+  const Plan* plan;
+  std::chrono::steady_clock::time_point start;
+  std::vector<Span> steps = {};
+  double seconds = 0;
+};
+
+// In seconds.
+struct PassTimes {
+  double whole = 0;
+  double exchanging = 0;  // Beside compute or not.
+  double waiting = 0;     // In which compute stood still for the exchange.
+};
+
+PassTimes pass_times(const std::vector<PlanSpans>& runs);
+
+// The start of each Region in a device's memory.
+using RegionBases = std::array<std::byte*, kRegionCount>;
+
+// The memory of a step's tensors.
+Arguments arguments_of(const Plan& plan, const Step& step, const RegionBases& bases);
+
+// A plan with its kernels and events. Launching it allocates and decides nothing.
+class PreparedPlan {
+ public:
+  PreparedPlan(Device& device, const Plan& plan, const RegionBases& bases);
+
+  // The device is counting its time as compute; waits for other ranks count as exchange.
+  void enqueue();
+
+  // Launches it in the same way on an idle device, and waits for it.
+  PlanSpans run_traced();
+
+ private:
+  void wait_for(StreamId stream, const std::vector<std::size_t>& steps);
+  void enqueue_kernel(std::size_t position);
+
+  Device& device_;
+  const Plan& plan_;
+  std::vector<Kernel> kernels_;
+  std::vector<std::unique_ptr<Event>> events_;  // Null for a step that nothing waits for.
+};
+
+}  // namespace learner

@@ -1,0 +1,147 @@
+#include "backend/runtime/state.hpp"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "base/files.hpp"
+
+namespace learner {
+namespace {
+
+// `piece(offset, bytes)` gives some of the bytes.
+template <class Piece>
+std::uint64_t checksum_in_pieces(std::size_t bytes, Piece piece) {
+  constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
+  std::uint64_t sum = 0;
+  for (std::size_t done = 0; done < bytes; done += kPieceBytes)
+    sum = checksum(piece(done, std::min(kPieceBytes, bytes - done)), sum);
+  return sum;
+}
+
+}  // namespace
+
+State::State(Device& device, const ParameterTable& table, const StateLayout& layout)
+    : device_(device),
+      table_(table),
+      layout_(layout),
+      weights_(device.allocate(layout.bytes, MemoryKind::device)),
+      history_(device.allocate(layout.history_bytes(), MemoryKind::device)) {
+  device.clear(StreamId::compute, weights_.get(), layout.bytes);
+  device.clear(StreamId::compute, history_.get(), layout.history_bytes());
+}
+
+void State::download(void* to, const std::byte* from, std::size_t bytes) const {
+  // A copy to ordinary memory blocks, and only synchronize has a deadline.
+  device_.synchronize();
+  device_.copy(StreamId::compute, to, from, bytes);
+  device_.synchronize();
+}
+
+std::vector<float> State::read(Part part, ParameterId id) const {
+  std::vector<float> values(element_count(table_.parameters.at(id).shape));
+  if (!holds(part, id)) return values;
+  download(values.data(), memory(part) + layout_.offsets[id], values.size() * sizeof(float));
+  return unpack(reinterpret_cast<const std::byte*>(values.data()), id);
+}
+
+std::vector<float> State::unpack(const std::byte* values, ParameterId id) const {
+  const Parameter& parameter = table_.parameters.at(id);
+  const auto* first = reinterpret_cast<const float*>(values);
+  return to_caffe_order({first, first + element_count(parameter.shape)}, parameter.shape,
+                        parameter.layout);
+}
+
+void State::mark_weights() {
+  if (!marked_weights_) marked_weights_ = device_.allocate(layout_.bytes, MemoryKind::device);
+  device_.copy(StreamId::compute, marked_weights_.get(), weights_.get(), layout_.bytes);
+}
+
+void State::write(Part part, ParameterId id, std::vector<float> values) {
+  const Parameter& parameter = table_.parameters.at(id);
+  CHECK_EQ(std::ssize(values), element_count(parameter.shape));
+  if (!holds(part, id)) return;
+  ++version_;
+  values = to_stored_order(std::move(values), parameter.shape, parameter.layout);
+  device_.copy(StreamId::compute, memory(part) + layout_.offsets[id], values.data(),
+               values.size() * sizeof(float));
+  device_.synchronize();
+}
+
+void State::write_cosines(std::vector<float> cosines) {
+  cosines.resize(table_.parameters.size());
+  std::vector<float> stored(layout_.learned.size());
+  for (std::size_t i = 0; i < stored.size(); ++i) stored[i] = cosines[layout_.learned[i]];
+  device_.copy(StreamId::compute, history_.get() + layout_.cosines_offset(), stored.data(),
+               stored.size() * sizeof(float));
+  device_.synchronize();
+}
+
+std::uint64_t State::checksum() const {
+  std::string piece;
+  return checksum_in_pieces(layout_.bytes, [&](std::size_t offset, std::size_t bytes) {
+    piece.resize(bytes);
+    download(piece.data(), weights_.get() + offset, bytes);
+    return std::string_view(piece);
+  });
+}
+
+void State::fill(ParameterId id, std::uint64_t seed) {
+  const Parameter& parameter = table_.parameters.at(id);
+  write(Part::weights, id, parameter.fill(Random(seed).fork(stable_hash(parameter.name))));
+}
+
+void StateCopy::take() {
+  Device& device = state_.device_;
+  const auto fetch = [&](Memory& to, const Memory& from, std::size_t bytes) {
+    if (!from) return;
+    if (!to) to = device.allocate(bytes, MemoryKind::pinned);
+    device.copy(StreamId::compute, to.get(), from.get(), bytes);
+  };
+  fetch(weights_, state_.weights_, state_.layout_.bytes);
+  fetch(history_, state_.history_, state_.layout_.history_bytes());
+  fetch(marked_weights_, state_.marked_weights_, state_.layout_.bytes);
+  device.synchronize();
+}
+
+std::uint64_t StateCopy::checksum() const {
+  return checksum_in_pieces(state_.layout_.bytes, [&](std::size_t offset, std::size_t bytes) {
+    return std::string_view(reinterpret_cast<const char*>(weights_.get()) + offset, bytes);
+  });
+}
+
+bool StateCopy::is_finite() const {
+  const auto all_finite = [](const Memory& memory, std::size_t bytes) {
+    const std::span values(reinterpret_cast<const float*>(memory.get()), bytes / sizeof(float));
+    return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+  };
+  return all_finite(weights_, state_.layout_.bytes) &&
+         all_finite(history_, state_.layout_.history_bytes());
+}
+
+std::vector<float> StateCopy::read(State::Part part, ParameterId id) const {
+  if (!state_.holds(part, id))
+    return std::vector<float>(element_count(state_.table_.parameters.at(id).shape));
+  const std::size_t offset = state_.layout_.offsets[id];
+  if (part == State::Part::weights) return state_.unpack(weights_.get() + offset, id);
+  return state_.unpack(history_.get() + (state_.memory(part) - state_.history_.get()) + offset, id);
+}
+
+std::vector<float> StateCopy::decrease(ParameterId id) const {
+  const Memory& marked = marked_weights_ ? marked_weights_ : weights_;
+  std::vector<float> values = state_.unpack(marked.get() + state_.layout_.offsets[id], id);
+  std::ranges::transform(values, read(State::Part::weights, id), values.begin(), std::minus());
+  return values;
+}
+
+std::vector<float> StateCopy::cosines() const {
+  const StateLayout& layout = state_.layout_;
+  const auto* stored = reinterpret_cast<const float*>(history_.get() + layout.cosines_offset());
+  std::vector<float> cosines(state_.table_.parameters.size());
+  for (std::size_t i = 0; i < layout.learned.size(); ++i) cosines[layout.learned[i]] = stored[i];
+  return cosines;
+}
+
+}  // namespace learner

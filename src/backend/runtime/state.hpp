@@ -1,0 +1,87 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/runtime/device.hpp"
+#include "compiler/plan/program.hpp"
+
+namespace learner {
+
+// All that outlives a step: the parameters and their history, in device memory. Both start at zero.
+// Values come and go in Caffe's order, after the work that is queued.
+class State {
+ public:
+  enum class Part { weights, history, second_history };
+
+  State(Device& device, const ParameterTable& table, const StateLayout& layout);
+
+  const ParameterTable& table() const { return table_; }
+  std::byte* memory(Part part) const {
+    if (part == Part::weights) return weights_.get();
+    return history_.get() + (part == Part::history ? 0 : layout_.learned_end);
+  }
+
+  // A parameter that does not learn has a history of zeros, which cannot be changed.
+  std::vector<float> read(Part part, ParameterId id) const;
+  void write(Part part, ParameterId id, std::vector<float> values);
+
+  // Gives a parameter its filler's values, which depend on nothing but the seed and its name.
+  void fill(ParameterId id, std::uint64_t seed);
+
+  // Queues a copy of the weights, against which a StateCopy shows how they have changed since.
+  void mark_weights();
+
+  // larc_turbo's running means, by ParameterId. A list that is too short stands for zeros.
+  void write_cosines(std::vector<float> cosines);
+
+  // It changes whenever the weights do, so that what was derived from them can be made again.
+  std::uint64_t version() const { return version_; }
+  void note_update() { ++version_; }
+
+  // Of all the parameters.
+  std::uint64_t checksum() const;
+
+ private:
+  friend class StateCopy;
+
+  // From a parameter's place in host memory, into Caffe's order.
+  std::vector<float> unpack(const std::byte* values, ParameterId id) const;
+  void download(void* to, const std::byte* from, std::size_t bytes) const;
+  bool holds(Part part, ParameterId id) const {
+    return part == Part::weights ||
+           (layout_.learns(id) && (part == Part::history || layout_.histories > 1));
+  }
+
+  Device& device_;
+  const ParameterTable& table_;
+  const StateLayout& layout_;
+  Memory weights_;
+  Memory history_;
+  Memory marked_weights_;
+  std::uint64_t version_ = 0;
+};
+
+// A State as it was at one moment, in host memory. Any thread may read it while the State goes on.
+class StateCopy {
+ public:
+  explicit StateCopy(const State& state) : state_(state) {}
+
+  // After the work that is queued.
+  void take();
+
+  // What the State's was.
+  std::uint64_t checksum() const;
+  // Of the weights and the history.
+  bool is_finite() const;
+
+  std::vector<float> read(State::Part part, ParameterId id) const;
+  // What a parameter has lost since the weights were marked. Zeros if they never were.
+  std::vector<float> decrease(ParameterId id) const;
+  std::vector<float> cosines() const;
+
+ private:
+  const State& state_;
+  Memory weights_, history_, marked_weights_;
+};
+
+}  // namespace learner

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/plan/program.hpp"
+
+namespace learner {
+
+struct OutputValues {
+  std::string name;
+  float loss_weight;
+  std::vector<double> values;
+};
+
+// The mean absolute values that a probe found.
+struct Magnitudes {
+  double value;
+  std::optional<double> gradient = {};
+};
+
+// The values of each recorded output.
+using Recordings = std::vector<std::vector<float>>;
+
+// What one step, or one forward pass, tells the host. Values are means over the summed ranks.
+struct StepResult {
+  struct FailedCheck {
+    std::size_t check;  // An index into the graph's checks.
+    Fault fault;
+  };
+
+  double loss = 0;  // Summed over the batches of iter_size; the outputs are the last one's.
+  std::vector<OutputValues> outputs;
+  std::vector<Magnitudes> probes;  // Means over the passes.
+  Recordings recordings;           // Of this rank's last pass.
+  bool stop_requested = false;
+  bool snapshot_requested = false;
+  bool some_check_failed = false;           // On any rank.
+  std::optional<FailedCheck> failed_check;  // On this rank.
+  bool updated = false;
+};
+
+// `bytes` is a copy of the exchange region from program.report.begin.
+StepResult read_result(const Program& program, const std::byte* bytes);
+
+}  // namespace learner

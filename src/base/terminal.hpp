@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/concurrency.hpp"
+#include "base/owned.hpp"
+#include "base/shape.hpp"
+
+namespace learner {
+
+// One line at the foot of a terminal that changes in place.
+
+constexpr double kSecondsBetweenLiveLines = 0.25;
+
+// Whether standard error is a terminal that can show one.
+bool has_live_line();
+
+// The bytes that replace the line with `text`, cut to the terminal's width. Empty text erases it.
+std::string live_line_bytes(std::string_view text);
+
+// Draws it, or has `learner launch` do so. Anything else that is written to `stderr` erases it.
+void show_live_line(std::string_view text);
+
+// Shows how far a long task is, and the time left: as one line that changes on a terminal, and as
+// occasional log lines elsewhere. A task that ends within a second shows nothing.
+class ProgressMeter : Immovable {
+ public:
+  // As in "Converted 1200 of 5000 images".
+  ProgressMeter(std::string verb, Index total, std::string things);
+  ~ProgressMeter();
+
+  // It also lets an interrupt end the task.
+  void reach(Index done);
+
+ private:
+  const std::string verb_, things_;
+  const Index total_;
+  const bool is_terminal_;
+  const Stopwatch watch_;
+  double next_seconds_ = 1;
+};
+
+}  // namespace learner

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/shape.hpp"
+#include "base/text_file.hpp"
+#include "caffe.pb.h"
+#include "caffe/format/prototxt.hpp"
+
+namespace learner {
+
+// Numbers as a file holds them, in the host's byte order.
+
+// IEEE's 16 bits.
+struct Half {
+  explicit operator float() const {
+    const int exponent = bits >> 10 & 31;
+    const int fraction = bits & 1023;
+    float size = exponent == 0 ? std::ldexp(static_cast<float>(fraction), -24)
+                               : std::ldexp(static_cast<float>(1024 + fraction), exponent - 25);
+    if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+    return bits >> 15 == 0 ? size : -size;
+  }
+
+  std::uint16_t bits;
+};
+
+template <class Stored>
+void append_as_floats(const std::string& bytes, std::vector<float>& values) {
+  const std::size_t first = values.size();
+  const std::size_t count = bytes.size() / sizeof(Stored);
+  values.resize(first + count);
+  for (std::size_t i = 0; i < count; ++i) {
+    Stored stored{};
+    std::memcpy(&stored, &bytes[i * sizeof(Stored)], sizeof(Stored));
+    values[first + i] = static_cast<float>(stored);
+  }
+}
+
+// An array from a file, in Caffe's order.
+struct Blob {
+  Shape shape;
+  std::vector<float> values;
+  bool has_legacy_shape = false;  // Four axes, padded in front with ones.
+
+  bool fits(const Shape& wanted) const;
+};
+
+inline std::span<const float> as_span(const google::protobuf::RepeatedField<float>& values) {
+  return {values.data(), static_cast<std::size_t>(values.size())};
+}
+
+Blob from_proto(const caffe::BlobProto& proto);
+void to_proto(const Shape& shape, std::span<const float> values, caffe::BlobProto& proto);
+
+bool all_finite(std::span<const float> values);
+
+// Throws an error that says what else `bytes` are, if that shows.
+void parse_binary_proto(const std::string& bytes, const Path& file, Role role,
+                        google::protobuf::Message& message);
+
+// A file that is one blob.
+Blob read_blob(const Path& file, const JobFiles& files);
+
+// A mean image, of shape (C, H, W).
+Blob as_mean(Blob blob);
+Blob read_mean(const Path& file, const JobFiles& files);
+void write_mean(const Path& file, const Blob& mean);
+std::vector<float> channel_means(const Blob& mean);
+
+}  // namespace learner

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <google/protobuf/message.h>
+
+#include <optional>
+#include <string>
+
+#include "base/files.hpp"
+#include "caffe/format/origin.hpp"
+
+namespace learner {
+
+constexpr std::size_t kMaxPrototxtBytes = std::size_t{64} << 20;
+
+// Parses Protobuf text into `message`. Errors give `file`, the line and the nearest known name.
+Origin parse_prototxt(const std::string& text, const Path& file, google::protobuf::Message& message,
+                      const JobFiles& files = {});
+
+Origin read_prototxt(const Path& file, google::protobuf::Message& message, const JobFiles& files);
+
+std::string read_prototxt_text(const Path& file, const JobFiles& files);
+
+std::string prototxt_of(const google::protobuf::Message& message);
+
+// Skips unknown fields, so it serves only to explain an error. False if the text is malformed.
+bool parse_known_fields(const std::string& text, google::protobuf::Message& message);
+
+// Prototxt in which the fields that name files have slashes for their backslashes, single or
+// doubled. Protobuf would refuse "C:\data", and find a tab in "data\train".
+std::string with_forward_slashes(const std::string& text);
+
+// The kinds of file that users mix up.
+enum class Role { net, solver, weights, solver_state, blob };
+
+// "a .caffemodel".
+std::string name_of(Role role);
+
+// For a file that could not be read in its role. Throws if it has another, or is a Git LFS pointer.
+void refuse_other_role(const std::string& bytes, const Path& file, std::optional<Role> wanted);
+
+}  // namespace learner

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+
+#include "base/shape.hpp"
+#include "compiler/ops/box.hpp"
+
+namespace learner {
+
+// What the loader and the plan that it feeds agree on.
+
+// Far above any camera's. A larger image is refused before it is decoded.
+constexpr Index kMaxImagePixels = Index{1} << 29;
+
+struct Size {
+  bool operator==(const Size&) const = default;
+  // The factor that gives the shorter side this length.
+  double scale_to_shorter(Index side) const {
+    return static_cast<double>(side) / static_cast<double>(std::min(height, width));
+  }
+  Size scaled(double down, double across) const {
+    return {std::max<Index>(1, std::lround(static_cast<double>(height) * down)),
+            std::max<Index>(1, std::lround(static_cast<double>(width) * across))};
+  }
+
+  Index height, width;
+};
+
+enum class Interpolation { linear, area, nearest, cubic, lanczos };
+
+struct PixelFormat {
+  Shape shape() const { return {channels, size.height, size.width}; }
+  Index pixel_bytes() const { return channels * (is_float ? Index{sizeof(float)} : 1); }
+
+  Index channels;
+  Size size;
+  bool is_float = false;
+};
+
+// What a record holds: perhaps an image, which is transformed, and numbers, which are not.
+struct RecordFormat {
+  std::optional<PixelFormat> image;
+  std::vector<Shape> fields;  // A label is one field with no axes.
+  bool sizes_differ = false;  // The images are known not to have the first one's size.
+  // Only their shorter side was set, so those of a like source may differ.
+  bool keeps_proportions = false;
+  bool has_objects = false;
+  Index joints = 0;  // Of a record's first object.
+  std::vector<std::string> joint_names = {};
+};
+
+// Where a sample lies in the mean image, and whether the loader mirrored it.
+struct SampleWindow {
+  std::int32_t y, x, mirrored;
+};
+
+// What the loader tells a metric of the person in a sample, in the pixels of the stored image.
+
+struct Point {
+  float x, y;
+};
+
+// x becomes m[0] x + m[1] y + m[2], and y becomes m[3] x + m[4] y + m[5].
+struct AffineMap {
+  Point operator()(Point p) const {
+    return {m[0] * p.x + m[1] * p.y + m[2], m[3] * p.x + m[4] * p.y + m[5]};
+  }
+
+  AffineMap inverse() const {
+    const float determinant = m[0] * m[4] - m[1] * m[3];
+    AffineMap back{
+        {m[4] / determinant, -m[1] / determinant, 0, -m[3] / determinant, m[0] / determinant, 0}};
+    const Point moved = back({m[2], m[5]});
+    back.m[2] = -moved.x;
+    back.m[5] = -moved.y;
+    return back;
+  }
+
+  std::array<float, 6> m;
+};
+
+struct Joint {
+  bool is_given() const { return visibility > 0; }
+
+  Point at;
+  float visibility;
+};
+
+// A Joint for each of the person's follows it.
+struct PersonRow {
+  struct Region {
+    Box box;
+    float area, is_crowd;
+  };
+
+  static constexpr Index kMostOthers = 32;
+
+  float image_number;
+  AffineMap to_image;  // From the sample's pixels.
+  Region own;
+  // People of the image who have no joints. A row with no area is not used.
+  std::array<Region, kMostOthers> others;
+};
+
+constexpr Index person_values(Index joints) {
+  return kValuesOf<PersonRow> + joints * kValuesOf<Joint>;
+}
+
+}  // namespace learner

@@ -1,0 +1,120 @@
+// Layers that read class scores.
+
+#include "caffe/format/blobs.hpp"
+#include "caffe/layers/layer.hpp"
+#include "caffe/layers/settings.hpp"
+#include "compiler/ops/affine.hpp"
+#include "compiler/ops/elementwise.hpp"
+#include "compiler/ops/labels.hpp"
+#include "compiler/ops/layout.hpp"
+#include "compiler/ops/lookup.hpp"
+#include "compiler/ops/loss_terms.hpp"
+#include "compiler/ops/repeat.hpp"
+#include "compiler/ops/softmax.hpp"
+#include "compiler/ops/unary.hpp"
+
+namespace learner {
+namespace {
+
+std::size_t softmax_axis(const Layer& layer) {
+  return layer.axis("softmax_param.axis", layer.param().softmax_param().axis());
+}
+
+TensorId scores_on(const Layer& layer, std::size_t axis) {
+  return ops::axes_as_channels(layer.graph(), layer.bottom(0), axis, axis + 1);
+}
+
+template <class Param>
+ops::CheckedLabels labels_for(const Layer& layer, TensorId scores, const Param& param) {
+  const auto ignored =
+      param.has_ignore_label() ? std::optional(param.ignore_label()) : std::nullopt;
+  return ops::check_labels(layer.graph(), scores, layer.bottom(1), ignored, layer.spec().where());
+}
+
+void softmax_layer(Layer& layer) {
+  const TensorId y = ops::softmax(layer.graph(), scores_on(layer, softmax_axis(layer)));
+  layer.add_top(ops::reshape(layer.graph(), y, layer.shape(0)));
+}
+
+float label_smoothing(const Layer& layer, Index classes) {
+  const float smoothing = layer.param().loss_param().label_smoothing();
+  if (!(smoothing >= 0 && smoothing < 1)) {
+    Layer::fail("loss_param.label_smoothing",
+                "label_smoothing is {:g}; it must be at least 0 and below 1", smoothing);
+  }
+  if (smoothing > 0 && classes < 2) {
+    Layer::fail("loss_param.label_smoothing", "label_smoothing needs at least two classes");
+  }
+  return smoothing;
+}
+
+TensorId weighted_cross_entropy(const Layer& layer, TensorId scores,
+                                const ops::CheckedLabels& labels, TensorId divisor) {
+  const auto& weights = layer.param().loss_param().class_weighting();
+  const Index classes = labels.rule.classes;
+  if (weights.size() != classes || layer.param().loss_param().label_smoothing() != 0) {
+    Layer::fail(
+        "loss_param.class_weighting",
+        "it needs a class_weighting for each of its {} classes, and takes no label_smoothing",
+        classes);
+  }
+  Graph& graph = layer.graph();
+  const TensorId odds = ops::view(graph, ops::softmax(graph, ops::in_fp32(graph, scores)),
+                                  {labels.rule.rows, classes});
+  const TensorId gains = ops::affine(graph, ops::one_hot(graph, labels),
+                                     {.scale = graph.add_constant({classes}, as_span(weights))});
+  const TensorId logs = ops::unary(graph, odds, {ops::UnaryOp::Kind::floored_log, 1e-30F});
+  return ops::multiply(graph, ops::total(graph, ops::multiply(graph, logs, gains)),
+                       ops::power(graph, ops::linear(graph, divisor, -1), -1));
+}
+
+void softmax_with_loss_layer(Layer& layer) {
+  Graph& graph = layer.graph();
+  const std::size_t axis = softmax_axis(layer);
+  const TensorId scores = scores_on(layer, axis);
+  const ops::CheckedLabels labels = labels_for(layer, scores, layer.param().loss_param());
+  const TensorId probabilities = ops::stop_gradient(graph, ops::softmax(graph, scores));
+  const TensorId divisor =
+      loss_divisor(layer, caffe::LossParameter::VALID,
+                   {valid_count(labels), labels.rule.rows, element_count(layer.shape(0), 0, axis)});
+  layer.add_top(layer.param().loss_param().weight_by_label_freqs()
+                    ? weighted_cross_entropy(layer, scores, labels, divisor)
+                    : ops::cross_entropy(graph, scores, probabilities, labels, divisor,
+                                         label_smoothing(layer, labels.rule.classes)));
+  if (layer.param().top_size() == 2) {
+    layer.add_top(ops::reshape(graph, probabilities, layer.shape(0)));
+  }
+}
+
+void accuracy_layer(Layer& layer) {
+  const caffe::AccuracyParameter& param = layer.param().accuracy_param();
+  const TensorId scores = scores_on(layer, layer.axis("accuracy_param.axis", param.axis()));
+  const ops::CheckedLabels labels = labels_for(layer, scores, param);
+  if (param.top_k() < 1 || param.top_k() > labels.rule.classes) {
+    Layer::fail("accuracy_param.top_k", "top_k is {}, but there are {} classes", param.top_k(),
+                labels.rule.classes);
+  }
+  const ops::Accuracies accuracies = ops::accuracy(layer.graph(), scores, labels, param.top_k());
+  layer.treats_samples(param.has_ignore_label() ? NetGraph::Samples::coupled
+                                                : NetGraph::Samples::averaged);
+  TensorId overall = accuracies.overall;
+  if (layer.is_training() && param.has_ignore_label()) {
+    Graph& graph = layer.graph();
+    overall = ops::multiply(graph, ops::multiply(graph, overall, labels.counted),
+                            ops::power(graph, share_of_count(layer, labels.counted), -1));
+  }
+  layer.add_top(overall);
+  if (layer.param().top_size() == 2) layer.add_top(accuracies.by_class);
+}
+
+const RegisterLayer kSoftmax({.name = "Softmax", .emit = softmax_layer});
+const RegisterLayer kSoftmaxWithLoss({.name = "SoftmaxWithLoss",
+                                      .emit = softmax_with_loss_layer,
+                                      .bottoms = {2, 2},
+                                      .tops = {0, 2},
+                                      .is_loss = true});
+const RegisterLayer kAccuracy(
+    {.name = "Accuracy", .emit = accuracy_layer, .bottoms = {2, 2}, .tops = {1, 2}});
+
+}  // namespace
+}  // namespace learner

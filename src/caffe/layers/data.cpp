@@ -1,0 +1,230 @@
+// The layers that read records. A Source and the loader do the reading; these declare its inputs.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/text.hpp"
+#include "caffe/format/net_spec.hpp"
+#include "caffe/format/sample.hpp"
+#include "caffe/format/transform.hpp"
+#include "caffe/layers/layer.hpp"
+#include "compiler/ops/convert_pixels.hpp"
+
+namespace learner {
+namespace {
+
+using Floats = google::protobuf::RepeatedField<float>;
+
+// From one value, or one for each channel.
+std::vector<float> per_channel(const std::string& name, const Floats& values, Index channels,
+                               float otherwise) {
+  if (values.size() == channels) return {values.begin(), values.end()};
+  if (values.size() > 1) {
+    Layer::fail("transform_param." + name + "_value", "there are {} {} values for {} channels",
+                values.size(), name, channels);
+  }
+  std::vector<float> same(channels, values.empty() ? otherwise : values[0]);
+  return same;
+}
+
+std::vector<float> channel_scales(const caffe::TransformationParameter& param, Index channels) {
+  std::vector<float> scales = per_channel("std", param.std_value(), channels, 1);
+  for (float& value : scales) {
+    if (!(value > 0)) Layer::fail("transform_param.std_value", "each std_value must be above 0");
+    value = param.scale() / value;
+  }
+  return scales;
+}
+
+// The middle of the mean image, or all of it with a border of `colour`.
+ops::PixelMean centred(const Blob& mean, Size size, const std::vector<float>& colour) {
+  const Index height = mean.shape[1];
+  const Index width = mean.shape[2];
+  ops::PixelMean result{{mean.shape[0], size.height, size.width}, {}};
+  for (Index c = 0; c < mean.shape[0]; ++c) {
+    for (Index row = 0, y = (height - size.height) / 2; row < size.height; ++row, ++y) {
+      for (Index column = 0, x = (width - size.width) / 2; column < size.width; ++column, ++x) {
+        const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
+        result.values.push_back(is_inside ? mean.values[(c * height + y) * width + x] : colour[c]);
+      }
+    }
+  }
+  return result;
+}
+
+// Among images of many sizes no pixel has a place in the mean image, so its middle is used.
+ops::PixelMean image_mean(const Layer& layer, const RecordFormat& records, Transform& transform) {
+  const PixelFormat& format = *records.image;
+  const std::string& name = layer.param().transform_param().mean_file();
+  const Blob mean = mean_image(layer.spec());
+  const std::optional<Size> resized = transform.resized_size(format.size);
+  const bool is_from_other_sizes = records.keeps_proportions && mean.shape != format.shape();
+  const bool has_one_size =
+      resized && (transform.resizes() || !(records.sizes_differ || is_from_other_sizes));
+  const Size size = has_one_size ? *resized : transform.output_size(format.size);
+  const Shape wanted{format.channels, size.height, size.width};
+  const bool covers =
+      mean.shape[0] == wanted[0] && mean.shape[1] >= wanted[1] && mean.shape[2] >= wanted[2];
+  if (has_one_size ? mean.shape != wanted : !covers) {
+    fail(
+        "the mean{} has shape {}, but the {} have {}; compute it from this database, or use "
+        "mean_value",
+        name.empty() ? "" : " in " + name, to_string(mean.shape),
+        size == format.size ? "records" : "samples", to_string(wanted));
+  }
+  transform.fill = channel_means(mean);
+  transform.follows_mean_image = has_one_size;
+  const Index border = has_one_size ? 2 * transform.pad : 0;
+  check_shape({2, format.channels, size.height + border, size.width + border});
+  return centred(mean, {size.height + border, size.width + border}, transform.fill);
+}
+
+// It also tells `transform` what it needs to know of the mean.
+ops::PixelMean pixel_mean(const Layer& layer, const RecordFormat& records, Transform& transform) {
+  const PixelFormat& format = *records.image;
+  const caffe::TransformationParameter& param = layer.param().transform_param();
+  if (!has_mean_image(param)) {
+    transform.fill = per_channel("mean", param.mean_value(), format.channels, 0);
+    return {{format.channels}, transform.fill};
+  }
+  if (!param.mean_value().empty()) {
+    Layer::fail("transform_param.mean_value", "give mean_file or mean_value, not both");
+  }
+  return Layer::about("transform_param.mean_file",
+                      [&] { return image_mean(layer, records, transform); });
+}
+
+void check_fits(const Transform& transform, const PixelFormat& format) {
+  const std::optional<Size> size = transform.resized_size(format.size);
+  if (size && transform.crop > std::min(size->height, size->width) + 2 * transform.pad) {
+    Layer::fail("transform_param.crop_size",
+                "crop_size {} is larger than the {} records; lower it, or enlarge them with "
+                "random_resize_param",
+                transform.crop, to_string({format.channels, size->height, size->width}));
+  }
+  if (transform.jitter && (format.is_float || (format.channels != 1 && format.channels != 3))) {
+    Layer::fail("transform_param.distort_param",
+                "distort_param needs grey or colour images of bytes");
+  }
+}
+
+// The fields of records with annotations are what the layer makes of them.
+void choose_annotations(const caffe::LayerParameter& param, RecordFormat& records,
+                        Transform& transform) {
+  const caffe::TransformationParameter& given = param.transform_param();
+  if (param.type() != "AnnotatedData" && (given.has_expand_param() || given.has_emit_constraint()))
+    Layer::fail("transform_param", "expand_param and emit_constraint are for AnnotatedData");
+  if (!reads_annotations(param)) return;
+  if (!records.has_objects)
+    Layer::fail("data_param.source", "its records have no annotations; use convert_annoset");
+  if (param.type() == "AnnotatedData") {
+    if (records.joints > 0 && records.fields.empty())
+      Layer::fail("data_param.source",
+                  "its records are of people; convert with --anno_type detection");
+    const Index boxes = transform.annotations.emplace<BoxRule>(read_box_rule(param)).most_boxes;
+    records.fields = {{1, boxes, kValuesOf<ObjectRow>}, {1 + boxes}};
+    return;
+  }
+  const Index joints = param.keypoint_data_param().num_joints();
+  if (joints != records.joints) {
+    Layer::fail("keypoint_data_param.num_joints", "num_joints is {}, but the records have {}",
+                joints, records.joints);
+  }
+  transform.annotations = read_person_rule(param, records.joint_names);
+  records.fields = {{joints, 2}, {joints}, {person_values(joints)}};
+}
+
+DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) {
+  const PixelFormat& format = *records.image;
+  const caffe::TransformationParameter& param = layer.param().transform_param();
+  Transform transform = read_transform(layer.param());
+  choose_annotations(layer.param(), records, transform);
+  check_fits(transform, format);
+  const auto are_fractions = [](const Floats& values) {
+    return !values.empty() && std::ranges::all_of(values, [](float v) { return v > 0 && v < 1; });
+  };
+  if (!format.is_float && are_fractions(param.mean_value()) && are_fractions(param.std_value())) {
+    Layer::fail("transform_param.mean_value",
+                "mean_value and std_value are for pixels from 0 to 255, in the order B, G, R; "
+                "multiply PyTorch's by 255");
+  }
+  const ops::PixelMean mean = pixel_mean(layer, records, transform);
+  const Size size = transform.output_size(format.size);
+  Graph& graph = layer.graph();
+  DataInputs::Images images{
+      .first = format,
+      .transform = std::move(transform),
+      .pixels =
+          graph.add_input({batch, format.channels, size.height, size.width}, Layout::channels_last,
+                          format.is_float ? ElementType::f32 : ElementType::u8),
+      .windows = graph.add_input({batch, sizeof(SampleWindow) / sizeof(std::int32_t)},
+                                 Layout::plain, ElementType::i32)};
+  layer.add_top(ops::convert_pixels(graph, images.pixels, images.windows, mean,
+                                    channel_scales(param, format.channels)));
+  return images;
+}
+
+// The image, if the records have one, is the first top, and their fields are the others.
+void add_records(Layer& layer) {
+  const DataSpec spec = data_spec(layer.param()).value();
+  if (!layer.param().GetReflection()->HasField(
+          layer.param(), caffe::LayerParameter::descriptor()->FindFieldByName(spec.message))) {
+    Layer::fail("", "its type needs {}, with a source and a batch_size", spec.message);
+  }
+  if (spec.batch == 0) Layer::fail(spec.field("batch_size"), "it needs a batch_size above 0");
+  RecordFormat format = Layer::about(spec.field("source"), [&] { return layer.describe_data(); });
+  DataInputs inputs{.batch = spec.batch};
+  if (format.image) inputs.images = add_images(layer, format, spec.batch);
+  for (Shape shape : format.fields) {
+    if (std::ssize(layer.tops()) == layer.param().top_size()) break;
+    shape.insert(shape.begin(), spec.batch);
+    layer.add_top(inputs.fields.emplace_back(layer.graph().add_input(shape)));
+  }
+  if (std::ssize(layer.tops()) < layer.param().top_size()) {
+    Layer::fail(
+        "top", "its records give only {}{}", counted(std::ssize(layer.tops()), "top"),
+        format.has_objects ? "; read their annotations with AnnotatedData or KeypointData" : "");
+  }
+  layer.add_data(std::move(inputs));
+}
+
+void data_layer(Layer& layer) {
+  if (const auto& param = layer.param().transform_param();
+      param.force_color() && param.force_gray()) {
+    Layer::fail("transform_param.force_gray", "give force_color or force_gray, not both");
+  }
+  add_records(layer);
+}
+
+void image_data_layer(Layer& layer) {
+  const caffe::ImageDataParameter& param = layer.param().image_data_param();
+  if ((param.new_height() == 0) != (param.new_width() == 0)) {
+    Layer::fail("image_data_param", "give both new_height and new_width");
+  }
+  add_records(layer);
+}
+
+void rows_layer(Layer& layer) {
+  if (layer.param().has_transform_param()) {
+    Layer::fail("transform_param", "{} does not transform its rows; remove transform_param",
+                layer.param().type());
+  }
+  add_records(layer);
+}
+
+LayerType source(const char* name, void (*emit)(Layer&), int most_tops) {
+  return {.name = name, .emit = emit, .bottoms = {0, 0}, .tops = {1, most_tops}};
+}
+
+const RegisterLayer kData(source("Data", data_layer, 2));
+const RegisterLayer kAnnotatedData(source("AnnotatedData", data_layer, 3));
+const RegisterLayer kKeypointData(source("KeypointData", data_layer, 4));
+const RegisterLayer kImageData(source("ImageData", image_data_layer, 2));
+const RegisterLayer kHdf5Data(source("HDF5Data", rows_layer, LayerType::kAny));
+const RegisterLayer kNumpyData(source("NumpyData", rows_layer, LayerType::kAny));
+const RegisterLayer kTextData(source("TextData", rows_layer, 3));
+const RegisterLayer kCsvData(source("CSVData", rows_layer, 3));
+
+}  // namespace
+}  // namespace learner

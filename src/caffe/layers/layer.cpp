@@ -1,0 +1,219 @@
+#include "caffe/layers/layer.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.hpp"
+#include "caffe/layers/settings.hpp"
+#include "compiler/ops/layout.hpp"
+
+namespace learner {
+namespace {
+
+std::map<std::string, LayerType>& registry() {
+  static std::map<std::string, LayerType> types;
+  return types;
+}
+
+// Another case, or in a long name one letter within it that is wrong, missing, extra or swapped.
+bool is_slip_for(const std::string& typed, const std::string& known) {
+  constexpr std::size_t kLeastLetters = 6;
+  const std::string a = to_lower(typed);
+  const std::string b = to_lower(known);
+  if (a == b) return true;
+  const std::size_t head = std::ranges::mismatch(a, b).in1 - a.begin();
+  if (std::min(a.size(), b.size()) < kLeastLetters || head == 0 || head == b.size()) return false;
+  const auto rest = [&](const std::string& text, std::size_t skipped) {
+    return text.substr(std::min(head + skipped, text.size()));
+  };
+  const bool is_swapped = rest(a, 2) == rest(b, 2) && std::ranges::is_permutation(a, b);
+  return is_swapped || rest(a, 1) == rest(b, 1) || rest(a, 0) == rest(b, 1) ||
+         rest(a, 1) == rest(b, 0);
+}
+
+Parameter filled(const Shape& shape, const caffe::FillerParameter& filler, const std::string& field,
+                 Layout layout) {
+  check_shape(shape);
+  const ops::Distribution distribution =
+      Layer::about(field, [&] { return read_filler(filler, shape); });
+  const auto fill = [distribution, shape](const Random& random) {
+    return ops::draw_values(distribution, shape, random);
+  };
+  return {.name = {}, .shape = shape, .layout = layout, .fill = fill};
+}
+
+void merge_multipliers(caffe::ParamSpec& earlier, const caffe::ParamSpec& own) {
+  if ((earlier.has_lr_mult() && own.has_lr_mult() && earlier.lr_mult() != own.lr_mult()) ||
+      (earlier.has_decay_mult() && own.has_decay_mult() &&
+       earlier.decay_mult() != own.decay_mult())) {
+    Layer::fail("param",
+                "an earlier layer gives the shared param \"{}\" another lr_mult or decay_mult",
+                own.name());
+  }
+  earlier.MergeFrom(own);
+}
+
+}  // namespace
+
+Layer::Layer(NetContext& context, std::vector<TensorId> bottoms)
+    : context_(context),
+      namesakes_(context.net.layers_with_blobs(param().name()).size()),
+      bottoms_(std::move(bottoms)) {
+  if (context.owner == nullptr) return;
+  const auto twins = context.owner->layers_with_blobs(param().name());
+  if (namesakes_ < twins.size()) twin_ = twins[namesakes_];
+}
+
+void Layer::check_blob_count() const {
+  const auto blobs = std::ssize(context_.net.layers.back().parameters);
+  if (param().param_size() > blobs) {
+    fail("param", "it has {} param entries but only {} blobs", param().param_size(), blobs);
+  }
+  if (blobs > 0 && twin_ != nullptr && blobs != std::ssize(twin_->parameters)) {
+    fail("", "it has {} blobs, but the training net's layer of that name has {}", blobs,
+         twin_->parameters.size());
+  }
+}
+
+const caffe::LayerParameter& Layer::param_behind(int bottom) const {
+  const NetGraph& net = context_.net;
+  const auto top = std::ranges::find(net.tops.rbegin(), net.tops.rend(), param().bottom(bottom),
+                                     &NetGraph::Top::name);
+  return net.layers[top->layer].spec.param;
+}
+
+float Layer::positive(const std::string& field, float value) {
+  if (std::isfinite(value) && value > 0) return value;
+  fail(field, "{} is {:g}; it must be above 0", field.substr(field.rfind('.') + 1), value);
+}
+
+std::size_t Layer::axis(const std::string& field, Index value) const {
+  const std::size_t axis = about(field, [&] { return canonical_axis(shape(0), value); });
+  if (axis == 0) treats_samples(NetGraph::Samples::coupled);
+  return axis;
+}
+
+void Layer::treats_samples(NetGraph::Samples treatment) const {
+  NetGraph::Samples& samples = context_.net.layers.back().samples;
+  samples = std::max(samples, treatment);
+}
+
+TensorId Layer::weights(const Shape& shape, const caffe::FillerParameter& filler,
+                        const std::string& field, Layout layout) {
+  const TensorId tensor = declare(filled(shape, filler, field, layout)).tensor;
+  // A shared blob keeps its owner's shape and layout.
+  return ops::to_layout(graph(), ops::reshape(graph(), tensor, shape), layout);
+}
+
+TensorId Layer::frozen_weights(const Shape& shape, const caffe::FillerParameter& filler,
+                               const std::string& field) {
+  Parameter parameter = filled(shape, filler, field, Layout::plain);
+  parameter.rate_multiplier = 0;
+  return declare(std::move(parameter)).tensor;
+}
+
+Graph::ParameterUse Layer::statistic(const Shape& shape, float start) {
+  const auto fill = [=](const Random&) { return std::vector<float>(element_count(shape), start); };
+  return declare({.name = {}, .shape = shape, .rate_multiplier = 0, .fill = fill});
+}
+
+Graph::ParameterUse Layer::declare(Parameter parameter) {
+  std::vector<ParameterId>& declared = context_.net.layers.back().parameters;
+  const int index = static_cast<int>(declared.size());
+  const caffe::ParamSpec& settings =
+      index < param().param_size() ? param().param(index) : caffe::ParamSpec::default_instance();
+  parameter.name = indexed(param().name() + std::string(namesakes_, '\''), index);
+  const Shape shape = parameter.shape;
+  const ParameterId id = find_or_add(std::move(parameter), settings);
+
+  const Parameter& stored = context_.table.parameters[id];
+  const bool permissive = settings.share_mode() == caffe::ParamSpec::PERMISSIVE;
+  if (permissive ? element_count(stored.shape) != element_count(shape) : stored.shape != shape) {
+    fail("", "its blob {} has shape {}, but is shared with {} of shape {}", index, to_string(shape),
+         stored.name, to_string(stored.shape));
+  }
+  declared.push_back(id);
+  const auto [entry, is_new] = context_.parameter_tensors.try_emplace(id);
+  if (is_new) {
+    entry->second = graph().add_tensor(stored.shape, stored.layout);
+    graph().parameters.push_back({id, entry->second});
+  }
+  return {id, entry->second};
+}
+
+ParameterId Layer::find_or_add(Parameter parameter, const caffe::ParamSpec& settings) {
+  std::vector<Parameter>& parameters = context_.table.parameters;
+  const std::size_t index = context_.net.layers.back().parameters.size();
+  const bool can_learn = parameter.rate_multiplier != 0;
+  const auto shared = context_.shared.find(settings.name());
+  ParameterId id = parameters.size();
+  caffe::ParamSpec agreed = settings;
+  if (twin_ != nullptr && index < twin_->parameters.size()) {
+    id = twin_->parameters[index];
+  } else if (shared != context_.shared.end()) {
+    std::tie(id, agreed) = shared->second;
+    merge_multipliers(agreed, settings);
+  } else {
+    parameters.push_back(std::move(parameter));
+  }
+  if (!settings.name().empty()) context_.shared[settings.name()] = {id, agreed};
+  // Only the net that owns the others is trained.
+  if (context_.owner == nullptr && can_learn) {
+    parameters[id].rate_multiplier = agreed.lr_mult();
+    parameters[id].decay_multiplier = agreed.decay_mult();
+  }
+  return id;
+}
+
+void Layer::record(std::string name, TensorId tensor) const {
+  NetGraph::Layer& own = context_.net.layers.back();
+  if (own.recordings++ == 0) own.first_recording = graph().outputs.size();
+  const TensorId values = ops::to_layout(graph(), tensor, Layout::plain);
+  graph().outputs.push_back({std::move(name), values, 0, true});
+}
+
+void Layer::add_metric(const std::vector<TensorId>& recorded, Metric metric) const {
+  treats_samples(NetGraph::Samples::coupled);
+  for (const TensorId tensor : recorded) record(param().name(), tensor);
+  context_.net.layers.back().metric = std::move(metric);
+}
+
+void Layer::add_data(DataInputs inputs) const {
+  inputs.layer = context_.net.layers.size() - 1;
+
+  context_.net.data.push_back(std::move(inputs));
+}
+
+RegisterLayer::RegisterLayer(LayerType type) {
+  std::string name = type.name;
+  known_layer_types().insert(name);
+  registry().emplace(std::move(name), std::move(type));
+}
+
+const LayerType& find_layer_type(const std::string& name) {
+  if (const auto found = registry().find(name); found != registry().end()) return found->second;
+  const std::vector<std::string> known = layer_type_names();
+  // Forks' layers have names close to Caffe's, so only a slip of one key counts as a misspelling.
+  for (const std::string& other : known) {
+    if (is_slip_for(name, other))
+      Layer::fail("type", "unknown layer type \"{}\"; did you mean \"{}\"?", name, other);
+  }
+  Layer::fail("type",
+              "the layer type \"{}\" is unknown or not supported; the supported types are {}", name,
+              fmt::join(known, ", "));
+}
+
+bool is_metric(const LayerSpec& layer) {
+  const auto found = registry().find(layer.param.type());
+  return found != registry().end() && found->second.is_metric;
+}
+
+std::vector<std::string> layer_type_names() {
+  std::vector<std::string> names;
+  for (const auto& entry : registry()) names.push_back(entry.first);
+  return names;
+}
+
+}  // namespace learner

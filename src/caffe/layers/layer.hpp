@@ -1,0 +1,136 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "caffe/layers/net_graph.hpp"
+#include "compiler/ops/collectives.hpp"
+
+namespace learner {
+
+// What the layers of one net share while it is built.
+struct NetContext {
+  NetGraph& net;
+  ParameterTable& table;
+  const NetGraph* owner;
+  const DescribeData& describe_data;
+  // By param name, with the multipliers that have been written out for it.
+  std::map<std::string, std::pair<ParameterId, caffe::ParamSpec>> shared = {};
+  std::map<ParameterId, TensorId> parameter_tensors = {};
+  std::set<std::string> by_sample = {};
+  std::set<std::string> of_batch = {};  // Scalars that sum up the samples of one rank.
+};
+
+// What a layer function sees: the last layer of the net so far.
+class Layer {
+ public:
+  Layer(NetContext& context, std::vector<TensorId> bottoms);
+
+  const caffe::LayerParameter& param() const { return spec().param; }
+  const LayerSpec& spec() const { return context_.net.layers.back().spec; }
+  Graph& graph() const { return context_.net.graph; }
+  bool is_training() const { return param().phase() == caffe::TRAIN; }
+
+  const std::vector<TensorId>& bottoms() const { return bottoms_; }
+  TensorId bottom(std::size_t index) const { return bottoms_.at(index); }
+  const Shape& shape(std::size_t index) const { return graph()[bottom(index)].shape; }
+  // The layer that gave a bottom.
+  const caffe::LayerParameter& param_behind(int bottom) const;
+
+  // Resolves an axis of the first bottom, along which the layer works. Axis 0 couples the samples.
+  std::size_t axis(const std::string& field, Index value) const;
+  // Of all that a layer says, the last kind in NetGraph::Samples counts.
+  void treats_samples(NetGraph::Samples treatment) const;
+
+  // Tops are added in order.
+  void add_top(TensorId tensor) { tops_.push_back(tensor); }
+  const std::vector<TensorId>& tops() const { return tops_; }
+
+  // Has the values of every batch of a test gathered.
+  void record(std::string name, TensorId tensor) const;
+
+  // The layer then adds no tops: those that it names are the metric's figures.
+  void add_metric(const std::vector<TensorId>& recorded, Metric metric) const;
+
+  // Declares the layer's next blob. `field` is the filler's, for messages.
+  TensorId weights(const Shape& shape, const caffe::FillerParameter& filler,
+                   const std::string& field, Layout layout = Layout::plain);
+  // The same for one that the solver never changes, whatever its `param` says.
+  TensorId frozen_weights(const Shape& shape, const caffe::FillerParameter& filler,
+                          const std::string& field);
+  // Declares a blob that no gradient changes.
+  Graph::ParameterUse statistic(const Shape& shape, float start = 0);
+
+  // In training, a value of all ranks together. A test's batches are whole on each rank.
+  TensorId over_ranks(TensorId x, ops::OverRanks::Kind kind) const {
+    return is_training() ? ops::over_ranks(graph(), x, kind) : x;
+  }
+  // Whether a blob has values of each sample, and not only of weights or of the whole batch.
+  bool has_samples(const std::string& blob) const { return context_.by_sample.contains(blob); }
+
+  // For layers that bring samples into the net.
+  RecordFormat describe_data() const { return context_.describe_data(spec()); }
+  void add_data(DataInputs inputs) const;
+  // After the layer's function has run.
+  void check_blob_count() const;
+
+  template <class... Values>
+  [[noreturn]] static void fail(std::string field, fmt::format_string<Values...> format,
+                                Values&&... values) {
+    fail_in(std::move(field), format, std::forward<Values>(values)...);
+  }
+
+  // Returns the value of a field that must be finite and above 0.
+  static float positive(const std::string& field, float value);
+
+  // Runs `action`, and blames `field` for any Error that leaves it.
+  template <class Action>
+  static auto about(const std::string& field, Action&& action) {
+    try {
+      return std::forward<Action>(action)();
+    } catch (const Error& error) {
+      throw FieldError(field, error.what());
+    }
+  }
+
+ private:
+  Graph::ParameterUse declare(Parameter parameter);
+  ParameterId find_or_add(Parameter parameter, const caffe::ParamSpec& settings);
+
+  NetContext& context_;
+  const std::size_t namesakes_;            // Earlier layers of this name that have blobs.
+  const NetGraph::Layer* twin_ = nullptr;  // The owner's layer whose blobs this one uses.
+  std::vector<TensorId> bottoms_;
+  std::vector<TensorId> tops_;
+};
+
+struct LayerType {
+  static constexpr int kAny = INT32_MAX;
+  struct Count {
+    int least = 1;
+    int most = 1;
+  };
+
+  std::string name;
+  void (*emit)(Layer&);
+  Count bottoms = {};
+  Count tops = {};
+  bool is_loss = false;  // Its first top has a loss weight of 1 unless the file gives one.
+  bool is_metric = false;
+};
+
+constexpr LayerType::Count kSome{1, LayerType::kAny};
+
+// A layer's file holds one of these for each type that it defines.
+struct RegisterLayer {
+  explicit RegisterLayer(LayerType type);
+};
+
+const LayerType& find_layer_type(const std::string& name);
+std::vector<std::string> layer_type_names();
+bool is_metric(const LayerSpec& layer);
+
+}  // namespace learner

@@ -1,0 +1,177 @@
+// Layers whose tops are figures of a whole test, which the host computes from recorded values.
+
+#include <cmath>
+#include <numeric>
+
+#include "caffe/format/sample.hpp"
+#include "caffe/layers/layer.hpp"
+#include "caffe/metrics/metrics.hpp"
+#include "compiler/ops/layout.hpp"
+#include "compiler/ops/softmax.hpp"
+
+namespace learner {
+namespace {
+
+using Recorded = Metric::Recorded;
+
+Index tops_of(const Layer& layer) { return layer.param().top_size(); }
+
+// The rows that a bottom has for each sample.
+Index rows_each(const Layer& layer, std::size_t bottom, Index values, const char* what) {
+  const Shape& shape = layer.shape(bottom);
+  if (shape.size() < 2 || shape.back() != values || shape[0] != ChannelSplit(layer.shape(0)).outer)
+    fail("its bottom of shape {} must be {}", to_string(shape), what);
+  return element_count(shape) / shape[0] / values;
+}
+
+metrics::Averaging averaging_of(const std::string& version) {
+  static const std::map<std::string, metrics::Averaging> known{
+      {"11point", metrics::Averaging::eleven_points},
+      {"COCO", metrics::Averaging::coco},
+      {"Integral", metrics::Averaging::integral},
+      {"MaxIntegral", metrics::Averaging::max_integral}};
+  if (known.contains(version)) return known.at(version);
+  Layer::fail("detection_evaluate_param.ap_version",
+              R"(ap_version is "{}"; use "11point", "MaxIntegral", "Integral" or "COCO")", version);
+}
+
+void detection_evaluate_layer(Layer& layer) {
+  constexpr Index kFiguresWithoutSizes = 3;
+  const caffe::DetectionEvaluateParameter& p = layer.param().detection_evaluate_param();
+  if (p.num_classes() == 0)
+    Layer::fail("detection_evaluate_param.num_classes", "it needs a num_classes above 0");
+  if (!(p.overlap_threshold() > 0 && p.overlap_threshold() <= 1)) {
+    Layer::fail("detection_evaluate_param.overlap_threshold",
+                "overlap_threshold must be above 0 and at most 1");
+  }
+  const metrics::VocRule rule{averaging_of(p.ap_version()), p.overlap_threshold(),
+                              p.evaluate_difficult_gt()};
+  const metrics::DetectionSet form{
+      p.num_classes(),
+      p.background_label_id(),
+      p.has_name_size_file(),
+      rows_each(layer, 0, kValuesOf<DetectionRow>, "DetectionOutput's top"),
+      rows_each(layer, 1, kValuesOf<ObjectRow>, "AnnotatedData's second top"),
+      {},
+      {}};
+  const bool has_areas = layer.bottoms().size() == 3;
+  if (has_areas && layer.shape(2) != Shape{layer.shape(0)[0], 1 + form.objects_each})
+    fail("its bottom of shape {} must be AnnotatedData's third top", to_string(layer.shape(2)));
+  const bool is_coco = rule.averaging == metrics::Averaging::coco;
+  const Index count = tops_of(layer);
+  if (!is_coco && count > 1) Layer::fail("top", "only ap_version \"COCO\" gives several tops");
+  if (!has_areas && count > kFiguresWithoutSizes)
+    Layer::fail("top", "figures by size need AnnotatedData's third top as a third bottom");
+  layer.add_metric(layer.bottoms(), {[=](Recorded blobs) {
+                     metrics::DetectionSet set = form;
+                     set.detections = blobs[0];
+                     set.objects = blobs[1];
+                     if (has_areas) set.areas = blobs[2];
+                     return is_coco ? coco_box_figures(set, count)
+                                    : std::vector{mean_average_precision(set, rule)};
+                   }});
+}
+
+metrics::JointPair pair_of(const caffe::JointPair& pair, Index joints, const std::string& field) {
+  if (std::max(pair.a(), pair.b()) >= joints)
+    Layer::fail(field, "there is no joint {}; they are 0 to {}", std::max(pair.a(), pair.b()),
+                joints - 1);
+  return {pair.a(), pair.b()};
+}
+
+std::vector<double> sigmas_of(const caffe::KeypointEvaluateParameter& param, Index joints) {
+  std::vector<double> sigmas{0.026, 0.025, 0.025, 0.035, 0.035, 0.079, 0.079, 0.072, 0.072,
+                             0.062, 0.062, 0.107, 0.107, 0.087, 0.087, 0.089, 0.089};
+  if (!param.sigma().empty()) sigmas.assign(param.sigma().begin(), param.sigma().end());
+  if (sigmas.size() == 1) sigmas.assign(joints, param.sigma(0));
+  if (std::ssize(sigmas) != joints ||
+      !std::ranges::all_of(sigmas, [](double s) { return s > 0; })) {
+    Layer::fail("keypoint_evaluate_param.sigma",
+                "OKS needs one sigma above 0, or one for each of the {} joints", joints);
+  }
+  return sigmas;
+}
+
+void keypoint_evaluate_layer(Layer& layer) {
+  const caffe::KeypointEvaluateParameter& p = layer.param().keypoint_evaluate_param();
+  const Index joints = rows_each(layer, 0, 2, "N x joints x 2 positions");
+  const Index batch = layer.shape(0)[0];
+  if (element_count(layer.shape(1)) != batch * joints ||
+      layer.shape(2) != Shape{batch, person_values(joints)}) {
+    fail(
+        "its last bottoms of shapes {} and {} must be HeatmapPeak's second top and KeypointData's "
+        "fourth, for {} joints",
+        to_string(layer.shape(1)), to_string(layer.shape(2)), joints);
+  }
+  const double threshold = p.pck_threshold();
+  if (!(threshold > 0))
+    Layer::fail("keypoint_evaluate_param.pck_threshold", "pck_threshold must be above 0");
+  std::optional<metrics::JointPair> segment;
+  if (p.has_pck_segment())
+    segment = pair_of(p.pck_segment(), joints, "keypoint_evaluate_param.pck_segment");
+  const Index of_coco = tops_of(layer) - 1;
+  const std::vector<double> sigmas = of_coco > 0 ? sigmas_of(p, joints) : std::vector<double>();
+  layer.add_metric(layer.bottoms(), {[=](Recorded blobs) {
+                     const metrics::PeopleSet set{joints, blobs[0], blobs[1], blobs[2]};
+                     std::vector<double> figures = coco_keypoint_figures(set, sigmas, of_coco);
+                     figures.insert(figures.begin(), correct_keypoints(set, threshold, segment));
+                     return figures;
+                   }});
+}
+
+void joint_error_layer(Layer& layer) {
+  const caffe::JointErrorParameter& p = layer.param().joint_error_param();
+  const Shape& shape = layer.shape(0);
+  if (shape.size() != 3 || layer.shape(1) != shape) {
+    fail("its bottoms of shapes {} and {} must both be N x joints x axes", to_string(shape),
+         to_string(layer.shape(1)));
+  }
+  const bool has_weights = layer.bottoms().size() == 3;
+  if (has_weights && element_count(layer.shape(2)) != shape[0] * shape[1])
+    fail("its bottom of shape {} needs a weight for each joint", to_string(layer.shape(2)));
+  std::vector<metrics::JointPair> limbs;
+  for (const caffe::JointPair& limb : p.limb())
+    limbs.push_back(pair_of(limb, shape[1], "joint_error_param.limb"));
+  if (limbs.empty() && tops_of(layer) == 2)
+    Layer::fail("joint_error_param.limb", "its second top, PCP, needs a limb");
+  const auto compute = [=, unit = p.unit()](Recorded blobs) {
+    metrics::JointSet set{shape[1], shape[2], blobs[0], blobs[1]};
+    if (has_weights) set.weights = blobs[2];
+    return std::vector{unit * mean_joint_error(set), correct_parts(set, limbs)};
+  };
+  layer.add_metric(layer.bottoms(), {.compute = compute, .errors = 1});
+}
+
+void perplexity_layer(Layer& layer) {
+  const caffe::AccuracyParameter& p = layer.param().accuracy_param();
+  Graph& graph = layer.graph();
+  const std::size_t axis = layer.axis("accuracy_param.axis", p.axis());
+  const TensorId scores = ops::axes_as_channels(graph, layer.bottom(0), axis, axis + 1);
+  const ops::CheckedLabels labels = ops::check_labels(
+      graph, scores, layer.bottom(1),
+      p.has_ignore_label() ? std::optional(p.ignore_label()) : std::nullopt, layer.spec().where());
+  const TensorId cost = ops::cross_entropy(graph, scores, ops::softmax(graph, scores), labels,
+                                           graph.add_constant({}, std::array{1.0F}), 0);
+  const auto compute = [rule = labels.rule](Recorded blobs) {
+    const auto counted =
+        std::ranges::count_if(blobs[1], [&](float label) { return !rule.is_ignored(label); });
+    const double total = std::accumulate(blobs[0].begin(), blobs[0].end(), 0.0);
+    return std::vector{std::exp(total / std::max(static_cast<double>(counted), 1.0))};
+  };
+  layer.add_metric({cost, labels.labels}, {.compute = compute, .errors = 1});
+}
+
+LayerType metric(const char* name, void (*emit)(Layer&), LayerType::Count bottoms, int most_tops) {
+  return {
+      .name = name, .emit = emit, .bottoms = bottoms, .tops = {1, most_tops}, .is_metric = true};
+}
+
+const RegisterLayer kDetectionEvaluate(metric("DetectionEvaluate", detection_evaluate_layer, {2, 3},
+                                              12));
+const RegisterLayer kKeypointEvaluate(metric("KeypointEvaluate", keypoint_evaluate_layer, {3, 3},
+                                             11));
+const RegisterLayer kJointError(metric("JointError", joint_error_layer, {2, 3}, 2));
+const RegisterLayer kPerplexity(metric("Perplexity", perplexity_layer, {2, 2}, 1));
+
+}  // namespace
+}  // namespace learner

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/shape.hpp"
+#include "caffe.pb.h"
+#include "caffe/layers/layer.hpp"
+#include "compiler/ops/labels.hpp"
+#include "compiler/ops/random.hpp"
+
+namespace learner {
+
+// What a filler draws for a blob of `shape`.
+ops::Distribution read_filler(const caffe::FillerParameter& filler, const Shape& shape);
+
+// A kernel size, stride, pad or dilation as a file gives it: one value, one for each axis, or
+// `_h` and `_w`.
+struct WindowSetting {
+  std::string field;  // Such as "pooling_param.stride".
+  Shape values;
+  std::optional<Index> height = {}, width = {};
+  std::optional<Index> fallback = {};  // Without one, the setting is required.
+  Index least = 1;
+
+  // One value for each of `axes` spatial axes.
+  Shape resolve(std::size_t axes) const;
+};
+
+inline std::optional<Index> if_set(bool is_set, Index value) {
+  return is_set ? std::optional(value) : std::nullopt;
+}
+
+// What a loss may be divided by.
+struct LossCounts {
+  std::optional<TensorId> valid;  // A scalar: the targets that are not ignored, if any can be.
+  Index all, samples;
+};
+
+// What a rank divides its sum by, so that the mean over the ranks is their sum over the whole
+// `count`, or over 1 if that is 0.
+TensorId share_of_count(const Layer& layer, TensorId count);
+
+// From labels of which some may be ignored.
+std::optional<TensorId> valid_count(const ops::CheckedLabels& labels);
+
+// `usual` applies if the settings say nothing.
+caffe::LossParameter::NormalizationMode normalisation_of(
+    const caffe::LossParameter& param, caffe::LossParameter::NormalizationMode usual);
+
+// The scalar that the layer's loss_param chooses.
+TensorId loss_divisor(const Layer& layer, caffe::LossParameter::NormalizationMode usual,
+                      const LossCounts& counts);
+
+}  // namespace learner

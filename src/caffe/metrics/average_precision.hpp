@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "base/shape.hpp"
+#include "compiler/ops/box.hpp"
+
+namespace learner::metrics {
+
+// `count` structs of floats, from value number `first` on.
+template <class Row>
+std::vector<Row> rows_at(std::span<const float> values, Index first, Index count) {
+  std::vector<Row> rows(count);
+  std::memcpy(rows.data(), values.subspan(first, count * kValuesOf<Row>).data(),
+              count * sizeof(Row));
+  return rows;
+}
+
+// On all that was found of one class.
+struct Matches {
+  struct Found {
+    double score;
+    bool is_hit;
+  };
+
+  std::vector<Found> found;
+  Index truths = 0;
+};
+
+// All but the first replace each precision by the best at that recall or a higher one.
+enum class Averaging { integral, max_integral, eleven_points, coco };
+
+// Both need a truth. Of equal scores, the earlier counts as the better.
+double average_precision(Matches matches, Averaging averaging);
+double recall(const Matches& matches);
+
+// COCO's protocol, for any measure of how alike a found thing and a true one are.
+
+// What there is of one class in one image.
+struct Scene {
+  struct Truth {
+    double area;
+    bool is_ignored;
+    bool is_crowd;  // Any number of found things may match it.
+  };
+
+  struct Found {
+    double score, area;
+    std::vector<double> likeness;  // To each truth.
+  };
+
+  std::vector<Truth> truths;
+  std::vector<Found> found;  // Best first.
+};
+
+// One figure of COCO's summary.
+struct CocoFigure {
+  enum class Kind { precision, recall };
+  enum class Sizes { all, small, medium, large };
+
+  Kind kind;
+  Sizes sizes;
+  Index most_found;      // In a scene.
+  double threshold = 0;  // 0 is the mean over 0.5, 0.55 and so on up to 0.95.
+};
+
+// The mean over the classes that have a truth of those sizes, or -1 if none has.
+double coco_figure(std::span<const std::vector<Scene>> classes, const CocoFigure& figure);
+
+}  // namespace learner::metrics

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/shape.hpp"
+#include "caffe/metrics/average_precision.hpp"
+
+namespace learner::metrics {
+
+// The blobs of all the images of a test, one image after another.
+struct DetectionSet {
+  Index classes, background;
+  bool cuts_detections;  // To their image.
+  Index detections_each, objects_each;
+  std::span<const float> detections, objects;
+  // For each image, its pixels and each object's. Without them, no figure by size means anything.
+  std::span<const float> areas = {};
+};
+
+struct VocRule {
+  Averaging averaging;
+  float least_overlap;
+  bool counts_difficult;
+};
+
+// The mean over the classes that have objects, or 0 if none has.
+double mean_average_precision(const DetectionSet& set, const VocRule& rule);
+
+// The first `count` of COCO's twelve.
+std::vector<double> coco_box_figures(const DetectionSet& set, Index count);
+
+using JointPair = std::array<Index, 2>;
+
+// The blobs of all the people of a test, one after another.
+struct PeopleSet {
+  Index joints;
+  std::span<const float> positions;  // y and x, in the samples' pixels.
+  std::span<const float> scores;     // Of each joint. A person's is their mean.
+  std::span<const float> truths;     // PersonRows, each with its joints.
+};
+
+// The share of the given joints that are found within `threshold` times a length: that of
+// `segment`, or else the longer side of the person's box. People who lack that segment are left
+// out.
+double correct_keypoints(const PeopleSet& set, double threshold, std::optional<JointPair> segment);
+
+// The first `count` of COCO's ten.
+std::vector<double> coco_keypoint_figures(const PeopleSet& set, std::span<const double> sigmas,
+                                          Index count);
+
+// Positions of any number of axes.
+struct JointSet {
+  Index joints, axes;
+  std::span<const float> found, truths;
+  std::span<const float> weights = {};  // A joint with 0 is left out.
+};
+
+double mean_joint_error(const JointSet& set);
+
+// The share of the limbs whose ends are, on average, within half their length.
+double correct_parts(const JointSet& set, std::span<const JointPair> limbs);
+
+}  // namespace learner::metrics

@@ -1,0 +1,31 @@
+#pragma once
+
+// The flags that the data tools share. Each tool is one source file, so they are defined here.
+
+#include <gflags/gflags.h>
+
+#include "base/error.hpp"
+#include "base/resources.hpp"
+
+DEFINE_string(backend, "lmdb",
+              "for Caffe's scripts; databases are written as lmdb, and either kind is read");
+DEFINE_bool(overwrite, false, "replace an output that exists");
+DEFINE_uint32(threads, 0, "how many threads to use; the default is one for each processor");
+
+// Caffe's scripts pass one to each data tool.
+inline void check_backend(const std::string& backend = FLAGS_backend) {
+  if (backend == "lmdb") return;
+  learner::fail<learner::UsageError>(
+      "the backend is \"{}\"; only lmdb is written, which a Data layer reads whatever its "
+      "`backend`",
+      backend);
+}
+
+inline int chosen_threads() {
+  constexpr std::uint32_t kMostThreads = 1024;
+  if (FLAGS_threads > kMostThreads) {
+    learner::fail<learner::UsageError>("--threads is {}; the limit is {}", FLAGS_threads,
+                                       kMostThreads);
+  }
+  return FLAGS_threads > 0 ? static_cast<int>(FLAGS_threads) : learner::usable_threads();
+}

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstdint>
+#include <memory_resource>
+#include <vector>
+
+#include "compiler/graph/graph.hpp"
+#include "compiler/passes/target.hpp"
+
+namespace learner {
+
+// A training pass as the memory pass sees it: which tasks write and read which pieces of the arena.
+struct Dataflow {
+  using Id = std::uint32_t;
+  using Ids = std::pmr::vector<Id>;
+
+  // An arena tensor that has memory of its own.
+  struct Value {
+    TensorId tensor;
+    Index bytes;
+    Ids writers;  // Several if they each write some of its columns.
+    Id last_forward_use = 0;
+    bool is_read_backward = false;
+    // Whether its writers give the same bits when they run again in backward.
+    bool is_repeatable = true;
+    double seconds = 0;  // Of its writers.
+  };
+  // A node, at the same position.
+  struct Task {
+    Ids reads, writes;
+    Ids replaceable;  // The reads whose memory the first write may take over.
+    Index scratch_bytes;
+    double seconds;
+  };
+
+  // The graph has no views.
+  Dataflow(const Graph& graph, const Target& target);
+
+  bool is_forward(const Value& value) const { return value.writers.back() < turn; }
+
+  // The search walks the short lists thousands of times, so they lie one after another.
+  std::pmr::monotonic_buffer_resource lists;
+  std::vector<Value> values;
+  std::vector<Task> tasks;
+  std::vector<Id> value_of;  // For each tensor in the arena, its own or that of its whole.
+  Id turn = 0;               // The first task of backward.
+};
+
+// How backward gets a value of forward.
+enum class ActivationPolicy : std::uint8_t { kept, recomputed, offloaded };
+
+// What runs when each value meets its fate, and how much of the arena is in use meanwhile. A value
+// comes back just before backward first needs it, and then stays, so no task runs more than twice.
+class Timeline {
+ public:
+  using Id = Dataflow::Id;
+
+  struct ScheduleSlot {
+    Id task;
+    bool is_repeat;
+  };
+  // The copies of an offloaded value come before these moments.
+  struct Offload {
+    Id value;
+    Id leaves, returns;
+  };
+
+  explicit Timeline(const Dataflow& flow) : flow_(flow) {}
+
+  // `policies` has an entry for each value. A search calls this often, so it reuses its memory.
+  void play(const std::vector<ActivationPolicy>& policies);
+
+  // Spends what is left below `level` on time for the copies, so that compute need not wait.
+  void make_time_for_copies(Index level, double bytes_per_second);
+
+  const std::vector<ScheduleSlot>& moments() const { return moments_; }
+  const std::vector<Offload>& offloads() const { return offloads_; }
+  // Whether a value that is not kept comes back at all.
+  bool is_restored(Id value) const { return is_restored_[value] != 0; }
+
+  Index peak_bytes() const;
+  Index host_bytes() const;
+  // Zero if the pass stays within `level`. It grows with how far and for how long it does not.
+  double excess_over(Index level) const;
+
+ private:
+  // A value lives as up to three tensors: the first, a recomputed one and a fetched one.
+  Id tensor_of(Id value, ActivationPolicy origin) const {
+    return 3 * value + static_cast<Id>(origin);
+  }
+  void restore(Id needed, const std::vector<ActivationPolicy>& policies);
+  void count_bytes(const std::vector<ActivationPolicy>& policies);
+
+  const Dataflow& flow_;
+  std::vector<ScheduleSlot> moments_;
+  std::vector<Offload> offloads_;
+  std::vector<Index> live_bytes_;  // At each moment.
+  std::vector<char> is_restored_, is_repeated_;
+  std::vector<Id> first_use_, last_use_, wanted_;
+};
+
+// The graph of `flow` with the repeats and the copies of a timeline that was played with
+// `policies`.
+Graph follow_timeline(Graph graph, const Dataflow& flow,
+                      const std::vector<ActivationPolicy>& policies, const Timeline& timeline);
+
+}  // namespace learner

@@ -1,0 +1,101 @@
+#include "compiler/ops/concat.hpp"
+
+#include <numeric>
+
+#include "base/error.hpp"
+#include "compiler/graph/graph.hpp"
+#include "compiler/ops/layout.hpp"
+#include "compiler/ops/random.hpp"
+
+namespace learner::ops {
+namespace {
+
+// The product of the axes that are stored outside `axis`.
+Index rows_outside(const Shape& shape, Layout layout, std::size_t axis) {
+  if (layout == Layout::plain || axis == 0) return element_count(shape, 0, axis);
+  return shape[0] * element_count(shape, 2, axis == 1 ? shape.size() : axis);
+}
+
+}  // namespace
+
+TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis) {
+  if (parts.size() == 1) return parts.front();
+  Shape joined = graph[parts.front()].shape;
+  joined[axis] = 0;
+  Layout layout = Layout::plain;
+  for (const TensorId part : parts) {
+    const Shape& shape = graph[part].shape;
+    Shape expected = joined;
+    if (shape.size() == joined.size()) expected[axis] = shape[axis];
+    if (shape != expected) {
+      fail("its bottoms have shapes {} and {}, which may differ only on axis {}",
+           to_string(graph[parts.front()].shape), to_string(shape), axis);
+    }
+    joined[axis] += shape[axis];
+    if (graph[part].layout == Layout::channels_last) layout = Layout::channels_last;
+  }
+  const TensorId y = graph.add_tensor(joined, layout);
+  const Index rows = rows_outside(joined, layout, axis);
+  Shape widths;
+  for (TensorId& part : parts) {
+    part = to_layout(graph, part, layout);
+    widths.push_back(graph[part].count() / rows);
+  }
+  graph.emit(Concat(rows, std::move(widths), graph[y].count() / rows), std::move(parts), {y});
+  return y;
+}
+
+std::vector<TensorId> split(Graph& graph, TensorId x, std::size_t axis, const Shape& sizes) {
+  if (sizes.size() == 1) return {x};
+  Shape shape = graph[x].shape;
+  const Index rows = rows_outside(shape, graph[x].layout, axis);
+  std::vector<TensorId> parts;
+  Shape widths;
+  for (const Index size : sizes) {
+    shape[axis] = size;
+    parts.push_back(graph.add_tensor(shape, graph[x].layout));
+    widths.push_back(element_count(shape) / rows);
+  }
+  graph.emit(Split(rows, std::move(widths), graph[x].count() / rows), {x}, parts);
+  return parts;
+}
+
+OpTraits Split::traits() const {
+  std::vector<std::size_t> parts(widths.size());
+  std::iota(parts.begin(), parts.end(), 0);
+  return {.name = "Split",
+          .differentiable = true,
+          .first_optional_output = 0,
+          .bf16_operands = {{0}, parts}};
+}
+
+void Split::differentiate(Backward& backward) const {
+  Graph& graph = backward.graph;
+  std::vector<TensorId> parts;
+  for (std::size_t i = 0; i < widths.size(); ++i) {
+    const TensorId part = backward.gradient(i);
+    parts.push_back(part != TensorId::none ? part : fill(graph, {rows, widths[i]}, {}, 0));
+  }
+  const TensorId gradient = graph.add_like(backward.input(0));
+  graph.emit(Concat(rows, widths, total_width), std::move(parts), {gradient});
+  backward.contribute(0, gradient);
+}
+
+OpTraits Concat::traits() const {
+  std::vector<std::size_t> parts(widths.size());
+  std::iota(parts.begin(), parts.end(), 0);
+  return {.name = "Concat", .differentiable = true, .bf16_operands = {parts, {0}}};
+}
+
+OpTraits Slice::traits() const { return {.name = "Slice", .bf16_operands = {{0}, {0}}}; }
+
+void Concat::differentiate(Backward& backward) const {
+  Index first = 0;
+  for (std::size_t i = 0; i < widths.size(); first += widths[i++]) {
+    const TensorId part = backward.graph.add_like(backward.input(i));
+    backward.graph.emit(Slice(rows, first, widths[i], total_width), {backward.gradient(0)}, {part});
+    backward.contribute(i, part);
+  }
+}
+
+}  // namespace learner::ops

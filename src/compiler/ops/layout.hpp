@@ -1,0 +1,86 @@
+#pragma once
+
+#include "base/shape.hpp"
+#include "compiler/graph/graph.hpp"
+#include "compiler/ops/loops.hpp"
+
+namespace learner::ops {
+
+// The same memory under another shape and layout.
+TensorId view(Graph& graph, TensorId x, Shape shape, Layout layout = Layout::plain);
+
+// The same values, with a gradient of their own that is then added to x's.
+TensorId branch(Graph& graph, TensorId x);
+
+// The same values, through which no gradient flows.
+TensorId stop_gradient(Graph& graph, TensorId x);
+
+// The same values in `layout`. Nothing is copied where the two orders agree.
+TensorId to_layout(Graph& graph, TensorId x, Layout layout);
+
+// The same values in Caffe's order, under another shape.
+TensorId reshape(Graph& graph, TensorId x, Shape shape);
+
+// Axis i of the result is axis order[i] of x. Nothing is copied if a layout has that order already.
+TensorId permute(Graph& graph, TensorId x, const Shape& order);
+
+// x as a channels-last tensor whose channels are its axes [first, last), for ops that work on rows
+// of channels. Reshaping their result to the shape of x undoes it.
+TensorId axes_as_channels(Graph& graph, TensorId x, std::size_t first, std::size_t last);
+
+// Transposes each of a batch of rows x columns matrices.
+struct Transpose : Op {
+  struct Functor {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index out_row, Index row) const {
+      const In column = x + ((by_columns.quotient(out_row) * rows + row) * columns +
+                             by_columns.remainder(out_row));
+      store(y + (out_row * rows + row),
+            by_lane<V>([&](int lane) { return load<float>(column + lane * columns); }));
+    }
+    In x;
+    Out y;
+    Index rows, columns;
+    Divisor by_columns;
+  };
+
+  Transpose(Index matrices, Index rows, Index columns)
+      : matrices(matrices), rows(rows), columns(columns), by_columns(columns) {}
+  OpTraits traits() const override;
+  void differentiate(Backward& backward) const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.map(matrices * columns, rows,
+              Functor{a.inputs[0], a.outputs[0], rows, columns, by_columns});
+  }
+
+  Index matrices, rows, columns;
+  Divisor by_columns;
+};
+
+// From floats to bf16, or back.
+struct ConvertType : Op {
+  struct Functor {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index i) const {
+      store(to + i, load<V>(from + i));
+    }
+    In from;
+    Out to;
+  };
+
+  explicit ConvertType(Index count) : count(count) {}
+  OpTraits traits() const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.map(count, Functor{a.inputs[0], a.outputs[0]});
+  }
+
+  Index count;
+};
+
+using layout_kernels = KernelList<Transpose, ConvertType>;
+
+}  // namespace learner::ops

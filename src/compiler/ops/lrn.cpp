@@ -1,0 +1,31 @@
+#include "compiler/ops/lrn.hpp"
+
+#include "compiler/graph/graph.hpp"
+#include "compiler/ops/layout.hpp"
+
+namespace learner::ops {
+
+TensorId lrn_across_channels(Graph& graph, TensorId x, LrnParams params) {
+  x = to_layout(graph, x, Layout::channels_last);
+  params.channels = graph[x].shape[1];
+  params.rows = graph[x].count() / params.channels;
+  return graph.apply(Lrn(params), {x});
+}
+
+OpTraits Lrn::traits() const {
+  return {.name = "Lrn", .differentiable = true, .bf16_operands = {{0}, {0}}};
+}
+
+OpTraits LrnGradient::traits() const {
+  return {.name = "LrnGradient",
+          .overwrites = {0},
+          .scratch_bytes = params.rows * params.channels * sizeof(float),
+          .bf16_operands = {{0, 1}, {0}}};
+}
+
+void Lrn::differentiate(Backward& backward) const {
+  backward.contribute(
+      0, backward.graph.apply(LrnGradient(params), {backward.gradient(0), backward.input(0)}));
+}
+
+}  // namespace learner::ops

@@ -1,0 +1,66 @@
+#include "compiler/ops/repeat.hpp"
+
+#include <glog/logging.h>
+
+#include "compiler/graph/graph.hpp"
+#include "compiler/ops/layout.hpp"
+
+namespace learner::ops {
+
+TensorId repeat(Graph& graph, TensorId x, const Repeats& repeats, Shape shape, Layout layout) {
+  const TensorId y = graph.add_tensor(std::move(shape), layout);
+  CHECK_EQ(graph[x].count(), repeats.outer * repeats.inner);
+  CHECK_EQ(graph[y].count(), graph[x].count() * repeats.times);
+  graph.emit(Repeat(repeats), {x}, {y});
+  return y;
+}
+
+TensorId sum_repeats(Graph& graph, TensorId x, const Repeats& repeats, Shape shape, Layout layout) {
+  const TensorId y = graph.add_tensor(std::move(shape), layout);
+  CHECK_EQ(graph[y].count(), repeats.outer * repeats.inner);
+  CHECK_EQ(graph[x].count(), graph[y].count() * repeats.times);
+  graph.emit(SumRepeats(repeats), {x}, {y});
+  return y;
+}
+
+OpTraits Repeat::traits() const {
+  return {.name = "Repeat", .differentiable = true, .bf16_operands = {{0}, {0}}};
+}
+
+OpTraits SumRepeats::traits() const {
+  return {.name = "SumRepeats", .differentiable = true, .bf16_operands = {.inputs = {0}}};
+}
+
+void Repeat::differentiate(Backward& backward) const {
+  const Tensor& x = backward.graph[backward.input(0)];
+  backward.contribute(0,
+                      sum_repeats(backward.graph, backward.gradient(0), params, x.shape, x.layout));
+}
+
+void SumRepeats::differentiate(Backward& backward) const {
+  const Tensor& x = backward.graph[backward.input(0)];
+  backward.contribute(0, repeat(backward.graph, backward.gradient(0), params, x.shape, x.layout));
+}
+
+TensorId total(Graph& graph, TensorId x) {
+  if (graph[x].count() == 1) return view(graph, x, {});
+  const TensorId y = graph.add_tensor({});
+  graph.emit(Total(graph[x].count()), {x}, {y});
+  return y;
+}
+
+OpTraits Total::traits() const {
+  return {.name = "Total",
+          .differentiable = true,
+          .scratch_bytes = full_reduction_scratch(count, Functor::kSums)};
+}
+
+OpTraits Broadcast::traits() const { return {.name = "Broadcast"}; }
+
+void Total::differentiate(Backward& backward) const {
+  const TensorId dx = backward.graph.add_like(backward.input(0));
+  backward.graph.emit(Broadcast(count), {backward.gradient(0)}, {dx});
+  backward.contribute(0, dx);
+}
+
+}  // namespace learner::ops

@@ -1,0 +1,260 @@
+#pragma once
+
+#include "compiler/ops/labels.hpp"
+#include "compiler/ops/lane_math.hpp"
+#include "compiler/ops/loops.hpp"
+
+namespace learner::ops {
+
+// Over the channels of a channels-last tensor.
+TensorId softmax(Graph& graph, TensorId x);
+
+struct Softmax : Op {
+  struct Functor {
+    static constexpr bool kMayHaveLongRows = true;
+    template <class Team>
+    LEARNER_KERNEL void operator()(const Team& team, Index row) const {
+      const float* in = x + row * classes;
+      float* out = y + row * classes;
+      const float largest = team.max([&]<class V>(V, Index i) { return load<V>(in + i); });
+      const float sum = team.sum([&]<class V>(V, Index i) {
+        const V value = exponential(load<V>(in + i) - largest);
+        store(out + i, value);
+        return value;
+      });
+      team.each([&]<class V>(V, Index i) { store(out + i, load<V>(out + i) / sum); });
+    }
+    const float* x;
+    float* y;
+    Index classes;
+  };
+
+  Softmax(Index rows, Index classes) : rows(rows), classes(classes) {}
+  OpTraits traits() const override;
+  void differentiate(Backward& backward) const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.for_rows(rows, classes, Functor{a.in(0), a.out(0), classes});
+  }
+
+  Index rows, classes;
+};
+
+struct SoftmaxGradient : Op {
+  struct Functor {
+    static constexpr bool kMayHaveLongRows = true;
+    template <class Team>
+    LEARNER_KERNEL void operator()(const Team& team, Index row) const {
+      const Index start = row * classes;
+      const float dot = team.sum(
+          [&]<class V>(V, Index i) { return load<V>(dy + start + i) * load<V>(y + start + i); });
+      team.each([&]<class V>(V, Index i) {
+        store(dx + start + i, (load<V>(dy + start + i) - dot) * load<V>(y + start + i));
+      });
+    }
+    const float *dy, *y;
+    float* dx;
+    Index classes;
+  };
+
+  SoftmaxGradient(Index rows, Index classes) : rows(rows), classes(classes) {}
+  OpTraits traits() const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.for_rows(rows, classes, Functor{a.in(0), a.in(1), a.out(0), classes});
+  }
+
+  Index rows, classes;
+};
+
+// The sum of -log(probability of the label) over the rows, divided by the scalar `divisor`.
+// `probabilities` is the softmax of `scores`; the gradient goes straight to the scores, where it
+// stays exact however small a probability is.
+//
+// `smoothing` is NVIDIA's, and changes only the gradient: every class has a target of
+// smoothing / (classes - 1), and the label's has 1 - smoothing more.
+TensorId cross_entropy(Graph& graph, TensorId scores, TensorId probabilities,
+                       const CheckedLabels& labels, TensorId divisor, float smoothing);
+
+// As in Caffe, a probability of zero costs a finite amount.
+LEARNER_KERNEL float surprise(float probability) {
+  return -logf(probability < FLT_MIN ? FLT_MIN : probability);
+}
+
+// The probabilities that the gradient pulls towards.
+struct ClassTargets {
+  LEARNER_KERNEL float of(Index column, Index label) const {
+    return column == label ? right : wrong;
+  }
+  float right, wrong;
+};
+ClassTargets smoothed_targets(Index classes, float smoothing);
+
+struct CrossEntropy : Op {
+  enum Input : std::size_t { kProbabilities, kLabels, kDivisor, kScores };
+
+  struct Functor {
+    static constexpr int kSums = 1;
+
+    LEARNER_KERNEL Sums<float, 1> operator()(Index row) const {
+      const Index label = rule.class_of(labels[row]);
+      if (label == LabelRule::kNoClass) return {{0}};
+      return {{surprise(probabilities[row * rule.classes + label])}};
+    }
+    LEARNER_KERNEL void finish(const Sums<double, 1>& sums) const {
+      *loss = static_cast<float>(sums[0] / *divisor);
+    }
+
+    LabelRule rule;
+    const float *probabilities, *labels, *divisor;
+    float* loss;
+  };
+
+  CrossEntropy(const LabelRule& rule, float smoothing) : rule(rule), smoothing(smoothing) {}
+  OpTraits traits() const override;
+  void differentiate(Backward& backward) const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.reduce_all(rule.rows,
+                     Functor{rule, a.in(kProbabilities), a.in(kLabels), a.in(kDivisor), a.out(0)});
+  }
+
+  LabelRule rule;
+  float smoothing;
+};
+
+struct CrossEntropyGradient : Op {
+  struct Functor {
+    LEARNER_KERNEL void operator()(Index row, Index column) const {
+      const Index label = rule.class_of(labels[row]);
+      const Index i = row * rule.classes + column;
+      const float error = probabilities[i] - targets.of(column, label);
+      dx[i] = label == LabelRule::kNoClass ? 0 : error * (*loss_gradient / *divisor);
+    }
+    LabelRule rule;
+    ClassTargets targets;
+    const float *probabilities, *labels, *divisor, *loss_gradient;
+    float* dx;
+  };
+
+  CrossEntropyGradient(const LabelRule& rule, float smoothing)
+      : rule(rule), targets(smoothed_targets(rule.classes, smoothing)) {}
+  OpTraits traits() const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.map(rule.rows, rule.classes,
+              Functor{rule, targets, a.in(0), a.in(1), a.in(2), a.in(3), a.out(0)});
+  }
+
+  LabelRule rule;
+  ClassTargets targets;
+};
+
+// Softmax and CrossEntropy in one, without the tensor of probabilities between them.
+
+// All that a row's probabilities need beside its scores.
+struct SoftmaxRow {
+  template <class V>
+  LEARNER_KERNEL V probability(V score) const {
+    return exponential(score - largest) / sum;
+  }
+  float largest, sum;
+};
+
+// Outputs the loss, and a SoftmaxRow for each row.
+struct SoftmaxLoss : Op {
+  enum Input : std::size_t { kScores, kLabels, kDivisor };
+
+  struct Summarise {
+    template <class Team>
+    LEARNER_KERNEL void operator()(const Team& team, Index row) const {
+      const float* in = scores + row * classes;
+      const float largest = team.max([&]<class V>(V, Index i) { return load<V>(in + i); });
+      const float sum =
+          team.sum([&]<class V>(V, Index i) { return exponential(load<V>(in + i) - largest); });
+      if (team.leads()) rows[row] = {largest, sum};
+    }
+    const float* scores;
+    SoftmaxRow* rows;
+    Index classes;
+  };
+
+  struct AddUp {
+    static constexpr int kSums = 1;
+
+    LEARNER_KERNEL Sums<float, 1> operator()(Index row) const {
+      const Index label = rule.class_of(labels[row]);
+      if (label == LabelRule::kNoClass) return {{0}};
+      return {{surprise(rows[row].probability(scores[row * rule.classes + label]))}};
+    }
+    LEARNER_KERNEL void finish(const Sums<double, 1>& sums) const {
+      *loss = static_cast<float>(sums[0] / *divisor);
+    }
+
+    LabelRule rule;
+    const float *scores, *labels, *divisor;
+    const SoftmaxRow* rows;
+    float* loss;
+  };
+
+  SoftmaxLoss(const LabelRule& rule, float smoothing) : rule(rule), smoothing(smoothing) {}
+  OpTraits traits() const override;
+  void differentiate(Backward& backward) const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    auto* rows = a.out<SoftmaxRow>(1);
+    loops.for_rows(rule.rows, rule.classes, Summarise{a.in(kScores), rows, rule.classes});
+    loops.reduce_all(rule.rows,
+                     AddUp{rule, a.in(kScores), a.in(kLabels), a.in(kDivisor), rows, a.out(0)});
+  }
+
+  LabelRule rule;
+  float smoothing;
+};
+
+// Inputs: SoftmaxLoss's, its rows, and the gradient of its loss.
+struct SoftmaxLossGradient : Op {
+  struct Functor {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
+      const Index label = rule.class_of(labels[row]);
+      const Index i = row * rule.classes + column;
+      const bool has_label = label >= column && label < column + kLanes<V>;
+      const V target = has_label
+                           ? by_lane<V>([&](int lane) { return targets.of(column + lane, label); })
+                           : V{} + targets.wrong;
+      const V error = rows[row].probability(load<V>(scores + i)) - target;
+      store(dx + i, label == LabelRule::kNoClass ? V{} : error * (*loss_gradient / *divisor));
+    }
+    LabelRule rule;
+    ClassTargets targets;
+    const float *scores, *labels, *divisor;
+    const SoftmaxRow* rows;
+    const float* loss_gradient;
+    Out dx;
+  };
+
+  SoftmaxLossGradient(const LabelRule& rule, float smoothing)
+      : rule(rule), targets(smoothed_targets(rule.classes, smoothing)) {}
+  OpTraits traits() const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.map(rule.rows, rule.classes,
+              Functor{rule, targets, a.in(0), a.in(1), a.in(2), a.in<SoftmaxRow>(3), a.in(4),
+                      a.outputs[0]});
+  }
+
+  LabelRule rule;
+  ClassTargets targets;
+};
+
+using softmax_kernels = KernelList<Softmax, SoftmaxGradient, CrossEntropy, CrossEntropyGradient,
+                                   SoftmaxLoss, SoftmaxLossGradient>;
+
+}  // namespace learner::ops

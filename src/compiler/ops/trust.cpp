@@ -1,0 +1,8 @@
+#include "compiler/ops/trust.hpp"
+
+namespace learner::ops {
+
+OpTraits PieceSums::traits() const { return {.name = "PieceSums"}; }
+OpTraits TrustRates::traits() const { return {.name = "TrustRates"}; }
+
+}  // namespace learner::ops

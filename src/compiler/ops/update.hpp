@@ -1,0 +1,214 @@
+#pragma once
+
+#include "compiler/graph/op.hpp"
+#include "compiler/ops/lane_math.hpp"
+#include "compiler/ops/loops.hpp"
+
+namespace learner::ops {
+
+// The update works on flat buffers, in chunks. No chunk holds values of two parameters.
+constexpr Index kChunk = kAlignment / sizeof(float);
+
+// How a blob's norms replace its lr_mult; see compiler/ops/trust.hpp.
+struct TrustRule {
+  enum class Kind { none, lars, larc };
+
+  Kind kind = Kind::none;
+  float coefficient = 0;
+  bool clips = false;  // The ratio is then a bound on the rate, and not a factor of it.
+  bool turbo = false;
+};
+
+struct Multipliers {
+  float rate, decay;
+};
+
+// How a gradient and its history make a step.
+struct Descent {
+  enum class Method { sgd, nesterov, adagrad, rmsprop, adadelta, adam, adamw };
+
+  // The values that it keeps for each weight.
+  int histories() const { return method >= Method::adadelta ? 2 : 1; }
+
+  Method method = Method::sgd;
+  float delta = 0;         // Guards a division.
+  float square_decay = 0;  // Of RMSProp's or Adam's mean square.
+};
+
+struct UpdateRule {
+  float weight_decay = 0;
+  bool l1_decay = false;
+  float clip_norm = -1;  // Negative: no clipping.
+  TrustRule trust = {};
+  Descent descent = {};
+};
+
+// What the update of one step is told by GradientNorm.
+struct UpdateGate {
+  float norm;    // Of the gradient, averaged over the ranks. Infinite once a step was unsound.
+  float factor;  // Turns summed gradients into the clipped mean. 0 means: change nothing.
+};
+
+// Inputs: the gradients, the loss and the error flag, all summed over the ranks. The gate starts as
+// zeros, and once shut it stays so: the host learns of that only after it has launched another
+// step.
+struct GradientNorm : Op {
+  struct Params {
+    Index count;
+    float ranks, passes, clip_norm;
+  };
+
+  struct Functor {
+    static constexpr int kSums = 1;
+
+    template <class V>
+    LEARNER_KERNEL Sums<V, 1> operator()(V /*lanes*/, Index i) const {
+      const V gradient = load<V>(gradients + i);
+      return {{gradient * gradient}};
+    }
+
+    // Caffe clips the sum over the passes, and divides by their number afterwards.
+    LEARNER_KERNEL void finish(const Sums<double, 1>& sums) const {
+      const float norm = static_cast<float>(sqrt(sums[0])) / params.ranks;
+      const bool clips = params.clip_norm >= 0 && norm > params.clip_norm;
+      const float factor = (clips ? params.clip_norm / norm : 1) / (params.ranks * params.passes);
+      const bool is_sound =
+          norm <= FLT_MAX && fabsf(*loss) <= FLT_MAX && *error_flag == 0 && gate->norm <= FLT_MAX;
+      *gate = is_sound ? UpdateGate{norm, fmaxf(factor, FLT_MIN)} : UpdateGate{INFINITY, 0};
+    }
+
+    Params params;
+    const float *gradients, *loss, *error_flag;
+    UpdateGate* gate;
+  };
+
+  explicit GradientNorm(const Params& params) : params(params) {}
+  OpTraits traits() const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.reduce_all(params.count,
+                     Functor{params, a.in(0), a.in(1), a.in(2), a.out<UpdateGate>(0)});
+  }
+
+  Params params;
+};
+
+// Inputs: the gradients, each chunk's blob, each blob's Multipliers, the gate and the pass's
+// values. Outputs: the weights, the history and, if they are kept, the weights' copy in bf16 and
+// the second history.
+struct SgdUpdate : Op {
+  struct Functor {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index chunk, Index column) const {
+      if (gate->factor == 0) return;
+      const Index i = chunk * kChunk + column;
+      const Multipliers own = multipliers[blobs[chunk]];
+      const V weight = load<V>(weights + i);
+      const V pull = rule.l1_decay ? select(weight > 0.0F, splat<V>(1),
+                                            select(weight < 0.0F, splat<V>(-1), V{}))
+                                   : weight;
+      const V decay = pull * (rule.weight_decay * own.decay);
+      const V gradient = load<V>(gradients + i) * gate->factor;
+      const float rate = pass->size.rate * own.rate;
+      const V step = rule.descent.method == Descent::Method::adamw
+                         ? descend(i, gradient, rate) + decay * rate
+                         : descend(i, gradient + decay, rate);
+      store(weights + i, weight - step);
+      if (bf16_copy != nullptr) store(bf16_copy + i, weight - step);
+    }
+
+    // Moves a running mean on, and returns it.
+    template <class V>
+    LEARNER_KERNEL static V blend(float* mean, float keep, V added) {
+      const V next = load<V>(mean) * keep + added;
+      store(mean, next);
+      return next;
+    }
+
+    // The histories hold what they do in a .solverstate that Caffe wrote.
+    template <class V>
+    LEARNER_KERNEL V descend(Index i, V gradient, float rate) const {
+      using Method = Descent::Method;
+      const Descent& d = rule.descent;
+      const float momentum = pass->size.momentum;
+      if (d.method <= Method::nesterov) {
+        const float keep = momentum * pass->size.history_gain;
+        const V velocity = blend(history + i, keep, gradient * rate);
+        return d.method == Method::sgd ? velocity : velocity * momentum + gradient * rate;
+      }
+      const V square = gradient * gradient;
+      if (d.method <= Method::rmsprop) {
+        const V squares = d.method == Method::adagrad
+                              ? blend(history + i, 1, square)
+                              : blend(history + i, d.square_decay, square * (1 - d.square_decay));
+        return gradient * rate / (square_root(squares) + d.delta);
+      }
+      if (d.method == Method::adadelta) {
+        const V squares = blend(history + i, momentum, square * (1 - momentum));
+        const V step =
+            gradient * square_root((load<V>(second_history + i) + d.delta) / (squares + d.delta));
+        blend(second_history + i, momentum, step * step * (1 - momentum));
+        return step * rate;
+      }
+      const V mean = blend(history + i, momentum, gradient * (1 - momentum));
+      const V squares = blend(second_history + i, d.square_decay, square * (1 - d.square_decay));
+      return mean * (rate * pass->size.correction) / (square_root(squares) + d.delta);
+    }
+    UpdateRule rule;
+    const float* gradients;
+    const std::int32_t* blobs;
+    const Multipliers* multipliers;
+    const UpdateGate* gate;
+    const PassValues* pass;
+    float *weights, *history;
+    Bf16* bf16_copy;
+    float* second_history;
+  };
+
+  SgdUpdate(const UpdateRule& rule, Index chunks) : rule(rule), chunks(chunks) {}
+  OpTraits traits() const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.map(
+        chunks, kChunk,
+        Functor{rule, a.in(0), a.in<std::int32_t>(1), a.in<Multipliers>(2), a.in<UpdateGate>(3),
+                a.in<PassValues>(4), a.out(0), a.out(1), a.out<Bf16>(2), a.out(3)});
+  }
+
+  UpdateRule rule;
+  Index chunks;
+};
+
+// sums = keep * sums + the ranks' mean of what the step deposited.
+// Inputs: the deposits, each chunk's keep, and the gate.
+struct RunningSumUpdate : Op {
+  struct Functor {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index chunk, Index column) const {
+      if (gate->factor == 0) return;
+      const Index i = chunk * kChunk + column;
+      store(sums + i, load<V>(sums + i) * keeps[chunk] + load<V>(accumulations + i) / ranks);
+    }
+    float ranks;
+    const float *accumulations, *keeps;
+    const UpdateGate* gate;
+    float* sums;
+  };
+
+  RunningSumUpdate(Index chunks, float ranks) : chunks(chunks), ranks(ranks) {}
+  OpTraits traits() const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.map(chunks, kChunk, Functor{ranks, a.in(0), a.in(1), a.in<UpdateGate>(2), a.out(0)});
+  }
+
+  Index chunks;
+  float ranks;
+};
+
+using update_kernels = KernelList<GradientNorm, SgdUpdate, RunningSumUpdate>;
+
+}  // namespace learner::ops

@@ -1,0 +1,94 @@
+#pragma once
+
+// Pointers to operands that are fp32 or bf16, as the plan has it. Arithmetic is always in fp32.
+// One functor then serves every mix of types, for a branch that always goes the same way.
+
+#include "compiler/graph/op.hpp"
+#include "compiler/ops/lanes.hpp"
+
+namespace learner::ops {
+
+template <class Void>
+struct Values {
+  Values() = default;
+  // Functors are built from operands.
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  [[gnu::always_inline]] Values(const Arguments::Operand& operand)
+      : data(operand.data), is_bf16(operand.type == ElementType::bf16) {}
+
+  LEARNER_KERNEL explicit operator bool() const { return data != nullptr; }
+  LEARNER_KERNEL Values operator+(Index more) const {
+    Values moved = *this;
+    moved.position += more;
+    return moved;
+  }
+
+  Void* data = nullptr;
+  Index position = 0;
+  bool is_bf16 = false;
+  bool is_aligned = false;  // For every Pack that the functor reaches.
+};
+
+using In = Values<const void>;
+using Out = Values<void>;
+
+template <class V>
+LEARNER_KERNEL V load(In from) {
+  if (from.is_bf16)
+    return load<V>(static_cast<const Bf16*>(from.data) + from.position, from.is_aligned);
+  return load<V>(static_cast<const float*>(from.data) + from.position, from.is_aligned);
+}
+
+template <class V>
+LEARNER_KERNEL void store(Out to, V value) {
+  if (to.is_bf16) return store(static_cast<Bf16*>(to.data) + to.position, value, to.is_aligned);
+  store(static_cast<float*>(to.data) + to.position, value, to.is_aligned);
+}
+
+// Floats that every row reads, and that the op does not write.
+struct PerColumn {
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  [[gnu::always_inline]] PerColumn(const Arguments::Operand& operand)
+      : data(static_cast<const float*>(operand.data)) {}
+
+  LEARNER_KERNEL explicit operator bool() const { return data != nullptr; }
+
+  template <class V>
+  LEARNER_KERNEL V at(Index column) const {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<V, Pack>) {
+      if (is_aligned) {
+        // nvcc moves these out of a loop over rows. It could not tell that of a plain load.
+        Pack pack;
+        for (int i = 0; i < kPackLanes; i += 4) {
+          asm("ld.global.nc.v4.f32 {%0, %1, %2, %3}, [%4];"
+              : "=f"(pack[i]), "=f"(pack[i + 1]), "=f"(pack[i + 2]), "=f"(pack[i + 3])
+              : "l"(data + column + i));
+        }
+        return pack;
+      }
+    }
+#endif
+    return load<V>(data + column);
+  }
+
+  const float* data;
+  bool is_aligned = false;
+};
+
+// A matrix that may be some columns of a wider one.
+template <class Pointer>
+struct Rows {
+  [[gnu::always_inline]] Rows(const Arguments::Operand& operand, Index columns)
+      : values(operand), stride(operand.row_stride > 0 ? operand.row_stride : columns) {}
+
+  LEARNER_KERNEL explicit operator bool() const { return static_cast<bool>(values); }
+  LEARNER_KERNEL Pointer at(Index row, Index column) const {
+    return values + (row * stride + column);
+  }
+
+  Pointer values;
+  Index stride;
+};
+
+}  // namespace learner::ops

@@ -1,0 +1,175 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "compiler/ops/convolution.hpp"
+#include "compiler/ops/elementwise.hpp"
+#include "compiler/ops/layout.hpp"
+#include "compiler/ops/recurrent.hpp"
+#include "compiler/passes/passes.hpp"
+
+namespace learner {
+namespace {
+
+bool is_gemm(const Node& node) {
+  return node.as<ops::Convolution>() != nullptr || node.as<ops::MatMul>() != nullptr;
+}
+
+// What is known of each piece of memory, by the tensor that owns it.
+struct Usage {
+  bool may_be_bf16 = true;
+  bool is_gemm_operand = false;
+  bool is_bf16 = false;
+  // It is the user's numbers, or is made of them with no product. Their size may dwarf what a net
+  // adds to them, as a series' level dwarfs its forecast change.
+  bool is_raw = false;
+};
+
+// The parts of a sum that leaves the pass, as those of a shared weight's gradient do.
+std::vector<bool> find_summands_of_results(const Graph& graph,
+                                           const std::vector<TensorId>& owners) {
+  std::vector<bool> is_summand(owners.size());
+  for (std::size_t position = graph.nodes.size(); position-- > 0;) {
+    const Node& node = graph.nodes[position];
+    if (node.as<ops::Accumulate>() == nullptr && node.as<ops::Elementwise<ops::Add>>() == nullptr)
+      continue;
+    const TensorId sum = owners[slot(node.outputs[0])];
+    if (graph[sum].in_arena() && !is_summand[slot(sum)]) continue;
+    for (const TensorId input : node.inputs) is_summand[slot(owners[slot(input)])] = true;
+  }
+  return is_summand;
+}
+
+// Labels and indices, from where they are made: bf16 has no whole number 257.
+std::vector<bool> find_carriers_of_indices(const Graph& graph,
+                                           const std::vector<TensorId>& owners) {
+  std::vector<bool> carries(owners.size());
+  for (const Graph::Check& check : graph.checks) carries[slot(owners[slot(check.checked)])] = true;
+  const auto is_carrier = [&](TensorId id) {
+    return id != TensorId::none && carries[slot(owners[slot(id)])];
+  };
+  for (std::size_t position = graph.nodes.size(); position-- > 0;) {
+    const Node& node = graph.nodes[position];
+    if (std::ranges::none_of(node.outputs, is_carrier) || is_gemm(node)) continue;
+    const std::vector<std::size_t> operands = node.op->traits().bf16_operands.inputs;
+    for (const std::size_t i : operands) {
+      if (node.inputs[i] != TensorId::none) carries[slot(owners[slot(node.inputs[i])])] = true;
+    }
+  }
+  return carries;
+}
+
+void choose_types(Graph& graph) {
+  const std::vector<TensorId> owners = graph.owners();
+  std::vector<Usage> usages(owners.size());
+  const std::vector<bool> is_summand = find_summands_of_results(graph, owners);
+  const std::vector<bool> has_indices = find_carriers_of_indices(graph, owners);
+  for (std::size_t i = 0; i < owners.size(); ++i)
+    usages[i].may_be_bf16 = !is_summand[i] && !has_indices[i];
+  const auto usage = [&](TensorId id) -> Usage& { return usages[slot(owners[slot(id)])]; };
+  const auto note = [&](const std::vector<TensorId>& operands,
+                        const std::vector<std::size_t>& bf16_operands, bool are_gemm_operands) {
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (operands[i] == TensorId::none) continue;
+      Usage& used = usage(operands[i]);
+      used.may_be_bf16 = used.may_be_bf16 && std::ranges::count(bf16_operands, i) > 0;
+      used.is_gemm_operand = used.is_gemm_operand || are_gemm_operands;
+    }
+  };
+  for (const Node& node : graph.nodes) {
+    const OpTraits traits = node.op->traits();
+    if (traits.is_view) continue;
+    note(node.inputs, traits.bf16_operands.inputs, is_gemm(node));
+    note(node.outputs, traits.bf16_operands.outputs, false);
+  }
+  const auto is_bf16 = [&](TensorId id) { return id != TensorId::none && usage(id).is_bf16; };
+  const auto is_raw = [&](TensorId id) {
+    return id != TensorId::none &&
+           (usage(id).is_raw || graph[owners[slot(id)]].address.region == Region::inputs);
+  };
+  for (const Node& node : graph.nodes) {
+    const OpTraits traits = node.op->traits();
+    if (traits.is_view) continue;
+    const bool reads_raw =
+        !is_gemm(node) && std::ranges::any_of(traits.bf16_operands.inputs, [&](std::size_t i) {
+          return i < node.inputs.size() && is_raw(node.inputs[i]);
+        });
+    const bool follows = is_gemm(node) || (!reads_raw && std::ranges::any_of(node.inputs, is_bf16));
+    for (const TensorId output : node.outputs) {
+      if (output == TensorId::none || !graph[output].in_arena()) continue;
+      Usage& used = usage(output);
+      used.is_bf16 = used.is_bf16 || (used.may_be_bf16 && (follows || used.is_gemm_operand));
+      used.is_raw = reads_raw && !used.is_bf16;
+    }
+  }
+  for (std::size_t i = 0; i < owners.size(); ++i) {
+    if (usages[slot(owners[i])].is_bf16) graph.tensors[i].type = ElementType::bf16;
+  }
+}
+
+template <class Gemm>
+void set_types(Node& node, const ops::GemmTypes& types) {
+  const auto* gemm = node.as<Gemm>();
+  if (gemm == nullptr) return;
+  auto params = gemm->params;
+  params.types = types;
+  node.op = std::make_shared<Gemm>(params);
+}
+
+class GemmRewriter {
+ public:
+  GemmRewriter(Graph& graph, const Target& target)
+      : graph_(graph), target_(target), roots_(graph.view_roots()) {}
+
+  void emit(Node node) {
+    graph_.label = node.label;
+    const bool has_one_type =
+        target_.convolves_in_one_type && node.as<ops::Convolution>() != nullptr;
+    const std::size_t bf16_inputs = has_one_type ? node.inputs.size() : 2;
+    for (std::size_t i = 0; i < bf16_inputs; ++i) node.inputs[i] = in_bf16(node.inputs[i]);
+    const TensorId result = node.outputs[0];
+    const bool needs_fp32 = has_one_type && graph_[result].type != ElementType::bf16;
+    const TensorId written = node.outputs[0] = needs_fp32 ? bf16_like(result) : result;
+    const ops::GemmTypes types{ElementType::bf16, graph_[written].type};
+    set_types<ops::Convolution>(node, types);
+    set_types<ops::MatMul>(node, types);
+    graph_.nodes.push_back(std::move(node));
+    if (needs_fp32) graph_.emit(ops::ConvertType(graph_[result].count()), {written}, {result});
+  }
+
+ private:
+  TensorId bf16_like(TensorId id) {
+    return graph_.add_tensor(graph_[id].shape, graph_[id].layout, ElementType::bf16);
+  }
+
+  TensorId in_bf16(TensorId id) {
+    if (graph_[id].type == ElementType::bf16) return id;
+    const TensorId root = roots_[slot(id)];
+    if (!copies_.contains(root)) {
+      copies_[root] = bf16_like(root);
+      graph_.emit(ops::ConvertType(graph_[root].count()), {root}, {copies_[root]});
+    }
+    return copies_[root];
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  const std::vector<TensorId> roots_;
+  std::map<TensorId, TensorId> copies_;
+};
+
+}  // namespace
+
+void use_mixed_precision(Graph& graph, const Target& target) {
+  choose_types(graph);
+  GemmRewriter gemms(graph, target);
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (is_gemm(node)) {
+      gemms.emit(std::move(node));
+    } else {
+      graph.nodes.push_back(std::move(node));
+    }
+  }
+}
+
+}  // namespace learner

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "compiler/memory/fit_arena.hpp"
+#include "compiler/passes/target.hpp"
+#include "compiler/plan/training.hpp"
+
+namespace learner {
+
+// The rewrites that only save time and memory. Tests leave them out, one at a time.
+enum class Fusion {
+  affine_chains,
+  folded_batch_norms,
+  softmax_losses,
+  stacked_matmuls,
+  gradient_sums,
+  joins_in_place,
+  convolution_epilogues,
+  relu_signs,
+  hoisting,
+};
+
+inline const std::set<Fusion> kAllFusions{
+    Fusion::affine_chains,         Fusion::folded_batch_norms, Fusion::softmax_losses,
+    Fusion::stacked_matmuls,       Fusion::gradient_sums,      Fusion::joins_in_place,
+    Fusion::convolution_epilogues, Fusion::relu_signs,         Fusion::hoisting};
+
+struct CompileOptions {
+  std::optional<Training> training = {};  // Without it, the program only runs forward.
+  std::set<Fusion> left_out = {};
+  int micro_batches = 1;               // Of a batch. The graph is that of one.
+  std::optional<ArenaRoom> room = {};  // For which a training pass recomputes and offloads.
+};
+
+// A library's collectives cannot round only what leaves a host.
+bool goes_by_dimension(const DataParallelConfig& parallel, const Target& target);
+
+// The last passes, which turn a finished graph into one rank's plan.
+Plan make_plan(Graph graph, const DataParallelConfig& parallel, const Target& target);
+
+// The one list of passes. The result is verified.
+Program compile(Graph graph, const ParameterTable& table, const StateLayout& state,
+                const Target& target, const CompileOptions& options);
+
+}  // namespace learner

@@ -1,0 +1,145 @@
+#include <algorithm>
+
+#include "compiler/memory/occupancy.hpp"
+#include "compiler/plan/plan.hpp"
+
+namespace learner {
+namespace {
+
+constexpr std::size_t kNoBuffer = SIZE_MAX;
+
+// Bytes that are in use from one step to another, both included.
+struct Buffer {
+  std::size_t bytes;
+  std::size_t first, last;
+  std::vector<std::size_t*> users;  // The offsets to set.
+  std::size_t offset = 0;
+};
+
+// An arena that is no more than this share above the least that it could be is good enough.
+constexpr double kTolerableWaste = 0.02;
+// Each attempt places all the buffers, so a long plan gets fewer.
+constexpr std::size_t kMostAttempts = 64;
+constexpr std::size_t kMostPlacements = 20'000;
+
+std::vector<std::size_t> last_uses(const Plan& plan) {
+  std::vector<std::size_t> last(plan.tensors.size());
+  for (std::size_t position = 0; position < plan.steps.size(); ++position) {
+    for (const Access& access : plan.accesses(plan.steps[position])) {
+      if (access.tensor != TensorId::none) last[slot(access.tensor)] = position;
+    }
+  }
+  return last;
+}
+
+// An input that dies at `position` and that the node's first output may replace.
+TensorId replaceable_input(const Plan& plan, std::size_t position,
+                           const std::vector<std::size_t>& last_use) {
+  const Node& node = plan.steps[position].node;
+  if (plan[node.outputs[0]].within) return TensorId::none;
+  const std::vector<std::size_t> allowed = node.op->traits().overwrites;
+  for (const std::size_t index : allowed) {
+    const TensorId input = node.inputs[index];
+    if (input == TensorId::none || !plan[input].in_arena() || plan[input].within ||
+        last_use[slot(input)] != position || plan[input].bytes() != plan[node.outputs[0]].bytes()) {
+      continue;
+    }
+    // The same tensor may also be an input that the op reads out of turn.
+    const auto as_allowed =
+        std::ranges::count_if(allowed, [&](std::size_t i) { return node.inputs[i] == input; });
+    const auto in_all = std::ranges::count_if(
+        node.inputs, [&](TensorId id) { return id != TensorId::none && plan.owner(id) == input; });
+    if (as_allowed == in_all) return input;
+  }
+  return TensorId::none;
+}
+
+std::vector<Buffer> collect_buffers(Plan& plan) {
+  const std::vector<std::size_t> last_use = last_uses(plan);
+  std::vector<Buffer> buffers;
+  std::vector<std::size_t> buffer_of(plan.tensors.size(), kNoBuffer);
+  for (std::size_t position = 0; position < plan.steps.size(); ++position) {
+    Step& step = plan.steps[position];
+    for (const TensorId written : step.node.outputs) {
+      if (written == TensorId::none || !plan[written].in_arena()) continue;
+      const TensorId output = plan.owner(written);
+      if (buffer_of[slot(output)] != kNoBuffer) continue;  // Other columns were written first.
+      const TensorId replaced = written == step.node.outputs[0]
+                                    ? replaceable_input(plan, position, last_use)
+                                    : TensorId::none;
+      if (replaced == TensorId::none) {
+        buffers.push_back({round_up(plan[output].bytes(), kAlignment), position, position, {}});
+      }
+      buffer_of[slot(output)] =
+          replaced == TensorId::none ? buffers.size() - 1 : buffer_of[slot(replaced)];
+      Buffer& buffer = buffers[buffer_of[slot(output)]];
+      buffer.last = last_use[slot(output)];
+      buffer.users.push_back(&plan.tensors[slot(output)].address.offset);
+    }
+    if (step.scratch_bytes > 0) {
+      buffers.push_back(
+          {round_up(step.scratch_bytes, kAlignment), position, position, {&step.scratch_offset}});
+    }
+  }
+  return buffers;
+}
+
+// Places the buffers in that order, and gives the size of their arena.
+std::size_t place_in_order(const std::vector<Buffer*>& order, std::size_t steps) {
+  Occupancy occupancy(steps);
+  std::size_t end = 0;
+  for (Buffer* buffer : order) {
+    buffer->offset = occupancy.best_fit({buffer->first, buffer->last}, buffer->bytes);
+    occupancy.take({buffer->first, buffer->last}, buffer->offset, buffer->bytes);
+    end = std::max(end, buffer->offset + buffer->bytes);
+  }
+  return end;
+}
+
+std::size_t most_live_bytes(const std::vector<Buffer>& buffers, std::size_t steps) {
+  std::vector<std::size_t> begun(steps);
+  std::vector<std::size_t> ended(steps);
+  for (const Buffer& buffer : buffers) {
+    begun[buffer.first] += buffer.bytes;
+    ended[buffer.last] += buffer.bytes;
+  }
+  std::size_t most = 0;
+  for (std::size_t position = 0, live = 0; position < steps; live -= ended[position++]) {
+    live += begun[position];
+    most = std::max(most, live);
+  }
+  return most;
+}
+
+}  // namespace
+
+// The largest go first, and the small ones fill the gaps that they leave. Where that wastes memory,
+// each of the next largest gets a try at going first.
+void place(Plan& plan) {
+  std::vector<Buffer> buffers = collect_buffers(plan);
+  if (buffers.empty()) return;
+  const double enough =
+      (1 + kTolerableWaste) * static_cast<double>(most_live_bytes(buffers, plan.steps.size()));
+  const std::size_t attempts =
+      std::min({1 + kMostPlacements / buffers.size(), kMostAttempts, buffers.size()});
+
+  std::vector<Buffer*> best(buffers.size());
+  std::ranges::transform(buffers, best.begin(), [](Buffer& buffer) { return &buffer; });
+  std::ranges::stable_sort(best, std::greater(), &Buffer::bytes);
+  plan.arena_bytes = SIZE_MAX;
+  for (std::size_t attempt = 0; attempt<attempts&& static_cast<double>(plan.arena_bytes)> enough;
+       ++attempt) {
+    std::vector<Buffer*> order = best;
+    const auto promoted = order.begin() + static_cast<Index>(attempt);
+    std::rotate(order.begin(), promoted, promoted + 1);
+    const std::size_t bytes = place_in_order(order, plan.steps.size());
+    if (bytes >= plan.arena_bytes) continue;
+    plan.arena_bytes = bytes;
+    best = std::move(order);
+    for (const Buffer& buffer : buffers) {
+      for (std::size_t* user : buffer.users) *user = buffer.offset;
+    }
+  }
+}
+
+}  // namespace learner

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <vector>
+
+#include "compiler/graph/graph.hpp"
+#include "compiler/passes/target.hpp"
+
+namespace learner {
+
+// A range of bytes that a step reads or writes.
+struct Access {
+  bool overlaps(const Access& other) const {
+    return region == other.region && begin < other.end && other.begin < end;
+  }
+  bool conflicts_with(const Access& other) const {
+    return (writes || other.writes) && overlaps(other);
+  }
+
+  TensorId tensor;  // The owner of the bytes; none for scratch memory.
+  Region region;
+  std::size_t begin, end;
+  bool writes;
+};
+
+struct Step {
+  Node node;                            // Its tensors are never views.
+  std::vector<std::size_t> waits = {};  // Earlier steps, on other streams, whose events it needs.
+  std::size_t scratch_offset = 0;
+  std::size_t scratch_bytes = 0;
+};
+
+// Steps in launch order, with every address fixed. A plan starts from the compute stream and
+// returns to it, so whatever follows on that stream is ordered after the whole plan.
+struct Plan {
+  const Tensor& operator[](TensorId id) const { return tensors.at(slot(id)); }
+  // The tensor whose memory it is, or is some columns of.
+  TensorId owner(TensorId id) const { return (*this)[id].within ? (*this)[id].within->whole : id; }
+  // Using some columns of a tensor counts as using all of it.
+  std::vector<Access> accesses(const Step& step) const;
+  // What a step reads and writes at the least.
+  std::size_t operand_bytes(const Step& step) const;
+
+  std::vector<Tensor> tensors;
+  std::vector<Step> steps;
+  std::vector<std::size_t> joins;  // The steps that the compute stream waits for at the end.
+  std::size_t arena_bytes = 0;
+  std::size_t exchange_bytes = 0;
+};
+
+// Turns a graph's nodes into steps in the same order. Views disappear.
+Plan schedule(const Graph& graph, const Target& target);
+
+// Adds the fewest waits that keep that order between streams wherever two steps share bytes. It
+// follows placement, because reused memory ties steps together too.
+void add_events(Plan& plan);
+
+// Gives the arena tensors and the steps' scratch memory their offsets. Two of them share bytes only
+// if their lifetimes are apart, or if an op overwrites an input that dies with it.
+void place(Plan& plan);
+
+// A fault in the compiler, never in the user's files.
+class InvalidPlan : public std::logic_error {
+ public:
+  using std::logic_error::logic_error;
+};
+
+// Proves, for the plans of one training step run in order and then again, that
+//  - any two accesses to the same bytes, one of them a write, are ordered by streams and events;
+//  - each plan ends with all its work ordered before the compute stream's next;
+//  - each arena tensor is aligned, lies in the arena, and still holds its value when it is read.
+void verify(const std::vector<const Plan*>& plans);
+
+}  // namespace learner

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/graph/graph.hpp"
+#include "compiler/graph/topology.hpp"
+#include "compiler/plan/plan.hpp"
+
+namespace learner {
+
+// Where the parameters lie in the weights region: those that learn, in the order in which backward
+// finishes them; then the running sums; then the frozen ones. A parameter's history, and its
+// gradient or deposit, have the same offset in their own regions.
+struct StateLayout {
+  // Without a training graph, every parameter is frozen.
+  StateLayout(const ParameterTable& table, const Graph* training, int histories = 1);
+  StateLayout() = default;
+
+  bool learns(ParameterId id) const { return offsets[id] < learned_end; }
+
+  // The history region has each history in turn, and then one float for each blob that learns.
+  std::size_t cosines_offset() const { return histories * learned_end; }
+  std::size_t history_bytes() const { return cosines_offset() + learned.size() * sizeof(float); }
+
+  int histories = 1;
+
+  std::vector<std::size_t> offsets;
+  std::vector<ParameterId> learned;  // In the order of their offsets.
+  std::size_t learned_end = 0;
+  std::size_t sums_end = 0;
+  std::size_t bytes = 0;
+};
+
+std::size_t padded_bytes(const Parameter& parameter);
+
+constexpr Index floats_in(std::size_t bytes) { return static_cast<Index>(bytes / sizeof(float)); }
+
+// What a step tells the host, as offsets in the exchange region. It follows the gradients, so that
+// [begin, shared_end) is summed over the ranks with their last bucket; the rest is the rank's own.
+struct ResultLayout {
+  struct Output {
+    std::string name;
+    float loss_weight;
+    std::size_t offset;
+    Index count;
+  };
+
+  // Sums over the passes.
+  struct Probe {
+    std::size_t value, gradient;
+    bool has_gradient = false;
+  };
+
+  std::size_t begin = 0;
+  std::size_t requests = 0, error_flag = 0, loss = 0;
+  std::vector<Output> outputs;
+  std::vector<Probe> probes;  // One for each of the graph's.
+  std::size_t shared_end = 0;
+  std::vector<Output> recordings;
+  std::size_t gate = 0;
+  std::vector<std::size_t> faults;  // One for each of the graph's checks.
+  std::size_t end = 0;
+};
+
+// A net compiled for one target. A training step runs `accumulate` for each pass but the last, then
+// `last`, then `update`. A net that only runs forward has no update. Before any of
+// them, `setup` fills the derived region, and it runs again whenever others change the weights.
+struct Program {
+  // A collective of `last`, as it was before it became messages.
+  struct Exchange {
+    std::string op;
+    NodeLabel label;
+    std::size_t bytes;
+  };
+
+  // Those of a step.
+  std::vector<const Plan*> plans() const;
+  int iter_size() const { return passes / micro_batches; }
+  std::size_t arena_bytes() const;
+  std::size_t exchange_bytes() const;
+  // Equal on two ranks if they have the same collectives in the same order.
+  std::uint64_t collective_signature() const;
+
+  Plan setup;
+  std::optional<Plan> accumulate;
+  Plan last;
+  std::optional<Plan> update;
+
+  ResultLayout result;
+  std::size_t input_bytes = 0;
+  std::size_t derived_bytes = 0;
+  std::vector<std::byte> constants;
+  std::size_t host_bytes = 0;
+  int passes = 1;               // Of a step: iter_size times the slices.
+  int micro_batches = 1;        // Of a batch. The report adds them up.
+  DataParallelConfig parallel;  // The report is the sum over its ranks.
+  std::vector<Exchange> exchanges;
+};
+
+}  // namespace learner

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "compiler/ops/update.hpp"
+#include "compiler/plan/program.hpp"
+
+namespace learner {
+
+// The parts of a training step that no layer emits.
+
+struct Training {
+  ops::UpdateRule rule = {};
+  DataParallelConfig parallel = {};
+  int passes = 1;  // iter_size
+};
+
+// Lays the report out from `begin`, and emits the ops that fill it.
+ResultLayout emit_result(Graph& graph, std::size_t begin, int passes, int micro_batches);
+
+// Emits backward, and deposits gradients and batch statistics in the exchange region.
+void emit_gradients(Graph& graph, const StateLayout& state, int passes, ResultLayout& result);
+
+// Emits the ops that turn the exchange region into new weights, history and running sums.
+void emit_update(Graph& graph, const ParameterTable& table, const StateLayout& state,
+                 const ResultLayout& result, const Training& training, TensorId bf16_copy);
+
+}  // namespace learner

@@ -1,0 +1,259 @@
+// COCO's and MPII's JSON files.
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "base/text_file.hpp"
+#include "data/convert/annoset.hpp"
+
+namespace learner {
+namespace {
+
+using Json = nlohmann::json;
+using Object = AnnotatedImage::Object;
+
+constexpr int kMostDepth = 100;
+
+// Without the library's code for it.
+std::string message_of(const Json::exception& error) {
+  const std::string_view text = error.what();
+  return std::string(text.substr(text.find("] ") + 2));
+}
+
+// What went wrong in `read`, or nothing. The library's messages follow `place`.
+std::string complaint_of(const std::string& place, const std::function<void()>& read) {
+  try {
+    read();
+    return "";
+  } catch (const Json::exception& error) {
+    return place + message_of(error);
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+// Some tools write numbers as text.
+float number_of(const Json& value) {
+  if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
+  if (value.is_number()) return value.get<float>();
+  if (const auto parsed = value.is_string() ? parse_number(value.get<std::string>()) : std::nullopt)
+    return static_cast<float>(*parsed);
+  fail("it has {} where a number is needed", value.is_primitive() ? value.dump() : "a list");
+}
+
+float number_or(const Json& entry, const char* key, float otherwise) {
+  return entry.contains(key) && !entry[key].is_null() ? number_of(entry[key]) : otherwise;
+}
+
+// Numbers sort by their value.
+using Id = std::pair<Index, std::string>;
+
+Id id_of(const Json& value) {
+  if (value.is_structured()) fail("an id is neither a number nor a text");
+  std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+  if (value.is_number() && text.ends_with(".0")) text.resize(text.size() - 2);
+  return {parse_integer(text).value_or(0), text};
+}
+
+Box coco_box(const Json& entry) {
+  const Json& box = entry.at("bbox");
+  if (!box.is_array() || box.size() != 4) fail("a bbox is not [x, y, width, height]");
+  const float x = number_of(box[0]);
+  const float y = number_of(box[1]);
+  const float width = number_of(box[2]);
+  const float height = number_of(box[3]);
+  const bool is_turned = entry.contains("attributes") && entry["attributes"].contains("rotation") &&
+                         entry["attributes"]["rotation"].is_number();
+  return turned_box({x, y, x + width, y + height},
+                    is_turned ? number_of(entry["attributes"]["rotation"]) : 0);
+}
+
+std::optional<Size> stated_size(const Json& image) {
+  const Size size{std::lround(number_or(image, "height", 0)),
+                  std::lround(number_or(image, "width", 0))};
+  return size.height > 0 && size.width > 0 ? std::optional(size) : std::nullopt;
+}
+
+class CocoReader {
+ public:
+  explicit CocoReader(const Path& file) : file_(file) {}
+
+  void take(const std::string& list, const Json& entry) {
+    if (list == "images") take_image(entry);
+    if (list == "annotations") take_annotation(entry);
+    if (list != "categories") return;
+    const std::string name = entry.at("name");
+    if (classes_.emplace(id_of(entry.at("id")), name).first->second != name)
+      fail("an earlier category has that id");
+    if (!entry.contains("keypoints") || entry["keypoints"].empty()) return;
+    joint_names_[id_of(entry.at("id"))] = entry["keypoints"];
+  }
+
+  AnnotationSet finish() && {
+    AnnotationSet set;
+    for (Pending& pending : pending_) {
+      AnnotatedImage& image = images_[pending.image];
+      if (image.files.empty()) {
+        image.where = file_.string();
+        image.complaint = fmt::format("image_id {} is not among its images", pending.image.second);
+      } else if (!pending.complaint.empty()) {
+        image.complaint = pending.complaint;
+      } else if (!classes_.contains(pending.category)) {
+        image.complaint =
+            fmt::format("category_id {} is not among the categories", pending.category.second);
+      } else {
+        pending.object.name = classes_[pending.category];
+        image.objects.push_back(std::move(pending.object));
+        name_joints(set, pending.category);
+      }
+    }
+    for (auto& [id, image] : images_) set.images.push_back(std::move(image));
+    // Some tools list a parent of all classes under the name of one of them.
+    for (const auto& [id, name] : classes_) {
+      if (std::ranges::count(set.classes, name) == 0) set.classes.push_back(name);
+    }
+    return set;
+  }
+
+ private:
+  struct Pending {
+    Id image;
+    Id category = {};
+    Object object = {};
+    std::string complaint = {};
+  };
+
+  void name_joints(AnnotationSet& set, const Id& category) const {
+    const auto found = joint_names_.find(category);
+    if (found == joint_names_.end()) return;
+    if (set.joint_names.empty()) set.joint_names = found->second;
+    set.has_other_joints = set.has_other_joints || found->second != set.joint_names;
+  }
+
+  void take_image(const Json& entry) {
+    const Id id = id_of(entry.at("id"));
+    const std::string name = entry.at("file_name");
+    AnnotatedImage& image = images_[id];
+    if (!image.files.empty()) image.complaint = "two images have that id";
+    image.where = fmt::format("{}: image {} ({})", file_.string(), id.second, name);
+    image.files = {name};
+    image.size = stated_size(entry);
+  }
+
+  void take_annotation(const Json& entry) {
+    Pending& pending = pending_.emplace_back(Pending{id_of(entry.at("image_id"))});
+    pending.complaint = complaint_of("in an annotation, ", [&] {
+      pending.category = id_of(entry.at("category_id"));
+      pending.object = object_of(entry);
+    });
+  }
+
+  static Object object_of(const Json& entry) {
+    Object object{"", coco_box(entry), number_or(entry, "iscrowd", 0) != 0};
+    if (const float area = number_or(entry, "area", 0); area > 0) object.area = area;
+    if (!entry.contains("keypoints")) return object;
+    const Json& values = entry["keypoints"];
+    if (values.size() % 3 != 0) fail("its keypoints are not three numbers each");
+    for (std::size_t i = 0; i < values.size(); i += 3) {
+      object.joints.push_back(
+          {{number_of(values.at(i)), number_of(values.at(i + 1))}, number_of(values.at(i + 2))});
+    }
+    return object;
+  }
+
+  const Path& file_;
+  std::map<Id, AnnotatedImage> images_;
+  std::map<Id, std::string> classes_;
+  std::map<Id, std::vector<std::string>> joint_names_;  // Of the categories that have any.
+  std::vector<Pending> pending_;
+};
+
+// Its positions count from 1, and its scale is a person's height over 200 pixels.
+Object mpii_person(const Json& entry) {
+  const float x = number_of(entry.at("center").at(0)) - 0.5F;
+  const float y = number_of(entry.at("center").at(1)) - 0.5F;
+  const float reach = number_of(entry.at("scale")) * 100;
+  Object person{"person", {x - reach, y - reach, x + reach, y + reach}};
+  const Json& joints = entry.at("joints");
+  for (std::size_t i = 0; i < joints.size(); ++i) {
+    person.joints.push_back({{number_of(joints.at(i).at(0)) - 1, number_of(joints.at(i).at(1)) - 1},
+                             number_of(entry.at("joints_vis").at(i))});
+  }
+  return person;
+}
+
+AnnotationSet read_mpii(const Json& people, const Path& file) {
+  AnnotationSet set{.images = {},
+                    .joint_names = {"right_ankle", "right_knee", "right_hip", "left_hip",
+                                    "left_knee", "left_ankle", "pelvis", "thorax", "upper_neck",
+                                    "head_top", "right_wrist", "right_elbow", "right_shoulder",
+                                    "left_shoulder", "left_elbow", "left_wrist"}};
+  std::map<std::string, AnnotatedImage> images;
+  for (const Json& entry : people) {
+    const std::string name = entry.at("image");
+    AnnotatedImage& image = images[name];
+    image.where = fmt::format("{}: image {}", file.string(), name);
+    image.files = {name};
+    if (!image.complaint.empty()) continue;
+    image.complaint =
+        complaint_of("in a person, ", [&] { image.objects.push_back(mpii_person(entry)); });
+  }
+  for (auto& [name, image] : images) set.images.push_back(std::move(image));
+  return set;
+}
+
+AnnotationSet parse(const std::string& text, const Path& file) {
+  CocoReader coco(file);
+  std::string list;
+  // COCO's entries are taken as they come, because their outlines would fill gigabytes.
+  const auto take = [&](int depth, Json::parse_event_t event, const Json& value) {
+    if (depth > kMostDepth) fail("it is nested over {} deep", kMostDepth);
+    if (depth == 1 && event == Json::parse_event_t::key) list = value;
+    if (depth != 2 || event != Json::parse_event_t::object_end || list.empty()) return true;
+    const std::string complaint = complaint_of("", [&] { coco.take(list, value); });
+    if (complaint.empty()) return false;
+    fail("in \"{}\", {}: {}", printable(list), printable(value.dump(-1, ' ', true).substr(0, 200)),
+         complaint);
+  };
+  if (trim(text).starts_with('[')) return read_mpii(Json::parse(text), file);
+  if (!Json::parse(text, take).is_object()) fail("it holds neither an object nor a list");
+  return std::move(coco).finish();
+}
+
+}  // namespace
+
+void read_json_file(const Path& file, const Encoding& encoding, AnnotatedImage& image) {
+  const std::string text = read_text_file(file, encoding);
+  image.complaint = complaint_of("it is not in the SSD fork's JSON format: ", [&] {
+    const Json content = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
+      if (depth > kMostDepth) fail("it is nested over {} deep", kMostDepth);
+      return true;
+    });
+    if (!content.contains("image") && !content.contains("annotation"))
+      fail("it has neither \"image\" nor \"annotation\"");
+    if (content.contains("image")) image.size = stated_size(content["image"]);
+    for (const Json& entry : content.value("annotation", Json::array()))
+      image.objects.push_back({id_of(entry.at("category_id")).second, coco_box(entry),
+                               number_or(entry, "iscrowd", 0) != 0});
+  });
+}
+
+AnnotationSet read_json_annotations(const Path& file, const Encoding& encoding) {
+  const std::string text = read_text_file(file, encoding);
+  return with_context(file.string(), [&] {
+    try {
+      AnnotationSet set = parse(text, file);
+      if (set.images.empty()) fail("it lists no images, in COCO's format or MPII's");
+      return set;
+    } catch (const Json::exception& error) {
+      fail("it is not in COCO's format or MPII's: {}", printable(message_of(error)));
+    }
+  });
+}
+
+}  // namespace learner

@@ -1,0 +1,67 @@
+#pragma once
+
+// What each image library gives to picture.cpp. Sizes and parts are as stored, before any turning.
+
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+#include "data/image/image.hpp"
+
+namespace learner::codec {
+
+struct Header {
+  Size size;
+  bool is_grey;
+  int orientation = 1;  // EXIF's tag.
+  bool has_alpha = false;
+};
+
+// A codec may ignore any of these wishes.
+struct DecodeOptions {
+  Rect needed;
+  int reduction;
+  bool grey;
+  bool refuses_flaws;
+  bool alpha = false;
+};
+
+struct Codec {
+  Header (*read_header)(std::string_view file);
+  // Gives grey or colour, or colour and alpha if that is wished.
+  Image (*decode)(std::string_view file, const DecodeOptions& options);
+};
+
+extern const Codec kJpeg;
+extern const Codec kPng;
+extern const Codec kWebp;
+// For any file that has a magick_format.
+extern const Codec kMagick;
+
+// GraphicsMagick's name for the file's format, if it is one that we let it read; or else empty.
+std::string_view magick_format(std::string_view file);
+
+// Sees the values of a 16-bit image, of which only the upper 8 bits are kept.
+class DeepValues {
+ public:
+  void add(std::uint16_t value) {
+    if (value == UINT16_MAX) return;  // Masks have it for "no class".
+    most_ = std::max(most_, value);
+    balance_ += value == 0 ? 0 : value < 256 ? 1 : -1;
+  }
+
+  // Throws if those bits hold too little, as with a mask or a 12-bit sensor.
+  void check() const;
+
+ private:
+  std::uint16_t most_ = 0;
+  Index balance_ = 0;  // The values that become 0, less the others that are not 0.
+};
+
+std::string encode_jpeg(const Pixels& pixels);
+std::string encode_png(const Pixels& pixels);
+
+// The orientation tag in a block of EXIF data, with or without its prefix; 1 if there is none.
+int exif_orientation(std::string_view exif);
+
+}  // namespace learner::codec

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "data/image/image.hpp"
+
+namespace learner {
+
+// An image whose format is known, and whose pixels are decoded only as far as they are needed.
+class Picture {
+ public:
+  virtual ~Picture() = default;
+
+  const PixelFormat& format() const { return format_; }
+
+  // An image in which at least the part `needed` is defined. It has the picture's size, or that
+  // divided by `reduction` (1, 2, 4 or 8) and rounded up, where that is quicker.
+  virtual Image decode(const Rect& needed, int reduction) const = 0;
+  Image decode_all() const { return decode(Rect::whole(format_.size), 1); }
+
+  // Throws if the picture is damaged, for less work than decoding it all.
+  void check_whole() const;
+
+  // The part `kept` of what resizing the part `source` to `size` gives. A JPEG that shrinks by two
+  // or more is first reduced while it is decoded.
+  struct Resized {
+    Image image;
+    Pixels kept;
+  };
+  Resized resize(const Rect& source, Size size, Interpolation interpolation,
+                 const Rect& kept) const;
+
+ protected:
+  explicit Picture(const PixelFormat& format) : format_(format) {}
+
+ private:
+  PixelFormat format_;
+};
+
+enum class Colours { as_stored, grey, bgr };  // Only as stored can there be alpha.
+// A JPEG may have lost data in its middle, and decodes with a grey or shifted part. Caffe and
+// PyTorch train on those, so a run does not end for one; the tools report them.
+enum class Flaws { tolerated, refused };
+enum class ExifRotation { applied, ignored };
+
+// "JPEG", "PNG", "BMP", "TIFF", "WebP", "GIF" or "PNM", by the first bytes; or else empty.
+std::string_view image_format(std::string_view file);
+// As many as that needs.
+constexpr std::size_t kImageSignatureBytes = 18;
+
+// Reads the header. The picture has 8 bits a channel.
+std::unique_ptr<Picture> open_picture(std::string file, Colours colours,
+                                      Flaws flaws = Flaws::tolerated,
+                                      ExifRotation rotation = ExifRotation::applied);
+
+// Of values in C x H x W order.
+std::unique_ptr<Picture> planar_picture(const PixelFormat& format, std::string planes);
+
+std::unique_ptr<Picture> decoded_picture(Image image);
+
+// `format` is "JPEG" or "PNG".
+std::string encode_image(const Pixels& pixels, std::string_view format);
+
+}  // namespace learner

@@ -1,0 +1,150 @@
+#include "data/image/processing.hpp"
+
+#include <mutex>
+#include <opencv2/imgproc.hpp>
+
+#include "base/error.hpp"
+
+namespace learner {
+namespace {
+
+// OpenCV's resizing handles no more with every kind of interpolation.
+constexpr Index kMostResizedChannels = 4;
+constexpr int kHues = 180;
+
+cv::Mat matrix(const Pixels& pixels) {
+  // Our callers are already one of many threads.
+  static std::once_flag once;
+  std::call_once(once, cv::setNumThreads, 0);
+  return {static_cast<int>(pixels.size.height), static_cast<int>(pixels.size.width),
+          CV_MAKETYPE(pixels.is_float ? CV_32F : CV_8U, static_cast<int>(pixels.channels)),
+          pixels.data, static_cast<std::size_t>(pixels.row_bytes)};
+}
+
+int opencv_flag(Interpolation interpolation) {
+  constexpr std::array kFlags{cv::INTER_LINEAR, cv::INTER_AREA, cv::INTER_NEAREST, cv::INTER_CUBIC,
+                              cv::INTER_LANCZOS4};
+  return kFlags.at(static_cast<std::size_t>(interpolation));
+}
+
+void change_hue_and_saturation(cv::Mat& image, const ColourChange& change) {
+  cv::Mat table(1, 256, CV_8UC3);
+  for (int i = 0; i < table.cols; ++i) {
+    table.at<cv::Vec3b>(i) = {static_cast<uchar>((i + change.hue % kHues + kHues) % kHues),
+                              cv::saturate_cast<uchar>(static_cast<float>(i) * change.saturation),
+                              static_cast<uchar>(i)};
+  }
+  cv::Mat hsv;
+  cv::cvtColor(image, hsv, cv::COLOR_BGR2HSV);
+  cv::LUT(hsv, table, hsv);
+  cv::cvtColor(hsv, image, cv::COLOR_HSV2BGR);
+}
+
+}  // namespace
+
+Image resized(const Pixels& pixels, Size size, Interpolation interpolation) {
+  if (pixels.channels > kMostResizedChannels) {
+    fail("it has {} channels, and the limit for resizing is {}", pixels.channels,
+         kMostResizedChannels);
+  }
+  Image result({pixels.channels, size, pixels.is_float});
+  cv::Mat to = matrix(result);
+  cv::resize(matrix(pixels), to, to.size(), 0, 0, opencv_flag(interpolation));
+  return result;
+}
+
+void warp(const Pixels& from, const std::array<float, 6>& m, std::span<const float> fill,
+          const Pixels& to) {
+  constexpr Index kLongestSide = 32766;
+  if (from.channels > kMostResizedChannels ||
+      std::max({from.size.height, from.size.width}) > kLongestSide) {
+    fail("the limits for turning an image are {} channels and sides of {}", kMostResizedChannels,
+         kLongestSide);
+  }
+  cv::Scalar border;
+  std::ranges::copy(fill, border.val);
+  cv::Mat result = matrix(to);
+  cv::warpAffine(matrix(from), result, cv::Matx23f(m.data()), result.size(),
+                 int{cv::INTER_LINEAR} | cv::WARP_INVERSE_MAP, cv::BORDER_CONSTANT, border);
+}
+
+Image with_channels(Image image, Index channels) {
+  if (image.channels == channels) return image;
+  Image result({channels, image.size});
+  cv::Mat to = matrix(result);
+  cv::cvtColor(matrix(image), to, channels == 1 ? cv::COLOR_BGR2GRAY : cv::COLOR_GRAY2BGR);
+  return result;
+}
+
+Orientation Orientation::from_exif(int tag) {
+  return {.transposes = tag >= 5 && tag <= 8,
+          .flips_rows = tag == 3 || tag == 4 || tag == 7 || tag == 8,
+          .flips_columns = tag == 2 || tag == 3 || tag == 6 || tag == 7};
+}
+
+Rect Orientation::stored(Rect rect, Size upright_size) const {
+  if (flips_rows) rect.y = upright_size.height - rect.bottom();
+  if (flips_columns) rect.x = upright_size.width - rect.right();
+  return transposes ? Rect{rect.x, rect.y, {rect.size.width, rect.size.height}} : rect;
+}
+
+Image Orientation::turn(Image stored) const {
+  if (transposes) {
+    Image turned({stored.channels, upright(stored.size)});
+    cv::Mat to = matrix(turned);
+    cv::transpose(matrix(stored), to);
+    stored = std::move(turned);
+  }
+  cv::Mat image = matrix(stored);
+  if (flips_rows) cv::flip(image, image, 0);
+  if (flips_columns) cv::flip(image, image, 1);
+  return stored;
+}
+
+void change_colours(const Pixels& pixels, const ColourChange& change) {
+  cv::Mat image = matrix(pixels);
+  const auto change_contrast = [&] {
+    if (change.contrast != 1) image.convertTo(image, -1, change.contrast);
+  };
+  const bool is_colour = pixels.channels == 3;
+  if (change.brightness != 0) image.convertTo(image, -1, 1, change.brightness);
+  if (!change.contrast_is_last) change_contrast();
+  if (is_colour && (change.hue != 0 || change.saturation != 1)) {
+    change_hue_and_saturation(image, change);
+  }
+  if (change.contrast_is_last) change_contrast();
+  if (const auto& order = change.channel_order; is_colour && !std::ranges::is_sorted(order)) {
+    const cv::Mat before = image.clone();
+    const std::array pairs{order[0], 0, order[1], 1, order[2], 2};
+    cv::mixChannels(&before, 1, &image, 1, pairs.data(), order.size());
+  }
+}
+
+void draw_text(const Pixels& pixels, const std::string& text) {
+  constexpr double kFontScale = 0.4;
+  cv::Mat image = matrix(pixels);
+  cv::putText(image, text, {0, image.rows * 2 / 3}, cv::FONT_HERSHEY_SIMPLEX, kFontScale,
+              cv::Scalar::all(255), 1, cv::LINE_AA);
+}
+
+void draw_labelled_box(const Pixels& pixels, const Box& box, const std::string& label, int kind) {
+  cv::Mat image = matrix(pixels);
+  cv::Mat3b shade(1, 1, cv::Vec3b(static_cast<uchar>(Index{kind} * 47 % kHues), 255, 190));
+  cv::cvtColor(shade, shade, cv::COLOR_HSV2BGR);
+  const cv::Scalar colour = shade(0, 0);
+  const int weight = 1 + std::max(image.rows, image.cols) / 800;
+  const cv::Rect frame(cv::Rect2f(box.xmin, box.ymin, box.width(), box.height()));
+  cv::rectangle(image, frame, colour, weight);
+  if (label.empty()) return;
+  const double scale = 0.4 * weight;
+  int below = 0;
+  const cv::Size size = cv::getTextSize(label, cv::FONT_HERSHEY_SIMPLEX, scale, weight, &below);
+  const cv::Point corner(frame.x, std::max(frame.y - size.height - below, 0));
+  cv::rectangle(image, {corner, size + cv::Size(0, below)}, colour, cv::FILLED);
+  cv::putText(image, label, corner + cv::Point(0, size.height), cv::FONT_HERSHEY_SIMPLEX, scale,
+              cv::Scalar::all(255), weight, cv::LINE_AA);
+}
+
+std::string opencv_version() { return cv::getVersionString(); }
+
+}  // namespace learner

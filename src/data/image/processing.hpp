@@ -1,0 +1,58 @@
+#pragma once
+
+// What OpenCV does for us. Each function runs on the calling thread alone.
+
+#include <array>
+#include <string>
+
+#include "compiler/ops/box.hpp"
+#include "data/image/image.hpp"
+
+namespace learner {
+
+// `linear` is what Caffe's converter and ImageData layer use, bit for bit.
+Image resized(const Pixels& pixels, Size size, Interpolation interpolation);
+
+// Pixel (x, y) of `to` is interpolated at (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]) of
+// `from`, beyond which all has the colour `fill`.
+void warp(const Pixels& from, const std::array<float, 6>& m, std::span<const float> fill,
+          const Pixels& to);
+
+// Between grey and colour.
+Image with_channels(Image image, Index channels);
+
+// How an image must be turned to stand upright: transposed, and then flipped.
+struct Orientation {
+  // From EXIF's tag. A value outside 1 to 8 means upright.
+  static Orientation from_exif(int tag);
+
+  Size upright(Size stored) const {
+    return transposes ? Size{stored.width, stored.height} : stored;
+  }
+  // Where a part of the upright image is stored.
+  Rect stored(Rect rect, Size upright_size) const;
+  Image turn(Image stored) const;
+
+  bool transposes = false, flips_rows = false, flips_columns = false;
+};
+
+// Of byte pixels. A grey image takes only the brightness and the contrast.
+struct ColourChange {
+  float brightness = 0;  // Added.
+  float contrast = 1;    // A factor.
+  float saturation = 1;  // A factor.
+  int hue = 0;           // Added; 180 is a full turn.
+  bool contrast_is_last = false;
+  std::array<int, 3> channel_order{0, 1, 2};
+};
+void change_colours(const Pixels& pixels, const ColourChange& change);
+
+// One line of light text, as much of it as fits. Only ASCII has glyphs.
+void draw_text(const Pixels& pixels, const std::string& text);
+
+// On a colour image, in a colour that goes with the number `kind`.
+void draw_labelled_box(const Pixels& pixels, const Box& box, const std::string& label, int kind);
+
+std::string opencv_version();
+
+}  // namespace learner

@@ -1,0 +1,167 @@
+#include "data/loader/feed.hpp"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.hpp"
+#include "data/augment/augment.hpp"
+
+namespace learner {
+namespace {
+
+void check_format(const Feed::Images& images, const PixelFormat& format) {
+  const PixelFormat& first = images.first;
+  if (format.is_float != first.is_float) fail("the database mixes bytes and floats");
+  if (format.channels != first.channels) {
+    fail("it has {} channels, but the first record has {}; for encoded images, set force_color",
+         format.channels, first.channels);
+  }
+  if (format.size != first.size && !images.transform.takes_any_size()) {
+    fail(
+        "it has shape {}, but the first record has {}; convert the images to one size, resize them "
+        "with resize_param, or use crop_size with mean_value",
+        to_string(format.shape()), to_string(first.shape()));
+  }
+}
+
+// The fields of a record with annotations follow from what is drawn.
+SampleWindow transform_record(Record& record, const Transform& transform, const Random& random,
+                              Index row, const Pixels& out) {
+  if (std::holds_alternative<std::monostate>(transform.annotations))
+    return augment(*record.picture, transform, random, out);
+  if (!record.annotations) fail("it has no annotations, though the first record has");
+  record.values.clear();
+  if (std::holds_alternative<PersonRule>(transform.annotations))
+    return augment_person(*record.picture, *record.annotations, transform, random, out,
+                          record.values);
+  return augment_with_boxes(*record.picture, *record.annotations, transform, random, row, out,
+                            record.values);
+}
+
+void write_image(const Feed::Images& images, Record& record, Index number, Index row,
+                 std::byte* buffer) {
+  check_format(images, record.picture->format());
+  PixelFormat format = images.first;
+  format.size = images.transform.output_size(format.size);
+  const Index bytes = format.size.height * format.size.width * format.pixel_bytes();
+  const SampleWindow window =
+      transform_record(record, images.transform, images.random.fork(number), row,
+                       Pixels(format, buffer + images.pixels + row * bytes));
+  std::memcpy(buffer + images.windows + row * sizeof(window), &window, sizeof(window));
+}
+
+// The limit is judged from a fixed set of records. A count of those met would differ by rank.
+constexpr Index kSurveyedRecords = 1000;
+constexpr Index kSkipsBeforeSecondSurvey = 40;
+constexpr int kMostAttempts = 64;
+constexpr std::uint64_t kSampleRange = std::uint64_t{1} << 40;
+constexpr std::size_t kMostNamed = 100;
+constexpr std::size_t kMostRecent = 1 << 14;
+
+void check_limit(const Source& source, float most_damaged, const std::string& complaint) {
+  // One from each stretch, at no fixed place in it, because damage may have a period.
+  std::vector<Index> surveyed = spread_sample(source.size(), kSurveyedRecords);
+  for (Index start = 0; Index & record : surveyed) {
+    const Index first = std::exchange(start, record + 1);
+    record = first + static_cast<Index>(Random(first).below(0, start - first));
+  }
+  const Index damaged =
+      std::ranges::count_if(surveyed, [&](Index record) { return is_damaged(source, record); });
+  if (static_cast<float>(damaged) / static_cast<float>(surveyed.size()) <= most_damaged) return;
+  fail(
+      "{}. Of {} records that were tried, {} cannot be read, which is above the solver's "
+      "max_damaged of {:g}",
+      complaint, surveyed.size(), damaged, most_damaged);
+}
+
+}  // namespace
+
+void Feed::write_sample(Index number, Index record, Index row, std::byte* buffer) const {
+  try {
+    Record content = source->read(record);
+    if (images) write_image(*images, content, number, row, buffer);
+    if (!fields.empty() && content.values.empty()) fail("it has annotations in place of a label");
+    const float* values = content.values.data();
+    for (const Field& field : fields) {
+      const std::size_t bytes = field.values * sizeof(float);
+      std::memcpy(buffer + field.offset + row * bytes, values, bytes);
+      values += field.values;
+    }
+  } catch (const Error&) {
+    with_context(fmt::format("{}: {}", where, source->describe(record)), [] { throw; });
+  }
+}
+
+Index Feed::sample_values() const {
+  Index values = images ? element_count(images->first.shape()) : 0;
+  for (const Field& field : fields) values += field.values;
+  return values;
+}
+
+bool is_damaged(const Source& source, Index record) {
+  try {
+    if (const Record content = source.read(record); content.picture) content.picture->decode_all();
+    return false;
+  } catch (const MachineError&) {
+    throw;  // An outage says nothing of the record.
+  } catch (const DataError&) {
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+void DamagedRecordPolicy::fill(const Feed& failed, Index sample, Index row, std::byte* buffer) {
+  // Among batches of different sizes, nothing says which rows belong together.
+  if (std::ranges::count(feeds_, failed.batch, &Feed::batch) < std::ssize(feeds_)) {
+    return failed.write_sample(sample, failed.order.records(sample, 1).front(), row, buffer);
+  }
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const Index other =
+        attempt == 0 ? sample : static_cast<Index>(Random(sample).below(attempt, kSampleRange));
+    const auto writes = [&](const Feed& feed) { return try_write(feed, other, row, buffer); };
+    if (!std::ranges::all_of(feeds_, writes)) continue;
+    const std::lock_guard lock(mutex_);
+    recent_[sample] = other;
+    if (recent_.size() > kMostRecent) recent_.erase(recent_.begin());
+    return;
+  }
+  fail("{}: {} records in a row are damaged", failed.where, kMostAttempts);
+}
+
+Index DamagedRecordPolicy::sample_for(Index sample) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = recent_.find(sample);
+  return found == recent_.end() ? sample : found->second;
+}
+
+bool DamagedRecordPolicy::try_write(const Feed& feed, Index sample, Index row, std::byte* buffer) {
+  const Index record = feed.order.records(sample, 1).front();
+  try {
+    feed.write_sample(sample, record, row, buffer);
+    return true;
+  } catch (const Error& error) {
+    if (!is_damaged(*feed.source, record)) throw;
+    accept_damage(feed, record, error.what());
+    return false;
+  }
+}
+
+void DamagedRecordPolicy::accept_damage(const Feed& feed, Index record,
+                                        const std::string& complaint) {
+  const std::lock_guard lock(mutex_);
+  auto& [named, skips, next_survey] = damage_[feed.source.get()];
+  if (skips + 1 >= next_survey) {
+    check_limit(*feed.source, most_damaged_, complaint);
+    next_survey = std::max(2 * next_survey, kSkipsBeforeSecondSurvey);
+  }
+  ++skips;
+  if (named.size() == kMostNamed || !named.insert(record).second) return;
+  // As an error, because the other ranks log nothing less.
+  LOG(ERROR) << fmt::format("{}. It is skipped, and another record takes its place{}", complaint,
+                            named.size() == kMostNamed ? "; further ones are not named" : "");
+}
+
+}  // namespace learner

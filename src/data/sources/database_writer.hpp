@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.hpp"
+#include "base/shape.hpp"
+#include "data/sources/database.hpp"
+
+namespace leveldb {
+class DB;
+}
+
+namespace learner {
+
+// Makes an LMDB. It is written aside until `finish`, so that a database that looks finished is.
+class DatabaseWriter : Immovable {
+ public:
+  // With `overwrites`, a database at `path` is replaced in `finish`; other files there stay.
+  explicit DatabaseWriter(const Path& path, bool overwrites = false);
+  // A LevelDB, which Caffe's feature extractor may be asked for. It replaces nothing.
+  struct LevelDb {};
+  DatabaseWriter(const Path& path, LevelDb tag);
+  ~DatabaseWriter();
+
+  // A folder on the database's disk, which goes with the writer.
+  const Path& scratch() const { return aside_; }
+
+  // Keys must ascend.
+  void add(std::string_view key, std::string_view value);
+  // Says how the records were made, and names their classes if they have names.
+  void describe(wire::DatabaseInfo info, const ClassNames& classes = {});
+  // Lists what was left out, if anything.
+  void list_skipped(const std::vector<std::string>& lines);
+  // Puts all on the disk. After it `finish` only renames, so several databases can appear together.
+  void sync();
+  void finish();
+
+ private:
+  void claim_room(bool overwrites);
+  void commit();
+  void replace_old();
+
+  struct Handles;
+  Path path_, aside_;
+  bool replaces_ = false;
+  bool is_only_copy_ = false;          // The old database is gone, and the new one is still aside.
+  std::unique_ptr<Descriptor> claim_;  // Locked for as long as this process lives.
+  std::unique_ptr<Handles> handles_;
+  std::unique_ptr<leveldb::DB> leveldb_;
+  std::size_t pending_bytes_ = 0;
+  std::string trailer_;
+};
+
+}  // namespace learner

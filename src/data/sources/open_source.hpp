@@ -1,0 +1,80 @@
+#pragma once
+
+#include <weights.pb.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "caffe/format/net_spec.hpp"
+#include "data/sources/source.hpp"
+
+namespace learner {
+
+// Each conversion numbers the classes that it finds. This gives a class one number in all of a
+// job's sources that have names: that of the weights, or else of the first source that has it.
+class ClassMatcher {
+ public:
+  // If the names of the weights are `binding`, every source is tested against them.
+  ClassMatcher(ClassNames of_weights, bool binding);
+
+  // Throws if a tested source has a class that training lacks.
+  std::shared_ptr<const Source> match(std::shared_ptr<const Source> source, const LayerSpec& layer);
+
+ private:
+  struct Numbering {
+    ClassNames classes;
+    std::string origin;
+    std::string top;  // That of the labels. It is not known for the weights.
+  };
+
+  std::vector<Numbering> known_;
+  std::map<std::string, std::string> nameless_;  // The sources without names, by that top.
+  bool is_binding_;
+  bool has_matched_ = false;
+};
+
+// The source with the numbers that `wanted` has for its classes, or else null if that lacks any.
+std::shared_ptr<const Source> renumbered(std::shared_ptr<const Source> source,
+                                         const ClassNames& wanted);
+
+// Gives the records of a data layer. All ranks must ask for the same layers in the same order.
+using OpenSource = std::function<std::shared_ptr<const Source>(const LayerSpec&)>;
+
+// What weights say of how their data was numbered.
+struct StoredNames {
+  ClassNames classes = {};
+  std::vector<wire::Vocabulary> vocabularies = {};
+  bool is_binding = false;  // The weights are tested, so the data may have no other class.
+};
+
+// Of a text or a table.
+std::optional<wire::Vocabulary> vocabulary_of(const LayerSpec& layer, const Source& source);
+
+// Opens what the layers name, each source once, and numbers their classes and words alike.
+OpenSource source_opener(StoredNames stored = {});
+
+// Makes every data layer give random samples of that shape, with no crop and no mean file. In a net
+// without one, the first Input top takes the shape.
+OpenSource replace_data_with_random(NetSpec& net, const Shape& shape);
+
+// The windows of a CSVData layer. `known` has the headings of the training's inputs, or is null.
+std::shared_ptr<const Source> open_csv(const LayerSpec& layer, const wire::Vocabulary* known);
+
+// The rows of an HDF5Data layer's files, with one field for each top. Its list is the job's, and
+// the files are this host's.
+std::shared_ptr<const Source> open_hdf5_files(const LayerSpec& layer);
+
+// The image files of an ImageData layer. Its list is the job's, and the images are this host's.
+std::shared_ptr<const Source> open_image_files(const LayerSpec& layer);
+
+// The .npy files of a NumpyData layer. Each host reads its own.
+std::shared_ptr<const Source> open_numpy_files(const LayerSpec& layer);
+
+// The text of a TextData layer. A record is the next `steps` words. The vocabulary of the training
+// numbers them, unless that is null.
+std::shared_ptr<const Source> open_text(const LayerSpec& layer, const wire::Vocabulary* trained);
+
+}  // namespace learner

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <bit>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "caffe.pb.h"
+#include "caffe/format/sample.hpp"
+#include "data/image/picture.hpp"
+#include "data/sources/class_names.hpp"
+#include "learner.pb.h"
+
+namespace learner {
+
+// What a record says of its image, beyond a label.
+struct Annotations {
+  struct Object {
+    int label;
+    Box box;     // In fractions of the image.
+    float area;  // In pixels.
+    int instance = 0;
+    bool is_difficult = false;
+  };
+
+  std::vector<Object> objects;
+  std::vector<Joint> joints = {};  // Of the first object.
+  int image_number = 0;
+};
+
+// Throws if they are broken. `classes` is 0 if their number is not known.
+Annotations read_annotations(const caffe::AnnotatedDatum& record, Size image, Index classes);
+
+// Throws if a box, in fractions of the image, is empty, or is outside it by more than a pixel and
+// more than a hundredth.
+void check_box(const Box& box, Size image);
+
+Box in_pixels(const Box& box, Size image);
+
+template <class Row>
+void append_row(std::vector<float>& values, const Row& row) {
+  const auto floats = std::bit_cast<std::array<float, kValuesOf<Row>>>(row);
+  values.insert(values.end(), floats.begin(), floats.end());
+}
+
+struct Record {
+  std::unique_ptr<Picture> picture;
+  std::vector<float> values;  // Its fields, one after another.
+  std::optional<Annotations> annotations = {};
+};
+
+// Gives record number i, to any thread.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  virtual Index size() const = 0;
+  // That of the first record that is not damaged. By default an image, and a label if it has a
+  // value.
+  virtual RecordFormat format() const;
+  // An error says what is wrong with the record, but not which it is.
+  virtual Record read(Index number) const = 0;
+  // `record "00000017" of train_lmdb`.
+  virtual std::string describe(Index number) const = 0;
+
+  // Equal on two hosts if they have the same records in the same order, as far as a quick look
+  // shows.
+  virtual std::uint64_t fingerprint() const = 0;
+
+  // Says that the record will be read soon. It does not wait for the disk, and never throws.
+  virtual void prefetch(Index /*number*/) const {}
+  // The sizes of runs of records that are much quicker to read together.
+  virtual std::vector<Index> groups() const { return {size()}; }
+  // Empty if its records have no class, or this one cannot be read.
+  virtual std::optional<int> label(Index /*number*/) const { return std::nullopt; }
+  // None if they have no names.
+  virtual ClassNames classes() const { return {}; }
+  // A text's words, or the headings of a table's inputs, by their numbers.
+  virtual std::vector<std::string> vocabulary() const { return {}; }
+  // That of a database's record.
+  virtual std::string key(Index /*number*/) const { return ""; }
+
+  // How image files became its records, as far as that is known.
+  virtual wire::DatabaseInfo storage() const { return {}; }
+  // Whether its records are encoded images.
+  virtual bool has_image_files() const { return false; }
+};
+
+// Up to `most` numbers below `size`, evenly spread, with the last among them.
+std::vector<Index> spread_sample(Index size, Index most);
+
+// Whether the records of a class mostly follow each other, judging by a few of them.
+bool is_sorted_by_class(const Source& source);
+
+// Random records with label 0, for measuring without a database. With a shape of (C, H, W) they are
+// images, each filled by one object of class 1 that has so many `joints`. With any other they are
+// zeros and ones, which can be indices too.
+std::shared_ptr<const Source> random_source(const Shape& shape, Index joints = 0);
+
+}  // namespace learner

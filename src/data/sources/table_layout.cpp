@@ -1,0 +1,205 @@
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "data/sources/cells.hpp"
+#include "data/sources/table.hpp"
+
+namespace learner {
+namespace {
+
+using Param = caffe::CSVDataParameter;
+
+using ColumnNumbers = std::vector<std::size_t>;
+
+bool is_any_number(std::string_view cell) { return any_number(cell).has_value(); }
+
+bool is_any_time(std::string_view cell) {
+  return is_any_number(cell) || TimeReader(false).read(cell) || TimeReader(true).read(cell);
+}
+
+// Perhaps a mistyped one.
+bool is_value(std::string_view cell) { return starts_as_number(cell) || is_any_time(cell); }
+
+class LayoutFinder {
+ public:
+  LayoutFinder(std::vector<CsvRow>& rows, const Param& param) : rows_(rows), param_(param) {}
+
+  TableLayout run(const std::vector<std::string>& trained) && {
+    take_header();
+    choose_time();
+    auto& [header, time, clock, inputs, targets] = layout_;
+    inputs = columns_named(param_.input());
+    for (std::size_t i = 0; param_.input().empty() && i < header.cells.size(); ++i) {
+      if (i != time && i != clock && !header[i].empty()) inputs.push_back(i);
+    }
+    if (inputs.empty()) fail("it has no column beside the time");
+    const auto heading = [&](std::size_t column) { return layout_.header.cells[column]; };
+    if (param_.input().empty() && std::ranges::is_permutation(inputs, trained, {}, heading)) {
+      std::ranges::stable_sort(inputs, {}, [&](std::size_t column) {
+        return std::ranges::find(trained, heading(column));
+      });
+    }
+    targets = param_.target().empty() ? inputs : columns_named(param_.target());
+    if (!param_.has_time_column() &&
+        std::ranges::count(inputs, time) + std::ranges::count(targets, time) > 0) {
+      fail(
+          "the column {} is taken as the time, but is read as values, so set time_column; row "
+          "numbers will do",
+          layout_.heading(time));
+    }
+    check_row_numbers();
+    return std::move(layout_);
+  }
+
+ private:
+  // The row with the names that the layer gives. Otherwise it is the last of the widest rows above
+  // the first time, with no number and the fewest empty cells if there is a choice.
+  std::vector<CsvRow>::iterator find_header() {
+    const auto has_names = [&](const CsvRow& row) {
+      const auto has = [&](const std::string& name) { return find(row, name) < row.cells.size(); };
+      return (!param_.has_time_column() || has(param_.time_column())) &&
+             std::ranges::all_of(param_.input(), has) && std::ranges::all_of(param_.target(), has);
+    };
+    const auto is_wide = [](const CsvRow& row) { return row.cells.size() > 1; };
+    if (!has_names({})) {
+      const auto found = std::ranges::find_if(
+          rows_, [&](const CsvRow& row) { return is_wide(row) && has_names(row); });
+      if (found != rows_.end()) return found;
+    }
+    const auto starts_with_time = [](const CsvRow& row) { return is_value(row[0]); };
+    auto best = std::ranges::find_if(
+        rows_, [&](const CsvRow& row) { return is_wide(row) && !starts_with_time(row); });
+    if (best == rows_.end())
+      fail("it has no header of two or more cells, parted by commas, semicolons or tabs");
+    if (std::any_of(rows_.begin(), best, [&](const CsvRow& row) {
+          return row.cells.size() >= best->cells.size() && is_any_time(row[0]) &&
+                 is_any_number(row[1]);
+        })) {
+      fail("it has values above line {}, which is taken as its header; put the headings first",
+           best->line);
+    }
+    const auto merit = [](const CsvRow& row) {
+      return std::tuple(row.cells.size(), std::ranges::none_of(row.cells, is_value),
+                        -std::ranges::count(row.cells, ""));
+    };
+    for (auto row = best; row != rows_.end() && !(is_wide(*row) && starts_with_time(*row)); ++row) {
+      if (merit(*row) >= merit(*best)) best = row;
+    }
+    return best;
+  }
+
+  // Titles may stand above the header, and units below it.
+  void take_header() {
+    const auto header = find_header();
+    const auto has_value = [](const CsvRow& row) {
+      return starts_as_number(row[0]) || std::ranges::any_of(row.cells, is_any_time);
+    };
+    const auto first = std::find_if(header + 1, rows_.end(), has_value);
+    layout_.header = *header;
+    rows_.erase(rows_.begin(), first);
+    if (rows_.empty()) fail("it has no values below its header in line {}", layout_.header.line);
+  }
+
+  bool counts_rows() const { return rows_[0][0] == "0" || rows_[0][0] == "1"; }
+
+  void choose_time() {
+    const auto is_date = [&](std::size_t column) {
+      return is_any_time(rows_[0][column]) && !is_any_number(rows_[0][column]);
+    };
+    const auto has_clock = [&](std::size_t column) {
+      return rows_[0][column].find(':') != std::string_view::npos;
+    };
+    const auto is_called_time = [&](std::size_t column) {
+      static const std::set<std::string> headings{"date", "datetime", "time", "timestamp"};
+      const auto is_it = [&](const std::string& name) {
+        return find(layout_.header, name) == column;
+      };
+      return headings.contains(to_lower(layout_.header[column])) &&
+             std::ranges::none_of(param_.input(), is_it) &&
+             std::ranges::none_of(param_.target(), is_it);
+    };
+    // A date wins over a period, and that over a number with a time's heading.
+    const auto take_first = [&](const auto& is_time) {
+      for (std::size_t column = rows_[0].cells.size(); column-- > 0;) {
+        if (is_time(column)) layout_.time = column;
+      }
+    };
+    if (layout_.header[0].empty() || !is_any_number(rows_[0][0]) || counts_rows())
+      take_first(is_called_time);
+    take_first([&](std::size_t column) {
+      return period_of(rows_[0][column]) && !is_any_number(rows_[0][column]);
+    });
+    take_first(is_date);
+    if (param_.has_time_column()) layout_.time = column_named(param_.time_column());
+    const bool has_only_clock =
+        is_date(layout_.time + 1) && rows_[0][layout_.time + 1].find(':') <= 2;
+    if (is_date(layout_.time) && !has_clock(layout_.time) && has_only_clock)
+      layout_.clock = layout_.time + 1;
+  }
+
+  // pandas writes its row numbers first, with no heading, and the time after them.
+  void check_row_numbers() const {
+    const auto is_named = [&](const std::string& name) { return find(layout_.header, name) == 1; };
+    if (param_.has_time_column() || layout_.time > 0 || !layout_.header[0].empty() ||
+        !is_any_number(rows_[0][0]) || std::ranges::any_of(param_.input(), is_named) ||
+        std::ranges::any_of(param_.target(), is_named)) {
+      return;
+    }
+    const auto does_not_fall = [&](const CsvRow& above, const CsvRow& below) {
+      const std::optional<double> later = any_number(above[1]);
+      const std::optional<double> earlier = any_number(below[1]);
+      return !later || !earlier || *earlier >= *later;
+    };
+    if (rows_.size() < 3 || std::ranges::adjacent_find(rows_, does_not_fall) != rows_.end()) return;
+    fail(
+        R"(the column {} falls, and may be the time; set time_column to it, or to "" for the row numbers)",
+        shown_cell(layout_.header[1]));
+  }
+
+  // Case counts only where it tells two headings apart.
+  static std::size_t find(const CsvRow& header, const std::string& name) {
+    const std::string wanted = composed(trim(name));
+    auto found = std::ranges::find(header.cells, wanted);
+    if (found == header.cells.end())
+      found = std::ranges::find(header.cells, to_lower(wanted), to_lower);
+    return found - header.cells.begin();
+  }
+
+  std::size_t column_named(const std::string& name) const {
+    const std::size_t column = find(layout_.header, name);
+    if (column == layout_.header.cells.size()) {
+      fail("it has no column {} among the headings in line {} ({}){}", shown_cell(name),
+           layout_.header.line, printable(join_first(layout_.header.cells, ", ")),
+           did_you_mean(name, layout_.header.cells));
+    }
+    if (std::ranges::count(layout_.header.cells, layout_.header[column]) > 1)
+      fail("two columns are headed {}", shown_cell(name));
+    return column;
+  }
+
+  ColumnNumbers columns_named(const google::protobuf::RepeatedPtrField<std::string>& names) const {
+    ColumnNumbers columns;
+    for (const std::string& name : names) columns.push_back(column_named(name));
+    return columns;
+  }
+
+  std::vector<CsvRow>& rows_;
+  const Param& param_;
+  TableLayout layout_;
+};
+
+}  // namespace
+
+std::string TableLayout::heading(std::size_t column) const { return shown_cell(header[column]); }
+
+TableLayout find_layout(std::vector<CsvRow>& rows, const Param& param,
+                        const std::vector<std::string>& trained) {
+  return LayoutFinder(rows, param).run(trained);
+}
+
+std::string shown_cell(std::string_view cell) { return '"' + printable(cell.substr(0, 100)) + '"'; }
+
+}  // namespace learner

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/process.hpp"
+
+namespace learner {
+
+// Decides from heartbeats whether a job has stalled, and whom to blame. Rank 0 hears all ranks, and
+// the others hear only rank 0.
+class Watch {
+ public:
+  // `hosts` has each rank's.
+  Watch(int rank, std::vector<std::string> hosts);
+
+  // Those that this rank exchanges heartbeats with, and that still run.
+  std::vector<int> peers() const;
+  void hear(int peer, Activity activity);
+  void forget(int peer) { peers_.erase(peer); }
+
+  // Lets some seconds pass. Gives the reason to end the job, if there is one.
+  std::optional<std::string> advance(double seconds, Activity own, double timeout);
+
+  bool spans_hosts() const;
+  // "rank 2, host b".
+  std::string describe(int rank) const;
+
+ private:
+  struct Peer {
+    double silence = 0;
+    Activity activity = Activity::working;
+  };
+
+  std::string describe(const std::vector<int>& ranks) const;
+  std::optional<std::string> blame_silence(double timeout) const;
+  std::optional<std::string> blame_stillness(Activity own, double timeout) const;
+
+  const int rank_;
+  const std::vector<std::string> hosts_;
+  std::map<int, Peer> peers_;
+  double stillness_ = 0;  // Seconds since any rank made progress.
+};
+
+}  // namespace learner

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/passes/target.hpp"
+#include "compiler/plan/program.hpp"
+
+namespace learner {
+
+// What one rank allocates.
+struct MemoryUse {
+  std::size_t device_bytes() const { return weights + history + arena + buffers; }
+
+  std::size_t weights = 0, history = 0, arena = 0;
+  std::size_t buffers = 0;  // Gradients and what their exchange needs, input slots and constants.
+  // On the host:
+  std::size_t offloaded = 0;
+  std::size_t staging = 0;  // Snapshots on their way out, and a GPU's batches on their way in.
+};
+
+// What the memory pass has meant for one net, beyond what its program shows.
+struct MemoryFitSummary {
+  double slowdown = 1;        // The expected time of a step, over that of one that has room.
+  std::string obstacle = {};  // Why the batch cannot be sliced, if that was tried.
+};
+
+// It says if the op is a repeat.
+std::string op_name(const Node& node);
+
+// The device's total and its parts.
+std::string memory_text(const MemoryUse& use);
+
+std::string not_split_text(const MemoryFitSummary& memory_fit);
+
+// The time of the ops that run again, over that of the forward pass.
+double recomputed_share(const Program& program, const Target::Speeds& speeds);
+
+// What the memory pass did to a net with slices of `slice` samples, or nothing if it did nothing.
+std::vector<std::string> memory_fit_lines(const Program& program, Index slice,
+                                          const MemoryFitSummary& memory_fit,
+                                          const Target::Speeds& speeds);
+
+// A line for each of the few largest tensors in the arena.
+std::vector<std::string> largest_tensors(const Program& program);
+
+}  // namespace learner

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "backend/runtime/device.hpp"
+#include "base/owned.hpp"
+#include "caffe/layers/net_graph.hpp"
+#include "compiler/plan/compile.hpp"
+#include "data/sources/open_source.hpp"
+#include "distributed/comm/world.hpp"
+#include "engine/memory_summary.hpp"
+
+namespace learner {
+
+// What the user asks of the memory pass.
+struct MemoryOptions {
+  std::optional<Index> limit = {};  // Of a rank's device memory.
+  double share = 1;                 // Of that limit: the pass aims at it, if it can be reached.
+  bool accumulates = true;
+  bool checkpoints = true;  // And offloads.
+  Index least_offloaded_bytes = 0;
+};
+
+// The memory that one rank has for a model, and what it needs beside the model's plans.
+struct Budget {
+  static constexpr Index kUnlimited = Index{1} << 60;
+
+  Index device_bytes() const {
+    return std::min(options.limit.value_or(kUnlimited), free_device_bytes);
+  }
+
+  MemoryOptions options = {};
+  Index free_device_bytes = kUnlimited;
+  Index free_host_bytes = kUnlimited;
+  bool marks_weights = false;  // The device holds a second copy of them.
+  double states_on_host = 0;   // Copies of the weights and the history, for snapshots.
+  // Those of the training net in the run that this one resumes. Other slices would round otherwise.
+  std::optional<int> earlier_micro_batches = {};
+  // Every rank calls it at the same points, so that all make the same choices.
+  std::function<Index(Index)> least_of_ranks = [](Index own) { return own; };
+};
+
+// With what is free now, on the rank that has the least. Every rank calls it.
+Budget budget_on(World& world, const Device& device, const MemoryOptions& options);
+
+struct CompiledNet {
+  // The samples of all slices.
+  Index batch() const { return net.graph.batch * program.micro_batches; }
+
+  NetGraph net;                                        // Its graph is that of one slice.
+  std::vector<std::shared_ptr<const Source>> sources;  // One for each of net.data.
+  Program program;
+  MemoryFitSummary memory_fit = {};
+  std::vector<std::size_t> leaders = {};  // For each source, as pair_sources gives them.
+};
+
+// All that a model is made from. The first net is trained, if `options` say so and it has a loss.
+// The others run forward, and share its parameters by layer name.
+struct ModelSpec {
+  std::vector<NetSpec> specs;
+  OpenSource open_source;
+  Target target;
+  CompileOptions options = {};
+  Budget budget = {};
+};
+
+// The nets of a job, compiled, and their parameters. It needs no device.
+struct Model : Immovable {
+  struct Trial {};
+
+  // Refuses nets that do not fit the budget.
+  explicit Model(const ModelSpec& model_spec);
+  Model(std::vector<NetSpec> specs, OpenSource open_source, Target target, CompileOptions options)
+      : Model(ModelSpec{std::move(specs), std::move(open_source), std::move(target),
+                        std::move(options)}) {}
+  // If they do not, it has them as small as they can be made.
+  Model(Trial tag, const ModelSpec& model_spec);
+
+  MemoryUse memory_use() const;
+  // What the budget leaves beside all else that the nets need. Every rank calls it.
+  ArenaRoom room_within(Index device_bytes) const;
+
+  const Budget budget;
+  const bool shares_host_memory;
+  ParameterTable table;
+  StateLayout layout;
+  std::deque<CompiledNet> nets;
+  bool fits = false;
+  std::size_t unfitted_bytes = 0;  // On the device, without the memory pass.
+};
+
+// The largest batch of one of the recipe's nets, up to `most`, with which all of them fit its
+// budget. 0 if there is none. With `caps_others`, no other net has a larger one.
+Index largest_batch(const ModelSpec& model_spec, std::size_t net, Index most = INT32_MAX,
+                    bool caps_others = false);
+
+// Says what a model that does not fit needs, what takes the most, and what would fit.
+[[noreturn]] void refuse_for_memory(const Model& model, const ModelSpec& model_spec);
+
+// Data layers whose rows meet in a layer hold parts of the same samples, such as images and their
+// masks. For each data layer, this gives the first of those that it is paired with.
+//
+// It throws if paired sources have unequal counts or are out of step, if a layer would meet pixels
+// that were cropped or mirrored in different ways, or if resizing would blend a mask's classes.
+std::vector<std::size_t> pair_sources(const CompiledNet& compiled);
+
+}  // namespace learner

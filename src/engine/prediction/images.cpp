@@ -1,0 +1,157 @@
+#include "engine/prediction/images.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "base/text_file.hpp"
+#include "data/convert/imageset.hpp"
+#include "data/image/processing.hpp"
+#include "data/sources/database.hpp"
+#include "data/sources/image_list.hpp"
+#include "engine/prediction/image_preparation.hpp"
+
+namespace learner {
+namespace {
+
+ImageSet images_in_folder(const Path& path) {
+  ImageSet set{.folder = Folder(path), .labels_are_folders = true};
+  std::vector<std::string> names = set.folder.names();
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    if (name.ends_with('/') || !is_image(set.folder, name)) continue;
+    const std::size_t slash = name.find('/');
+    set.images.push_back({name, slash == std::string::npos ? "" : name.substr(0, slash)});
+  }
+  if (!set.images.empty()) return set;
+  const bool is_database =
+      std::ranges::count(names, "data.mdb") + std::ranges::count(names, "CURRENT") > 0;
+  fail("the folder {} has no images{}", path.string(),
+       is_database ? "; `learner test` scores a database" : "");
+}
+
+ImageSet images_in_list(const Path& list, const std::string& root, const Encoding& encoding) {
+  const std::string text = read_text_file(list, encoding);
+  const std::vector<ListRow> rows = read_list_rows(text, list, Labels::optional);
+  std::vector<ListedImage> paths;
+  paths.reserve(rows.size());
+  for (const ListRow& row : rows) paths.push_back({unquoted(row.path), 0});
+  for (const std::string& start :
+       root.empty() ? std::vector<std::string>{"", list.parent_path()} : std::vector{root}) {
+    ImageSet set{Folder(start)};
+    if (!has_some(set.folder, paths)) continue;
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      set.images.push_back({std::move(paths[i].name), unquoted(rows[i].label)});
+    return set;
+  }
+  fail("the images of {}, such as \"{}\", cannot be found; give their folder as --root_folder{}",
+       list.string(), printable(paths.front().name),
+       shorter_path_hint(Folder(root.empty() ? list.parent_path().string() : root), paths));
+}
+
+}  // namespace
+
+bool ImageSet::has_labels() const {
+  return std::ranges::any_of(images, [](const Entry& image) { return !image.label.empty(); });
+}
+
+ImageSet find_images(const Path& path, const std::string& root, const Encoding& encoding) {
+  std::error_code error;
+  if (!std::filesystem::exists(path, error)) fail("--images {} does not exist", path.string());
+  if (std::filesystem::is_directory(path, error)) return images_in_folder(path);
+  if (Folder here(""); std::filesystem::is_regular_file(path, error) && is_image(here, path))
+    return {std::move(here), {{path}}};
+  return images_in_list(path, root, encoding);
+}
+
+PreparedImages::PreparedImages(const ImageSet& set, const wire::Preprocessing& preprocessing)
+    : set_(set),
+      first_{preprocessing.storage().channels(), {preprocessing.height(), preprocessing.width()}},
+      colours_(preprocessing.has_alpha()  ? Colours::as_stored
+               : first_.channels % 3 != 0 ? Colours::grey
+                                          : Colours::bgr),
+      options_{
+          .grey = preprocessing.has_converted_channels() ? preprocessing.converted_channels() == 1
+                                                         : colours_ == Colours::grey,
+          .size = {preprocessing.storage().resize_height(), preprocessing.storage().resize_width()},
+          .shorter_side = preprocessing.storage().resize_shorter(),
+          .encoded = preprocessing.storage().encoded() || preprocessing.has_converted_channels() ||
+                     preprocessing.has_alpha(),
+          .encoding = preprocessing.storage().encoding()},
+      images_each_(colours_ == Colours::grey
+                       ? first_.channels
+                       : first_.channels / (preprocessing.has_alpha() ? 4 : 3)),
+      is_rgb_(colours_ == Colours::bgr &&
+              preprocessing.storage().channel_order() == wire::DatabaseInfo::RGB),
+      keeps_sizes_(images_each_ == 1 && keeps_sizes(preprocessing)),
+      least_side_(transform_of(preprocessing).resizes() ? 1
+                                                        : preprocessing.transform().crop_size()) {
+  format_ = {first_,
+             {},
+             preprocessing.storage().sizes_differ(),
+             preprocessing.storage().has_resize_shorter()};
+  if (std::ssize(set.images) % images_each_ == 0) return;
+  fail("the net takes {} channels, which are {} images in a row, but there are {} images",
+       first_.channels, images_each_, set.images.size());
+}
+
+// It goes through a record, so that the pixels are those that `test` reads, lossy or not.
+std::unique_ptr<Picture> PreparedImages::picture(const std::string& name) const {
+  const std::string file = set_.folder.read(set_.folder.find(name).value_or(name));
+  caffe::Datum datum;
+  datum.ParseFromString(make_record(file, 0, options_, false).datum);
+  std::unique_ptr<Picture> stored = picture_of(std::move(datum), colours_, Flaws::refused);
+  if (colours_ == Colours::as_stored && stored->format().channels != 4)
+    fail("it has no alpha channel, which the net takes");
+  const Size own = stored->format().size;
+  const double growth = std::max(own.scale_to_shorter(least_side_), 1.0);
+  const Size size = keeps_sizes_ ? own.scaled(growth, growth) : first_.size;
+  if (size == own) return stored;
+  return decoded_picture(resized(stored->decode_all(), size, Interpolation::linear));
+}
+
+std::unique_ptr<Picture> PreparedImages::joined(Index number) const {
+  PixelFormat format = first_;
+  std::string planes;
+  for (Index i = number * images_each_; i < (number + 1) * images_each_; ++i) {
+    const std::string& name = set_.images[i].name;
+    std::unique_ptr<Picture> part =
+        with_context(set_.folder.describe(name), [&] { return picture(name); });
+    if (images_each_ == 1 && !is_rgb_) return part;
+    format.size = part->format().size;
+    std::string bytes = planar_bytes(part->decode_all());
+    const Index plane = format.size.height * format.size.width;
+    if (is_rgb_) std::swap_ranges(bytes.begin(), bytes.begin() + plane, bytes.end() - plane);
+    planes += bytes;
+  }
+  return planar_picture(format, std::move(planes));
+}
+
+Record PreparedImages::read(Index number) const {
+  try {
+    return {joined(number), {}};
+  } catch (const Error& error) {
+    const std::lock_guard lock(mutex_);
+    complaints_[number] = printable(error.what());
+  }
+  return {planar_picture(first_, std::string(element_count(first_.shape()), '\0')), {}};
+}
+
+std::string PreparedImages::complaint(Index number) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = complaints_.find(number);
+  return found == complaints_.end() ? "" : found->second;
+}
+
+std::string PreparedImages::describe(Index number) const {
+  return "the image " + printable(set_.folder.describe(first_image(number).name));
+}
+
+std::uint64_t PreparedImages::fingerprint() const {
+  std::uint64_t sum = 0;
+  for (const ImageSet::Entry& image : set_.images) sum = checksum(image.name, sum);
+  return sum;
+}
+
+}  // namespace learner

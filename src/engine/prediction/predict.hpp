@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "caffe/format/net_spec.hpp"
+#include "caffe/format/snapshot_files.hpp"
+#include "distributed/comm/world.hpp"
+#include "engine/model.hpp"
+#include "engine/prediction/image_preparation.hpp"
+#include "engine/prediction/images.hpp"
+#include "engine/prediction/tables.hpp"
+
+namespace learner {
+
+struct PredictOptions {
+  std::vector<Weights> weights;
+  GivenPreprocessing preprocessing = {};
+  std::optional<ClassNames> classes = {};
+  std::string blob = {};
+  std::optional<int> top_k = {};
+  std::optional<int> batch = {};
+  MemoryOptions memory = {};
+  BoxOptions boxes = {};
+};
+
+// The ranks share the images. Rank 0 calls `write` with the CSV, in pieces and in order.
+void predict_images(World& world, Device& device, const NetSpec& net, const ImageSet& set,
+                    PredictOptions options, const std::function<void(const std::string&)>& write);
+
+struct FeatureOptions {
+  std::vector<Weights> weights;
+  std::vector<std::string> blobs;
+  std::vector<std::string> databases;  // One for each blob.
+  Index batches;
+  bool writes_leveldb = false;
+  MemoryOptions memory = {};
+};
+
+// Writes each sample's values of each blob as a Datum of floats. The ranks share the batches, and
+// rank 0 writes.
+void extract_features(World& world, Device& device, NetSpec net, FeatureOptions options);
+
+}  // namespace learner

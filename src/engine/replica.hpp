@@ -1,0 +1,42 @@
+#pragma once
+
+#include "backend/runtime/device.hpp"
+#include "backend/runtime/state.hpp"
+#include "compiler/graph/topology.hpp"
+#include "distributed/comm/world.hpp"
+#include "engine/model.hpp"
+
+namespace learner {
+
+// A model on one rank's device: its State, and the arena that its nets take turns in.
+struct Replica : Immovable {
+  // Every rank makes one at the same point, and they check that their data and plans agree.
+  Replica(World& world, Device& device, const Model& model, std::uint64_t seed);
+
+  World& world;
+  Device& device;
+  const Model& model;
+  const std::uint64_t seed;
+  Memory arena;
+  State state;
+};
+
+// Checks that the ranks are in step. Every rank makes each call at the same point.
+
+// "host a (ranks 0,2) and host b (rank 1)".
+std::string describe_ranks(const World& world, const std::vector<int>& ranks);
+
+// The same options, without factor exchange if the ranks' matrix products could differ in a bit.
+ExchangeOptions agree_on_exchange(World& world, const Device& device, ExchangeOptions options);
+
+// These throw an error that names the hosts that differ.
+void check_same_data(World& world, const Model& model);
+void check_same_collectives(World& world, const Model& model);
+void check_same_weights(World& world, std::uint64_t own_checksum);
+
+// Runs each kind of collective as the job's plans will, from small to large. NCCL takes device
+// memory for a peer or an algorithm at its first use, up to 2.6 GiB among eight H100s, so what is
+// free can be read only after this. Every rank calls it at the same point.
+void connect_ranks(Device& device, const DataParallelConfig& parallel);
+
+}  // namespace learner

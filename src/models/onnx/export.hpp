@@ -1,0 +1,22 @@
+#pragma once
+
+#include "backend/runtime/device.hpp"
+#include "caffe/format/net_spec.hpp"
+#include "caffe/format/snapshot_files.hpp"
+#include "distributed/comm/world.hpp"
+
+namespace learner {
+
+struct ExportOptions {
+  std::vector<Weights> weights;
+  std::string blob = {};          // The one output, in place of the usual ones.
+  std::optional<int> batch = {};  // Without one it is left free, if the net allows.
+  Shape image =
+      {};  // CxHxW of a data layer's samples. Without it, the weights or the database say.
+  std::string producer_version = {};
+};
+
+// The bytes of an ONNX model. The device only holds the weights meanwhile.
+std::string export_onnx(World& world, Device& device, const NetSpec& net, ExportOptions options);
+
+}  // namespace learner

@@ -1,0 +1,95 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "monitor/report.hpp"
+
+namespace learner::runs {
+namespace {
+
+constexpr std::size_t kMostWrittenClasses = 16381;  // A spreadsheet has three more columns.
+constexpr std::size_t kMostDrawnClasses = 40;
+constexpr std::size_t kMostListedMistakes = 40;
+
+Index count_of(const Confusion& confusion, Index label, Index prediction) {
+  const auto found = confusion.counts.find({label, prediction});
+  return found == confusion.counts.end() ? 0 : found->second;
+}
+
+std::string matrix_html(const Confusion& confusion, const std::vector<Index>& classes) {
+  std::string html = "<div class=scroll><table class=matrix><tr><th>label \\ prediction</th>";
+  for (const Index column : classes)
+    html += fmt::format("<th class=upright>{}</th>", escaped(confusion.name(column)));
+  for (const auto& [label, tally] : confusion.by_class()) {
+    html += fmt::format("</tr>\n<tr><th>{}</th>", escaped(confusion.name(label)));
+    for (const Index column : classes) {
+      const Index count = count_of(confusion, label, column);
+      html += fmt::format(R"html(<td style="background:rgba({},{:.2f})">{}</td>)html",
+                          column == label ? "0,158,115" : "213,94,0",
+                          0.7 * static_cast<double>(count) / static_cast<double>(tally.samples),
+                          count == 0 ? "" : std::to_string(count));
+    }
+  }
+  return html + "</tr></table></div>\n";
+}
+
+std::string mistakes_html(const Confusion& confusion) {
+  std::vector<std::pair<Index, std::pair<Index, Index>>> mistakes;
+  for (const auto& [pair, count] : confusion.counts) {
+    if (pair.first != pair.second) mistakes.emplace_back(-count, pair);
+  }
+  std::ranges::sort(mistakes);
+  mistakes.resize(std::min(mistakes.size(), kMostListedMistakes));
+  std::vector<std::vector<std::string>> rows{{"label", "taken for", "samples"}};
+  for (const auto& [negated, pair] : mistakes)
+    rows.push_back(
+        {confusion.name(pair.first), confusion.name(pair.second), std::to_string(-negated)});
+  return html_table(rows);
+}
+
+}  // namespace
+
+std::vector<std::string> class_lines(const Confusion& confusion) {
+  std::vector<std::string> lines;
+  for (const auto& [label, tally] : confusion.by_class()) {
+    const bool is_named = label < std::ssize(confusion.names);
+    lines.push_back(fmt::format("Class {}{}: {} of {} right, {:.1f}%", label,
+                                is_named ? " (" + printable(confusion.name(label)) + ")" : "",
+                                tally.right, tally.samples, 100 * tally.accuracy()));
+  }
+  return lines;
+}
+
+std::string confusion_csv(const Confusion& confusion) {
+  const std::vector<Index> classes = confusion.classes();
+  if (classes.size() > kMostWrittenClasses) {
+    fail("the matrix has {} classes, and a CSV file takes {}; --run_dir keeps any number",
+         classes.size(), kMostWrittenClasses);
+  }
+  std::string text = "label,samples,accuracy";
+  for (const Index column : classes) text += ',' + csv_text(confusion.name(column));
+  for (const auto& [label, tally] : confusion.by_class()) {
+    text += fmt::format("\n{},{},{:g}", csv_text(confusion.name(label)), tally.samples,
+                        tally.accuracy());
+    for (const Index column : classes)
+      text += ',' + std::to_string(count_of(confusion, label, column));
+  }
+  return text + '\n';
+}
+
+std::string confusion_html(const Confusion& confusion) {
+  std::vector<std::vector<std::string>> rows{{"class", "samples", "accuracy"}};
+  for (const auto& [label, tally] : confusion.by_class()) {
+    rows.push_back({confusion.name(label), std::to_string(tally.samples),
+                    fmt::format("{:.1f}%", 100 * tally.accuracy())});
+  }
+  const std::vector<Index> classes = confusion.classes();
+  return fmt::format("<p>Tested with {}</p><div class=beside>{}{}</div>\n",
+                     escaped(confusion.weights), html_table(rows),
+                     classes.size() <= kMostDrawnClasses ? matrix_html(confusion, classes)
+                                                         : mistakes_html(confusion));
+}
+
+}  // namespace learner::runs

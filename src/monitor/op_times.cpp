@@ -1,0 +1,147 @@
+#include "monitor/op_times.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <google/protobuf/struct.pb.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "engine/memory_summary.hpp"
+
+namespace learner {
+namespace {
+
+struct OpTime {
+  const Plan* plan;
+  const Step* step;
+  double seconds = 0;
+  int runs = 0;
+};
+
+struct LayerTime {
+  std::string name;  // The layers that were fused into it count with it.
+  double forward_seconds = 0;
+  double backward_seconds = 0;
+};
+
+// The passes that run one plan are added up, so that a sliced batch has no longer a table.
+std::vector<OpTime> mean_op_times(const std::vector<std::vector<PlanSpans>>& steps) {
+  std::vector<OpTime> ops;
+  for (std::size_t run = 0; run < steps.front().size(); ++run) {
+    const Plan& plan = *steps.front()[run].plan;
+    if (ops.empty() || ops.back().plan != &plan) {
+      for (const Step& step : plan.steps) ops.push_back({&plan, &step});
+    }
+    for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+      OpTime& op = ops[ops.size() - plan.steps.size() + i];
+      ++op.runs;
+      for (const std::vector<PlanSpans>& step : steps) {
+        op.seconds += step[run].steps[i].seconds() / static_cast<double>(steps.size());
+      }
+    }
+  }
+  return ops;
+}
+
+// The limit that the op is nearer to is the one that binds it.
+std::string share_of_limit(const OpTime& op, const DeviceLimits& limits) {
+  const OpTraits traits = op.step->node.op->traits();
+  if (traits.is_collective || op.step->node.stream != StreamId::compute || op.seconds <= 0)
+    return "";
+  const double arithmetic = traits.flops / limits.flops;
+  const double memory = static_cast<double>(op.plan->operand_bytes(*op.step)) / limits.memory_bytes;
+  return fmt::format("  {:4.0f}% of {}", 100 * op.runs * std::max(arithmetic, memory) / op.seconds,
+                     arithmetic > memory ? "arithmetic" : "memory");
+}
+
+constexpr std::array<const char*, kStreamCount> kStreamNames{"compute", "communication", "upload",
+                                                             "offload", "fetch"};
+
+std::string json_string(std::string_view text) {
+  google::protobuf::Value value;
+  value.set_string_value(composed(text));  // JSON takes only Unicode.
+  std::string json;
+  if (!google::protobuf::util::MessageToJsonString(value, &json).ok())
+    fail("cannot write \"{}\" as JSON", text);
+  return json;
+}
+
+std::string naming_event(const char* what, int rank, std::size_t stream, const std::string& name) {
+  return fmt::format(R"({{"ph":"M","name":"{}","pid":{},"tid":{},"args":{{"name":{}}}}})", what,
+                     rank + 1, stream + 1, json_string(name));
+}
+
+}  // namespace
+
+double forward_share(const std::vector<std::vector<PlanSpans>>& steps) {
+  double forward = 0;
+  double all = 0;
+  for (const OpTime& op : mean_op_times(steps)) {
+    all += op.seconds;
+    if (!op.step->node.label.backward) forward += op.seconds;
+  }
+  return all > 0 ? forward / all : 1;
+}
+
+std::vector<std::string> time_tables(const std::vector<std::vector<PlanSpans>>& steps,
+                                     const DeviceLimits& limits) {
+  std::vector<std::string> lines{
+      fmt::format("Ops, and their share of this device's limits of {:.0f} GFLOP/s and {:.1f} GB/s:",
+                  limits.flops / 1e9, limits.memory_bytes / 1e9)};
+  std::vector<LayerTime> layers;
+  for (const OpTime& op : mean_op_times(steps)) {
+    const NodeLabel& label = op.step->node.label;
+    lines.push_back(fmt::format("{:>24}  {:<26} {:9.3f} ms{}", label.layer, op_name(op.step->node),
+                                1e3 * op.seconds, share_of_limit(op, limits)));
+    auto layer = std::ranges::find(layers, label.layer, &LayerTime::name);
+    if (layer == layers.end()) layer = layers.insert(layer, {label.layer});
+    (label.backward ? layer->backward_seconds : layer->forward_seconds) += op.seconds;
+  }
+  lines.emplace_back("Layers:");
+  for (const LayerTime& layer : layers) {
+    lines.push_back(fmt::format("{:>24}  forward: {:9.3f} ms  backward: {:9.3f} ms", layer.name,
+                                1e3 * layer.forward_seconds, 1e3 * layer.backward_seconds));
+  }
+  return lines;
+}
+
+// Ids count from 1, because Perfetto takes 0 for the idle process.
+std::string trace_events(const std::vector<std::vector<PlanSpans>>& steps,
+                         std::chrono::steady_clock::time_point origin, int rank,
+                         const std::string& host) {
+  std::vector<std::string> events{
+      naming_event("process_name", rank, 0, fmt::format("rank {} on {}", rank, host))};
+  std::array<bool, kStreamCount> is_used{};
+  for (std::size_t number = 0; number < steps.size(); ++number) {
+    for (const PlanSpans& run : steps[number]) {
+      const double start = std::chrono::duration<double>(run.start - origin).count();
+      for (std::size_t i = 0; i < run.steps.size(); ++i) {
+        const Node& node = run.plan->steps[i].node;
+        const auto stream = static_cast<std::size_t>(node.stream);
+        is_used.at(stream) = true;
+        events.push_back(fmt::format(
+            R"({{"ph":"X","name":{},"cat":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{"layer":{},"step":{}}}}})",
+            json_string(node.op->traits().name + " " + node.label.layer),
+            node.label.backward ? "backward" : "forward", rank + 1, stream + 1,
+            1e6 * (start + run.steps[i].begin), 1e6 * run.steps[i].seconds(),
+            json_string(node.label.layer), number));
+      }
+    }
+  }
+  for (std::size_t stream = 0; stream < kStreamCount; ++stream) {
+    if (is_used.at(stream))
+      events.push_back(naming_event("thread_name", rank, stream, kStreamNames.at(stream)));
+  }
+  return fmt::format("{}", fmt::join(events, ",\n"));
+}
+
+std::string trace_file(const std::vector<std::string>& events) {
+  return fmt::format("{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n{}\n]}}\n",
+                     fmt::join(events, ",\n"));
+}
+
+}  // namespace learner

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "base/files.hpp"
+#include "monitor/records.hpp"
+
+namespace learner::runs {
+
+// How one start of a run takes over its folder. It touches only files with the names that runs
+// write, so the folder may hold others.
+struct Opening {
+  Path folder;
+  Description description;  // With this start alone.
+  std::map<std::string, std::string> resolved =
+      {};                   // Prototxt, by "solver", "train_net" and so on.
+  bool continues = false;   // What the folder has is this run's past.
+  bool overwrites = false;  // If it is not, it is deleted and not moved aside.
+};
+
+std::string resolved_file_name(const std::string& name);
+
+// Leaves the metrics of the steps before the start, and no others. Gives the new events file.
+Path open_run_folder(Opening opening);
+
+double seconds_since_1970();
+
+// A folder, as far as it has been written.
+struct Run {
+  Path folder;
+  std::optional<Description> description;
+  std::vector<Metrics> metrics;
+  std::optional<Confusion> confusion;
+};
+
+// Warns of what is damaged, and throws if there is nothing.
+Run read_run(const Path& folder);
+
+// TensorBoard's event files.
+
+constexpr std::string_view kEventsPrefix = "events.out.tfevents.";
+
+// It sorts after those of earlier times.
+std::string events_file_name(double time);
+
+// What a file starts with. It has a TensorBoard that is open forget the folder's earlier files.
+std::string events_head(double time);
+
+std::string to_event(const Metrics& metrics);
+
+// Writes a run's folder from a thread of its own, so that no disk can hold up or end the training.
+class Recorder : Immovable {
+ public:
+  // Throws if the folder cannot be written, or is another job's. It changes no file there.
+  explicit Recorder(const Path& folder);
+  ~Recorder();
+
+  void open(Opening opening);
+  void add(Metrics metrics);
+  // Has all that was added written now. The result waits a moment for that, on any thread.
+  std::function<void()> flush();
+  // Waits until all is written, for at most `patience` seconds. Gives the thread's processor time.
+  double finish(double patience);
+  // After that: why some records are missing, if any are.
+  const std::string& failure() const { return failure_; }
+
+ private:
+  // A thread that hangs on its disk outlives the recorder.
+  class Writer;
+
+  const Path folder_;
+  std::shared_ptr<Writer> writer_;
+  std::thread thread_;
+  std::string failure_;
+};
+
+}  // namespace learner::runs

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "caffe/format/solver_spec.hpp"
+#include "caffe/layers/net_graph.hpp"
+#include "engine/model.hpp"
+#include "engine/replica.hpp"
+#include "monitor/records.hpp"
+
+namespace learner {
+
+// A shared blob counts for the first layer that has it.
+std::vector<runs::LayerRow> layer_rows(const NetGraph& net, const ParameterTable& table);
+
+// At most 20 lines: of a long net, its two ends.
+std::vector<std::string> short_net_table(const std::vector<runs::LayerRow>& rows);
+
+// Logs what in the data of a job would let it run, and learn little.
+void warn_of_data(const Model& model);
+
+// What it did, if anything.
+void log_memory_pass(const Replica& replica);
+void warn_of_missed_share(const Model& model);
+
+// What a training run is about to do. `samples` is how many it will have read when it ends.
+void log_start(const Replica& replica, const SolverSpec& solver, double samples);
+
+}  // namespace learner

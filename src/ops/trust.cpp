@@ -1,8 +1,0 @@
-#include "ops/trust.hpp"
-
-namespace learner::ops {
-
-OpTraits PieceSums::traits() const { return {.name = "PieceSums"}; }
-OpTraits TrustRates::traits() const { return {.name = "TrustRates"}; }
-
-}  // namespace learner::ops

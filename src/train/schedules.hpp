@@ -1,0 +1,38 @@
+#pragma once
+
+#include "caffe.pb.h"
+#include "caffe/format/solver_spec.hpp"
+#include "compiler/graph/op.hpp"
+#include "compiler/ops/update.hpp"
+
+namespace learner {
+
+// The solver's warm-up, lr_policy and momentum_policy.
+class RateSchedule {
+ public:
+  explicit RateSchedule(const SolverSpec& solver);
+
+  // Throws if a field that was left out would bring the rate to 0 before max_iter.
+  void check_fields() const;
+
+  StepSize at(int iteration) const;
+
+  // Caffe's current_step, which snapshots hold, once that iteration has begun.
+  int step(int iteration) const;
+
+ private:
+  using Factor = double (*)(const caffe::SolverParameter& param, int iteration);
+
+  double warm_up_rate(int iteration) const;
+  double policy_rate(int iteration) const;
+  double momentum(int iteration, double rate) const;
+  double history_gain(int iteration, double rate) const;
+
+  const caffe::SolverParameter& param_;
+  const Origin& origin_;
+  Factor factor_ = nullptr;
+};
+
+ops::UpdateRule update_rule_of(const caffe::SolverParameter& param);
+
+}  // namespace learner

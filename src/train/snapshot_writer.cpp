@@ -1,0 +1,224 @@
+#include "train/snapshot_writer.hpp"
+
+#include <glog/logging.h>
+
+#include <cmath>
+#include <utility>
+
+#include "base/files.hpp"
+#include "base/outputs.hpp"
+#include "base/process.hpp"
+#include "distributed/comm/environment.hpp"
+#include "engine/preprocessing.hpp"
+#include "engine/weights.hpp"
+#include "monitor/caffe_log.hpp"
+
+namespace learner {
+namespace {
+
+constexpr double kSecondsToRetry = 60;
+
+// Empty if it succeeds.
+std::string failure_of(const std::function<void()>& action) {
+  try {
+    action();
+    return "";
+  } catch (const std::bad_alloc&) {
+    return "out of host memory";
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+std::optional<wire::Score> own_score(const Path& file, const std::string& output,
+                                     const Snapshotter::EarlierBest& earlier) {
+  std::optional<wire::Score> score;
+  failure_of([&] {
+    const std::string bytes = read_file(file);
+    if (checksum(bytes) != earlier.inherited) score = parse_weights(bytes, file).score;
+  });
+  const bool is_comparable =
+      score && score->output() == output &&
+      (!score->has_samples() || (score->samples() == earlier.test_samples &&
+                                 score->data_fingerprint() == earlier.data_fingerprint));
+  return is_comparable ? score : std::nullopt;
+}
+
+}  // namespace
+
+bool plans_snapshots(const caffe::SolverParameter& param) {
+  return param.snapshot() > 0 || param.snapshot_after_train() || param.snapshot_minutes() > 0 ||
+         !param.snapshot_best().empty();
+}
+
+SnapshotOptions snapshot_options(const SolverSpec& solver, const Model& model) {
+  const caffe::SolverParameter& param = solver.param;
+  SnapshotOptions options{snapshot_prefix(solver), param.snapshot_format(), param.snapshot_diff(),
+                          notes_of(model)};
+  if (plans_snapshots(param)) check_weights_fit_format(model, options);
+  return options;
+}
+
+Snapshotter::Snapshotter(const Replica& replica, const SolverSpec& solver, SnapshotOptions options,
+                         SnapshotFolder& folder, SnapshotFolder::Takeover takeover,
+                         const EarlierBest& earlier)
+    : model_(replica.model),
+      param_(solver.param),
+      options_(std::move(options)),
+      stall_timeout_(replica.world.stall_timeout()),
+      folder_(folder),
+      copy_(replica.state),
+      takeover_(std::move(takeover)) {
+  if (takeover_->resumed && folder.holds(*takeover_->resumed)) {
+    send_notice(Notice::has_snapshot);
+    if (!param_.snapshot_best().empty()) {
+      best_ = own_score(folder.best_file(), param_.snapshot_best(), earlier);
+      takeover_->keeps_best = best_.has_value();
+    }
+  }
+  if (!plans_snapshots(param_)) return;
+
+  copy_.take();  // So that its memory is known to be there, and the first pause is like the others.
+  claim_folder();
+}
+
+Snapshotter::~Snapshotter() { wait(); }
+
+void Snapshotter::claim_folder() {
+  folder_.lock();
+  if (!takeover_) return;
+  folder_.take_over(*takeover_);
+  takeover_.reset();
+  if (!best_) failure_of([&] { inherited_best_ = checksum(read_file(folder_.best_file())); });
+}
+
+bool Snapshotter::is_due() {
+  const double seconds = since_snapshot_.seconds();
+  const bool is_timed = param_.snapshot_minutes() > 0 && seconds >= 60 * param_.snapshot_minutes();
+  if (!is_timed && !(has_failed_ && seconds >= kSecondsToRetry)) return false;
+  since_snapshot_.restart();
+  return true;
+}
+
+const StateCopy& Snapshotter::copy_state(int iteration) {
+  if (copied_iteration_ == iteration) return copy_;
+  wait();
+  copy_.take();
+  copied_iteration_ = iteration;
+  return copy_;
+}
+
+void Snapshotter::run_in_background(std::function<void()> task) {
+  tasks_ = std::async(std::launch::async,
+                      [earlier = std::move(tasks_), task = std::move(task)]() mutable {
+                        if (earlier.valid()) earlier.get();
+                        task();
+                        task = nullptr;
+                      });
+}
+
+void Snapshotter::wait() {
+  constexpr std::chrono::milliseconds kInterval(50);
+  const Stopwatch waited;
+  double next_warning = stall_timeout_;
+  while (tasks_.valid() && tasks_.wait_for(kInterval) != std::future_status::ready) {
+    note_progress();
+    if (waited.seconds() < next_warning) continue;
+    LOG(WARNING) << fmt::format("Training has waited {:.0f} seconds for the disk of {}",
+                                waited.seconds(), options_.prefix);
+    next_warning = waited.seconds() + stall_timeout_;
+  }
+}
+
+void Snapshotter::begin(Progress progress, std::function<void()> first) {
+  copy_state(progress.iteration);
+  since_snapshot_.restart();
+  caffe_log::snapshotting_weights(options_.name(progress.iteration, "caffemodel"),
+                                  options_.is_hdf5());
+  caffe_log::snapshotting_state(options_.name(progress.iteration, "solverstate"),
+                                options_.is_hdf5());
+  untrusted_ = progress;
+  run_in_background([this, progress = std::move(progress), first = std::move(first),
+                     unsaved = std::make_shared<UnsavedWork>()] {
+    first();
+    write(progress);
+  });
+}
+
+void Snapshotter::write(Progress progress) {
+  failure_ = failure_of([&] {
+    if (!copy_.is_finite()) fail("its weights or their history are not finite");
+    claim_folder();
+    if (inherited_best_) progress.position.set_inherited_best(*inherited_best_);
+    write_snapshot(model_, copy_, options_, progress);
+    if (progress.iteration > 0) folder_.delete_spared();
+    send_notice(Notice::has_snapshot);
+  });
+  has_failed_ = !failure_.empty();
+  LOG_IF(ERROR, has_failed_) << fmt::format(
+      "The snapshot of iteration {} failed: {}. Earlier ones stay, and it will be tried again",
+      progress.iteration, failure_);
+}
+
+void Snapshotter::trust_newest() {
+  if (std::exchange(untrusted_, {}) && param_.snapshot_keep() > 0)
+    run_in_background([this] { remove_old(); });
+}
+
+void Snapshotter::remove_old() {
+  if (has_failed_) return;
+  const std::string failure = failure_of([&] { folder_.keep_newest(param_.snapshot_keep()); });
+  LOG_IF(WARNING, !failure.empty()) << "snapshot_keep: " << failure;
+}
+
+void Snapshotter::offer_best(const wire::Score& score, bool is_higher_better) {
+  wait();
+  const double sign = is_higher_better ? 1 : -1;
+  if (!std::isfinite(score.value()) || (best_ && sign * score.value() <= sign * best_->value())) {
+    if (!unwritten_best_.empty()) run_in_background([this] { write_best(); });
+    return;
+  }
+  copy_state(score.iteration());
+  LOG(INFO) << fmt::format("The best {} so far is {:g}; keeping the weights in {}", score.output(),
+                           score.value(), folder_.best_file().string());
+  run_in_background([this, score, unsaved = std::make_shared<UnsavedWork>()] {
+    best_failure_ = failure_of([&] {
+      if (!copy_.is_finite()) fail("they are not finite");
+      wire::WeightsFile notes = options_.notes;
+      *notes.mutable_score() = score;
+      unwritten_best_ = weights_bytes(net_with_weights(model_, copy_, false), notes,
+                                      caffe::SolverParameter::BINARYPROTO);
+      best_ = score;
+    });
+    if (best_failure_.empty()) write_best();
+  });
+}
+
+void Snapshotter::write_best() {
+  best_failure_ = failure_of([&] {
+    write_output(folder_.best_file(), unwritten_best_, Existing::renewed);
+    std::string().swap(unwritten_best_);
+    inherited_best_.reset();
+    if (best_ && best_->iteration() > 0) folder_.delete_spared();
+  });
+  LOG_IF(ERROR, !best_failure_.empty())
+      << fmt::format("The best weights are not written: {}. It will be tried again", best_failure_);
+}
+
+void Snapshotter::finish_best() {
+  wait();
+  if (!unwritten_best_.empty()) run_in_background([this] { write_best(); });
+  wait();
+  if (!best_failure_.empty()) fail("the best weights could not be written: {}", best_failure_);
+}
+
+void Snapshotter::finish() {
+  wait();
+  if (has_failed_ && untrusted_) {
+    begin(*untrusted_);
+    wait();
+  }
+  if (has_failed_) fail("the last snapshot could not be written: {}", failure_);
+}
+
+}  // namespace learner

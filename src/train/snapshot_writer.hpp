@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <future>
+
+#include "base/concurrency.hpp"
+#include "caffe/format/solver_spec.hpp"
+#include "train/snapshot.hpp"
+#include "train/snapshot_folder.hpp"
+
+namespace learner {
+
+// Whether the solver takes snapshots that no signal asked for.
+bool plans_snapshots(const caffe::SolverParameter& param);
+
+// Throws if the solver plans snapshots that their format cannot hold. All ranks call it.
+SnapshotOptions snapshot_options(const SolverSpec& solver, const Model& model);
+
+// Rank 0's writer of snapshots. Training pauses for one copy of the State, and a thread does the
+// rest. A file that cannot be written is reported, and is no reason to stop.
+class Snapshotter : Immovable {
+ public:
+  // What tells whether PREFIX_best.caffemodel is of a resumed run's own past.
+  struct EarlierBest {
+    // A score of other samples cannot be compared.
+    Index test_samples;
+    std::uint64_t data_fingerprint;
+    std::optional<std::uint64_t> inherited;
+  };
+
+  // If no snapshots are planned, the folder is left alone until one is asked for.
+  Snapshotter(const Replica& replica, const SolverSpec& solver, SnapshotOptions options,
+              SnapshotFolder& folder, SnapshotFolder::Takeover takeover,
+              const EarlierBest& earlier);
+  ~Snapshotter();
+
+  // True once, when snapshot_minutes have passed, or a minute since a snapshot failed.
+  bool is_due();
+  // Waits for what was begun before, and copies the State, unless it has that iteration's.
+  const StateCopy& copy_state(int iteration);
+  // The writing thread calls `first` first.
+  void begin(
+      Progress progress, std::function<void()> first = [] {});
+  // A pass from the newest snapshot's weights was finite, so older snapshots may go.
+  void trust_newest();
+
+  // Keeps the weights in PREFIX_best.caffemodel, unless that holds a score that is as good.
+  void offer_best(const wire::Score& score, bool is_higher_better);
+
+  // Until all that was begun has ended, however slow the disk is.
+  void wait();
+  // The same, but throws unless the newest snapshot, if there is one, is on the disk.
+  void finish();
+  // The same for the best weights.
+  void finish_best();
+
+ private:
+  void run_in_background(std::function<void()> task);
+  void claim_folder();
+  // These three run in the background.
+  void write(Progress progress);
+  void write_best();
+  void remove_old();
+
+  const Model& model_;
+  const caffe::SolverParameter& param_;
+  const SnapshotOptions options_;
+  const double stall_timeout_;
+  SnapshotFolder& folder_;
+  StateCopy copy_;
+  std::optional<int> copied_iteration_;
+  std::optional<Progress> untrusted_;
+  Stopwatch since_snapshot_;
+
+  // Tasks run one after another. The main thread touches these only while there is none.
+  std::optional<SnapshotFolder::Takeover> takeover_;
+  std::optional<wire::Score> best_;
+  std::string unwritten_best_;  // The file's bytes.
+  std::optional<std::uint64_t> inherited_best_;
+  std::string failure_, best_failure_;
+  std::atomic<bool> has_failed_ = false;
+  std::future<void> tasks_;
+};
+
+}  // namespace learner
