@@ -6,7 +6,10 @@ from nets.builder import Fields, Learning, Net, Word, caffe_multipliers, gaussia
 
 
 def lenet() -> Net:
-    note = "Unlike Caffe's, it reads Fashion-MNIST, and centres the pixels and divides them by 128, not 256."
+    note = (
+        "Unlike Caffe's LeNet, this net reads Fashion-MNIST, subtracts the mean from the pixels, and divides "
+        "them by 128 instead of 256."
+    )
     net = Net("LeNet", note, Learning(weighted=[{"lr_mult": 1}, {"lr_mult": 2}]))
     transform = {"scale": 1 / 128, "mean_value": 73}
     net.data("TRAIN", "data/fashion-mnist/train_lmdb", 64, transform)
@@ -20,7 +23,10 @@ def lenet() -> Net:
 
 
 def alexnet() -> Net:
-    note = "Unlike Caffe's, it takes off a mean colour, not a mean image, and shuffles each epoch."
+    note = (
+        "Unlike Caffe's AlexNet, this net subtracts a mean colour instead of a mean image, and shuffles the "
+        "training data in each epoch."
+    )
     net = Net("AlexNet", note, Learning(weighted=caffe_multipliers()))
     transform = {
         "resize_param": {"height": 256, "width": 256},
@@ -50,7 +56,11 @@ def alexnet() -> Net:
 
 def resnet50() -> Net:
     """Version 1.5: a block that halves the image does so in its 3x3 convolution."""
-    net = Net("ResNet-50", "Each rank normalises its own batch, so the source's results are for 32 a rank.")
+    note = (
+        "BatchNorm uses the statistics of each rank's own batch, so the results of the paper that "
+        "solver.prototxt names apply to a batch of 32 on each rank."
+    )
+    net = Net("ResNet-50", note)
     common = {"crop_size": 224, "mean_value": [103.53, 116.28, 123.675], "std_value": [57.375, 57.12, 58.395]}
     # Each side changes by that factor, so the proportions range from 3:4 to 4:3.
     area = {"min_area_ratio": 0.08, "max_area_ratio": 1, "aspect_ratio_change": 0.866}
@@ -84,7 +94,10 @@ def padded_shortcut(net: Net, name: str, bottom: str) -> str:
 
 
 def cifar10_resnet20() -> Net:
-    note = "The paper takes off a mean image. This standardises each channel, as fb.resnet.torch does."
+    note = (
+        "The paper subtracts a mean image. This net instead standardises each channel with its mean and "
+        "standard deviation, as fb.resnet.torch does."
+    )
     net = Net("ResNet-20", note)
     # CIFAR's records are in the order R, G, B.
     colours: Fields = {"mean_value": [125.3, 123.0, 113.9], "std_value": [63.0, 62.1, 66.7]}

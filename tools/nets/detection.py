@@ -122,7 +122,7 @@ def add_heads(net: Net, shape: Detector) -> list[str]:
 def ssd_mobilenet(shape: Detector | None = None) -> Net:
     """Its layers have the names of the widely used Caffe MobileNet-SSD."""
     shape = shape or Detector()
-    note = "Unlike the source, it shuffles each epoch."
+    note = "Unlike the source that solver.prototxt names, this net shuffles the training data in each epoch."
     net = Net("MobileNet-SSD", note, shape.learning, joiner="/")
     add_data(net, shape)
     add_body(net, shape)

@@ -75,7 +75,11 @@ def fused(net: Net, name: str, branches: list[str], target: int, width: int) -> 
 
 def hrnet(shape: Resolutions | None = None) -> Net:
     shape = shape or Resolutions()
-    note = "The source centres its targets on whole cells, and averages each test with a mirrored one."
+    note = (
+        "The source that solver.prototxt names centres each target heatmap on a whole cell, where this net "
+        "uses the joint's exact position. In tests, the source also averages the results for each image and "
+        "its mirror image."
+    )
     net = Net(f"HRNet-W{shape.width}", note, shape.learning)
     add_people(net, shape)
     x = net.relu(net.unit("conv2", net.relu(net.unit("conv1", "data", shape.stem, 3, 2)), shape.stem, 3, 2))
@@ -129,9 +133,10 @@ class Volumes:
 def voxelpose(shape: Volumes | None = None) -> Net:
     shape = shape or Volumes()
     note = (
-        "A step of the source takes all the people of one frame, each normalised alone; here it takes one. "
-        "Its loss is a mean in mm that leaves out hidden joints; this is a sum in voxels over all of them. "
-        "Convolutions have no bias where BatchNorm would cancel it."
+        "In the source that solver.prototxt names, a step trains on all the people of one frame, and "
+        "normalises each person separately. Here a step trains on one person. The source's loss is a mean in "
+        "millimetres that leaves out hidden joints; this net's loss is a sum in voxels over all joints. "
+        "Convolutions here have no bias where BatchNorm would cancel it."
     )
     net, width = Net("VoxelPose", note, shape.learning), shape.width
     for phase in ("TRAIN", "TEST"):

@@ -19,8 +19,9 @@ class Language:
 def lstm_lm(shape: Language | None = None) -> Net:
     shape = shape or Language()
     note = (
-        "A gate has one bias, where the source's has two. The source starts its streams again each epoch, "
-        "with no state; here they read on."
+        "Each LSTM gate here has one bias, but has two in the source that solver.prototxt names. The source "
+        "also restarts its streams (parallel sequences) and clears the recurrent state in each epoch. Here "
+        "the streams continue from one epoch into the next."
     )
     net = Net("LSTM language model", note)
     read = {"batch_size": shape.streams, "steps": shape.steps, "tokens": Word(shape.tokens)}
@@ -57,7 +58,8 @@ class Forecast:
 def time_series(shape: Forecast | None = None) -> Net:
     """It sees each window in units of its own spread, and forecasts the change from the last value."""
     shape = shape or Forecast()
-    net = Net("Forecaster", "It follows no published net.", Learning(weighted=caffe_multipliers()))
+    note = "This net is not based on a published one."
+    net = Net("Forecaster", note, Learning(weighted=caffe_multipliers()))
     msra = {"type": "msra"}
     cut: Fields = {"source": shape.table, "target": "value", "window": shape.window, "horizon": shape.horizon}
     parts: dict[str, Fields] = {"TRAIN": {"end": 0.8, "shuffle": True}, "TEST": {"begin": 0.8}}
