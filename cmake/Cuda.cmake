@@ -1,7 +1,8 @@
 # Sets LEARNER_WITH_CUDA, and with it the target learner::cuda_libraries.
 
 set(LEARNER_WITH_CUDA OFF)
-if(NOT LEARNER_CUDA)
+# NVIDIA's driver makes that file on a machine with a GPU.
+if(NOT LEARNER_CUDA OR (LEARNER_NATIVE AND LEARNER_CUDA STREQUAL AUTO AND NOT EXISTS /dev/nvidiactl))
   return()
 endif()
 
@@ -40,7 +41,9 @@ if(NOT LEARNER_CUDA_IS_RECENT)
 endif()
 
 # Code for the first of each family runs on the rest of it, and PTX serves later families.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND LEARNER_NATIVE)
+  set(CMAKE_CUDA_ARCHITECTURES native)
+elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
   if(CUDAToolkit_VERSION VERSION_LESS 13)
     list(PREPEND CMAKE_CUDA_ARCHITECTURES 70-real)

@@ -11,12 +11,25 @@ function(learner_manual_page page program help_option summary)
   set(pages ${pages} ${CMAKE_CURRENT_BINARY_DIR}/${page}.1.gz PARENT_SCOPE)
 endfunction()
 
+# The programs find the library from their own place, so that an installation can be moved.
+file(RELATIVE_PATH library_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(TARGET learner ${LEARNER_TOOLS} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${library_folder})
 install(TARGETS learner ${LEARNER_TOOLS})
+
+# The library, and the package that find_package(learner) finds.
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/learner)
+install(TARGETS learner_library EXPORT learner INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
+install(EXPORT learner NAMESPACE learner:: FILE learner-config.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(learner-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/learner-config-version.cmake DESTINATION ${package_folder})
+
 set(shipped ${CMAKE_INSTALL_DATADIR}/learner)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/models ${PROJECT_SOURCE_DIR}/rankfiles DESTINATION ${shipped}
   PATTERN demo EXCLUDE)  # They need the source tree.
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC)
 foreach(program learner ${LEARNER_TOOLS})
   install(FILES completion.bash RENAME ${program}
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
@@ -51,6 +64,7 @@ driver, cuBLAS, cuDNN and NCCL, which are loaded only when one is found.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "bash-completion, dataset-fashion-mnist")
 if(LEARNER_CAFFE_LINK)

@@ -48,9 +48,12 @@ set_source_files_properties(data/image/image.cpp data/convert/mean.cpp PROPERTIE
 learner_folder(engine)
 learner_folder(engine/prediction)
 learner_folder(train)
-learner_folder(train/selftest)
+learner_folder(train/selftest LIBRARIES ${CMAKE_DL_LIBS})
 learner_folder(monitor LIBRARIES nlohmann_json::nlohmann_json)
+target_compile_definitions(learner_monitor PRIVATE
+  LEARNER_VERSION="${PROJECT_VERSION}" LEARNER_LIBRARIES="${LEARNER_LIBRARIES}")
 learner_folder(models/onnx)
+learner_folder(api)
 
 # All of the above is the library. The tests link the same objects with a simulated GPU.
 get_property(library_parts GLOBAL PROPERTY LEARNER_FOLDER_TARGETS)
@@ -59,6 +62,7 @@ set(LEARNER_LIBRARY_PARTS ${library_parts} PARENT_SCOPE)
 learner_library(learner_library ${library_parts})
 set_target_properties(learner_library PROPERTIES OUTPUT_NAME learner EXPORT_NAME learner
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_compile_features(learner_library INTERFACE cxx_std_17)
 
 # The flags are process-wide, so they stay out of the library, and each program has only its own.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
@@ -69,8 +73,8 @@ target_link_libraries(learner_command_line PUBLIC learner_common PkgConfig::gfla
 target_compile_options(learner_command_line PRIVATE ${LEARNER_WARNINGS})
 file(RELATIVE_PATH shipped_files ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/learner)
 target_compile_definitions(learner_command_line PRIVATE LEARNER_VERSION="${PROJECT_VERSION}")
-target_compile_definitions(learner_cli PRIVATE
-  LEARNER_SHIPPED_FILES="${shipped_files}" LEARNER_LIBRARIES="${LEARNER_LIBRARIES}")
+target_compile_definitions(learner_cli PRIVATE LEARNER_SHIPPED_FILES="${shipped_files}")
+learner_enforce_folder_order()
 
 add_executable(learner)
 target_link_libraries(learner PRIVATE learner_cli learner_command_line learner_library)

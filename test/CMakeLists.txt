@@ -18,6 +18,10 @@ if(NOT LEARNER_WITH_CUDA)
   list(FILTER sources EXCLUDE REGEX "cudnn_plans_test.cpp$")
 endif()
 
+add_executable(library_guest api/guest.cpp)
+target_include_directories(library_guest PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(library_guest PRIVATE learner_library MPI::MPI_CXX)
+
 # The tests of the programs preload these.
 foreach(library pretend_cores slow_disk ucx_spy)
   add_library(${library} MODULE support/${library}.cpp)
@@ -28,7 +32,7 @@ endforeach()
 add_library(test_cases OBJECT ${sources} fuzz/targets.cpp
   support/fixtures.cpp support/main.cpp support/random_net.cpp support/test_device.cpp)
 target_include_directories(test_cases PRIVATE .)
-target_link_libraries(test_cases PUBLIC learner_common Catch2::Catch2 PkgConfig::jpeg
+target_link_libraries(test_cases PUBLIC learner_common Catch2::Catch2 PkgConfig::jpeg OpenMP::OpenMP_CXX
   $<TARGET_NAME_IF_EXISTS:learner::cuda_libraries>)
 # One unity build for each folder, as in src/.
 set_target_properties(test_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -50,7 +54,7 @@ endif()
 if(Catch2_VERSION VERSION_LESS 3)
   set(needs_tests --warn NoTests)  # Later versions fail without any by themselves.
 endif()
-set(groups base comm cpu cuda data format fuzz image launch layers ops passes plan report runs runtime train gpu)
+set(groups base comm cpu cuda data format fuzz image launch layers ops passes plan runtime engine train monitor api gpu)
 if(LEARNER_WITH_CUDA)
   list(APPEND groups cudnn)
 endif()

@@ -13,7 +13,7 @@
 
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 class Stopwatch {
  public:
@@ -97,4 +97,4 @@ void run_in_order(Index count, int threads, const Make& make, const Take& take) 
   }
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

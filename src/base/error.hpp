@@ -7,13 +7,11 @@
 #include <string>
 #include <utility>
 
-namespace learner {
+#include "learner/error.hpp"
 
-// Anything that a user or the machine can cause. It is printed once, and the exit status is 1.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+namespace learner::inline base {
+
+// The programs print an Error once, and exit with status 1.
 
 // A wrong command line. The exit status is 2.
 class UsageError : public Error {
@@ -62,4 +60,4 @@ decltype(auto) with_context(const std::string& context, Action&& action) {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -15,7 +15,7 @@
 #include "base/outputs.hpp"
 #include "base/process.hpp"
 
-namespace learner {
+namespace learner::inline base {
 namespace {
 
 // A file in examples/mnist names its neighbour "examples/mnist/net.prototxt", wherever that tree
@@ -163,4 +163,4 @@ std::uint64_t checksum(std::string_view bytes, std::uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

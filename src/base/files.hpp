@@ -9,7 +9,7 @@
 
 #include "base/owned.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 using Path = std::filesystem::path;
 
@@ -73,4 +73,4 @@ class Descriptor : Immovable {
 // XXH3, which reads as fast as memory does. An earlier result as `seed` chains two pieces.
 std::uint64_t checksum(std::string_view bytes, std::uint64_t seed = 0);
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -18,7 +18,7 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::inline base {
 namespace {
 
 namespace fs = std::filesystem;
@@ -283,4 +283,4 @@ std::string FileLock::holder() const {
   return line.empty() ? "another process" : printable(line.substr(0, 300));
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -5,7 +5,7 @@
 
 #include "base/files.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 // Every file that a program writes goes through here, so that none takes the place of an input of
 // the same run, a database, a device or a FIFO.
@@ -95,4 +95,4 @@ class FileLock : Immovable {
   std::shared_ptr<const Descriptor> file_;
 };
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -3,7 +3,7 @@
 #include <memory>
 #include <type_traits>
 
-namespace learner {
+namespace learner::inline base {
 
 template <auto Destroy>
 struct DestroyWith {
@@ -25,4 +25,4 @@ class Immovable {
   Immovable& operator=(const Immovable&) = delete;
 };
 
-}  // namespace learner
+}  // namespace learner::inline base

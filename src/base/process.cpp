@@ -10,7 +10,7 @@
 
 #include "base/error.hpp"
 
-namespace learner {
+namespace learner::inline base {
 namespace {
 
 std::atomic<bool> stop_requested = false;
@@ -102,4 +102,4 @@ Activity take_activity() {
   return waits > 0 ? Activity::waiting : Activity::still;
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

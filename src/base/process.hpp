@@ -4,7 +4,7 @@
 
 #include "base/owned.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 enum class SignalEffect { none, stop, snapshot };
 
@@ -61,4 +61,4 @@ enum class Activity { working, waiting, still };
 // Since the last call.
 Activity take_activity();
 
-}  // namespace learner
+}  // namespace learner::inline base

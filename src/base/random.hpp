@@ -8,7 +8,7 @@
 
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 // Counter-based random numbers. A draw is a pure function of a key and an index, so it does not
 // depend on which rank, thread or device makes it. The generator is SplitMix64.
@@ -94,4 +94,4 @@ class Permutation {
   Random random_;
 };
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -12,7 +12,7 @@
 
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::inline base {
 namespace {
 
 using Path = std::filesystem::path;
@@ -130,8 +130,8 @@ double core_quota(const std::filesystem::path& root) {
 }
 
 int usable_threads() {
-  return std::max(1,
-                  static_cast<int>(std::min<double>(CPU_COUNT(&first_affinity()), std::ceil(core_quota()))));
+  return std::max(
+      1, static_cast<int>(std::min<double>(CPU_COUNT(&first_affinity()), std::ceil(core_quota()))));
 }
 
 int core_share(const CoreSet& own, const std::vector<CoreSet>& on_host, double quota) {
@@ -161,4 +161,4 @@ Index free_host_bytes(const Path& root) {
   return std::max<Index>(free, 0);
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

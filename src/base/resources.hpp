@@ -7,7 +7,7 @@
 
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 struct ControlGroup {
   std::filesystem::path folder;
@@ -59,4 +59,4 @@ int core_share(const CoreSet& own, const std::vector<CoreSet>& on_host, double q
 // control groups. Cached files count as free. `root` is where /proc and /sys are.
 Index free_host_bytes(const std::filesystem::path& root = "/");
 
-}  // namespace learner
+}  // namespace learner::inline base

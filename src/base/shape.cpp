@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 Index element_count(const Shape& shape) { return element_count(shape, 0, shape.size()); }
 
@@ -40,4 +40,4 @@ std::string to_string(const Shape& shape) {
   return shape.empty() ? "scalar" : fmt::format("{}", fmt::join(shape, "x"));
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -14,7 +14,7 @@
 #define LEARNER_KERNEL [[gnu::always_inline]] inline
 #endif
 
-namespace learner {
+namespace learner::inline base {
 
 using Index = std::int64_t;
 
@@ -69,4 +69,4 @@ class Divisor {
   std::uint32_t divisor_, shift_, factor_;
 };
 
-}  // namespace learner
+}  // namespace learner::inline base

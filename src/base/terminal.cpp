@@ -12,9 +12,8 @@
 
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "distributed/comm/environment.hpp"
 
-namespace learner {
+namespace learner::inline base {
 namespace {
 
 bool is_drawn = false;  // The lock of `stderr` guards it.
@@ -61,7 +60,6 @@ std::string live_line_bytes(std::string_view text) {
 }
 
 void show_live_line(std::string_view text) {
-  send_notice(Notice::live_line, text);
   if (!has_live_line()) return;
   static FILE* const stream = take_over_stderr();
   if (stream == nullptr) return;
@@ -93,4 +91,4 @@ ProgressMeter::~ProgressMeter() {
   if (is_terminal_) show_live_line("");
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

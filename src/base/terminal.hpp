@@ -7,7 +7,7 @@
 #include "base/owned.hpp"
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 // One line at the foot of a terminal that changes in place.
 
@@ -19,7 +19,7 @@ bool has_live_line();
 // The bytes that replace the line with `text`, cut to the terminal's width. Empty text erases it.
 std::string live_line_bytes(std::string_view text);
 
-// Draws it, or has `learner launch` do so. Anything else that is written to `stderr` erases it.
+// Draws it. Anything else that is written to `stderr` erases it.
 void show_live_line(std::string_view text);
 
 // Shows how far a long task is, and the time left: as one line that changes on a terminal, and as
@@ -41,4 +41,4 @@ class ProgressMeter : Immovable {
   double next_seconds_ = 1;
 };
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <numeric>
 
-namespace learner {
+namespace learner::inline base {
 namespace {
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {
@@ -255,4 +255,4 @@ std::string csv_path(std::string_view path) {
   return quoted((needs_mark ? "./" : "") + std::string(path));
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

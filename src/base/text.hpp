@@ -8,7 +8,7 @@
 
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 // `; did you mean "x"?` for the known name nearest to a misspelt one, or nothing if none is near.
 std::string did_you_mean(std::string_view name, const std::vector<std::string>& known);
@@ -88,4 +88,4 @@ std::string csv_text(std::string_view text);
 // a date, so it still names its file.
 std::string csv_path(std::string_view path);
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/owned.hpp"
 
-namespace learner {
+namespace learner::inline base {
 namespace {
 
 using Take = std::function<void(std::string_view)>;
@@ -142,4 +142,4 @@ Path JobFiles::find(const std::string& name, const Path& naming_file, std::strin
   return ask_([&] { return find_named_path(name, naming_file, what).string(); });
 }
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -6,7 +6,7 @@
 
 #include "base/files.hpp"
 
-namespace learner {
+namespace learner::inline base {
 
 // How a file's bytes become text.
 struct Encoding {
@@ -53,4 +53,4 @@ class JobFiles {
   Ask ask_ = [](const Look& look) { return look(); };
 };
 
-}  // namespace learner
+}  // namespace learner::inline base

@@ -11,8 +11,8 @@
 #include "base/files.hpp"
 #include "base/outputs.hpp"
 #include "base/process.hpp"
-#include "base/text.hpp"
 #include "base/resources.hpp"
+#include "base/text.hpp"
 
 namespace learner::cli {
 namespace {

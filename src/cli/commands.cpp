@@ -15,6 +15,9 @@
 #include "distributed/launch/layout.hpp"
 
 namespace learner::cli {
+
+using distributed::World;
+
 namespace {
 
 SignalEffect effect(const char* flag, const std::string& value) {
@@ -72,9 +75,9 @@ int run(const char* program, const std::vector<std::string>& arguments,
   }
   if (command.run_on_rank == train_command) handle_snapshot_signals();
   world.emplace(FLAGS_stall_timeout);
-  if (world->is_root()) send_notice(Notice::started);
+  if (world->is_root()) distributed::send_notice(distributed::Notice::started);
   if (!world->is_root()) FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_ERROR);
-  if (command.opens_device && world->size() == 1) launch::check_is_only_task();
+  if (command.opens_device && world->size() == 1) distributed::launch::check_is_only_task();
   check_same_flags(*world, command.name);
   command.run_on_rank(*world);
   return 0;
@@ -117,14 +120,14 @@ JobKind read_job_arguments(const std::vector<std::string>& arguments) {
 
 void end_failed_job(World& world) {
   const Failure failure = current_failure();
-  if (failure.would_repeat) send_notice(Notice::not_retryable);
+  if (failure.would_repeat) distributed::send_notice(distributed::Notice::not_retryable);
   world.end_job(failure.message, failure.status);
 }
 
 int run_learner(int argc, char** argv) {
   reserve_standard_streams();
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file size limit then fails like any other.
-  if (World::has_launcher()) cuda::set_default_environment();
+  if (World::has_launcher()) backend::cuda::set_default_environment();
   gflags::SetArgv(argc, const_cast<const char**>(argv));
   std::optional<World> world;
   try {

@@ -2,22 +2,22 @@
 
 #include <optional>
 
-#include "caffe.pb.h"
+#include "caffe/format/schema.hpp"
 #include "cli/command_line.hpp"
 #include "distributed/comm/world.hpp"
 
 namespace learner::cli {
 
 // Each runs on every rank, reads the flags, and throws if it fails.
-void train_command(World& world);
-void test_command(World& world);
-void predict_command(World& world);
-void extract_command(World& world);
-void time_command(World& world);
-void plan_command(World& world);
-void export_command(World& world);
-void device_query_command(World& world);
-void selftest_command(World& world);
+void train_command(distributed::World& world);
+void test_command(distributed::World& world);
+void predict_command(distributed::World& world);
+void extract_command(distributed::World& world);
+void time_command(distributed::World& world);
+void plan_command(distributed::World& world);
+void export_command(distributed::World& world);
+void device_query_command(distributed::World& world);
+void selftest_command(distributed::World& world);
 
 // These run outside any job. They take the words after their name, and give the exit status.
 int launch_command(const std::vector<std::string>& words);
@@ -39,7 +39,7 @@ struct JobKind {
 JobKind read_job_arguments(const std::vector<std::string>& arguments);
 
 // Ends the job for the exception that is being handled.
-[[noreturn]] void end_failed_job(World& world);
+[[noreturn]] void end_failed_job(distributed::World& world);
 
 // The whole `main` of `learner`.
 int run_learner(int argc, char** argv);
@@ -47,7 +47,7 @@ int run_learner(int argc, char** argv);
 struct Command {
   std::string name;
   Usage usage;  // Without a summary, it is not for users.
-  void (*run_on_rank)(World&) = nullptr;
+  void (*run_on_rank)(distributed::World&) = nullptr;
   int (*run_outside)(const std::vector<std::string>&) = nullptr;
   bool opens_device = true;
 };

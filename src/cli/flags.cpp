@@ -126,40 +126,42 @@ std::vector<Path> weights_files() {
   return files;
 }
 
-SolverSpec chosen_solver(const JobFiles& files) {
-  SolverSpec solver =
-      read_solver(own_or_shipped(required("solver", FLAGS_solver)), FLAGS_set, files);
+caffe::SolverSpec chosen_solver(const JobFiles& files) {
+  caffe::SolverSpec solver =
+      caffe::read_solver(own_or_shipped(required("solver", FLAGS_solver)), FLAGS_set, files);
   override_state(*solver.param.mutable_train_state());
   return solver;
 }
 
 ChosenNet ChosenNet::with_batch(std::optional<int> batch) const {
   ChosenNet changed = *this;
-  if (batch) set_batch_size(changed.spec, *batch);
+  if (batch) caffe::set_batch_size(changed.spec, *batch);
   return changed;
 }
 
-OpenSource chosen_data(NetSpec& net) {
-  return is_given("input_shape") ? replace_data_with_random(net, input_shape()) : source_opener();
+data::OpenSource chosen_data(caffe::NetSpec& net) {
+  return is_given("input_shape") ? data::replace_data_with_random(net, input_shape())
+                                 : data::source_opener();
 }
 
 ChosenNet chosen_net(caffe::Phase usual_phase, const JobFiles& files) {
   caffe::NetState state;
   state.set_phase(chosen_phase(usual_phase));
   override_state(state);
-  ChosenNet net{select_layers(read_net(own_or_shipped(required("model", FLAGS_model)), files),
-                              state.phase(), state),
-                {}};
+  ChosenNet net{
+      caffe::select_layers(caffe::read_net(own_or_shipped(required("model", FLAGS_model)), files),
+                           state.phase(), state),
+      {}};
   net.open_source = chosen_data(net.spec);
   return net;
 }
 
-CompileOptions assumed_step(const DataParallelConfig& parallel) {
+compiler::CompileOptions assumed_step(const compiler::DataParallelConfig& parallel) {
   if (chosen_phase(caffe::TRAIN) == caffe::TEST) return {};
-  return {.training = Training{.rule = {.weight_decay = 5e-4F}, .parallel = parallel}};
+  return {.training = compiler::Training{.rule = {.weight_decay = 5e-4F}, .parallel = parallel}};
 }
 
-MemoryOptions memory_options() {
+engine::MemoryOptions memory_options() {
   if (FLAGS_lms < -1)
     fail<UsageError>("--lms is {}; give a size in KB, or -1 for no memory pass", FLAGS_lms);
   if (!(FLAGS_lms_frac >= 0 && FLAGS_lms_frac <= 1))
@@ -167,11 +169,12 @@ MemoryOptions memory_options() {
 
   const bool is_on = FLAGS_lms >= 0;
   // 0 is IBM's default, which sets no threshold.
-  MemoryOptions options{
+  engine::MemoryOptions options{
       .share = FLAGS_lms_frac > 0 ? FLAGS_lms_frac : 1,
       .accumulates = is_on,
       .checkpoints = is_on,
-      .least_offloaded_bytes = 1024 * std::min<Index>(FLAGS_lms, Budget::kUnlimited / 1024)};
+      .least_offloaded_bytes =
+          1024 * std::min<Index>(FLAGS_lms, engine::Budget::kUnlimited / 1024)};
   if (!is_given("memory_limit")) return options;
   options.limit = parse_bytes(FLAGS_memory_limit);
   if (options.limit.value_or(0) < 1) {

@@ -10,6 +10,7 @@
 #include "compiler/graph/topology.hpp"
 #include "distributed/comm/ddl.hpp"
 #include "distributed/comm/world.hpp"
+#include "engine/devices.hpp"
 #include "engine/model.hpp"
 
 DECLARE_string(solver);
@@ -73,45 +74,52 @@ Encoding text_encoding();
 std::vector<Path> weights_files();
 
 // The solver of --solver, with --set, --level and --stage applied.
-SolverSpec chosen_solver(const JobFiles& files);
+caffe::SolverSpec chosen_solver(const JobFiles& files);
 
 // Of a flag such as 3x224x224.
 Shape sizes_in(const char* flag, const std::string& text, const char* example);
 Shape input_shape();
 
 // Applies --input_shape to a net.
-OpenSource chosen_data(NetSpec& net);
+data::OpenSource chosen_data(caffe::NetSpec& net);
 
 // The net of --model in --phase, or else `usual_phase`, with --input_shape applied.
 struct ChosenNet {
   ChosenNet with_batch(std::optional<int> batch) const;
 
-  NetSpec spec;
-  OpenSource open_source;
+  caffe::NetSpec spec;
+  data::OpenSource open_source;
 };
 ChosenNet chosen_net(caffe::Phase usual_phase, const JobFiles& files);
 
 // The training step that `time` and `plan` assume: none in the TEST phase, or else usual SGD.
-CompileOptions assumed_step(const DataParallelConfig& parallel);
+compiler::CompileOptions assumed_step(const compiler::DataParallelConfig& parallel);
 
 // What --memory_limit, --lms and --lms_frac ask for.
-MemoryOptions memory_options();
+engine::MemoryOptions memory_options();
 
 // The flags that say how a job is spread over its ranks.
 
-DdlOptions ddl_options();
+distributed::DdlOptions ddl_options();
 
 // The job's hosts, in the racks of --ddl. If that names other hosts or ranks, the error shows both.
-DataParallelConfig job_parallel_config(const World& world);
+compiler::DataParallelConfig job_parallel_config(const distributed::World& world);
 
 // For planning: the ranks that --ddl names, whether or not they are there.
-DataParallelConfig planned_parallel_config(const World& world);
+compiler::DataParallelConfig planned_parallel_config(const distributed::World& world);
 
 // The batch of each rank, from each entry of --batch_size or --global_batch.
 std::vector<int> batch_sizes(int ranks);
 std::optional<int> one_batch_size(int ranks);
 
 // Throws if the ranks were given commands or flags that would put them out of step.
-void check_same_flags(World& world, const std::string& command);
+void check_same_flags(distributed::World& world, const std::string& command);
+
+// What --device, then --gpu, then the solver ask for.
+engine::DeviceOptions device_options(const caffe::SolverParameter& solver = {});
+
+// Opens that device, and runs selftest on a kind of GPU that this build has not met.
+engine::OpenDevice open_checked_device(distributed::World& world,
+                                       const caffe::SolverParameter& solver = {});
 
 }  // namespace learner::cli

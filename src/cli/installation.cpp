@@ -2,12 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "backend/cpu/convolution.hpp"
-#include "backend/cuda/cuda.hpp"
 #include "base/text.hpp"
 #include "cli/command_line.hpp"
-#include "data/image/processing.hpp"
-#include "distributed/comm/world.hpp"
+#include "monitor/run_record.hpp"
 
 namespace learner::cli {
 namespace {
@@ -21,22 +18,9 @@ Path shipped_files() {
 
 }  // namespace
 
-std::map<std::string, std::string> versions() {
-  std::map<std::string, std::string> all{{"learner", own_version()},
-                                         {"CUDA", cuda::library_versions()},
-                                         {"MPI", World::library_version()},
-                                         {"oneDNN", cpu::onednn_version()},
-                                         {"OpenCV", opencv_version()}};
-  for (const std::string& entry : split(LEARNER_LIBRARIES, ',')) {
-    const std::size_t equals = entry.find('=');
-    if (equals + 1 < entry.size()) all[entry.substr(0, equals)] = entry.substr(equals + 1);
-  }
-  return all;
-}
-
 std::string version_text() {
   std::string text = fmt::format("learner {}\n\n", own_version());
-  for (const auto& [name, version] : versions()) {
+  for (const auto& [name, version] : monitor::versions()) {
     if (name != "learner") text += fmt::format("  {:<15} {}\n", name, version);
   }
   return text + fmt::format("\nModels and rank files: {}\n", shipped_files().string());

@@ -9,9 +9,6 @@
 
 namespace learner::cli {
 
-// Of learner and of each library, by name.
-std::map<std::string, std::string> versions();
-
 std::string version_text();
 
 // The path itself, unless nothing is there and it names a shipped model or rank file, as

@@ -8,7 +8,6 @@
 #include "base/text.hpp"
 #include "caffe/format/solver_spec.hpp"
 #include "cli/commands.hpp"
-#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/installation.hpp"
 #include "distributed/launch/layout.hpp"
@@ -17,34 +16,36 @@
 namespace learner::cli {
 namespace {
 
-using launch::Host;
-using launch::Machine;
-using launch::RankFile;
+using distributed::launch::Host;
+using distributed::launch::Machine;
+using distributed::launch::RankFile;
 
 constexpr double kMostSurveySeconds = 60;
 
-launch::CommandWords own_program(const std::vector<std::string>& arguments) {
-  launch::CommandWords words{std::filesystem::read_symlink("/proc/self/exe")};
+distributed::launch::CommandWords own_program(const std::vector<std::string>& arguments) {
+  distributed::launch::CommandWords words{std::filesystem::read_symlink("/proc/self/exe")};
   words.insert(words.end(), arguments.begin(), arguments.end());
   return words;
 }
 
-SolverSpec job_solver() { return FLAGS_solver.empty() ? SolverSpec{} : chosen_solver({}); }
+caffe::SolverSpec job_solver() {
+  return FLAGS_solver.empty() ? caffe::SolverSpec{} : chosen_solver({});
+}
 
 // For each database of the job, its name and the file that names it.
 std::vector<std::string> named_databases(std::optional<caffe::Phase> usual_phase) {
   if (!usual_phase) return {};
-  std::vector<NetSpec> nets;
+  std::vector<caffe::NetSpec> nets;
   if (!FLAGS_solver.empty()) {
-    const SolverSpec solver = job_solver();
-    nets = test_nets(solver);
-    nets.push_back(train_net(solver));
+    const caffe::SolverSpec solver = job_solver();
+    nets = caffe::test_nets(solver);
+    nets.push_back(caffe::train_net(solver));
   } else if (!FLAGS_model.empty() && !is_given("input_shape")) {
     nets.push_back(chosen_net(*usual_phase, {}).spec);
   }
   std::set<std::pair<std::string, std::string>> databases;
-  for (const NetSpec& net : nets) {
-    for (const LayerSpec& layer : net.layers) {
+  for (const caffe::NetSpec& net : nets) {
+    for (const caffe::LayerSpec& layer : net.layers) {
       const std::string& source = layer.param.data_param().source();
       if (!source.empty()) databases.insert({source, layer.origin.file()});
     }
@@ -58,14 +59,14 @@ std::vector<std::string> named_databases(std::optional<caffe::Phase> usual_phase
 struct Job {
   std::vector<std::string> arguments;
   JobKind kind = read_job_arguments(arguments);
-  launch::Mpirun mpirun = {};
+  distributed::launch::Mpirun mpirun = {};
 };
 
 // A dry run asks no host, and takes each to be like this one.
 std::vector<Machine> machines_of(const Job& job, const std::vector<Host>& hosts) {
-  const bool is_local = std::ranges::all_of(hosts, launch::is_this_host);
+  const bool is_local = std::ranges::all_of(hosts, distributed::launch::is_this_host);
   if (is_local || FLAGS_dry_run) {
-    const Machine machine = launch::this_machine(cuda::gpu_addresses());
+    const Machine machine = distributed::launch::this_machine(backend::cuda::gpu_addresses());
     LOG_IF(INFO, !is_local) << "Each host is taken to be like this one: " << to_string(machine);
     return {hosts.size(), machine};
   }
@@ -80,21 +81,22 @@ std::vector<std::vector<int>> gpus_of(const std::vector<Machine>& machines) {
   std::vector<std::vector<int>> gpus(machines.size());
   if (std::ranges::all_of(machines, [](const Machine& m) { return m.gpus.empty(); })) return gpus;
   const caffe::SolverParameter solver = job_solver().param;
-  if (requested_device(solver) == DeviceKind::cpu) return gpus;
+  if (device_options(solver).kind == engine::DeviceOptions::Kind::cpu) return gpus;
   for (std::size_t i = 0; i < machines.size(); ++i) {
     const auto visible = static_cast<int>(machines[i].gpus.size());
-    if (visible > 0) gpus[i] = cuda::usable_gpus(gpu_request(solver), visible);
+    if (visible > 0) gpus[i] = backend::cuda::usable_gpus(device_options(solver).gpus, visible);
   }
   return gpus;
 }
 
 // What the flags say of the number of ranks.
 std::optional<int> wanted_ranks(const std::vector<Host>& hosts, std::optional<int> given) {
-  if (given > Grid::kMostRanks) fail<UsageError>("-n is at most {}", Grid::kMostRanks);
-  const std::optional<Grid> grid = ddl_options().grid;
+  if (given > compiler::Grid::kMostRanks)
+    fail<UsageError>("-n is at most {}", compiler::Grid::kMostRanks);
+  const std::optional<compiler::Grid> grid = ddl_options().grid;
   if (!grid) return given;
   if (grid->hosts() != std::ssize(hosts) || given.value_or(grid->ranks()) != grid->ranks()) {
-    fail("--ddl says {}, which is {} on {}, but the job has {}{}", to_string(*grid),
+    fail("--ddl says {}, which is {} on {}, but the job has {}{}", compiler::grid_name(*grid),
          counted(grid->ranks(), "rank"), counted(grid->hosts(), "host"),
          given ? counted(*given, "rank") + " on " : "", counted(std::ssize(hosts), "host"));
   }
@@ -114,7 +116,7 @@ RankFile find_layout(const Job& job, const std::vector<Host>& hosts, std::option
     // A scheduler's slots are often cores.
     if (!gpus[i].empty()) counts[i] = std::min<Index>(counts[i], std::ssize(gpus[i]));
   }
-  if (wanted) counts = launch::deal_ranks(*wanted, counts);
+  if (wanted) counts = distributed::launch::deal_ranks(*wanted, counts);
   std::vector<std::vector<std::string>> slots(hosts.size());
   for (std::size_t i = 0; i < hosts.size(); ++i)
     slots[i] = slots_for(machines[i], counts[i], gpus[i]);
@@ -122,14 +124,14 @@ RankFile find_layout(const Job& job, const std::vector<Host>& hosts, std::option
 }
 
 RankFile checked_rank_file(const Job& job, std::optional<int> given) {
-  RankFile ranks = launch::read_rank_file(own_or_shipped(FLAGS_rankfile));
+  RankFile ranks = distributed::launch::read_rank_file(own_or_shipped(FLAGS_rankfile));
   if (given > std::ssize(ranks)) {
     fail("-n is {}, but {} has {}", *given, FLAGS_rankfile, counted(std::ssize(ranks), "rank"));
   }
   ranks.resize(given.value_or(ranks.size()));
   const std::vector<Host> hosts = hosts_of(ranks);
   const std::vector<Machine> machines = machines_of(job, hosts);
-  for (launch::Placement& placement : ranks) {
+  for (distributed::launch::Placement& placement : ranks) {
     const auto host = std::ranges::find(hosts, placement.host, &Host::name);
     if (!FLAGS_dry_run || is_this_host(*host))
       placement.slot = slot_on(placement, machines[host - hosts.begin()]);
@@ -138,8 +140,9 @@ RankFile checked_rank_file(const Job& job, std::optional<int> given) {
 }
 
 std::vector<Host> chosen_hosts() {
-  if (is_given("hostfile")) return launch::read_hostfile(FLAGS_hostfile);
-  std::vector<Host> hosts = is_given("H") ? launch::parse_hosts(FLAGS_H) : launch::slurm_hosts();
+  if (is_given("hostfile")) return distributed::launch::read_hostfile(FLAGS_hostfile);
+  std::vector<Host> hosts = is_given("H") ? distributed::launch::parse_hosts(FLAGS_H)
+                                          : distributed::launch::slurm_hosts();
   if (hosts.empty()) hosts.push_back({"localhost"});
   return hosts;
 }
@@ -151,14 +154,14 @@ std::vector<std::string> resuming(std::vector<std::string> arguments) {
   return arguments;
 }
 
-int run_with_restarts(const Job& job, const launch::WrittenRankFile& file) {
+int run_with_restarts(const Job& job, const distributed::launch::WrittenRankFile& file) {
   constexpr double kLongestPause = 60;
   handle_launcher_signals(job.kind.trains);
-  launch::ask_for_notices();
+  distributed::launch::ask_for_notices();
   bool has_snapshot = false;
   double pause = 1;
   for (int restarts = 0;; pause = std::min(2 * pause, kLongestPause)) {
-    const launch::Outcome outcome = launch::supervise(
+    const distributed::launch::Outcome outcome = distributed::launch::supervise(
         job.mpirun.command(file,
                            own_program(has_snapshot ? resuming(job.arguments) : job.arguments)),
         FLAGS_stall_timeout);
@@ -167,24 +170,25 @@ int run_with_restarts(const Job& job, const launch::WrittenRankFile& file) {
     LOG(WARNING) << fmt::format(
         "The job failed. Restart {} of {} follows in {:g} s, {}", restarts, FLAGS_restarts, pause,
         has_snapshot ? "from the last snapshot" : "as it has no snapshot yet, from where it began");
-    if (!launch::pause_unless_stopped(pause)) return outcome.status;
+    if (!distributed::launch::pause_unless_stopped(pause)) return outcome.status;
   }
 }
 
 int start(const Job& job, const RankFile& ranks) {
-  launch::WrittenRankFile file(ranks, FLAGS_rankfile);
+  distributed::launch::WrittenRankFile file(ranks, FLAGS_rankfile);
   if (!FLAGS_dry_run) return run_with_restarts(job, file);
   file.keep();
-  fmt::print("{}\n", launch::quote_for_shell(job.mpirun.command(file, own_program(job.arguments))));
+  fmt::print("{}\n", distributed::launch::quote_for_shell(
+                         job.mpirun.command(file, own_program(job.arguments))));
   return 0;
 }
 
 }  // namespace
 
 int launch_command(const std::vector<std::string>& words) {
-  if (World::has_launcher())
+  if (distributed::World::has_launcher())
     fail<UsageError>("`learner launch` starts mpirun itself; run it alone");
-  launch::check_is_only_task();
+  distributed::launch::check_is_only_task();
   const std::array sources{"H", "hostfile", "rankfile"};
   if (std::ranges::count_if(sources, is_given) > 1) {
     fail<UsageError>("give only one of -H, --hostfile and --rankfile");
@@ -203,13 +207,14 @@ int launch_command(const std::vector<std::string>& words) {
 }
 
 std::optional<int> start_ranks_for_gpus(const std::vector<std::string>& arguments) {
-  if (World::has_launcher() || FLAGS_gpu.empty()) return std::nullopt;
+  if (distributed::World::has_launcher() || FLAGS_gpu.empty()) return std::nullopt;
   const int visible =
-      FLAGS_device == "cpu" ? 0 : static_cast<int>(cuda::visible_gpus().gpus.size());
-  const int ranks = cuda::requested_gpus(FLAGS_gpu, visible);
+      FLAGS_device == "cpu" ? 0 : static_cast<int>(backend::cuda::visible_gpus().gpus.size());
+  const int ranks = backend::cuda::requested_gpus(FLAGS_gpu, visible);
   // One rank can say by itself that there is no GPU.
-  if (ranks < 2 || (visible == 0 && requested_device({}) == DeviceKind::cuda)) return std::nullopt;
-  launch::check_is_only_task();
+  if (ranks < 2 || (visible == 0 && device_options().kind == engine::DeviceOptions::Kind::cuda))
+    return std::nullopt;
+  distributed::launch::check_is_only_task();
   const Job job{arguments};
   return start(job, find_layout(job, {{"localhost"}}, ranks));
 }
@@ -223,7 +228,8 @@ int describe_host_command(const std::vector<std::string>& words) {
       lacks.emplace_back(error.what());
     }
   }
-  fmt::print("{}", launch::describe_host(launch::this_machine(cuda::gpu_addresses()), lacks));
+  fmt::print("{}", distributed::launch::describe_host(
+                       distributed::launch::this_machine(backend::cuda::gpu_addresses()), lacks));
   return 0;
 }
 

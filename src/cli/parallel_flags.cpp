@@ -7,13 +7,16 @@
 #include "engine/replica.hpp"
 
 namespace learner::cli {
+
+using distributed::DdlOptions;
+
 namespace {
 
-ExchangeOptions exchange_options(const DdlOptions& ddl) {
+compiler::ExchangeOptions exchange_options(const DdlOptions& ddl) {
   return {.by_dimension = ddl.by_dimension,
           .compresses = choice("compress", FLAGS_compress, {"none", "bf16"}) == 1,
           .shares_statistics = FLAGS_sync_bn,
-          .factors = static_cast<FactorUse>(
+          .factors = static_cast<compiler::FactorUse>(
               choice("factor_exchange", FLAGS_factor_exchange, {"auto", "on", "off"})),
           .divides_batch = is_given("global_batch")};
 }
@@ -43,11 +46,11 @@ std::vector<std::string> shared_settings(const std::string& command) {
 
 }  // namespace
 
-DdlOptions ddl_options() { return parse_ddl(FLAGS_ddl); }
+DdlOptions ddl_options() { return distributed::parse_ddl(FLAGS_ddl); }
 
-DataParallelConfig job_parallel_config(const World& world) {
+compiler::DataParallelConfig job_parallel_config(const distributed::World& world) {
   const DdlOptions ddl = ddl_options();
-  DataParallelConfig parallel{world.topology(), world.rank(), exchange_options(ddl)};
+  compiler::DataParallelConfig parallel{world.topology(), world.rank(), exchange_options(ddl)};
   FLAGS_v = std::max<int>(FLAGS_v, ddl.verbosity);
   LOG_IF(INFO, ddl.asks_to_rebind)
       << "-rebind_iter changes nothing: the exchange is planned once, so that a run repeats";
@@ -55,17 +58,18 @@ DataParallelConfig job_parallel_config(const World& world) {
   if (!parallel.topology.fits(*ddl.grid)) {
     std::vector<int> all(world.size());
     std::iota(all.begin(), all.end(), 0);
-    fail("--ddl says {}, which is {} on each of {}, but the job is {}: {}", to_string(*ddl.grid),
-         counted(ddl.grid->sizes.front(), "rank"), counted(ddl.grid->hosts(), "host"),
-         parallel.topology.name(), describe_ranks(world, all));
+    fail("--ddl says {}, which is {} on each of {}, but the job is {}: {}",
+         compiler::grid_name(*ddl.grid), counted(ddl.grid->sizes.front(), "rank"),
+         counted(ddl.grid->hosts(), "host"), parallel.topology.name(),
+         engine::describe_ranks(world, all));
   }
   parallel.topology = parallel.topology.in_racks(*ddl.grid);
   return parallel;
 }
 
-DataParallelConfig planned_parallel_config(const World& world) {
+compiler::DataParallelConfig planned_parallel_config(const distributed::World& world) {
   const DdlOptions ddl = ddl_options();
-  return {ddl.grid ? Topology(*ddl.grid) : world.topology(), 0, exchange_options(ddl)};
+  return {ddl.grid ? compiler::Topology(*ddl.grid) : world.topology(), 0, exchange_options(ddl)};
 }
 
 std::vector<int> batch_sizes(int ranks) {
@@ -100,7 +104,7 @@ std::optional<int> one_batch_size(int ranks) {
   return sizes.empty() ? std::nullopt : std::optional(sizes.front());
 }
 
-void check_same_flags(World& world, const std::string& command) {
+void check_same_flags(distributed::World& world, const std::string& command) {
   const std::vector<std::string> settings = shared_settings(command);
   std::string joined;
   for (const std::string& setting : settings) joined += setting + '\0';

@@ -1,6 +1,5 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "engine/model.hpp"
 #include "monitor/plan_text.hpp"
@@ -10,14 +9,18 @@
 DEFINE_bool(max_batch, false, "find the largest batch that fits --memory_limit");
 
 namespace learner::cli {
+
+using engine::ModelSpec;
+
 namespace {
 
-LinkSpeeds given_links() {
-  LinkSpeeds links{.bytes_per_second = {}, .latency_seconds = FLAGS_latency_us * 1e-6};
+compiler::LinkSpeeds given_links() {
+  compiler::LinkSpeeds links{.bytes_per_second = {}, .latency_seconds = FLAGS_latency_us * 1e-6};
   for (const std::string& word : split(FLAGS_link_gbps, ',')) {
     links.bytes_per_second.push_back(parse_number(trim(word)).value_or(0) * 1e9 / 8);
   }
-  if (links.bytes_per_second.empty() || links.bytes_per_second.size() > Grid::kMostDimensions ||
+  if (links.bytes_per_second.empty() ||
+      links.bytes_per_second.size() > compiler::Grid::kMostDimensions ||
       std::ranges::min(links.bytes_per_second) <= 0) {
     fail<UsageError>(
         "--link_gbps is \"{}\"; give the Gbit/s within a host, between hosts and between racks, "
@@ -31,77 +34,83 @@ LinkSpeeds given_links() {
   return links;
 }
 
-std::optional<ScalingEstimate> estimated(ModelSpec model_spec, const Program& program) {
+std::optional<compiler::ScalingEstimate> estimated(ModelSpec model_spec,
+                                                   const compiler::Program& program) {
   if (std::ranges::none_of(std::array{"step_ms", "link_gbps", "latency_us"}, is_given)) return {};
   if (!is_given("step_ms") || !is_given("link_gbps")) {
     fail<UsageError>("a prediction needs both --step_ms, from `learner time`, and --link_gbps");
   }
   if (model_spec.options.training) model_spec.options.training->parallel = {};
-  const Model alone(model_spec);
-  return estimate_scaling(program, alone.nets.front().program, FLAGS_step_ms * 1e-3, given_links(),
-                          model_spec.target.speeds);
+  const engine::Model alone(model_spec);
+  return compiler::estimate_scaling(program, alone.nets.front().program, FLAGS_step_ms * 1e-3,
+                                    given_links(), model_spec.target.speeds);
 }
 
 // The plan may be for another machine, so what this one has free does not count.
-ModelSpec chosen_model(World& world, const DataParallelConfig& parallel) {
-  const Budget budget{.options = memory_options()};
+ModelSpec chosen_model(distributed::World& world, const compiler::DataParallelConfig& parallel) {
+  const engine::Budget budget{.options = memory_options()};
   if (!is_given("solver")) {
     const ChosenNet chosen = chosen_net(caffe::TRAIN, world.root_files());
-    return {
-        {chosen.spec}, chosen.open_source, chosen_target(world), assumed_step(parallel), budget};
+    return {{chosen.spec},
+            chosen.open_source,
+            engine::choose_target(world, device_options()),
+            assumed_step(parallel),
+            budget};
   }
   if (is_given("model") || is_given("phase"))
     fail<UsageError>("--solver names its own nets; give no --model or --phase");
-  const SolverSpec solver = chosen_solver(world.root_files());
-  ModelSpec model_spec{test_nets(solver),
-                       {},
-                       chosen_target(world),
-                       {Training{update_rule_of(solver.param), parallel, solver.param.iter_size()}},
-                       budget};
-  model_spec.specs.insert(model_spec.specs.begin(), train_net(solver));
-  for (NetSpec& net : model_spec.specs) model_spec.open_source = chosen_data(net);
+  const caffe::SolverSpec solver = chosen_solver(world.root_files());
+  ModelSpec model_spec{
+      caffe::test_nets(solver),
+      {},
+      engine::choose_target(world, device_options()),
+      {compiler::Training{train::update_rule_of(solver.param), parallel, solver.param.iter_size()}},
+      budget};
+  model_spec.specs.insert(model_spec.specs.begin(), caffe::train_net(solver));
+  for (caffe::NetSpec& net : model_spec.specs) model_spec.open_source = chosen_data(net);
   model_spec.budget.marks_weights = solver.param.snapshot_diff();
   return model_spec;
 }
 
-LargestBatches largest_batches(const ModelSpec& model_spec) {
+monitor::LargestBatches largest_batches(const ModelSpec& model_spec) {
   if (!model_spec.budget.options.limit)
     fail<UsageError>("--max_batch needs the memory of a rank, as in --memory_limit 16GiB");
   const auto with = [&](bool checkpoints, bool micro_batches) {
     ModelSpec allowed = model_spec;
     allowed.budget.options.checkpoints &= checkpoints;
     allowed.budget.options.accumulates &= micro_batches;
-    return largest_batch(allowed, 0);
+    return engine::largest_batch(allowed, 0);
   };
   return {with(false, false), with(true, false), with(true, true)};
 }
 
 }  // namespace
 
-void plan_command(World& world) {
-  const DataParallelConfig parallel = planned_parallel_config(world);
+void plan_command(distributed::World& world) {
+  const compiler::DataParallelConfig parallel = planned_parallel_config(world);
   const std::optional<int> batch = one_batch_size(parallel.ranks());
   ModelSpec model_spec = chosen_model(world, parallel);
-  if (batch) set_batch_size(model_spec.specs.front(), *batch);
-  std::optional<LargestBatches> largest;
+  if (batch) caffe::set_batch_size(model_spec.specs.front(), *batch);
+  std::optional<monitor::LargestBatches> largest;
   if (FLAGS_max_batch) largest = largest_batches(model_spec);
   if (largest && largest->unsplit > 0) {
-    set_batch_size(model_spec.specs.front(), static_cast<int>(largest->unsplit));
+    caffe::set_batch_size(model_spec.specs.front(), static_cast<int>(largest->unsplit));
     model_spec.budget.options.accumulates = false;
   }
 
-  const Model model(model_spec);
-  warn_of_missed_share(model);
-  const CompiledNet& compiled = model.nets.front();
-  const PlannedNet planned{compiled.net,
-                           model.table,
-                           compiled.program,
-                           model_spec.target,
-                           model.memory_use(),
-                           compiled.memory_fit,
-                           estimated(model_spec, compiled.program),
-                           largest};
-  if (world.is_root()) fmt::print("{}", FLAGS_json ? plan_json(planned) : plan_text(planned));
+  const engine::Model model(model_spec);
+  monitor::warn_of_missed_share(model);
+  const engine::CompiledNet& compiled = model.nets.front();
+  const monitor::PlannedNet planned{compiled.net,
+                                    model.table,
+                                    compiled.program,
+                                    model_spec.target,
+                                    model.memory_use(),
+                                    compiled.memory_fit,
+                                    estimated(model_spec, compiled.program),
+                                    largest};
+  if (world.is_root())
+    fmt::print("{}", FLAGS_json ? monitor::plan_json(planned) : monitor::plan_text(planned));
 }
 
 }  // namespace learner::cli

@@ -9,7 +9,6 @@
 #include "base/text.hpp"
 #include "cli/command_line.hpp"
 #include "cli/commands.hpp"
-#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "engine/prediction/predict.hpp"
 #include "models/onnx/export.hpp"
@@ -21,7 +20,9 @@ DEFINE_string(mean_value, "",
               "the mean to subtract: one value, or one for each channel, as in 104,117,123");
 DEFINE_string(mean_file, "", "a .binaryproto with the mean image to subtract");
 DEFINE_string(scale, "", "the factor for the pixels, after the mean is subtracted");
-DEFINE_string(resize, "", "HxW, or the shorter side, that files get before the middle is cropped");
+DEFINE_string(resize, "",
+              "HxW, or the shorter side, that files get before the middle is cropped; none keeps "
+              "their own sizes");
 DEFINE_string(threshold, "", "the least score of a box that is written (0.5)");
 DEFINE_string(draw, "", "a folder for copies of the images with their boxes");
 DEFINE_bool(rgb, false, "give the net its colours as RGB; Caffe's order is BGR");
@@ -29,6 +30,9 @@ DEFINE_bool(rgb, false, "give the net its colours as RGB; Caffe's order is BGR")
 DEFINE_string(backend, "lmdb", "the kind of database to write: lmdb or leveldb");
 
 namespace learner::cli {
+
+using distributed::World;
+
 namespace {
 
 float number(const char* flag, std::string_view text) {
@@ -37,19 +41,20 @@ float number(const char* flag, std::string_view text) {
   return static_cast<float>(*value);
 }
 
-GivenPreprocessing given_preprocessing(const JobFiles& files) {
+engine::GivenPreprocessing given_preprocessing(const JobFiles& files) {
   if (is_given("mean_value") && is_given("mean_file"))
     fail<UsageError>("give --mean_value or --mean_file, not both");
-  GivenPreprocessing given;
+  engine::GivenPreprocessing given;
   for (const std::string& word : split(FLAGS_mean_value, ','))
     given.mean_values.push_back(number("mean_value", word));
-  if (is_given("mean_file")) given.mean_image = read_mean(FLAGS_mean_file, files);
+  if (is_given("mean_file")) given.mean_image = caffe::read_mean(FLAGS_mean_file, files);
   if (is_given("scale")) given.scale = number("scale", FLAGS_scale);
   if (is_given("rgb")) given.is_rgb = FLAGS_rgb;
-  if (!is_given("resize")) return given;
+  given.keeps_sizes = FLAGS_resize == "none";
+  if (!is_given("resize") || given.keeps_sizes) return given;
   const Shape sides = sizes_in("resize", FLAGS_resize, "256x256");
   if (sides.size() > 2)
-    fail<UsageError>("--resize is \"{}\"; give HxW, or the shorter side", FLAGS_resize);
+    fail<UsageError>("--resize is \"{}\"; give HxW, the shorter side, or none", FLAGS_resize);
   if (sides.size() == 2) given.size = {sides[0], sides[1]};
   if (sides.size() == 1) given.shorter_side = sides[0];
   return given;
@@ -58,7 +63,7 @@ GivenPreprocessing given_preprocessing(const JobFiles& files) {
 void check_output() {
   prepare_output(FLAGS_output);
   std::error_code error;
-  if (has_image_extension(FLAGS_output) && std::filesystem::exists(FLAGS_output, error))
+  if (data::has_image_extension(FLAGS_output) && std::filesystem::exists(FLAGS_output, error))
     fail("{} is an image; name another file to write", FLAGS_output);
 }
 
@@ -68,18 +73,20 @@ void predict_command(World& world) {
   required("weights", FLAGS_weights);
   required("images", FLAGS_images);
   const JobFiles files = world.root_files();
-  PredictOptions options{.weights = {},
-                         .preprocessing = given_preprocessing(files),
-                         .blob = FLAGS_blob,
-                         .top_k = positive("top_k", FLAGS_top_k),
-                         .batch = one_batch_size(world.size()),
-                         .memory = memory_options()};
+  engine::PredictOptions options{.weights = {},
+                                 .preprocessing = given_preprocessing(files),
+                                 .blob = FLAGS_blob,
+                                 .top_k = positive("top_k", FLAGS_top_k),
+                                 .batch = one_batch_size(world.size()),
+                                 .memory = memory_options()};
   if (is_given("threshold")) options.boxes.least_score = number("threshold", FLAGS_threshold);
   if (is_given("draw")) options.boxes.drawings = required("draw", FLAGS_draw);
-  const NetSpec net = chosen_net(caffe::TEST, files).spec;
-  options.weights = read_weights(weights_files(), files);
-  if (is_given("labels")) options.classes = ClassNames::read(FLAGS_labels, text_encoding(), files);
-  const ImageSet set = find_images(FLAGS_images, FLAGS_root_folder, text_encoding());
+  const caffe::NetSpec net = chosen_net(caffe::TEST, files).spec;
+  options.weights = caffe::read_weights(weights_files(), files);
+  if (is_given("labels"))
+    options.classes = data::ClassNames::read(FLAGS_labels, text_encoding(), files);
+  const engine::ImageSet set =
+      engine::find_images(FLAGS_images, FLAGS_root_folder, text_encoding());
 
   std::optional<OutputFile> output;
   if (world.is_root() && !FLAGS_output.empty()) {
@@ -92,13 +99,14 @@ void predict_command(World& world) {
     if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0)
       fail("cannot write to standard output: {}", system_error_text());
   };
-  predict_images(world, *open_device(world).device, net, set, std::move(options), write);
+  engine::predict_images(world, *open_checked_device(world).device, net, set, std::move(options),
+                         write);
   if (output) output->commit();
 }
 
 void extract_command(World& world) {
   required("weights", FLAGS_weights);
-  FeatureOptions options{
+  engine::FeatureOptions options{
       .weights = {},
       .blobs = split(required("blob", FLAGS_blob), ','),
       .databases = split(required("output", FLAGS_output), ','),
@@ -115,9 +123,9 @@ void extract_command(World& world) {
   if (distinct.size() != options.blobs.size() || options.databases.size() != options.blobs.size())
     fail<UsageError>("each of the {} needs a database of its own",
                      counted(std::ssize(options.blobs), "blob"));
-  const NetSpec net = chosen_net(caffe::TEST, world.root_files()).spec;
-  options.weights = read_weights(weights_files(), world.root_files());
-  extract_features(world, *open_device(world).device, net, std::move(options));
+  const caffe::NetSpec net = chosen_net(caffe::TEST, world.root_files()).spec;
+  options.weights = caffe::read_weights(weights_files(), world.root_files());
+  engine::extract_features(world, *open_checked_device(world).device, net, std::move(options));
 }
 
 void export_command(World& world) {
@@ -126,14 +134,14 @@ void export_command(World& world) {
   if (!world.is_root()) return;
   prepare_output(FLAGS_output);
   World alone(World::Alone{}, world);
-  const NetSpec net = chosen_net(caffe::TEST, {}).spec;
-  write_output(FLAGS_output,
-               export_onnx(alone, *cpu::make_device(alone, 1), net,
-                           {.weights = read_weights(weights_files(), {}),
-                            .blob = FLAGS_blob,
-                            .batch = one_batch_size(1),
-                            .image = is_given("input_shape") ? input_shape() : Shape{},
-                            .producer_version = own_version()}));
+  const caffe::NetSpec net = chosen_net(caffe::TEST, {}).spec;
+  write_output(FLAGS_output, models::onnx::export_onnx(
+                                 alone, *backend::cpu::make_device(alone, 1), net,
+                                 {.weights = caffe::read_weights(weights_files(), {}),
+                                  .blob = FLAGS_blob,
+                                  .batch = one_batch_size(1),
+                                  .image = is_given("input_shape") ? input_shape() : Shape{},
+                                  .producer_version = own_version()}));
   LOG(INFO) << "Wrote " << FLAGS_output;
 }
 

@@ -4,7 +4,6 @@
 #include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "data/sources/class_names.hpp"
 #include "engine/class_counts.hpp"
@@ -26,21 +25,20 @@ namespace {
 // Caffe's default, for a net with no database.
 constexpr Index kUsualBatches = 50;
 
-struct TestPlan {
-  std::vector<NetSpec> nets;
-  std::vector<Index> batches;  // For each net.
+// The batches of a test.
+struct TestSize {
+  Index batches;
+  Index rest = 0;  // The records that do not fill a last batch.
 };
 
-// The records that do not fill a last batch go through a second net with a shorter one.
-TestPlan plan_test(const ChosenNet& chosen) {
-  if (const auto batches = positive("iterations", FLAGS_iterations))
-    return {{chosen.spec}, {*batches}};
-  ParameterTable table;
-  BatchSplitter splitter(chosen.spec, chosen.open_source, table, nullptr, true);
-  if (splitter.sources().empty()) return {{chosen.spec}, {kUsualBatches}};
+// It makes the batch smaller if there are not enough records for one.
+TestSize test_size(ChosenNet& chosen) {
+  if (const auto batches = positive("iterations", FLAGS_iterations)) return {*batches};
+  compiler::ParameterTable table;
+  engine::BatchSplitter splitter(chosen.spec, chosen.open_source, table, nullptr, true);
+  if (splitter.sources().empty()) return {kUsualBatches};
   const Index records = splitter.sources().front()->size();
-  const Index batch = batch_size(chosen.spec);
-  const NetGraph whole = splitter.net(splitter.fewest());
+  const caffe::NetGraph whole = splitter.net(splitter.fewest());
   for (std::size_t i = 1; i < whole.data.size(); ++i) {
     const Index own = splitter.sources()[i]->size();
     if (own * whole.data[0].batch == records * whole.data[i].batch ||
@@ -52,33 +50,34 @@ TestPlan plan_test(const ChosenNet& chosen) {
         "nets of their own, or give --iterations",
         own, records);
   }
-  TestPlan plan;
-  if (records >= batch) plan = {{chosen.spec}, {records / batch}};
-  if (const Index rest = records % batch; rest > 0) {
-    set_batch_size(plan.nets.emplace_back(chosen.spec), static_cast<int>(rest));
-    plan.batches.push_back(1);
-    try {
-      BatchSplitter(plan.nets.back(), chosen.open_source, table, &whole, true);
-    } catch (const Error& error) {
-      fail(
-          "{} records leave a last batch of {}, which the net cannot take; write 0 where a Reshape "
-          "spells out the batch, or give --iterations: {}",
-          records, rest, error.what());
-    }
+  const Index batch = caffe::batch_size(chosen.spec);
+  const Index rest = records % batch;
+  if (rest == 0) return {records / batch};
+  caffe::NetSpec shorter = chosen.spec;
+  caffe::set_batch_size(shorter, static_cast<int>(rest));
+  try {
+    engine::BatchSplitter(shorter, chosen.open_source, table, &whole, true);
+  } catch (const Error& error) {
+    fail(
+        "{} records leave a last batch of {}, which the net cannot take; write 0 where a Reshape "
+        "spells out the batch, or give --iterations: {}",
+        records, rest, error.what());
   }
-  return plan;
+  if (records > batch) return {records / batch, rest};
+  chosen.spec = shorter;
+  return {1};
 }
 
 bool counts_classes() { return FLAGS_per_class || is_given("confusion") || is_given("run_dir"); }
 
-Path classes_file() { return Path(required("run_dir", FLAGS_run_dir)) / runs::kClassesFile; }
+Path classes_file() { return Path(required("run_dir", FLAGS_run_dir)) / monitor::kClassesFile; }
 
 void prepare_class_files() {
   if (is_given("run_dir")) prepare_output(classes_file());
   if (is_given("confusion")) prepare_output(FLAGS_confusion);
 }
 
-void write_classes(runs::Confusion confusion) {
+void write_classes(monitor::Confusion confusion) {
   for (std::string& name : confusion.names) name = composed(name);
   for (const std::string& line : class_lines(confusion)) LOG_IF(INFO, FLAGS_per_class) << line;
   if (is_given("run_dir")) write_output(classes_file(), to_text(confusion));
@@ -87,52 +86,55 @@ void write_classes(runs::Confusion confusion) {
 
 }  // namespace
 
-void test_command(World& world) {
+void test_command(distributed::World& world) {
   required("weights", FLAGS_weights);
   job_parallel_config(world);
   const JobFiles files = world.root_files();
   // Ranks take turns at whole batches, so that no score depends on their number.
   ChosenNet chosen = chosen_net(caffe::TEST, files).with_batch(one_batch_size(1));
-  std::vector<Weights> weights = read_weights(weights_files(), files);
-  StoredNames stored = stored_names(weights);
+  std::vector<caffe::Weights> weights = caffe::read_weights(weights_files(), files);
+  data::StoredNames stored = engine::stored_names(weights);
   stored.is_binding = !stored.classes.names().empty();
-  const ClassNames shown =
-      is_given("labels") ? ClassNames::read(FLAGS_labels, text_encoding(), files) : stored.classes;
+  const data::ClassNames shown = is_given("labels")
+                                     ? data::ClassNames::read(FLAGS_labels, text_encoding(), files)
+                                     : stored.classes;
   if (!stored.is_binding) stored.classes = shown;
-  chosen.open_source = source_opener(std::move(stored));
-  std::optional<ClassCounter> counter;
-  if (counts_classes()) counter.emplace(chosen.spec);
+  chosen.open_source = data::source_opener(std::move(stored));
+  caffe::NetRequest request;
+  std::optional<engine::ClassCounter> counter;
+  if (counts_classes()) counter.emplace(chosen.spec, request);
   if (world.is_root()) prepare_class_files();
   // With a number of batches, each counts alike, as in Caffe.
-  CountedMeans means;
-  if (!is_given("iterations")) means.add_readers(chosen.spec);
-  const TestPlan plan = plan_test(chosen);
-  const std::unique_ptr<Device> device = open_device(world).device;
-  const Model model(ModelSpec{plan.nets,
-                              chosen.open_source,
-                              device->target(),
-                              {},
-                              budget_on(world, *device, memory_options())});
-  Replica replica(world, *device, model, 0);
-  log_memory_pass(replica);
+  engine::CountedMeans means;
+  if (!is_given("iterations")) means.fetch_labels(chosen.spec, request);
+  const TestSize size = test_size(chosen);
+  const std::unique_ptr<backend::Device> device = open_checked_device(world).device;
+  const engine::Model model(engine::ModelSpec{{chosen.spec},
+                                              chosen.open_source,
+                                              device->target(),
+                                              {},
+                                              engine::budget_on(world, *device, memory_options()),
+                                              request});
+  engine::Replica replica(world, *device, model, 0);
+  monitor::log_memory_pass(replica);
   if (counter && is_given("labels")) counter->check_names(shown, model.nets.front().net);
-  load_all_weights(replica, std::move(weights));
+  engine::load_all_weights(replica, std::move(weights));
 
-  const auto observe = [&](const StepResult& result) {
-    if (counter) counter->count(result.outputs);
-    means.count(result.outputs);
-  };
-  Tester tester(replica, model.nets.front(), plan.batches.front(), 0, observe);
-  Scores scores = tester.run();
-  if (plan.nets.size() > 1) scores.merge(Tester(replica, model.nets.back(), tester).run());
+  engine::Evaluator evaluator(replica, 0, size.batches, 0, [&](const engine::PassResult& result) {
+    if (counter) counter->count(result);
+    means.count(result);
+  });
+  engine::Scores scores = evaluator.run();
+  monitor::log_probes(model.nets.front().net.graph, scores.probes);
+  if (size.rest > 0) scores.merge(evaluator.run_shorter_batch(size.rest));
   means.correct(world, scores);
-  add_metrics(world, model.nets.front().net, scores.recordings, scores.outputs);
+  engine::add_metrics(world, model.nets.front().net, scores.recordings, scores.outputs);
   LOG(INFO) << fmt::format("Tested {} samples on {}", scores.samples, device->description());
-  write_recordings(world, model.nets.front().net, scores.recordings);
-  if (counter) counter->remove_own(scores.outputs);
-  caffe_log::scores(scores.loss, scores.outputs);
+  engine::write_recordings(world, model.nets.front().net, scores.recordings);
+
+  monitor::caffe_log::scores(scores.loss, scores.outputs);
   if (!counter) return;
-  runs::Confusion confusion{FLAGS_weights, shown.names(), counter->gather(world)};
+  monitor::Confusion confusion{FLAGS_weights, shown.names(), counter->gather(world)};
   if (world.is_root()) write_classes(std::move(confusion));
 }
 

@@ -3,7 +3,6 @@
 #include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "engine/replica.hpp"
 #include "engine/timing.hpp"
@@ -14,6 +13,9 @@
 #include "monitor/start_log.hpp"
 
 namespace learner::cli {
+
+using distributed::World;
+
 namespace {
 
 constexpr int kUsualIterations = 50;
@@ -28,9 +30,11 @@ struct Measured {
 class Timer {
  public:
   explicit Timer(World& world)
-      : world_(world), parallel_(job_parallel_config(world)), device_(open_device(world).device) {
-    parallel_.options = agree_on_exchange(world, *device_, parallel_.options);
-    connect_ranks(*device_, parallel_);
+      : world_(world),
+        parallel_(job_parallel_config(world)),
+        device_(open_checked_device(world).device) {
+    parallel_.options = engine::agree_on_exchange(world, *device_, parallel_.options);
+    engine::connect_ranks(*device_, parallel_);
   }
 
   int iterations() const { return iterations_; }
@@ -42,80 +46,82 @@ class Timer {
   }
 
  private:
-  ModelSpec model_spec(const ChosenNet& net, const DataParallelConfig& parallel) {
+  engine::ModelSpec model_spec(const ChosenNet& net, const compiler::DataParallelConfig& parallel) {
     return {{net.spec},
             net.open_source,
             device_->target(),
             assumed_step(parallel),
-            FLAGS_data_only ? Budget{} : budget_on(world_, *device_, options_)};
+            FLAGS_data_only ? engine::Budget{} : engine::budget_on(world_, *device_, options_)};
   }
 
   Measured time_together(const ChosenNet& net, bool shows_layers) {
-    const Model model(model_spec(net, parallel_));
-    const CompiledNet& compiled = model.nets.front();
+    const engine::Model model(model_spec(net, parallel_));
+    const engine::CompiledNet& compiled = model.nets.front();
     if (FLAGS_data_only) {
       LOG(INFO) << fmt::format("Timing {} batches of {} from the loader alone, on {}", iterations_,
                                compiled.batch(), counted(world_.core_share(), "thread"));
-      return {compiled.batch(), time_loader(world_, *device_, model, iterations_)};
+      return {compiled.batch(), engine::time_loader(world_, *device_, model, iterations_)};
     }
-    const DeviceLimits limits = shows_layers ? measure_limits(*device_) : DeviceLimits{};
-    Replica replica(world_, *device_, model, 0);
-    initialise_weights(replica, weights_);
+    const engine::DeviceLimits limits =
+        shows_layers ? engine::measure_limits(*device_) : engine::DeviceLimits{};
+    engine::Replica replica(world_, *device_, model, 0);
+    engine::initialise_weights(replica, weights_);
     LOG(INFO) << fmt::format("Timing {} {} at batch {} on {}", iterations_,
                              compiled.program.update ? "training steps" : "forward passes",
                              compiled.batch(), device_->description());
-    log_memory_pass(replica);
-    for (const std::string& line : exchange_summary(compiled.program, device_->target())) {
+    monitor::log_memory_pass(replica);
+    for (const std::string& line : monitor::exchange_summary(compiled.program, device_->target())) {
       LOG(INFO) << line;
     }
-    NetTimer timer(replica);
+    engine::NetTimer timer(replica);
     const double share =
-        shows_layers ? show_ops(timer, limits) : forward_share(timer.trace_steps(1));
+        shows_layers ? show_ops(timer, limits) : monitor::forward_share(timer.trace_steps(1));
     return {.batch = compiled.batch(),
             .step_seconds = timer.time_steps(iterations_),
             .forward_share = share};
   }
 
   // Gives the share of the forward pass.
-  double show_ops(NetTimer& timer, const DeviceLimits& limits) {
+  double show_ops(engine::NetTimer& timer, const engine::DeviceLimits& limits) {
     world_.barrier();  // The hosts' clocks have nothing else in common.
     const auto origin = std::chrono::steady_clock::now();
     const auto steps = timer.trace_steps(iterations_);
-    for (const std::string& line : time_tables(steps, limits)) LOG(INFO) << line;
-    if (FLAGS_trace.empty()) return forward_share(steps);
+    for (const std::string& line : monitor::time_tables(steps, limits)) LOG(INFO) << line;
+    if (FLAGS_trace.empty()) return monitor::forward_share(steps);
     const std::vector<std::string> events = world_.gather_text(
-        trace_events(steps, origin, world_.rank(), world_.host_name(world_.rank())));
-    if (world_.is_root()) write_output(FLAGS_trace, trace_file(events));
+        monitor::trace_events(steps, origin, world_.rank(), world_.host_name(world_.rank())));
+    if (world_.is_root()) write_output(FLAGS_trace, monitor::trace_file(events));
     LOG(INFO) << fmt::format("Wrote a timeline of {} to {}", counted(std::ssize(steps), "step"),
                              FLAGS_trace);
-    return forward_share(steps);
+    return monitor::forward_share(steps);
   }
 
   // On rank 0, while the others sleep. All of them build the model, because that reads files.
   double time_alone(const ChosenNet& net) {
-    const Model model(model_spec(net, {}));
+    const engine::Model model(model_spec(net, {}));
     double seconds = 0;
     if (world_.is_root()) {
       World alone(World::Alone{}, world_);
-      seconds = FLAGS_data_only ? time_loader(alone, *device_, model, iterations_)
+      seconds = FLAGS_data_only ? engine::time_loader(alone, *device_, model, iterations_)
                                 : time_steps(alone, model);
     }
     world_.barrier();
     return seconds;
   }
 
-  double time_steps(World& world, const Model& model) {
-    Replica replica(world, *device_, model, 0);
-    initialise_weights(replica, weights_);
-    return NetTimer(replica).time_steps(iterations_);
+  double time_steps(World& world, const engine::Model& model) {
+    engine::Replica replica(world, *device_, model, 0);
+    engine::initialise_weights(replica, weights_);
+    return engine::NetTimer(replica).time_steps(iterations_);
   }
 
   World& world_;
   const int iterations_ = positive("iterations", FLAGS_iterations).value_or(kUsualIterations);
-  const MemoryOptions options_ = memory_options();
-  const std::vector<Weights> weights_ = read_weights(weights_files(), world_.root_files());
-  DataParallelConfig parallel_;
-  const std::unique_ptr<Device> device_;
+  const engine::MemoryOptions options_ = memory_options();
+  const std::vector<caffe::Weights> weights_ =
+      caffe::read_weights(weights_files(), world_.root_files());
+  compiler::DataParallelConfig parallel_;
+  const std::unique_ptr<backend::Device> device_;
 };
 
 void prepare_trace(const World& world, std::size_t batch_sizes) {
@@ -155,7 +161,8 @@ void time_command(World& world) {
   if (!world.is_root()) return;
   if (world.size() > 1 || rows.size() > 1) log_table(rows, world.size());
   const Measured& last = rows.back();
-  if (!FLAGS_data_only) caffe_log::times(last.step_seconds, last.forward_share, timer.iterations());
+  if (!FLAGS_data_only)
+    monitor::caffe_log::times(last.step_seconds, last.forward_share, timer.iterations());
   LOG(INFO) << fmt::format("Average step: {:g} ms", 1e3 * last.step_seconds);
   LOG(INFO) << fmt::format("Throughput: {:.2f} images/s",
                            static_cast<double>(last.batch * world.size()) / last.step_seconds);

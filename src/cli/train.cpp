@@ -2,14 +2,17 @@
 
 #include "base/outputs.hpp"
 #include "cli/commands.hpp"
-#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/installation.hpp"
 #include "distributed/comm/environment.hpp"
+#include "monitor/observers.hpp"
 #include "monitor/report.hpp"
 #include "train/solver.hpp"
 
 namespace learner::cli {
+
+using train::Resume;
+
 namespace {
 
 std::optional<double> epochs() {
@@ -30,27 +33,29 @@ Resume chosen_resume() {
 
 }  // namespace
 
-void train_command(World& world) {
-  SolverOptions options{.weights = weights_files(),
-                        .resume = chosen_resume(),
-                        .overwrites = FLAGS_overwrite,
-                        .batch_size = one_batch_size(world.size()),
-                        .epochs = epochs(),
-                        .parallel = job_parallel_config(world),
-                        .timing_interval = ddl_options().dump_interval,
-                        .memory = memory_options(),
-                        .take_requests = take_signal_requests};
-  const SolverSpec spec = chosen_solver(world.root_files());
-  const auto [device, placements] = open_device(world, spec.param);
-  options.job = {.command = gflags::GetArgvs(),
-                 .weights = options.weights,
-                 .versions = versions(),
-                 .placements = placements};
-  if (is_given("run_dir")) options.job->run_dir = required("run_dir", FLAGS_run_dir);
-  Solver solver(world, *device, spec, options);
+void train_command(distributed::World& world) {
+  const train::SolverOptions options{.weights = weights_files(),
+                                     .resume = chosen_resume(),
+                                     .overwrites = FLAGS_overwrite,
+                                     .batch_size = one_batch_size(world.size()),
+                                     .epochs = epochs(),
+                                     .parallel = job_parallel_config(world),
+
+                                     .memory = memory_options(),
+                                     .take_requests = take_signal_requests};
+  const caffe::SolverSpec spec = chosen_solver(world.root_files());
+  const engine::OpenDevice opened = open_checked_device(world, spec.param);
+  monitor::JobInfo job{.command = gflags::GetArgvs(),
+                       .weights = options.weights,
+                       .placements = opened.placements,
+                       .timing_interval = ddl_options().dump_interval,
+                       .owns_terminal = true};
+  if (is_given("run_dir")) job.run_dir = required("run_dir", FLAGS_run_dir);
+  train::Solver solver(world, *opened.device, spec, options);
+  monitor::add_usual_observers(solver, options, job);
   handle_stop_signals();
   world.barrier();
-  if (world.is_root()) send_notice(Notice::training);
+  if (world.is_root()) distributed::send_notice(distributed::Notice::training);
   try {
     solver.solve();
   } catch (const std::exception&) {
@@ -62,11 +67,11 @@ void train_command(World& world) {
 int report_command(const std::vector<std::string>& words) {
   if (words.empty())
     fail<UsageError>("name a run's folder, as in `learner report snapshots/net_run`");
-  std::vector<runs::Run> all;
+  std::vector<monitor::Run> all;
   all.reserve(words.size());
-  for (const std::string& folder : words) all.push_back(runs::read_run(folder));
+  for (const std::string& folder : words) all.push_back(monitor::read_run(folder));
   const Path output =
-      is_given("output") ? Path(FLAGS_output) : all.front().folder / runs::kReportFile;
+      is_given("output") ? Path(FLAGS_output) : all.front().folder / monitor::kReportFile;
   prepare_output(output);
   write_output(output, report_page(all));
   LOG(INFO) << "Wrote " << output.string();

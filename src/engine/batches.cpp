@@ -1,24 +1,30 @@
 #include "engine/batches.hpp"
 
+#include <glog/logging.h>
+
 #include <cstring>
+#include <tuple>
 
 #include "base/concurrency.hpp"
 #include "base/process.hpp"
 #include "caffe/format/net_spec.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using data::Loader;
+
 namespace {
 
 // Paired layers get one order, which is shuffled if any of them asks for that. Other layers on the
 // same source get different ones, so that a siamese net gets pairs.
-Order make_order(const CompiledNet& compiled, std::size_t index, std::uint64_t seed,
-                 Index streams) {
-  const DataSpec spec = compiled.net.data_spec(index);
+data::Order make_order(const CompiledNet& compiled, std::size_t index, std::uint64_t seed,
+                       Index streams) {
+  const caffe::DataSpec spec = compiled.net.data_spec(index);
   const auto source =
       compiled.sources.begin() + static_cast<std::ptrdiff_t>(compiled.leaders[index]);
-  if (spec.is_in_streams)
-    return Order::in_streams(compiled.sources[index]->size(),
-                             streams * spec.batch / compiled.net.graph.batch);
+  if (compiled.net.data_layer(index).reads_streams())
+    return data::Order::in_streams(compiled.sources[index]->size(),
+                                   streams * spec.batch / compiled.net.graph.batch);
   std::vector<Index> groups;
   bool shuffles = false;
   Index most_skipped = 1;
@@ -31,22 +37,23 @@ Order make_order(const CompiledNet& compiled, std::size_t index, std::uint64_t s
   }
   const auto earlier = std::count(compiled.sources.begin(), source, *source);
   const Random random = Random(seed).fork(stable_hash("order")).fork(earlier);
-  return Order(groups, shuffles ? std::optional(random.fork(0)) : std::nullopt,
-               static_cast<Index>(random.below(1, most_skipped)));
+  return data::Order(groups, shuffles ? std::optional(random.fork(0)) : std::nullopt,
+                     static_cast<Index>(random.below(1, most_skipped)));
 }
 
-Feed make_feed(const CompiledNet& compiled, std::size_t index, std::uint64_t seed, Index streams) {
-  const Graph& graph = compiled.net.graph;
-  const DataInputs& inputs = compiled.net.data[index];
-  const LayerSpec& layer = compiled.net.data_layer(index);
-  Feed feed{compiled.sources[index], layer.where(), inputs.batch,
-            make_order(compiled, index, seed, streams)};
+data::Feed make_feed(const CompiledNet& compiled, std::size_t index, std::uint64_t seed,
+                     Index streams) {
+  const compiler::Graph& graph = compiled.net.graph;
+  const caffe::DataInputs& inputs = compiled.net.data[index];
+  const caffe::LayerSpec& layer = compiled.net.data_layer(index);
+  data::Feed feed{compiled.sources[index], layer.where(), inputs.batch,
+                  make_order(compiled, index, seed, streams)};
   if (const auto& images = inputs.images) {
     feed.images = {images->first, images->transform,
                    Random(seed).fork(compiled.net.data_layer(compiled.leaders[index]).random_key()),
                    graph[images->pixels].address.offset, graph[images->windows].address.offset};
   }
-  for (const TensorId field : inputs.fields) {
+  for (const compiler::TensorId field : inputs.fields) {
     feed.fields.push_back({graph[field].count() / inputs.batch, graph[field].address.offset});
   }
   return feed;
@@ -54,27 +61,33 @@ Feed make_feed(const CompiledNet& compiled, std::size_t index, std::uint64_t see
 
 }  // namespace
 
-Batches::Batches(World& world, Device& device, const CompiledNet& net, std::uint64_t seed,
-                 const Shard& shard)
+Batches::Batches(distributed::World& world, backend::Device& device, const CompiledNet& net,
+                 std::uint64_t seed, const data::Shard& shard)
     : world_(world), net_(net) {
   std::vector<std::byte*> buffers;
   for (std::size_t i = 0; i < kBuffers; ++i) {
-    buffers_.push_back(device.allocate(net.program.input_bytes, MemoryKind::pinned));
+    buffers_.push_back(device.allocate(net.program.input_bytes, backend::MemoryKind::pinned));
     buffers.push_back(buffers_.back().get());
     std::memset(buffers.back(), 0, net.program.input_bytes);  // An Input layer's tops stay zero.
   }
-  std::vector<Feed> feeds;
+  std::vector<data::Feed> feeds;
   feeds.reserve(net.sources.size());
   for (std::size_t i = 0; i < net.sources.size(); ++i)
     feeds.push_back(make_feed(net, i, seed, shard.streams));
-  loader_.emplace(std::move(feeds), shard, buffers, world.core_share());
+  loader_ = std::make_unique<Loader>(std::move(feeds), shard, buffers, world.core_share());
 }
 
 Batches::~Batches() {
-  if (!loader_->stop(world_.stall_timeout())) end_for_stall();
+  if (!loader_ || loader_->stop(world_.stall_timeout())) return;
+  try {
+    end_for_stall();
+  } catch (const Error& error) {
+    LOG(ERROR) << error.what();
+  }
 }
 
 Loader::Batch Batches::take() {
+  if (!loader_) fail("the loader of {} has stalled", net_.net.origin.where());
   note_progress();
   const Stopwatch watch;
   const std::optional<Loader::Batch> batch = loader_->take(world_.stall_timeout());
@@ -83,16 +96,52 @@ Loader::Batch Batches::take() {
   return *batch;
 }
 
-// An exception would wait for the thread that is stuck.
-void Batches::end_for_stall() const {
+void Batches::end_for_stall() {
+  // No destructor may wait for the thread that is stuck, or free what it writes to.
+  loader_->stop(0);
+  std::ignore = loader_.release();
+  for (backend::Memory& buffer : buffers_) std::ignore = buffer.release();
   world_.end_job(
       fmt::format("{} has waited {:g} seconds for a batch of {} (--stall_timeout)",
                   world_.describe(world_.rank()), world_.stall_timeout(), net_.net.origin.where()),
       1);
 }
 
-std::string Batches::describe_record(std::size_t data_layer, Index first_sample, Index row) const {
-  return net_.sources[data_layer]->describe(loader_->record_at(data_layer, first_sample, row));
+std::map<std::size_t, caffe::Size> Batches::other_sizes(const Loader::Batch& batch) const {
+  std::map<std::size_t, caffe::Size> sizes;
+  for (std::size_t i = 0; i < net_.net.data.size() && batch.damage.empty(); ++i) {
+    if (const std::optional<data::Image>& image = batch.buffer->other_sizes[i].front())
+      sizes[net_.net.data[i].layer] = image->size;
+  }
+  return sizes;
 }
 
-}  // namespace learner
+void Batches::copy(const Loader::Batch& batch, const caffe::NetGraph& other,
+                   std::byte* buffer) const {
+  const auto copy_tensor = [&](compiler::TensorId from, compiler::TensorId to) {
+    std::memcpy(buffer + other.graph[to].address.offset,
+                batch.buffer->bytes + net_.net.graph[from].address.offset, other.graph[to].bytes());
+  };
+  for (const caffe::DataInputs& to : other.data) {
+    const std::size_t index = net_.net.data_index(to.layer);
+    const caffe::DataInputs& from = net_.net.data[index];
+    for (std::size_t i = 0; i < to.fields.size(); ++i) copy_tensor(from.fields[i], to.fields[i]);
+    if (!to.images) continue;
+    copy_tensor(from.images->windows, to.images->windows);
+    if (to.images->first.size == from.images->first.size) {
+      copy_tensor(from.images->pixels, to.images->pixels);
+      continue;
+    }
+    std::byte* next = buffer + other.graph[to.images->pixels].address.offset;
+    for (const std::optional<data::Image>& image : batch.buffer->other_sizes[index])
+      next = std::copy_n(reinterpret_cast<const std::byte*>(image->data),
+                         image->size.height * image->row_bytes, next);
+  }
+}
+
+std::string Batches::describe_record(std::size_t layer, Index first_sample, Index row) const {
+  const std::size_t index = net_.net.data_index(layer);
+  return net_.sources[index]->describe(loader_->record_at(index, first_sample, row));
+}
+
+}  // namespace learner::engine

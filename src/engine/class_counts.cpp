@@ -3,81 +3,60 @@
 #include <algorithm>
 #include <cmath>
 #include <sstream>
+#include <utility>
 
-#include "caffe/layers/settings.hpp"
+namespace learner::engine {
 
-namespace learner {
+using caffe::Role;
+
 namespace {
 
-std::vector<LayerSpec>::iterator find_classifier(NetSpec& net) {
-  for (const char* type :
-       {"Accuracy", "SoftmaxWithLoss", "MultinomialLogisticLoss", "InfogainLoss", "HingeLoss"}) {
-    for (auto layer = net.layers.end(); layer != net.layers.begin();) {
-      --layer;
-      if (layer->param.type() == type && layer->param.bottom_size() >= 2) return layer;
-    }
+// A score says what its author wants counted, and a softmax loss is likelier the main one than
+// others.
+std::size_t find_classifier(const caffe::NetSpec& net) {
+  std::optional<std::size_t> best;
+  int best_rank = 0;
+  for (std::size_t i = 0; i < net.layers.size(); ++i) {
+    const std::optional<caffe::Classifier> classifier = net.layers[i].classifier();
+    if (!classifier || !classifier->has_one_label() || net.layers[i].role() == Role::metric)
+      continue;
+    const int rank = net.layers[i].role() == Role::score                                ? 2
+                     : classifier->activation == caffe::Classifier::Activation::softmax ? 1
+                                                                                        : 0;
+    if (rank < best_rank) continue;
+    best = i;
+    best_rank = rank;
   }
+  if (best) return *best;
   net.origin.fail("", "the net has no Accuracy layer and no loss over classes to count them by");
-}
-
-int class_axis(const caffe::LayerParameter& classifier) {
-  if (classifier.type() == "Accuracy") return classifier.accuracy_param().axis();
-  if (classifier.type() == "InfogainLoss") return classifier.infogain_loss_param().axis();
-  return classifier.softmax_param().axis();
-}
-
-std::optional<int> uncounted_label(const caffe::LayerParameter& layer) {
-  if (layer.accuracy_param().has_ignore_label()) return layer.accuracy_param().ignore_label();
-  const bool is_sigmoid = layer.type() == "SigmoidCrossEntropyLoss";
-  if (!is_sigmoid && layer.type() != "SoftmaxWithLoss" && layer.type() != "InfogainLoss")
-    return std::nullopt;
-  using Param = caffe::LossParameter;
-  const bool is_counted =
-      normalisation_of(layer.loss_param(), is_sigmoid ? Param::BATCH_SIZE : Param::VALID) ==
-      Param::VALID;
-  if (is_counted && layer.loss_param().has_ignore_label()) return layer.loss_param().ignore_label();
-  return std::nullopt;
 }
 
 }  // namespace
 
-ClassCounter::ClassCounter(NetSpec& net) {
-  const auto classifier = find_classifier(net);
-  const caffe::LayerParameter& param = classifier->param;
-  predictions_ = "predictions of " + param.name();
-  labels_ = "labels of " + param.name();
-  scores_ = param.bottom(0);
-  axis_ = class_axis(param);
-  if (param.accuracy_param().has_ignore_label()) ignored_ = param.accuracy_param().ignore_label();
-  if (param.loss_param().has_ignore_label()) ignored_ = param.loss_param().ignore_label();
-  std::vector readers{bottom_reader(*classifier, 0, "ArgMax", predictions_),
-                      bottom_reader(*classifier, 1, "Split", labels_)};
-  readers.front().param.mutable_argmax_param()->set_axis(axis_);
-  net.layers.insert(classifier, readers.begin(), readers.end());
+ClassCounter::ClassCounter(const caffe::NetSpec& net, caffe::NetRequest& request)
+    : first_fetched_(request.fetched.size()) {
+  const std::size_t layer = find_classifier(net);
+  classifier_ = net.layers[layer].classifier().value();
+  scores_ = caffe::top_behind(net, layer, 0);
+  request.fetched.push_back({scores_, caffe::Fetch::Kind::argmax, classifier_.axis});
+  request.fetched.push_back({caffe::top_behind(net, layer, 1)});
 }
 
-void ClassCounter::check_names(const ClassNames& names, const NetGraph& net) const {
-  const Shape& shape =
-      std::ranges::find(net.tops.rbegin(), net.tops.rend(), scores_, &NetGraph::Top::name)->shape;
-  names.check_count(shape[canonical_axis(shape, axis_)], scores_);
+void ClassCounter::check_names(const data::ClassNames& names, const caffe::NetGraph& net) const {
+  const caffe::NetGraph::Top& scores = *net.top(scores_);
+  names.check_count(scores.shape[canonical_axis(scores.shape, classifier_.axis)], scores.name);
 }
 
-void ClassCounter::count(const std::vector<OutputValues>& batch) {
-  const auto& predictions = std::ranges::find(batch, predictions_, &OutputValues::name)->values;
-  const auto& labels = std::ranges::find(batch, labels_, &OutputValues::name)->values;
+void ClassCounter::count(const PassResult& batch) {
+  const std::vector<float>& predictions = batch.fetched[first_fetched_].values;
+  const std::vector<float>& labels = batch.fetched[first_fetched_ + 1].values;
   for (std::size_t i = 0; i < std::min(labels.size(), predictions.size()); ++i) {
     const auto label = std::lround(labels[i]);
-    if (label != ignored_) ++counts_[{label, static_cast<Index>(predictions[i])}];
+    if (label != classifier_.ignored_label) ++counts_[{label, static_cast<Index>(predictions[i])}];
   }
 }
 
-void ClassCounter::remove_own(std::vector<OutputValues>& outputs) const {
-  std::erase_if(outputs, [&](const OutputValues& output) {
-    return output.name == predictions_ || output.name == labels_;
-  });
-}
-
-ClassCounter::Counts ClassCounter::gather(World& world) const {
+ClassCounter::Counts ClassCounter::gather(distributed::World& world) const {
   std::string own;
   for (const auto& [pair, count] : counts_)
     own += fmt::format("{} {} {}\n", pair.first, pair.second, count);
@@ -90,27 +69,28 @@ ClassCounter::Counts ClassCounter::gather(World& world) const {
   return all;
 }
 
-void CountedMeans::add_readers(NetSpec& net) {
-  for (auto layer = net.layers.begin(); layer != net.layers.end(); ++layer) {
-    const caffe::LayerParameter& param = layer->param;
-    const std::optional<int> ignored = uncounted_label(param);
-    const bool has_classes = param.type() == "Accuracy" && param.top_size() == 2;
-    if (param.bottom_size() < 2 || param.top().empty() || (!ignored && !has_classes)) continue;
-    const std::string labels = "counted labels of " + param.top(0);
-    means_[param.top(0)] = {labels, ignored, false};
-    if (has_classes) means_[param.top(1)] = {labels, ignored, true};
-    layer = net.layers.insert(layer, bottom_reader(*layer, 1, "Split", labels)) + 1;
+void CountedMeans::fetch_labels(const caffe::NetSpec& net, caffe::NetRequest& request) {
+  for (std::size_t i = 0; i < net.layers.size(); ++i) {
+    const caffe::LayerSpec& layer = net.layers[i];
+    const std::optional<caffe::Classifier> classifier = layer.classifier();
+    if (!classifier || layer.role() == Role::metric || layer.param.top().empty()) continue;
+    const bool has_classes = layer.role() == Role::score && layer.param.top_size() == 2;
+    if (!classifier->averages_counted_labels && !has_classes) continue;
+    means_[layer.param.top(0)] = {request.fetched.size(), classifier->ignored_label, false};
+    if (has_classes)
+      means_[layer.param.top(1)] = {request.fetched.size(), classifier->ignored_label, true};
+    request.fetched.push_back({caffe::top_behind(net, i, 1)});
   }
 }
 
-void CountedMeans::count(const std::vector<OutputValues>& batch) {
-  for (const OutputValues& output : batch) {
+void CountedMeans::count(const PassResult& batch) {
+  for (const backend::OutputValues& output : batch.outputs) {
     const auto found = means_.find(output.name);
     if (found == means_.end()) continue;
     Mean& mean = found->second;
     mean.sums.resize(output.values.size());
     mean.counts.resize(output.values.size());
-    for (const double value : std::ranges::find(batch, mean.labels, &OutputValues::name)->values) {
+    for (const float value : batch.fetched[mean.labels].values) {
       if (std::lround(value) == mean.ignored) continue;
       const std::size_t place = mean.is_by_class ? std::lround(value) : 0;
       mean.sums.at(place) += output.values[place];
@@ -119,8 +99,8 @@ void CountedMeans::count(const std::vector<OutputValues>& batch) {
   }
 }
 
-void CountedMeans::correct(World& world, Scores& scores) {
-  for (OutputValues& output : scores.outputs) {
+void CountedMeans::correct(distributed::World& world, Scores& scores) {
+  for (backend::OutputValues& output : scores.outputs) {
     const auto found = means_.find(output.name);
     if (found == means_.end()) continue;
     Mean& mean = found->second;
@@ -133,9 +113,6 @@ void CountedMeans::correct(World& world, Scores& scores) {
       scores.loss += output.loss_weight * (value - std::exchange(output.values[i], value));
     }
   }
-  for (const auto& entry : means_)
-    std::erase_if(scores.outputs,
-                  [&](const OutputValues& output) { return output.name == entry.second.labels; });
 }
 
-}  // namespace learner
+}  // namespace learner::engine

@@ -2,37 +2,32 @@
 
 #include <map>
 
-#include "backend/runtime/step_result.hpp"
-#include "caffe/format/net_spec.hpp"
-#include "caffe/layers/net_graph.hpp"
 #include "data/sources/class_names.hpp"
-#include "distributed/comm/world.hpp"
 #include "engine/evaluation.hpp"
 
-namespace learner {
+namespace learner::engine {
 
 // Counts which class a net takes each label for.
 class ClassCounter {
  public:
   using Counts = std::map<std::pair<Index, Index>, Index>;  // By label and prediction.
 
-  // Adds two outputs to the net, from the bottoms of its last Accuracy or else of its last loss
-  // over classes.
-  explicit ClassCounter(NetSpec& net);
+  // Has `request` fetch the labels and the best classes of the net's last Accuracy, or else of its
+  // last classifier loss.
+  ClassCounter(const caffe::NetSpec& net, caffe::NetRequest& request);
 
   // Throws unless they are as many as the net's classes.
-  void check_names(const ClassNames& names, const NetGraph& net) const;
+  void check_names(const data::ClassNames& names, const caffe::NetGraph& net) const;
 
-  void count(const std::vector<OutputValues>& batch);
-  void remove_own(std::vector<OutputValues>& outputs) const;
+  void count(const PassResult& batch);
+
   // The sums over the ranks, which all call it.
-  Counts gather(World& world) const;
+  Counts gather(distributed::World& world) const;
 
  private:
-  std::string predictions_, labels_;  // The outputs' names.
-  std::string scores_;
-  int axis_;
-  std::optional<Index> ignored_;
+  std::size_t first_fetched_;  // The best classes; the labels follow.
+  caffe::TopId scores_{};
+  caffe::Classifier classifier_;
   Counts counts_;
 };
 
@@ -40,17 +35,17 @@ class ClassCounter {
 // ignore_label, and each class's accuracy. This takes them over all the labels of a test.
 class CountedMeans {
  public:
-  // Adds layers that make such layers' labels outputs of the net.
-  void add_readers(NetSpec& net);
+  // Has `request` fetch the labels of such layers.
+  void fetch_labels(const caffe::NetSpec& net, caffe::NetRequest& request);
 
-  void count(const std::vector<OutputValues>& batch);
+  void count(const PassResult& batch);
 
-  // Replaces the means of the batches, and removes the added outputs. All ranks call it.
-  void correct(World& world, Scores& scores);
+  // Replaces the means of the batches. All ranks call it.
+  void correct(distributed::World& world, Scores& scores);
 
  private:
   struct Mean {
-    std::string labels;  // The name of their output.
+    std::size_t labels;  // Among what is fetched.
     std::optional<int> ignored;
     bool is_by_class;
     std::vector<double> sums = {}, counts = {};
@@ -59,4 +54,4 @@ class CountedMeans {
   std::map<std::string, Mean> means_;  // By the names of their tops.
 };
 
-}  // namespace learner
+}  // namespace learner::engine

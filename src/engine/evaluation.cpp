@@ -2,32 +2,28 @@
 
 #include <algorithm>
 
+#include "engine/fit_model.hpp"
 #include "engine/recordings.hpp"
-#include "monitor/caffe_log.hpp"
 
-namespace learner {
+namespace learner::engine {
 
-namespace {
+using data::Shard;
 
-bool has_text_source(const NetGraph& net) {
-  return std::ranges::any_of(
-      net.layers, [](const NetGraph::Layer& layer) { return reads_streams(layer.spec.param); });
-}
-
-}  // namespace
-
-Shard test_shard(const World& world, const CompiledNet& net, std::optional<Index> start,
-                 Index batches, Index streams) {
+Shard test_shard(const distributed::World& world, const CompiledNet& net,
+                 std::optional<Index> start, Index batches) {
   Shard shard = Net::shard_of(world, net, start.value_or(0), batches);
   shard.repeats = !start;
   shard.most_damaged.reset();
-  shard.streams = streams;
-  if (has_text_source(net.net)) shard.ranks = 1;
+  shard.streams = net.batch();
+  const auto reads_text = [](const caffe::NetGraph::Layer& layer) {
+    return layer.runs && layer.spec.reads_streams();
+  };
+  if (std::ranges::any_of(net.net.layers, reads_text)) shard.ranks = 1;
   return shard;
 }
 
-void refuse_damage(World& world, const Net& runner) {
-  for (const std::string& damage : world.gather_text(runner.damage())) {
+void refuse_damage(distributed::World& world, const Net& net) {
+  for (const std::string& damage : world.gather_text(net.damage())) {
     if (damage.empty()) continue;
     fail<DamagedTest>(
         "{}. No other record may take its place in a test; convert the data again without it",
@@ -53,76 +49,85 @@ void Scores::merge(const Scores& other) {
   }
 }
 
-Tester::Tester(Replica& replica, const CompiledNet& net, Index batches, std::optional<Index> start,
-               Observer observe)
-    : Tester(replica, net, test_shard(replica.world, net, start, batches, net.batch()),
-             std::move(observe)) {}
-
-Tester::Tester(Replica& replica, const CompiledNet& net, Tester& earlier)
-    : Tester(replica, net,
-             test_shard(replica.world, net, earlier.position_, 1, earlier.net_.batch()),
-             earlier.observe_) {
-  if (has_text_source(net.net)) runner_.continue_streams(earlier.runner_);
-}
-
-Tester::Tester(Replica& replica, const CompiledNet& net, const Shard& shard, Observer observe)
-    : world_(replica.world),
-      net_(net),
-      runner_(replica, net, shard),
+Evaluator::Evaluator(Replica& replica, std::size_t index, Index batches, std::optional<Index> start,
+                     Observer observe)
+    : replica_(replica),
+      index_(index),
+      net_(replica, index, test_shard(replica.world, replica.model.nets[index], start, batches)),
       observe_(std::move(observe)),
-      position_(shard.start) {
-  prepare_recordings(world_, net.net, shard.round_batches);
+      position_(net_.shard().start) {
+  prepare_recordings(replica.world, net_.plan().net, batches);
 }
 
-Scores Tester::run(const std::function<bool()>& gives_up) {
-  const Shard& shard = runner_.shard();
-  const ResultLayout& layout = net_.program.result;
-  if (shard.repeats) runner_.restart_streams();
+Scores Evaluator::run_shorter_batch(Index samples) {
+  // Micro-batches that are no larger than the net's own fit its memory.
+  PlanKey key = net_.plan().key;
+  const std::vector<int> counts = micro_batch_counts(replica_.model.specs[index_], samples);
+  const auto fits = [&](int count) { return samples / count <= net_.plan().net.graph.batch; };
+  const auto fewest = std::ranges::find_if(counts, fits);
+  key.micro_batches = fewest == counts.end() ? counts.back() : *fewest;
+  key.request.batch = samples / key.micro_batches;
+
+  const Index streams = net_.shard().streams;
+  net_.reshape(key);
+  Shard shard = test_shard(replica_.world, net_.plan(), position_, 1);
+  shard.streams = streams;
+  net_.read(shard);
+  if (!caffe::reads_streams(replica_.model.specs[index_])) net_.set_recurrent_state({});
+  return run();
+}
+
+Scores Evaluator::run(const std::function<bool()>& gives_up) {
+  distributed::World& world = replica_.world;
+  const Shard& shard = net_.shard();
+  const compiler::ResultLayout& layout = net_.plan().program.result;
+  if (shard.repeats) net_.set_recurrent_state({});
   // The loss, then every output, and then every probe.
   std::size_t values = 1 + layout.probes.size();
-  for (const ResultLayout::Output& output : layout.outputs) values += output.count;
+  for (const compiler::ResultLayout::Output& output : layout.outputs) values += output.count;
   std::vector<double> sums(values);
-  std::vector<Recordings> recordings;
+  std::vector<backend::Recordings> recordings;
 
   const auto collect = [&] {
-    StepResult result = runner_.take_result();
+    PassResult result = net_.take_result();
     if (observe_) observe_(result);
     if (!result.recordings.empty()) recordings.push_back(std::move(result.recordings));
     auto sum = sums.begin();
     *sum++ += result.loss;
-    for (const OutputValues& output : result.outputs) {
+    for (const backend::OutputValues& output : result.outputs) {
       for (const double value : output.values) *sum++ += value;
     }
-    for (const Magnitudes& probe : result.probes) *sum++ += probe.value;
+    for (const backend::Magnitudes& probe : result.probes) *sum++ += probe.value;
   };
   constexpr Index kTurnsBetweenQuestions = 8;
   bool has_given_up = false;
   for (Index turn = 0; turn < divide_up<Index>(shard.round_batches, shard.ranks); ++turn) {
     has_given_up = turn % kTurnsBetweenQuestions == 0 &&
-                   std::ranges::max(world_.gather(gives_up() ? 1 : 0)) == 1;
+                   std::ranges::max(world.gather(gives_up() ? 1 : 0)) == 1;
     if (has_given_up) break;
     if (turn >= shard.own_batches()) continue;
-    if (runner_.pending_results() == Executor::kInFlight) collect();
-    runner_.enqueue_pass();
+    if (net_.pending_results() == backend::Executor::kInFlight) collect();
+    net_.enqueue_pass();
   }
-  while (runner_.pending_results() > 0) collect();
+  while (net_.pending_results() > 0) collect();
   if (has_given_up) return {};
-  refuse_damage(world_, runner_);
-  world_.sum(sums);
+  refuse_damage(world, net_);
+  world.sum(sums);
 
   for (double& sum : sums) sum /= static_cast<double>(shard.round_batches);
-  Scores scores{.samples = shard.round_batches * net_.batch(), .loss = sums.front(), .outputs = {}};
+  Scores scores{
+      .samples = shard.round_batches * net_.plan().batch(), .loss = sums.front(), .outputs = {}};
   auto mean = sums.begin() + 1;
-  for (const ResultLayout::Output& output : layout.outputs) {
+  for (const compiler::ResultLayout::Output& output : layout.outputs) {
     scores.outputs.push_back({output.name, output.loss_weight, {mean, mean + output.count}});
     mean += output.count;
   }
-  std::vector<Magnitudes> probes(layout.probes.size());
-  for (Magnitudes& probe : probes) probe.value = *mean++;
-  log_probes(net_.net.graph, probes);
-  if (!layout.recordings.empty()) scores.recordings = gather_recordings(world_, recordings);
+  scores.probes.resize(layout.probes.size());
+  for (backend::Magnitudes& probe : scores.probes) probe.value = *mean++;
+  if (layout.recordings.size() > net_.plan().net.fetched_shapes.size())
+    scores.recordings = gather_recordings(world, recordings);
   if (!shard.repeats) position_ += scores.samples;
   return scores;
 }
 
-}  // namespace learner
+}  // namespace learner::engine

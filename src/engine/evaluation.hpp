@@ -1,18 +1,21 @@
 #pragma once
 
+#include <functional>
+
 #include "engine/net.hpp"
 
-namespace learner {
+namespace learner::engine {
 
-// Means over the samples of a test pass.
+// Means over the samples of a test.
 struct Scores {
   // Takes in the scores of other samples.
   void merge(const Scores& other);
 
   Index samples = 0;
   double loss = 0;
-  std::vector<OutputValues> outputs;
-  Recordings recordings = {};  // Of all the samples, on rank 0.
+  std::vector<backend::OutputValues> outputs;
+  std::vector<backend::Magnitudes> probes = {};
+  backend::Recordings recordings = {};  // Of all the samples, on rank 0.
 };
 
 // Every rank throws it at the same point.
@@ -21,42 +24,41 @@ class DamagedTest : public Error {
   using Error::Error;
 };
 
-// A pass of so many batches from `start`, or without one always from the first record.
-Shard test_shard(const World& world, const CompiledNet& net, std::optional<Index> start,
-                 Index batches, Index streams);
+// A test of so many batches from `start`, or without one always from the first record.
+data::Shard test_shard(const distributed::World& world, const CompiledNet& net,
+                       std::optional<Index> start, Index batches);
 
-// For a pass whose results must be of exactly its records. All ranks call it.
-void refuse_damage(World& world, const Net& runner);
+// For a test whose results must be of exactly its records. All ranks call it.
+void refuse_damage(distributed::World& world, const Net& net);
 
-// Runs test passes of one net. The ranks share the batches, and all get the scores. A text's
-// batches each need the state that the last one left, so rank 0 runs them all.
-class Tester {
+// Tests one net of a model. The ranks share the batches, and all get the scores. A text's batches
+// each need the state that the last one left, so rank 0 runs them all.
+class Evaluator {
  public:
   // Sees each of this rank's batches.
-  using Observer = std::function<void(const StepResult&)>;
+  using Observer = std::function<void(const PassResult&)>;
 
-  // Without a `start`, each pass starts at the first record.
-  Tester(Replica& replica, const CompiledNet& net, Index batches, std::optional<Index> start = 0,
-         Observer observe = {});
+  // Without a `start`, each test starts at the first record.
+  Evaluator(Replica& replica, std::size_t index, Index batches, std::optional<Index> start = 0,
+            Observer observe = {});
 
-  // For one last batch of the same net, which is shorter.
-  Tester(Replica& replica, const CompiledNet& net, Tester& earlier);
-
-  // Each pass goes on where the last one stopped. `gives_up` is asked every few batches; if it says
-  // so on any rank, the scores are of no samples, and the tester must not run again. A damaged
+  // Each test goes on where the last one stopped. `gives_up` is asked every few batches; if it says
+  // so on any rank, the scores are of no samples, and the evaluator must not run again. A damaged
   // record ends it with DamagedTest.
   Scores run(const std::function<bool()>& gives_up = [] { return false; });
+
+  // Tests one last batch, which is shorter than the net's.
+  Scores run_shorter_batch(Index samples);
+
   Index position() const { return position_; }
-  Net& runner() { return runner_; }
+  Net& net() { return net_; }
 
  private:
-  Tester(Replica& replica, const CompiledNet& net, const Shard& shard, Observer observe);
-
-  World& world_;
-  const CompiledNet& net_;
-  Net runner_;
+  Replica& replica_;
+  const std::size_t index_;
+  Net net_;
   const Observer observe_;
   Index position_;
 };
 
-}  // namespace learner
+}  // namespace learner::engine

@@ -8,14 +8,12 @@
 #include "caffe/layers/net_graph.hpp"
 #include "compiler/plan/traffic.hpp"
 
-namespace learner {
-namespace {
+namespace learner::engine {
 
-std::vector<Shape> shapes_of(const ParameterTable& table) {
-  std::vector<Shape> shapes(table.parameters.size());
-  std::ranges::transform(table.parameters, shapes.begin(), &Parameter::shape);
-  return shapes;
-}
+using caffe::NetGraph;
+using caffe::NetRequest;
+
+namespace {
 
 // A batch with few divisors may offer only slices that are this much smaller than the next larger
 // ones. Recomputing those is then tried first, because tiny slices leave a device idle.
@@ -23,13 +21,8 @@ constexpr int kMostRefinement = 4;
 
 class ModelFitter {
  public:
-  ModelFitter(Model& model, std::deque<BatchSplitter>& splitters, Target target,
-              const CompileOptions& options)
-      : model_(model),
-        splitters_(splitters),
-        target_(std::move(target)),
-        options_(options),
-        forms_(splitters.size()) {}
+  ModelFitter(Model& model, std::deque<BatchSplitter>& splitters)
+      : model_(model), splitters_(splitters), fits_(splitters.size()) {}
 
   void run() {
     const Index limit = budget_.device_bytes();
@@ -37,26 +30,26 @@ class ModelFitter {
     compile_unfitted(aim);
     if (target_.lean_scratch_bytes && !fit_from(0)) {
       target_.scratch_bytes = target_.lean_scratch_bytes;
-      std::ranges::fill(forms_, Params{});
+      std::ranges::fill(fits_, Fit{});
       compile_unfitted(aim);
     }
     std::vector<double> unfitted_seconds;
-    unfitted_seconds.reserve(forms_.size());
+    unfitted_seconds.reserve(fits_.size());
     for (const CompiledNet& compiled : model_.nets)
-      unfitted_seconds.push_back(typical_seconds(compiled.program, target_.speeds));
+      unfitted_seconds.push_back(compiler::typical_seconds(compiled.program, target_.speeds));
     model_.unfitted_bytes = model_.memory_use().device_bytes();
 
     model_.fits = (aim < limit && fit_into(aim)) || fit_into(limit);
-    for (std::size_t i = 0; i < forms_.size(); ++i) {
+    for (std::size_t i = 0; i < fits_.size(); ++i) {
       CompiledNet& compiled = model_.nets[i];
       compiled.memory_fit = {
-          typical_seconds(compiled.program, target_.speeds) / unfitted_seconds[i],
+          compiler::typical_seconds(compiled.program, target_.speeds) / unfitted_seconds[i],
           splitters_[i].obstacle()};
     }
   }
 
  private:
-  struct Params {
+  struct Fit {
     int micro_batches = 0;
     bool is_checkpointed = false;
   };
@@ -64,76 +57,80 @@ class ModelFitter {
   bool trains() const { return options_.training.has_value(); }
   std::size_t first_forward_net() const { return trains() ? 1 : 0; }
 
-  void shape(std::size_t index, int micro_batches, std::optional<ArenaRoom> room = {}) {
-    Params& form = forms_[index];
-    if (form.micro_batches == micro_batches && !form.is_checkpointed && !room) return;
+  void compile_net(std::size_t index, int micro_batches,
+                   std::optional<compiler::ArenaRoom> room = {}) {
+    Fit& fit = fits_[index];
+    if (fit.micro_batches == micro_batches && !fit.is_checkpointed && !room) return;
     CompiledNet& compiled = model_.nets[index];
-    if (form.micro_batches != 0 && form.micro_batches != micro_batches)
+    if (fit.micro_batches != 0 && fit.micro_batches != micro_batches)
       compiled.net = splitters_[index].net(micro_batches);
-    form = {micro_batches, room.has_value()};
-    const CompileOptions options{index == 0 ? options_.training : std::nullopt, options_.left_out,
-                                 micro_batches, room};
+    fit = {micro_batches, room.has_value()};
+    compiled.key = {splitters_[index].request(micro_batches),
+                    index == 0 && trains() ? PlanKey::Mode::train : PlanKey::Mode::forward,
+                    micro_batches};
+    const compiler::CompileOptions options{index == 0 ? options_.training : std::nullopt,
+                                           options_.left_out, micro_batches, room};
     compiled.program = with_context(compiled.net.origin.where(), [&] {
-      return compile(compiled.net.graph, model_.table, model_.layout, target_, options);
+      return compiler::compile(compiled.net.graph, model_.table, model_.layout, target_, options);
     });
   }
 
   void compile_unfitted(Index limit) {
     limit_ = limit;
-    for (std::size_t i = 0; i < forms_.size(); ++i) shape(i, splitters_[i].fewest());
+    for (std::size_t i = 0; i < fits_.size(); ++i) compile_net(i, splitters_[i].fewest());
   }
 
   // Whether the arenas of the nets from `first` on have room.
   bool fit_from(std::size_t first) const {
     Index arena = 0;
-    for (std::size_t i = first; i < forms_.size(); ++i)
+    for (std::size_t i = first; i < fits_.size(); ++i)
       arena = std::max(arena, static_cast<Index>(model_.nets[i].program.arena_bytes()));
     return budget_.least_of_ranks(model_.room_within(limit_).arena_bytes - arena) >= 0;
   }
 
   // Gives a net the fewest slices with which the nets from `first` on fit, or else the most, and
   // says which of its counts that is.
-  std::size_t slice(std::size_t index, std::size_t first) {
+  std::size_t split(std::size_t index, std::size_t first) {
     const std::vector<int>& counts = splitters_[index].counts();
     const auto chosen =
         std::partition_point(counts.begin(), counts.end() - 1, [&](int micro_batches) {
-          shape(index, micro_batches);
+          compile_net(index, micro_batches);
           return !fit_from(first);
         });
-    shape(index, *chosen);
+    compile_net(index, *chosen);
     return chosen - counts.begin();
   }
 
   void shrink_forward_nets() {
-    for (std::size_t i = first_forward_net(); i < forms_.size(); ++i)
-      shape(i, splitters_[i].counts().back());
+    for (std::size_t i = first_forward_net(); i < fits_.size(); ++i)
+      compile_net(i, splitters_[i].counts().back());
   }
 
   void split_forward_nets(std::size_t first) {
     shrink_forward_nets();
-    for (std::size_t i = first_forward_net(); i < forms_.size(); ++i) slice(i, first);
+    for (std::size_t i = first_forward_net(); i < fits_.size(); ++i) split(i, first);
   }
 
   // Squeezing takes all the room that there is, so the test nets choose before it.
   bool train_in(int micro_batches) {
-    shape(0, micro_batches);
+    compile_net(0, micro_batches);
     split_forward_nets(0);
     if (fit_from(0)) return true;
     if (!budget_.options.checkpoints) return false;
     split_forward_nets(1);
-    shape(0, micro_batches, model_.room_within(limit_));
+    compile_net(0, micro_batches, model_.room_within(limit_));
     if (fit_from(0)) return true;
     const std::size_t buffers = model_.memory_use().buffers;
     shrink_forward_nets();
     if (budget_.least_of_ranks(model_.memory_use().buffers == buffers ? 1 : 0) == 1) return false;
-    shape(0, micro_batches, model_.room_within(limit_));
+    compile_net(0, micro_batches, model_.room_within(limit_));
     return fit_from(0);
   }
 
   bool fit_into(Index limit) {
     compile_unfitted(limit);
     const int earlier = trains() ? budget_.earlier_micro_batches.value_or(0) : 0;
-    if (earlier <= forms_[0].micro_batches && fit_from(0)) return true;
+    if (earlier <= fits_[0].micro_batches && fit_from(0)) return true;
     if (!trains()) {
       split_forward_nets(0);
       return fit_from(0);
@@ -142,7 +139,7 @@ class ModelFitter {
     const std::vector<int>& counts = splitters_[0].counts();
     if (std::ranges::count(counts, earlier) > 0 && train_in(earlier)) return true;
     shrink_forward_nets();
-    const std::size_t chosen = slice(0, 0);
+    const std::size_t chosen = split(0, 0);
     const bool is_too_fine = chosen > 0 && counts[chosen] > kMostRefinement * counts[chosen - 1];
     if ((is_too_fine && train_in(counts[chosen - 1])) || train_in(counts[chosen])) return true;
     if (chosen == 0) return false;
@@ -157,71 +154,84 @@ class ModelFitter {
   Model& model_;
   const Budget& budget_ = model_.budget;
   std::deque<BatchSplitter>& splitters_;
-  Target target_;
-  const CompileOptions& options_;
-  std::vector<Params> forms_;
+  compiler::Target& target_ = model_.target;
+  const compiler::CompileOptions& options_ = model_.options;
+  std::vector<Fit> fits_;
   Index limit_ = 0;
 };
 
 }  // namespace
 
-BatchSplitter::BatchSplitter(NetSpec spec, OpenSource open_source, ParameterTable& table,
-                             const NetGraph* owner, bool may_split)
-    : spec_(std::move(spec)),
-      open_source_(std::move(open_source)),
-      earlier_parameters_(table),
-      owner_(owner),
-      may_split_(may_split) {
-  try {
-    coarsest_ = build(batch_, table);
-    parameter_shapes_ = shapes_of(table);
-  } catch (const BlobTooLarge&) {
-    if (!split_for_blob_limit(table)) throw;
-  }
-}
-
-bool BatchSplitter::split_for_blob_limit(ParameterTable& table) {
-  if (!may_split_ || batch_ > kMostSplitBatch) return false;
-  for (const int micro_batches : divisors()) {
-    try {
-      coarsest_ = build(batch_ / micro_batches, table);
-    } catch (const BlobTooLarge&) {
-      continue;
-    }
-    parameter_shapes_ = shapes_of(table);
-    fewest_ = micro_batches;
-    if (micro_batches == divisors().back()) return !find_obstacle(2 * batch_ / micro_batches);
-    return counts().size() > 1;
-  }
-  return false;
-}
-
-NetGraph BatchSplitter::build(Index batch, ParameterTable& table) {
-  NetSpec spec = spec_;
-  if (batch != batch_) set_batch_size(spec, static_cast<int>(batch));
-  table = earlier_parameters_;
-  std::size_t next = 0;
-  const auto describe = [&](const LayerSpec& layer) {
-    if (next == sources_.size()) sources_.push_back(open_source_(layer));
-    return sources_[next++]->format();
-  };
-  return build_net(spec, describe, table, owner_);
-}
-
-std::vector<int> BatchSplitter::divisors() const {
-  Index common = batch_;
-  for (const LayerSpec& layer : spec_.layers) {
-    if (const std::optional<DataSpec> data = data_spec(layer.param))
-      common = std::gcd(common, data->batch);
+std::vector<int> micro_batch_counts(caffe::NetSpec net, Index batch) {
+  caffe::set_batch_size(net, static_cast<int>(batch));
+  for (const caffe::LayerSpec& layer : net.layers) {
+    if (const std::optional<caffe::DataSpec> data = caffe::data_spec(layer.param))
+      batch = std::gcd(batch, data->batch);
   }
   std::vector<int> found;
-  for (int divisor = 1; divisor <= common; ++divisor) {
-    if (common % divisor == 0) found.push_back(divisor);
+  for (int divisor = 1; divisor <= batch; ++divisor) {
+    if (batch % divisor == 0) found.push_back(divisor);
   }
   return found;
 }
 
-// The finest slices show whatever keeps a net from being sliced at all.
+BatchSplitter::BatchSplitter(caffe::NetSpec spec, data::OpenSource open_source,
+                             compiler::ParameterTable& table, const NetGraph* owner, bool may_split,
+                             NetRequest request)
+    : spec_(std::move(spec)),
+      open_source_(std::move(open_source)),
+      may_split_(may_split),
+      request_(std::move(request)),
+      table_(table) {
+  try {
+    coarsest_ = caffe::build_net(spec_, std::bind_front(&BatchSplitter::describe, this), table,
+                                 owner, request_);
+    table_ = table;
+  } catch (const BlobTooLarge&) {
+    if (!split_for_blob_limit(table, owner)) throw;
+  }
+}
+
+bool BatchSplitter::split_for_blob_limit(compiler::ParameterTable& table, const NetGraph* owner) {
+  if (!may_split_ || batch_ > kMostSplitBatch) return false;
+  for (const int micro_batches : micro_batch_counts(spec_, batch_)) {
+    table = table_;
+    try {
+      coarsest_ = caffe::build_net(spec_, std::bind_front(&BatchSplitter::describe, this), table,
+                                   owner, request(micro_batches));
+    } catch (const BlobTooLarge&) {
+      continue;
+    }
+    table_ = table;
+    fewest_ = micro_batches;
+    // It must take some other batch than this one, to show that it does not depend on the batch.
+    return counts().size() > 1 || (obstacle_.empty() && !find_obstacle(2 * batch_ / micro_batches));
+  }
+  return false;
+}
+
+caffe::RecordFormat BatchSplitter::describe(const caffe::LayerSpec& layer, std::size_t index) {
+  if (!formats_.contains(index)) {
+    std::shared_ptr<const data::Source> source = open_source_(layer);
+    formats_[index] = source->format();
+    sources_.push_back(std::move(source));
+  }
+  return formats_[index];
+}
+
+NetRequest BatchSplitter::request(int micro_batches) const {
+  NetRequest own = request_;
+  if (micro_batches > 1) own.batch = batch_ / micro_batches;
+  return own;
+}
+
+NetGraph BatchSplitter::rebuild(Index batch) {
+  NetRequest own = request_;
+  own.batch = batch;
+  return caffe::rebuild_net(spec_, std::bind_front(&BatchSplitter::describe, this), table_,
+                            coarsest_, own);
+}
+
 const std::vector<int>& BatchSplitter::counts() {
   if (!counts_.empty()) return counts_;
   counts_ = {fewest_};
@@ -230,7 +240,7 @@ const std::vector<int>& BatchSplitter::counts() {
     obstacle_ = fmt::format("it is above the limit of {} samples", kMostSplitBatch);
     return counts_;
   }
-  std::vector<int> finer = divisors();
+  std::vector<int> finer = micro_batch_counts(spec_, batch_);
   std::erase_if(finer, [&](int micro_batches) { return micro_batches <= fewest_; });
   if (!finer.empty()) obstacle_ = find_obstacle(batch_ / finer.back()).value_or("");
   if (obstacle_.empty()) counts_.insert(counts_.end(), finer.begin(), finer.end());
@@ -239,13 +249,8 @@ const std::vector<int>& BatchSplitter::counts() {
 
 std::optional<std::string> BatchSplitter::find_obstacle(Index batch) {
   try {
-    ParameterTable table;
-    const NetGraph other = build(batch, table);
-    if (shapes_of(table) != parameter_shapes_) return "the shapes of its weights depend on it";
-    for (std::size_t i = 0; i < other.tops.size(); ++i)
-      has_samples_.push_back(other.tops[i].shape != coarsest_.tops[i].shape);
-    return batch < coarsest_.graph.batch ? find_coupling(coarsest_, other)
-                                         : find_coupling(other, coarsest_);
+    const NetGraph other = rebuild(batch);
+    return caffe::find_coupling(batch > coarsest_.graph.batch ? other : coarsest_);
   } catch (const Error& error) {
     return fmt::format("the net needs all of it ({})", error.what());
   }
@@ -253,17 +258,16 @@ std::optional<std::string> BatchSplitter::find_obstacle(Index batch) {
 
 NetGraph BatchSplitter::net(int micro_batches) {
   if (micro_batches == 1) return coarsest_;
-  ParameterTable table;
-  NetGraph net = build(batch_ / micro_batches, table);
-  for (std::size_t i = 0; i < net.tops.size(); ++i) {
-    if (has_samples_[i]) net.tops[i].shape[0] *= micro_batches;
+  NetGraph net = rebuild(batch_ / micro_batches);
+  for (NetGraph::Top& top : net.tops) {
+    if (net.graph[top.tensor].samples.are_apart() && !top.shape.empty())
+      top.shape[0] *= micro_batches;
   }
   return net;
 }
 
-void fit_model(Model& model, std::deque<BatchSplitter>& splitters, const Target& target,
-               const CompileOptions& options) {
-  ModelFitter(model, splitters, target, options).run();
+void fit_model(Model& model, std::deque<BatchSplitter>& splitters) {
+  ModelFitter(model, splitters).run();
 }
 
-}  // namespace learner
+}  // namespace learner::engine

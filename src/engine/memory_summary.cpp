@@ -8,14 +8,18 @@
 #include "base/text.hpp"
 #include "compiler/plan/traffic.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using compiler::Node;
+using compiler::Program;
+
 namespace {
 
 constexpr std::size_t kListedTensors = 5;
 
 template <class Test>
 Index count_steps(const Program& program, Test test) {
-  return std::ranges::count_if(program.last.steps, test, &Step::node);
+  return std::ranges::count_if(program.last.steps, test, &compiler::Step::node);
 }
 
 }  // namespace
@@ -34,12 +38,12 @@ std::string not_split_text(const MemoryFitSummary& memory_fit) {
   return "The batch cannot be sliced, because " + memory_fit.obstacle;
 }
 
-double recomputed_share(const Program& program, const Target::Speeds& speeds) {
+double recomputed_share(const Program& program, const compiler::Target::Speeds& speeds) {
   double forward = 0;
   double repeated = 0;
-  for (const Step& step : program.last.steps) {
-    if (step.node.stream != StreamId::compute) continue;
-    const double seconds = typical_seconds(program.last, step, speeds);
+  for (const compiler::Step& step : program.last.steps) {
+    if (step.node.stream != compiler::StreamId::compute) continue;
+    const double seconds = compiler::typical_seconds(program.last, step, speeds);
     if (!step.node.label.backward) forward += seconds;
     if (step.node.label.is_repeat) repeated += seconds;
   }
@@ -48,10 +52,10 @@ double recomputed_share(const Program& program, const Target::Speeds& speeds) {
 
 std::vector<std::string> memory_fit_lines(const Program& program, Index slice,
                                           const MemoryFitSummary& memory_fit,
-                                          const Target::Speeds& speeds) {
+                                          const compiler::Target::Speeds& speeds) {
   const Index repeats = count_steps(program, [](const Node& node) { return node.label.is_repeat; });
-  const Index offloads =
-      count_steps(program, [](const Node& node) { return node.stream == StreamId::offload; });
+  const Index offloads = count_steps(
+      program, [](const Node& node) { return node.stream == compiler::StreamId::offload; });
   std::vector<std::string> lines;
   if (program.micro_batches == 1 && repeats + offloads == 0) return lines;
 
@@ -76,16 +80,16 @@ std::vector<std::string> memory_fit_lines(const Program& program, Index slice,
 
 std::vector<std::string> largest_tensors(const Program& program) {
   struct Entry {
-    const Tensor* tensor;
+    const compiler::Tensor* tensor;
     const Node* writer;
   };
-  const Plan& plan = program.last;
+  const compiler::Plan& plan = program.last;
   std::vector<Entry> entries;
-  std::set<TensorId> seen;
-  for (const Step& step : plan.steps) {
-    if (step.node.label.is_repeat || step.node.stream != StreamId::compute) continue;
-    for (const TensorId output : step.node.outputs) {
-      if (output != TensorId::none && plan[output].in_arena() &&
+  std::set<compiler::TensorId> seen;
+  for (const compiler::Step& step : plan.steps) {
+    if (step.node.label.is_repeat || step.node.stream != compiler::StreamId::compute) continue;
+    for (const compiler::TensorId output : step.node.outputs) {
+      if (output != compiler::TensorId::none && plan[output].in_arena() &&
           seen.insert(plan.owner(output)).second)
         entries.push_back({&plan[plan.owner(output)], &step.node});
     }
@@ -103,4 +107,4 @@ std::vector<std::string> largest_tensors(const Program& program) {
   return lines;
 }
 
-}  // namespace learner
+}  // namespace learner::engine

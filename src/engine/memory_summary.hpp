@@ -6,7 +6,7 @@
 #include "compiler/passes/target.hpp"
 #include "compiler/plan/program.hpp"
 
-namespace learner {
+namespace learner::engine {
 
 // What one rank allocates.
 struct MemoryUse {
@@ -26,7 +26,7 @@ struct MemoryFitSummary {
 };
 
 // It says if the op is a repeat.
-std::string op_name(const Node& node);
+std::string op_name(const compiler::Node& node);
 
 // The device's total and its parts.
 std::string memory_text(const MemoryUse& use);
@@ -34,14 +34,14 @@ std::string memory_text(const MemoryUse& use);
 std::string not_split_text(const MemoryFitSummary& memory_fit);
 
 // The time of the ops that run again, over that of the forward pass.
-double recomputed_share(const Program& program, const Target::Speeds& speeds);
+double recomputed_share(const compiler::Program& program, const compiler::Target::Speeds& speeds);
 
 // What the memory pass did to a net with slices of `slice` samples, or nothing if it did nothing.
-std::vector<std::string> memory_fit_lines(const Program& program, Index slice,
+std::vector<std::string> memory_fit_lines(const compiler::Program& program, Index slice,
                                           const MemoryFitSummary& memory_fit,
-                                          const Target::Speeds& speeds);
+                                          const compiler::Target::Speeds& speeds);
 
 // A line for each of the few largest tensors in the arena.
-std::vector<std::string> largest_tensors(const Program& program);
+std::vector<std::string> largest_tensors(const compiler::Program& program);
 
-}  // namespace learner
+}  // namespace learner::engine

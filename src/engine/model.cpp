@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "backend/runtime/executor.hpp"
+#include "base/text.hpp"
 #include "engine/batches.hpp"
 #include "engine/fit_model.hpp"
 
-namespace learner {
+namespace learner::engine {
 
-Budget budget_on(World& world, const Device& device, const MemoryOptions& options) {
+using compiler::ArenaRoom;
+
+Budget budget_on(distributed::World& world, const backend::Device& device,
+                 const MemoryOptions& options) {
   const auto least = [&world](Index own) { return std::ranges::min(world.gather(own)); };
   Budget budget{.options = options,
                 .free_device_bytes = least(device.free_bytes()),
@@ -25,22 +29,65 @@ Model::Model(const ModelSpec& model_spec) : Model(Trial{}, model_spec) {
 }
 
 Model::Model(Trial /*tag*/, const ModelSpec& model_spec)
-    : budget(model_spec.budget), shares_host_memory(model_spec.target.speeds.bytes_to_host == 0) {
+    : specs(model_spec.specs),
+      budget(model_spec.budget),
+      shares_host_memory(model_spec.target.speeds.bytes_to_host == 0),
+      target(model_spec.target),
+      options(model_spec.options) {
   std::deque<BatchSplitter> splitters;
-  for (const NetSpec& spec : model_spec.specs) {
-    const NetGraph* owner = nets.empty() ? nullptr : &nets.front().net;
+  for (const caffe::NetSpec& spec : specs) {
+    const caffe::NetGraph* owner = nets.empty() ? nullptr : &nets.front().net;
+    const caffe::NetRequest request = nets.empty() ? model_spec.request : caffe::NetRequest{};
     BatchSplitter& splitter = splitters.emplace_back(spec, model_spec.open_source, table, owner,
-                                                     budget.options.accumulates);
-    nets.push_back({splitter.net(splitter.fewest()), splitter.sources(), {}});
+                                                     budget.options.accumulates, request);
+    nets.push_back({splitter.net(splitter.fewest()), splitter.sources(), {}, {request}});
     nets.back().leaders = pair_sources(nets.back());
   }
+  const compiler::Graph& first = nets.front().net.graph;
+  if (first.objective == compiler::TensorId::none) options.training.reset();
+  layout = options.training
+               ? compiler::StateLayout(table, &first, options.training->rule.descent.histories())
+               : compiler::StateLayout(table, nullptr);
+  fit_model(*this, splitters);
+}
 
-  CompileOptions options = model_spec.options;
-  const Graph& first = nets.front().net.graph;
-  if (first.objective == TensorId::none) options.training.reset();
-  layout = options.training ? StateLayout(table, &first, options.training->rule.descent.histories())
-                            : StateLayout(table, nullptr);
-  fit_model(*this, splitters, model_spec.target, options);
+caffe::NetGraph Model::rebuild(std::size_t index, const caffe::NetRequest& request) const {
+  const CompiledNet& first = nets[index];
+  const auto describe = [&](const caffe::LayerSpec&, std::size_t layer) {
+    return first.net.data[first.net.data_index(layer)].format;
+  };
+  return caffe::rebuild_net(specs[index], describe, table, first.net, request);
+}
+
+CompiledNet Model::recompile(std::size_t index, const PlanKey& key) const {
+  const CompiledNet& first = nets[index];
+  CompiledNet compiled{
+      .net = rebuild(index, key.request), .sources = {}, .program = {}, .key = key};
+  for (const caffe::DataInputs& inputs : compiled.net.data) {
+    const std::size_t same = first.net.data_index(inputs.layer);
+    compiled.sources.push_back(first.sources[same]);
+    compiled.leaders.push_back(first.leaders[same]);
+  }
+  compiler::CompileOptions own{key.mode == PlanKey::Mode::forward ? std::nullopt : options.training,
+                               options.left_out, key.micro_batches};
+  compiler::Program& program = compiled.program =
+      compiler::compile(compiled.net.graph, table, layout, target, own);
+
+  ArenaRoom room = own_room(budget.device_bytes());
+  room.arena_bytes -=
+      std::max<Index>(static_cast<Index>(backend::Executor::own_bytes(program)) -
+                          static_cast<Index>(backend::Executor::own_bytes(first.program)),
+                      0);
+  const auto excess = [&] { return static_cast<Index>(program.arena_bytes()) - room.arena_bytes; };
+  if (excess() > 0 && own.training && budget.options.checkpoints) {
+    own.room = room;
+    program = compiler::compile(compiled.net.graph, table, layout, target, own);
+  }
+  // The first plans have their arena, even where the budget has little room beside them.
+  if (excess() > 0 && program.arena_bytes() > memory_use().arena)
+    fail("it needs {} more memory than there is", format_bytes(excess()));
+  if (key.mode == PlanKey::Mode::diagnose) program.update.reset();
+  return compiled;
 }
 
 MemoryUse Model::memory_use() const {
@@ -50,7 +97,7 @@ MemoryUse Model::memory_use() const {
                                          static_cast<double>(use.weights + use.history));
   for (const CompiledNet& compiled : nets) {
     use.arena = std::max(use.arena, compiled.program.arena_bytes());
-    use.buffers += Executor::own_bytes(compiled.program);
+    use.buffers += backend::Executor::own_bytes(compiled.program);
     use.offloaded += compiled.program.host_bytes;
     (shares_host_memory ? use.buffers : use.staging) +=
         Batches::kBuffers * compiled.program.input_bytes;
@@ -58,15 +105,21 @@ MemoryUse Model::memory_use() const {
   return use;
 }
 
-ArenaRoom Model::room_within(Index device_bytes) const {
+ArenaRoom Model::own_room(Index device_bytes) const {
   const MemoryUse use = memory_use();
   const Index on_host = budget.free_host_bytes - static_cast<Index>(use.staging);
   if (shares_host_memory) device_bytes = std::min(device_bytes, on_host);
   // Without room on the host for the batches, no arena is small enough.
   const Index arena =
       on_host < 0 ? on_host : device_bytes - static_cast<Index>(use.device_bytes() - use.arena);
-  return {budget.least_of_ranks(arena), shares_host_memory ? 0 : budget.least_of_ranks(on_host),
-          budget.options.least_offloaded_bytes};
+  return {arena, shares_host_memory ? 0 : on_host, budget.options.least_offloaded_bytes};
 }
 
-}  // namespace learner
+ArenaRoom Model::room_within(Index device_bytes) const {
+  ArenaRoom room = own_room(device_bytes);
+  room.arena_bytes = budget.least_of_ranks(room.arena_bytes);
+  if (!shares_host_memory) room.host_bytes = budget.least_of_ranks(room.host_bytes);
+  return room;
+}
+
+}  // namespace learner::engine

@@ -13,7 +13,7 @@
 #include "distributed/comm/world.hpp"
 #include "engine/memory_summary.hpp"
 
-namespace learner {
+namespace learner::engine {
 
 // What the user asks of the memory pass.
 struct MemoryOptions {
@@ -44,15 +44,32 @@ struct Budget {
 };
 
 // With what is free now, on the rank that has the least. Every rank calls it.
-Budget budget_on(World& world, const Device& device, const MemoryOptions& options);
+Budget budget_on(distributed::World& world, const backend::Device& device,
+                 const MemoryOptions& options);
+
+// What a plan is compiled for.
+struct PlanKey {
+  enum class Mode {
+    forward,   // With backward as far as the request fetches gradients.
+    train,     // Forward, backward, the exchange of gradients and the update.
+    diagnose,  // The same without the update.
+  };
+
+  auto operator<=>(const PlanKey&) const = default;
+
+  caffe::NetRequest request = {};  // Its batch is that of one micro-batch.
+  Mode mode = Mode::forward;
+  int micro_batches = 1;
+};
 
 struct CompiledNet {
-  // The samples of all slices.
+  // The samples of all micro-batches.
   Index batch() const { return net.graph.batch * program.micro_batches; }
 
-  NetGraph net;                                        // Its graph is that of one slice.
-  std::vector<std::shared_ptr<const Source>> sources;  // One for each of net.data.
-  Program program;
+  caffe::NetGraph net;  // Its graph is that of one micro-batch.
+  std::vector<std::shared_ptr<const data::Source>> sources;  // One for each of net.data.
+  compiler::Program program;
+  PlanKey key = {};
   MemoryFitSummary memory_fit = {};
   std::vector<std::size_t> leaders = {};  // For each source, as pair_sources gives them.
 };
@@ -60,36 +77,51 @@ struct CompiledNet {
 // All that a model is made from. The first net is trained, if `options` say so and it has a loss.
 // The others run forward, and share its parameters by layer name.
 struct ModelSpec {
-  std::vector<NetSpec> specs;
-  OpenSource open_source;
-  Target target;
-  CompileOptions options = {};
+  std::vector<caffe::NetSpec> specs;
+  data::OpenSource open_source;
+  compiler::Target target;
+  compiler::CompileOptions options = {};
   Budget budget = {};
+  caffe::NetRequest request =
+      {};  // For the first net. Layers that it leaves out get no parameters.
 };
 
-// The nets of a job, compiled, and their parameters. It needs no device.
+// The nets of a job, their parameters, and the first plan of each, fitted into the memory. It needs
+// no device.
 struct Model : Immovable {
   struct Trial {};
 
   // Refuses nets that do not fit the budget.
   explicit Model(const ModelSpec& model_spec);
-  Model(std::vector<NetSpec> specs, OpenSource open_source, Target target, CompileOptions options)
+  Model(std::vector<caffe::NetSpec> specs, data::OpenSource open_source, compiler::Target target,
+        compiler::CompileOptions options)
       : Model(ModelSpec{std::move(specs), std::move(open_source), std::move(target),
                         std::move(options)}) {}
-  // If they do not, it has them as small as they can be made.
+  // If they do not fit, it has them as small as they can be made.
   Model(Trial tag, const ModelSpec& model_spec);
 
-  MemoryUse memory_use() const;
-  // What the budget leaves beside all else that the nets need. Every rank calls it.
-  ArenaRoom room_within(Index device_bytes) const;
+  // A net's graph for another request, on the same parameters and sources.
+  caffe::NetGraph rebuild(std::size_t index, const caffe::NetRequest& request) const;
+  // Another plan of a net. It throws if that does not fit. Unlike the first plans, it involves no
+  // other rank.
+  CompiledNet recompile(std::size_t index, const PlanKey& key) const;
 
+  MemoryUse memory_use() const;
+  // What this rank's budget leaves beside all else that the nets need.
+  compiler::ArenaRoom own_room(Index device_bytes) const;
+  // The least of that over the ranks, which all call it.
+  compiler::ArenaRoom room_within(Index device_bytes) const;
+
+  const std::vector<caffe::NetSpec> specs;
   const Budget budget;
   const bool shares_host_memory;
-  ParameterTable table;
-  StateLayout layout;
+  compiler::Target target;
+  compiler::CompileOptions options;
+  compiler::ParameterTable table;
+  compiler::StateLayout layout;
   std::deque<CompiledNet> nets;
   bool fits = false;
-  std::size_t unfitted_bytes = 0;  // On the device, without the memory pass.
+  std::size_t unfitted_bytes = 0;  // On the device, without memory fitting.
 };
 
 // The largest batch of one of the recipe's nets, up to `most`, with which all of them fit its
@@ -107,4 +139,4 @@ Index largest_batch(const ModelSpec& model_spec, std::size_t net, Index most = I
 // that were cropped or mirrored in different ways, or if resizing would blend a mask's classes.
 std::vector<std::size_t> pair_sources(const CompiledNet& compiled);
 
-}  // namespace learner
+}  // namespace learner::engine

@@ -1,63 +1,116 @@
 #pragma once
 
+#include <deque>
+#include <map>
+#include <memory>
+
 #include "backend/runtime/executor.hpp"
+#include "caffe/format/blobs.hpp"
 #include "engine/batches.hpp"
+#include "engine/plan_cache.hpp"
 #include "engine/replica.hpp"
+#include "learner.pb.h"
 
-namespace learner {
+namespace learner::engine {
 
-// Feeds one net's executor with this rank's batches, and turns failed checks into errors.
+// What a step or a pass gives back.
+struct PassResult : backend::StepResult {
+  std::vector<caffe::Blob> fetched;  // In the order of the request.
+  std::shared_ptr<const CompiledNet> plan;
+};
+
+// Runs one net of a model. The parameters are the replica's, and each plan is compiled when it is
+// first needed: for the caller's request, and for the sizes of the images in a batch.
 class Net : Immovable {
  public:
+  // It starts with the model's plan, and reads its records as `shard` says.
+  Net(Replica& replica, std::size_t index, const data::Shard& shard);
+  // The same for training, which has read `start` samples so far.
+  explicit Net(Replica& replica, std::size_t index = 0, Index start = 0)
+      : Net(replica, index,
+            shard_of(replica.world, replica.model.nets[index], start, replica.world.size())) {}
+
   // The job has read `start` samples so far, and reads `round_batches` batches in each round.
-  Net(Replica& replica, const CompiledNet& net, Index start, Index round_batches)
-      : Net(replica, net, shard_of(replica.world, net, start, round_batches)) {}
+  static data::Shard shard_of(const distributed::World& world, const CompiledNet& net, Index start,
+                              Index round_batches);
 
-  Net(Replica& replica, const CompiledNet& net, const Shard& shard);
+  // The plan for images of the first records' sizes.
+  const CompiledNet& plan() const { return *plan_; }
+  std::size_t cached_plans() const { return plans_.size(); }
 
-  static Shard shard_of(const World& world, const CompiledNet& net, Index start,
-                        Index round_batches);
+  // Changes the shapes of the inputs, the layers that run, or what is fetched. If it throws, the
+  // net is as it was. Sources must keep their batch until the next `read`.
+  void reshape(const PlanKey& key);
 
-  const Shard& shard() const { return shard_; }
+  // Reads the present plan's records from another place on.
+  void read(const data::Shard& shard);
+  const data::Shard& shard() const { return shard_; }
 
-  double seconds_waited_for_batches() const { return batches_.seconds_waited(); }
+  // The values for one of the plan's inputs, or for a gradient that it is given, in Caffe's order.
+  // They serve all passes from now on. Without any, an input is zero.
+  void set_input(caffe::TopId top, std::vector<float> values) { inputs_[top] = std::move(values); }
+  void set_gradient(caffe::TopId top, std::vector<float> values) {
+    gradients_[top] = std::move(values);
+  }
 
-  // Each of these queues work that ends in one report.
-  void enqueue_step(StepSize size, Requests requests = {});
+  // Each of these queues work that ends in one result.
+  void enqueue_step(compiler::StepSize size, compiler::Requests requests = {});
   // The same, but it waits for each plan, to see where its time goes.
-  std::vector<PlanSpans> trace_step(StepSize size, Requests requests = {});
-  // One batch and no update, which changes nothing in the State.
+  std::vector<backend::PlanSpans> trace_step(compiler::StepSize size,
+                                             compiler::Requests requests = {});
+  // One batch and no update, which changes no parameter.
   void enqueue_pass();
+  // The last such pass again, with its records and random numbers, for a plan without
+  // micro-batches.
+  void repeat_pass();
 
-  // The recurrent state of all ranks, which all call this.
+  std::size_t pending_results() const { return pending_.size(); }
+  // Throws if a kernel has met a bad label or index.
+  PassResult take_result();
+  void discard_results();
+
+  // This rank's recurrent state. Writing none makes it zero.
+  std::vector<std::vector<float>> recurrent_state() { return executor_.read_recurrent_state(); }
+  void set_recurrent_state(std::vector<std::vector<float>> parts) {
+    executor_.write_recurrent_state(std::move(parts));
+  }
+  // That of all ranks, which all call this.
   wire::RunPosition::RecurrentState gather_recurrent_state();
   // Takes this rank's streams from that. False if the job has other streams now.
   bool scatter_recurrent_state(const wire::RunPosition::RecurrentState& all);
 
-  // Takes the state of its streams from the first ones of the same net at a larger batch.
-  void continue_streams(Net& earlier);
-
-  // Forgets the recurrent state.
-  void restart_streams();
-
-  // What is wrong with the first damaged record for which nothing stood in, if there was one.
+  // What is wrong with the first damaged record that was not replaced, if there was one.
   const std::string& damage() const { return damage_; }
-
-  std::size_t pending_results() const { return executor_.pending_results(); }
-  StepResult take_result();
+  double seconds_waited_for_batches() const { return batches_ ? batches_->seconds_waited() : 0; }
 
  private:
-  // Makes the next batch the input of pass `pass`.
-  void load_batch(int pass, StepSize size = {}, Requests requests = {});
-  std::string describe(const StepResult::FailedCheck& failed) const;
+  void select(const PlanKey& key);
+  void take_batch();
+  void select_for_batch();
+  // Makes the batch that was taken last the input of pass `pass`.
+  void load_batch(int pass, compiler::StepSize size = {}, compiler::Requests requests = {});
+  std::byte* stage_inputs();
+  void request_result();
+  std::string describe(const caffe::NetGraph& net,
+                       const backend::StepResult::FailedCheck& failed) const;
 
   Replica& replica_;
-  const CompiledNet& net_;
-  const Shard shard_;
-  Batches batches_;  // It outlives the uploads from its buffers.
-  Executor executor_;
-  std::size_t loaded_ = 0;
+  PlanCache plans_;
+  std::shared_ptr<const CompiledNet> plan_;
+  std::shared_ptr<const CompiledNet> running_;  // For the batch that was taken last.
+  std::shared_ptr<const CompiledNet> reading_;  // The loader lays its batches out for this one.
+  data::Shard shard_;
+  Index passes_ = 0;  // Since the start of the shard.
+  std::size_t batches_held_ = 0;
+  std::size_t passes_staged_ = 0;
+  data::Loader::Batch batch_{};
   std::string damage_;
+  std::map<caffe::TopId, std::vector<float>> inputs_, gradients_;
+  std::deque<std::shared_ptr<const CompiledNet>> pending_;
+  // These outlive the uploads from them.
+  std::optional<Batches> batches_;
+  std::vector<backend::Buffer> staged_;
+  backend::Executor executor_;
 };
 
-}  // namespace learner
+}  // namespace learner::engine

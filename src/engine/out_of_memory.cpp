@@ -8,12 +8,12 @@
 #include "base/text.hpp"
 #include "engine/model.hpp"
 
-namespace learner {
+namespace learner::engine {
 namespace {
 
 std::size_t hungriest_net(const Model& model) {
   const auto bytes = [](const CompiledNet& net) {
-    return net.program.arena_bytes() + Executor::own_bytes(net.program);
+    return net.program.arena_bytes() + backend::Executor::own_bytes(net.program);
   };
   // Ranks with other kernels may see another one.
   return model.budget.least_of_ranks(std::ranges::max_element(model.nets, {}, bytes) -
@@ -44,8 +44,8 @@ std::optional<bool> fits_at(ModelSpec model_spec, std::size_t net, Index batch, 
   model_spec.budget.earlier_micro_batches.reset();
   model_spec.budget.options.share = 1;
   for (std::size_t i = 0; i < model_spec.specs.size(); ++i) {
-    if (i == net || (caps_others && batch_size(model_spec.specs[i]) > batch))
-      set_batch_size(model_spec.specs[i], static_cast<int>(batch));
+    if (i == net || (caps_others && caffe::batch_size(model_spec.specs[i]) > batch))
+      caffe::set_batch_size(model_spec.specs[i], static_cast<int>(batch));
   }
   try {
     return Model(Model::Trial{}, model_spec).fits;
@@ -63,7 +63,7 @@ std::string advice(const Model& model, const ModelSpec& model_spec, std::size_t 
     if (!model.nets[net].program.update) return fits;
     // A further pass reads on in the same streams, and adds none.
     return fmt::format("{}; {}more ranks can make up the rest", fits,
-                       reads_streams(model_spec.specs[net]) ? "" : "iter_size or ");
+                       caffe::reads_streams(model_spec.specs[net]) ? "" : "iter_size or ");
   }
   const Index batch = model.nets.size() > 1 ? largest_batch(model_spec, net, most, true) : 0;
   if (batch == 0) return "No smaller batch fits";
@@ -108,4 +108,4 @@ void refuse_for_memory(const Model& model, const ModelSpec& model_spec) {
   compiled.net.origin.fail("", "{}\n  {}", text, advice(model, model_spec, index));
 }
 
-}  // namespace learner
+}  // namespace learner::engine

@@ -7,7 +7,13 @@
 #include "base/text.hpp"
 #include "engine/model.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using caffe::DataInputs;
+using caffe::NetGraph;
+using caffe::Role;
+using caffe::Transform;
+
 namespace {
 
 using Sources = std::set<std::size_t>;
@@ -18,7 +24,7 @@ using Parts = std::vector<Sources>;
 std::string geometry_of(const DataInputs& inputs) {
   if (!inputs.images) return "";
   const Transform& transform = inputs.images->transform;
-  const Size stored = inputs.images->first.size;
+  const caffe::Size stored = inputs.images->first.size;
   std::string text = transform.mirrors ? "a mirror" : "";
   const auto add = [&](const std::string& step) { text += (text.empty() ? "" : " and ") + step; };
   if (const auto* rule = std::get_if<Transform::ShorterSide>(&transform.resize)) {
@@ -29,7 +35,7 @@ std::string geometry_of(const DataInputs& inputs) {
   if (const auto* rule = std::get_if<Transform::RandomArea>(&transform.resize))
     add(fmt::format("an area of {} to {}, changed by {}", rule->share.lower, rule->share.upper,
                     rule->side_change));
-  const Size size = transform.resized_size(stored).value_or(stored);
+  const caffe::Size size = transform.resized_size(stored).value_or(stored);
   if (transform.crops_at_random && (transform.pad > 0 || transform.output_size(stored) != size))
     add(fmt::format("a crop of {} from {}x{} with a pad of {}",
                     transform.output_size(stored).height, size.height, size.width, transform.pad));
@@ -38,13 +44,13 @@ std::string geometry_of(const DataInputs& inputs) {
 
 bool blends_pixels(const DataInputs::Images& images) {
   const Transform& transform = images.transform;
-  const std::vector nearest{Interpolation::nearest};
+  const std::vector nearest{caffe::Interpolation::nearest};
   return transform.resizes() && transform.resized_size(images.first.size) != images.first.size &&
          (transform.shrinking != nearest || transform.enlarging != nearest);
 }
 
 // Two databases from our converter, in whose keys a gap or the shuffle shows. Gives such a record.
-std::optional<Index> find_out_of_step(const Source& a, const Source& b) {
+std::optional<Index> find_out_of_step(const data::Source& a, const data::Source& b) {
   constexpr Index kSampledKeys = 512;
   constexpr std::size_t kDigits = 8;
   const wire::DatabaseInfo first = a.storage();
@@ -52,7 +58,7 @@ std::optional<Index> find_out_of_step(const Source& a, const Source& b) {
   if (!first.has_format_version() || !second.has_format_version()) return std::nullopt;
   const bool has_one_order = first.has_shuffle_seed() == second.has_shuffle_seed() &&
                              first.shuffle_seed() == second.shuffle_seed();
-  for (const Index record : spread_sample(a.size(), kSampledKeys)) {
+  for (const Index record : data::spread_sample(a.size(), kSampledKeys)) {
     const std::array keys{a.key(record), b.key(record)};
     const auto stem_of = [](const std::string& key) {
       return Path(key.substr(key.find('_') + 1)).stem();
@@ -75,16 +81,19 @@ class Pairing {
     auto top = net_.tops.begin();
     for (std::size_t index = 0; index < net_.layers.size(); ++index) {
       const NetGraph::Layer& layer = net_.layers[index];
+      if (!layer.runs) continue;
       const auto source = std::ranges::find(net_.data, index, &DataInputs::layer);
       const Parts parts = source == net_.data.end()
                               ? meet(layer)
                               : Parts{{static_cast<std::size_t>(source - net_.data.begin())}};
-      const bool parts_rows = layer.samples >= NetGraph::Samples::coupled &&
+      const bool parts_rows = layer.samples >= NetGraph::SampleUse::coupled &&
                               std::ssize(parts) == layer.spec.param.top_size();
       const bool is_data = source != net_.data.end();
       const Sources pixels =
           is_data ? (source->images ? parts.front() : Sources()) : pixels_of(layer);
-      for (std::size_t i = 0; top != net_.tops.end() && top->layer == index; ++top, ++i) {
+      for (; top != net_.tops.end() && top->id.layer <= index; ++top) {
+        if (top->id.layer < index) continue;
+        const int i = top->id.index;
         const Parts own = parts_rows ? Parts{parts[i]} : parts;
         blobs_[top->name] = {top->shape.empty() ? Parts() : own, top->shape,
                              is_data && i > 0 ? Sources() : pixels};
@@ -102,15 +111,13 @@ class Pairing {
 
   Sources pixels_of(const NetGraph::Layer& layer) {
     const caffe::LayerParameter& param = layer.spec.param;
-    const bool keeps = layer.parameters.empty() && layer.samples != NetGraph::Samples::unread &&
+    const bool keeps = layer.parameters.empty() && layer.samples != NetGraph::SampleUse::unread &&
                        !param.bottom().empty();
     return keeps ? blobs_[param.bottom(0)].pixels : Sources();
   }
 
-  void check_mask(const LayerSpec& layer) {
-    static const std::set<std::string> classifiers{"Accuracy", "HingeLoss", "InfogainLoss",
-                                                   "MultinomialLogisticLoss", "SoftmaxWithLoss"};
-    if (!classifiers.contains(layer.param.type())) return;
+  void check_mask(const caffe::LayerSpec& layer) {
+    if (!layer.classifier() || !layer.classifier()->has_one_label()) return;
     for (const std::size_t source : blobs_[layer.param.bottom(1)].pixels) {
       if (!blends_pixels(net_.data[source].images.value())) continue;
       net_.data_layer(source).fail("transform_param",
@@ -124,14 +131,15 @@ class Pairing {
   Parts meet(const NetGraph::Layer& layer) {
     const caffe::LayerParameter& param = layer.spec.param;
     // With a top for each bottom, a convolution only shares its weights.
-    if (layer.samples == NetGraph::Samples::unread ||
+    if (layer.samples == NetGraph::SampleUse::unread ||
         (param.top_size() > 1 && param.top_size() == param.bottom_size() &&
          !layer.parameters.empty()))
       return {};
-    const bool joins_rows = param.type() == "Concat" && layer.samples >= NetGraph::Samples::coupled;
+    const bool joins_rows = layer.samples == NetGraph::SampleUse::reordered;
+    const Role role = layer.spec.role();
     check_mask(layer.spec);
     // Pixels are the target, so they must be the input's own, wherever their rows have been.
-    const bool is_target = (param.type().ends_with("Loss") || param.type() == "Accuracy") &&
+    const bool is_target = (role == Role::loss || role == Role::score) &&
                            std::ranges::any_of(param.bottom(), [&](const std::string& name) {
                              return !blobs_[name].pixels.empty();
                            });
@@ -141,7 +149,7 @@ class Pairing {
           return shape.size() > 2 && element_count(shape, 2, shape.size()) > 1;
         });
     Parts all;
-    for (int i = 0; param.type() != "Silence" && i < param.bottom_size(); ++i) {
+    for (int i = 0; role != Role::sink && i < param.bottom_size(); ++i) {
       const Parts& next = blobs_[param.bottom(i)].parts;
       if (joins_rows || all.empty()) {
         all.insert(all.end(), next.begin(), next.end());
@@ -176,7 +184,7 @@ class Pairing {
     return !inputs.images && inputs.batch % compiled_.sources[index]->size() == 0;
   }
 
-  void pair(std::size_t a, std::size_t b, const LayerSpec& layer, bool has_pixels) {
+  void pair(std::size_t a, std::size_t b, const caffe::LayerSpec& layer, bool has_pixels) {
     if (a == b || net_.data[a].batch != net_.data[b].batch) return;
     const Index first = compiled_.sources[a]->size();
     const Index second = compiled_.sources[b]->size();
@@ -220,4 +228,4 @@ std::vector<std::size_t> pair_sources(const CompiledNet& compiled) {
   return Pairing(compiled).run();
 }
 
-}  // namespace learner
+}  // namespace learner::engine

@@ -6,22 +6,28 @@
 
 #include "caffe/format/transform.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using caffe::NetGraph;
+using caffe::Weights;
+using data::StoredNames;
+
 namespace {
 
-bool has_other_sizes(const Source& source, Size first) {
+bool has_other_sizes(const data::Source& source, caffe::Size first) {
   constexpr Index kSampledRecords = 16;
-  return std::ranges::any_of(spread_sample(source.size(), kSampledRecords), [&](Index number) {
-    try {
-      return source.read(number).picture->format().size != first;
-    } catch (const Error&) {
-      return false;  // Whoever needs the record will report it.
-    }
-  });
+  return std::ranges::any_of(data::spread_sample(source.size(), kSampledRecords),
+                             [&](Index number) {
+                               try {
+                                 return source.read(number).picture->format().size != first;
+                               } catch (const Error&) {
+                                 return false;  // Whoever needs the record will report it.
+                               }
+                             });
 }
 
-void add_classes(wire::Preprocessing& preprocessing, const Source& source) {
-  const ClassNames classes = source.classes();
+void add_classes(wire::Preprocessing& preprocessing, const data::Source& source) {
+  const data::ClassNames classes = source.classes();
   if (classes.names().empty()) return;
   preprocessing.clear_class_names();
   for (const std::string& name : classes.names()) preprocessing.add_class_names(name);
@@ -44,7 +50,7 @@ std::size_t origin_of(const NetGraph& net, std::size_t end, const std::string& b
 bool has_weights(const NetGraph::Layer& layer) {
   return !layer.parameters.empty() && !layer.spec.param.bottom().empty();
 }
-bool is_data(const NetGraph::Layer& layer) { return data_spec(layer.spec.param).has_value(); }
+bool is_data(const NetGraph::Layer& layer) { return layer.spec.role() == caffe::Role::source; }
 
 // The source of what the first weights read. Targets may be images too, and come first.
 std::size_t input_source(const NetGraph& net) {
@@ -52,7 +58,7 @@ std::size_t input_source(const NetGraph& net) {
   if (first == net.layers.end()) return 0;
   const std::size_t layer =
       origin_of(net, first - net.layers.begin(), first->spec.param.bottom(0), is_data);
-  const auto found = std::ranges::find(net.data, layer, &DataInputs::layer);
+  const auto found = std::ranges::find(net.data, layer, &caffe::DataInputs::layer);
   return found == net.data.end() ? 0 : found - net.data.begin();
 }
 
@@ -60,7 +66,7 @@ void add_other_heads(wire::Preprocessing& preprocessing, const NetGraph& net, st
   std::map<std::string, bool> is_own;
   for (std::size_t index = 0; index < net.layers.size(); ++index) {
     const caffe::LayerParameter& loss = net.layers[index].spec.param;
-    if (!loss.type().ends_with("Loss") || loss.bottom_size() != 2) continue;
+    if (net.layers[index].spec.role() != caffe::Role::loss || loss.bottom_size() != 2) continue;
     const std::size_t head = origin_of(net, index, loss.bottom(0), has_weights);
     is_own[net.layers[head].spec.param.name()] |=
         origin_of(net, index, loss.bottom(1), is_data) == net.data[source].layer;
@@ -73,19 +79,19 @@ void add_other_heads(wire::Preprocessing& preprocessing, const NetGraph& net, st
 std::optional<wire::Preprocessing> preprocessing_of(const CompiledNet& compiled) {
   if (compiled.sources.empty()) return std::nullopt;
   const std::size_t source = input_source(compiled.net);
-  std::optional<wire::Preprocessing> found = preprocessing_of(*compiled.sources[source]);
+  std::optional<wire::Preprocessing> found = engine::preprocessing_of(*compiled.sources[source]);
   if (!found) return found;
-  const LayerSpec& layer = compiled.net.data_layer(source);
+  const caffe::LayerSpec& layer = compiled.net.data_layer(source);
   caffe::TransformationParameter& transform = *found->mutable_transform();
-  transform = without_draws(layer.param.transform_param());
-  if (has_mean_image(transform)) set_mean_image(transform, mean_image(layer));
+  transform = caffe::without_draws(layer.param.transform_param());
+  if (caffe::has_mean_image(transform)) caffe::set_mean_image(transform, caffe::mean_image(layer));
   return found;
 }
 
 }  // namespace
 
-std::optional<wire::Preprocessing> preprocessing_of(const Source& source) {
-  const std::optional<PixelFormat> first = source.format().image;
+std::optional<wire::Preprocessing> preprocessing_of(const data::Source& source) {
+  const std::optional<caffe::PixelFormat> first = source.format().image;
   if (!first || first->is_float) return std::nullopt;
   wire::Preprocessing found;
   wire::DatabaseInfo& storage = *found.mutable_storage() = source.storage();
@@ -114,7 +120,7 @@ wire::WeightsFile notes_of(const Model& model) {
   }
   if (found) *notes.mutable_preprocessing() = *found;
   for (std::size_t i = 0; i < trained.sources.size(); ++i) {
-    if (auto vocabulary = vocabulary_of(trained.net.data_layer(i), *trained.sources[i]))
+    if (auto vocabulary = data::vocabulary_of(trained.net.data_layer(i), *trained.sources[i]))
       *notes.add_vocabulary() = std::move(*vocabulary);
   }
   return notes;
@@ -131,16 +137,16 @@ StoredNames stored_names(const std::vector<Weights>& files) {
   return stored;
 }
 
-StoredNames names_for_finetuning(const std::vector<Weights>& files, const NetSpec& net) {
-  std::map<std::string, std::string> types;
-  for (const LayerSpec& layer : net.layers) types[layer.param.name()] = layer.param.type();
+StoredNames names_for_finetuning(const std::vector<Weights>& files, const caffe::NetSpec& net) {
+  std::map<std::string, const caffe::LayerType*> types;
+  for (const caffe::LayerSpec& layer : net.layers) types[layer.param.name()] = &layer.type();
   bool has_all = true;
   bool has_embedding = false;
   for (const Weights& file : files) {
-    for (const LayerBlobs& layer : file.layers) {
+    for (const caffe::LayerBlobs& layer : file.layers) {
       const auto found = types.find(layer.name);
       has_all = has_all && found != types.end();
-      has_embedding = has_embedding || (found != types.end() && found->second == "Embed");
+      has_embedding = has_embedding || (found != types.end() && found->second->embeds_words);
     }
   }
   StoredNames stored = stored_names(files);
@@ -150,4 +156,4 @@ StoredNames names_for_finetuning(const std::vector<Weights>& files, const NetSpe
   return stored;
 }
 
-}  // namespace learner
+}  // namespace learner::engine

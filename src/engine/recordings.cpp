@@ -8,7 +8,12 @@
 #include "base/outputs.hpp"
 #include "caffe/format/hdf5.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using backend::Recordings;
+using caffe::NetGraph;
+using distributed::World;
+
 namespace {
 
 bool writes_file(const NetGraph::Layer& layer) { return layer.recordings > 0 && !layer.metric; }
@@ -17,7 +22,8 @@ Path file_of(const NetGraph::Layer& layer) {
   return layer.spec.param.hdf5_output_param().file_name();
 }
 
-std::span<const Graph::Output> recordings_of(const NetGraph& net, const NetGraph::Layer& layer) {
+std::span<const compiler::Graph::Output> recordings_of(const NetGraph& net,
+                                                       const NetGraph::Layer& layer) {
   return std::span(net.graph.outputs).subspan(layer.first_recording, layer.recordings);
 }
 
@@ -27,7 +33,7 @@ void prepare_recordings(const World& world, const NetGraph& net, Index batches) 
   std::set<Path> files;
   for (const NetGraph::Layer& layer : net.layers) {
     std::size_t bytes = 0;
-    for (const Graph::Output& dataset : recordings_of(net, layer))
+    for (const compiler::Graph::Output& dataset : recordings_of(net, layer))
       bytes += net.graph[dataset.tensor].bytes();
     if (bytes > kMaxFileBytes / std::max<Index>(batches, 1)) {
       layer.spec.fail("", "{} batches exceed its {}limit of 2 GiB; test fewer", batches,
@@ -73,8 +79,8 @@ void write_recordings(const World& world, const NetGraph& net, const Recordings&
   for (const NetGraph::Layer& layer : net.layers) {
     if (!writes_file(layer)) continue;
     auto values = all.begin() + static_cast<Index>(layer.first_recording);
-    Hdf5Image image;
-    for (const Graph::Output& dataset : recordings_of(net, layer)) {
+    caffe::Hdf5Image image;
+    for (const compiler::Graph::Output& dataset : recordings_of(net, layer)) {
       Shape shape = net.graph[dataset.tensor].shape;
       shape.resize(std::max<std::size_t>(shape.size(), 1));
       shape[0] = std::ssize(*values) / element_count(shape, 1, shape.size());
@@ -86,7 +92,7 @@ void write_recordings(const World& world, const NetGraph& net, const Recordings&
 }
 
 void add_metrics(World& world, const NetGraph& net, const Recordings& all,
-                 std::vector<OutputValues>& outputs) {
+                 std::vector<backend::OutputValues>& outputs) {
   for (const NetGraph::Layer& layer : net.layers) {
     if (!layer.metric) continue;
     const caffe::LayerParameter& param = layer.spec.param;
@@ -103,4 +109,4 @@ void add_metrics(World& world, const NetGraph& net, const Recordings& all,
   }
 }
 
-}  // namespace learner
+}  // namespace learner::engine

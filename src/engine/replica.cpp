@@ -12,7 +12,11 @@
 #include "compiler/ops/collectives.hpp"
 #include "compiler/plan/compile.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using backend::Device;
+using distributed::World;
+
 namespace {
 
 // The ranks that have each of the values, in the order of their lowest.
@@ -46,18 +50,20 @@ constexpr Index kLeastValues = 1 << 8;
 constexpr Index kMostValues = 1 << 24;
 constexpr Index kGrowth = 16;
 
-void run_once(Device& device, const DataParallelConfig& parallel,
+void run_once(Device& device, const compiler::DataParallelConfig& parallel,
               const ops::Collective& collective) {
-  Graph graph;
-  graph.emit(collective, {}, {graph.add_exchanged(collective.count)}, StreamId::communication);
-  const Plan plan = make_plan(std::move(graph), parallel, device.target());
-  const Memory arena = device.allocate(plan.arena_bytes, MemoryKind::device);
-  const Memory exchange = device.allocate(plan.exchange_bytes, MemoryKind::device);
-  device.clear(StreamId::compute, exchange.get(), plan.exchange_bytes);
-  RegionBases bases{};
-  bases[static_cast<std::size_t>(Region::arena)] = arena.get();
-  bases[static_cast<std::size_t>(Region::exchange)] = exchange.get();
-  PreparedPlan(device, plan, bases).run_traced();
+  compiler::Graph graph;
+  graph.emit(collective, {}, {graph.add_exchanged(collective.count)},
+             compiler::StreamId::communication);
+  const compiler::Plan plan = compiler::make_plan(std::move(graph), parallel, device.target());
+  const backend::Memory arena = device.allocate(plan.arena_bytes, backend::MemoryKind::device);
+  const backend::Memory exchange =
+      device.allocate(plan.exchange_bytes, backend::MemoryKind::device);
+  device.clear(compiler::StreamId::compute, exchange.get(), plan.exchange_bytes);
+  backend::RegionBases bases{};
+  bases[static_cast<std::size_t>(compiler::Region::arena)] = arena.get();
+  bases[static_cast<std::size_t>(compiler::Region::exchange)] = exchange.get();
+  backend::PreparedPlan(device, plan, bases).run_traced();
 }
 
 }  // namespace
@@ -67,7 +73,7 @@ Replica::Replica(World& world, Device& device, const Model& model, std::uint64_t
       device(device),
       model(model),
       seed(seed),
-      arena(device.allocate(model.memory_use().arena, MemoryKind::device)),
+      arena(device, backend::MemoryKind::device),
       state(device, model.table, model.layout) {
   check_same_data(world, model);
   check_same_collectives(world, model);
@@ -85,30 +91,31 @@ std::string describe_ranks(const World& world, const std::vector<int>& ranks) {
   return join_first(hosts, " and ");
 }
 
-ExchangeOptions agree_on_exchange(World& world, const Device& device, ExchangeOptions options) {
-  if (options.factors == FactorUse::never) return options;
+compiler::ExchangeOptions agree_on_exchange(World& world, const Device& device,
+                                            compiler::ExchangeOptions options) {
+  if (options.factors == compiler::FactorUse::never) return options;
   const std::vector<std::string> kernels = world.gather_text(device.kernel_identity());
   const std::string sides =
       disagreement(world, kernels, [&](int rank) { return ": " + kernels[rank]; });
   if (sides.empty()) return options;
   LOG(INFO) << "No layer exchanges its factors, because the ranks' kernels differ: " << sides;
-  options.factors = FactorUse::never;
+  options.factors = compiler::FactorUse::never;
   return options;
 }
 
 void check_same_data(World& world, const Model& model) {
   if (world.size() == 1) return;
-  std::set<const Source*> checked;
+  std::set<const data::Source*> checked;
   for (const CompiledNet& compiled : model.nets) {
     for (std::size_t i = 0; i < compiled.sources.size(); ++i) {
-      const Source& source = *compiled.sources[i];
+      const data::Source& source = *compiled.sources[i];
       if (!checked.insert(&source).second) continue;
       const std::vector<Index> sizes = world.gather(source.size());
       const std::string sides =
           disagreement(world, world.gather(source.fingerprint()),
                        [&](int rank) { return " with " + counted(sizes[rank], "record"); });
       if (sides.empty()) continue;
-      const DataSpec spec = compiled.net.data_spec(i);
+      const caffe::DataSpec spec = compiled.net.data_spec(i);
       compiled.net.data_layer(i).fail(
           spec.field("source"),
           "the database \"{}\" has other records, or another order, on each of these: {}. "
@@ -133,7 +140,7 @@ void check_same_weights(World& world, std::uint64_t own_checksum) {
       sides);
 }
 
-void connect_ranks(Device& device, const DataParallelConfig& parallel) {
+void connect_ranks(Device& device, const compiler::DataParallelConfig& parallel) {
   if (parallel.ranks() == 1 || !device.target().has_collectives) return;
   using Kind = ops::Collective::Kind;
   for (Index values = kLeastValues; values <= kMostValues; values *= kGrowth) {
@@ -142,4 +149,4 @@ void connect_ranks(Device& device, const DataParallelConfig& parallel) {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::engine

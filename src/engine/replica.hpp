@@ -6,37 +6,40 @@
 #include "distributed/comm/world.hpp"
 #include "engine/model.hpp"
 
-namespace learner {
+namespace learner::engine {
 
 // A model on one rank's device: its State, and the arena that its nets take turns in.
 struct Replica : Immovable {
   // Every rank makes one at the same point, and they check that their data and plans agree.
-  Replica(World& world, Device& device, const Model& model, std::uint64_t seed);
+  Replica(distributed::World& world, backend::Device& device, const Model& model,
+          std::uint64_t seed);
 
-  World& world;
-  Device& device;
+  distributed::World& world;
+  backend::Device& device;
   const Model& model;
   const std::uint64_t seed;
-  Memory arena;
-  State state;
+  backend::Buffer arena;
+  backend::State state;
 };
 
 // Checks that the ranks are in step. Every rank makes each call at the same point.
 
 // "host a (ranks 0,2) and host b (rank 1)".
-std::string describe_ranks(const World& world, const std::vector<int>& ranks);
+std::string describe_ranks(const distributed::World& world, const std::vector<int>& ranks);
 
 // The same options, without factor exchange if the ranks' matrix products could differ in a bit.
-ExchangeOptions agree_on_exchange(World& world, const Device& device, ExchangeOptions options);
+compiler::ExchangeOptions agree_on_exchange(distributed::World& world,
+                                            const backend::Device& device,
+                                            compiler::ExchangeOptions options);
 
 // These throw an error that names the hosts that differ.
-void check_same_data(World& world, const Model& model);
-void check_same_collectives(World& world, const Model& model);
-void check_same_weights(World& world, std::uint64_t own_checksum);
+void check_same_data(distributed::World& world, const Model& model);
+void check_same_collectives(distributed::World& world, const Model& model);
+void check_same_weights(distributed::World& world, std::uint64_t own_checksum);
 
 // Runs each kind of collective as the job's plans will, from small to large. NCCL takes device
 // memory for a peer or an algorithm at its first use, up to 2.6 GiB among eight H100s, so what is
 // free can be read only after this. Every rank calls it at the same point.
-void connect_ranks(Device& device, const DataParallelConfig& parallel);
+void connect_ranks(backend::Device& device, const compiler::DataParallelConfig& parallel);
 
-}  // namespace learner
+}  // namespace learner::engine

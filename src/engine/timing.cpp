@@ -8,19 +8,24 @@
 #include "compiler/ops/convolution.hpp"
 #include "compiler/ops/elementwise.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using backend::Device;
+using compiler::Arguments;
+using compiler::ElementType;
+
 namespace {
 
 // The times of ops are only a guide, so they take few steps.
 constexpr int kMostTracedSteps = 10;
-constexpr StepSize kStandingStill{.rate = 0, .momentum = 0.9F};
+constexpr compiler::StepSize kStandingStill{.rate = 0, .momentum = 0.9F};
 
-void run_steps(Net& runner, int count) {
+void run_steps(Net& net, int count) {
   for (int i = 0; i < count; ++i) {
-    if (runner.pending_results() == Executor::kInFlight) runner.take_result();
-    runner.enqueue_step(kStandingStill);
+    if (net.pending_results() == backend::Executor::kInFlight) net.take_result();
+    net.enqueue_step(kStandingStill);
   }
-  while (runner.pending_results() > 0) runner.take_result();
+  while (net.pending_results() > 0) net.take_result();
 }
 
 // Of a probe on a typical device of the kind.
@@ -33,29 +38,34 @@ class Probe {
 
   Arguments::Operand random_values(Index count, ElementType type) {
     const Arguments::Operand values{
-        memory_.emplace_back(device_.allocate(count * size_of(type), MemoryKind::device)).get(),
+        memory_
+            .emplace_back(
+                device_.allocate(count * compiler::size_of(type), backend::MemoryKind::device))
+            .get(),
         type};
-    fill_with_random_values(device_, values, count, memory_.size());
+    backend::fill_with_random_values(device_, values, count, memory_.size());
     return values;
   }
 
-  double seconds_for(const Op& op, Arguments arguments) {
+  double seconds_for(const compiler::Op& op, Arguments arguments) {
     arguments.scratch_bytes = device_.target().scratch_bytes(op);
     arguments.scratch =
-        memory_.emplace_back(device_.allocate(arguments.scratch_bytes, MemoryKind::device)).get();
-    return least_seconds(device_, device_.prepare(op, arguments, StreamId::compute), kRuns);
+        memory_.emplace_back(device_.allocate(arguments.scratch_bytes, backend::MemoryKind::device))
+            .get();
+    return backend::least_seconds(
+        device_, device_.prepare(op, arguments, compiler::StreamId::compute), kRuns);
   }
 
  private:
   Device& device_;
-  std::vector<Memory> memory_;
+  std::vector<backend::Memory> memory_;
 };
 
 double measure_flops(Device& device, double seconds) {
-  const Target target = device.target();
+  const compiler::Target target = device.target();
   const auto side = round_up<Index>(std::lround(std::cbrt(target.speeds.flops * seconds / 2)), 256);
   const ElementType type =
-      target.precision == Precision::bf16 ? ElementType::bf16 : ElementType::f32;
+      target.precision == compiler::Precision::bf16 ? ElementType::bf16 : ElementType::f32;
   const ops::MatMul matmul({side, side, side, false, false, {type, type}});
   Probe probe(device);
   const auto matrix = [&] { return probe.random_values(side * side, type); };
@@ -75,16 +85,16 @@ double measure_memory_bytes(Device& device, double seconds) {
 
 }  // namespace
 
-NetTimer::NetTimer(Replica& replica)
-    : replica_(replica), runner_(replica, replica.model.nets.front(), 0, replica.world.size()) {
-  run_steps(runner_, 2);  // The first touches memory and opens connections; the second is captured.
+NetTimer::NetTimer(Replica& replica) : replica_(replica), net_(replica) {
+  run_steps(net_, 2);  // The first touches memory and opens connections; the second is captured.
 }
 
-std::vector<std::vector<PlanSpans>> NetTimer::trace_steps(int iterations) {
-  std::vector<std::vector<PlanSpans>> steps(std::min(divide_up(iterations, 4), kMostTracedSteps));
-  for (std::vector<PlanSpans>& step : steps) {
-    step = runner_.trace_step(kStandingStill);
-    runner_.take_result();
+std::vector<std::vector<backend::PlanSpans>> NetTimer::trace_steps(int iterations) {
+  std::vector<std::vector<backend::PlanSpans>> steps(
+      std::min(divide_up(iterations, 4), kMostTracedSteps));
+  for (std::vector<backend::PlanSpans>& step : steps) {
+    step = net_.trace_step(kStandingStill);
+    net_.take_result();
   }
   return steps;
 }
@@ -92,11 +102,11 @@ std::vector<std::vector<PlanSpans>> NetTimer::trace_steps(int iterations) {
 double NetTimer::time_steps(int iterations) {
   replica_.world.barrier();
   const Stopwatch watch;
-  run_steps(runner_, iterations);
+  run_steps(net_, iterations);
   return std::ranges::max(replica_.world.gather(watch.seconds())) / iterations;
 }
 
-double time_loader(World& world, Device& device, const Model& model, int iterations) {
+double time_loader(distributed::World& world, Device& device, const Model& model, int iterations) {
   const CompiledNet& net = model.nets.front();
   if (net.sources.empty()) net.net.origin.fail("", "--data_only needs a net with a data layer");
   world.barrier();
@@ -117,9 +127,9 @@ DeviceLimits measure_limits(Device& device) {
     const double rough = probe(device, kProbeSeconds / 1000);
     return rough < typical_rate / 100 ? rough : probe(device, kProbeSeconds);
   };
-  const Target::Speeds typical = device.target().speeds;
+  const compiler::Target::Speeds typical = device.target().speeds;
   return {measure(measure_flops, typical.flops),
           measure(measure_memory_bytes, typical.memory_bytes)};
 }
 
-}  // namespace learner
+}  // namespace learner::engine

@@ -3,9 +3,8 @@
 #include "backend/runtime/device.hpp"
 #include "engine/net.hpp"
 #include "engine/replica.hpp"
-#include "monitor/op_times.hpp"
 
-namespace learner {
+namespace learner::engine {
 
 // Times the session's first net, at a rate of zero. Every rank makes each call.
 class NetTimer {
@@ -13,21 +12,27 @@ class NetTimer {
   explicit NetTimer(Replica& replica);
 
   // Runs a few steps, and waits for each of their plans.
-  std::vector<std::vector<PlanSpans>> trace_steps(int iterations);
+  std::vector<std::vector<backend::PlanSpans>> trace_steps(int iterations);
 
   // The seconds for a whole step as training runs it, on the slowest rank.
   double time_steps(int iterations);
 
  private:
   Replica& replica_;
-  Net runner_;
+  Net net_;
 };
 
 // The seconds for a batch of the model's first net when the loader has the rank to itself, on the
 // slowest rank. Every rank calls it.
-double time_loader(World& world, Device& device, const Model& model, int iterations);
+double time_loader(distributed::World& world, backend::Device& device, const Model& model,
+                   int iterations);
+
+// What a device was measured to do in a second, in a large matrix product and in a large copy.
+struct DeviceLimits {
+  double flops, memory_bytes;
+};
 
 // Takes a fraction of a second, and memory that it frees again.
-DeviceLimits measure_limits(Device& device);
+DeviceLimits measure_limits(backend::Device& device);
 
-}  // namespace learner
+}  // namespace learner::engine

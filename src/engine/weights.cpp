@@ -8,19 +8,23 @@
 #include "base/text.hpp"
 #include "caffe/format/dialect.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using caffe::NetGraph;
+using caffe::Weights;
+
 namespace {
 
 // The shape that a layer gives a shared blob is its owner's, apart from PERMISSIVE sharing.
-bool fits(const Blob& blob, const Parameter& parameter, const caffe::LayerParameter& layer,
-          int index) {
+bool fits(const caffe::Blob& blob, const compiler::Parameter& parameter,
+          const caffe::LayerParameter& layer, int index) {
   const bool is_permissive =
       index < layer.param_size() && layer.param(index).share_mode() == caffe::ParamSpec::PERMISSIVE;
   return is_permissive ? std::ssize(blob.values) == element_count(parameter.shape)
                        : blob.fits(parameter.shape);
 }
 
-void load_layer(Replica& replica, const NetGraph::Layer& layer, const LayerBlobs& stored,
+void load_layer(Replica& replica, const NetGraph::Layer& layer, const caffe::LayerBlobs& stored,
                 const Path& file, std::vector<bool>& loaded) {
   const caffe::LayerParameter& param = layer.spec.param;
   const auto is_stored = [&](int i) {
@@ -38,34 +42,34 @@ void load_layer(Replica& replica, const NetGraph::Layer& layer, const LayerBlobs
   }
   for (int i = 0; i < std::ssize(stored.blobs); ++i) {
     if (!is_stored(i)) continue;
-    const ParameterId id = layer.parameters[i];
-    const Parameter& parameter = replica.model.table.parameters[id];
+    const compiler::ParameterId id = layer.parameters[i];
+    const compiler::Parameter& parameter = replica.model.table.parameters[id];
     if (!fits(stored.blobs[i], parameter, layer.spec.param, i)) {
       layer.spec.fail(
           "", "its blob {} has shape {}, but {} in {}; rename the layer to start it afresh", i,
           to_string(parameter.shape), to_string(stored.blobs[i].shape), file.string());
     }
-    replica.state.write(State::Part::weights, id, stored.blobs[i].values);
+    replica.state.write(backend::State::Part::weights, id, stored.blobs[i].values);
     loaded[id] = true;
   }
 }
 
 WeightsOrigins::File load_file(Replica& replica, Weights& weights, std::vector<bool>& loaded) {
   for (const CompiledNet& compiled : replica.model.nets) {
-    std::vector<const LayerSpec*> layers;
+    std::vector<const caffe::LayerSpec*> layers;
     layers.reserve(compiled.net.layers.size());
     for (const NetGraph::Layer& layer : compiled.net.layers) layers.push_back(&layer.spec);
-    unfold_scales(weights.layers, layers);
+    caffe::unfold_scales(weights.layers, layers);
   }
   WeightsOrigins::File origin{weights.file};
   std::map<std::string, std::size_t> times_seen;
-  for (const LayerBlobs& stored : weights.layers) {
+  for (const caffe::LayerBlobs& stored : weights.layers) {
     const std::size_t namesakes = times_seen[stored.name]++;
     bool has_match = false;
     for (const CompiledNet& compiled : replica.model.nets) {
       const auto layers = compiled.net.layers_with_blobs(stored.name);
       if (namesakes >= layers.size()) continue;
-      if (!std::ranges::all_of(stored.blobs, all_finite, &Blob::values))
+      if (!std::ranges::all_of(stored.blobs, caffe::all_finite, &caffe::Blob::values))
         fail("{}: its layer \"{}\" has weights that are not finite", weights.file.string(),
              printable(stored.name));
       load_layer(replica, *layers[namesakes], stored, weights.file, loaded);
@@ -82,24 +86,6 @@ WeightsOrigins::File load_file(Replica& replica, Weights& weights, std::vector<b
   return origin;
 }
 
-// HDF5 files keep blobs under their layer's name.
-void check_names_fit_hdf5(const NetGraph& net) {
-  std::set<std::string> paths;
-  for (const NetGraph::Layer& layer : net.layers) {
-    if (layer.parameters.empty()) continue;
-    const std::string& name = layer.spec.param.name();
-    const std::vector<std::string> parts = split(name, '/');
-    const bool is_path = !name.empty() && fmt::format("{}", fmt::join(parts, "/")) == name &&
-                         std::ranges::count(parts, ".") == 0;
-    bool is_free = is_path && paths.insert(name).second;
-    for (std::size_t i = 0; i < layer.parameters.size(); ++i)
-      is_free = is_free && paths.insert(fmt::format("{}/{}", name, i)).second;
-    if (!is_free)
-      layer.spec.fail("name",
-                      "HDF5 snapshots need a plain name that no other layer with blobs has");
-  }
-}
-
 }  // namespace
 
 WeightsOrigins initialise_weights(Replica& replica, std::vector<Weights> files) {
@@ -109,7 +95,7 @@ WeightsOrigins initialise_weights(Replica& replica, std::vector<Weights> files) 
   for (const CompiledNet& compiled : replica.model.nets) {
     for (const NetGraph::Layer& layer : compiled.net.layers) {
       bool has_filled = false;
-      for (const ParameterId id : layer.parameters) {
+      for (const compiler::ParameterId id : layer.parameters) {
         if (is_set[id]) continue;
         replica.state.fill(id, replica.seed);
         is_set[id] = has_filled = true;
@@ -118,6 +104,11 @@ WeightsOrigins initialise_weights(Replica& replica, std::vector<Weights> files) 
     }
   }
   return origins;
+}
+
+void load_weights(Replica& replica, Weights file) {
+  std::vector<bool> is_set(replica.model.table.parameters.size());
+  load_file(replica, file, is_set);
 }
 
 void load_all_weights(Replica& replica, std::vector<Weights> files) {
@@ -139,15 +130,17 @@ void log_finetuning(const WeightsOrigins& origins) {
       << fmt::format("These layers start from their fillers: {}", fmt::join(origins.filled, ", "));
 }
 
-caffe::NetParameter net_with_weights(const Model& model, const StateCopy& state, bool has_diffs) {
+caffe::NetParameter net_with_weights(const Model& model, const backend::StateCopy& state,
+                                     bool has_diffs) {
   const NetGraph& net = model.nets.front().net;
   caffe::NetParameter saved;
   saved.set_name(net.name);
   for (const NetGraph::Layer& layer : net.layers) {
     caffe::LayerParameter& param = *saved.add_layer() = layer.spec.param;
-    for (const ParameterId id : layer.parameters) {
+    for (const compiler::ParameterId id : layer.parameters) {
       caffe::BlobProto& blob = *param.add_blobs();
-      to_proto(model.table.parameters[id].shape, state.read(State::Part::weights, id), blob);
+      caffe::to_proto(model.table.parameters[id].shape,
+                      state.read(backend::State::Part::weights, id), blob);
       if (!has_diffs) continue;
       const std::vector<float> diff = state.decrease(id);
       blob.mutable_diff()->Add(diff.begin(), diff.end());
@@ -156,21 +149,4 @@ caffe::NetParameter net_with_weights(const Model& model, const StateCopy& state,
   return saved;
 }
 
-void check_weights_fit_format(const Model& model, const SnapshotOptions& options) {
-  const NetGraph& net = model.nets.front().net;
-  if (options.format == caffe::SolverParameter::HDF5) check_names_fit_hdf5(net);
-  // The history may be larger than the weights.
-  const int copies = std::max(options.has_diffs ? 2 : 1, model.layout.histories);
-  std::size_t bytes = net.name.size() + options.notes.ByteSizeLong();
-  for (const NetGraph::Layer& layer : net.layers) {
-    bytes += layer.spec.param.ByteSizeLong() + kAlignment;  // With room for the blobs' shapes.
-    for (const ParameterId id : layer.parameters)
-      bytes += copies * padded_bytes(model.table.parameters[id]);
-  }
-  if (bytes > kMaxFileBytes) {
-    net.origin.fail("", "a snapshot would have a file of {}, but each holds at most 2 GiB",
-                    format_bytes(bytes));
-  }
-}
-
-}  // namespace learner
+}  // namespace learner::engine

@@ -2,9 +2,10 @@
 
 #include <vector>
 
-#include "train/snapshot.hpp"
+#include "caffe/format/snapshot_files.hpp"
+#include "engine/replica.hpp"
 
-namespace learner {
+namespace learner::engine {
 
 // Layers, by where their values came from.
 struct WeightsOrigins {
@@ -20,17 +21,18 @@ struct WeightsOrigins {
 
 // Sets every parameter: from the last of `files` that has a layer of its layer's name, or else from
 // its filler.
-WeightsOrigins initialise_weights(Replica& replica, std::vector<Weights> files);
+WeightsOrigins initialise_weights(Replica& replica, std::vector<caffe::Weights> files);
 
-// The same for results, which a layer that keeps its filler would make chance.
-void load_all_weights(Replica& replica, std::vector<Weights> files);
+// Sets only the layers that the file has.
+void load_weights(Replica& replica, caffe::Weights file);
+
+// As initialise_weights, for results, which a layer that keeps its filler would make chance.
+void load_all_weights(Replica& replica, std::vector<caffe::Weights> files);
 
 void log_finetuning(const WeightsOrigins& origins);
 
 // The first net, as a .caffemodel holds it.
-caffe::NetParameter net_with_weights(const Model& model, const StateCopy& state, bool has_diffs);
+caffe::NetParameter net_with_weights(const Model& model, const backend::StateCopy& state,
+                                     bool has_diffs);
 
-// Throws if the format cannot hold the model's snapshots.
-void check_weights_fit_format(const Model& model, const SnapshotOptions& options);
-
-}  // namespace learner
+}  // namespace learner::engine

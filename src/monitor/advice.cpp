@@ -8,11 +8,13 @@
 
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::monitor {
+
+using distributed::RankPlacement;
+
 namespace {
 
 using Kind = Advice::Kind;
-using runs::StepTimes;
 
 constexpr double kDominant = 1.0 / 3;  // Of a step.
 constexpr double kSlowerRank = 1.5;
@@ -258,4 +260,4 @@ std::string Adviser::conclude() const {
   return advice && !advice->is_slight ? advice->text : "";
 }
 
-}  // namespace learner
+}  // namespace learner::monitor

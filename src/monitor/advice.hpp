@@ -8,11 +8,11 @@
 #include "distributed/comm/placement.hpp"
 #include "monitor/records.hpp"
 
-namespace learner {
+namespace learner::monitor {
 
 // One rank's means over some steps, in seconds.
 struct RankLoad {
-  runs::StepTimes times;
+  StepTimes times;
   double queued = 0;     // In which its main thread could run, but had no processor.
   double processor = 0;  // That all its threads used.
 };
@@ -29,7 +29,7 @@ struct Advice {
 };
 
 struct JobLayout {
-  std::vector<RankPlacement> placements;
+  std::vector<distributed::RankPlacement> placements;
   bool compresses = false;
   bool is_launched = false;  // By `learner launch`, which leaves cores unused only on purpose.
 };
@@ -64,4 +64,4 @@ class Adviser {
   std::map<Advice::Kind, double> said_at_;
 };
 
-}  // namespace learner
+}  // namespace learner::monitor

@@ -5,12 +5,12 @@
 
 #include <array>
 
-namespace learner::caffe_log {
+namespace learner::monitor::caffe_log {
 namespace {
 
-std::vector<std::string> value_lines(const std::vector<OutputValues>& outputs) {
+std::vector<std::string> value_lines(const std::vector<backend::OutputValues>& outputs) {
   std::vector<std::string> lines;
-  for (const OutputValues& output : outputs) {
+  for (const backend::OutputValues& output : outputs) {
     for (const double value : output.values) {
       lines.push_back(fmt::format("{} = {:g}", output.name, value));
       if (output.loss_weight == 0) continue;
@@ -21,7 +21,7 @@ std::vector<std::string> value_lines(const std::vector<OutputValues>& outputs) {
   return lines;
 }
 
-void numbered_outputs(const char* net, const std::vector<OutputValues>& outputs) {
+void numbered_outputs(const char* net, const std::vector<backend::OutputValues>& outputs) {
   int number = 0;
   for (const std::string& line : value_lines(outputs)) {
     LOG(INFO) << fmt::format("    {} net output #{}: {}", net, number++, line);
@@ -37,7 +37,9 @@ void progress(int iteration, int steps, double seconds, int display, double loss
                            seconds > 0 ? steps / seconds : 0, seconds, display, loss);
 }
 
-void train_outputs(const std::vector<OutputValues>& outputs) { numbered_outputs("Train", outputs); }
+void train_outputs(const std::vector<backend::OutputValues>& outputs) {
+  numbered_outputs("Train", outputs);
+}
 
 void rate(int iteration, double rate) {
   LOG(INFO) << fmt::format("Iteration {}, lr = {:g}", iteration, rate);
@@ -53,9 +55,11 @@ void testing(int iteration, std::size_t net) {
 
 void test_loss(double loss) { LOG(INFO) << fmt::format("Test loss: {:g}", loss); }
 
-void test_outputs(const std::vector<OutputValues>& outputs) { numbered_outputs("Test", outputs); }
+void test_outputs(const std::vector<backend::OutputValues>& outputs) {
+  numbered_outputs("Test", outputs);
+}
 
-void scores(double loss, const std::vector<OutputValues>& outputs) {
+void scores(double loss, const std::vector<backend::OutputValues>& outputs) {
   LOG(INFO) << fmt::format("Loss: {:g}", loss);
   for (const std::string& line : value_lines(outputs)) LOG(INFO) << line;
 }
@@ -81,12 +85,13 @@ void stopped_early() { LOG(INFO) << "Optimization stopped early."; }
 
 void done() { LOG(INFO) << "Optimization Done."; }
 
-}  // namespace learner::caffe_log
+}  // namespace learner::monitor::caffe_log
 
-namespace learner {
+namespace learner::monitor {
 namespace {
 
-void log_probe(const char* pass, const Graph::Probe& probe, const char* part, double magnitude) {
+void log_probe(const char* pass, const compiler::Graph::Probe& probe, const char* part,
+               double magnitude) {
   constexpr std::array kKinds{"bottom", "param", "top"};
   LOG(INFO) << fmt::format("    [{}] Layer {}, {} blob {} {}: {:g}", pass, probe.layer,
                            kKinds[static_cast<std::size_t>(probe.kind)], probe.blob, part,
@@ -95,9 +100,9 @@ void log_probe(const char* pass, const Graph::Probe& probe, const char* part, do
 
 }  // namespace
 
-void log_probes(const Graph& graph, const std::vector<Magnitudes>& found) {
+void log_probes(const compiler::Graph& graph, const std::vector<backend::Magnitudes>& found) {
   for (std::size_t i = 0; i < found.size(); ++i) {
-    if (graph.probes[i].kind != Graph::Probe::Kind::bottom)
+    if (graph.probes[i].kind != compiler::Graph::Probe::Kind::bottom)
       log_probe("Forward", graph.probes[i], "data", found[i].value);
   }
   for (std::size_t i = found.size(); i-- > 0;) {
@@ -106,4 +111,4 @@ void log_probes(const Graph& graph, const std::vector<Magnitudes>& found) {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::monitor

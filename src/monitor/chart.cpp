@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "monitor/report.hpp"
 
-namespace learner::runs {
+namespace learner::monitor {
 namespace {
 
 constexpr double kWidth = 360, kHeight = 210;
@@ -140,4 +140,4 @@ std::string chart(const std::string& title, const std::vector<UnaryOp>& curves) 
       escaped(title), last_values, kWidth, kHeight, svg);
 }
 
-}  // namespace learner::runs
+}  // namespace learner::monitor

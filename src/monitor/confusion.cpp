@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "monitor/report.hpp"
 
-namespace learner::runs {
+namespace learner::monitor {
 namespace {
 
 constexpr std::size_t kMostWrittenClasses = 16381;  // A spreadsheet has three more columns.
@@ -92,4 +92,4 @@ std::string confusion_html(const Confusion& confusion) {
                                                          : mistakes_html(confusion));
 }
 
-}  // namespace learner::runs
+}  // namespace learner::monitor

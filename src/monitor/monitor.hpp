@@ -1,67 +1,59 @@
 #pragma once
 
+#include <optional>
+
+#include "monitor/advice.hpp"
 #include "monitor/run_folder.hpp"
 #include "monitor/run_record.hpp"
 #include "monitor/step_clock.hpp"
+#include "train/solver.hpp"
 
-namespace learner {
+namespace learner::monitor {
 
-// Shows what a run is doing: the live line, the split of a step's time, advice, and the run folder.
-// All ranks make the same calls.
-class Monitor : Immovable {
+// Shows what a run is doing: the progress line, the split of a step's time, advice, and the run
+// folder.
+class Monitor : public train::SolverObserver {
  public:
-  struct Position {
-    int step;
-    Index samples;  // Read before it.
-  };
+  // Throws if the folder cannot be used, unless the run was asked to write nothing. Without a job,
+  // it neither records nor advises. With `overwrites`, an earlier run's records are deleted.
+  Monitor(train::Solver& solver, std::optional<JobInfo> job, bool overwrites);
 
-  // Throws if the folder cannot be used, unless the run was asked to write nothing.
-  // Without a job, it neither records nor advises.
-  Monitor(Replica& replica, const SolverSpec& solver, const Net& runner,
-          const std::optional<JobInfo>& job, bool is_trial);
-  // Rank 0 takes over the run folder.
-  void open(runs::Opening opening);
-
-  void begin_step() { clock_.count_step(); }
-  // Before work that is no part of a step.
-  void pause() { clock_.pause(); }
-
-  // After each step.
-  void show(Position position, double loss);
-  void show_testing() const;
-
-  // At each display, or as often as is usual if there are none.
-  bool is_due(int step) const;
-  void record_step(Position position, double loss, double rate,
-                   const std::vector<OutputValues>& outputs);
-  // After the last step. It gives any advice that is left.
-  void record_end(Position position, std::optional<double> loss);
-  void record_test(Position position, int net, const std::vector<OutputValues>& outputs);
-
-  // A snapshot calls the result first, or a run that resumes from it could lack the lines before
-  // it.
-  std::function<void()> flush();
+  void open() override;
+  void enqueuing(train::NextStep& /*step*/) override { clock_.count_step(); }
+  void step_ended(const train::EndedStep& step) override;
+  void pause() override { clock_.pause(); }
+  void test_began(std::size_t net) override;
+  void test_ended(std::size_t net, const engine::Scores& scores) override;
+  // The records are flushed first, or a run that resumes from it could lack the lines before it.
+  void snapshot_began(const std::string& weights, const std::string& state,
+                      std::vector<std::function<void()>>& first) override;
+  // It gives any advice that is left.
+  void last_loss(std::optional<double> loss, std::optional<double> shown) override;
   // Waits until all is recorded, and throws if some of it could not be.
-  void finish();
+  void finish() override;
+  void abort() override;
 
  private:
-  runs::Metrics metrics_at(Position position, const std::vector<OutputValues>& outputs) const;
+  // `samples` were read before that step.
+  Metrics metrics_at(int step, Index samples,
+                     const std::vector<backend::OutputValues>& outputs) const;
   // Adds the steps since the last call, and gives their times.
-  std::vector<RankLoad> add_times(runs::Metrics& metrics);
-  void record(runs::Metrics metrics);
+  std::vector<RankLoad> add_times(Metrics& metrics);
+  void record(Metrics metrics);
 
-  World& world_;
-  const caffe::SolverParameter& param_;
-  const double samples_per_step_;
+  train::Solver& solver_;
+  distributed::World& world_ = solver_.world();
+  const caffe::SolverParameter& param_ = solver_.param();
+  const std::optional<JobInfo> job_;
   const std::optional<double> records_;  // In an epoch.
   StepClock clock_;
   std::optional<Adviser> adviser_;
   Path folder_;
-  std::optional<runs::Recorder> recorder_;
+  bool continues_ = false, overwrites_;  // As in runs::Opening.
+  std::optional<Recorder> recorder_;
+  std::optional<ProgressLine> progress_;
   bool is_warm_ = false;
   double own_seconds_ = 0;  // Spent here, on this thread.
-
-  ProgressLine progress_{param_.max_iter(), samples_per_step_, records_};
 };
 
-}  // namespace learner
+}  // namespace learner::monitor

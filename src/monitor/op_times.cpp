@@ -12,12 +12,15 @@
 #include "base/text.hpp"
 #include "engine/memory_summary.hpp"
 
-namespace learner {
+namespace learner::monitor {
+
+using backend::PlanSpans;
+
 namespace {
 
 struct OpTime {
-  const Plan* plan;
-  const Step* step;
+  const compiler::Plan* plan;
+  const compiler::Step* step;
   double seconds = 0;
   int runs = 0;
 };
@@ -30,17 +33,22 @@ struct LayerTime {
 
 // The passes that run one plan are added up, so that a sliced batch has no longer a table.
 std::vector<OpTime> mean_op_times(const std::vector<std::vector<PlanSpans>>& steps) {
+  // Images of other sizes have other plans.
+  const auto is_like_first = [&](const std::vector<PlanSpans>& step) {
+    return std::ranges::equal(step, steps.front(), {}, &PlanSpans::plan, &PlanSpans::plan);
+  };
+  const auto alike = static_cast<double>(std::ranges::count_if(steps, is_like_first));
   std::vector<OpTime> ops;
   for (std::size_t run = 0; run < steps.front().size(); ++run) {
-    const Plan& plan = *steps.front()[run].plan;
+    const compiler::Plan& plan = *steps.front()[run].plan;
     if (ops.empty() || ops.back().plan != &plan) {
-      for (const Step& step : plan.steps) ops.push_back({&plan, &step});
+      for (const compiler::Step& step : plan.steps) ops.push_back({&plan, &step});
     }
     for (std::size_t i = 0; i < plan.steps.size(); ++i) {
       OpTime& op = ops[ops.size() - plan.steps.size() + i];
       ++op.runs;
       for (const std::vector<PlanSpans>& step : steps) {
-        op.seconds += step[run].steps[i].seconds() / static_cast<double>(steps.size());
+        if (is_like_first(step)) op.seconds += step[run].steps[i].seconds() / alike;
       }
     }
   }
@@ -48,9 +56,10 @@ std::vector<OpTime> mean_op_times(const std::vector<std::vector<PlanSpans>>& ste
 }
 
 // The limit that the op is nearer to is the one that binds it.
-std::string share_of_limit(const OpTime& op, const DeviceLimits& limits) {
-  const OpTraits traits = op.step->node.op->traits();
-  if (traits.is_collective || op.step->node.stream != StreamId::compute || op.seconds <= 0)
+std::string share_of_limit(const OpTime& op, const engine::DeviceLimits& limits) {
+  const compiler::OpTraits traits = op.step->node.op->traits();
+  if (traits.is_collective || op.step->node.stream != compiler::StreamId::compute ||
+      op.seconds <= 0)
     return "";
   const double arithmetic = traits.flops / limits.flops;
   const double memory = static_cast<double>(op.plan->operand_bytes(*op.step)) / limits.memory_bytes;
@@ -58,8 +67,8 @@ std::string share_of_limit(const OpTime& op, const DeviceLimits& limits) {
                      arithmetic > memory ? "arithmetic" : "memory");
 }
 
-constexpr std::array<const char*, kStreamCount> kStreamNames{"compute", "communication", "upload",
-                                                             "offload", "fetch"};
+constexpr std::array<const char*, compiler::kStreamCount> kStreamNames{
+    "compute", "communication", "upload", "offload", "fetch"};
 
 std::string json_string(std::string_view text) {
   google::protobuf::Value value;
@@ -88,15 +97,16 @@ double forward_share(const std::vector<std::vector<PlanSpans>>& steps) {
 }
 
 std::vector<std::string> time_tables(const std::vector<std::vector<PlanSpans>>& steps,
-                                     const DeviceLimits& limits) {
+                                     const engine::DeviceLimits& limits) {
   std::vector<std::string> lines{
       fmt::format("Ops, and their share of this device's limits of {:.0f} GFLOP/s and {:.1f} GB/s:",
                   limits.flops / 1e9, limits.memory_bytes / 1e9)};
   std::vector<LayerTime> layers;
   for (const OpTime& op : mean_op_times(steps)) {
-    const NodeLabel& label = op.step->node.label;
-    lines.push_back(fmt::format("{:>24}  {:<26} {:9.3f} ms{}", label.layer, op_name(op.step->node),
-                                1e3 * op.seconds, share_of_limit(op, limits)));
+    const compiler::NodeLabel& label = op.step->node.label;
+    lines.push_back(fmt::format("{:>24}  {:<26} {:9.3f} ms{}", label.layer,
+                                engine::op_name(op.step->node), 1e3 * op.seconds,
+                                share_of_limit(op, limits)));
     auto layer = std::ranges::find(layers, label.layer, &LayerTime::name);
     if (layer == layers.end()) layer = layers.insert(layer, {label.layer});
     (label.backward ? layer->backward_seconds : layer->forward_seconds) += op.seconds;
@@ -115,12 +125,12 @@ std::string trace_events(const std::vector<std::vector<PlanSpans>>& steps,
                          const std::string& host) {
   std::vector<std::string> events{
       naming_event("process_name", rank, 0, fmt::format("rank {} on {}", rank, host))};
-  std::array<bool, kStreamCount> is_used{};
+  std::array<bool, compiler::kStreamCount> is_used{};
   for (std::size_t number = 0; number < steps.size(); ++number) {
     for (const PlanSpans& run : steps[number]) {
       const double start = std::chrono::duration<double>(run.start - origin).count();
       for (std::size_t i = 0; i < run.steps.size(); ++i) {
-        const Node& node = run.plan->steps[i].node;
+        const compiler::Node& node = run.plan->steps[i].node;
         const auto stream = static_cast<std::size_t>(node.stream);
         is_used.at(stream) = true;
         events.push_back(fmt::format(
@@ -132,7 +142,7 @@ std::string trace_events(const std::vector<std::vector<PlanSpans>>& steps,
       }
     }
   }
-  for (std::size_t stream = 0; stream < kStreamCount; ++stream) {
+  for (std::size_t stream = 0; stream < compiler::kStreamCount; ++stream) {
     if (is_used.at(stream))
       events.push_back(naming_event("thread_name", rank, stream, kStreamNames.at(stream)));
   }
@@ -144,4 +154,4 @@ std::string trace_file(const std::vector<std::string>& events) {
                      fmt::join(events, ",\n"));
 }
 
-}  // namespace learner
+}  // namespace learner::monitor

@@ -4,31 +4,27 @@
 #include <vector>
 
 #include "backend/runtime/prepared_plan.hpp"
+#include "engine/timing.hpp"
 
-namespace learner {
-
-// What a device was measured to do in a second, in a large matrix product and in a large copy.
-struct DeviceLimits {
-  double flops, memory_bytes;
-};
+namespace learner::monitor {
 
 // A table of the ops of a step, and then one of its layers, with their means over `steps`. Each of
 // those holds the runs of the same plans.
-std::vector<std::string> time_tables(const std::vector<std::vector<PlanSpans>>& steps,
-                                     const DeviceLimits& limits);
+std::vector<std::string> time_tables(const std::vector<std::vector<backend::PlanSpans>>& steps,
+                                     const engine::DeviceLimits& limits);
 
 // Of the time of all those ops.
-double forward_share(const std::vector<std::vector<PlanSpans>>& steps);
+double forward_share(const std::vector<std::vector<backend::PlanSpans>>& steps);
 
 // Timelines in the JSON form of Chrome's trace events, which Perfetto opens. Each rank is a
 // process, and each stream a thread.
 
 // One rank's events, with times counted from `origin`.
-std::string trace_events(const std::vector<std::vector<PlanSpans>>& steps,
+std::string trace_events(const std::vector<std::vector<backend::PlanSpans>>& steps,
                          std::chrono::steady_clock::time_point origin, int rank,
                          const std::string& host);
 
 // The whole file, from the events of each rank.
 std::string trace_file(const std::vector<std::string>& events);
 
-}  // namespace learner
+}  // namespace learner::monitor

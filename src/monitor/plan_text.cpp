@@ -11,14 +11,18 @@
 #include "compiler/plan/compile.hpp"
 #include "compiler/plan/traffic.hpp"
 
-namespace learner {
+namespace learner::monitor {
+
+using caffe::NetGraph;
+using compiler::Program;
+
 namespace {
 
 // A shared blob counts once for each layer that has it, as in a .caffemodel.
-Index parameter_count(const NetGraph& net, const ParameterTable& table) {
+Index parameter_count(const NetGraph& net, const compiler::ParameterTable& table) {
   Index count = 0;
   for (const NetGraph::Layer& layer : net.layers) {
-    for (const ParameterId id : layer.parameters)
+    for (const compiler::ParameterId id : layer.parameters)
       count += element_count(table.parameters[id].shape);
   }
   return count;
@@ -36,7 +40,7 @@ std::string exchange_text(const PlannedNet& planned) {
   std::string text = fmt::format("Exchanged between the ranks in each step: {}\n",
                                  format_bytes(exchanged_bytes(program)));
   for (const std::string& line : exchange_summary(program, planned.target)) text += line + "\n";
-  const Traffic traffic = traffic_of(program);
+  const compiler::Traffic traffic = compiler::traffic_of(program);
   constexpr std::array kSenders{"a rank within its host", "a host within its rack",
                                 "a host to other racks", "a host to other aisles"};
   for (std::size_t dimension = 0; dimension < traffic.bytes.size(); ++dimension) {
@@ -44,7 +48,7 @@ std::string exchange_text(const PlannedNet& planned) {
     text += fmt::format("  Sent by {}: {}\n", kSenders.at(dimension),
                         format_bytes(static_cast<std::size_t>(traffic.bytes[dimension])));
   }
-  if (const std::optional<ScalingEstimate>& scaling = planned.scaling) {
+  if (const std::optional<compiler::ScalingEstimate>& scaling = planned.scaling) {
     const int ranks = program.parallel.ranks();
     text += fmt::format(
         "Predicted on {}: a step of {:.1f} ms with the links busy for {:.1f} ms, {:.1f} images/s, "
@@ -64,24 +68,25 @@ google::protobuf::Value shape_value(const Shape& shape) {
   return value;
 }
 
-google::protobuf::Value layer_value(const NetGraph::Layer& layer, const ParameterTable& table) {
+google::protobuf::Value layer_value(const NetGraph::Layer& layer,
+                                    const compiler::ParameterTable& table) {
   google::protobuf::Value value;
   auto& fields = *value.mutable_struct_value()->mutable_fields();
   fields["name"].set_string_value(composed(layer.spec.param.name()));
   fields["type"].set_string_value(layer.spec.param.type());
   google::protobuf::ListValue& shapes = *fields["weights"].mutable_list_value();
-  for (const ParameterId id : layer.parameters)
+  for (const compiler::ParameterId id : layer.parameters)
     *shapes.add_values() = shape_value(table.parameters[id].shape);
   return value;
 }
 
-std::string step_lines(const Plan& plan) {
+std::string step_lines(const compiler::Plan& plan) {
   std::string text;
-  for (const Step& step : plan.steps) {
+  for (const compiler::Step& step : plan.steps) {
     const auto& outputs = step.node.outputs;
-    const auto result =
-        std::ranges::find_if(outputs, [](TensorId id) { return id != TensorId::none; });
-    text += fmt::format("  {:<26} {:<24} {}\n", op_name(step.node), step.node.label.layer,
+    const auto result = std::ranges::find_if(
+        outputs, [](compiler::TensorId id) { return id != compiler::TensorId::none; });
+    text += fmt::format("  {:<26} {:<24} {}\n", engine::op_name(step.node), step.node.label.layer,
                         to_string(plan[*result].shape));
   }
   return text;
@@ -101,13 +106,13 @@ std::vector<std::string> factored_layers(const Program& program) {
   return layers;
 }
 
-std::vector<std::string> exchange_summary(const Program& program, const Target& target) {
-  const DataParallelConfig& parallel = program.parallel;
+std::vector<std::string> exchange_summary(const Program& program, const compiler::Target& target) {
+  const compiler::DataParallelConfig& parallel = program.parallel;
   if (parallel.ranks() == 1) return {};
-  std::vector<std::string> lines{
-      fmt::format("Topology {}: gradients are summed {}{}", parallel.topology.name(),
-                  goes_by_dimension(parallel, target) ? "by dimension" : "by NCCL over all ranks",
-                  parallel.rounds_between_hosts() ? ", and cross hosts in bf16" : "")};
+  std::vector<std::string> lines{fmt::format(
+      "Topology {}: gradients are summed {}{}", parallel.topology.name(),
+      compiler::goes_by_dimension(parallel, target) ? "by dimension" : "by NCCL over all ranks",
+      parallel.rounds_between_hosts() ? ", and cross hosts in bf16" : "")};
   if (parallel.options.compresses && !parallel.rounds_between_hosts()) {
     lines.emplace_back("--compress changes nothing, because all ranks are on one host");
   }
@@ -116,9 +121,9 @@ std::vector<std::string> exchange_summary(const Program& program, const Target& 
         fmt::format("These layers exchange their factors: {}", fmt::join(layers, ", ")));
   }
   if (parallel.topology.hosts() > 1) {
-    lines.push_back(
-        fmt::format("A host sends {} to other hosts in each step",
-                    format_bytes(static_cast<std::size_t>(traffic_of(program).between_hosts()))));
+    lines.push_back(fmt::format(
+        "A host sends {} to other hosts in each step",
+        format_bytes(static_cast<std::size_t>(compiler::traffic_of(program).between_hosts()))));
   }
   return lines;
 }
@@ -137,7 +142,7 @@ std::string plan_text(const PlannedNet& planned) {
   const auto& [net, table, program, target, memory, memory_fit, scaling, largest] = planned;
   std::string text = "Blobs (layer, type, top, shape)\n";
   for (const NetGraph::Top& top : net.tops) {
-    const caffe::LayerParameter& layer = net.layers[top.layer].spec.param;
+    const caffe::LayerParameter& layer = net.layers[top.id.layer].spec.param;
     text += fmt::format("  {:<24} {:<16} {:<24} {}\n", layer.name(), layer.type(), top.name,
                         to_string(top.shape));
   }
@@ -146,9 +151,9 @@ std::string plan_text(const PlannedNet& planned) {
   if (!program.exchanges.empty()) text += "\nCollectives (op, layer, size)\n";
   for (const std::string& line : exchange_lines(program)) text += line + "\n";
   text += fmt::format("\nParameters: {}\n", parameter_count(net, table));
-  text += memory_text(memory) + "\n";
+  text += engine::memory_text(memory) + "\n";
   for (const std::string& line :
-       memory_fit_lines(program, net.graph.batch, memory_fit, target.speeds))
+       engine::memory_fit_lines(program, net.graph.batch, memory_fit, target.speeds))
     text += "  " + line + "\n";
   text += exchange_text(planned);
   if (!largest) return text;
@@ -170,7 +175,7 @@ std::string plan_json(const PlannedNet& planned) {
   set("arena_bytes", memory.arena);
   set("host_bytes", memory.offloaded);
   set("slices", program.micro_batches);
-  set("recomputed_forward_passes", recomputed_share(program, target.speeds));
+  set("recomputed_forward_passes", engine::recomputed_share(program, target.speeds));
   set("expected_slowdown", memory_fit.slowdown);
   if (largest) {
     set("max_batch_without_pass", largest->unfitted);
@@ -179,7 +184,7 @@ std::string plan_json(const PlannedNet& planned) {
   }
   set("exchanged_bytes", exchanged_bytes(program));
   set("ranks", program.parallel.ranks());
-  set("host_sent_bytes", traffic_of(program).between_hosts());
+  set("host_sent_bytes", compiler::traffic_of(program).between_hosts());
   auto& factored = *fields["factored_layers"].mutable_list_value();
   for (const std::string& layer : factored_layers(program))
     factored.add_values()->set_string_value(layer);
@@ -199,4 +204,4 @@ std::string plan_json(const PlannedNet& planned) {
   return text + "\n";
 }
 
-}  // namespace learner
+}  // namespace learner::monitor

@@ -8,16 +8,17 @@
 #include "compiler/plan/traffic.hpp"
 #include "engine/memory_summary.hpp"
 
-namespace learner {
+namespace learner::monitor {
 
 // The layers that exchange their factors, in the order of backward.
-std::vector<std::string> factored_layers(const Program& program);
+std::vector<std::string> factored_layers(const compiler::Program& program);
 
 // How the ranks combine their work, and what that sends. Nothing for one rank.
-std::vector<std::string> exchange_summary(const Program& program, const Target& target);
+std::vector<std::string> exchange_summary(const compiler::Program& program,
+                                          const compiler::Target& target);
 
 // A line for each collective of a step.
-std::vector<std::string> exchange_lines(const Program& program);
+std::vector<std::string> exchange_lines(const compiler::Program& program);
 
 // The largest batches that fit a limit.
 struct LargestBatches {
@@ -25,13 +26,13 @@ struct LargestBatches {
 };
 
 struct PlannedNet {
-  const NetGraph& net;
-  const ParameterTable& table;
-  const Program& program;
-  const Target& target;
-  MemoryUse memory;
-  MemoryFitSummary memory_fit;
-  std::optional<ScalingEstimate> scaling;
+  const caffe::NetGraph& net;
+  const compiler::ParameterTable& table;
+  const compiler::Program& program;
+  const compiler::Target& target;
+  engine::MemoryUse memory;
+  engine::MemoryFitSummary memory_fit;
+  std::optional<compiler::ScalingEstimate> scaling;
   std::optional<LargestBatches> largest;
 };
 
@@ -39,4 +40,4 @@ struct PlannedNet {
 std::string plan_text(const PlannedNet& planned);
 std::string plan_json(const PlannedNet& planned);
 
-}  // namespace learner
+}  // namespace learner::monitor

@@ -13,7 +13,7 @@
 #include "base/process.hpp"
 #include "monitor/run_folder.hpp"
 
-namespace learner::runs {
+namespace learner::monitor {
 namespace {
 
 // One write for many displays costs less, where they come quickly.
@@ -167,4 +167,4 @@ double Recorder::finish(double patience) {
   return writer_->busy_seconds;
 }
 
-}  // namespace learner::runs
+}  // namespace learner::monitor

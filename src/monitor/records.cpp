@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 
-namespace learner::runs {
+namespace learner::monitor {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepTimes, data, compute, communication)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerRow, name, type, shape, parameters)
@@ -127,4 +127,4 @@ Description parse_description(std::string_view text) { return parse_document<Des
 
 Confusion parse_confusion(std::string_view text) { return parse_document<Confusion>(text); }
 
-}  // namespace learner::runs
+}  // namespace learner::monitor

@@ -10,7 +10,7 @@
 
 #include "base/shape.hpp"
 
-namespace learner::runs {
+namespace learner::monitor {
 
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kDescriptionFile = "run.json";
@@ -101,4 +101,4 @@ std::optional<Metrics> parse_metrics(std::string_view line);
 Description parse_description(std::string_view text);
 Confusion parse_confusion(std::string_view text);
 
-}  // namespace learner::runs
+}  // namespace learner::monitor

@@ -9,7 +9,7 @@
 
 #include "base/text.hpp"
 
-namespace learner::runs {
+namespace learner::monitor {
 namespace {
 
 constexpr const char* kHead = R"(<!doctype html>
@@ -205,4 +205,4 @@ std::string report_page(const std::vector<Run>& runs) {
   return html + "</html>\n";
 }
 
-}  // namespace learner::runs
+}  // namespace learner::monitor

@@ -7,7 +7,7 @@
 #include "monitor/records.hpp"
 #include "monitor/run_folder.hpp"
 
-namespace learner::runs {
+namespace learner::monitor {
 
 // A user's text, for an element or an attribute in double quotes.
 std::string escaped(std::string_view text);
@@ -45,4 +45,4 @@ std::string confusion_html(const Confusion& confusion);
 // One HTML page that needs no other file, and runs no script.
 std::string report_page(const std::vector<Run>& runs);
 
-}  // namespace learner::runs
+}  // namespace learner::monitor

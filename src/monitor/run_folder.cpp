@@ -14,7 +14,7 @@
 #include "base/text_file.hpp"
 #include "events.pb.h"
 
-namespace learner::runs {
+namespace learner::monitor {
 namespace {
 
 constexpr std::array<std::uint32_t, 256> kCrc32cTable = [] {
@@ -212,4 +212,4 @@ Run read_run(const Path& folder) {
   return run;
 }
 
-}  // namespace learner::runs
+}  // namespace learner::monitor

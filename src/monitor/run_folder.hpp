@@ -10,7 +10,7 @@
 #include "base/files.hpp"
 #include "monitor/records.hpp"
 
-namespace learner::runs {
+namespace learner::monitor {
 
 // How one start of a run takes over its folder. It touches only files with the names that runs
 // write, so the folder may hold others.
@@ -79,4 +79,4 @@ class Recorder : Immovable {
   std::string failure_;
 };
 
-}  // namespace learner::runs
+}  // namespace learner::monitor

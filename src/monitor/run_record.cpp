@@ -3,15 +3,19 @@
 #include <array>
 #include <ctime>
 
+#include "backend/cpu/convolution.hpp"
+#include "backend/cuda/cuda.hpp"
 #include "base/text.hpp"
 #include "caffe/format/prototxt.hpp"
+#include "data/image/processing.hpp"
+#include "distributed/comm/world.hpp"
 #include "monitor/start_log.hpp"
 
-namespace learner {
+namespace learner::monitor {
 namespace {
 
 // A name may count from the file that gives it, and the record lies elsewhere.
-std::string as_found(const std::string& name, const Origin& origin) {
+std::string as_found(const std::string& name, const caffe::Origin& origin) {
   try {
     return find_named_path(name, origin.file(), "the file");
   } catch (const Error&) {
@@ -19,22 +23,23 @@ std::string as_found(const std::string& name, const Origin& origin) {
   }
 }
 
-void settle_inputs(caffe::LayerParameter& param, const Origin& origin) {
+void settle_inputs(caffe::LayerParameter& param, const caffe::Origin& origin) {
   const auto settle = [&](std::string* name) { *name = as_found(*name, origin); };
-  if (param.data_param().has_source()) settle(param.mutable_data_param()->mutable_source());
-  if (param.image_data_param().has_source())
-    settle(param.mutable_image_data_param()->mutable_source());
+  if (const std::optional<caffe::DataSpec> data = caffe::data_spec(param)) {
+    google::protobuf::Message& fields = caffe::source_message(param);
+    fields.GetReflection()->SetString(&fields, fields.GetDescriptor()->FindFieldByName("source"),
+                                      as_found(data->source, origin));
+  }
   if (param.image_data_param().has_root_folder())
     settle(param.mutable_image_data_param()->mutable_root_folder());
-  if (param.hdf5_data_param().has_source())
-    settle(param.mutable_hdf5_data_param()->mutable_source());
+
   if (param.infogain_loss_param().has_source())
     settle(param.mutable_infogain_loss_param()->mutable_source());
   if (param.transform_param().has_mean_file())
     settle(param.mutable_transform_param()->mutable_mean_file());
 }
 
-std::vector<std::string> first_weights(const SolverSpec& solver, const JobInfo& job) {
+std::vector<std::string> first_weights(const caffe::SolverSpec& solver, const JobInfo& job) {
   if (!job.weights.empty()) return {job.weights.begin(), job.weights.end()};
   std::vector<std::string> files;
   for (const std::string& names : solver.param.weights()) {
@@ -44,17 +49,17 @@ std::vector<std::string> first_weights(const SolverSpec& solver, const JobInfo& 
   return files;
 }
 
-std::string text_of(const NetSpec& spec) {
+std::string text_of(const caffe::NetSpec& spec) {
   caffe::NetParameter net;
   net.set_name(spec.name);
   if (spec.settings.force_backward()) net.set_force_backward(true);
-  for (const LayerSpec& layer : spec.layers) {
+  for (const caffe::LayerSpec& layer : spec.layers) {
     caffe::LayerParameter& param = *net.add_layer() = layer.param;
     param.clear_include();
     param.clear_exclude();
     settle_inputs(param, layer.origin);
   }
-  return prototxt_of(net);
+  return caffe::prototxt_of(net);
 }
 
 std::string utc_now() {
@@ -66,31 +71,45 @@ std::string utc_now() {
 
 }  // namespace
 
-Path run_folder_of(const SolverSpec& solver, const JobInfo& job, bool is_trial) {
-  return job.run_dir.value_or(snapshot_prefix(solver) + (is_trial ? "_trial_run" : "_run"));
+std::map<std::string, std::string> versions() {
+  std::map<std::string, std::string> all{{"learner", LEARNER_VERSION},
+                                         {"CUDA", backend::cuda::library_versions()},
+                                         {"MPI", distributed::World::library_version()},
+                                         {"oneDNN", backend::cpu::onednn_version()},
+                                         {"OpenCV", data::opencv_version()}};
+  for (const std::string& entry : split(LEARNER_LIBRARIES, ',')) {
+    const std::size_t equals = entry.find('=');
+    if (equals + 1 < entry.size()) all[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  return all;
 }
 
-runs::Opening describe_run(const Replica& replica, const SolverSpec& solver,
-                           const std::vector<NetSpec>& nets, const JobInfo& job, int step) {
+Path run_folder_of(const caffe::SolverSpec& solver, const JobInfo& job, bool is_trial) {
+  return job.run_dir.value_or(caffe::snapshot_prefix(solver) + (is_trial ? "_trial_run" : "_run"));
+}
+
+Opening describe_run(const engine::Replica& replica, const caffe::SolverSpec& solver,
+                     const JobInfo& job, int step) {
+  const std::vector<caffe::NetSpec>& nets = replica.model.specs;
   std::error_code error;
-  runs::Start start{.time = utc_now(),
-                    .step = step,
-                    .command = job.command,
-                    .folder = std::filesystem::current_path(error),
-                    .seed = replica.seed,
-                    .versions = job.versions,
-                    .kernels = replica.device.kernel_identity(),
-                    .hardware = {}};
-  for (const RankPlacement& placement : job.placements)
+  Start start{.time = utc_now(),
+              .step = step,
+              .command = job.command,
+              .folder = std::filesystem::current_path(error),
+              .seed = replica.seed,
+              .versions = versions(),
+              .kernels = replica.device.kernel_identity(),
+              .hardware = {}};
+  for (const distributed::RankPlacement& placement : job.placements)
     start.hardware.push_back({placement.host, placement.processors, placement.device});
-  const CompiledNet& net = replica.model.nets.front();
-  runs::Opening opening{.folder = {},
-                        .description = {.net = net.net.name,
-                                        .max_iter = solver.param.max_iter(),
-                                        .samples_per_step = net.batch() * solver.param.iter_size() *
-                                                            replica.world.size(),
-                                        .layers = layer_rows(net.net, replica.model.table),
-                                        .starts = {start}}};
+  const engine::CompiledNet& net = replica.model.nets.front();
+  Opening opening{.folder = {},
+                  .description = {.net = net.net.name,
+                                  .max_iter = solver.param.max_iter(),
+                                  .samples_per_step =
+                                      net.batch() * solver.param.iter_size() * replica.world.size(),
+                                  .layers = layer_rows(net.net, replica.model.table),
+                                  .starts = {start}}};
   caffe::SolverParameter param = solver.param;
   param.set_random_seed(static_cast<std::int64_t>(replica.seed));
   param.clear_weights();
@@ -100,13 +119,13 @@ runs::Opening describe_run(const Replica& replica, const SolverSpec& solver,
     param.GetReflection()->ClearField(&param, param.GetDescriptor()->FindFieldByName(field));
   const auto resolve = [&](const std::string& name, const std::string& text) {
     opening.resolved[name] = text;
-    return runs::resolved_file_name(name);
+    return resolved_file_name(name);
   };
   param.set_train_net(resolve("train_net", text_of(nets.front())));
   for (std::size_t i = 1; i < nets.size(); ++i)
     param.add_test_net(resolve(fmt::format("test_net_{}", i - 1), text_of(nets[i])));
-  resolve("solver", prototxt_of(param));
+  resolve("solver", caffe::prototxt_of(param));
   return opening;
 }
 
-}  // namespace learner
+}  // namespace learner::monitor

@@ -5,23 +5,27 @@
 #include "engine/replica.hpp"
 #include "monitor/run_folder.hpp"
 
-namespace learner {
+namespace learner::monitor {
 
 // What only the program that starts a solver knows.
 struct JobInfo {
   std::optional<Path> run_dir = {};  // Without one, it is beside the snapshots.
   std::vector<std::string> command = {};
   std::vector<Path> weights = {};  // Given in place of the solver's.
-  std::map<std::string, std::string> versions = {};
-  std::vector<RankPlacement> placements = {};
+
+  std::vector<distributed::RankPlacement> placements = {};
+  int timing_interval = 0;     // The exchange is timed in each step that is a multiple.
+  bool owns_terminal = false;  // It may keep a progress line there.
 };
 
+// Of learner and of each library, by name.
+std::map<std::string, std::string> versions();
+
 // A trial leaves the prefix's snapshots to another run, and so that run's records too.
-Path run_folder_of(const SolverSpec& solver, const JobInfo& job, bool is_trial);
+Path run_folder_of(const caffe::SolverSpec& solver, const JobInfo& job, bool is_trial);
 
-// Of a run that starts at `step`, with no folder yet. `nets` are the training net and the test
-// nets.
-runs::Opening describe_run(const Replica& replica, const SolverSpec& solver,
-                           const std::vector<NetSpec>& nets, const JobInfo& job, int step);
+// Of a run that starts at `step`, with no folder yet.
+Opening describe_run(const engine::Replica& replica, const caffe::SolverSpec& solver,
+                     const JobInfo& job, int step);
 
-}  // namespace learner
+}  // namespace learner::monitor

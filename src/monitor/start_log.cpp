@@ -11,13 +11,20 @@
 #include "caffe/format/dialect.hpp"
 #include "monitor/plan_text.hpp"
 
-namespace learner {
+namespace learner::monitor {
+
+using caffe::NetGraph;
+using engine::CompiledNet;
+using engine::Model;
+using engine::Replica;
+
 namespace {
 
 void warn_of_sorted_data(const CompiledNet& net) {
   for (std::size_t i = 0; i < net.sources.size(); ++i) {
-    const DataSpec spec = net.net.data_spec(i);
-    if (spec.shuffles || net.net.data[i].fields.empty() || !is_sorted_by_class(*net.sources[i]))
+    const caffe::DataSpec spec = net.net.data_spec(i);
+    if (spec.shuffles || net.net.data[i].fields.empty() ||
+        !data::is_sorted_by_class(*net.sources[i]))
       continue;
     LOG(WARNING) << fmt::format(
         "{}: \"{}\" is sorted by class and is read in that order, so the net will learn little. "
@@ -60,19 +67,19 @@ void log_exchange(const Replica& replica) {
     LOG(INFO) << line;
   }
   for (const std::string& line : exchange_lines(net.program)) VLOG(1) << line;
-  const auto couples = [](const Node& node) { return node.op->traits().couples_samples; };
+  const auto couples = [](const compiler::Node& node) { return node.op->traits().couples_samples; };
   if (replica.world.size() == 1 || std::ranges::none_of(net.net.graph.nodes, couples)) return;
   LOG(INFO) << (net.program.parallel.options.shares_statistics
                     ? "BatchNorm takes its statistics over the global batch"
                     : "Each rank normalises with the statistics of its own batch; see --sync_bn");
 }
 
-void log_fields_without_effect(const Model& model, const SolverSpec& solver) {
-  std::set<std::string> names = fields_without_effect(solver.param);
+void log_fields_without_effect(const Model& model, const caffe::SolverSpec& solver) {
+  std::set<std::string> names = caffe::fields_without_effect(solver.param);
   for (const CompiledNet& compiled : model.nets) {
-    names.merge(fields_without_effect(compiled.net.settings));
+    names.merge(caffe::fields_without_effect(compiled.net.settings));
     for (const NetGraph::Layer& layer : compiled.net.layers)
-      names.merge(fields_without_effect(layer.spec.param));
+      names.merge(caffe::fields_without_effect(layer.spec.param));
   }
   LOG_IF(INFO, !names.empty()) << fmt::format("These fields have no effect here: {}",
                                               fmt::join(names, ", "));
@@ -80,22 +87,22 @@ void log_fields_without_effect(const Model& model, const SolverSpec& solver) {
 
 }  // namespace
 
-std::vector<runs::LayerRow> layer_rows(const NetGraph& net, const ParameterTable& table) {
-  std::vector<runs::LayerRow> rows;
-  std::set<ParameterId> counted_blobs;
+std::vector<LayerRow> layer_rows(const NetGraph& net, const compiler::ParameterTable& table) {
+  std::vector<LayerRow> rows;
+  std::set<compiler::ParameterId> counted_blobs;
   for (const NetGraph::Layer& layer : net.layers) {
     rows.push_back({composed(layer.spec.param.name()), layer.spec.param.type(), "", 0});
-    for (const ParameterId id : layer.parameters) {
+    for (const compiler::ParameterId id : layer.parameters) {
       if (counted_blobs.insert(id).second)
         rows.back().parameters += element_count(table.parameters[id].shape);
     }
   }
   for (auto top = net.tops.rbegin(); top != net.tops.rend(); ++top)
-    rows[top->layer].shape = to_string(top->shape);
+    rows[top->id.layer].shape = to_string(top->shape);
   return rows;
 }
 
-std::vector<std::string> short_net_table(const std::vector<runs::LayerRow>& rows) {
+std::vector<std::string> short_net_table(const std::vector<LayerRow>& rows) {
   constexpr Index kRowsAtEachEnd = 8;
   const auto line = [](const std::string& name, const std::string& type, const std::string& top,
                        const std::string& parameters) {
@@ -106,7 +113,7 @@ std::vector<std::string> short_net_table(const std::vector<runs::LayerRow>& rows
   const Index hidden = std::ssize(rows) - 2 * kRowsAtEachEnd;
   Index parameters = 0;
   for (Index i = 0; i < std::ssize(rows); ++i) {
-    const runs::LayerRow& row = rows[i];
+    const LayerRow& row = rows[i];
     parameters += row.parameters;
     if (hidden < 2 || i < kRowsAtEachEnd || i >= kRowsAtEachEnd + hidden) {
       lines.push_back(line(printable(row.name), row.type, row.shape,
@@ -140,8 +147,8 @@ void log_memory_pass(const Replica& replica) {
   for (std::size_t i = 0; i < model.nets.size(); ++i) {
     const CompiledNet& net = model.nets[i];
     const bool is_test = i > 0 && model.nets.front().program.update;
-    for (const std::string& line : memory_fit_lines(net.program, net.net.graph.batch,
-                                                    net.memory_fit, replica.device.target().speeds))
+    for (const std::string& line : engine::memory_fit_lines(
+             net.program, net.net.graph.batch, net.memory_fit, replica.device.target().speeds))
       lines.push_back(is_test ? fmt::format("Test net #{}: {}", i - 1, line) : line);
   }
   if (lines.empty()) return;
@@ -152,7 +159,7 @@ void log_memory_pass(const Replica& replica) {
   for (const std::string& line : lines) LOG(INFO) << "  " << line;
 }
 
-void log_start(const Replica& replica, const SolverSpec& solver, double samples) {
+void log_start(const Replica& replica, const caffe::SolverSpec& solver, double samples) {
   LOG(INFO) << fmt::format("{}; rank 0 uses {} on {}", counted(replica.world.size(), "rank"),
                            format_bytes(replica.model.memory_use().device_bytes()),
                            replica.device.description());
@@ -173,4 +180,4 @@ void log_start(const Replica& replica, const SolverSpec& solver, double samples)
   }
 }
 
-}  // namespace learner
+}  // namespace learner::monitor

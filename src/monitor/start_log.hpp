@@ -6,22 +6,22 @@
 #include "engine/replica.hpp"
 #include "monitor/records.hpp"
 
-namespace learner {
+namespace learner::monitor {
 
 // A shared blob counts for the first layer that has it.
-std::vector<runs::LayerRow> layer_rows(const NetGraph& net, const ParameterTable& table);
+std::vector<LayerRow> layer_rows(const caffe::NetGraph& net, const compiler::ParameterTable& table);
 
 // At most 20 lines: of a long net, its two ends.
-std::vector<std::string> short_net_table(const std::vector<runs::LayerRow>& rows);
+std::vector<std::string> short_net_table(const std::vector<LayerRow>& rows);
 
 // Logs what in the data of a job would let it run, and learn little.
-void warn_of_data(const Model& model);
+void warn_of_data(const engine::Model& model);
 
 // What it did, if anything.
-void log_memory_pass(const Replica& replica);
-void warn_of_missed_share(const Model& model);
+void log_memory_pass(const engine::Replica& replica);
+void warn_of_missed_share(const engine::Model& model);
 
 // What a training run is about to do. `samples` is how many it will have read when it ends.
-void log_start(const Replica& replica, const SolverSpec& solver, double samples);
+void log_start(const engine::Replica& replica, const caffe::SolverSpec& solver, double samples);
 
-}  // namespace learner
+}  // namespace learner::monitor

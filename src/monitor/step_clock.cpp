@@ -9,15 +9,25 @@
 #include "base/resources.hpp"
 #include "base/terminal.hpp"
 #include "base/text.hpp"
+#include "distributed/comm/environment.hpp"
 
-namespace learner {
+namespace learner::monitor {
+namespace {
+
+// Under `learner launch`, the terminal is that program's.
+void show_progress(std::string_view line) {
+  distributed::send_notice(distributed::Notice::live_line, line);
+  show_live_line(line);
+}
+
+}  // namespace
 
 StepClock::Reading StepClock::read() const {
-  const TimeLedger ledger = device_.time_ledger();
+  const backend::TimeLedger ledger = device_.time_ledger();
   return {.wall = watch_.seconds(),
           .compute = 1e-9 * static_cast<double>(ledger.compute),
           .exchange = 1e-9 * static_cast<double>(ledger.exchange),
-          .loading = runner_.seconds_waited_for_batches(),
+          .loading = net_.seconds_waited_for_batches(),
           .queued = seconds_queued_for_processor(),
           .processor = static_cast<double>(std::clock()) / CLOCKS_PER_SEC};
 }
@@ -49,7 +59,7 @@ RankLoad StepClock::take() {
           .processor = sum.processor / steps};
 }
 
-ProgressLine::~ProgressLine() { show_live_line(""); }
+ProgressLine::~ProgressLine() { show_progress(""); }
 
 void ProgressLine::reach(Index steps, Index first_sample, double loss) {
   constexpr double kSecondsOfMemory = 5;
@@ -72,11 +82,11 @@ void ProgressLine::reach(Index steps, Index first_sample, double loss) {
   line_ = fmt::format("step {}/{}{}  loss {:.4g}  {:.0f} images/s  {} left", steps, last_step_,
                       records_ ? fmt::format("  epoch {:.2f}", samples / *records_) : "", loss,
                       samples_per_step_ / step_seconds_, format_duration(left));
-  show_live_line(line_);
+  show_progress(line_);
 }
 
 void ProgressLine::show_testing() const {
-  show_live_line(line_.empty() ? "testing" : line_ + "  testing");
+  show_progress(line_.empty() ? "testing" : line_ + "  testing");
 }
 
-}  // namespace learner
+}  // namespace learner::monitor

@@ -9,12 +9,12 @@
 #include "engine/net.hpp"
 #include "monitor/advice.hpp"
 
-namespace learner {
+namespace learner::monitor {
 
 // Times one rank's training steps, and leaves out the tests and snapshots between them.
 class StepClock {
  public:
-  StepClock(Device& device, const Net& runner) : device_(device), runner_(runner) {}
+  StepClock(backend::Device& device, const engine::Net& net) : device_(device), net_(net) {}
 
   // Before each step is launched.
   void count_step();
@@ -33,8 +33,8 @@ class StepClock {
 
   Reading read() const;
 
-  Device& device_;
-  const Net& runner_;
+  backend::Device& device_;
+  const engine::Net& net_;
   const Stopwatch watch_;
   std::optional<Reading> since_;
   Reading sum_;
@@ -64,4 +64,4 @@ class ProgressLine : Immovable {
   double step_seconds_ = 0;  // A running mean.
 };
 
-}  // namespace learner
+}  // namespace learner::monitor

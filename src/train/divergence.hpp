@@ -2,13 +2,12 @@
 
 #include <string>
 
-#include "engine/replica.hpp"
+#include "engine/net.hpp"
 
-namespace learner {
+namespace learner::train {
 
-// Runs a step of the training net again, unfused and without its update, and says which layer first
-// gave values that are not finite. All ranks call it, once no other runner uses the session's
-// arena.
-std::string find_divergence(Replica& replica, NetSpec net, Index first_sample);
+// Runs the step of the training net that starts at that sample again, unfused and without its
+// update, and says which layer first gave values that are not finite. All ranks call it.
+std::string find_divergence(distributed::World& world, engine::Net& net, Index first_sample);
 
-}  // namespace learner
+}  // namespace learner::train

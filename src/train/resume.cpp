@@ -9,9 +9,9 @@
 #include "base/text.hpp"
 #include "distributed/comm/environment.hpp"
 #include "engine/preprocessing.hpp"
-#include "train/snapshot_writer.hpp"
+#include "train/schedules.hpp"
 
-namespace learner {
+namespace learner::train {
 namespace {
 
 using Conditions = wire::RunPosition::Conditions;
@@ -33,17 +33,17 @@ std::string find_newest(SnapshotFolder& folder, const std::string& prefix, bool 
         prefix);
   }
   if (file) return *file;
-  send_notice(Notice::has_none);
+  distributed::send_notice(distributed::Notice::has_none);
   LOG(INFO) << fmt::format("There is no whole snapshot of {}, so the run starts afresh", prefix);
   return "";
 }
 
-std::vector<Path> solver_weights(const SolverSpec& spec) {
+std::vector<Path> solver_weights(const caffe::SolverSpec& spec) {
   std::vector<Path> files;
   for (int i = 0; i < spec.param.weights_size(); ++i) {
     for (const std::string& name : split(spec.param.weights(i), ',')) {
-      files.push_back(
-          spec.origin.find(indexed("weights", i), std::string(trim(name)), "the weights file"));
+      files.push_back(spec.origin.find(caffe::indexed("weights", i), std::string(trim(name)),
+                                       "the weights file"));
     }
   }
   return files;
@@ -51,10 +51,8 @@ std::vector<Path> solver_weights(const SolverSpec& spec) {
 
 // Whether two types keep the same kind of history.
 bool can_resume(const std::string& saved, const std::string& type) {
-  const auto kind = [](const std::string& name) {
-    return name == "Nesterov" ? "SGD" : name == "AdamW" ? "Adam" : name;
-  };
-  return kind(saved) == kind(type);
+  return std::ranges::count(caffe::kSolverTypes, saved) > 0 &&
+         ops::Descent{descent_method(saved)}.slots() == ops::Descent{descent_method(type)}.slots();
 }
 
 void log_changes(const Conditions& then, const Conditions& now, Index samples) {
@@ -79,10 +77,10 @@ void log_changes(const Conditions& then, const Conditions& now, Index samples) {
 
 }  // namespace
 
-Start find_start(World& world, const SolverSpec& solver, const Resume& resume,
+Start find_start(distributed::World& world, const caffe::SolverSpec& solver, const Resume& resume,
                  const std::vector<Path>& weights) {
   using From = Resume::From;
-  const std::string prefix = snapshot_prefix(solver);
+  const std::string prefix = caffe::snapshot_prefix(solver);
   Start start{world.is_root() ? std::make_unique<SnapshotFolder>(prefix) : nullptr, {}};
   const JobFiles files = world.root_files();
   const Path file = files.once([&] {
@@ -96,25 +94,39 @@ Start find_start(World& world, const SolverSpec& solver, const Resume& resume,
   });
   if (!file.empty()) start.snapshot = read_snapshot(file, files);
   if (file.empty())
-    start.weights = read_weights(weights.empty() ? solver_weights(solver) : weights, files);
+    start.weights = caffe::read_weights(weights.empty() ? solver_weights(solver) : weights, files);
   return start;
 }
 
-StoredNames Start::names_for(const NetSpec& net) const {
-  if (!snapshot) return names_for_finetuning(weights, net);
-  Weights notes{snapshot->weights.file,
-                {},
-                snapshot->weights.preprocessing,
-                {},
-                snapshot->weights.vocabularies};
+const wire::RunPosition& Start::position() const {
+  return snapshot && snapshot->state.position ? *snapshot->state.position
+                                              : wire::RunPosition::default_instance();
+}
+
+void restore_recurrent_state(engine::Net& net, const wire::RunPosition& position, int index) {
+  if (index >= position.recurrent_state_size() ||
+      net.scatter_recurrent_state(position.recurrent_state(index)))
+    return;
+  LOG(WARNING) << fmt::format(
+      "The number of streams has changed, so the recurrent state of {} starts at zero",
+      index == 0 ? "the training net" : fmt::format("test net #{}", index - 1));
+}
+
+data::StoredNames Start::names_for(const caffe::NetSpec& net) const {
+  if (!snapshot) return engine::names_for_finetuning(weights, net);
+  caffe::Weights notes{snapshot->weights.file,
+                       {},
+                       snapshot->weights.preprocessing,
+                       {},
+                       snapshot->weights.vocabularies};
   // A snapshot that does not list its layers has the classes of its test net.
   if (!snapshot->state.position || snapshot->state.position->layers().empty())
     notes.preprocessing.reset();
-  return stored_names({notes});
+  return engine::stored_names({notes});
 }
 
 std::uint64_t choose_seed(const caffe::SolverParameter& param,
-                          const std::optional<Snapshot>& snapshot, World& world) {
+                          const std::optional<Snapshot>& snapshot, distributed::World& world) {
   if (param.random_seed() >= 0) return param.random_seed();
   if (snapshot && snapshot->state.position) return snapshot->state.position->seed();
   return world.from_root(std::random_device()());
@@ -128,8 +140,8 @@ std::optional<int> earlier_micro_batches(const std::optional<Snapshot>& snapshot
   return then.micro_batches();
 }
 
-Conditions conditions_of(const Replica& replica) {
-  const CompiledNet& net = replica.model.nets.front();
+Conditions conditions_of(const engine::Replica& replica) {
+  const engine::CompiledNet& net = replica.model.nets.front();
   Conditions conditions;
   conditions.set_ranks(replica.world.size());
   conditions.set_iter_size(net.program.iter_size());
@@ -141,7 +153,8 @@ Conditions conditions_of(const Replica& replica) {
   return conditions;
 }
 
-void resume_from(const Snapshot& snapshot, Replica& replica, const SolverSpec& solver) {
+void resume_from(const Snapshot& snapshot, engine::Replica& replica,
+                 const caffe::SolverSpec& solver) {
   const std::optional<wire::RunPosition>& position = snapshot.state.position;
   if (position && !can_resume(position->solver_type(), solver.param.type())) {
     solver.origin.fail(
@@ -158,4 +171,4 @@ void resume_from(const Snapshot& snapshot, Replica& replica, const SolverSpec& s
   log_changes(position->conditions(), conditions_of(replica), position->samples());
 }
 
-}  // namespace learner
+}  // namespace learner::train

@@ -3,10 +3,11 @@
 #include <memory>
 
 #include "caffe/format/solver_spec.hpp"
+#include "engine/net.hpp"
 #include "train/snapshot.hpp"
 #include "train/snapshot_folder.hpp"
 
-namespace learner {
+namespace learner::train {
 
 // Which snapshot a run goes on from.
 struct Resume {
@@ -18,29 +19,37 @@ struct Resume {
 
 struct Start {
   // How the data of `net` is to be numbered, for its weights to keep their meaning.
-  StoredNames names_for(const NetSpec& net) const;
+  data::StoredNames names_for(const caffe::NetSpec& net) const;
+
+  // Empty without a snapshot, and for one of Caffe's.
+  const wire::RunPosition& position() const;
 
   std::unique_ptr<SnapshotFolder> folder;  // On rank 0.
   std::optional<Snapshot> snapshot;
-  std::vector<Weights> weights = {};  // Without one.
+  std::vector<caffe::Weights> weights = {};  // Without one.
+  std::vector<Path> inputs = {};             // The files of those weights, once they are loaded.
 };
 
 // Locks the solver's prefix, if the run will use it, and reads the snapshot, or else the
 // `weights`, or else the solver's.
-Start find_start(World& world, const SolverSpec& solver, const Resume& resume,
+Start find_start(distributed::World& world, const caffe::SolverSpec& solver, const Resume& resume,
                  const std::vector<Path>& weights);
 
 // The solver's, or else the snapshot's, or else a new one.
 std::uint64_t choose_seed(const caffe::SolverParameter& param,
-                          const std::optional<Snapshot>& snapshot, World& world);
+                          const std::optional<Snapshot>& snapshot, distributed::World& world);
 
 // Those of each batch in the snapshot's run, if that had these ranks and samples in a step.
 std::optional<int> earlier_micro_batches(const std::optional<Snapshot>& snapshot, int ranks,
                                          Index step_samples);
 
-wire::RunPosition::Conditions conditions_of(const Replica& replica);
+wire::RunPosition::Conditions conditions_of(const engine::Replica& replica);
 
-// Restores the session, and says what keeps the run from going on exactly as it would have.
-void resume_from(const Snapshot& snapshot, Replica& replica, const SolverSpec& solver);
+// For net `index` of the model. It warns if the streams have changed.
+void restore_recurrent_state(engine::Net& net, const wire::RunPosition& position, int index);
 
-}  // namespace learner
+// Restores the replica, and says what keeps the run from going on exactly as it would have.
+void resume_from(const Snapshot& snapshot, engine::Replica& replica,
+                 const caffe::SolverSpec& solver);
+
+}  // namespace learner::train

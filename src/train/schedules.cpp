@@ -10,7 +10,7 @@
 #include "base/text.hpp"
 #include "caffe/format/solver_spec.hpp"
 
-namespace learner {
+namespace learner::train {
 namespace {
 
 using Param = caffe::SolverParameter;
@@ -67,15 +67,14 @@ ops::TrustRule trust_of(const caffe::SolverParameter& param) {
 }
 
 ops::Descent descent_of(const caffe::SolverParameter& param) {
-  const auto method = static_cast<ops::Descent::Method>(
-      std::ranges::find(kSolverTypes, param.type()) - kSolverTypes.begin());
+  const ops::Descent::Method method = descent_method(param.type());
   return {method, param.delta(),
           method == ops::Descent::Method::rmsprop ? param.rms_decay() : param.momentum2()};
 }
 
 }  // namespace
 
-RateSchedule::RateSchedule(const SolverSpec& solver)
+RateSchedule::RateSchedule(const caffe::SolverSpec& solver)
     : param_(solver.param), origin_(solver.origin) {
   const std::map<std::string, Factor> policies{
       {"fixed", fixed}, {"step", stepped},    {"multistep", multistep}, {"exp", exponential},
@@ -117,7 +116,7 @@ int RateSchedule::step(int iteration) const {
   return factor_ == multistep ? stepvalues_reached(param_, iteration) : 0;
 }
 
-StepSize RateSchedule::at(int iteration) const {
+compiler::StepSize RateSchedule::at(int iteration) const {
   const double rate = std::max<double>(
       iteration < warm_up_steps(param_) ? warm_up_rate(iteration) : policy_rate(iteration),
       param_.min_lr());
@@ -163,6 +162,11 @@ double RateSchedule::history_gain(int iteration, double rate) const {
   return earlier > 0 ? rate / earlier : 1;
 }
 
+ops::Descent::Method descent_method(const std::string& type) {
+  return static_cast<ops::Descent::Method>(std::ranges::find(caffe::kSolverTypes, type) -
+                                           caffe::kSolverTypes.begin());
+}
+
 ops::UpdateRule update_rule_of(const caffe::SolverParameter& param) {
   return {.weight_decay = param.weight_decay(),
           .l1_decay = param.regularization_type() == "L1",
@@ -171,4 +175,4 @@ ops::UpdateRule update_rule_of(const caffe::SolverParameter& param) {
           .descent = descent_of(param)};
 }
 
-}  // namespace learner
+}  // namespace learner::train

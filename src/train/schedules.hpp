@@ -1,21 +1,21 @@
 #pragma once
 
-#include "caffe.pb.h"
+#include "caffe/format/schema.hpp"
 #include "caffe/format/solver_spec.hpp"
 #include "compiler/graph/op.hpp"
 #include "compiler/ops/update.hpp"
 
-namespace learner {
+namespace learner::train {
 
 // The solver's warm-up, lr_policy and momentum_policy.
 class RateSchedule {
  public:
-  explicit RateSchedule(const SolverSpec& solver);
+  explicit RateSchedule(const caffe::SolverSpec& solver);
 
   // Throws if a field that was left out would bring the rate to 0 before max_iter.
   void check_fields() const;
 
-  StepSize at(int iteration) const;
+  compiler::StepSize at(int iteration) const;
 
   // Caffe's current_step, which snapshots hold, once that iteration has begun.
   int step(int iteration) const;
@@ -29,10 +29,13 @@ class RateSchedule {
   double history_gain(int iteration, double rate) const;
 
   const caffe::SolverParameter& param_;
-  const Origin& origin_;
+  const caffe::Origin& origin_;
   Factor factor_ = nullptr;
 };
 
+// For one of kSolverTypes.
+ops::Descent::Method descent_method(const std::string& type);
+
 ops::UpdateRule update_rule_of(const caffe::SolverParameter& param);
 
-}  // namespace learner
+}  // namespace learner::train

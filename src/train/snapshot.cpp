@@ -6,9 +6,16 @@
 
 #include "base/files.hpp"
 #include "base/outputs.hpp"
+#include "base/text.hpp"
 #include "engine/weights.hpp"
 
-namespace learner {
+namespace learner::train {
+
+using backend::State;
+using caffe::NetGraph;
+using compiler::ParameterId;
+using engine::Model;
+
 namespace {
 
 // A model beside the state comes first, so that snapshots can be moved, copied and renamed.
@@ -61,7 +68,7 @@ std::vector<ParameterId> history_order(const NetGraph& net, const Snapshot& snap
   if (const auto& position = snapshot.state.position)
     layers.assign(position->layers().begin(), position->layers().end());
   if (layers.empty() && snapshot.weights.is_in_order) {
-    for (const LayerBlobs& layer : snapshot.weights.layers) layers.push_back(layer.name);
+    for (const caffe::LayerBlobs& layer : snapshot.weights.layers) layers.push_back(layer.name);
   }
   const std::vector<ParameterId> order = history_order(net, layers);
   return order.size() == net.graph.parameters.size() ? order : history_order(net, layers_of(net));
@@ -76,11 +83,29 @@ void for_histories(const Model& model, const std::vector<ParameterId>& order, co
   }
 }
 
+// HDF5 files keep blobs under their layer's name.
+void check_names_fit_hdf5(const NetGraph& net) {
+  std::set<std::string> paths;
+  for (const NetGraph::Layer& layer : net.layers) {
+    if (layer.parameters.empty()) continue;
+    const std::string& name = layer.spec.param.name();
+    const std::vector<std::string> parts = split(name, '/');
+    const bool is_path = !name.empty() && fmt::format("{}", fmt::join(parts, "/")) == name &&
+                         std::ranges::count(parts, ".") == 0;
+    bool is_free = is_path && paths.insert(name).second;
+    for (std::size_t i = 0; i < layer.parameters.size(); ++i)
+      is_free = is_free && paths.insert(fmt::format("{}/{}", name, i)).second;
+    if (!is_free)
+      layer.spec.fail("name",
+                      "HDF5 snapshots need a plain name that no other layer with blobs has");
+  }
+}
+
 // Gives the file's checksum.
-std::uint64_t write_model(OutputFile& file, const Model& model, const StateCopy& copy,
+std::uint64_t write_model(OutputFile& file, const Model& model, const backend::StateCopy& copy,
                           const SnapshotOptions& options) {
-  const std::string bytes = weights_bytes(net_with_weights(model, copy, options.has_diffs),
-                                          options.notes, options.format);
+  const std::string bytes = caffe::weights_bytes(
+      engine::net_with_weights(model, copy, options.has_diffs), options.notes, options.format);
   file.write(bytes);
   file.sync();
   return checksum(bytes);
@@ -88,19 +113,24 @@ std::uint64_t write_model(OutputFile& file, const Model& model, const StateCopy&
 
 }  // namespace
 
+bool plans_snapshots(const caffe::SolverParameter& param) {
+  return param.snapshot() > 0 || param.snapshot_after_train() || param.snapshot_minutes() > 0 ||
+         !param.snapshot_best().empty();
+}
+
 Snapshot read_snapshot(const Path& file, const JobFiles& files) {
-  StoredState state = parse_solver_state(files.read(file), file);
+  caffe::StoredState state = caffe::parse_solver_state(files.read(file), file);
   const Path model = find_weights(file, state.model, files);
   const std::string bytes = files.read(model);
   if (state.position && state.position->model_checksum() != checksum(bytes)) {
     fail("{} is damaged, or is not the model that {} was saved with", model.string(),
          file.string());
   }
-  return {file, std::move(state), parse_weights(bytes, model)};
+  return {file, std::move(state), caffe::parse_weights(bytes, model)};
 }
 
-void restore(Replica& replica, const Snapshot& snapshot) {
-  const std::vector<Blob>& history = snapshot.state.history;
+void restore(engine::Replica& replica, const Snapshot& snapshot) {
+  const std::vector<caffe::Blob>& history = snapshot.state.history;
   const std::size_t count = trained_parameters(replica.model) * replica.model.layout.histories;
   if (history.size() != count) {
     fail(
@@ -108,7 +138,7 @@ void restore(Replica& replica, const Snapshot& snapshot) {
         "from it, give its .caffemodel to --weights",
         snapshot.file.string(), history.size(), count);
   }
-  for (const std::string& layer : initialise_weights(replica, {snapshot.weights}).filled) {
+  for (const std::string& layer : engine::initialise_weights(replica, {snapshot.weights}).filled) {
     if (replica.model.nets.front().net.layers_with_blobs(layer).empty()) continue;
     fail("{} has no weights for layer \"{}\"; to start a changed net from it, give it to --weights",
          snapshot.weights.file.string(), layer);
@@ -116,8 +146,8 @@ void restore(Replica& replica, const Snapshot& snapshot) {
   auto next = history.begin();
   const std::vector<ParameterId> order = history_order(replica.model.nets.front().net, snapshot);
   for_histories(replica.model, order, [&](State::Part part, ParameterId id) {
-    const Parameter& parameter = replica.model.table.parameters[id];
-    const Blob& stored = *next++;
+    const compiler::Parameter& parameter = replica.model.table.parameters[id];
+    const caffe::Blob& stored = *next++;
     if (!stored.fits(parameter.shape)) {
       fail("{} has history of shape {} for {}, which has shape {}", snapshot.file.string(),
            to_string(stored.shape), parameter.name, to_string(parameter.shape));
@@ -135,8 +165,26 @@ std::string SnapshotOptions::name(int iteration, const char* kind) const {
   return fmt::format("{}_iter_{}.{}{}", prefix, iteration, kind, is_hdf5() ? ".h5" : "");
 }
 
-void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotOptions& options,
-                    Progress progress) {
+void check_weights_fit_format(const Model& model, const SnapshotOptions& options) {
+  const NetGraph& net = model.nets.front().net;
+  if (options.format == caffe::SolverParameter::HDF5) check_names_fit_hdf5(net);
+  // The history may be larger than the weights.
+  const int copies = std::max(options.has_diffs ? 2 : 1, model.layout.histories);
+  std::size_t bytes = net.name.size() + options.notes.ByteSizeLong();
+  for (const NetGraph::Layer& layer : net.layers) {
+    bytes +=
+        layer.spec.param.ByteSizeLong() + compiler::kAlignment;  // With room for the blobs' shapes.
+    for (const ParameterId id : layer.parameters)
+      bytes += copies * compiler::padded_bytes(model.table.parameters[id]);
+  }
+  if (bytes > kMaxFileBytes) {
+    net.origin.fail("", "a snapshot would have a file of {}, but each holds at most 2 GiB",
+                    format_bytes(bytes));
+  }
+}
+
+void write_snapshot(const Model& model, const backend::StateCopy& copy,
+                    const SnapshotOptions& options, Progress progress) {
   OutputFile model_file(options.name(progress.iteration, "caffemodel"), Existing::renewed);
   progress.position.set_model_checksum(write_model(model_file, model, copy, options));
 
@@ -148,18 +196,18 @@ void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotOpt
   const std::vector<std::string> layers = layers_of(net);
   for (const std::string& name : layers) progress.position.add_layers(name);
   for_histories(model, history_order(net, layers), [&](State::Part part, ParameterId id) {
-    to_proto(model.table.parameters[id].shape, copy.read(part, id), *state.add_history());
+    caffe::to_proto(model.table.parameters[id].shape, copy.read(part, id), *state.add_history());
   });
   std::vector<float> cosines = copy.cosines();
   cosines.resize(trained_parameters(model));
   if (std::ranges::count(cosines, 0.0F) < std::ssize(cosines))
     progress.position.mutable_larc_cosines()->Add(cosines.begin(), cosines.end());
   OutputFile state_file(options.name(progress.iteration, "solverstate"), Existing::renewed);
-  state_file.write(solver_state_bytes(state, std::move(progress.position), options.format));
+  state_file.write(caffe::solver_state_bytes(state, std::move(progress.position), options.format));
   state_file.sync();
 
   model_file.commit();
   state_file.commit();
 }
 
-}  // namespace learner
+}  // namespace learner::train

@@ -7,20 +7,23 @@
 #include "caffe/format/snapshot_files.hpp"
 #include "engine/replica.hpp"
 
-namespace learner {
+namespace learner::train {
+
+// Whether the solver takes snapshots that no signal asked for.
+bool plans_snapshots(const caffe::SolverParameter& param);
 
 // A .solverstate and its model.
 struct Snapshot {
   Path file;
-  StoredState state;
-  Weights weights;
+  caffe::StoredState state;
+  caffe::Weights weights;
 };
 
 // Throws if either file is damaged, or if they do not belong together.
 Snapshot read_snapshot(const Path& file, const JobFiles& files);
 
 // Sets the session's weights and history, which go to layers by name.
-void restore(Replica& replica, const Snapshot& snapshot);
+void restore(engine::Replica& replica, const Snapshot& snapshot);
 
 // Where a run stands.
 struct Progress {
@@ -36,13 +39,16 @@ struct SnapshotOptions {
   std::string name(int iteration, const char* kind) const;
 
   std::string prefix;
-  SnapshotFormat format;
+  caffe::SnapshotFormat format;
   bool has_diffs;
   wire::WeightsFile notes;  // What the weights carry.
 };
 
-// Both files are on the disk before either gets its name, and the .solverstate gets it last.
-void write_snapshot(const Model& model, const StateCopy& copy, const SnapshotOptions& options,
-                    Progress progress);
+// Throws if the format cannot hold the model's snapshots.
+void check_weights_fit_format(const engine::Model& model, const SnapshotOptions& options);
 
-}  // namespace learner
+// Both files are on the disk before either gets its name, and the .solverstate gets it last.
+void write_snapshot(const engine::Model& model, const backend::StateCopy& copy,
+                    const SnapshotOptions& options, Progress progress);
+
+}  // namespace learner::train

@@ -14,7 +14,7 @@
 #include "distributed/comm/environment.hpp"
 #include "train/snapshot.hpp"
 
-namespace learner {
+namespace learner::train {
 namespace {
 
 namespace fs = std::filesystem;
@@ -112,7 +112,8 @@ std::optional<Path> SnapshotFolder::newest_whole() const {
   const std::vector<File> all = files();
   for (auto file = all.rbegin(); file != all.rend(); ++file) {
     if (!file->is_state || file->is_partial) continue;
-    send_notice(Notice::has_snapshot);  // Already, in case the job dies while it reads.
+    distributed::send_notice(
+        distributed::Notice::has_snapshot);  // Already, in case the job dies while it reads.
     for (const File& part : all) {
       if (part.iteration == file->iteration && !part.is_partial)
         const Descriptor reachable(part.path);
@@ -120,7 +121,7 @@ std::optional<Path> SnapshotFolder::newest_whole() const {
     try {
       read_snapshot(file->path, {});
       return file->path;
-    } catch (const NewerFormatError&) {
+    } catch (const caffe::NewerFormatError&) {
       throw;
     } catch (const MachineError&) {
       throw;
@@ -187,7 +188,8 @@ std::optional<Path> SnapshotFolder::newest_sound_model() const {
   for (auto file = all.rbegin(); file != all.rend(); ++file) {
     if (file->is_partial || file->is_state || !file->iteration) continue;
     try {
-      if (!parse_weights(read_file(file->path), file->path).layers.empty()) return file->path;
+      if (!caffe::parse_weights(read_file(file->path), file->path).layers.empty())
+        return file->path;
     } catch (const Error&) {
       continue;
     }
@@ -226,4 +228,4 @@ void SnapshotFolder::keep_newest(int count) const {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::train

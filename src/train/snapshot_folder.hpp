@@ -7,7 +7,7 @@
 #include "base/outputs.hpp"
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::train {
 
 // The files under a snapshot prefix. Only rank 0 has one.
 class SnapshotFolder : Immovable {
@@ -65,4 +65,4 @@ class SnapshotFolder : Immovable {
   std::vector<Path> spared_;
 };
 
-}  // namespace learner
+}  // namespace learner::train

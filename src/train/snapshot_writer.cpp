@@ -11,9 +11,8 @@
 #include "distributed/comm/environment.hpp"
 #include "engine/preprocessing.hpp"
 #include "engine/weights.hpp"
-#include "monitor/caffe_log.hpp"
 
-namespace learner {
+namespace learner::train {
 namespace {
 
 constexpr double kSecondsToRetry = 60;
@@ -31,11 +30,11 @@ std::string failure_of(const std::function<void()>& action) {
 }
 
 std::optional<wire::Score> own_score(const Path& file, const std::string& output,
-                                     const Snapshotter::EarlierBest& earlier) {
+                                     const SnapshotWriter::EarlierBest& earlier) {
   std::optional<wire::Score> score;
   failure_of([&] {
     const std::string bytes = read_file(file);
-    if (checksum(bytes) != earlier.inherited) score = parse_weights(bytes, file).score;
+    if (checksum(bytes) != earlier.inherited) score = caffe::parse_weights(bytes, file).score;
   });
   const bool is_comparable =
       score && score->output() == output &&
@@ -46,22 +45,17 @@ std::optional<wire::Score> own_score(const Path& file, const std::string& output
 
 }  // namespace
 
-bool plans_snapshots(const caffe::SolverParameter& param) {
-  return param.snapshot() > 0 || param.snapshot_after_train() || param.snapshot_minutes() > 0 ||
-         !param.snapshot_best().empty();
-}
-
-SnapshotOptions snapshot_options(const SolverSpec& solver, const Model& model) {
+SnapshotOptions snapshot_options(const caffe::SolverSpec& solver, const engine::Model& model) {
   const caffe::SolverParameter& param = solver.param;
-  SnapshotOptions options{snapshot_prefix(solver), param.snapshot_format(), param.snapshot_diff(),
-                          notes_of(model)};
+  SnapshotOptions options{caffe::snapshot_prefix(solver), param.snapshot_format(),
+                          param.snapshot_diff(), engine::notes_of(model)};
   if (plans_snapshots(param)) check_weights_fit_format(model, options);
   return options;
 }
 
-Snapshotter::Snapshotter(const Replica& replica, const SolverSpec& solver, SnapshotOptions options,
-                         SnapshotFolder& folder, SnapshotFolder::Takeover takeover,
-                         const EarlierBest& earlier)
+SnapshotWriter::SnapshotWriter(const engine::Replica& replica, const caffe::SolverSpec& solver,
+                               SnapshotOptions options, SnapshotFolder& folder,
+                               SnapshotFolder::Takeover takeover, const EarlierBest& earlier)
     : model_(replica.model),
       param_(solver.param),
       options_(std::move(options)),
@@ -70,7 +64,7 @@ Snapshotter::Snapshotter(const Replica& replica, const SolverSpec& solver, Snaps
       copy_(replica.state),
       takeover_(std::move(takeover)) {
   if (takeover_->resumed && folder.holds(*takeover_->resumed)) {
-    send_notice(Notice::has_snapshot);
+    distributed::send_notice(distributed::Notice::has_snapshot);
     if (!param_.snapshot_best().empty()) {
       best_ = own_score(folder.best_file(), param_.snapshot_best(), earlier);
       takeover_->keeps_best = best_.has_value();
@@ -82,9 +76,9 @@ Snapshotter::Snapshotter(const Replica& replica, const SolverSpec& solver, Snaps
   claim_folder();
 }
 
-Snapshotter::~Snapshotter() { wait(); }
+SnapshotWriter::~SnapshotWriter() { wait(); }
 
-void Snapshotter::claim_folder() {
+void SnapshotWriter::claim_folder() {
   folder_.lock();
   if (!takeover_) return;
   folder_.take_over(*takeover_);
@@ -92,7 +86,7 @@ void Snapshotter::claim_folder() {
   if (!best_) failure_of([&] { inherited_best_ = checksum(read_file(folder_.best_file())); });
 }
 
-bool Snapshotter::is_due() {
+bool SnapshotWriter::is_due() {
   const double seconds = since_snapshot_.seconds();
   const bool is_timed = param_.snapshot_minutes() > 0 && seconds >= 60 * param_.snapshot_minutes();
   if (!is_timed && !(has_failed_ && seconds >= kSecondsToRetry)) return false;
@@ -100,7 +94,7 @@ bool Snapshotter::is_due() {
   return true;
 }
 
-const StateCopy& Snapshotter::copy_state(int iteration) {
+const backend::StateCopy& SnapshotWriter::copy_state(int iteration) {
   if (copied_iteration_ == iteration) return copy_;
   wait();
   copy_.take();
@@ -108,7 +102,7 @@ const StateCopy& Snapshotter::copy_state(int iteration) {
   return copy_;
 }
 
-void Snapshotter::run_in_background(std::function<void()> task) {
+void SnapshotWriter::run_in_background(std::function<void()> task) {
   tasks_ = std::async(std::launch::async,
                       [earlier = std::move(tasks_), task = std::move(task)]() mutable {
                         if (earlier.valid()) earlier.get();
@@ -117,7 +111,7 @@ void Snapshotter::run_in_background(std::function<void()> task) {
                       });
 }
 
-void Snapshotter::wait() {
+void SnapshotWriter::wait() {
   constexpr std::chrono::milliseconds kInterval(50);
   const Stopwatch waited;
   double next_warning = stall_timeout_;
@@ -130,13 +124,9 @@ void Snapshotter::wait() {
   }
 }
 
-void Snapshotter::begin(Progress progress, std::function<void()> first) {
+void SnapshotWriter::begin(Progress progress, std::function<void()> first) {
   copy_state(progress.iteration);
   since_snapshot_.restart();
-  caffe_log::snapshotting_weights(options_.name(progress.iteration, "caffemodel"),
-                                  options_.is_hdf5());
-  caffe_log::snapshotting_state(options_.name(progress.iteration, "solverstate"),
-                                options_.is_hdf5());
   untrusted_ = progress;
   run_in_background([this, progress = std::move(progress), first = std::move(first),
                      unsaved = std::make_shared<UnsavedWork>()] {
@@ -145,14 +135,14 @@ void Snapshotter::begin(Progress progress, std::function<void()> first) {
   });
 }
 
-void Snapshotter::write(Progress progress) {
+void SnapshotWriter::write(Progress progress) {
   failure_ = failure_of([&] {
     if (!copy_.is_finite()) fail("its weights or their history are not finite");
     claim_folder();
     if (inherited_best_) progress.position.set_inherited_best(*inherited_best_);
     write_snapshot(model_, copy_, options_, progress);
     if (progress.iteration > 0) folder_.delete_spared();
-    send_notice(Notice::has_snapshot);
+    distributed::send_notice(distributed::Notice::has_snapshot);
   });
   has_failed_ = !failure_.empty();
   LOG_IF(ERROR, has_failed_) << fmt::format(
@@ -160,18 +150,18 @@ void Snapshotter::write(Progress progress) {
       progress.iteration, failure_);
 }
 
-void Snapshotter::trust_newest() {
+void SnapshotWriter::trust_newest() {
   if (std::exchange(untrusted_, {}) && param_.snapshot_keep() > 0)
     run_in_background([this] { remove_old(); });
 }
 
-void Snapshotter::remove_old() {
+void SnapshotWriter::remove_old() {
   if (has_failed_) return;
   const std::string failure = failure_of([&] { folder_.keep_newest(param_.snapshot_keep()); });
   LOG_IF(WARNING, !failure.empty()) << "snapshot_keep: " << failure;
 }
 
-void Snapshotter::offer_best(const wire::Score& score, bool is_higher_better) {
+void SnapshotWriter::offer_best(const wire::Score& score, bool is_higher_better) {
   wait();
   const double sign = is_higher_better ? 1 : -1;
   if (!std::isfinite(score.value()) || (best_ && sign * score.value() <= sign * best_->value())) {
@@ -186,15 +176,15 @@ void Snapshotter::offer_best(const wire::Score& score, bool is_higher_better) {
       if (!copy_.is_finite()) fail("they are not finite");
       wire::WeightsFile notes = options_.notes;
       *notes.mutable_score() = score;
-      unwritten_best_ = weights_bytes(net_with_weights(model_, copy_, false), notes,
-                                      caffe::SolverParameter::BINARYPROTO);
+      unwritten_best_ = caffe::weights_bytes(engine::net_with_weights(model_, copy_, false), notes,
+                                             caffe::SolverParameter::BINARYPROTO);
       best_ = score;
     });
     if (best_failure_.empty()) write_best();
   });
 }
 
-void Snapshotter::write_best() {
+void SnapshotWriter::write_best() {
   best_failure_ = failure_of([&] {
     write_output(folder_.best_file(), unwritten_best_, Existing::renewed);
     std::string().swap(unwritten_best_);
@@ -205,14 +195,14 @@ void Snapshotter::write_best() {
       << fmt::format("The best weights are not written: {}. It will be tried again", best_failure_);
 }
 
-void Snapshotter::finish_best() {
+void SnapshotWriter::finish_best() {
   wait();
   if (!unwritten_best_.empty()) run_in_background([this] { write_best(); });
   wait();
   if (!best_failure_.empty()) fail("the best weights could not be written: {}", best_failure_);
 }
 
-void Snapshotter::finish() {
+void SnapshotWriter::finish() {
   wait();
   if (has_failed_ && untrusted_) {
     begin(*untrusted_);
@@ -221,4 +211,4 @@ void Snapshotter::finish() {
   if (has_failed_) fail("the last snapshot could not be written: {}", failure_);
 }
 
-}  // namespace learner
+}  // namespace learner::train

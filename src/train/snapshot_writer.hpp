@@ -8,17 +8,14 @@
 #include "train/snapshot.hpp"
 #include "train/snapshot_folder.hpp"
 
-namespace learner {
-
-// Whether the solver takes snapshots that no signal asked for.
-bool plans_snapshots(const caffe::SolverParameter& param);
+namespace learner::train {
 
 // Throws if the solver plans snapshots that their format cannot hold. All ranks call it.
-SnapshotOptions snapshot_options(const SolverSpec& solver, const Model& model);
+SnapshotOptions snapshot_options(const caffe::SolverSpec& solver, const engine::Model& model);
 
 // Rank 0's writer of snapshots. Training pauses for one copy of the State, and a thread does the
 // rest. A file that cannot be written is reported, and is no reason to stop.
-class Snapshotter : Immovable {
+class SnapshotWriter : Immovable {
  public:
   // What tells whether PREFIX_best.caffemodel is of a resumed run's own past.
   struct EarlierBest {
@@ -29,15 +26,15 @@ class Snapshotter : Immovable {
   };
 
   // If no snapshots are planned, the folder is left alone until one is asked for.
-  Snapshotter(const Replica& replica, const SolverSpec& solver, SnapshotOptions options,
-              SnapshotFolder& folder, SnapshotFolder::Takeover takeover,
-              const EarlierBest& earlier);
-  ~Snapshotter();
+  SnapshotWriter(const engine::Replica& replica, const caffe::SolverSpec& solver,
+                 SnapshotOptions options, SnapshotFolder& folder, SnapshotFolder::Takeover takeover,
+                 const EarlierBest& earlier);
+  ~SnapshotWriter();
 
   // True once, when snapshot_minutes have passed, or a minute since a snapshot failed.
   bool is_due();
   // Waits for what was begun before, and copies the State, unless it has that iteration's.
-  const StateCopy& copy_state(int iteration);
+  const backend::StateCopy& copy_state(int iteration);
   // The writing thread calls `first` first.
   void begin(
       Progress progress, std::function<void()> first = [] {});
@@ -49,7 +46,8 @@ class Snapshotter : Immovable {
 
   // Until all that was begun has ended, however slow the disk is.
   void wait();
-  // The same, but throws unless the newest snapshot, if there is one, is on the disk.
+  // The same, but it writes the newest snapshot again if that failed, and throws unless that one,
+  // if there is one, is on the disk.
   void finish();
   // The same for the best weights.
   void finish_best();
@@ -62,12 +60,12 @@ class Snapshotter : Immovable {
   void write_best();
   void remove_old();
 
-  const Model& model_;
+  const engine::Model& model_;
   const caffe::SolverParameter& param_;
   const SnapshotOptions options_;
   const double stall_timeout_;
   SnapshotFolder& folder_;
-  StateCopy copy_;
+  backend::StateCopy copy_;
   std::optional<int> copied_iteration_;
   std::optional<Progress> untrusted_;
   Stopwatch since_snapshot_;
@@ -82,4 +80,4 @@ class Snapshotter : Immovable {
   std::future<void> tasks_;
 };
 
-}  // namespace learner
+}  // namespace learner::train

@@ -1,20 +1,16 @@
 #pragma once
 
 #include <deque>
-#include <functional>
-#include <optional>
+#include <memory>
+#include <set>
 
-#include "base/concurrency.hpp"
 #include "base/process.hpp"
 #include "caffe/format/solver_spec.hpp"
-#include "engine/evaluation.hpp"
-#include "monitor/monitor.hpp"
+#include "train/observer.hpp"
 #include "train/resume.hpp"
 #include "train/schedules.hpp"
-#include "train/snapshot_writer.hpp"
-#include "train/testing.hpp"
 
-namespace learner {
+namespace learner::train {
 
 struct SolverOptions {
   std::vector<Path> weights = {};  // They replace the solver's own.
@@ -22,89 +18,96 @@ struct SolverOptions {
   bool overwrites = false;             // A fresh run deletes an earlier one's snapshots.
   std::optional<int> batch_size = {};  // Of the training net.
   std::optional<double> epochs = {};   // They replace max_iter.
-  std::optional<DataParallelConfig> parallel =
-      {};                   // By default the world's hosts, with the usual exchange.
-  int timing_interval = 0;  // The exchange is timed in each step that is a multiple.
-  std::set<Fusion> left_out = {};
-  MemoryOptions memory = {};
-  std::optional<JobInfo> job = {};
+  std::optional<compiler::DataParallelConfig> parallel =
+      {};  // By default the world's hosts, with the usual exchange.
+  std::set<compiler::Fusion> left_out = {};
+  engine::MemoryOptions memory = {};
   std::function<SignalRequests()> take_requests = [] { return SignalRequests{}; };
 };
 
-// One rank's part of a training run. All ranks make the same calls.
+// The training net and then the test nets, with the memory that they may use. All ranks call it.
+engine::ModelSpec training_model(distributed::World& world, backend::Device& device,
+                                 const caffe::SolverSpec& spec, const SolverOptions& options,
+                                 const Start& start);
+
+// Throws unless the model's first net can be trained as it is divided among the ranks.
+void check_trainable(const engine::Model& model);
+
+// Takes the steps of one rank's part of a training run. All else is the work of its observers. All
+// ranks make the same calls.
 class Solver : Immovable {
  public:
-  // Tries all that could fail later: the nets, their data, the weights and the snapshot folder.
-  Solver(World& world, Device& device, const SolverSpec& spec, const SolverOptions& options);
+  // Compiles the nets, and loads the snapshot or the first weights.
+  Solver(distributed::World& world, backend::Device& device, caffe::SolverSpec spec,
+         const SolverOptions& options);
+  ~Solver();
 
-  // Trains until max_iter or a request to stop, and takes the last snapshot and test.
-  void solve();
+  // Adds an observer, which is constructed from this solver and the arguments.
+  template <class Observer, class... Arguments>
+  Observer& add(Arguments&&... arguments) {
+    auto observer = std::make_unique<Observer>(*this, std::forward<Arguments>(arguments)...);
+    return static_cast<Observer&>(*observers_.emplace_back(std::move(observer)));
+  }
 
-  // One iteration, with the test before it and the snapshot after it if they are due.
+  // Once, after the last observer is added.
+  void open();
+  // Queues one step.
   void step();
+  // Trains until max_iter or a request to stop.
+  void solve();
+  // Waits for the steps that are queued, and tells the observers of the pause.
+  void pause();
 
-  const Replica& replica() const { return replica_; }
+  template <class... Parameters, class... Arguments>
+  void notify(void (SolverObserver::*event)(Parameters...), Arguments&&... arguments) {
+    for (const std::unique_ptr<SolverObserver>& observer : observers_)
+      ((*observer).*event)(arguments...);
+  }
 
- private:
-  struct Enqueued {
-    int iteration;
-    float rate;
-    Index first_sample;
-  };
+  // This rank's requests that have not gone out with a step yet, with those of new signals.
+  compiler::Requests& own_requests();
+  // All ranks call it at the same point.
+  void stop() { is_stopped_ = true; }
+  bool is_stopped() const { return is_stopped_; }
 
-  Solver(World& world, Device& device, SolverSpec spec, const SolverOptions& options, Start start);
+  // Where the run stands, with what the observers add.
+  Progress progress();
 
-  void open_nets(const wire::RunPosition& position);
-  void set_epochs(double epochs);
-  void log_times(const PassTimes& times);
-  Index samples_per_step() const;
+  const caffe::SolverSpec& spec() const { return spec_; }
+  const caffe::SolverParameter& param() const { return spec_.param; }
+  // What the run began from. Only its folder stays after `open`.
+  const Start& start() const { return start_; }
+  engine::Replica& replica() { return replica_; }
+  distributed::World& world() const { return replica_.world; }
+  engine::Net& net() { return net_; }
+  int iteration() const { return iteration_; }
+  Index samples() const { return samples_; }
+  Index samples_per_step() const {
+    return net_.plan().batch() * param().iter_size() * world().size();
+  }
   bool is_due(int interval) const { return interval > 0 && iteration_ % interval == 0; }
 
-  // The loss of one more pass, which also shows whether the last snapshot is sound.
-  double final_loss();
-  // Acts on the reports of all launched steps but the last `unread`.
-  void read_results(std::size_t unread = 0);
-  [[noreturn]] void diverge(Enqueued step, double loss);
+ private:
+  void set_epochs(double epochs);
+  // Takes the results of all queued steps but the last `unread`.
+  void read_results(std::size_t unread);
+  [[noreturn]] void diverge(const EndedStep& step);
   double smoothed_loss(double loss);
-  // This rank's requests that have not gone out yet, with those that are new.
-  Requests& own_requests();
-  void test();
-  Scores run_test(Tester& tester);
-  // Of the samples and the recurrent state of all nets.
-  wire::RunPosition gather_position();
-  void snapshot();
 
-  SolverSpec spec_;
-  const caffe::SolverParameter& param_ = spec_.param;
+  caffe::SolverSpec spec_;
   const RateSchedule schedule_{spec_};
   const std::function<SignalRequests()> take_requests_;
-  const std::unique_ptr<SnapshotFolder> folder_;  // On rank 0, like the snapshotter.
-  const int timing_interval_;
-  const std::vector<NetSpec> nets_;
-  const Model model_;
-  const std::optional<BestOutput> best_output_ = find_best_output(spec_, model_);
-  std::uint64_t tested_fingerprint_ = 0;  // Of the data of that output.
-  const SnapshotOptions snapshot_options_ = snapshot_options(spec_, model_);
-  Replica replica_;
-  const wire::RunPosition::Conditions conditions_ = conditions_of(replica_);
-  std::optional<Snapshotter> snapshotter_;
-  std::optional<Net> runner_;
-  std::deque<Tester> testers_;
-  std::optional<Monitor> monitor_;
-
-  int iteration_ = 0;
-  Index samples_ = 0;
-  std::optional<int> last_snapshot_;
-  // A resumed run repeats its iteration's test, so a snapshot holds the position before that.
-  std::optional<wire::RunPosition> before_test_;
-  std::deque<Enqueued> enqueued_;
+  Start start_;
+  const engine::Model model_;
+  engine::Replica replica_;
+  int iteration_;
+  Index samples_;
+  engine::Net net_;
+  std::deque<EndedStep> enqueued_;
   std::deque<double> recent_losses_;
-  Recordings last_recordings_;
-  Requests own_requests_;  // They go out with the next step.
-  bool stop_requested_ = false;
-  bool snapshot_requested_ = false;
-  Stopwatch since_display_;
-  int last_display_ = 0;
+  compiler::Requests own_requests_;
+  bool is_stopped_ = false;
+  std::vector<std::unique_ptr<SolverObserver>> observers_;
 };
 
-}  // namespace learner
+}  // namespace learner::train

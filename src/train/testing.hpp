@@ -1,20 +1,48 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 
-#include "caffe/format/solver_spec.hpp"
-#include "engine/model.hpp"
+#include "train/solver.hpp"
 
-namespace learner {
+namespace learner::train {
 
-// The test output that snapshot_best names.
-struct BestOutput {
-  std::size_t test_net;
-  std::size_t output;
-  bool is_higher_better;
+// Runs the solver's test nets every test_interval steps.
+class Tests : public SolverObserver {
+ public:
+  explicit Tests(Solver& solver);
+
+  void before_step() override;
+  void enqueuing(NextStep& /*step*/) override { before_tests_.reset(); }
+  void save(wire::RunPosition& position) override;
+  void conclude() override;
+
+ private:
+  void run();
+  engine::Scores evaluate(engine::Evaluator& evaluator);
+  wire::RunPosition gather_position();
+
+  Solver& solver_;
+  const caffe::SolverParameter& param_ = solver_.param();
+  std::deque<engine::Evaluator> evaluators_;
+  // A resumed run repeats its iteration's tests, so a snapshot holds the position before them.
+  std::optional<wire::RunPosition> before_tests_;
 };
 
-// In the first test net that has it. Throws if the solver names one that no test will give.
-std::optional<BestOutput> find_best_output(const SolverSpec& solver, const Model& model);
+// Writes the files of HDF5Output layers: a test net's after each test, and the training net's last
+// batch at the end.
+class OutputFiles : public SolverObserver {
+ public:
+  explicit OutputFiles(Solver& solver);
 
-}  // namespace learner
+  void step_ended(const EndedStep& step) override { last_batch_ = step.result.recordings; }
+  void test_ended(std::size_t net, const engine::Scores& scores) override;
+  void steps_ended() override;
+
+ private:
+  distributed::World& world_;
+  const engine::Model& model_;
+  backend::Recordings last_batch_;
+};
+
+}  // namespace learner::train

@@ -28,10 +28,9 @@ def test_a_changed_default_makes_the_pages_stale(tmp_path):
 
 
 def test_every_layer_type_has_one_entry():
-    code = "".join(path.read_text() for path in (ROOT / "src/caffe/layers").glob("*.cpp"))
-    registered = re.findall(r'\bRegisterLayer \w+[({][^";]*"(\w+)"', code)
-    assert len(registered) == code.count("const RegisterLayer ") > 0
-    # The forks' names become other types before the registry is asked.
-    types = [*registered, "NdConvolution", "NdPooling"]
+    code = "".join(path.read_text() for path in (ROOT / "src").rglob("*.cpp"))
+    registered = re.findall(r'const Register(?:Layer|Source) k\w+[({][^";]*"(\w+)"', code)
+    assert len(registered) == len(re.findall(r"const Register(?:Layer|Source) k", code)) > 0
+    types = [*registered, *re.findall(r'Alias\{"(\w+)"', code)]
     entries = re.findall(r"^\*\*(\w+)\*\*: (?!Refused\.)", (ROOT / "docs/layers.md").read_text(), re.M)
     assert [name for name in types if entries.count(name) != 1] == []

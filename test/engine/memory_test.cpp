@@ -2,6 +2,7 @@
 #include "support/fixtures.hpp"
 #include "support/random_net.hpp"
 #include "support/test_device.hpp"
+#include "train/testing.hpp"
 
 namespace learner::testing {
 namespace {
@@ -23,6 +24,7 @@ struct Trial {
     SolverOptions all = options;
     all.memory = memory;
     Solver solver(world(), device, spec, all);
+    solver.add<Tests>();
     solver.step();
     solver.step();
     const Model& model = solver.replica().model;
@@ -70,7 +72,7 @@ std::string without_batch_norm(std::string net) {
 }
 
 TEST_CASE("recomputing and offloading keep every bit, on random nets and limits",
-          "[train][ranks]") {
+          "[engine][ranks]") {
   int recomputing = 0;
   int offloading = 0;
   const unsigned nets = world().size() == 1 ? 40 : 12;
@@ -94,7 +96,7 @@ TEST_CASE("recomputing and offloading keep every bit, on random nets and limits"
   CHECK(offloading >= static_cast<int>(nets / 2));
 }
 
-TEST_CASE("slices match the whole batch, on random nets and limits", "[train][ranks]") {
+TEST_CASE("slices match the whole batch, on random nets and limits", "[engine][ranks]") {
   const unsigned seed = GENERATE(range(100U, 115U));
   const Scratch scratch;
   const std::string net = without_batch_norm(random_net(seed));
@@ -115,7 +117,7 @@ TEST_CASE("slices match the whole batch, on random nets and limits", "[train][ra
   CHECK(relative_distance(history(sliced), history(whole)) < 1e-4);
 }
 
-TEST_CASE("ranks with more memory take the plan of the rank with the least", "[train][ranks]") {
+TEST_CASE("ranks with more memory take the plan of the rank with the least", "[engine][ranks]") {
   const Scratch scratch;
   const Trial trial{write_job(scratch, false)};
   const std::size_t tight = world().from_root(trial.run(TestDevice::kUsualCapacity).bytes) * 2 / 3;
@@ -127,7 +129,7 @@ TEST_CASE("ranks with more memory take the plan of the rank with the least", "[t
   CHECK(hash_of(unequal.state) == hash_of(equal.state));
 }
 
-TEST_CASE("a batch recomputes if its slices would need more than they save", "[train]") {
+TEST_CASE("a batch recomputes if its slices would need more than they save", "[engine]") {
   const Scratch scratch;
   Trial trial{write_job(scratch, false)};
   trial.options.batch_size = 6;
@@ -136,15 +138,16 @@ TEST_CASE("a batch recomputes if its slices would need more than they save", "[t
   CHECK(tight.checkpoints);
 }
 
-TEST_CASE("a resumed run keeps its slices, and so its bits, when more memory is free", "[train]") {
+TEST_CASE("a resumed run keeps its slices, and so its bits, when more memory is free", "[engine]") {
   const Scratch scratch;
   const SolverSpec spec = write_job(
       scratch, false,
       fmt::format("max_iter: 4 snapshot: 2 snapshot_prefix: '{}'", (scratch / "run").string()));
   const auto solve = [&](std::size_t capacity, const Resume& resume) {
     TestDevice device(world(), 0, capacity);
-    Solver solver(world(), device, spec, {.resume = resume, .batch_size = kBatch});
-    solver.solve();
+    const SolverOptions options{.resume = resume, .batch_size = kBatch};
+    Solver solver(world(), device, spec, options);
+    testing::solve(solver, options);
     return std::pair(state_values(solver.replica()),
                      solver.replica().model.memory_use().device_bytes());
   };
@@ -156,7 +159,7 @@ TEST_CASE("a resumed run keeps its slices, and so its bits, when more memory is 
   CHECK(resumed.first == sliced.first);
 }
 
-TEST_CASE("a recurrent net keeps its bits and its state when it recomputes", "[train]") {
+TEST_CASE("a recurrent net keeps its bits and its state when it recomputes", "[engine]") {
   const Scratch scratch;
   const Trial trial{
       job_with(scratch,

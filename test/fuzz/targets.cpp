@@ -37,13 +37,15 @@ Path as_file(const std::string& bytes) {
 void read_list(const std::string& bytes) {
   if (bytes.empty()) return;
   const std::string text = bytes.substr(1);
-  if (bytes[0] == 'i') parse_image_list(text, "list", std::nullopt);
-  if (bytes[0] == 'n') parse_image_list(text, "list", ClassNames::sorted({"cat", "dog"}));
-  if (bytes[0] == 'p') read_list_rows(text, "list", Labels::optional);
-  if (bytes[0] == 'c') ClassNames::read(as_file(text));
-  if (bytes[0] == 'H') launch::parse_hosts(text);
-  if (bytes[0] == 'h') launch::read_hostfile(as_file(text));
-  if (bytes[0] == 'r') launch::hosts_of(launch::read_rank_file(as_file(text)));
+  if (bytes[0] == 'i') data::parse_image_list(text, "list", std::nullopt);
+  if (bytes[0] == 'n')
+    data::parse_image_list(text, "list", data::ClassNames::sorted({"cat", "dog"}));
+  if (bytes[0] == 'p') data::read_list_rows(text, "list", data::Labels::optional);
+  if (bytes[0] == 'c') data::ClassNames::read(as_file(text));
+  if (bytes[0] == 'H') distributed::launch::parse_hosts(text);
+  if (bytes[0] == 'h') distributed::launch::read_hostfile(as_file(text));
+  if (bytes[0] == 'r')
+    distributed::launch::hosts_of(distributed::launch::read_rank_file(as_file(text)));
 }
 
 Seeds list_seeds() {
@@ -60,12 +62,12 @@ Seeds list_seeds() {
 void read_data(const std::string& bytes) {
   if (bytes.empty()) return;
   const std::string content = bytes.substr(1);
-  if (bytes[0] == 'c') read_series(as_file(content), {}, {});
-  if (bytes[0] == 'j') read_json_annotations(as_file(content), {});
+  if (bytes[0] == 'c') data::read_series(as_file(content), {}, {});
+  if (bytes[0] == 'j') data::read_json_annotations(as_file(content), {});
   if (bytes[0] == 'w') without_spaces_around(composed(content));
   if (bytes[0] != 'n') return;
   std::vector<float> values;
-  NumpyFile(as_file(content)).read_row(0, values);
+  caffe::NumpyFile(as_file(content)).read_row(0, values);
 }
 
 Seeds data_seeds() {
@@ -83,7 +85,8 @@ Seeds data_seeds() {
 }
 
 void read_ddl(const std::string& bytes) {
-  if (const std::optional<Grid> grid = parse_ddl(bytes).grid) Topology(*grid).name();
+  if (const std::optional<compiler::Grid> grid = distributed::parse_ddl(bytes).grid)
+    compiler::Topology(*grid).name();
 }
 
 Seeds ddl_seeds() {
@@ -91,7 +94,7 @@ Seeds ddl_seeds() {
 }
 
 void read_tar(const std::string& bytes) {
-  const auto tree = open_tree(as_file(bytes), std::filesystem::temp_directory_path());
+  const auto tree = data::open_tree(as_file(bytes), std::filesystem::temp_directory_path());
   for (const std::string& name : tree->names()) {
     if (!name.ends_with('/')) tree->read_start(name, 1 << 20);
   }
@@ -122,42 +125,46 @@ Seeds tar_seeds() {
 }
 
 void read_state(const std::string& bytes) {
-  if (!is_hdf5(bytes)) parse_solver_state(bytes, "state");  // That syntax is the library's.
+  if (!caffe::is_hdf5(bytes))
+    caffe::parse_solver_state(bytes, "state");  // That syntax is the library's.
 }
 
 Seeds state_seeds() {
   caffe::SolverState state;
   state.set_iter(3);
   state.set_learned_net("model");
-  to_proto({2, 1}, std::vector<float>{1, 2}, *state.add_history());
+  caffe::to_proto({2, 1}, std::vector<float>{1, 2}, *state.add_history());
   wire::RunPosition position;
 
   position.set_samples(30);
   position.add_test_samples(8);
   position.add_recurrent_state()->add_parts()->add_values(1);
   return {state.SerializeAsString(),
-          solver_state_bytes(state, position, caffe::SolverParameter::BINARYPROTO)};
+          caffe::solver_state_bytes(state, position, caffe::SolverParameter::BINARYPROTO)};
 }
 
 void plan_net(const std::string& bytes) {
   const JobFiles no_files([](const JobFiles::Look&) -> std::string { fail("there are no files"); });
-  const NetSpec net = select_layers(parse_net(bytes, "net", no_files), caffe::TRAIN, {});
-  const Precision precision = bytes.size() % 2 == 0 ? Precision::tf32 : Precision::bf16;
-  const DataParallelConfig parallel{Topology(Grid{{1, 1 + static_cast<int>(bytes.size() % 3), 1}})};
-  ModelSpec model_spec{{net},
-                       selftest::source_of,
-                       cuda::target(precision),
-                       {.training = Training{.parallel = parallel}}};
+  const caffe::NetSpec net =
+      caffe::select_layers(caffe::parse_net(bytes, "net", no_files), caffe::TRAIN, {});
+  const compiler::Precision precision =
+      bytes.size() % 2 == 0 ? compiler::Precision::tf32 : compiler::Precision::bf16;
+  const compiler::DataParallelConfig parallel{
+      compiler::Topology(compiler::Grid{{1, 1 + static_cast<int>(bytes.size() % 3), 1}})};
+  engine::ModelSpec model_spec{{net},
+                               train::selftest::source_of,
+                               backend::cuda::target(precision),
+                               {.training = compiler::Training{.parallel = parallel}}};
   if (bytes.size() % 5 < 2)
     model_spec.budget.options = {.limit = 1, .accumulates = bytes.size() % 5 == 0};
-  const Model model(Model::Trial{}, model_spec);
+  const engine::Model model(engine::Model::Trial{}, model_spec);
 }
 
 Seeds net_seeds() {
   Seeds seeds;
   for (unsigned seed = 0; seed < 3; ++seed) seeds.push_back(testing::random_net(seed));
-  for (const selftest::Case& tested : selftest::cases()) {
-    std::string& text = seeds.emplace_back(selftest::net_text(tested));
+  for (const train::selftest::Case& tested : train::selftest::cases()) {
+    std::string& text = seeds.emplace_back(train::selftest::net_text(tested));
     if (tested.learns) text += "layer { type: 'Power' bottom: 'y' top: 'z' loss_weight: 1 }";
   }
   return seeds;

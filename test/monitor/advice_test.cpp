@@ -2,6 +2,10 @@
 #include "support/catch.hpp"
 
 namespace learner {
+
+using monitor::JobLayout;
+using monitor::RankLoad;
+
 namespace {
 
 using Catch::Contains;
@@ -11,7 +15,8 @@ JobLayout layout(const std::vector<std::string>& hosts, int cores = 2) {
   JobLayout made;
   std::map<std::string, int> placed;
   for (const std::string& host : hosts) {
-    RankPlacement placement{.host = host, .processors = "", .device = "", .threads = 2};
+    distributed::RankPlacement placement{
+        .host = host, .processors = "", .device = "", .threads = 2};
     placement.allowed = ProcessorSet(3) << 2 * static_cast<std::size_t>(placed[host]++);
     placement.offered = (1U << cores) - 1;
     made.placements.push_back(placement);
@@ -24,10 +29,10 @@ RankLoad busy(double data, double compute, double communication) {
 }
 
 std::string advice_on(const std::vector<RankLoad>& ranks, const JobLayout& job) {
-  return diagnose(ranks, job).value_or(Advice{}).text;
+  return monitor::diagnose(ranks, job).value_or(monitor::Advice{}).text;
 }
 
-TEST_CASE("advice names the cause, and not what follows from it", "[report]") {
+TEST_CASE("advice names the cause, and not what follows from it", "[monitor]") {
   const JobLayout apart = layout({"a", "b", "c"});
   const RankLoad healthy = busy(0.001, 0.1, 0.02);
   CHECK(advice_on({healthy, healthy, healthy}, apart).empty());
@@ -47,7 +52,7 @@ TEST_CASE("advice names the cause, and not what follows from it", "[report]") {
   CHECK_THAT(advice_on({starved}, layout({"a"})), Contains("waits for a core 48%"));
 }
 
-TEST_CASE("advice on input and cores depends on how the ranks are bound", "[report]") {
+TEST_CASE("advice on input and cores depends on how the ranks are bound", "[monitor]") {
   const RankLoad hungry = busy(0.061, 0.039, 0);
   CHECK(advice_on({hungry, hungry}, layout({"a", "a"}, 16)) ==
         "Ranks wait for data 61% of the time; mpirun bound each to 2 cores of the host's 16: use "
@@ -63,8 +68,8 @@ TEST_CASE("advice on input and cores depends on how the ranks are bound", "[repo
              Contains("8 compute threads run on 2 cores; leave --threads out"));
 }
 
-TEST_CASE("an adviser ignores a hiccup, and does not nag", "[report]") {
-  Adviser adviser(layout({"a"}));
+TEST_CASE("an adviser ignores a hiccup, and does not nag", "[monitor]") {
+  monitor::Adviser adviser(layout({"a"}));
   const auto after_a_second = [&](double data) {
     return adviser.consider({busy(data, 0.11 - data, 0)}, 10);
   };
@@ -74,13 +79,13 @@ TEST_CASE("an adviser ignores a hiccup, and does not nag", "[report]") {
   for (int second = 0; second < 2000; ++second) times += after_a_second(0.09).empty() ? 0 : 1;
   CHECK(times == 2);
 
-  Adviser uneven(layout({"a", "b"}));
+  monitor::Adviser uneven(layout({"a", "b"}));
   int seconds = 1;
   while (seconds < 99 && uneven.consider({busy(0, 0.16, 0), busy(0, 0.1, 0.06)}, 7).empty())
     ++seconds;
   CHECK(seconds == 18);
 
-  Adviser brief(layout({"a"}));
+  monitor::Adviser brief(layout({"a"}));
   CHECK(brief.consider({busy(0.09, 0.02, 0)}, 10).empty());
   CHECK_THAT(brief.conclude(), Contains("waits for data 82%"));
 }

@@ -5,7 +5,7 @@
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 
-namespace learner::runs {
+namespace learner::monitor {
 namespace {
 
 void record(const Path& folder, Index first, Index end, double loss) {
@@ -17,7 +17,7 @@ void record(const Path& folder, Index first, Index end, double loss) {
     recorder.add({.step = step, .values = {{"loss", loss}}});
 }
 
-TEST_CASE("a resumed run's metrics replace those from its first step on", "[runs]") {
+TEST_CASE("a resumed run's metrics replace those from its first step on", "[monitor]") {
   const testing::Scratch scratch;
   record(scratch / "run", 0, 500, 1);
   record(scratch / "run", 300, 400, 2);
@@ -31,7 +31,7 @@ TEST_CASE("a resumed run's metrics replace those from its first step on", "[runs
   CHECK(std::ranges::count(read_file(scratch / "run/superseded.jsonl"), '\n') == 200);
 }
 
-TEST_CASE("no values make a chart of numbers that are not finite, or a large one", "[runs]") {
+TEST_CASE("no values make a chart of numbers that are not finite, or a large one", "[monitor]") {
   const std::vector<std::vector<double>> cases{{0},
                                                {0, 0},
                                                {5, 5},
@@ -54,4 +54,4 @@ TEST_CASE("no values make a chart of numbers that are not finite, or a large one
 }
 
 }  // namespace
-}  // namespace learner::runs
+}  // namespace learner::monitor

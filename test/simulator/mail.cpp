@@ -16,29 +16,31 @@ const std::string& Mail::expect(int process, int tag) {
 
 void Mail::try_to_start(Message& message) {
   if (message.is_outgoing) {
-    mpi::check(MPI_Isend(message.bytes.data(), static_cast<int>(message.bytes.size()), MPI_BYTE,
-                         message.process, message.tag, MPI_COMM_WORLD, &message.request),
-               "MPI_Isend");
+    distributed::mpi::check(
+        MPI_Isend(message.bytes.data(), static_cast<int>(message.bytes.size()), MPI_BYTE,
+                  message.process, message.tag, MPI_COMM_WORLD, &message.request),
+        "MPI_Isend");
   } else {
     int has_arrived = 0;
     int bytes = 0;
     MPI_Message arrived = MPI_MESSAGE_NULL;
     MPI_Status status;
-    mpi::check(
+    distributed::mpi::check(
         MPI_Improbe(message.process, message.tag, MPI_COMM_WORLD, &has_arrived, &arrived, &status),
         "MPI_Improbe");
     if (has_arrived == 0) return;
     MPI_Get_count(&status, MPI_BYTE, &bytes);
     message.bytes.resize(bytes);
-    mpi::check(MPI_Imrecv(message.bytes.data(), bytes, MPI_BYTE, &arrived, &message.request),
-               "MPI_Imrecv");
+    distributed::mpi::check(
+        MPI_Imrecv(message.bytes.data(), bytes, MPI_BYTE, &arrived, &message.request),
+        "MPI_Imrecv");
   }
   message.has_started = true;
 }
 
 bool Mail::poll() {
   // A rank whose job has failed keeps that lock.
-  const std::unique_lock turn(mpi::turn(), std::try_to_lock);
+  const std::unique_lock turn(distributed::mpi::turn(), std::try_to_lock);
   if (!turn) return false;
   bool is_over = true;
   std::set<std::pair<int, int>> awaited;
@@ -49,15 +51,15 @@ bool Mail::poll() {
     }
     if (!message.has_started) awaited.emplace(message.process, message.tag);
     int is_done = 0;
-    for (int i = 0; i < mpi::kTestsPerPoll && message.has_started && is_done == 0; ++i)
-      mpi::check(MPI_Test(&message.request, &is_done, MPI_STATUS_IGNORE), "MPI_Test");
+    for (int i = 0; i < distributed::mpi::kTestsPerPoll && message.has_started && is_done == 0; ++i)
+      distributed::mpi::check(MPI_Test(&message.request, &is_done, MPI_STATUS_IGNORE), "MPI_Test");
     is_over = is_over && is_done != 0;
   }
   return is_over;
 }
 
 int process_count() {
-  const std::lock_guard turn(mpi::turn());
+  const std::lock_guard turn(distributed::mpi::turn());
   int count = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &count);
   return count;

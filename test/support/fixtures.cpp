@@ -7,6 +7,8 @@
 #include "base/outputs.hpp"
 #include "compiler/ops/convolution.hpp"
 #include "data/sources/database_writer.hpp"
+#include "monitor/observers.hpp"
+#include "train/testing.hpp"
 
 namespace learner::testing {
 namespace {
@@ -128,9 +130,18 @@ std::vector<float> state_values(const Replica& replica) {
   return all;
 }
 
-std::vector<float> train(Device& device, const SolverSpec& solver, int steps,
-                         const SolverOptions& options) {
+void solve(Solver& solver, const SolverOptions& options) {
+  add_usual_observers(solver, options, {});
+  solver.solve();
+}
+
+std::vector<float> train_steps(Device& device, const SolverSpec& solver, int steps,
+                               const SolverOptions& options, int timing_interval) {
   Solver run(world(), device, solver, options);
+  run.add<TrainingLog>(timing_interval);
+  run.add<Tests>();
+  run.add<Snapshots>(options);
+  run.open();
   for (int i = 0; i < steps; ++i) run.step();
   return state_values(run.replica());
 }

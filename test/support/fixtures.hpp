@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/cuda/cuda.hpp"
+#include "support/namespaces.hpp"
 #include "train/solver.hpp"
 
 namespace learner::testing {
@@ -41,9 +42,13 @@ SolverSpec write_job(const Scratch& scratch, bool batch_norm, const std::string&
 // All parameters and then all history, as one list.
 std::vector<float> state_values(const Replica& replica);
 
-// The state after `steps` steps.
-std::vector<float> train(Device& device, const SolverSpec& solver, int steps,
-                         const SolverOptions& options = {});
+// Trains to the end with the usual observers.
+void solve(train::Solver& solver, const train::SolverOptions& options);
+
+// The state after `steps` steps, with tests and snapshots. Every `timing_interval` steps, one is
+// traced.
+std::vector<float> train_steps(Device& device, const SolverSpec& solver, int steps,
+                               const train::SolverOptions& options = {}, int timing_interval = 0);
 
 std::uint64_t hash_of(const std::vector<float>& values);
 

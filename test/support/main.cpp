@@ -18,13 +18,13 @@ World& world() { return *running_world; }
 }  // namespace learner::testing
 
 int main(int argc, char** argv) {
-  learner::cuda::set_default_environment();
+  learner::backend::cuda::set_default_environment();
   FLAGS_logtostderr = true;
   FLAGS_minloglevel = google::GLOG_WARNING;
   google::InitGoogleLogging(argv[0]);
-  learner::World world(60);
+  learner::distributed::World world(60);
   learner::testing::running_world = &world;
-  learner::cpu::use_threads(world.core_share());
+  learner::backend::cpu::use_threads(world.core_share());
   try {
     if (Catch::Session().run(argc, argv) != 0) world.end_job("a test failed", 1);
   } catch (const std::exception& error) {

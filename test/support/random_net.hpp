@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "support/namespaces.hpp"
+
 namespace learner::testing {
 
 // The text of a net of random layers, with branches that meet again, on the database "db" of

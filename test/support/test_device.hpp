@@ -9,6 +9,7 @@
 
 #include "backend/cpu/cpu_device.hpp"
 #include "backend/runtime/device.hpp"
+#include "support/namespaces.hpp"
 
 namespace learner::testing {
 

@@ -70,12 +70,11 @@ TEST_CASE("with shared statistics, every kind of exchange matches one rank", "[t
   const std::vector<float> expected = train_alone(scratch, settings);
   const SolverOptions options{
       .batch_size = kGlobalBatch / world().size(),
-      .parallel = on_pretend_hosts(2, {.shares_statistics = true, .factors = factors}),
-      .timing_interval = 2};
+      .parallel = on_pretend_hosts(2, {.shares_statistics = true, .factors = factors})};
   const auto check_on = [&](Device&& device) {
     CAPTURE(settings, factors, device.description());
     const std::vector<float> values =
-        train(device, write_job(scratch, true, settings), kSteps, options);
+        train_steps(device, write_job(scratch, true, settings), kSteps, options, 2);
     CHECK(relative_distance(values, expected) < 1e-5);
     CHECK(world().gather(hash_of(values)) == std::vector(world().size(), hash_of(values)));
   };
@@ -91,7 +90,7 @@ TEST_CASE("bf16 between hosts stays near one rank, with the same bits on all", "
                                  .shares_statistics = true,
                                  .factors = GENERATE(FactorUse::always, FactorUse::never)};
   TestDevice device(world(), world().rank());
-  const std::vector<float> values = train(
+  const std::vector<float> values = train_steps(
       device, write_job(scratch, true, "base_lr: 0.001"), kSteps,
       {.batch_size = kGlobalBatch / world().size(), .parallel = on_pretend_hosts(2, exchange)});
   const double distance = relative_distance(values, train_alone(scratch, "base_lr: 0.001"));
@@ -129,7 +128,7 @@ TEST_CASE("weights that have drifted apart end the run, after its snapshot", "[r
   const Scratch scratch;
   DriftingDevice device;
   CHECK_THROWS_WITH(
-      train(device, write_job(scratch, false, "snapshot: 1"), 1),
+      train_steps(device, write_job(scratch, false, "snapshot: 1"), 1),
       Catch::Contains(fmt::format("(rank {}). The snapshot holds", world().size() - 1)));
   CHECK(std::filesystem::exists(scratch / "solver_iter_1.solverstate") == world().is_root());
 }

@@ -68,22 +68,23 @@ TEST_CASE("LARS and LARC make each blob's first step a fixed share of its norm",
 TEST_CASE("passes of a small batch match one large batch, crops and dropout included", "[train]") {
   const Scratch scratch;
   TestDevice device(world(), 0);
-  const auto whole = train(device, write_job(scratch, false), 5, {.batch_size = 6});
+  const auto whole = train_steps(device, write_job(scratch, false), 5, {.batch_size = 6});
   const auto sliced =
-      train(device, write_job(scratch, false, "iter_size: 3"), 5, {.batch_size = 2});
+      train_steps(device, write_job(scratch, false, "iter_size: 3"), 5, {.batch_size = 2});
   CHECK(relative_distance(sliced, whole) < 1e-5);
-  CHECK(relative_distance(train(device, write_job(scratch, false, "random_seed: 6"), 5), whole) >
-        0.1);
+  CHECK(relative_distance(train_steps(device, write_job(scratch, false, "random_seed: 6"), 5),
+                          whole) > 0.1);
 }
 
 TEST_CASE("running sums take in every pass of a step", "[train]") {
   const Scratch scratch;
   TestDevice device(world(), 0);
-  const auto in_steps = train(device, write_job(scratch, true, "base_lr: 0"), 6);
-  const auto in_passes = train(device, write_job(scratch, true, "base_lr: 0 iter_size: 3"), 2);
+  const auto in_steps = train_steps(device, write_job(scratch, true, "base_lr: 0"), 6);
+  const auto in_passes =
+      train_steps(device, write_job(scratch, true, "base_lr: 0 iter_size: 3"), 2);
   CHECK(relative_distance(in_passes, in_steps) < 1e-6);
-  CHECK(relative_distance(train(device, write_job(scratch, true, "base_lr: 0"), 5), in_steps) >
-        1e-2);
+  CHECK(relative_distance(train_steps(device, write_job(scratch, true, "base_lr: 0"), 5),
+                          in_steps) > 1e-2);
 }
 
 TEST_CASE("a resumed run ends with the bits of an undisturbed one", "[train]") {
@@ -93,9 +94,9 @@ TEST_CASE("a resumed run ends with the bits of an undisturbed one", "[train]") {
       write_job(scratch, true,
                 std::string("random_seed: -1 snapshot: 4 ") +
                     GENERATE("", "larc: true larc_turbo: true larc_eta: 1 rampup_interval: 6"));
-  const auto undisturbed = train(*device, solver, 7);
-  CHECK(train(*device, solver, 3,
-              {.resume = {Resume::From::file, scratch / "solver_iter_4.solverstate"}}) ==
+  const auto undisturbed = train_steps(*device, solver, 7);
+  CHECK(train_steps(*device, solver, 3,
+                    {.resume = {Resume::From::file, scratch / "solver_iter_4.solverstate"}}) ==
         undisturbed);
 }
 
@@ -110,7 +111,7 @@ TEST_CASE("the functors give the same bits on any number of threads", "[train]")
     const Model model({net}, {}, device->target(), {.training = Training{}});
     Replica replica(world(), *device, model, 0);
     for (ParameterId id = 0; id < model.table.parameters.size(); ++id) replica.state.fill(id, 0);
-    Net(replica, model.nets.front(), 0, 1).enqueue_step({.rate = 0.1F});
+    Net(replica).enqueue_step({.rate = 0.1F});
     return state_values(replica);
   };
   const auto on_three = state_with(3);
@@ -136,7 +137,7 @@ TEST_CASE("nor does a finite step that was launched behind it", "[train]") {
   for (ParameterId id = 0; id < model.table.parameters.size(); ++id) replica.state.fill(id, 0);
   const auto before = state_values(replica);
   const std::size_t count = replica.state.read(State::Part::weights, 0).size();
-  Net runner(replica, model.nets.front(), 0, 1);
+  Net runner(replica);
   replica.state.write(State::Part::weights, 0, std::vector<float>(count, NAN));
   runner.enqueue_step({.rate = 0.1F});
   replica.state.fill(0, 0);
@@ -150,7 +151,7 @@ TEST_CASE("clipping bounds the first step, and L1 decay pulls by the sign", "[tr
   const Scratch scratch;
   TestDevice device(world(), 0);
   const auto history_after = [&](const std::string& settings) {
-    const auto values = train(device, write_job(scratch, false, "base_lr: 1 " + settings), 1);
+    const auto values = train_steps(device, write_job(scratch, false, "base_lr: 1 " + settings), 1);
     return std::vector(values.begin() + std::ssize(values) / 2, values.end());
   };
   double norm = 0;

@@ -8,7 +8,10 @@
 #include "backend/cpu/winograd_convolution.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
+
+using compiler::Arguments;
+
 namespace {
 
 using ops::Convolution;
@@ -131,11 +134,11 @@ Work conversion(Arguments::Operand from, Arguments::Operand to, Index count) {
 }
 
 // Runs `fp32` on copies in scratch memory.
-GemmKernel via_fp32(const GemmKernel& fp32, const Counts& counts, ElementType result) {
+GemmKernel via_fp32(const GemmKernel& fp32, const Counts& counts, compiler::ElementType result) {
   const auto bytes = [=](std::size_t i) {
-    return round_up(counts.at(i) * sizeof(float), kAlignment);
+    return round_up(counts.at(i) * sizeof(float), compiler::kAlignment);
   };
-  const bool writes_bf16 = result == ElementType::bf16;
+  const bool writes_bf16 = result == compiler::ElementType::bf16;
   const auto bind = [=](const Arguments& given) {
     Arguments own = given;
     const auto take = [&](std::size_t i) {
@@ -158,7 +161,7 @@ GemmKernel via_fp32(const GemmKernel& fp32, const Counts& counts, ElementType re
 
 template <class Params>
 GemmKernel choose(const Params& params, Bf16Arithmetic bf16) {
-  if (params.types.operands != ElementType::bf16) return in_fp32(params);
+  if (params.types.operands != compiler::ElementType::bf16) return in_fp32(params);
   if (bf16 == Bf16Arithmetic::native && has_bf16_instructions()) {
     if (std::optional<GemmKernel> kernel = in_bf16(params)) return *kernel;
   }
@@ -169,11 +172,11 @@ GemmKernel choose(const Params& params, Bf16Arithmetic bf16) {
 
 }  // namespace
 
-std::optional<GemmKernel> gemm_kernel(const Op& op, Bf16Arithmetic bf16) {
+std::optional<GemmKernel> gemm_kernel(const compiler::Op& op, Bf16Arithmetic bf16) {
   if (const auto* convolution = dynamic_cast<const Convolution*>(&op))
     return choose(convolution->params, bf16);
   if (const auto* matmul = dynamic_cast<const MatMul*>(&op)) return choose(matmul->params, bf16);
   return std::nullopt;
 }
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

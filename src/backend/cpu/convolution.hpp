@@ -6,7 +6,7 @@
 
 #include "compiler/ops/convolution.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 
 // Runs on the calling thread and its compute threads, and returns when it is done.
 using Work = std::function<void()>;
@@ -25,7 +25,7 @@ struct FloatOperands {
 };
 
 inline Index aligned_floats(Index count) {
-  return round_up<Index>(count, kAlignment / sizeof(float));
+  return round_up<Index>(count, compiler::kAlignment / sizeof(float));
 }
 
 // `Own` has scratch_floats() and run(FloatOperands, float* scratch).
@@ -50,11 +50,12 @@ enum class Bf16Arithmetic {
 struct GemmKernel {
   std::string name;  // Such as "Winograd" or "jit:avx2".
   std::size_t scratch_bytes;
-  std::function<Work(const Arguments&)> bind;
+  std::function<Work(const compiler::Arguments&)> bind;
 };
 
 // Nothing for any other op. It holds for the current number of compute threads.
-std::optional<GemmKernel> gemm_kernel(const Op& op, Bf16Arithmetic bf16 = Bf16Arithmetic::native);
+std::optional<GemmKernel> gemm_kernel(const compiler::Op& op,
+                                      Bf16Arithmetic bf16 = Bf16Arithmetic::native);
 
 // What the CPU asks of oneDNN, beside the products of floats in matrix_product.hpp.
 
@@ -66,7 +67,7 @@ bool has_bf16_instructions();
 
 struct MatMulKernel {
   std::size_t scratch_bytes;
-  std::function<Work(const Arguments&)> bind;
+  std::function<Work(const compiler::Arguments&)> bind;
 };
 
 // For factors in bf16, with the same condition.
@@ -74,4 +75,4 @@ std::optional<MatMulKernel> onednn_matmul(const ops::MatMul::Params& params);
 
 std::string onednn_version();
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

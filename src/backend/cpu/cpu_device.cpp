@@ -14,7 +14,11 @@
 #include "base/text.hpp"
 #include "compiler/ops/collectives.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
+
+using compiler::StreamId;
+using distributed::World;
+
 namespace {
 
 // The communication stream is a thread. The other streams run on the calling thread at once, so
@@ -56,20 +60,22 @@ class CpuDevice : public Device {
     constexpr std::array kNames{"baseline", "AVX2", "AVX-512"};
     return fmt::format("CPU, {}, {} instructions{}", counted(threads_, "thread"),
                        kNames.at(static_cast<std::size_t>(settings_.instructions)),
-                       settings_.precision == Precision::bf16 ? ", bf16" : "");
+                       settings_.precision == compiler::Precision::bf16 ? ", bf16" : "");
   }
 
-  Target target() const override { return cpu::target(settings_); }
+  compiler::Target target() const override { return cpu::target(settings_); }
 
   std::string kernel_identity() const override {
     return fmt::format("{}, {}, {}", processor_name(), counted(threads_, "thread"),
                        matmul_library());
   }
 
+  void make_current() override { use_threads(threads_); }
+
   Index free_bytes() const override { return world_.memory_share(); }
 
   Memory allocate(std::size_t bytes, MemoryKind /*kind*/) override {
-    bytes = std::max(bytes, kAlignment);
+    bytes = std::max(bytes, compiler::kAlignment);
     // Linux would grant more than it has, and kill the process when the pages are touched.
     const auto machine = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
     void* memory = allocated_ + bytes > machine ? MAP_FAILED
@@ -83,11 +89,8 @@ class CpuDevice : public Device {
     }
     madvise(memory, bytes, MADV_HUGEPAGE);
     allocated_ += bytes;
-    return {static_cast<std::byte*>(memory), [this, bytes](std::byte* freed) {
-              synchronize();
-              munmap(freed, bytes);
-              allocated_ -= bytes;
-            }};
+    return {static_cast<std::byte*>(memory),
+            [this, bytes](std::byte* freed) { release(freed, bytes); }};
   }
 
   void clear(StreamId stream, std::byte* to, std::size_t bytes) override {
@@ -126,13 +129,25 @@ class CpuDevice : public Device {
 
   void synchronize() override { wait_for_worker(worker_.pushed()); }
 
-  Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override {
+  Kernel prepare(const compiler::Op& op, const compiler::Arguments& arguments,
+                 StreamId stream) override {
     Work work = prepare_work(op, arguments, stream, world_, settings_);
     if (stream != StreamId::communication) return work;
     return [this, work = std::move(work)] { worker_.push(work); };
   }
 
  private:
+  void release(std::byte* memory, std::size_t bytes) noexcept {
+    try {
+      synchronize();
+    } catch (const std::exception& error) {
+      VLOG(1) << "while stopping: " << error.what();  // The first failure is already on its way.
+    }
+    if (world_.has_ended()) return;
+    munmap(memory, bytes);
+    allocated_ -= bytes;
+  }
+
   void wait_for_worker(std::uint64_t tasks) {
     world_.set_idle(true);
     worker_.wait_for(tasks);
@@ -152,8 +167,8 @@ class CpuDevice : public Device {
 
 }  // namespace
 
-Target target(const Settings& settings) {
-  const auto scratch_bytes = [bf16 = settings.bf16](const Op& op) {
+compiler::Target target(const Settings& settings) {
+  const auto scratch_bytes = [bf16 = settings.bf16](const compiler::Op& op) {
     const std::optional<GemmKernel> gemm = gemm_kernel(op, bf16);
     return gemm ? gemm->scratch_bytes : op.traits().scratch_bytes;
   };
@@ -168,8 +183,8 @@ Target target(const Settings& settings) {
           .urgent_stream = StreamId::compute};
 }
 
-Work prepare_work(const Op& op, const Arguments& arguments, StreamId stream, World& world,
-                  const Settings& settings) {
+Work prepare_work(const compiler::Op& op, const compiler::Arguments& arguments, StreamId stream,
+                  World& world, const Settings& settings) {
   if (const std::optional<GemmKernel> gemm = gemm_kernel(op, settings.bf16)) {
     CHECK_LE(gemm->scratch_bytes, arguments.scratch_bytes);
     return gemm->bind(arguments);
@@ -189,4 +204,4 @@ std::unique_ptr<Device> make_device(World& world, int threads, const Settings& s
   return std::make_unique<CpuDevice>(world, threads, settings);
 }
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

@@ -2,7 +2,10 @@
 
 #include "backend/cpu/patches.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
+
+using compiler::ElementType;
+
 namespace {
 
 using ops::Bf16;
@@ -240,4 +243,4 @@ void DirectConvolution::run(const FloatOperands& operands, float* scratch) const
   convolve(with_even_channels(operands, evened), parts);
 }
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

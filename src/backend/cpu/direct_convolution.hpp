@@ -3,7 +3,7 @@
 #include "backend/cpu/convolution.hpp"
 #include "backend/cpu/patches.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 
 // A 2-D convolution as products of the filters with the patches of x where they lie, so few or odd
 // channels cost nothing extra. In bf16 the products take pairs: of channels going forward, and of
@@ -83,4 +83,4 @@ class FilterGradient {
   Index padded_floats_, part_floats_, own_floats_;
 };
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

@@ -1,6 +1,6 @@
 #include "backend/cpu/direct_convolution.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 namespace {
 
 using ops::Bf16;
@@ -21,7 +21,7 @@ Index row_stride(Index columns) { return aligned_floats(columns) | aligned_float
 
 bool FilterGradient::can_run(const Params& params) {
   return params.w.size() == 4 && params.direction == ops::Convolution::Direction::weights &&
-         params.types.result == ElementType::f32;
+         params.types.result == compiler::ElementType::f32;
 }
 
 bool FilterGradient::pays_off(const Params& params) {
@@ -29,7 +29,7 @@ bool FilterGradient::pays_off(const Params& params) {
   const Index channels = params.w[1];
   const Index filters = params.w[0] / params.window.groups;
   if (filters < 8) return false;
-  if (params.types.operands == ElementType::bf16) return true;
+  if (params.types.operands == compiler::ElementType::bf16) return true;
   const bool is_pointwise = params.w[2] * params.w[3] == 1;
   // With AVX-512 oneDNN is near the limit, unless it has to pad the channels.
   if (best_instruction_set() == InstructionSet::avx512)
@@ -40,7 +40,7 @@ bool FilterGradient::pays_off(const Params& params) {
 FilterGradient::FilterGradient(Params params, int threads, InstructionSet instructions)
     : params_(std::move(params)),
       kernel_(&tile_kernel(instructions)),
-      has_pairs_(params_.types.operands == ElementType::bf16),
+      has_pairs_(params_.types.operands == compiler::ElementType::bf16),
       groups_(params_.window.groups),
       filters_(params_.w[0] / groups_),
       patches_(params_),
@@ -151,4 +151,4 @@ void FilterGradient::run(const FloatOperands& operands, float* scratch) const {
   add_parts(parts, operands.w);
 }
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

@@ -1,6 +1,8 @@
 #include "backend/cpu/functors.hpp"
 
-namespace learner::cpu {
+#include "base/error.hpp"
+
+namespace learner::backend::cpu {
 namespace {
 
 KernelTable<RunFunctors>& table_for(InstructionSet instructions) {
@@ -8,9 +10,7 @@ KernelTable<RunFunctors>& table_for(InstructionSet instructions) {
   return tables[instructions];
 }
 
-}  // namespace
-
-InstructionSet best_instruction_set() {
+InstructionSet widest_supported() {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
@@ -21,6 +21,17 @@ InstructionSet best_instruction_set() {
   return InstructionSet::baseline;
 }
 
+}  // namespace
+
+InstructionSet best_instruction_set() {
+  // A build for one machine has only that machine's.
+  for (int set = static_cast<int>(widest_supported()); set >= 0; --set) {
+    if (!table_for(static_cast<InstructionSet>(set)).op_types().empty())
+      return static_cast<InstructionSet>(set);
+  }
+  fail("this build is for another kind of processor; tools/build makes one for all of them");
+}
+
 const KernelTable<RunFunctors>& functor_table(InstructionSet instructions) {
   return table_for(instructions);
 }
@@ -29,4 +40,4 @@ void add_functors(InstructionSet instructions, const std::type_info& op, RunFunc
   table_for(instructions).add(op, run);
 }
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

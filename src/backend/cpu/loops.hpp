@@ -7,7 +7,7 @@
 #include "backend/cpu/width.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
 
 using ops::load;
@@ -194,7 +194,7 @@ class Loops {
 };
 
 template <class Kind>
-[[gnu::flatten]] void run_functors(const Op& op, const Arguments& arguments) {
+[[gnu::flatten]] void run_functors(const compiler::Op& op, const compiler::Arguments& arguments) {
   static_cast<const Kind&>(op).run(Loops(arguments.scratch), arguments);
 }
 
@@ -206,4 +206,4 @@ bool add_kernels(ops::KernelList<Kinds...> /*list*/) {
 }
 
 }  // namespace
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

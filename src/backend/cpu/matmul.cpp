@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "compiler/ops/lanes.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 namespace {
 
 std::array<TileKernel, kInstructionSets> kernels;
@@ -73,4 +73,4 @@ bool add_tile_kernel(InstructionSet instructions, TileKernel kernel) {
   return true;
 }
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

@@ -4,7 +4,7 @@
 #include "base/shape.hpp"
 #include "compiler/ops/lanes.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 
 // What a convolution does to its sums before it stores them.
 struct Epilogue {
@@ -95,4 +95,4 @@ const TileKernel& tile_kernel(InstructionSet instructions);
 
 bool add_tile_kernel(InstructionSet instructions, TileKernel kernel);
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

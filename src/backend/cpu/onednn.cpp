@@ -5,7 +5,10 @@
 #include "backend/cpu/convolution.hpp"
 #include "base/error.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
+
+using compiler::ElementType;
+
 namespace {
 
 using dnnl::memory;
@@ -45,7 +48,7 @@ Shape grouped_weights_shape(const Params& params) {
 
 memory::desc stored_weights_desc(const Params& params) {
   const Shape shape = grouped_weights_shape(params);
-  Shape strides = channels_last_strides(params.w);
+  Shape strides = compiler::channels_last_strides(params.w);
   if (params.window.groups > 1) strides.insert(strides.begin(), strides[0] * shape[1]);
   return {shape, data_type(params.w_type()), strides};
 }
@@ -165,7 +168,7 @@ Choice choose_kernel(const Params& params) {
 // scratch memory.
 std::size_t packed_bytes(const Params& params, const Choice& choice) {
   if (choice.packed_weights == stored_weights_desc(params)) return 0;
-  return round_up(choice.packed_weights.get_size(), kAlignment);
+  return round_up(choice.packed_weights.get_size(), compiler::kAlignment);
 }
 
 Work bind_convolution(const Params& params, const Choice& choice,
@@ -239,7 +242,7 @@ std::optional<MatMulKernel> onednn_matmul(const ops::MatMul::Params& params) {
     return std::nullopt;
   }
   if (is_reference(choice)) return std::nullopt;
-  const auto bind = [=](const Arguments& arguments) {
+  const auto bind = [=](const compiler::Arguments& arguments) {
     const std::unordered_map<int, memory> bound{
         {DNNL_ARG_SRC, memory(a, engine(), arguments.inputs[0].data)},
         {DNNL_ARG_WEIGHTS, memory(b, engine(), arguments.inputs[1].data)},
@@ -252,4 +255,4 @@ std::optional<MatMulKernel> onednn_matmul(const ops::MatMul::Params& params) {
   return MatMulKernel{choice.scratchpad_desc().get_size(), bind};
 }
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

@@ -7,7 +7,7 @@
 #include "backend/cpu/threads.hpp"
 #include "compiler/ops/convolution.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 
 // A 2-D convolution's x as a matrix with a row for each output pixel and a column for each value of
 // its patch. That matrix is only two lists of offsets into x, or into a copy of x with its padding.
@@ -83,4 +83,4 @@ class Patches {
   std::vector<Index> offsets_;
 };
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

@@ -8,11 +8,23 @@
 #include <pmmintrin.h>
 #endif
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 namespace {
 
 // Below this, waking the other threads takes longer than the work.
 constexpr Index kLeastParallelValues = 16384;
+
+#ifdef __x86_64__
+constexpr unsigned kFlushesDenormals = _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON;
+
+unsigned denormal_mode() { return _mm_getcsr() & kFlushesDenormals; }
+void set_denormal_mode(unsigned mode) { _mm_setcsr((_mm_getcsr() & ~kFlushesDenormals) | mode); }
+#else
+constexpr unsigned kFlushesDenormals = 0;
+
+unsigned denormal_mode() { return 0; }
+void set_denormal_mode(unsigned /*mode*/) {}
+#endif
 
 }  // namespace
 
@@ -21,18 +33,25 @@ int use_threads(int count) {
   count = std::min(count, omp_get_thread_limit());
   omp_set_dynamic(0);
   omp_set_num_threads(count);
-#ifdef __x86_64__
-  // The history of a dead unit decays into denormals, which x86 handles many times slower.
+// The history of a dead unit decays into denormals, which x86 handles many times slower.
 #pragma omp parallel
-  {
-    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
-    _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
-  }
-#endif
+  set_denormal_mode(kFlushesDenormals);
   return count;
 }
 
 int thread_count() { return omp_get_max_threads(); }
+
+ThreadSettingsGuard::ThreadSettingsGuard()
+    : threads_(omp_get_max_threads()),
+      is_dynamic_(omp_get_dynamic()),
+      denormal_mode_(denormal_mode()) {}
+
+ThreadSettingsGuard::~ThreadSettingsGuard() {
+#pragma omp parallel
+  set_denormal_mode(denormal_mode_);
+  omp_set_dynamic(is_dynamic_);
+  omp_set_num_threads(threads_);
+}
 
 void parallel_for(Index count, Index values, RangeFunction function, const void* context) {
   if (count == 1 || values < kLeastParallelValues) {
@@ -70,6 +89,7 @@ void Worker::push(const std::function<void()>& task) {
 void Worker::wait_for(std::uint64_t count) {
   std::unique_lock lock(mutex_);
   has_finished_.wait(lock, [&] { return finished_ >= count; });
+  if (failure_) std::rethrow_exception(failure_);
 }
 
 void Worker::run() {
@@ -79,12 +99,18 @@ void Worker::run() {
     if (tasks_.empty()) return;
     const std::function<void()>& task = *tasks_.front();
     tasks_.pop_front();
+    std::exception_ptr failure = failure_;
     lock.unlock();
-    task();
+    try {
+      if (!failure) task();
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
     lock.lock();
+    failure_ = failure;
     ++finished_;
     has_finished_.notify_all();
   }
 }
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

@@ -10,13 +10,24 @@
 #include "base/owned.hpp"
 #include "base/shape.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 
 // Sets the number of compute threads, for our kernels and oneDNN's. It comes before planning,
 // because oneDNN's scratch memory depends on it. Returns the number that OpenMP allows.
 int use_threads(int count);
 
 int thread_count();
+
+// Puts back, when it ends, what use_threads changes for the calling thread and its OpenMP team.
+class ThreadSettingsGuard : Immovable {
+ public:
+  ThreadSettingsGuard();
+  ~ThreadSettingsGuard();
+
+ private:
+  const int threads_, is_dynamic_;
+  const unsigned denormal_mode_;
+};
 
 using RangeFunction = void (*)(const void* context, Index begin, Index end);
 
@@ -37,7 +48,8 @@ void parallel_for(Index count, Index values, const Body& body) {
   parallel_for(count, values, run_range<Body>, &body);
 }
 
-// A thread that runs tasks in order. Tasks do not throw. Nobody spins.
+// A thread that runs tasks in order. After a task has thrown, the rest are skipped, and each wait
+// throws. Nobody spins.
 class Worker : Immovable {
  public:
   Worker();
@@ -59,7 +71,8 @@ class Worker : Immovable {
   std::uint64_t pushed_ = 0;
   std::uint64_t finished_ = 0;
   bool stopping_ = false;
+  std::exception_ptr failure_;
   std::thread thread_;
 };
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

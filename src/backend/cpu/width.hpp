@@ -6,7 +6,7 @@
 
 #include "backend/cpu/functors.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
 
 #if defined(__AVX512F__)
@@ -21,4 +21,4 @@ constexpr int kWidth = 4;
 #endif
 
 }  // namespace
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

@@ -8,7 +8,7 @@
 #include "backend/cpu/threads.hpp"
 #include "backend/cpu/winograd_transforms.hpp"
 
-namespace learner::cpu::winograd {
+namespace learner::backend::cpu::winograd {
 namespace {
 
 std::array<RunTransform, kInstructionSets> transformers;
@@ -24,9 +24,9 @@ bool add_transformer(InstructionSet instructions, RunTransform run) {
   return true;
 }
 
-}  // namespace learner::cpu::winograd
+}  // namespace learner::backend::cpu::winograd
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 namespace {
 
 using Direction = ops::Convolution::Direction;
@@ -221,7 +221,7 @@ void WinogradConvolution::transform_filters(float* w, const Points& to) const {
     float* filters = w + group * filters_ * length +
                      (is_forward ? layer : layers_ - 1 - layer) * taps * channels_;
     constexpr Index kTapFloats = kLine * kLine;
-    alignas(kAlignment) std::array<float, 25 * kTapFloats> turned;
+    alignas(compiler::kAlignment) std::array<float, 25 * kTapFloats> turned;
     for (Index tap = 0; is_forward && tap < taps; ++tap) {
       transpose({filters + column * length + tap * channels_ + first_k, length}, width,
                 end_k - first_k, &turned[tap * kTapFloats], kLine);
@@ -374,4 +374,4 @@ void WinogradConvolution::run(const FloatOperands& operands, float* scratch) con
   }
 }
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

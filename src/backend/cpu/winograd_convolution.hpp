@@ -6,7 +6,7 @@
 #include "backend/cpu/matmul.hpp"
 #include "backend/cpu/winograd_transforms.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 
 // A 3x3 or 5x5 convolution with a quarter or a sixth of the multiplications, as one matrix product
 // for each point of the transformed tiles. It rounds about ten times as much as a direct one.
@@ -70,4 +70,4 @@ class WinogradConvolution {
   Index w_floats_, x_floats_, y_floats_;  // Of one matrix.
 };
 
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

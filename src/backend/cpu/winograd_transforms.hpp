@@ -7,7 +7,7 @@
 #include "backend/cpu/functors.hpp"
 #include "backend/cpu/matmul.hpp"
 
-namespace learner::cpu::winograd {
+namespace learner::backend::cpu::winograd {
 
 constexpr Index kTile = 4;
 constexpr Index kWidestSquare = 8;
@@ -53,4 +53,4 @@ RunTransform transformer(InstructionSet instructions);
 
 bool add_transformer(InstructionSet instructions, RunTransform run);
 
-}  // namespace learner::cpu::winograd
+}  // namespace learner::backend::cpu::winograd

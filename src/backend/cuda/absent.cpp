@@ -3,7 +3,7 @@
 #include "backend/cuda/cuda.hpp"
 #include "base/error.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 namespace {
 
 constexpr const char* kReason = "this build of learner has no CUDA";
@@ -16,9 +16,9 @@ std::string library_versions() { return "none"; }
 
 void set_default_environment() {}
 
-std::unique_ptr<Device> make_device(World& /*world*/, int /*ordinal*/,
+std::unique_ptr<Device> make_device(distributed::World& /*world*/, int /*ordinal*/,
                                     const Settings& /*settings*/) {
   throw Error(kReason);
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

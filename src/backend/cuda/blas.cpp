@@ -3,7 +3,7 @@
 #include "backend/cuda/libraries.hpp"
 #include "base/error.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 namespace {
 
 void check_blas(cublasStatus_t status, const char* call) {
@@ -13,8 +13,8 @@ void check_blas(cublasStatus_t status, const char* call) {
 
 cublasOperation_t operation(bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
 
-cudaDataType data_type(ElementType type) {
-  return type == ElementType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+cudaDataType data_type(compiler::ElementType type) {
+  return type == compiler::ElementType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
 }
 
 Gemm gemm() {
@@ -25,9 +25,9 @@ Gemm gemm() {
 
 }  // namespace
 
-Blas::Blas(cudaStream_t stream, Precision precision)
-    : arithmetic_(precision == Precision::fp32 ? CUBLAS_COMPUTE_32F
-                                               : CUBLAS_COMPUTE_32F_FAST_TF32) {
+Blas::Blas(cudaStream_t stream, compiler::Precision precision)
+    : arithmetic_(precision == compiler::Precision::fp32 ? CUBLAS_COMPUTE_32F
+                                                         : CUBLAS_COMPUTE_32F_FAST_TF32) {
   cublasHandle_t handle = nullptr;
   check_blas(LEARNER_LOADED(cublasCreate)(&handle), "cublasCreate");
   handle_.reset(handle);
@@ -45,7 +45,7 @@ int Blas::version() const {
 }
 
 // cuBLAS is column-major and so sees each matrix transposed: it computes y' = b' a'.
-void Blas::multiply(const ops::MatMul::Params& params, const Arguments& arguments) const {
+void Blas::multiply(const ops::MatMul::Params& params, const compiler::Arguments& arguments) const {
   const float one = 1;
   const float zero = 0;
   const auto columns = static_cast<int>(params.columns);
@@ -64,4 +64,4 @@ void Blas::multiply(const ops::MatMul::Params& params, const Arguments& argument
 
 void Blas::destroy(cublasHandle_t handle) { LEARNER_LOADED(cublasDestroy)(handle); }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -5,7 +5,7 @@
 #include "backend/cuda/cuda.hpp"
 #include "compiler/ops/convolution.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 // The header overloads cublasGemmEx; the library has the one that takes a cublasComputeType_t.
 using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
@@ -16,9 +16,9 @@ using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperati
 // Matrix products on one stream.
 class Blas {
  public:
-  Blas(cudaStream_t stream, Precision precision);
+  Blas(cudaStream_t stream, compiler::Precision precision);
 
-  void multiply(const ops::MatMul::Params& params, const Arguments& arguments) const;
+  void multiply(const ops::MatMul::Params& params, const compiler::Arguments& arguments) const;
 
   int version() const;
 
@@ -29,4 +29,4 @@ class Blas {
   cublasComputeType_t arithmetic_;  // For factors in fp32.
 };
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -5,7 +5,10 @@
 
 #include "backend/cuda/libraries.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
+
+using compiler::ElementType;
+
 namespace {
 
 using Params = ops::Convolution::Params;
@@ -56,7 +59,8 @@ bool is_allowed(cudnnBackendNumericalNote_t note, const Params& params, const Se
   if (note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD)
     return params.direction != ops::Convolution::Direction::forward;
   // On fp32 tensors, tensor cores mean TF32.
-  if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return settings.precision != Precision::fp32;
+  if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
+    return settings.precision != compiler::Precision::fp32;
   if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) return !settings.deterministic;
   return note != CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS &&
          note != CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
@@ -126,7 +130,8 @@ const Descriptor& ConvolutionPlans::make_tensor(std::int64_t id, const Shape& sh
   Shape part = shape;
   part[id == kW ? 0 : 1] /= runs_;
   tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, part);
-  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, channels_last_strides(id == kBias ? part : shape));
+  tensor.set(CUDNN_ATTR_TENSOR_STRIDES,
+             compiler::channels_last_strides(id == kBias ? part : shape));
   tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, kByteAlignment);
   tensor.finalize();
   return tensor;
@@ -269,7 +274,7 @@ void ConvolutionPlans::bind(const ops::Convolution::Operands& operands, void* wo
     const auto part = [&](void* whole, Index values, ElementType type) -> void* {
       return whole == nullptr
                  ? nullptr
-                 : static_cast<std::byte*>(whole) + values / runs_ * run * size_of(type);
+                 : static_cast<std::byte*>(whole) + values / runs_ * run * compiler::size_of(type);
     };
     const std::array pointers{part(operands.x, params_.x[1], params_.x_type()),
                               part(operands.w, element_count(params_.w), params_.w_type()),
@@ -303,4 +308,4 @@ std::string describe_for_cudnn(int ordinal) {
   return json.substr(0, json.find('\0'));
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

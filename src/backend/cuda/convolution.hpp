@@ -7,7 +7,7 @@
 #include "backend/cuda/cudnn_backend.hpp"
 #include "compiler/ops/convolution.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 // What cuDNN plans for: the GPU of a handle, or one that JSON describes, which need not be here.
 using PlanningGpu = std::variant<cudnnHandle_t, std::string>;
@@ -44,7 +44,7 @@ class ConvolutionPlans : Immovable {
 
  private:
   Descriptor& make(cudnnBackendDescriptorType_t kind) { return parts_.emplace_back(kind); }
-  const Descriptor& make_tensor(std::int64_t id, const Shape& shape, ElementType stored);
+  const Descriptor& make_tensor(std::int64_t id, const Shape& shape, compiler::ElementType stored);
   const Descriptor& make_window(const ops::ConvolutionWindow& window);
   const Descriptor& make_pointwise(cudnnPointwiseMode_t mode, const Descriptor& x,
                                    const Descriptor* b, const Descriptor& y);
@@ -65,4 +65,4 @@ class ConvolutionPlans : Immovable {
 // The JSON that describes a GPU of this host to cuDNN.
 std::string describe_for_cudnn(int ordinal);
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

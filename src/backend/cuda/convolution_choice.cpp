@@ -12,7 +12,10 @@
 #include "base/text.hpp"
 #include "compiler/ops/affine.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
+
+using compiler::Arguments;
+
 namespace {
 
 using Params = ops::Convolution::Params;
@@ -33,7 +36,7 @@ Kernel prepare_epilogue(Device& device, const Params& params, const Arguments& a
   Arguments own{std::vector<Arguments::Operand>(ops::Affine::kInputs), {arguments.outputs[0], {}}};
   own.inputs[ops::Affine::kX] = arguments.outputs[0];
   own.inputs[ops::Affine::kShift] = arguments.inputs[2];
-  return [op, kernel = device.prepare(*op, own, StreamId::compute)] { kernel(); };
+  return [op, kernel = device.prepare(*op, own, compiler::StreamId::compute)] { kernel(); };
 }
 
 }  // namespace
@@ -42,11 +45,12 @@ Kernel prepare_epilogue(Device& device, const Params& params, const Arguments& a
 std::vector<ConvolutionChooser::Way> ConvolutionChooser::engine_ways(const Params& params,
                                                                      const Arguments& arguments,
                                                                      Groups groups) const {
+  const bool takes_first = settings_.deterministic || !arguments.autotunes;
   std::vector<Way> ways;
   const auto add = [&](const Params& planned, const Kernel& afterwards) {
     const auto plans =
         std::make_shared<ConvolutionPlans>(planned, cudnn_, settings_, arguments.scratch_bytes,
-                                           settings_.deterministic ? 1 : kTimedEngines, groups);
+                                           takes_first ? 1 : kTimedEngines, groups);
     plans->bind(ops::Convolution(planned).operands(arguments), arguments.scratch);
     for (std::size_t engine = 0; engine < plans->engines().size(); ++engine) {
       ways.push_back(
@@ -61,7 +65,7 @@ std::vector<ConvolutionChooser::Way> ConvolutionChooser::engine_ways(const Param
   Params convolve = params;
   convolve.adds_bias = convolve.rectifies = false;
   add(convolve, params.adds_bias ? prepare_epilogue(device_, params, arguments) : Kernel());
-  if (params.adds_bias && !settings_.deterministic) add(params, {});
+  if (params.adds_bias && !takes_first) add(params, {});
   return ways;
 }
 
@@ -69,7 +73,7 @@ std::vector<ConvolutionChooser::Way> ConvolutionChooser::all_ways(
     const Params& params, const Arguments& arguments) const {
   std::vector<Way> ways = engine_ways(params, arguments);
 
-  if (settings_.deterministic) return ways;
+  if (settings_.deterministic || !arguments.autotunes) return ways;
   if (ConvolutionPlans::can_run_groups_apart(params))
     std::ranges::move(engine_ways(params, arguments, Groups::apart), std::back_inserter(ways));
   const std::optional<SpaceToDepth> folding = SpaceToDepth::of(params, arguments);
@@ -88,7 +92,7 @@ std::vector<ConvolutionChooser::Way> ConvolutionChooser::all_ways(
 std::vector<std::size_t> ConvolutionChooser::sound_ways(const Params& params,
                                                         ConvolutionTrial& trial,
                                                         const std::vector<Way>& ways) const {
-  ConvolutionTrial::Samples samples;
+  ConvolutionTrial::Excerpts samples;
   for (std::size_t i = 0; i < ways.size(); ++i) {
     try {
       if (!params.rectifies || trial.keeps_nan(ways[i].run)) {
@@ -169,4 +173,4 @@ Kernel ConvolutionChooser::prepare(const ops::Convolution& op, const Arguments& 
   return ways[cache_.find(key, ways.size(), [&] { return fastest(op, arguments, ways); })].run;
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -9,22 +9,23 @@
 #include "backend/runtime/device.hpp"
 #include "compiler/ops/convolution.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 // Runs ways of computing a convolution on seeded operands, at their real addresses, so that the
 // results can be compared. It keeps a copy of those that hold something, such as weights.
 class ConvolutionTrial : Immovable {
  public:
-  using Samples = std::map<std::size_t, std::vector<float>>;  // By way.
+  using Excerpts = std::map<std::size_t, std::vector<float>>;  // By way.
 
-  ConvolutionTrial(Device& device, const ops::Convolution& op, const Arguments& arguments);
+  ConvolutionTrial(Device& device, const ops::Convolution& op,
+                   const compiler::Arguments& arguments);
 
   // Evenly spaced runs of the result's values, from its first to its last.
   std::vector<float> sample_result(const Kernel& way);
 
   // Wherever the samples differ by more than rounding, the host computes the value, and those that
   // miss it are erased. A vote would not do, since many ways may share a faulty engine.
-  void erase_wrong(Samples& samples) const;
+  void erase_wrong(Excerpts& samples) const;
 
   // Whether a NaN gets through the bias and the ReLU, so that divergence shows. cuDNN does not
   // promise that.
@@ -36,10 +37,10 @@ class ConvolutionTrial : Immovable {
   // The first three are in the order of the directions that write them.
   enum Role : std::size_t { kY, kX, kW, kBias };
 
-  struct Tensor {
-    std::size_t bytes() const { return count * size_of(operand.type); }
+  struct Operand {
+    std::size_t bytes() const { return count * compiler::size_of(operand.type); }
 
-    Arguments::Operand operand;
+    compiler::Arguments::Operand operand;
     Index count;
     Memory copy = {};
   };
@@ -53,7 +54,7 @@ class ConvolutionTrial : Immovable {
   Device& device_;
   const ops::Convolution::Params& params_;
   const std::size_t result_ = static_cast<std::size_t>(params_.direction);
-  std::vector<Tensor> tensors_;
+  std::vector<Operand> tensors_;
 };
 
 // Picks the way in which a GPU runs each convolution: one of cuDNN's engines for all of it, or one
@@ -71,7 +72,7 @@ class ConvolutionChooser {
         gpu_name_(std::move(gpu_name)) {}
 
   // Timing writes the op's result and its scratch memory.
-  Kernel prepare(const ops::Convolution& op, const Arguments& arguments);
+  Kernel prepare(const ops::Convolution& op, const compiler::Arguments& arguments);
 
  private:
   using Groups = ConvolutionPlans::Groups;
@@ -80,14 +81,15 @@ class ConvolutionChooser {
     Kernel run;
   };
 
-  std::vector<Way> engine_ways(const ops::Convolution::Params& params, const Arguments& arguments,
+  std::vector<Way> engine_ways(const ops::Convolution::Params& params,
+                               const compiler::Arguments& arguments,
                                Groups groups = Groups::together) const;
   std::vector<Way> all_ways(const ops::Convolution::Params& params,
-                            const Arguments& arguments) const;
+                            const compiler::Arguments& arguments) const;
   std::vector<std::size_t> sound_ways(const ops::Convolution::Params& params,
                                       ConvolutionTrial& trial, const std::vector<Way>& ways) const;
   double time_way(const Kernel& way, double rough_seconds) const;
-  std::size_t fastest(const ops::Convolution& op, const Arguments& arguments,
+  std::size_t fastest(const ops::Convolution& op, const compiler::Arguments& arguments,
                       const std::vector<Way>& ways) const;
 
   Device& device_;
@@ -98,4 +100,4 @@ class ConvolutionChooser {
   ChoiceCache cache_{ChoiceCache::usual_folder()};
 };
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -5,7 +5,11 @@
 #include "backend/runtime/device.hpp"
 #include "compiler/ops/values.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
+
+using compiler::Arguments;
+using compiler::StreamId;
+
 namespace {
 
 using Params = ops::Convolution::Params;
@@ -51,7 +55,7 @@ ConvolutionTrial::ConvolutionTrial(Device& device, const ops::Convolution& op,
   add(at.x, element_count(params_.x));
   add(at.w, element_count(params_.w));
   if (params_.adds_bias) add(at.bias, params_.y[1]);
-  for (Tensor& tensor : tensors_) {
+  for (Operand& tensor : tensors_) {
     if (tensor.operand.is_in_arena) continue;
     const bool has_room = static_cast<Index>(tensor.bytes()) <= device.free_bytes();
     tensor.copy =
@@ -63,7 +67,7 @@ ConvolutionTrial::ConvolutionTrial(Device& device, const ops::Convolution& op,
 
 // A tensor that has two roles has the first one's values.
 std::size_t ConvolutionTrial::seed_of(std::size_t role) const {
-  const auto has_address = [&](const Tensor& other) {
+  const auto has_address = [&](const Operand& other) {
     return other.operand.data == tensors_[role].operand.data;
   };
   return std::ranges::find_if(tensors_, has_address) - tensors_.begin();
@@ -75,9 +79,10 @@ void ConvolutionTrial::fill(std::size_t role) {
 
 std::vector<float> ConvolutionTrial::read_result(Index first, Index count) {
   const Arguments::Operand& result = tensors_[result_].operand;
-  std::vector<std::byte> bytes(count * size_of(result.type));
+  std::vector<std::byte> bytes(count * compiler::size_of(result.type));
   device_.copy(StreamId::compute, bytes.data(),
-               static_cast<std::byte*>(result.data) + first * size_of(result.type), bytes.size());
+               static_cast<std::byte*>(result.data) + first * compiler::size_of(result.type),
+               bytes.size());
   device_.synchronize();
   const ops::In stored(Arguments::Operand{bytes.data(), result.type});
   std::vector<float> values(count);
@@ -144,7 +149,7 @@ double ConvolutionTrial::exact_result(Index index) const {
   return params_.rectifies ? std::max(sum, 0.0) : sum;
 }
 
-void ConvolutionTrial::erase_wrong(Samples& samples) const {
+void ConvolutionTrial::erase_wrong(Excerpts& samples) const {
   std::erase_if(samples, [](const auto& way) {
     return !std::ranges::all_of(way.second, [](float value) { return std::isfinite(value); });
   });
@@ -172,7 +177,7 @@ bool ConvolutionTrial::keeps_nan(const Kernel& way) {
   const Arguments::Operand& bias = tensors_[kBias].operand;
   float nan = 0;
   ops::store(ops::Out(Arguments::Operand{&nan, bias.type}), NAN);
-  device_.copy(StreamId::compute, bias.data, &nan, size_of(bias.type));
+  device_.copy(StreamId::compute, bias.data, &nan, compiler::size_of(bias.type));
   way();
   const bool is_kept = std::isnan(read_result(0, 1).front());
   fill(kBias);
@@ -180,11 +185,11 @@ bool ConvolutionTrial::keeps_nan(const Kernel& way) {
 }
 
 void ConvolutionTrial::restore_operands() {
-  for (const Tensor& tensor : tensors_) {
+  for (const Operand& tensor : tensors_) {
     if (tensor.copy)
       device_.copy(StreamId::compute, tensor.operand.data, tensor.copy.get(), tensor.bytes());
   }
   device_.synchronize();
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

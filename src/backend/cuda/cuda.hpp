@@ -7,12 +7,12 @@
 #include "backend/runtime/device.hpp"
 #include "distributed/comm/world.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 // The CUDA device as the rest of the program sees it, also in a build without CUDA.
 
 struct Settings {
-  Precision precision = Precision::tf32;
+  compiler::Precision precision = compiler::Precision::tf32;
   bool deterministic = false;
   bool uses_graphs = true;
 };
@@ -38,13 +38,15 @@ VisibleGpus visible_gpus();
 std::string library_versions();
 
 // Needs no GPU.
-Target target(Precision precision = Precision::tf32, bool deterministic = false);
+compiler::Target target(compiler::Precision precision = compiler::Precision::tf32,
+                        bool deterministic = false);
 
 // Gives NCCL the settings that the user has not. The program calls it before it starts a thread.
 void set_default_environment();
 
 // Every rank calls it at the same point.
-std::unique_ptr<Device> make_device(World& world, int ordinal, const Settings& settings);
+std::unique_ptr<Device> make_device(distributed::World& world, int ordinal,
+                                    const Settings& settings);
 
 // The ordinal of a rank's GPU. `request` is a first GPU, to which the rank adds its index on its
 // host; a list with an entry for each index; or "all". A rank that sees one GPU uses it.
@@ -66,4 +68,4 @@ void check_supported(const Gpu& gpu, int ordinal, int cuda_version, std::size_t 
 // "NVIDIA H100 80GB HBM3, compute capability 9.0, 79.2 GiB".
 std::string to_string(const Gpu& gpu);
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

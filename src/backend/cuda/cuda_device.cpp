@@ -14,7 +14,10 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
+
+using compiler::StreamId;
+
 namespace {
 
 constexpr int kFirstMajorWithTf32AndBf16 = 8;
@@ -87,26 +90,27 @@ struct CudaTimestamp : Timestamp {
 // Only the thread that makes it calls CUDA, so no other thread opens a context on GPU 0.
 class CudaDevice : public Device {
  public:
-  CudaDevice(World& world, int ordinal, const Settings& settings)
+  CudaDevice(distributed::World& world, int ordinal, const Settings& settings)
       : ordinal_(ordinal), gpu_(gpu_at(ordinal)), settings_(settings) {
     check_supported(gpu_, ordinal, CUDART_VERSION, LEARNER_LOADED(cudnnGetVersion)());
 
     // All ranks take the same precision, so that they make the same plans.
     const int oldest = std::ranges::min(world.gather(gpu_.major));
-    if (settings_.precision != Precision::fp32 && oldest < kFirstMajorWithTf32AndBf16) {
+    if (settings_.precision != compiler::Precision::fp32 && oldest < kFirstMajorWithTf32AndBf16) {
       LOG(INFO) << fmt::format("{} has no {}; using fp32",
                                oldest == gpu_.major ? gpu_.name : "Another rank's GPU",
-                               settings_.precision == Precision::tf32 ? "TF32" : "bf16");
-      settings_.precision = Precision::fp32;
+                               settings_.precision == compiler::Precision::tf32 ? "TF32" : "bf16");
+      settings_.precision = compiler::Precision::fp32;
     }
     with_context(description(), [&] { open(world); });
   }
 
   std::string description() const override {
-    return fmt::format("GPU {} ({}), {}", ordinal_, to_string(gpu_), name_of(settings_.precision));
+    return fmt::format("GPU {} ({}), {}", ordinal_, to_string(gpu_),
+                       compiler::name_of(settings_.precision));
   }
 
-  Target target() const override {
+  compiler::Target target() const override {
     return cuda::target(settings_.precision, settings_.deterministic);
   }
 
@@ -114,8 +118,10 @@ class CudaDevice : public Device {
   std::string kernel_identity() const override {
     return fmt::format("compute capability {}.{}, {} multiprocessors, cuBLAS {}, cuDNN {}, {}",
                        gpu_.major, gpu_.minor, multiprocessors_, blas_->version(),
-                       LEARNER_LOADED(cudnnGetVersion)(), name_of(settings_.precision));
+                       LEARNER_LOADED(cudnnGetVersion)(), compiler::name_of(settings_.precision));
   }
+
+  void make_current() override { check(cudaSetDevice(ordinal_), "cudaSetDevice"); }
 
   Index free_bytes() const override {
     std::size_t free = 0;
@@ -126,7 +132,7 @@ class CudaDevice : public Device {
   }
 
   Memory allocate(std::size_t bytes, MemoryKind kind) override {
-    bytes = std::max(bytes, kAlignment);
+    bytes = std::max(bytes, compiler::kAlignment);
     void* memory = nullptr;
     if (kind == MemoryKind::pinned) {
       check(cudaMallocHost(&memory, bytes), "cudaMallocHost");
@@ -188,7 +194,8 @@ class CudaDevice : public Device {
     }
   }
 
-  Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) override {
+  Kernel prepare(const compiler::Op& op, const compiler::Arguments& arguments,
+                 StreamId stream) override {
     if (const auto* convolution = dynamic_cast<const ops::Convolution*>(&op)) {
       CHECK(stream == StreamId::compute);
       return convolutions_->prepare(*convolution, arguments);
@@ -236,12 +243,12 @@ class CudaDevice : public Device {
 
   Queue queue(StreamId stream) const { return {handle(stream), multiprocessors_}; }
 
-  void open(World& world) {
+  void open(distributed::World& world) {
     check(cudaSetDevice(ordinal_), "cudaSetDevice");
     int lowest = 0;
     int highest = 0;
     check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
-    for (std::size_t i = 0; i < kStreamCount; ++i) {
+    for (std::size_t i = 0; i < compiler::kStreamCount; ++i) {
       // Collectives overlap backward only if they need not queue behind its blocks.
       const int priority = static_cast<StreamId>(i) == StreamId::communication ? highest : lowest;
       cudaStream_t stream = nullptr;
@@ -266,7 +273,7 @@ class CudaDevice : public Device {
   const Gpu gpu_;
   const int multiprocessors_ = properties_of(ordinal_).multiProcessorCount;
   Settings settings_;
-  std::array<Owned<cudaStream_t, cudaStreamDestroy>, kStreamCount> streams_;
+  std::array<Owned<cudaStream_t, cudaStreamDestroy>, compiler::kStreamCount> streams_;
   Memory ledger_memory_;
   Owned<cudnnHandle_t, destroy_cudnn> cudnn_;
   std::optional<Blas> blas_;
@@ -294,8 +301,9 @@ VisibleGpus visible_gpus() {
   return visible;
 }
 
-std::unique_ptr<Device> make_device(World& world, int ordinal, const Settings& settings) {
+std::unique_ptr<Device> make_device(distributed::World& world, int ordinal,
+                                    const Settings& settings) {
   return std::make_unique<CudaDevice>(world, ordinal, settings);
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

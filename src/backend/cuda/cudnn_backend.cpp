@@ -3,7 +3,7 @@
 #include "backend/cuda/libraries.hpp"
 #include "base/error.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 void check(cudnnStatus_t status, const char* call) {
   if (status != CUDNN_STATUS_SUCCESS)
@@ -46,4 +46,4 @@ std::int64_t Descriptor::read(Name name, Type type, void* values, std::int64_t c
   return count;
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -10,7 +10,7 @@
 #include "backend/cuda/libraries.hpp"
 #include "base/owned.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 void check(cudnnStatus_t status, const char* call);
 
@@ -44,4 +44,4 @@ class Descriptor {
   Owned<cudnnBackendDescriptor_t, destroy> handle_;
 };
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

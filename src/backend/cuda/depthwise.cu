@@ -2,7 +2,7 @@
 #include "backend/cuda/own_convolutions.hpp"
 #include "base/shape.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 using Params = ops::Convolution::Params;
 using Direction = ops::Convolution::Direction;
@@ -140,7 +140,7 @@ namespace {
 static_assert(Loops::kMostSumBlocks * kWarp * ops::kPackLanes <= kMostPartialSums);
 
 template <class T>
-Kernel prepare_as(const Params& params, const Arguments& a, const Queue& queue) {
+Kernel prepare_as(const Params& params, const compiler::Arguments& a, const Queue& queue) {
   const Loops loops(queue, a.scratch);
   const DepthwiseAxis h(params, 0);
   const DepthwiseAxis w(params, 1);
@@ -165,10 +165,11 @@ Kernel prepare_as(const Params& params, const Arguments& a, const Queue& queue) 
 
 }  // namespace
 
-Kernel prepare_depthwise(const Params& params, const Arguments& arguments, const Queue& queue) {
-  return params.types.operands == ElementType::bf16
+Kernel prepare_depthwise(const Params& params, const compiler::Arguments& arguments,
+                         const Queue& queue) {
+  return params.types.operands == compiler::ElementType::bf16
              ? prepare_as<ops::Bf16>(params, arguments, queue)
              : prepare_as<float>(params, arguments, queue);
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -7,7 +7,7 @@
 #include "backend/runtime/kernel_table.hpp"
 #include "base/error.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 namespace {
 
 KernelTable<RunFunctors>& table() {
@@ -21,7 +21,7 @@ void check(cudaError_t status, const char* call) {
   if (status != cudaSuccess) fail<MachineError>("{} failed: {}", call, cudaGetErrorString(status));
 }
 
-RunFunctors find_functors(const Op& op) { return table().find(op); }
+RunFunctors find_functors(const compiler::Op& op) { return table().find(op); }
 
 void add_functors(const std::type_info& op, RunFunctors run) { table().add(op, run); }
 
@@ -61,4 +61,4 @@ void CapturedWork::capture() {
   graph_.reset(graph);
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -7,7 +7,7 @@
 #include "backend/runtime/device.hpp"
 #include "compiler/graph/op.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 // Throws an Error that names `call`, unless it succeeded.
 void check(cudaError_t status, const char* call);
@@ -18,9 +18,9 @@ struct Queue {
   int multiprocessors;
 };
 
-using RunFunctors = void (*)(const Op&, const Arguments&, const Queue&);
+using RunFunctors = void (*)(const compiler::Op&, const compiler::Arguments&, const Queue&);
 
-RunFunctors find_functors(const Op& op);
+RunFunctors find_functors(const compiler::Op& op);
 
 void add_functors(const std::type_info& op, RunFunctors run);
 
@@ -48,4 +48,4 @@ class CapturedWork : Immovable {
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
 };
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -1,6 +1,6 @@
 #include "backend/cuda/launch.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 namespace {
 
 __global__ void turn(TimeLedger* ledger, TimeUse use) {
@@ -16,4 +16,4 @@ void turn_ledger(TimeLedger* ledger, TimeUse use, cudaStream_t stream) {
   check(cudaGetLastError(), "launching the clock's kernel");
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -8,7 +8,7 @@
 #include "backend/cuda/cuda.hpp"
 #include "base/error.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 namespace {
 
 struct Library {
@@ -67,4 +67,4 @@ std::string library_versions() {
                      CUDNN_MINOR, CUDNN_PATCHLEVEL, NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH);
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

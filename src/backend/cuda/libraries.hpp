@@ -4,7 +4,7 @@
 
 #include <string>
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 // Of the library that the name's first letters show. Throws if either is missing.
 void* find_function(const std::string& name);
@@ -15,13 +15,13 @@ std::string missing_library();
 // As in 22809. Throws if NCCL cannot be used, which one rank does without.
 int nccl_version();
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda
 
 // The second step spells the name that the library exports, which a header's macro may change.
 #define LEARNER_LOADED(function) LEARNER_LOADED_AS(function)
-#define LEARNER_LOADED_AS(function)                                                       \
-  ([] {                                                                                   \
-    static const auto found =                                                             \
-        reinterpret_cast<decltype(&(function))>(learner::cuda::find_function(#function)); \
-    return found;                                                                         \
+#define LEARNER_LOADED_AS(function)                                    \
+  ([] {                                                                \
+    static const auto found = reinterpret_cast<decltype(&(function))>( \
+        ::learner::backend::cuda::find_function(#function));           \
+    return found;                                                      \
   }())

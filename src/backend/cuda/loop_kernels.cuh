@@ -5,7 +5,7 @@
 
 #include "backend/cuda/usual_operands.cuh"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 constexpr int kWarp = 32;
 constexpr int kWarps = 8;
@@ -219,4 +219,4 @@ __global__ void finish_columns(int blocks, Index columns, const float* partials,
   if (lane() < kFinishedInBlock && column < columns) f.finish(column, sums);
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -3,7 +3,7 @@
 #include "backend/cuda/launch.hpp"
 #include "backend/cuda/loop_kernels.cuh"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 // Starts the loops of loops.cuh. The grids of sums depend on the sizes alone, and so do their bits.
 class Loops {
@@ -110,7 +110,8 @@ class Loops {
 };
 
 template <class Kind>
-void run_functors(const Op& op, const Arguments& arguments, const Queue& queue) {
+void run_functors(const compiler::Op& op, const compiler::Arguments& arguments,
+                  const Queue& queue) {
   static_cast<const Kind&>(op).run(Loops(queue, arguments.scratch), arguments);
 }
 
@@ -120,4 +121,4 @@ bool add_kernels(ops::KernelList<Kinds...> /*list*/) {
   return true;
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

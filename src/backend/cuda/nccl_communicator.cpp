@@ -13,7 +13,7 @@
 #include "base/process.hpp"
 #include "distributed/comm/environment.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 namespace {
 
 constexpr double kSpinSeconds = 2e-4;
@@ -32,7 +32,7 @@ void set_default_environment() {
   setenv("NCCL_GRAPH_REGISTER", "0", 0);
 }
 
-NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
+NcclCommunicator::NcclCommunicator(distributed::World& world, cudaStream_t stream)
     : world_(world), stream_(stream) {
   const int version = nccl_version();
   ncclUniqueId id{};
@@ -42,9 +42,8 @@ NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
   config.blocking = version / 100 == kVersionThatMustBlock ? 1 : 0;
   int device = 0;
   cuda::check(cudaGetDevice(&device), "cudaGetDevice");
-  on_abort([handle = handle_, device] {
-    // For good: the process is about to exit. That ends the GPU's work too, so a call that blocks
-    // is not waited for.
+  world.on_failure([handle = handle_, device] {
+    // For good, since no call may follow. One that blocks is not waited for.
     if (!handle->turn.try_lock_for(kWaitForTurn)) return;
     cudaSetDevice(device);
     if (handle->comm != nullptr) LEARNER_LOADED(ncclCommAbort)(handle->comm);
@@ -56,8 +55,12 @@ NcclCommunicator::NcclCommunicator(World& world, cudaStream_t stream)
 
 NcclCommunicator::~NcclCommunicator() {
   // An exception is on its way to end the job, and the peers take no part in an orderly end.
-  if (std::uncaught_exceptions() > 0) return;
-  complete("ncclCommFinalize", LEARNER_LOADED(ncclCommFinalize));
+  if (std::uncaught_exceptions() > 0 || world_.has_ended()) return;
+  try {
+    complete("ncclCommFinalize", LEARNER_LOADED(ncclCommFinalize));
+  } catch (const Error&) {
+    return;  // A guest's job has ended meanwhile.
+  }
   in_turn([](ncclComm_t& comm) {
     return LEARNER_LOADED(ncclCommDestroy)(std::exchange(comm, nullptr));
   });
@@ -65,7 +68,8 @@ NcclCommunicator::~NcclCommunicator() {
 
 // Messages on the one communicator need no ncclCommSplit, no equal pieces, and no order between
 // communicators.
-void NcclCommunicator::transfer(const Routes& routes, const std::byte* from, std::byte* to) {
+void NcclCommunicator::transfer(const compiler::Routes& routes, const std::byte* from,
+                                std::byte* to) {
   const auto send_and_receive = [&](ncclComm_t comm) {
     ncclResult_t status = LEARNER_LOADED(ncclGroupStart)();
     for (const auto& [peer, offset, bytes] : routes.sends) {
@@ -127,8 +131,9 @@ ncclResult_t NcclCommunicator::state(const char* what) {
 
 void NcclCommunicator::check(ncclResult_t status, const char* what) {
   if (!is_failure(status)) return;
-  const char* hint =
-      has_little_shared_memory() ? " (/dev/shm is small; give the container --shm-size=1g)" : "";
+  const char* hint = distributed::has_little_shared_memory()
+                         ? " (/dev/shm is small; give the container --shm-size=1g)"
+                         : "";
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   cudaStreamIsCapturing(stream_, &capture);
   if (capture != cudaStreamCaptureStatusNone) hint = " (in a CUDA graph; try --cuda_graph=false)";
@@ -138,4 +143,4 @@ void NcclCommunicator::check(ncclResult_t status, const char* what) {
       1);
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -9,19 +9,19 @@
 #include "compiler/ops/collectives.hpp"
 #include "distributed/comm/world.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 // Queues collectives on one stream. Where NCCL allows, it never blocks inside a call, and so sees
 // NCCL's errors while it waits. A failure ends the job from here, because freeing memory that a
 // collective still uses can wait for peers. A job that fails for any reason aborts the
 // communicator.
-class NcclCommunicator : public Communicator, Immovable {
+class NcclCommunicator : public distributed::Communicator, Immovable {
  public:
   // Every rank makes one at the same point, with its GPU already current.
-  NcclCommunicator(World& world, cudaStream_t stream);
+  NcclCommunicator(distributed::World& world, cudaStream_t stream);
   ~NcclCommunicator() override;
 
-  void transfer(const Routes& routes, const std::byte* from, std::byte* to) override;
+  void transfer(const compiler::Routes& routes, const std::byte* from, std::byte* to) override;
   void run(const ops::Collective& collective, float* values);
 
   // Polls `done`. If NCCL fails, ends the job.
@@ -44,9 +44,9 @@ class NcclCommunicator : public Communicator, Immovable {
   void check(ncclResult_t status, const char* what);
   ncclResult_t state(const char* what);
 
-  World& world_;
+  distributed::World& world_;
   cudaStream_t stream_;
   const std::shared_ptr<Handle> handle_ = std::make_shared<Handle>();
 };
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

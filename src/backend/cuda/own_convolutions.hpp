@@ -6,7 +6,7 @@
 #include "backend/runtime/device.hpp"
 #include "compiler/ops/convolution.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 // Our own kernels for a 2-D convolution with one filter for each channel. cuDNN's precompiled
 // engines reach a twentieth of the memory's speed there.
@@ -25,8 +25,8 @@ inline std::size_t depthwise_workspace(const ops::Convolution::Params& params) {
 }
 
 // Without the bias and the ReLU.
-Kernel prepare_depthwise(const ops::Convolution::Params& params, const Arguments& arguments,
-                         const Queue& queue);
+Kernel prepare_depthwise(const ops::Convolution::Params& params,
+                         const compiler::Arguments& arguments, const Queue& queue);
 
 // Tensor cores want channels in eights, which a first layer does not have. Folding each stride's
 // pixels into the channels, and filling those up with zeros, gives an equal convolution that has:
@@ -35,22 +35,22 @@ class SpaceToDepth {
  public:
   // Nothing if it does not apply, or if the op's scratch memory has no room for the copies.
   static std::optional<SpaceToDepth> of(const ops::Convolution::Params& params,
-                                        const Arguments& arguments);
+                                        const compiler::Arguments& arguments);
 
   // Of the equal convolution. It has the same bias and ReLU.
   const ops::Convolution::Params& params() const { return folded_; }
-  const Arguments& arguments() const { return folded_arguments_; }
+  const compiler::Arguments& arguments() const { return folded_arguments_; }
 
   // What is left to do around it.
   void before(const Queue& queue) const;
   void after(const Queue& queue) const;
 
  private:
-  SpaceToDepth(const ops::Convolution::Params& params, const Arguments& arguments)
+  SpaceToDepth(const ops::Convolution::Params& params, const compiler::Arguments& arguments)
       : params_(params), folded_(params), arguments_(arguments), folded_arguments_(arguments) {}
 
   ops::Convolution::Params params_, folded_;
-  Arguments arguments_, folded_arguments_;
+  compiler::Arguments arguments_, folded_arguments_;
 };
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

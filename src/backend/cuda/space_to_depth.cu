@@ -2,7 +2,7 @@
 #include "backend/cuda/own_convolutions.hpp"
 #include "base/shape.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 using Direction = ops::Convolution::Direction;
 
@@ -68,7 +68,7 @@ struct UnfoldCells {
 };
 
 std::optional<SpaceToDepth> SpaceToDepth::of(const ops::Convolution::Params& params,
-                                             const Arguments& arguments) {
+                                             const compiler::Arguments& arguments) {
   const ops::ConvolutionWindow& window = params.window;
   if (params.direction == Direction::data || params.x.size() != 4 ||
       params.x[1] >= ops::kPackLanes || window.groups != 1 || window.dilation != Shape{1, 1}) {
@@ -83,12 +83,13 @@ std::optional<SpaceToDepth> SpaceToDepth::of(const ops::Convolution::Params& par
     folded.w[axis] = divide_up(params.w[axis], window.stride[axis - 2]);
     folded.x[axis] = params.y[axis] + folded.w[axis] - 1;
   }
-  Arguments& own = made.folded_arguments_;
-  Arguments::Operand& filters =
+  compiler::Arguments& own = made.folded_arguments_;
+  compiler::Arguments::Operand& filters =
       params.direction == Direction::forward ? own.inputs[1] : own.outputs[0];
   for (const auto& [operand, shape] : {std::pair(&own.inputs[0], folded.x), {&filters, folded.w}}) {
     const Index count = shape[0] * shape[1] * shape[2] * shape[3];
-    const auto bytes = round_up<std::size_t>(count * size_of(operand->type), kAlignment);
+    const auto bytes =
+        round_up<std::size_t>(count * compiler::size_of(operand->type), compiler::kAlignment);
     if (count > kMaxElements || bytes > own.scratch_bytes) return std::nullopt;
     operand->data = own.scratch;
     own.scratch += bytes;
@@ -120,4 +121,4 @@ void SpaceToDepth::after(const Queue& queue) const {
                        arguments_.outputs[0]});
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

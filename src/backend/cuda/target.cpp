@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "compiler/ops/convolution.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 namespace {
 
 // What cuBLAS recommends for Hopper and later GPUs.
@@ -22,13 +22,13 @@ std::size_t convolution_workspace(const ops::Convolution::Params& params, std::s
   if (is_depthwise(params)) return depthwise_workspace(params);
   const std::size_t operands =
       (element_count(params.x) + element_count(params.w) + element_count(params.y)) *
-      size_of(params.types.operands);
+      compiler::size_of(params.types.operands);
   return std::clamp(params.window.groups > 1 ? 3 * operands : operands + operands / 2,
                     kLeastConvolutionWorkspace, most);
 }
 
 template <std::size_t kMostWorkspace>
-std::size_t scratch_bytes(const Op& op) {
+std::size_t scratch_bytes(const compiler::Op& op) {
   if (const auto* convolution = dynamic_cast<const ops::Convolution*>(&op)) {
     return convolution_workspace(convolution->params, kMostWorkspace);
   }
@@ -59,18 +59,18 @@ std::vector<int> listed_gpus(const std::string& request) {
 
 }  // namespace
 
-Target target(Precision precision, bool deterministic) {
+compiler::Target target(compiler::Precision precision, bool deterministic) {
   // An A100 in TF32, with PCIe 4, NVLink and 100-gigabit InfiniBand.
-  Target target{.scratch_bytes = scratch_bytes<SIZE_MAX>,
-                .lean_scratch_bytes = scratch_bytes<kMostLeanWorkspace>,
-                .speeds = {.flops = 1e14,
-                           .memory_bytes = 1.5e12,
-                           .bytes_within_host = 2e11,
-                           .bytes_between_hosts = 1.25e10,
-                           .bytes_to_host = 2.5e10},
-                .precision = precision,
-                .convolves_in_one_type = true,
-                .has_collectives = true};
+  compiler::Target target{.scratch_bytes = scratch_bytes<SIZE_MAX>,
+                          .lean_scratch_bytes = scratch_bytes<kMostLeanWorkspace>,
+                          .speeds = {.flops = 1e14,
+                                     .memory_bytes = 1.5e12,
+                                     .bytes_within_host = 2e11,
+                                     .bytes_between_hosts = 1.25e10,
+                                     .bytes_to_host = 2.5e10},
+                          .precision = precision,
+                          .convolves_in_one_type = true,
+                          .has_collectives = true};
   // Otherwise the engines, and so the bits, would depend on how much memory is free.
   if (deterministic) target.scratch_bytes = std::exchange(target.lean_scratch_bytes, nullptr);
   return target;
@@ -132,4 +132,4 @@ std::string to_string(const Gpu& gpu) {
                      format_bytes(gpu.memory_bytes));
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

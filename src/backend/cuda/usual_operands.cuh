@@ -9,7 +9,7 @@
 
 #include "compiler/ops/loops.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 
 template <class F>
 concept HasUsualOperands = requires {
@@ -110,4 +110,4 @@ bool launch_if_usual(F f, Index columns, const Launch& launch) {
   }
 }
 
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

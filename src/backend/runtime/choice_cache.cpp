@@ -11,7 +11,7 @@
 #include "base/outputs.hpp"
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::backend {
 namespace {
 
 constexpr std::size_t kMostFileBytes = 1 << 16;
@@ -76,4 +76,4 @@ std::size_t ChoiceCache::find(const std::string& key, std::size_t count,
   return known_[full_key] = choice;
 }
 
-}  // namespace learner
+}  // namespace learner::backend

@@ -6,7 +6,7 @@
 
 #include "base/files.hpp"
 
-namespace learner {
+namespace learner::backend {
 
 // Remembers choices that were made by timing, across runs. Each has a small file of its own, which
 // is whole or absent, and the first job to write it decides for all that share the folder. Without
@@ -27,4 +27,4 @@ class ChoiceCache {
   std::map<std::string, std::size_t> known_;
 };
 
-}  // namespace learner
+}  // namespace learner::backend

@@ -8,7 +8,10 @@
 #include "base/random.hpp"
 #include "compiler/ops/values.hpp"
 
-namespace learner {
+namespace learner::backend {
+
+using compiler::StreamId;
+
 namespace {
 
 constexpr Index kPeriod = 65521;  // A prime, so that neighbouring rows of a tensor differ.
@@ -18,6 +21,24 @@ constexpr Index kPeriod = 65521;  // A prime, so that neighbouring rows of a ten
 void Device::spend_time_on(TimeUse use) {
   const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
   ledger_.turn_to(use, now.count());
+}
+
+void Buffer::reserve(std::size_t bytes) {
+  if (memory_ && bytes <= bytes_) return;
+  if (memory_) device_.synchronize();
+  memory_.reset();
+  memory_ = device_.allocate(bytes, kind_);
+  bytes_ = bytes;
+}
+
+void Buffer::extend(std::size_t bytes) {
+  if (memory_ && bytes <= bytes_) return;
+  Memory larger = device_.allocate(bytes, kind_);
+  device_.clear(StreamId::compute, larger.get(), bytes);
+  if (memory_) device_.copy(StreamId::compute, larger.get(), memory_.get(), bytes_);
+  device_.synchronize();
+  memory_ = std::move(larger);
+  bytes_ = bytes;
 }
 
 double least_seconds(Device& device, const Kernel& work, int runs) {
@@ -36,17 +57,17 @@ float random_value(std::uint64_t seed, Index index) {
   return (static_cast<float>(Random(seed).below(index % kPeriod, 255)) - 127) / 128;
 }
 
-void fill_with_random_values(Device& device, const Arguments::Operand& operand, Index count,
-                             std::uint64_t seed) {
+void fill_with_random_values(Device& device, const compiler::Arguments::Operand& operand,
+                             Index count, std::uint64_t seed) {
   const Index drawn = std::min(count, kPeriod);
-  std::vector<std::byte> block(drawn * size_of(operand.type));
-  const ops::Out values(Arguments::Operand{block.data(), operand.type});
+  std::vector<std::byte> block(drawn * compiler::size_of(operand.type));
+  const ops::Out values(compiler::Arguments::Operand{block.data(), operand.type});
   for (Index i = 0; i < drawn; ++i) ops::store(values + i, random_value(seed, i));
   auto* data = static_cast<std::byte*>(operand.data);
   device.copy(StreamId::compute, data, block.data(), block.size());
-  const std::size_t bytes = count * size_of(operand.type);
+  const std::size_t bytes = count * compiler::size_of(operand.type);
   for (std::size_t done = block.size(); done < bytes; done *= 2)
     device.copy(StreamId::compute, data + done, data, std::min(done, bytes - done));
 }
 
-}  // namespace learner
+}  // namespace learner::backend

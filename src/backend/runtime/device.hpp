@@ -10,7 +10,7 @@
 #include "compiler/graph/op.hpp"
 #include "compiler/passes/target.hpp"
 
-namespace learner {
+namespace learner::backend {
 
 // What the compute stream does. In `exchange` it stands still for other ranks.
 enum class TimeUse { idle, compute, exchange };
@@ -58,30 +58,34 @@ class Device : Immovable {
   virtual ~Device() = default;
 
   virtual std::string description() const = 0;
-  virtual Target target() const = 0;
+  virtual compiler::Target target() const = 0;
   // Equal for two devices whose library kernels give the same bits.
   virtual std::string kernel_identity() const = 0;
+
+  // Makes it the calling thread's device, as it is of the thread that opened it.
+  virtual void make_current() {}
 
   // The device memory that this rank can still allocate, and then run.
   virtual Index free_bytes() const = 0;
   // The bytes are aligned to kAlignment, and not cleared.
   virtual Memory allocate(std::size_t bytes, MemoryKind kind) = 0;
-  virtual void clear(StreamId stream, std::byte* to, std::size_t bytes) = 0;
+  virtual void clear(compiler::StreamId stream, std::byte* to, std::size_t bytes) = 0;
   // Between any two kinds of memory, ordinary host memory included.
-  virtual void copy(StreamId stream, void* to, const void* from, std::size_t bytes) = 0;
+  virtual void copy(compiler::StreamId stream, void* to, const void* from, std::size_t bytes) = 0;
 
   virtual std::unique_ptr<Event> make_event() = 0;
-  virtual void record(StreamId stream, Event& event) = 0;
+  virtual void record(compiler::StreamId stream, Event& event) = 0;
   // Later work on the stream waits for the event's latest record.
-  virtual void wait(StreamId stream, const Event& event) = 0;
+  virtual void wait(compiler::StreamId stream, const Event& event) = 0;
 
-  virtual std::unique_ptr<Timestamp> stamp(StreamId stream) = 0;
+  virtual std::unique_ptr<Timestamp> stamp(compiler::StreamId stream) = 0;
   // The host waits, for one event or for all streams.
   virtual void synchronize(const Event& event) = 0;
   virtual void synchronize() = 0;
 
   // Does everything that can be done before the first launch. `op` outlives the kernel.
-  virtual Kernel prepare(const Op& op, const Arguments& arguments, StreamId stream) = 0;
+  virtual Kernel prepare(const compiler::Op& op, const compiler::Arguments& arguments,
+                         compiler::StreamId stream) = 0;
 
   // A cheaper way to queue the same work many times, where the device has one. The work must start
   // from the compute stream and return to it, and consist of kernels and the events between them.
@@ -97,6 +101,25 @@ class Device : Immovable {
   TimeLedger ledger_{};
 };
 
+// Memory that grows to the largest size that it is asked for.
+class Buffer {
+ public:
+  Buffer(Device& device, MemoryKind kind) : device_(device), kind_(kind) {}
+
+  std::byte* get() const { return memory_.get(); }
+
+  // If it must grow, it waits for the device, and its contents are lost.
+  void reserve(std::size_t bytes);
+  // The same, but the contents stay, and the new bytes are zeros.
+  void extend(std::size_t bytes);
+
+ private:
+  Device& device_;
+  MemoryKind kind_;
+  Memory memory_;
+  std::size_t bytes_ = 0;
+};
+
 // The shortest of several runs of work on the compute stream.
 double least_seconds(Device& device, const Kernel& work, int runs);
 
@@ -105,7 +128,7 @@ float random_value(std::uint64_t seed, Index index);
 
 // Fills device memory with those. Work is timed on them, because a device draws less power for
 // zeros and may then run faster.
-void fill_with_random_values(Device& device, const Arguments::Operand& operand, Index count,
-                             std::uint64_t seed);
+void fill_with_random_values(Device& device, const compiler::Arguments::Operand& operand,
+                             Index count, std::uint64_t seed);
 
-}  // namespace learner
+}  // namespace learner::backend

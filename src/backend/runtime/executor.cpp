@@ -6,45 +6,47 @@
 
 #include "base/error.hpp"
 
-namespace learner {
+namespace learner::backend {
 
-std::size_t Executor::own_bytes(const Program& program) {
-  return program.exchange_bytes() + (1 + kInFlight) * program.input_bytes +
-         program.constants.size() + program.derived_bytes;
+using compiler::Program;
+using compiler::StreamId;
+
+namespace {
+
+// For a destructor. If that fails, the first failure is already on its way.
+void wait_quietly(Device& device) {
+  try {
+    device.synchronize();
+  } catch (const Error& error) {
+    VLOG(1) << "while stopping: " << error.what();
+  }
 }
 
-Executor::Executor(Device& device, const Program& program, State& state, std::byte* arena)
+}  // namespace
+
+LoadedProgram::LoadedProgram(Device& device, const Program& program)
     : device_(device),
       program_(program),
-      state_(state),
-      exchange_(device.allocate(program.exchange_bytes(), MemoryKind::device)),
-      inputs_(device.allocate(program.input_bytes, MemoryKind::device)),
-      constants_(device.allocate(program.constants.size(), MemoryKind::device)),
-      derived_(device.allocate(program.derived_bytes, MemoryKind::device)),
-      host_(device.allocate(program.host_bytes, MemoryKind::pinned)) {
-  for (InputSlot& slot : input_slots_) {
-    slot = {device.allocate(program.input_bytes, MemoryKind::device), device.make_event(),
-            device.make_event()};
-  }
-  for (ResultSlot& slot : result_slots_) {
-    slot = {device.allocate(program.result.end - program.result.begin, MemoryKind::pinned),
-            device.make_event()};
-  }
-  // In the order of Region.
-  const RegionBases bases{arena,
-                          state.memory(State::Part::weights),
-                          state.memory(State::Part::history),
-                          exchange_.get(),
-                          inputs_.get(),
-                          constants_.get(),
-                          derived_.get(),
-                          host_.get()};
-  setup_.emplace(device, program.setup, bases);
-  if (program.accumulate) accumulate_.emplace(device, *program.accumulate, bases);
-  last_.emplace(device, program.last, bases);
-  if (program.update) update_.emplace(device, *program.update, bases);
+      constants_(device.allocate(program.constants.size(), MemoryKind::device)) {
+  device.synchronize();  // A copy from ordinary memory blocks, with no deadline.
+  device.copy(StreamId::compute, constants_.get(), program.constants.data(),
+              program.constants.size());
+  device.synchronize();
+}
+
+LoadedProgram::~LoadedProgram() { wait_quietly(device_); }
+
+void LoadedProgram::prepare(RegionBases bases, bool autotunes) {
+  bases[static_cast<std::size_t>(compiler::Region::constants)] = constants_.get();
+  if (bases == bases_ && (is_autotuned_ || !autotunes)) return;
+  device_.synchronize();
+  bases_.reset();
+  setup_.emplace(device_, program_.setup, bases, autotunes);
+  if (program_.accumulate) accumulate_.emplace(device_, *program_.accumulate, bases, autotunes);
+  last_.emplace(device_, program_.last, bases, autotunes);
+  if (program_.update) update_.emplace(device_, *program_.update, bases, autotunes);
   const auto capture_pass = [&](const Kernel& work) {
-    return device.capture([this, work] { as_compute(work); });
+    return device_.capture([this, work] { as_compute(work); });
   };
   earlier_pass_ = capture_pass([this] { accumulate_->enqueue(); });
   last_alone_ = capture_pass([this] { last_->enqueue(); });
@@ -52,21 +54,65 @@ Executor::Executor(Device& device, const Program& program, State& state, std::by
     last_->enqueue();
     if (update_) update_->enqueue();
   });
-
-  // Padding, flags and the gradients that no op writes stay zero from here on.
-  device.clear(StreamId::compute, exchange_.get(), program.result.end);
-  device.clear(StreamId::compute, derived_.get(), program.derived_bytes);
-  device.copy(StreamId::compute, constants_.get(), program.constants.data(),
-              program.constants.size());
-  device.synchronize();
+  bases_ = bases;
+  is_autotuned_ = autotunes;
 }
 
-Executor::~Executor() {
-  try {
-    device_.synchronize();
-  } catch (const Error& error) {
-    VLOG(1) << "while stopping: " << error.what();  // The first failure is already on its way.
+void LoadedProgram::as_compute(const Kernel& work) {
+  device_.spend_time_on(TimeUse::compute);
+  work();
+  device_.spend_time_on(TimeUse::idle);
+}
+
+std::size_t Executor::own_bytes(const Program& program) {
+  return program.exchange_bytes() + (1 + kInFlight) * program.input_bytes +
+         program.constants.size() + program.derived_bytes;
+}
+
+Executor::Executor(Device& device, State& state, Buffer& arena)
+    : device_(device), state_(state), arena_(arena) {
+  for (std::size_t i = 0; i < kInFlight; ++i) {
+    input_slots_.push_back(
+        {{device, MemoryKind::device}, device.make_event(), device.make_event()});
+    result_slots_.push_back({{device, MemoryKind::pinned}, device.make_event()});
   }
+}
+
+Executor::~Executor() { wait_quietly(device_); }
+
+void Executor::select(LoadedProgram& loaded, bool autotunes) {
+  const Program& next = loaded.program_;
+  arena_.reserve(next.arena_bytes());
+  exchange_.extend(next.exchange_bytes());
+  inputs_.reserve(next.input_bytes);
+  derived_.extend(next.derived_bytes);
+  host_.reserve(next.host_bytes);
+  for (InputSlot& slot : input_slots_) slot.memory.reserve(next.input_bytes);
+  for (ResultSlot& slot : result_slots_) {
+    if (results_requested_ == results_taken_)
+      slot.memory.reserve(next.result.end - next.result.begin);
+  }
+  // In the order of Region. The constants are the program's own.
+  loaded.prepare(
+      {arena_.get(), state_.memory(State::Part::weights), state_.memory(State::Part::history),
+       exchange_.get(), inputs_.get(), nullptr, derived_.get(), host_.get()},
+      autotunes);
+  if (&loaded != selected_) switch_to(loaded);
+}
+
+void Executor::switch_to(LoadedProgram& loaded) {
+  const Program& next = loaded.program_;
+  // Padding, flags and the gradients that no op writes stay zero for as long as the layout does.
+  if (selected_ == nullptr || next.result != program().result)
+    device_.clear(StreamId::compute, exchange_.get(), next.result.end);
+  const bool moves_state =
+      selected_ != nullptr && next.recurrent_state != program().recurrent_state;
+  std::vector<std::vector<float>> streams;
+  if (moves_state && next.recurrent_state.size() == program().recurrent_state.size())
+    streams = read_recurrent_state();
+  selected_ = &loaded;
+  if (moves_state) write_recurrent_state(std::move(streams));
+  derived_version_.reset();
 }
 
 // The upload overlaps the previous pass. The copy within the device is small beside it, and gives
@@ -75,32 +121,31 @@ void Executor::load(const std::byte* batch) {
   InputSlot& slot = input_slots_[loads_++ % kInFlight];
   device_.synchronize(*slot.uploaded);
   device_.wait(StreamId::upload, *slot.consumed);
-  device_.copy(StreamId::upload, slot.memory.get(), batch, program_.input_bytes);
+  device_.copy(StreamId::upload, slot.memory.get(), batch, program().input_bytes);
   device_.record(StreamId::upload, *slot.uploaded);
   device_.wait(StreamId::compute, *slot.uploaded);
-  device_.copy(StreamId::compute, inputs_.get(), slot.memory.get(), program_.input_bytes);
+  device_.copy(StreamId::compute, inputs_.get(), slot.memory.get(), program().input_bytes);
   device_.record(StreamId::compute, *slot.consumed);
-  if (std::exchange(derived_version_, state_.version()) != state_.version()) setup_->enqueue();
-}
-
-void Executor::as_compute(const Kernel& work) {
-  device_.spend_time_on(TimeUse::compute);
-  work();
-  device_.spend_time_on(TimeUse::idle);
+  if (std::exchange(derived_version_, state_.version()) != state_.version())
+    selected_->setup_->enqueue();
 }
 
 void Executor::enqueue(int index) {
-  if (!is_last(index)) return earlier_pass_();
-  last_and_update_();
-  if (update_) note_update();
+  if (!is_last(index)) return selected_->earlier_pass_();
+  selected_->last_and_update_();
+  if (program().update) note_update();
+}
+
+void Executor::enqueue_without_update(int index) {
+  index + 1 < program().micro_batches ? selected_->earlier_pass_() : selected_->last_alone_();
 }
 
 std::vector<PlanSpans> Executor::run_traced(int index) {
   std::vector<PlanSpans> spans;
-  as_compute([&] {
-    spans.push_back((is_last(index) ? last_ : accumulate_)->run_traced());
-    if (!is_last(index) || !update_) return;
-    spans.push_back(update_->run_traced());
+  selected_->as_compute([&] {
+    spans.push_back((is_last(index) ? selected_->last_ : selected_->accumulate_)->run_traced());
+    if (!is_last(index) || !program().update) return;
+    spans.push_back(selected_->update_->run_traced());
     note_update();
   });
   return spans;
@@ -112,36 +157,48 @@ void Executor::note_update() {
   derived_version_ = state_.version();
 }
 
-std::vector<float> Executor::read_recurrent_state(const Graph::RecurrentState& recurrent_state) {
-  std::vector<float> values(recurrent_state.count);
-  device_.synchronize();  // A copy to ordinary memory blocks, with no deadline.
-  device_.copy(StreamId::compute, values.data(), derived_.get() + recurrent_state.offset,
-               values.size() * sizeof(float));
-  device_.synchronize();
-  return values;
+std::vector<std::vector<float>> Executor::read_recurrent_state() {
+  std::vector<std::vector<float>> parts;
+  for (const auto& [offset, count] : program().recurrent_state) {
+    device_.synchronize();  // A copy to ordinary memory blocks, with no deadline.
+    device_.copy(StreamId::compute, parts.emplace_back(count).data(), derived_.get() + offset,
+                 count * sizeof(float));
+    device_.synchronize();
+  }
+  return parts;
 }
 
-void Executor::write_recurrent_state(const Graph::RecurrentState& recurrent_state,
-                                     const float* values) {
-  device_.copy(StreamId::compute, derived_.get() + recurrent_state.offset, values,
-               recurrent_state.count * sizeof(float));
-  device_.synchronize();
+void Executor::write_recurrent_state(std::vector<std::vector<float>> parts) {
+  parts.resize(program().recurrent_state.size());
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const auto& [offset, count] = program().recurrent_state[i];
+    parts[i].resize(count);
+    device_.copy(StreamId::compute, derived_.get() + offset, parts[i].data(),
+                 count * sizeof(float));
+    device_.synchronize();
+  }
+}
+
+void Executor::clear_faults() {
+  const compiler::ResultLayout& layout = program().result;
+  device_.clear(StreamId::compute, exchange_.get() + layout.begin, layout.end - layout.begin);
 }
 
 void Executor::request_result() {
-  CHECK_LT(pending_results(), kInFlight);
+  CHECK_LT(results_requested_ - results_taken_, kInFlight);
   ResultSlot& slot = result_slots_[results_requested_++ % kInFlight];
-  const ResultLayout& layout = program_.result;
+  const compiler::ResultLayout& layout = program().result;
+  slot.memory.reserve(layout.end - layout.begin);
   device_.copy(StreamId::compute, slot.memory.get(), exchange_.get() + layout.begin,
                layout.end - layout.begin);
   device_.record(StreamId::compute, *slot.downloaded);
 }
 
-StepResult Executor::take_result() {
-  CHECK_GT(pending_results(), 0U);
+StepResult Executor::take_result(const Program& program) {
+  CHECK_GT(results_requested_, results_taken_);
   const ResultSlot& slot = result_slots_[results_taken_++ % kInFlight];
   device_.synchronize(*slot.downloaded);
-  return read_result(program_, slot.memory.get());
+  return read_result(program, slot.memory.get());
 }
 
-}  // namespace learner
+}  // namespace learner::backend

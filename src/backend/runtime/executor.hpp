@@ -1,26 +1,57 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 
+#include "backend/runtime/device.hpp"
 #include "backend/runtime/prepared_plan.hpp"
 #include "backend/runtime/state.hpp"
 #include "backend/runtime/step_result.hpp"
+#include "compiler/plan/program.hpp"
 
-namespace learner {
+namespace learner::backend {
 
-// Runs one program on a device. Its calls only queue work, apart from take_result, so the host
-// stays ahead of the device. Several executors may share a State and an arena.
+// A program with its constants on a device, and with the kernels that an Executor has prepared.
+class LoadedProgram : Immovable {
+ public:
+  LoadedProgram(Device& device, const compiler::Program& program);
+  ~LoadedProgram();
+
+ private:
+  friend class Executor;
+
+  // Does nothing if the kernels already have these addresses.
+  void prepare(RegionBases bases, bool autotunes);
+  void as_compute(const Kernel& work);
+
+  Device& device_;
+  const compiler::Program& program_;
+  const Memory constants_;
+  std::optional<RegionBases> bases_;
+  bool is_autotuned_ = false;
+  std::optional<PreparedPlan> setup_, accumulate_, last_, update_;
+  Kernel earlier_pass_, last_alone_, last_and_update_;
+};
+
+// Runs the programs of one net on a device, one at a time. They share its memory, so a step can
+// accumulate the gradients of passes with different shapes. Its calls only queue work, apart from
+// take_result, so the host stays ahead of the device. Executors may share a State and an arena.
 class Executor : Immovable {
  public:
-  // How many uploads, and how many reports, can be under way.
+  // How many uploads, and how many results, can be under way.
   static constexpr std::size_t kInFlight = 2;
 
-  // The device memory that an executor of `program` allocates.
-  static std::size_t own_bytes(const Program& program);
+  // The device memory that running `program` takes, beside the State and the arena.
+  static std::size_t own_bytes(const compiler::Program& program);
 
-  Executor(Device& device, const Program& program, State& state, std::byte* arena);
+  Executor(Device& device, State& state, Buffer& arena);
   ~Executor();
+
+  // Makes `loaded` the program that the calls below run. It must be called again after any other
+  // executor has run, since that may have moved the arena. The streams of recurrent state that
+  // both programs have go on.
+  void select(LoadedProgram& loaded, bool autotunes);
 
   // Makes `batch` the input of the next pass. It is pinned memory of program.input_bytes, and must
   // stay unchanged until kInFlight more calls have returned.
@@ -28,48 +59,52 @@ class Executor : Immovable {
 
   // Queues pass `index` of a step, and after the last one the update, if the program has one.
   void enqueue(int index);
-  // Queues the pass over slice `index` of a batch, and no update.
-  void enqueue_without_update(int index) {
-    index + 1 < program_.micro_batches ? earlier_pass_() : last_alone_();
-  }
+
+  // Queues the pass over micro-batch `index` of a batch, and no update.
+  void enqueue_without_update(int index);
+
   // As `enqueue`, but it waits for each plan, and gives the spans of its steps.
   std::vector<PlanSpans> run_traced(int index);
 
-  // Both wait for the work that is queued.
-  std::vector<float> read_recurrent_state(const Graph::RecurrentState& recurrent_state);
-  void write_recurrent_state(const Graph::RecurrentState& recurrent_state, const float* values);
+  // The values of each part of the recurrent state. Both wait for the work that is queued. A part
+  // that is too short is filled up with zeros.
+  std::vector<std::vector<float>> read_recurrent_state();
+  void write_recurrent_state(std::vector<std::vector<float>> parts);
 
-  // Reports are taken in the order in which they were requested.
+  // Lowers the flags that failed checks have raised.
+  void clear_faults();
+
+  // Results are taken in the order in which they were requested, each with its own program.
   void request_result();
-  std::size_t pending_results() const { return results_requested_ - results_taken_; }
-  StepResult take_result();
+  StepResult take_result(const compiler::Program& program);
 
  private:
   struct InputSlot {
-    Memory memory;
+    Buffer memory;
     std::unique_ptr<Event> uploaded, consumed;
   };
   struct ResultSlot {
-    Memory memory;
+    Buffer memory;
     std::unique_ptr<Event> downloaded;
   };
 
-  bool is_last(int pass) const { return pass + 1 == program_.passes; }
-  void as_compute(const Kernel& work);
+  const compiler::Program& program() const { return selected_->program_; }
+  bool is_last(int pass) const { return pass + 1 == program().passes; }
+  void switch_to(LoadedProgram& loaded);
   void note_update();
 
   Device& device_;
-  const Program& program_;
   State& state_;
-  Memory exchange_, inputs_, constants_, derived_, host_;
-  std::array<InputSlot, kInFlight> input_slots_;
-  std::array<ResultSlot, kInFlight> result_slots_;
-  std::optional<PreparedPlan> setup_, accumulate_, last_, update_;
-  Kernel earlier_pass_, last_alone_, last_and_update_;
+  Buffer& arena_;
+  Buffer exchange_{device_, MemoryKind::device}, inputs_{device_, MemoryKind::device};
+  Buffer derived_{device_, MemoryKind::device}, host_{device_, MemoryKind::pinned};
+  std::vector<InputSlot> input_slots_;
+  std::vector<ResultSlot> result_slots_;
+  LoadedProgram* selected_ = nullptr;
   std::optional<std::uint64_t> derived_version_;  // Of the State.
   std::size_t loads_ = 0;
   std::size_t results_requested_ = 0;
   std::size_t results_taken_ = 0;
 };
 
-}  // namespace learner
+}  // namespace learner::backend

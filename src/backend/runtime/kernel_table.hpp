@@ -8,7 +8,7 @@
 
 #include "compiler/graph/op.hpp"
 
-namespace learner {
+namespace learner::backend {
 
 // A device's compiled functors, by the type of their op.
 template <class Run>
@@ -16,7 +16,7 @@ class KernelTable {
  public:
   void add(const std::type_info& op, Run run) { runs_[op] = run; }
 
-  Run find(const Op& op) const {
+  Run find(const compiler::Op& op) const {
     const auto found = runs_.find(typeid(op));
     if (found == runs_.end())
       throw std::logic_error(op.traits().name + " is in no header's list of kernels");
@@ -34,4 +34,4 @@ class KernelTable {
   std::map<std::type_index, Run> runs_;
 };
 
-}  // namespace learner
+}  // namespace learner::backend

@@ -6,10 +6,16 @@
 #include "base/process.hpp"
 #include "compiler/ops/collectives.hpp"
 
-namespace learner {
+namespace learner::backend {
+
+using compiler::Arguments;
+using compiler::Step;
+using compiler::StreamId;
+using compiler::TensorId;
+
 namespace {
 
-Kernel prepare(Device& device, const Node& node, const Arguments& arguments) {
+Kernel prepare(Device& device, const compiler::Node& node, const Arguments& arguments) {
   const auto* copy = node.as<ops::Copy>();
   if (copy == nullptr) return device.prepare(*node.op, arguments, node.stream);
   return [&device, stream = node.stream, to = arguments.out(0), from = arguments.in(0), copy] {
@@ -18,7 +24,7 @@ Kernel prepare(Device& device, const Node& node, const Arguments& arguments) {
 }
 
 // If it is a collective in the compute stream.
-Kernel counted_as_exchange(Device& device, const Node& node, Kernel kernel) {
+Kernel counted_as_exchange(Device& device, const compiler::Node& node, Kernel kernel) {
   if (node.stream != StreamId::compute || !node.op->traits().is_collective) return kernel;
   return [&device, kernel = std::move(kernel)] {
     device.spend_time_on(TimeUse::exchange);
@@ -55,32 +61,34 @@ PassTimes pass_times(const std::vector<PlanSpans>& runs) {
   return times;
 }
 
-Arguments arguments_of(const Plan& plan, const Step& step, const RegionBases& bases) {
-  const auto at = [&](Address address) {
+Arguments arguments_of(const compiler::Plan& plan, const Step& step, const RegionBases& bases) {
+  const auto at = [&](compiler::Address address) {
     return bases[static_cast<std::size_t>(address.region)] + address.offset;
   };
   const auto operand = [&](TensorId id) -> Arguments::Operand {
     if (id == TensorId::none) return {};
-    const Tensor& tensor = plan[id];
+    const compiler::Tensor& tensor = plan[id];
     if (!tensor.within) return {at(tensor.address), tensor.type, 0, tensor.in_arena()};
     const auto [whole, first, row_stride] = *tensor.within;
-    return {at(plan[whole].address) + first * size_of(tensor.type), tensor.type, row_stride,
-            plan[whole].in_arena()};
+    return {at(plan[whole].address) + first * compiler::size_of(tensor.type), tensor.type,
+            row_stride, plan[whole].in_arena()};
   };
   Arguments arguments;
   for (const TensorId input : step.node.inputs) arguments.inputs.push_back(operand(input));
   for (const TensorId output : step.node.outputs) arguments.outputs.push_back(operand(output));
-  arguments.scratch = at({Region::arena, step.scratch_offset});
+  arguments.scratch = at({compiler::Region::arena, step.scratch_offset});
   arguments.scratch_bytes = step.scratch_bytes;
   return arguments;
 }
 
-PreparedPlan::PreparedPlan(Device& device, const Plan& plan, const RegionBases& bases)
+PreparedPlan::PreparedPlan(Device& device, const compiler::Plan& plan, const RegionBases& bases,
+                           bool autotunes)
     : device_(device), plan_(plan), events_(plan.steps.size()) {
   for (const Step& step : plan.steps) {
     kernels_.push_back(with_context(fmt::format("layer \"{}\"", step.node.label.layer), [&] {
-      return counted_as_exchange(device, step.node,
-                                 prepare(device, step.node, arguments_of(plan, step, bases)));
+      Arguments arguments = arguments_of(plan, step, bases);
+      arguments.autotunes = autotunes;
+      return counted_as_exchange(device, step.node, prepare(device, step.node, arguments));
     }));
     note_progress();
     for (const std::size_t awaited : step.waits) events_[awaited] = device.make_event();
@@ -114,7 +122,8 @@ void PreparedPlan::enqueue() {
 
 PlanSpans PreparedPlan::run_traced() {
   device_.synchronize();
-  PlanSpans spans{.plan = &plan_, .start = std::chrono::steady_clock::now()};
+  PlanSpans spans{.plan = {std::shared_ptr<void>(), &plan_},
+                  .start = std::chrono::steady_clock::now()};
   const std::unique_ptr<Timestamp> start = device_.stamp(StreamId::compute);
   std::vector<std::unique_ptr<Timestamp>> begins;
   std::vector<std::unique_ptr<Timestamp>> ends;
@@ -135,4 +144,4 @@ PlanSpans PreparedPlan::run_traced() {
   return spans;
 }
 
-}  // namespace learner
+}  // namespace learner::backend

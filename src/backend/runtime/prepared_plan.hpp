@@ -7,7 +7,7 @@
 #include "backend/runtime/device.hpp"
 #include "compiler/plan/plan.hpp"
 
-namespace learner {
+namespace learner::backend {
 
 // When the steps of one run of a plan ran, in seconds from its start.
 struct PlanSpans {
@@ -16,7 +16,7 @@ struct PlanSpans {
     double begin, end;
   };
 
-  const Plan* plan;
+  std::shared_ptr<const compiler::Plan> plan;  // It owns the plan only if a Net has handed it on.
   std::chrono::steady_clock::time_point start;
   std::vector<Span> steps = {};
   double seconds = 0;
@@ -32,15 +32,17 @@ struct PassTimes {
 PassTimes pass_times(const std::vector<PlanSpans>& runs);
 
 // The start of each Region in a device's memory.
-using RegionBases = std::array<std::byte*, kRegionCount>;
+using RegionBases = std::array<std::byte*, compiler::kRegionCount>;
 
 // The memory of a step's tensors.
-Arguments arguments_of(const Plan& plan, const Step& step, const RegionBases& bases);
+compiler::Arguments arguments_of(const compiler::Plan& plan, const compiler::Step& step,
+                                 const RegionBases& bases);
 
 // A plan with its kernels and events. Launching it allocates and decides nothing.
 class PreparedPlan {
  public:
-  PreparedPlan(Device& device, const Plan& plan, const RegionBases& bases);
+  PreparedPlan(Device& device, const compiler::Plan& plan, const RegionBases& bases,
+               bool autotunes = true);
 
   // The device is counting its time as compute; waits for other ranks count as exchange.
   void enqueue();
@@ -49,13 +51,13 @@ class PreparedPlan {
   PlanSpans run_traced();
 
  private:
-  void wait_for(StreamId stream, const std::vector<std::size_t>& steps);
+  void wait_for(compiler::StreamId stream, const std::vector<std::size_t>& steps);
   void enqueue_kernel(std::size_t position);
 
   Device& device_;
-  const Plan& plan_;
+  const compiler::Plan& plan_;
   std::vector<Kernel> kernels_;
   std::vector<std::unique_ptr<Event>> events_;  // Null for a step that nothing waits for.
 };
 
-}  // namespace learner
+}  // namespace learner::backend

@@ -8,7 +8,11 @@
 
 #include "base/files.hpp"
 
-namespace learner {
+namespace learner::backend {
+
+using compiler::ParameterId;
+using compiler::StreamId;
+
 namespace {
 
 // `piece(offset, bytes)` gives some of the bytes.
@@ -23,7 +27,8 @@ std::uint64_t checksum_in_pieces(std::size_t bytes, Piece piece) {
 
 }  // namespace
 
-State::State(Device& device, const ParameterTable& table, const StateLayout& layout)
+State::State(Device& device, const compiler::ParameterTable& table,
+             const compiler::StateLayout& layout)
     : device_(device),
       table_(table),
       layout_(layout),
@@ -48,10 +53,10 @@ std::vector<float> State::read(Part part, ParameterId id) const {
 }
 
 std::vector<float> State::unpack(const std::byte* values, ParameterId id) const {
-  const Parameter& parameter = table_.parameters.at(id);
+  const compiler::Parameter& parameter = table_.parameters.at(id);
   const auto* first = reinterpret_cast<const float*>(values);
-  return to_caffe_order({first, first + element_count(parameter.shape)}, parameter.shape,
-                        parameter.layout);
+  return compiler::to_caffe_order({first, first + element_count(parameter.shape)}, parameter.shape,
+                                  parameter.layout);
 }
 
 void State::mark_weights() {
@@ -60,11 +65,11 @@ void State::mark_weights() {
 }
 
 void State::write(Part part, ParameterId id, std::vector<float> values) {
-  const Parameter& parameter = table_.parameters.at(id);
+  const compiler::Parameter& parameter = table_.parameters.at(id);
   CHECK_EQ(std::ssize(values), element_count(parameter.shape));
   if (!holds(part, id)) return;
   ++version_;
-  values = to_stored_order(std::move(values), parameter.shape, parameter.layout);
+  values = compiler::to_stored_order(std::move(values), parameter.shape, parameter.layout);
   device_.copy(StreamId::compute, memory(part) + layout_.offsets[id], values.data(),
                values.size() * sizeof(float));
   device_.synchronize();
@@ -89,7 +94,7 @@ std::uint64_t State::checksum() const {
 }
 
 void State::fill(ParameterId id, std::uint64_t seed) {
-  const Parameter& parameter = table_.parameters.at(id);
+  const compiler::Parameter& parameter = table_.parameters.at(id);
   write(Part::weights, id, parameter.fill(Random(seed).fork(stable_hash(parameter.name))));
 }
 
@@ -137,11 +142,11 @@ std::vector<float> StateCopy::decrease(ParameterId id) const {
 }
 
 std::vector<float> StateCopy::cosines() const {
-  const StateLayout& layout = state_.layout_;
+  const compiler::StateLayout& layout = state_.layout_;
   const auto* stored = reinterpret_cast<const float*>(history_.get() + layout.cosines_offset());
   std::vector<float> cosines(state_.table_.parameters.size());
   for (std::size_t i = 0; i < layout.learned.size(); ++i) cosines[layout.learned[i]] = stored[i];
   return cosines;
 }
 
-}  // namespace learner
+}  // namespace learner::backend

@@ -5,7 +5,7 @@
 #include "backend/runtime/device.hpp"
 #include "compiler/plan/program.hpp"
 
-namespace learner {
+namespace learner::backend {
 
 // All that outlives a step: the parameters and their history, in device memory. Both start at zero.
 // Values come and go in Caffe's order, after the work that is queued.
@@ -13,20 +13,20 @@ class State {
  public:
   enum class Part { weights, history, second_history };
 
-  State(Device& device, const ParameterTable& table, const StateLayout& layout);
+  State(Device& device, const compiler::ParameterTable& table, const compiler::StateLayout& layout);
 
-  const ParameterTable& table() const { return table_; }
+  const compiler::ParameterTable& table() const { return table_; }
   std::byte* memory(Part part) const {
     if (part == Part::weights) return weights_.get();
     return history_.get() + (part == Part::history ? 0 : layout_.learned_end);
   }
 
   // A parameter that does not learn has a history of zeros, which cannot be changed.
-  std::vector<float> read(Part part, ParameterId id) const;
-  void write(Part part, ParameterId id, std::vector<float> values);
+  std::vector<float> read(Part part, compiler::ParameterId id) const;
+  void write(Part part, compiler::ParameterId id, std::vector<float> values);
 
   // Gives a parameter its filler's values, which depend on nothing but the seed and its name.
-  void fill(ParameterId id, std::uint64_t seed);
+  void fill(compiler::ParameterId id, std::uint64_t seed);
 
   // Queues a copy of the weights, against which a StateCopy shows how they have changed since.
   void mark_weights();
@@ -45,16 +45,16 @@ class State {
   friend class StateCopy;
 
   // From a parameter's place in host memory, into Caffe's order.
-  std::vector<float> unpack(const std::byte* values, ParameterId id) const;
+  std::vector<float> unpack(const std::byte* values, compiler::ParameterId id) const;
   void download(void* to, const std::byte* from, std::size_t bytes) const;
-  bool holds(Part part, ParameterId id) const {
+  bool holds(Part part, compiler::ParameterId id) const {
     return part == Part::weights ||
            (layout_.learns(id) && (part == Part::history || layout_.histories > 1));
   }
 
   Device& device_;
-  const ParameterTable& table_;
-  const StateLayout& layout_;
+  const compiler::ParameterTable& table_;
+  const compiler::StateLayout& layout_;
   Memory weights_;
   Memory history_;
   Memory marked_weights_;
@@ -74,9 +74,9 @@ class StateCopy {
   // Of the weights and the history.
   bool is_finite() const;
 
-  std::vector<float> read(State::Part part, ParameterId id) const;
+  std::vector<float> read(State::Part part, compiler::ParameterId id) const;
   // What a parameter has lost since the weights were marked. Zeros if they never were.
-  std::vector<float> decrease(ParameterId id) const;
+  std::vector<float> decrease(compiler::ParameterId id) const;
   std::vector<float> cosines() const;
 
  private:
@@ -84,4 +84,4 @@ class StateCopy {
   Memory weights_, history_, marked_weights_;
 };
 
-}  // namespace learner
+}  // namespace learner::backend

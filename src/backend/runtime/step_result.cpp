@@ -4,16 +4,18 @@
 
 #include "compiler/ops/update.hpp"
 
-namespace learner {
+namespace learner::backend {
 
-StepResult read_result(const Program& program, const std::byte* bytes) {
+using compiler::ResultLayout;
+
+StepResult read_result(const compiler::Program& program, const std::byte* bytes) {
   const ResultLayout& layout = program.result;
   const auto read = [&]<class T>(T value, std::size_t offset) {
     std::memcpy(&value, bytes + (offset - layout.begin), sizeof(T));
     return value;
   };
   const double ranks = program.parallel.ranks();
-  const Requests requests = read(Requests{}, layout.requests);
+  const compiler::Requests requests = read(compiler::Requests{}, layout.requests);
 
   StepResult result;
   result.loss = read(0.0F, layout.loss) / ranks / program.micro_batches;
@@ -38,10 +40,10 @@ StepResult read_result(const Program& program, const std::byte* bytes) {
                 bytes + (output.offset - layout.begin), output.count * sizeof(float));
   }
   for (std::size_t check = 0; check < layout.faults.size() && !result.failed_check; ++check) {
-    const Fault fault = read(Fault{}, layout.faults[check]);
+    const compiler::Fault fault = read(compiler::Fault{}, layout.faults[check]);
     if (fault.is_set != 0) result.failed_check = {check, fault};
   }
   return result;
 }
 
-}  // namespace learner
+}  // namespace learner::backend

@@ -6,7 +6,7 @@
 
 #include "compiler/plan/program.hpp"
 
-namespace learner {
+namespace learner::backend {
 
 struct OutputValues {
   std::string name;
@@ -27,7 +27,7 @@ using Recordings = std::vector<std::vector<float>>;
 struct StepResult {
   struct FailedCheck {
     std::size_t check;  // An index into the graph's checks.
-    Fault fault;
+    compiler::Fault fault;
   };
 
   double loss = 0;  // Summed over the batches of iter_size; the outputs are the last one's.
@@ -42,6 +42,6 @@ struct StepResult {
 };
 
 // `bytes` is a copy of the exchange region from program.report.begin.
-StepResult read_result(const Program& program, const std::byte* bytes);
+StepResult read_result(const compiler::Program& program, const std::byte* bytes);
 
-}  // namespace learner
+}  // namespace learner::backend

@@ -6,7 +6,7 @@
 #include "caffe/format/origin.hpp"
 #include "caffe/format/transform.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 constexpr Index kMostBoxes = 10000;
@@ -129,4 +129,4 @@ PersonRule read_person_rule(const caffe::LayerParameter& layer,
           .upper_body = {param.upper_body_joint().begin(), param.upper_body_joint().end()}};
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -8,7 +8,7 @@
 #include "base/outputs.hpp"
 #include "caffe/format/dialect.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 bool Blob::fits(const Shape& wanted) const {
   Shape padded = wanted;
@@ -48,22 +48,22 @@ bool all_finite(std::span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
-void parse_binary_proto(const std::string& bytes, const Path& file, Role role,
+void parse_binary_proto(const std::string& bytes, const Path& file, FileKind kind,
                         google::protobuf::Message& message) {
-  if (bytes.empty()) fail("{} is empty, where {} was expected", file.string(), name_of(role));
+  if (bytes.empty()) fail("{} is empty, where {} was expected", file.string(), name_of(kind));
   if (message.ParseFromString(bytes)) return;
-  refuse_other_role(bytes, file, role);
-  fail("{} is not {}, or is cut short or damaged", file.string(), name_of(role));
+  refuse_other_kind(bytes, file, kind);
+  fail("{} is not {}, or is cut short or damaged", file.string(), name_of(kind));
 }
 
 Blob read_blob(const Path& file, const JobFiles& files) {
   const std::string bytes = files.read(file);
   caffe::BlobProto proto;
-  parse_binary_proto(bytes, file, Role::blob, proto);
+  parse_binary_proto(bytes, file, FileKind::blob, proto);
   try {
     return with_context(file.string(), [&] { return from_proto(proto); });
   } catch (const Error&) {
-    refuse_other_role(bytes, file, Role::blob);
+    refuse_other_kind(bytes, file, FileKind::blob);
     throw;
   }
 }
@@ -105,4 +105,4 @@ void write_mean(const Path& file, const Blob& mean) {
   write_output(file, proto.SerializeAsString());
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

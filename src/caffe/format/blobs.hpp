@@ -9,10 +9,10 @@
 
 #include "base/shape.hpp"
 #include "base/text_file.hpp"
-#include "caffe.pb.h"
 #include "caffe/format/prototxt.hpp"
+#include "caffe/format/schema.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // Numbers as a file holds them, in the host's byte order.
 
@@ -61,7 +61,7 @@ void to_proto(const Shape& shape, std::span<const float> values, caffe::BlobProt
 bool all_finite(std::span<const float> values);
 
 // Throws an error that says what else `bytes` are, if that shows.
-void parse_binary_proto(const std::string& bytes, const Path& file, Role role,
+void parse_binary_proto(const std::string& bytes, const Path& file, FileKind kind,
                         google::protobuf::Message& message);
 
 // A file that is one blob.
@@ -73,4 +73,4 @@ Blob read_mean(const Path& file, const JobFiles& files);
 void write_mean(const Path& file, const Blob& mean);
 std::vector<float> channel_means(const Blob& mean);
 
-}  // namespace learner
+}  // namespace learner::caffe

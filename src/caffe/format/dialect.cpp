@@ -5,7 +5,7 @@
 
 #include "caffe/format/blobs.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 namespace pb = google::protobuf;
@@ -44,14 +44,11 @@ void translate_convolution(LayerSpec& layer) {
   p.clear_kernel_shape();
   p.clear_stride_shape();
   p.clear_pad_shape();
-  if (layer.param.type() != "NdConvolution") return;
-  layer.param.set_type("Convolution");
-  p.set_drop_unit_axes(true);
 }
 
 void translate_pooling(LayerSpec& layer) {
   caffe::PoolingParameter& p = *layer.param.mutable_pooling_param();
-  if (layer.param.type() == "NdPooling") layer.param.set_type("Pooling");
+
   if (!p.has_ceil_mode()) return;
   if (p.has_round_mode())
     layer.fail("pooling_param.ceil_mode", "give ceil_mode or round_mode, not both");
@@ -60,7 +57,7 @@ void translate_pooling(LayerSpec& layer) {
 }
 
 bool scales(const LayerSpec* next, const LayerSpec& layer) {
-  return next != nullptr && next->param.type() == "Scale" &&
+  return next != nullptr && next->type().scales_channels &&
          std::ranges::equal(next->param.bottom(), layer.param.top());
 }
 
@@ -129,9 +126,14 @@ std::set<std::string> fields_without_effect(const pb::Message& message) {
 void translate_forks(NetSpec& net) {
   for (std::size_t i = 0; i < net.layers.size(); ++i) {
     LayerSpec& layer = net.layers[i];
+    if (const LayerType& type = layer.type();
+        type.alias && type.alias->name == layer.param.type()) {
+      layer.param.set_type(type.name);
+      if (type.alias->translate != nullptr) type.alias->translate(layer.param);
+    }
     if (layer.param.has_convolution_param()) translate_convolution(layer);
     if (layer.param.has_pooling_param()) translate_pooling(layer);
-    if (layer.param.type() == "BatchNorm")
+    if (layer.type().statistics > 0)
       translate_batch_norm(layer, i + 1 < net.layers.size() ? &net.layers[i + 1] : nullptr,
                            net.settings);
   }
@@ -162,20 +164,20 @@ void reorder_old_batch_norm(std::vector<Blob>& blobs) {
 }
 
 void unfold_scales(std::vector<LayerBlobs>& stored, const std::vector<const LayerSpec*>& layers) {
-  constexpr Index kStatistics = 3;
   for (std::size_t i = 0; i + 1 < layers.size(); ++i) {
     const caffe::LayerParameter& param = layers[i]->param;
-    if (param.type() != "BatchNorm" || param.batch_norm_param().scale_bias()) continue;
+    const Index statistics = layers[i]->type().statistics;
+    if (statistics == 0 || param.batch_norm_param().scale_bias()) continue;
     const std::string& scale = layers[i + 1]->param.name();
     const auto folded = std::ranges::find(stored, param.name(), &LayerBlobs::name);
     if (!scales(layers[i + 1], *layers[i]) || folded == stored.end() ||
-        std::ssize(folded->blobs) <= kStatistics ||
+        std::ssize(folded->blobs) <= statistics ||
         std::ranges::count(stored, scale, &LayerBlobs::name) > 0)
       continue;
-    LayerBlobs unfolded{scale, {folded->blobs.begin() + kStatistics, folded->blobs.end()}};
-    folded->blobs.resize(kStatistics);
+    LayerBlobs unfolded{scale, {folded->blobs.begin() + statistics, folded->blobs.end()}};
+    folded->blobs.resize(statistics);
     stored.push_back(std::move(unfolded));
   }
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

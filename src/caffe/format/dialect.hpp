@@ -7,7 +7,7 @@
 #include "caffe/format/net_spec.hpp"
 #include "caffe/format/snapshot_files.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // Forks reuse each other's field numbers, so the schema gives each fork a range of its own.
 
@@ -41,4 +41,4 @@ void move_old_transform_fields(caffe::LayerParameter& param);
 caffe::NetParameter upgraded_net(const NetFile& file);
 caffe::SolverParameter upgraded_solver(caffe::SolverParameter solver, const Origin& origin);
 
-}  // namespace learner
+}  // namespace learner::caffe

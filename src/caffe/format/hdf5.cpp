@@ -9,7 +9,7 @@
 #include "caffe/format/blobs.hpp"
 #include "caffe/format/hdf5_library.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 // A compressed chunk holds parts of many rows, and is unpacked whole.
@@ -127,4 +127,4 @@ void Hdf5File::read_row(std::size_t dataset, Index row, std::vector<float>& valu
     fail<DataError>("its dataset \"{}\" has a value that is not finite", from.name);
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -11,7 +11,7 @@
 #include "base/shape.hpp"
 #include "caffe/format/blobs.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // The library may be built without locks of its own, so its users take turns.
 std::mutex& hdf5_turn();
@@ -64,4 +64,4 @@ class Hdf5Image : Immovable {
   std::unique_ptr<Handles> handles_;
 };
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -4,7 +4,7 @@
 #include "caffe/format/hdf5.hpp"
 #include "caffe/format/hdf5_library.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 using hdf5::Id;
@@ -150,4 +150,4 @@ std::string Hdf5Image::bytes(const std::string& path) const {
   return StoredArray(*handles_->file, path).read<std::string>(H5T_NATIVE_UINT8);
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

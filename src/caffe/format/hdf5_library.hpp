@@ -9,7 +9,7 @@
 #include "base/owned.hpp"
 #include "base/text.hpp"
 
-namespace learner::hdf5 {
+namespace learner::caffe::hdf5 {
 
 class Id : Immovable {
  public:
@@ -39,4 +39,4 @@ inline std::string last_error() {
   return printable(text);
 }
 
-}  // namespace learner::hdf5
+}  // namespace learner::caffe::hdf5

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <ranges>
 
 #include "base/random.hpp"
 #include "base/text.hpp"
@@ -12,7 +13,7 @@
 #include "caffe/format/layer_type.hpp"
 #include "caffe/format/prototxt.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 bool matches(const caffe::NetStateRule& rule, const caffe::NetState& state) {
@@ -41,7 +42,7 @@ void mark_silenced_labels(NetSpec& net) {
   std::map<std::string, bool> is_silenced;
   for (const LayerSpec& layer : net.layers) {
     for (const std::string& bottom : layer.param.bottom())
-      is_silenced.emplace(bottom, true).first->second &= layer.param.type() == "Silence";
+      is_silenced.emplace(bottom, true).first->second &= layer.role() == Role::sink;
   }
   for (LayerSpec& layer : net.layers)
     layer.has_silenced_labels = layer.param.top_size() == 2 && is_silenced[layer.param.top(1)];
@@ -51,8 +52,7 @@ void mark_silenced_labels(NetSpec& net) {
 void refuse_unknown_types(const caffe::NetParameter& net, const Path& file) {
   std::set<std::string> types;
   for (const caffe::LayerParameter& layer : net.layer()) {
-    if (layer.has_type() && !known_layer_types().empty() &&
-        !known_layer_types().contains(layer.type()))
+    if (layer.has_type() && layer_type(layer.type()).emit == nullptr)
       types.insert('"' + printable(layer.type()) + '"');
   }
   if (types.empty()) return;
@@ -80,23 +80,17 @@ std::array<Index, 3> batch_claims(const caffe::LayerParameter& param) {
           dummy.num().empty() ? first_axis(dummy.shape()) : dummy.num(0)};
 }
 
-// Calls visit(name, message) with the message that has a data layer's source and batch.
-template <class Visit>
-void visit_data_message(caffe::LayerParameter& param, const Visit& visit) {
-  const std::string& type = param.type();
-  if (type == "Data" || reads_annotations(param)) visit("data_param", *param.mutable_data_param());
-  if (type == "CSVData") visit("csv_data_param", *param.mutable_csv_data_param());
-  if (type == "HDF5Data") visit("hdf5_data_param", *param.mutable_hdf5_data_param());
-  if (type == "ImageData") visit("image_data_param", *param.mutable_image_data_param());
-  if (type == "NumpyData") visit("numpy_data_param", *param.mutable_numpy_data_param());
-  if (type == "TextData") visit("text_data_param", *param.mutable_text_data_param());
+// The field of a source's message, or null if it has none of that name.
+const google::protobuf::FieldDescriptor* field_of(const google::protobuf::Message& message,
+                                                  const std::string& name) {
+  return message.GetDescriptor()->FindFieldByName(name);
 }
 
 }  // namespace
 
-std::set<std::string>& known_layer_types() {
-  static std::set<std::string> types;
-  return types;
+std::optional<Classifier> LayerSpec::classifier() const {
+  if (type().classifier == nullptr || param.bottom_size() < 2) return std::nullopt;
+  return type().classifier(param);
 }
 
 std::string LayerSpec::where(const std::string& field) const {
@@ -109,15 +103,48 @@ std::uint64_t LayerSpec::random_key() const {
                                  caffe::Phase_Name(param.phase())));
 }
 
-LayerSpec bottom_reader(const LayerSpec& beside, int bottom, const char* type,
-                        const std::string& top) {
-  LayerSpec layer{{}, beside.origin};
-  layer.param.set_name(top);
-  layer.param.set_type(type);
-  layer.param.set_phase(beside.param.phase());
-  layer.param.add_bottom(beside.param.bottom(bottom));
-  layer.param.add_top(top);
-  return layer;
+std::optional<TopId> find_top(const NetSpec& net, const std::string& blob, std::size_t end) {
+  for (std::size_t layer = std::min(end, net.layers.size()); layer-- > 0;) {
+    const auto& tops = net.layers[layer].param.top();
+    if (const auto found = std::ranges::find(tops, blob); found != tops.end())
+      return TopId{layer, static_cast<int>(found - tops.begin())};
+  }
+  return std::nullopt;
+}
+
+TopId top_named(const NetSpec& net, const std::string& blob, std::size_t end) {
+  if (const std::optional<TopId> top = find_top(net, blob, end)) return *top;
+  std::vector<std::string> tops;
+  for (const LayerSpec& layer : net.layers | std::views::take(std::min(end, net.layers.size())))
+    tops.insert(tops.end(), layer.param.top().begin(), layer.param.top().end());
+  net.origin.fail("", "the net has no blob \"{}\" in phase {}{}; `learner plan` lists its blobs",
+                  blob, caffe::Phase_Name(net.layers.front().param.phase()),
+                  did_you_mean(blob, tops));
+}
+
+TopId top_behind(const NetSpec& net, std::size_t layer, int bottom) {
+  const LayerSpec& reader = net.layers[layer];
+  const std::string& name = reader.param.bottom(bottom);
+  if (const std::optional<TopId> top = find_top(net, name, layer)) return *top;
+  reader.fail(indexed("bottom", bottom),
+              "the bottom \"{}\" is not the top of an earlier layer in phase {}", name,
+              caffe::Phase_Name(reader.param.phase()));
+}
+
+std::vector<bool> layers_needed_for(const NetSpec& net, const std::vector<TopId>& tops,
+                                    const std::set<TopId>& given) {
+  const std::set<TopId> wanted(tops.begin(), tops.end());
+  std::vector<bool> needed(net.layers.size());
+  std::set<std::string> read;  // By the needed layers after this one.
+  for (std::size_t layer = needed.size(); layer-- > 0;) {
+    const caffe::LayerParameter& param = net.layers[layer].param;
+    for (int i = 0; i < param.top_size(); ++i) {
+      const bool is_used = read.erase(param.top(i)) > 0 || wanted.contains({layer, i});
+      if (is_used && !given.contains({layer, i})) needed[layer] = true;
+    }
+    if (needed[layer]) read.insert(param.bottom().begin(), param.bottom().end());
+  }
+  return needed;
 }
 
 LayerSpec input_layer(const NetFile& file) {
@@ -149,7 +176,7 @@ NetFile parse_net(const std::string& text, const Path& name, const JobFiles& fil
   try {
     net.origin = parse_prototxt(text, name, net.param, files);
   } catch (const Error&) {
-    refuse_other_role(text, name, Role::net);
+    refuse_other_kind(text, name, FileKind::net);
     // The schema lacks the fields of layers that are refused, and those layers are the cause.
     if (parse_known_fields(text, net.param)) {
       if (std::ranges::any_of(net.param.layers(), [](const auto& old) { return old.has_layer(); }))
@@ -212,8 +239,7 @@ Index batch_size(const NetSpec& net) {
 }
 
 bool reads_streams(const NetSpec& net) {
-  return std::ranges::any_of(net.layers,
-                             [](const LayerSpec& layer) { return reads_streams(layer.param); });
+  return std::ranges::any_of(net.layers, &LayerSpec::reads_streams);
 }
 
 void set_batch_size(NetSpec& net, int batch) {
@@ -235,36 +261,38 @@ void set_batch_size(NetSpec& net, int batch) {
 }
 
 std::optional<DataSpec> data_spec(const caffe::LayerParameter& param) {
-  if (!param.type().ends_with("Data")) return std::nullopt;
-  std::optional<DataSpec> spec;
-  caffe::LayerParameter copy = param;
-  visit_data_message(copy, [&](const char* name, const auto& fields) {
-    spec = DataSpec{name, fields.source(), fields.batch_size()};
-    if constexpr (requires { fields.shuffle(); }) spec->shuffles = fields.shuffle();
-  });
-  // Caffe's Data layer ignores its rand_skip.
-  if (param.type() == "ImageData") spec->most_skipped = param.image_data_param().rand_skip();
-  if (param.type() == "TextData") spec->is_in_streams = true;
+  const std::optional<SourceType>& source = layer_type(param.type()).source;
+  if (!source) return std::nullopt;
+  const google::protobuf::Message& fields =
+      param.GetReflection()->GetMessage(param, field_of(param, source->message));
+  const google::protobuf::Reflection& read = *fields.GetReflection();
+  DataSpec spec{source->message, read.GetString(fields, field_of(fields, "source")),
+                read.GetUInt32(fields, field_of(fields, "batch_size"))};
+  if (const auto* shuffle = field_of(fields, "shuffle"))
+    spec.shuffles = read.GetBool(fields, shuffle);
+  if (source->skips_at_random)
+    spec.most_skipped = read.GetUInt32(fields, field_of(fields, "rand_skip"));
   return spec;
 }
 
-bool reads_annotations(const caffe::LayerParameter& param) {
-  return param.type() == "AnnotatedData" || param.type() == "KeypointData";
-}
-
-bool reads_streams(const caffe::LayerParameter& param) {
-  const std::optional<DataSpec> spec = data_spec(param);
-  return spec && spec->is_in_streams;
+google::protobuf::Message& source_message(caffe::LayerParameter& param) {
+  const std::string& name = layer_type(param.type()).source.value().message;
+  return *param.GetReflection()->MutableMessage(&param, field_of(param, name));
 }
 
 void set_data_batch(caffe::LayerParameter& param, std::uint32_t batch) {
-  visit_data_message(param, [&](const char*, auto& fields) { fields.set_batch_size(batch); });
+  google::protobuf::Message& fields = source_message(param);
+  fields.GetReflection()->SetUInt32(&fields, field_of(fields, "batch_size"), batch);
+}
+
+void make_database_layer(caffe::LayerParameter& param, std::uint32_t batch) {
+  param.set_type("Data");
+  set_data_batch(param, batch);
 }
 
 void make_plain_data_layer(caffe::LayerParameter& param) {
-  const Index batch = data_spec(param)->batch;
-  if (!reads_annotations(param)) param.set_type("Data");
-  set_data_batch(param, batch);
+  if (!layer_type(param.type()).source->has_annotations())
+    make_database_layer(param, data_spec(param)->batch);
   param.mutable_annotated_data_param()->clear_batch_sampler();
   const caffe::TransformationParameter old = param.transform_param();
   param.clear_transform_param();
@@ -275,4 +303,4 @@ void make_plain_data_layer(caffe::LayerParameter& param) {
   *kept.mutable_std_value() = old.std_value();
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

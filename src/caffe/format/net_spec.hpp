@@ -1,20 +1,27 @@
 #pragma once
 
+#include <compare>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "base/shape.hpp"
-#include "caffe.pb.h"
+#include "caffe/format/layer_type.hpp"
 #include "caffe/format/origin.hpp"
+#include "caffe/format/schema.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 struct LayerSpec {
   caffe::LayerParameter param;  // Its phase is always set.
   Origin origin;
-  bool has_silenced_labels = false;  // Only Silence reads its second top.
+  bool has_silenced_labels = false;  // Only a sink reads its second top.
+
+  const LayerType& type() const { return layer_type(param.type()); }
+  Role role() const { return type().role; }
+  std::optional<Classifier> classifier() const;
+  bool reads_streams() const { return type().source && type().source->reads_streams(); }
 
   // `net.prototxt:41: layer "conv2"`.
   std::string where(const std::string& field = "") const;
@@ -37,8 +44,28 @@ struct NetSpec {
   caffe::NetParameter settings = {};  // The file's fields outside its layers.
 };
 
-// Each layer adds its own when it is registered. A program without layers has none.
-std::set<std::string>& known_layer_types();
+// A top of a layer. Unlike a blob's name, it tells apart the values before and after a layer that
+// works in place.
+struct TopId {
+  auto operator<=>(const TopId&) const = default;
+
+  std::size_t layer;
+  int index;
+};
+
+// The last top of that name among the first `end` layers.
+std::optional<TopId> find_top(const NetSpec& net, const std::string& blob,
+                              std::size_t end = SIZE_MAX);
+
+// The same, but it throws if there is none.
+TopId top_named(const NetSpec& net, const std::string& blob, std::size_t end = SIZE_MAX);
+
+// The top that a layer reads as a bottom.
+TopId top_behind(const NetSpec& net, std::size_t layer, int bottom);
+
+// For each layer, whether those tops depend on it. Nothing is needed for a top that is `given`.
+std::vector<bool> layers_needed_for(const NetSpec& net, const std::vector<TopId>& tops,
+                                    const std::set<TopId>& given = {});
 
 // A net file as it was written, with the layers of all its phases and stages.
 struct NetFile {
@@ -48,10 +75,6 @@ struct NetFile {
 
 NetFile read_net(const Path& file, const JobFiles& files = {});
 NetFile parse_net(const std::string& text, const Path& name, const JobFiles& files = {});
-
-// A layer of that type and name that reads one of another's bottoms, to go before that one.
-LayerSpec bottom_reader(const LayerSpec& beside, int bottom, const char* type,
-                        const std::string& top);
 
 // The layer that the net's own `input` fields stand for.
 LayerSpec input_layer(const NetFile& file);
@@ -78,21 +101,22 @@ struct DataSpec {
   std::string source;
   Index batch;
   bool shuffles = false;
-  bool is_in_streams = false;  // Each sample of the global batch reads on where it stopped.
-  Index most_skipped = 0;      // Below this many records are skipped at the start.
+
+  Index most_skipped = 0;  // Below this many records are skipped at the start.
 };
 
 // Empty for other layers.
 std::optional<DataSpec> data_spec(const caffe::LayerParameter& param);
 
-bool reads_annotations(const caffe::LayerParameter& param);
-bool reads_streams(const caffe::LayerParameter& param);
-
 // For a layer that has a DataSpec.
+google::protobuf::Message& source_message(caffe::LayerParameter& param);
 void set_data_batch(caffe::LayerParameter& param, std::uint32_t batch);
+
+// Makes it a Data layer with that batch, whatever it was.
+void make_database_layer(caffe::LayerParameter& param, std::uint32_t batch);
 
 // Makes it a Data layer, unless it reads annotations, that takes its records' pixels as they come:
 // with no resize, crop or mean image.
 void make_plain_data_layer(caffe::LayerParameter& param);
 
-}  // namespace learner
+}  // namespace learner::caffe

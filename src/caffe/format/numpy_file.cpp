@@ -9,7 +9,7 @@
 #include "base/text.hpp"
 #include "caffe/format/blobs.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 // In a Python dict, the text after a key up to `end`.
@@ -76,4 +76,4 @@ void NumpyFile::read_row(Index row, std::vector<float>& values) const {
     fail<DataError>("{} has a value that is not finite", name_);
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -5,7 +5,7 @@
 #include "base/files.hpp"
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // An array of numbers in a .npy file, read a row at a time. Any thread may read.
 class NumpyFile {
@@ -35,4 +35,4 @@ class NumpyFile {
   bool is_big_endian_ = false;
 };
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -1,6 +1,6 @@
 #include "caffe/format/origin.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 Origin::Origin(Path file, Lines lines, JobFiles files)
     : file_(std::move(file)),
@@ -44,4 +44,4 @@ std::string indexed(const std::string& field, int index) {
   return fmt::format("{}[{}]", field, index);
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/text_file.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // Where a message stands in a user's file, so that an error can give the line of any of its fields.
 // Fields are named by paths such as "convolution_param.group" or "bottom[1]".
@@ -72,4 +72,4 @@ T within(const std::string& field, T value, double least, double most) {
 // "field[index]".
 std::string indexed(const std::string& field, int index);
 
-}  // namespace learner
+}  // namespace learner::caffe

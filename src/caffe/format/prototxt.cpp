@@ -14,7 +14,7 @@
 #include "caffe/format/hdf5.hpp"
 #include "weights.pb.h"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 namespace pb = google::protobuf;
@@ -159,41 +159,42 @@ struct Description {
   const char *name, *place;
 };
 
-Description describe(Role role) {
-  constexpr std::array<Description, 5> kRoles{{{"a net", "--model, or a solver's `net`"},
+Description describe(FileKind kind) {
+  constexpr std::array<Description, 5> kKinds{{{"a net", "--model, or a solver's `net`"},
                                                {"a solver", "--solver"},
                                                {"a .caffemodel", "--weights"},
                                                {"a .solverstate", "--snapshot"},
                                                {"a .binaryproto", "mean_file"}}};
-  return kRoles[static_cast<std::size_t>(role)];
+  return kKinds[static_cast<std::size_t>(kind)];
 }
 
-std::optional<Role> role_of_text(const std::string& text) {
+std::optional<FileKind> kind_of_text(const std::string& text) {
   if (caffe::NetParameter net;
       parse_known_fields(text, net) && net.layer_size() + net.layers_size() > 0)
-    return Role::net;
+    return FileKind::net;
   if (caffe::SolverParameter solver;
       parse_known_fields(text, solver) && (solver.has_base_lr() || solver.has_net()))
-    return Role::solver;
+    return FileKind::solver;
   return std::nullopt;
 }
 
-std::optional<Role> role_of(const std::string& bytes) {
+std::optional<FileKind> kind_of_file(const std::string& bytes) {
   if (bytes.find('\0') == std::string::npos) {
-    if (const std::optional<Role> role = role_of_text(bytes)) return role;
+    if (const std::optional<FileKind> kind = kind_of_text(bytes)) return kind;
   }
   if (is_hdf5(bytes)) {
     const Hdf5Image image(bytes);
-    if (image.has("learned_net")) return Role::solver_state;
-    return image.has("data") ? std::optional(Role::weights) : std::nullopt;
+    if (image.has("learned_net")) return FileKind::solver_state;
+    return image.has("data") ? std::optional(FileKind::weights) : std::nullopt;
   }
   if (wire::WeightsFile weights;
       weights.ParseFromString(bytes) && weights.layer_size() + weights.v1_layer_size() > 0)
-    return Role::weights;
+    return FileKind::weights;
   if (caffe::SolverState state;
       state.ParseFromString(bytes) && state.has_iter() && state.has_learned_net())
-    return Role::solver_state;
-  if (caffe::BlobProto blob; blob.ParseFromString(bytes) && !blob.data().empty()) return Role::blob;
+    return FileKind::solver_state;
+  if (caffe::BlobProto blob; blob.ParseFromString(bytes) && !blob.data().empty())
+    return FileKind::blob;
   return std::nullopt;
 }
 
@@ -232,7 +233,7 @@ bool parse_known_fields(const std::string& text, pb::Message& message) {
 std::string read_prototxt_text(const Path& file, const JobFiles& files) {
   std::string text = files.once([&] { return read_lenient_text(file, kMaxPrototxtBytes); });
   if (text.find('\0') != std::string::npos) {
-    refuse_other_role(text, file, std::nullopt);
+    refuse_other_kind(text, file, std::nullopt);
     fail("{} is a binary file, where a prototxt was expected", file.string());
   }
   return text;
@@ -262,18 +263,19 @@ std::string with_forward_slashes(const std::string& text) {
   return out;
 }
 
-std::string name_of(Role role) { return describe(role).name; }
+std::string name_of(FileKind kind) { return describe(kind).name; }
 
-void refuse_other_role(const std::string& bytes, const Path& file, std::optional<Role> wanted) {
+void refuse_other_kind(const std::string& bytes, const Path& file, std::optional<FileKind> wanted) {
   const std::string expected = wanted ? name_of(*wanted) : "a prototxt";
   if (bytes.starts_with("version https://git-lfs.")) {
     fail("{} is a Git LFS pointer, where {} was expected; fetch the file with `git lfs pull`",
          file.string(), expected);
   }
-  const std::optional<Role> role = with_context(file.string(), [&] { return role_of(bytes); });
-  if (!role || role == wanted) return;
-  fail("{} is {}, where {} was expected; such a file goes to {}", file.string(), name_of(*role),
-       expected, describe(*role).place);
+  const std::optional<FileKind> kind =
+      with_context(file.string(), [&] { return kind_of_file(bytes); });
+  if (!kind || kind == wanted) return;
+  fail("{} is {}, where {} was expected; such a file goes to {}", file.string(), name_of(*kind),
+       expected, describe(*kind).place);
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -8,7 +8,7 @@
 #include "base/files.hpp"
 #include "caffe/format/origin.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 constexpr std::size_t kMaxPrototxtBytes = std::size_t{64} << 20;
 
@@ -30,12 +30,13 @@ bool parse_known_fields(const std::string& text, google::protobuf::Message& mess
 std::string with_forward_slashes(const std::string& text);
 
 // The kinds of file that users mix up.
-enum class Role { net, solver, weights, solver_state, blob };
+enum class FileKind { net, solver, weights, solver_state, blob };
 
 // "a .caffemodel".
-std::string name_of(Role role);
+std::string name_of(FileKind kind);
 
-// For a file that could not be read in its role. Throws if it has another, or is a Git LFS pointer.
-void refuse_other_role(const std::string& bytes, const Path& file, std::optional<Role> wanted);
+// For a file that could not be read as the kind that is wanted. Throws if it is of another, or is a
+// Git LFS pointer.
+void refuse_other_kind(const std::string& bytes, const Path& file, std::optional<FileKind> wanted);
 
-}  // namespace learner
+}  // namespace learner::caffe

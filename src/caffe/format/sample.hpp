@@ -9,7 +9,7 @@
 #include "base/shape.hpp"
 #include "compiler/ops/box.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // What the loader and the plan that it feeds agree on.
 
@@ -17,7 +17,7 @@ namespace learner {
 constexpr Index kMaxImagePixels = Index{1} << 29;
 
 struct Size {
-  bool operator==(const Size&) const = default;
+  auto operator<=>(const Size&) const = default;
   // The factor that gives the shorter side this length.
   double scale_to_shorter(Index side) const {
     return static_cast<double>(side) / static_cast<double>(std::min(height, width));
@@ -51,11 +51,6 @@ struct RecordFormat {
   bool has_objects = false;
   Index joints = 0;  // Of a record's first object.
   std::vector<std::string> joint_names = {};
-};
-
-// Where a sample lies in the mean image, and whether the loader mirrored it.
-struct SampleWindow {
-  std::int32_t y, x, mirrored;
 };
 
 // What the loader tells a metric of the person in a sample, in the pixels of the stored image.
@@ -93,7 +88,7 @@ struct Joint {
 // A Joint for each of the person's follows it.
 struct PersonRow {
   struct Region {
-    Box box;
+    ops::Box box;
     float area, is_crowd;
   };
 
@@ -107,7 +102,7 @@ struct PersonRow {
 };
 
 constexpr Index person_values(Index joints) {
-  return kValuesOf<PersonRow> + joints * kValuesOf<Joint>;
+  return ops::kValuesOf<PersonRow> + joints * ops::kValuesOf<Joint>;
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

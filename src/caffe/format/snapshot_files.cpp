@@ -9,7 +9,7 @@
 #include "caffe/format/dialect.hpp"
 #include "caffe/format/hdf5.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 constexpr std::uint32_t kPreprocessingVersion = 1;
@@ -18,7 +18,7 @@ constexpr const char* kVocabularyDataset = "learner_vocabulary";
 
 void take_proto(const std::string& bytes, Weights& weights) {
   wire::WeightsFile stored;
-  parse_binary_proto(bytes, weights.file, Role::weights, stored);
+  parse_binary_proto(bytes, weights.file, FileKind::weights, stored);
   const auto take = [&](const auto& from) {
     if (from.blobs().empty()) return;
     LayerBlobs& layer = weights.layers.emplace_back(LayerBlobs{from.name(), {}});
@@ -161,7 +161,7 @@ Weights parse_weights(const std::string& bytes, const Path& file) {
   } else {
     take_proto(bytes, weights);
   }
-  if (weights.layers.empty()) refuse_other_role(bytes, file, Role::weights);
+  if (weights.layers.empty()) refuse_other_kind(bytes, file, FileKind::weights);
   if (weights.preprocessing && weights.preprocessing->format_version() > kPreprocessingVersion)
     fail("a later release of learner wrote {}; use that", file.string());
   for (LayerBlobs& layer : weights.layers) reorder_old_batch_norm(layer.blobs);
@@ -199,10 +199,10 @@ StoredState parse_solver_state(const std::string& bytes, const Path& file) {
   if (is_hdf5(bytes)) {
     with_context(file.string(), [&] { take_hdf5(bytes, state); });
   } else {
-    parse_binary_proto(bytes, file, Role::solver_state, state);
+    parse_binary_proto(bytes, file, FileKind::solver_state, state);
   }
   if (!state.has_iter() || !state.has_learned_net()) {
-    refuse_other_role(bytes, file, Role::solver_state);
+    refuse_other_kind(bytes, file, FileKind::solver_state);
     fail("{} is not a .solverstate, or is cut short", file.string());
   }
   if (state.iter() < 0 || state.current_step() < 0)
@@ -236,4 +236,4 @@ std::string solver_state_bytes(const caffe::SolverState& state, wire::RunPositio
   return bytes;
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -8,7 +8,7 @@
 #include "caffe/format/blobs.hpp"
 #include "weights.pb.h"
 
-namespace learner {
+namespace learner::caffe {
 
 using SnapshotFormat = caffe::SolverParameter::SnapshotFormat;
 
@@ -62,4 +62,4 @@ StoredState parse_solver_state(const std::string& bytes, const Path& file);
 std::string solver_state_bytes(const caffe::SolverState& state, wire::RunPosition position,
                                SnapshotFormat format);
 
-}  // namespace learner
+}  // namespace learner::caffe

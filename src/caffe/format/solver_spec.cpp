@@ -8,7 +8,7 @@
 #include "caffe/format/dialect.hpp"
 #include "caffe/format/prototxt.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 void apply_overrides(SolverSpec& solver, const std::string& text) {
@@ -123,9 +123,7 @@ void apply_eval_fields(const SolverSpec& solver, std::vector<NetSpec>& nets) {
   }
   for (NetSpec& net : nets) {
     for (LayerSpec& layer : net.layers) {
-      if (layer.param.type() != "DetectionEvaluate") continue;
-      caffe::DetectionEvaluateParameter& own = *layer.param.mutable_detection_evaluate_param();
-      if (!own.has_ap_version()) own.set_ap_version(param.ap_version());
+      if (layer.type().inherit != nullptr) layer.type().inherit(layer.param, param);
     }
   }
 }
@@ -150,7 +148,7 @@ SolverSpec read_solver(const Path& file, const std::string& overrides, const Job
   try {
     solver.origin = parse_prototxt(text, file, solver.param, files);
   } catch (const Error&) {
-    refuse_other_role(text, file, Role::solver);
+    refuse_other_kind(text, file, FileKind::solver);
     throw;
   }
   apply_overrides(solver, overrides);
@@ -209,4 +207,4 @@ std::string snapshot_prefix(const SolverSpec& solver) {
   return prefix;
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

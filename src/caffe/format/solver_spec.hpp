@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "caffe.pb.h"
 #include "caffe/format/net_spec.hpp"
+#include "caffe/format/schema.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // In the order of the old `solver_type`, and of ops::Descent::Method.
 constexpr std::array<std::string_view, 7> kSolverTypes{"SGD",      "Nesterov", "AdaGrad", "RMSProp",
@@ -30,4 +30,4 @@ std::vector<NetSpec> test_nets(const SolverSpec& solver);
 // The start of every snapshot's name.
 std::string snapshot_prefix(const SolverSpec& solver);
 
-}  // namespace learner
+}  // namespace learner::caffe

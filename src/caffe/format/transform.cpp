@@ -4,7 +4,7 @@
 
 #include "caffe/format/origin.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 // Its square is just within kMaxImagePixels.
@@ -18,7 +18,7 @@ std::string in_transform(const std::string& field) { return "transform_param." +
 
 template <class T>
 T within(const std::string& field, T value, double least, double most) {
-  return learner::within(in_transform(field), value, least, most);
+  return caffe::within(in_transform(field), value, least, most);
 }
 
 Index side(const std::string& field, Index value, Index least = 0) {
@@ -153,6 +153,11 @@ Size Transform::output_size(Size stored) const {
 
 bool Transform::takes_any_size() const { return resizes() || (crop > 0 && !follows_mean_image); }
 
+bool Transform::keeps_any_size() const {
+  return !resizes() && crop == 0 && !follows_mean_image &&
+         std::holds_alternative<std::monostate>(annotations);
+}
+
 Transform read_transform(const caffe::LayerParameter& layer) {
   const Param& param = layer.transform_param();
   Transform transform{.pad = side("pad", param.pad()),
@@ -211,4 +216,4 @@ caffe::TransformationParameter without_draws(caffe::TransformationParameter para
   return param;
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "base/shape.hpp"
-#include "caffe.pb.h"
 #include "caffe/format/blobs.hpp"
 #include "caffe/format/net_spec.hpp"
 #include "caffe/format/sample.hpp"
+#include "caffe/format/schema.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // How the loader treats an image's boxes or joints.
 
@@ -85,6 +85,8 @@ struct Transform {
   Size output_size(Size stored) const;
   // Whether records of different sizes may meet in a batch.
   bool takes_any_size() const;
+  // Whether a sample has its record's size, whatever that is.
+  bool keeps_any_size() const;
 
   std::variant<std::monostate, Warp, ShorterSide, RandomArea> resize = {};
   // One of them is drawn.
@@ -119,4 +121,4 @@ void set_mean_image(caffe::TransformationParameter& param, const Blob& mean);
 // What is usual for testing after training with `param`: the same sizes, and no random draws.
 caffe::TransformationParameter without_draws(caffe::TransformationParameter param);
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -4,7 +4,7 @@
 #include "caffe/format/dialect.hpp"
 #include "caffe/format/solver_spec.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 namespace pb = google::protobuf;
@@ -98,7 +98,7 @@ caffe::NetParameter upgraded_net(const NetFile& file) {
   }
   for (caffe::LayerParameter& layer : *net.mutable_layer()) {
     move_old_transform_fields(layer);
-    if (layer.type() != "BatchNorm" || layer.param_size() != 3) continue;
+    if (layer.param_size() != layer_type(layer.type()).statistics) continue;
     for (caffe::ParamSpec& statistic : *layer.mutable_param()) {
       statistic.set_lr_mult(0);
       statistic.set_decay_mult(0);
@@ -115,4 +115,4 @@ caffe::SolverParameter upgraded_solver(caffe::SolverParameter solver, const Orig
   return solver;
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -6,7 +6,7 @@
 #include "compiler/ops/random.hpp"
 #include "compiler/ops/unary.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 using Unary = ops::UnaryOp::Kind;
@@ -106,4 +106,4 @@ const RegisterLayer kLog({.name = "Log", .emit = log_layer});
 const RegisterLayer kPower({.name = "Power", .emit = power_layer});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

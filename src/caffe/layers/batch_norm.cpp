@@ -7,7 +7,7 @@
 #include "compiler/ops/statistics.hpp"
 #include "compiler/ops/unary.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 constexpr Index kMostGroups = 1024;  // Each has ops of its own.
@@ -80,10 +80,11 @@ void batch_norm_layer(Layer& layer) {
                     {.moments = ops::stored_moments(graph, sums[0].tensor, sums[1].tensor,
                                                     sums[2].tensor, param.eps())});
   } else {
-    layer.treats_samples(NetGraph::Samples::coupled);
+    layer.treats_samples(NetGraph::SampleUse::coupled);
     std::vector<TensorId> groups = ops::split(graph, x, 0, group_sizes(param, graph[x].shape[0]));
     for (TensorId& group : groups) group = normalise_by_batch(graph, group, param, sums);
     y = ops::concat(graph, groups, 0);
+    graph[y].samples = graph[x].samples;  // The groups are back in their places.
   }
   if (param.scale_bias()) y = scaled_and_shifted(layer, y, channels);
   layer.add_top(ops::reshape(graph, y, shape));
@@ -101,7 +102,7 @@ TensorId pspnet_normalised(Layer& layer, TensorId x, const Shape& blob) {
         graph, x,
         {.moments = ops::stored_moments(graph, mean.tensor, variance.tensor, one, param.eps())});
   }
-  layer.treats_samples(NetGraph::Samples::coupled);
+  layer.treats_samples(NetGraph::SampleUse::coupled);
   const ops::BatchMoments batch = ops::batch_moments(graph, x, param.eps());
   const TensorId inverse_deviation = ops::split(graph, batch.moments, 0, {1, 1}).back();
   const float keep = param.momentum();
@@ -138,7 +139,7 @@ void bn_layer(Layer& layer) {
   if (is_pspnets) {
     x = pspnet_normalised(layer, x, blob);
   } else if (p.bn_mode() == caffe::BNParameter::LEARN) {
-    layer.treats_samples(NetGraph::Samples::coupled);
+    layer.treats_samples(NetGraph::SampleUse::coupled);
     x = ops::affine(graph, x,
                     {.moments = ops::batch_moments(graph, x, kSegNetEpsilon).moments,
                      .moments_are_of_x = true});
@@ -148,7 +149,9 @@ void bn_layer(Layer& layer) {
 }
 
 const RegisterLayer kBn({.name = "BN", .emit = bn_layer});
-const RegisterLayer kBatchNorm({.name = "BatchNorm", .emit = batch_norm_layer});
+const RegisterLayer kBatchNorm({.name = "BatchNorm",
+                                .emit = batch_norm_layer,
+                                .statistics = std::tuple_size_v<Sums>});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

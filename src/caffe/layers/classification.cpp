@@ -13,7 +13,7 @@
 #include "compiler/ops/softmax.hpp"
 #include "compiler/ops/unary.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 std::size_t softmax_axis(const Layer& layer) {
@@ -95,8 +95,8 @@ void accuracy_layer(Layer& layer) {
                 labels.rule.classes);
   }
   const ops::Accuracies accuracies = ops::accuracy(layer.graph(), scores, labels, param.top_k());
-  layer.treats_samples(param.has_ignore_label() ? NetGraph::Samples::coupled
-                                                : NetGraph::Samples::averaged);
+  layer.treats_samples(param.has_ignore_label() ? NetGraph::SampleUse::coupled
+                                                : NetGraph::SampleUse::averaged);
   TensorId overall = accuracies.overall;
   if (layer.is_training() && param.has_ignore_label()) {
     Graph& graph = layer.graph();
@@ -107,14 +107,24 @@ void accuracy_layer(Layer& layer) {
   if (layer.param().top_size() == 2) layer.add_top(accuracies.by_class);
 }
 
+Classifier softmax_classifier(const caffe::LayerParameter& param) {
+  return classifier_loss(param, Classifier::Activation::softmax, param.softmax_param().axis(),
+                         caffe::LossParameter::VALID);
+}
+
 const RegisterLayer kSoftmax({.name = "Softmax", .emit = softmax_layer});
 const RegisterLayer kSoftmaxWithLoss({.name = "SoftmaxWithLoss",
                                       .emit = softmax_with_loss_layer,
                                       .bottoms = {2, 2},
                                       .tops = {0, 2},
-                                      .is_loss = true});
-const RegisterLayer kAccuracy(
-    {.name = "Accuracy", .emit = accuracy_layer, .bottoms = {2, 2}, .tops = {1, 2}});
+                                      .role = Role::loss,
+                                      .classifier = softmax_classifier});
+const RegisterLayer kAccuracy({.name = "Accuracy",
+                               .emit = accuracy_layer,
+                               .bottoms = {2, 2},
+                               .tops = {1, 2},
+                               .role = Role::score,
+                               .classifier = accuracy_classifier});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -6,7 +6,7 @@
 #include "compiler/ops/repeat.hpp"
 #include "compiler/ops/unary.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 // Layers that make one top of several bottoms.
@@ -42,7 +42,7 @@ void concat_layer(Layer& layer) {
   }
   const std::size_t axis = layer.axis(
       "concat_param", param.has_concat_dim() ? Index{param.concat_dim()} : Index{param.axis()});
-  if (axis == 0) layer.treats_samples(NetGraph::Samples::moved);
+  if (axis == 0) layer.treats_samples(NetGraph::SampleUse::reordered);
   layer.add_top(ops::concat(layer.graph(), layer.bottoms(), axis));
 }
 
@@ -135,8 +135,8 @@ void prelu_layer(Layer& layer) {
 // a * x + y, where `a` has a value for each sample and channel.
 void axpy_layer(Layer& layer) {
   Graph& graph = layer.graph();
-  const ChannelSplit of_a(layer.shape(0));
-  const ChannelSplit of_x(layer.shape(1));
+  const compiler::ChannelSplit of_a(layer.shape(0));
+  const compiler::ChannelSplit of_x(layer.shape(1));
   if (layer.shape(1).size() < 2 || of_a.outer != of_x.outer || of_a.channels != of_x.channels ||
       of_a.inner != 1) {
     fail("its first bottom of shape {} needs one value for each sample and channel of {}",
@@ -148,10 +148,11 @@ void axpy_layer(Layer& layer) {
   layer.add_top(ops::add(graph, ops::multiply(graph, factors, layer.bottom(1)), layer.bottom(2)));
 }
 
-const RegisterLayer kScale({.name = "Scale", .emit = scale_layer, .bottoms = {1, 2}});
+const RegisterLayer kScale(
+    {.name = "Scale", .emit = scale_layer, .bottoms = {1, 2}, .scales_channels = true});
 const RegisterLayer kBias({.name = "Bias", .emit = bias_layer, .bottoms = {1, 2}});
 const RegisterLayer kPrelu({.name = "PReLU", .emit = prelu_layer});
 const RegisterLayer kAxpy({.name = "Axpy", .emit = axpy_layer, .bottoms = {3, 3}});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

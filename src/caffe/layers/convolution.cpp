@@ -6,7 +6,7 @@
 #include "compiler/ops/convolution.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 constexpr std::size_t kMaxSpatialAxes = 3;
@@ -148,7 +148,15 @@ void im2col_layer(Layer& layer) {
            [&](TensorId x) { return ops::convolution(layer.graph(), x, filters, window); });
 }
 
-const RegisterLayer kConvolution({"Convolution", convolution_layer<false>, kSome, kSome});
+void drop_unit_axes(caffe::LayerParameter& param) {
+  param.mutable_convolution_param()->set_drop_unit_axes(true);
+}
+
+const RegisterLayer kConvolution({.name = "Convolution",
+                                  .emit = convolution_layer<false>,
+                                  .bottoms = kSome,
+                                  .tops = kSome,
+                                  .alias = LayerType::Alias{"NdConvolution", drop_unit_axes}});
 const RegisterLayer kDeconvolution({"Deconvolution", convolution_layer<true>, kSome, kSome});
 const RegisterLayer kDepthwiseConvolution({"DepthwiseConvolution", convolution_layer<false>, kSome,
                                            kSome});
@@ -156,4 +164,4 @@ const RegisterLayer kConvolutionDepthwise({"ConvolutionDepthwise", depthwise_lay
 const RegisterLayer kIm2col({.name = "Im2col", .emit = im2col_layer});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -4,7 +4,7 @@
 #include "compiler/ops/layout.hpp"
 #include "compiler/ops/lookup.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 void inner_product_layer(Layer& layer) {
@@ -66,14 +66,14 @@ void batch_reindex_layer(Layer& layer) {
     fail("its bottoms have shapes {} and {}, but it takes a batch and a list of indices",
          to_string(layer.shape(0)), to_string(layer.shape(1)));
   }
-  layer.treats_samples(NetGraph::Samples::coupled);
+  layer.treats_samples(NetGraph::SampleUse::coupled);
   layer.add_top(entries_at(layer, layer.bottom(0), layer.bottom(1), "this rank's batch"));
 }
 
-const RegisterLayer kEmbed({.name = "Embed", .emit = embed_layer});
+const RegisterLayer kEmbed({.name = "Embed", .emit = embed_layer, .embeds_words = true});
 const RegisterLayer kBatchReindex({.name = "BatchReindex",
                                    .emit = batch_reindex_layer,
                                    .bottoms = {2, 2}});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -12,7 +12,7 @@
 #include "compiler/ops/repeat.hpp"
 #include "compiler/ops/softmax.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 using Loss = caffe::MultiBoxLossParameter;
@@ -24,7 +24,7 @@ struct Fields {
   }
 
   float within(const char* field, float value, float least, float most) const {
-    return learner::within(message + field, value, least, most);
+    return caffe::within(message + field, value, least, most);
   }
 
   std::string message;
@@ -39,7 +39,8 @@ Detector detector_of(const Layer& layer, const Fields& fields, Index classes) {
   const Shape& given = layer.shape(2);
   if (given.size() < 3 || given[0] != 1 || given[1] != 2 || element_count(given) % 8 != 0)
     fail("its third bottom of shape {} must be PriorBox's 1x2x4B anchors", to_string(given));
-  const Detector detector{ChannelSplit(layer.shape(0)).outer, element_count(given) / 8, classes};
+  const Detector detector{compiler::ChannelSplit(layer.shape(0)).outer, element_count(given) / 8,
+                          classes};
   if (detector.anchors > kMostAnchors) fail("the limit is {} anchors", kMostAnchors);
   const Index places = detector.images * detector.anchors;
   if (element_count(layer.shape(0)) != 4 * places) {
@@ -69,7 +70,8 @@ ops::AnchorTargets targets_of(const Layer& layer, const Fields& fields, const De
   const Loss& p = layer.param().multibox_loss_param();
   Graph& graph = layer.graph();
   const Shape& shape = layer.shape(3);
-  if (shape.size() < 2 || shape[0] != detector.images || shape.back() != kValuesOf<ObjectRow>) {
+  if (shape.size() < 2 || shape[0] != detector.images ||
+      shape.back() != ops::kValuesOf<ops::ObjectRow>) {
     fail("its fourth bottom of shape {} must be AnnotatedData's {}x1xBx8 boxes", to_string(shape),
          detector.images);
   }
@@ -77,7 +79,7 @@ ops::AnchorTargets targets_of(const Layer& layer, const Fields& fields, const De
   const ops::AnchorTargets targets = ops::match_anchors(
       graph, layer.bottom(3), layer.bottom(2),
       {.images = detector.images,
-       .objects = element_count(shape) / detector.images / kValuesOf<ObjectRow>,
+       .objects = element_count(shape) / detector.images / ops::kValuesOf<ops::ObjectRow>,
        .anchors = detector.anchors,
        .code = code_of(p.code_type()),
        .background =
@@ -87,8 +89,8 @@ ops::AnchorTargets targets_of(const Layer& layer, const Fields& fields, const De
        .negative_overlap =
            mines(p) ? fields.within("neg_overlap", p.neg_overlap(), 0, 1) : INFINITY,
        .uses_difficult = p.use_difficult_gt()});
-  ops::check_indices(graph, targets.object_classes, detector.classes, static_cast<int>(kUnused),
-                     layer.spec().where() + ": the class",
+  ops::check_indices(graph, targets.object_classes, detector.classes,
+                     static_cast<int>(ops::kUnused), layer.spec().where() + ": the class",
                      fmt::format("is the background's, or is not below num_classes {}; correct "
                                  "that field or the record",
                                  detector.classes),
@@ -215,10 +217,11 @@ const RegisterLayer kMultiBoxLoss({.name = "MultiBoxLoss",
                                    .emit = multibox_loss_layer,
                                    .bottoms = {4, 4},
                                    .tops = {0, 1},
-                                   .is_loss = true});
+                                   .role = Role::loss});
 const RegisterLayer kDetectionOutput({.name = "DetectionOutput",
                                       .emit = detection_output_layer,
-                                      .bottoms = {3, 3}});
+                                      .bottoms = {3, 3},
+                                      .result = LayerType::Result::boxes});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

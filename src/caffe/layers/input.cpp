@@ -3,7 +3,7 @@
 #include "caffe/layers/layer.hpp"
 #include "caffe/layers/settings.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 Shape to_shape(const caffe::BlobShape& shape) { return {shape.dim().begin(), shape.dim().end()}; }
@@ -23,7 +23,7 @@ void input_layer(Layer& layer) {
   for (int top = 0; top < layer.param().top_size(); ++top) {
     const Shape shape =
         to_shape(for_top(layer, layer.param().input_param().shape(), top, "input_param.shape"));
-    layer.add_top(layer.graph().add_input(shape));
+    layer.add_input(shape);
   }
 }
 
@@ -49,8 +49,9 @@ void dummy_data_layer(Layer& layer) {
     const auto distribution = Layer::about(field, [&] { return read_filler(filler, shape); });
     // These scale their values by the first axis.
     if (filler.variance_norm() != caffe::FillerParameter::FAN_IN || filler.sparse() >= 0)
-      layer.treats_samples(NetGraph::Samples::coupled);
-    layer.add_top(ops::fill(layer.graph(), shape, distribution, layer.spec().random_key() + top));
+      layer.treats_samples(NetGraph::SampleUse::coupled);
+    layer.add_top(ops::fill(layer.graph(), shape, distribution, layer.spec().random_key() + top,
+                            layer.samples_for(shape)));
   }
 }
 
@@ -59,7 +60,7 @@ void parameter_layer(Layer& layer) {
 }
 
 const RegisterLayer kInput(
-    {.name = "Input", .emit = input_layer, .bottoms = {0, 0}, .tops = {1, LayerType::kAny}});
+    {.name = "Input", .emit = input_layer, .bottoms = {0, 0}, .tops = kSome, .role = Role::input});
 const RegisterLayer kDummyData({.name = "DummyData",
                                 .emit = dummy_data_layer,
                                 .bottoms = {0, 0},
@@ -67,4 +68,4 @@ const RegisterLayer kDummyData({.name = "DummyData",
 const RegisterLayer kParameter({.name = "Parameter", .emit = parameter_layer, .bottoms = {0, 0}});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -9,29 +9,12 @@
 #include "caffe/layers/settings.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner {
+namespace learner::caffe {
+
+using compiler::Parameter;
+using compiler::ParameterId;
+
 namespace {
-
-std::map<std::string, LayerType>& registry() {
-  static std::map<std::string, LayerType> types;
-  return types;
-}
-
-// Another case, or in a long name one letter within it that is wrong, missing, extra or swapped.
-bool is_slip_for(const std::string& typed, const std::string& known) {
-  constexpr std::size_t kLeastLetters = 6;
-  const std::string a = to_lower(typed);
-  const std::string b = to_lower(known);
-  if (a == b) return true;
-  const std::size_t head = std::ranges::mismatch(a, b).in1 - a.begin();
-  if (std::min(a.size(), b.size()) < kLeastLetters || head == 0 || head == b.size()) return false;
-  const auto rest = [&](const std::string& text, std::size_t skipped) {
-    return text.substr(std::min(head + skipped, text.size()));
-  };
-  const bool is_swapped = rest(a, 2) == rest(b, 2) && std::ranges::is_permutation(a, b);
-  return is_swapped || rest(a, 1) == rest(b, 1) || rest(a, 0) == rest(b, 1) ||
-         rest(a, 1) == rest(b, 0);
-}
 
 Parameter filled(const Shape& shape, const caffe::FillerParameter& filler, const std::string& field,
                  Layout layout) {
@@ -61,7 +44,8 @@ Layer::Layer(NetContext& context, std::vector<TensorId> bottoms)
     : context_(context),
       namesakes_(context.net.layers_with_blobs(param().name()).size()),
       bottoms_(std::move(bottoms)) {
-  if (context.owner == nullptr) return;
+  if (context.is_rebuild) twin_ = &context.owner->layers[index()];
+  if (context.owner == nullptr || context.is_rebuild) return;
   const auto twins = context.owner->layers_with_blobs(param().name());
   if (namesakes_ < twins.size()) twin_ = twins[namesakes_];
 }
@@ -77,11 +61,11 @@ void Layer::check_blob_count() const {
   }
 }
 
-const caffe::LayerParameter& Layer::param_behind(int bottom) const {
+const LayerSpec& Layer::layer_behind(int bottom) const {
   const NetGraph& net = context_.net;
   const auto top = std::ranges::find(net.tops.rbegin(), net.tops.rend(), param().bottom(bottom),
                                      &NetGraph::Top::name);
-  return net.layers[top->layer].spec.param;
+  return net.layers[top->id.layer].spec;
 }
 
 float Layer::positive(const std::string& field, float value) {
@@ -91,12 +75,13 @@ float Layer::positive(const std::string& field, float value) {
 
 std::size_t Layer::axis(const std::string& field, Index value) const {
   const std::size_t axis = about(field, [&] { return canonical_axis(shape(0), value); });
-  if (axis == 0) treats_samples(NetGraph::Samples::coupled);
+  if (axis == 0 || axis == graph()[bottom(0)].sample_axis())
+    treats_samples(NetGraph::SampleUse::coupled);
   return axis;
 }
 
-void Layer::treats_samples(NetGraph::Samples treatment) const {
-  NetGraph::Samples& samples = context_.net.layers.back().samples;
+void Layer::treats_samples(NetGraph::SampleUse treatment) const {
+  NetGraph::SampleUse& samples = context_.net.layers.back().samples;
   samples = std::max(samples, treatment);
 }
 
@@ -131,6 +116,12 @@ Graph::ParameterUse Layer::declare(Parameter parameter) {
   const Parameter& stored = context_.table.parameters[id];
   const bool permissive = settings.share_mode() == caffe::ParamSpec::PERMISSIVE;
   if (permissive ? element_count(stored.shape) != element_count(shape) : stored.shape != shape) {
+    if (context_.is_rebuild) {
+      fail("",
+           "the shapes of its weights depend on that of its input: blob {} would be {} in place of "
+           "{}",
+           index, to_string(shape), to_string(stored.shape));
+    }
     fail("", "its blob {} has shape {}, but is shared with {} of shape {}", index, to_string(shape),
          stored.name, to_string(stored.shape));
   }
@@ -175,45 +166,41 @@ void Layer::record(std::string name, TensorId tensor) const {
 }
 
 void Layer::add_metric(const std::vector<TensorId>& recorded, Metric metric) const {
-  treats_samples(NetGraph::Samples::coupled);
+  treats_samples(NetGraph::SampleUse::coupled);
   for (const TensorId tensor : recorded) record(param().name(), tensor);
   context_.net.layers.back().metric = std::move(metric);
 }
 
+compiler::Samples Layer::samples_for(const Shape& shape) const {
+  if (shape.empty() || shape[0] != graph().batch) return {};
+  return {compiler::Samples::Kind::apart, 1, graph().batch};
+}
+
+void Layer::add_input(const Shape& shape) {
+  const TopId id{index(), static_cast<int>(tops_.size())};
+  const auto asked = context_.request.inputs.find(id);
+  const TensorId tensor =
+      graph().add_input(asked == context_.request.inputs.end() ? shape : asked->second);
+  graph()[tensor].samples = samples_for(graph()[tensor].shape);
+  add_top(context_.net.inputs[id] = tensor);
+}
+
+const Blob& Layer::file_blob(const std::function<Blob()>& read) const {
+  return *(context_.net.layers.back().file_blob =
+               context_.is_rebuild ? twin_->file_blob : std::make_shared<const Blob>(read()));
+}
+
+RecordFormat Layer::describe_data() const {
+  RecordFormat format = context_.describe_data(spec(), index());
+  const std::map<std::size_t, Size>& sizes = context_.request.image_sizes;
+  if (const auto size = sizes.find(index()); size != sizes.end()) format.image->size = size->second;
+  return format;
+}
+
 void Layer::add_data(DataInputs inputs) const {
-  inputs.layer = context_.net.layers.size() - 1;
+  inputs.layer = index();
 
   context_.net.data.push_back(std::move(inputs));
 }
 
-RegisterLayer::RegisterLayer(LayerType type) {
-  std::string name = type.name;
-  known_layer_types().insert(name);
-  registry().emplace(std::move(name), std::move(type));
-}
-
-const LayerType& find_layer_type(const std::string& name) {
-  if (const auto found = registry().find(name); found != registry().end()) return found->second;
-  const std::vector<std::string> known = layer_type_names();
-  // Forks' layers have names close to Caffe's, so only a slip of one key counts as a misspelling.
-  for (const std::string& other : known) {
-    if (is_slip_for(name, other))
-      Layer::fail("type", "unknown layer type \"{}\"; did you mean \"{}\"?", name, other);
-  }
-  Layer::fail("type",
-              "the layer type \"{}\" is unknown or not supported; the supported types are {}", name,
-              fmt::join(known, ", "));
-}
-
-bool is_metric(const LayerSpec& layer) {
-  const auto found = registry().find(layer.param.type());
-  return found != registry().end() && found->second.is_metric;
-}
-
-std::vector<std::string> layer_type_names() {
-  std::vector<std::string> names;
-  for (const auto& entry : registry()) names.push_back(entry.first);
-  return names;
-}
-
-}  // namespace learner
+}  // namespace learner::caffe

@@ -9,19 +9,19 @@
 #include "caffe/layers/net_graph.hpp"
 #include "compiler/ops/collectives.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // What the layers of one net share while it is built.
 struct NetContext {
   NetGraph& net;
-  ParameterTable& table;
+  compiler::ParameterTable& table;
   const NetGraph* owner;
+  bool is_rebuild;  // The owner is the same net.
+  const NetRequest& request;
   const DescribeData& describe_data;
   // By param name, with the multipliers that have been written out for it.
-  std::map<std::string, std::pair<ParameterId, caffe::ParamSpec>> shared = {};
-  std::map<ParameterId, TensorId> parameter_tensors = {};
-  std::set<std::string> by_sample = {};
-  std::set<std::string> of_batch = {};  // Scalars that sum up the samples of one rank.
+  std::map<std::string, std::pair<compiler::ParameterId, caffe::ParamSpec>> shared = {};
+  std::map<compiler::ParameterId, TensorId> parameter_tensors = {};
 };
 
 // What a layer function sees: the last layer of the net so far.
@@ -38,12 +38,13 @@ class Layer {
   TensorId bottom(std::size_t index) const { return bottoms_.at(index); }
   const Shape& shape(std::size_t index) const { return graph()[bottom(index)].shape; }
   // The layer that gave a bottom.
-  const caffe::LayerParameter& param_behind(int bottom) const;
+  const LayerSpec& layer_behind(int bottom) const;
 
-  // Resolves an axis of the first bottom, along which the layer works. Axis 0 couples the samples.
+  // Resolves an axis of the first bottom, along which the layer works. The samples' axis couples
+  // them.
   std::size_t axis(const std::string& field, Index value) const;
-  // Of all that a layer says, the last kind in NetGraph::Samples counts.
-  void treats_samples(NetGraph::Samples treatment) const;
+  // Of all that a layer says, the last kind in NetGraph::SampleUse counts.
+  void treats_samples(NetGraph::SampleUse treatment) const;
 
   // Tops are added in order.
   void add_top(TensorId tensor) { tops_.push_back(tensor); }
@@ -68,11 +69,24 @@ class Layer {
   TensorId over_ranks(TensorId x, ops::OverRanks::Kind kind) const {
     return is_training() ? ops::over_ranks(graph(), x, kind) : x;
   }
-  // Whether a blob has values of each sample, and not only of weights or of the whole batch.
-  bool has_samples(const std::string& blob) const { return context_.by_sample.contains(blob); }
+  // Whether a bottom has values of the samples, and not only of weights or of the whole batch.
+  bool has_samples(std::size_t index) const {
+    return graph()[bottom(index)].samples.kind != compiler::Samples::Kind::none &&
+           !shape(index).empty();
+  }
 
-  // For layers that bring samples into the net.
-  RecordFormat describe_data() const { return context_.describe_data(spec()); }
+  // Where a new top has its samples: along the first axis if that is as long as the batch.
+  compiler::Samples samples_for(const Shape& shape) const;
+
+  // Adds a top that the caller fills. It has this shape unless the caller asks for another.
+  void add_input(const Shape& shape);
+
+  // The array that the layer reads from a file. Only the first build calls `read`: it involves all
+  // ranks, and a later build may be one rank's alone.
+  const Blob& file_blob(const std::function<Blob()>& read) const;
+
+  // For layers that read records.
+  RecordFormat describe_data() const;
   void add_data(DataInputs inputs) const;
   // After the layer's function has run.
   void check_blob_count() const;
@@ -97,8 +111,10 @@ class Layer {
   }
 
  private:
-  Graph::ParameterUse declare(Parameter parameter);
-  ParameterId find_or_add(Parameter parameter, const caffe::ParamSpec& settings);
+  std::size_t index() const { return context_.net.layers.size() - 1; }
+  Graph::ParameterUse declare(compiler::Parameter parameter);
+  compiler::ParameterId find_or_add(compiler::Parameter parameter,
+                                    const caffe::ParamSpec& settings);
 
   NetContext& context_;
   const std::size_t namesakes_;            // Earlier layers of this name that have blobs.
@@ -107,30 +123,8 @@ class Layer {
   std::vector<TensorId> tops_;
 };
 
-struct LayerType {
-  static constexpr int kAny = INT32_MAX;
-  struct Count {
-    int least = 1;
-    int most = 1;
-  };
+// The `emit` of every source. It declares the inputs that the loader fills: the image, if the
+// records have one, is the first top, and their fields are the others.
+void emit_source(Layer& layer);
 
-  std::string name;
-  void (*emit)(Layer&);
-  Count bottoms = {};
-  Count tops = {};
-  bool is_loss = false;  // Its first top has a loss weight of 1 unless the file gives one.
-  bool is_metric = false;
-};
-
-constexpr LayerType::Count kSome{1, LayerType::kAny};
-
-// A layer's file holds one of these for each type that it defines.
-struct RegisterLayer {
-  explicit RegisterLayer(LayerType type);
-};
-
-const LayerType& find_layer_type(const std::string& name);
-std::vector<std::string> layer_type_names();
-bool is_metric(const LayerSpec& layer);
-
-}  // namespace learner
+}  // namespace learner::caffe

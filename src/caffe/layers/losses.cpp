@@ -12,7 +12,7 @@
 #include "compiler/ops/repeat.hpp"
 #include "compiler/ops/softmax.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 using Unary = ops::UnaryOp::Kind;
@@ -20,7 +20,7 @@ using Unary = ops::UnaryOp::Kind;
 // As in Caffe, a probability of zero costs a finite amount.
 constexpr ops::UnaryOp kLogOfProbability{Unary::floored_log, 1e-20F};
 
-Index samples(const Layer& layer) { return ChannelSplit(layer.shape(0)).outer; }
+Index samples(const Layer& layer) { return compiler::ChannelSplit(layer.shape(0)).outer; }
 
 void add_mean_over_samples(Layer& layer, TensorId terms, float factor) {
   layer.add_top(ops::linear(layer.graph(), ops::total(layer.graph(), terms),
@@ -35,7 +35,7 @@ void add_quotient(Layer& layer, TensorId terms, TensorId divisor) {
 // The second bottom, in the shape of the first.
 TensorId counterpart(const Layer& layer) {
   if (element_count(layer.shape(0)) != element_count(layer.shape(1)) ||
-      samples(layer) != ChannelSplit(layer.shape(1)).outer) {
+      samples(layer) != compiler::ChannelSplit(layer.shape(1)).outer) {
     fail("its bottoms of shapes {} and {} need the same batch and number of values",
          to_string(layer.shape(0)), to_string(layer.shape(1)));
   }
@@ -82,7 +82,7 @@ void l1_layer(Layer& layer) {
 }
 
 void mean_absolute_error_layer(Layer& layer) {
-  layer.treats_samples(NetGraph::Samples::averaged);
+  layer.treats_samples(NetGraph::SampleUse::averaged);
   const Index each = element_count(layer.shape(0)) / samples(layer);
   add_mean_over_samples(layer, ops::unary(layer.graph(), differences(layer), {Unary::abs}),
                         1 / static_cast<float>(each));
@@ -162,8 +162,10 @@ TensorId infogain_matrix(const Layer& layer, Index classes) {
   } else if (source.empty()) {
     Layer::fail(field, "it needs its matrix, as a source or a third bottom");
   } else {
-    const Blob blob = Layer::about(field, [&] {
-      return read_blob(origin.files().find(source, origin.file(), "the matrix"), origin.files());
+    const Blob& blob = layer.file_blob([&] {
+      return Layer::about(field, [&] {
+        return read_blob(origin.files().find(source, origin.file(), "the matrix"), origin.files());
+      });
     });
     matrix = graph.add_constant(blob.shape, blob.values);
   }
@@ -230,7 +232,7 @@ void center_layer(Layer& layer) {
   if (!layer.is_training() || weight == 0) return layer.add_top(loss);
 
   using Over = ops::OverRanks::Kind;
-  layer.treats_samples(NetGraph::Samples::coupled);
+  layer.treats_samples(NetGraph::SampleUse::coupled);
   const TensorId counts = layer.over_ranks(
       ops::sum_repeats(graph, ops::one_hot(graph, labels), {1, rows, classes}, {classes}),
       Over::sum);
@@ -242,23 +244,48 @@ void center_layer(Layer& layer) {
                          1, 1 / weight));
 }
 
-LayerType loss(const char* name, void (*emit)(Layer&), LayerType::Count bottoms = {2, 2},
-               int most_tops = 1) {
-  return {name, emit, bottoms, {0, most_tops}, true};
+Classifier plain_classifier(const caffe::LayerParameter& /*param*/) { return {}; }
+
+Classifier sigmoid_classifier(const caffe::LayerParameter& param) {
+  return classifier_loss(param, Classifier::Activation::sigmoid, 1,
+                         caffe::LossParameter::BATCH_SIZE);
 }
 
-const RegisterLayer kEuclidean(loss("EuclideanLoss", euclidean_layer, {2, 3}));
-const RegisterLayer kL1(loss("L1Loss", l1_layer, {2, 3}));
+Classifier infogain_classifier(const caffe::LayerParameter& param) {
+  return classifier_loss(param, Classifier::Activation::softmax, param.infogain_loss_param().axis(),
+                         caffe::LossParameter::VALID);
+}
+
+// With two bottoms and perhaps a top, unless `type` gives other bottoms or tops.
+LayerType loss(LayerType type) {
+  type.role = Role::loss;
+  if (type.bottoms.most == 1) type.bottoms = {2, 2};
+  type.tops.least = 0;
+  return type;
+}
+
+const RegisterLayer kEuclidean(loss({"EuclideanLoss", euclidean_layer, {2, 3}}));
+const RegisterLayer kL1(loss({"L1Loss", l1_layer, {2, 3}}));
 const RegisterLayer kMeanAbsoluteError({.name = "MeanAbsoluteError",
                                         .emit = mean_absolute_error_layer,
-                                        .bottoms = {2, 2}});
-const RegisterLayer kContrastive(loss("ContrastiveLoss", contrastive_layer, {3, 3}));
-const RegisterLayer kSigmoidCrossEntropy(loss("SigmoidCrossEntropyLoss",
-                                              sigmoid_cross_entropy_layer));
-const RegisterLayer kCenter(loss("CenterLoss", center_layer));
-const RegisterLayer kHinge(loss("HingeLoss", hinge_layer));
-const RegisterLayer kMultinomial(loss("MultinomialLogisticLoss", multinomial_layer));
-const RegisterLayer kInfogain(loss("InfogainLoss", infogain_layer, {2, 3}, 2));
+                                        .bottoms = {2, 2},
+                                        .role = Role::score});
+const RegisterLayer kContrastive(loss({"ContrastiveLoss", contrastive_layer, {3, 3}}));
+const RegisterLayer kSigmoidCrossEntropy(loss({.name = "SigmoidCrossEntropyLoss",
+                                               .emit = sigmoid_cross_entropy_layer,
+                                               .classifier = sigmoid_classifier}));
+const RegisterLayer kCenter(
+    loss({.name = "CenterLoss", .emit = center_layer, .result = LayerType::Result::penalty}));
+const RegisterLayer kHinge(
+    loss({.name = "HingeLoss", .emit = hinge_layer, .classifier = plain_classifier}));
+const RegisterLayer kMultinomial(loss({.name = "MultinomialLogisticLoss",
+                                       .emit = multinomial_layer,
+                                       .classifier = plain_classifier}));
+const RegisterLayer kInfogain(loss({.name = "InfogainLoss",
+                                    .emit = infogain_layer,
+                                    .bottoms = {2, 3},
+                                    .tops = {0, 2},
+                                    .classifier = infogain_classifier}));
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -5,11 +5,12 @@
 
 #include "caffe/format/sample.hpp"
 #include "caffe/layers/layer.hpp"
+#include "caffe/layers/settings.hpp"
 #include "caffe/metrics/metrics.hpp"
 #include "compiler/ops/layout.hpp"
 #include "compiler/ops/softmax.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 using Recorded = Metric::Recorded;
@@ -19,7 +20,8 @@ Index tops_of(const Layer& layer) { return layer.param().top_size(); }
 // The rows that a bottom has for each sample.
 Index rows_each(const Layer& layer, std::size_t bottom, Index values, const char* what) {
   const Shape& shape = layer.shape(bottom);
-  if (shape.size() < 2 || shape.back() != values || shape[0] != ChannelSplit(layer.shape(0)).outer)
+  if (shape.size() < 2 || shape.back() != values ||
+      shape[0] != compiler::ChannelSplit(layer.shape(0)).outer)
     fail("its bottom of shape {} must be {}", to_string(shape), what);
   return element_count(shape) / shape[0] / values;
 }
@@ -50,8 +52,8 @@ void detection_evaluate_layer(Layer& layer) {
       p.num_classes(),
       p.background_label_id(),
       p.has_name_size_file(),
-      rows_each(layer, 0, kValuesOf<DetectionRow>, "DetectionOutput's top"),
-      rows_each(layer, 1, kValuesOf<ObjectRow>, "AnnotatedData's second top"),
+      rows_each(layer, 0, ops::kValuesOf<ops::DetectionRow>, "DetectionOutput's top"),
+      rows_each(layer, 1, ops::kValuesOf<ops::ObjectRow>, "AnnotatedData's second top"),
       {},
       {}};
   const bool has_areas = layer.bottoms().size() == 3;
@@ -161,17 +163,23 @@ void perplexity_layer(Layer& layer) {
   layer.add_metric({cost, labels.labels}, {.compute = compute, .errors = 1});
 }
 
-LayerType metric(const char* name, void (*emit)(Layer&), LayerType::Count bottoms, int most_tops) {
-  return {
-      .name = name, .emit = emit, .bottoms = bottoms, .tops = {1, most_tops}, .is_metric = true};
+// The SSD fork's solver says how a test's detections are scored.
+void inherit_ap_version(caffe::LayerParameter& param, const caffe::SolverParameter& solver) {
+  caffe::DetectionEvaluateParameter& own = *param.mutable_detection_evaluate_param();
+  if (!own.has_ap_version()) own.set_ap_version(solver.ap_version());
 }
 
-const RegisterLayer kDetectionEvaluate(metric("DetectionEvaluate", detection_evaluate_layer, {2, 3},
-                                              12));
-const RegisterLayer kKeypointEvaluate(metric("KeypointEvaluate", keypoint_evaluate_layer, {3, 3},
-                                             11));
-const RegisterLayer kJointError(metric("JointError", joint_error_layer, {2, 3}, 2));
-const RegisterLayer kPerplexity(metric("Perplexity", perplexity_layer, {2, 2}, 1));
+const RegisterLayer kDetectionEvaluate({.name = "DetectionEvaluate",
+                                        .emit = detection_evaluate_layer,
+                                        .bottoms = {2, 3},
+                                        .tops = {1, 12},
+                                        .role = Role::metric,
+                                        .inherit = inherit_ap_version});
+const RegisterLayer kKeypointEvaluate(
+    {"KeypointEvaluate", keypoint_evaluate_layer, {3, 3}, {1, 11}, Role::metric});
+const RegisterLayer kJointError({"JointError", joint_error_layer, {2, 3}, {1, 2}, Role::metric});
+const RegisterLayer kPerplexity(
+    {"Perplexity", perplexity_layer, {2, 2}, {1, 1}, Role::metric, accuracy_classifier});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

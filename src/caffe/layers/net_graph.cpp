@@ -1,123 +1,19 @@
 #include "caffe/layers/net_graph.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "base/text.hpp"
 #include "caffe/layers/layer.hpp"
 #include "compiler/ops/elementwise.hpp"
 #include "compiler/ops/layout.hpp"
+#include "compiler/ops/lookup.hpp"
 #include "compiler/ops/repeat.hpp"
+#include "compiler/ops/softmax.hpp"
+#include "compiler/ops/unary.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
-
-// Gives layers their bottoms, and keeps track of the names and loss weights of their tops.
-class Wiring {
- public:
-  explicit Wiring(NetGraph& net) : net_(net) {}
-
-  std::vector<TensorId> bottoms(const caffe::LayerParameter& param) {
-    const int stops = param.propagate_down_size();
-    if (stops != 0 && stops != param.bottom_size()) {
-      Layer::fail("propagate_down", "it has {} propagate_down values for {} bottoms", stops,
-                  param.bottom_size());
-    }
-    std::vector<TensorId> tensors;
-    for (int i = 0; i < param.bottom_size(); ++i) {
-      Named& blob = find(param, i);
-      blob.is_consumed = true;
-      const bool propagates =
-          stops == 0 || param.propagate_down(i) || net_.settings.force_backward();
-      tensors.push_back(propagates ? blob.tensor : ops::stop_gradient(net_.graph, blob.tensor));
-      if (net_.settings.debug_info()) tensors.back() = ops::branch(net_.graph, tensors.back());
-    }
-    return tensors;
-  }
-
-  void name_tops(const Layer& layer, const std::vector<bool>& by_sample, bool is_loss) {
-    const caffe::LayerParameter& param = layer.param();
-    const std::vector<TensorId>& tops = layer.tops();
-    if (net_.layers.back().metric) return name_figures(param);
-    if (!param.loss_weight().empty() && param.loss_weight_size() != std::ssize(tops)) {
-      Layer::fail("loss_weight", "it has {} loss_weight values for {} tops",
-                  param.loss_weight_size(), tops.size());
-    }
-    for (int i = 0; i < std::ssize(tops); ++i) {
-      const float default_weight = is_loss && i == 0 ? 1 : 0;
-      const float weight = param.loss_weight().empty() ? default_weight : param.loss_weight(i);
-      if (weight != 0) {
-        const TensorId sum = ops::total(net_.graph, tops[i]);
-        add_loss(by_sample[i] ? layer.over_ranks(sum, ops::OverRanks::Kind::times_parts) : sum,
-                 weight);
-      }
-      if (i >= param.top_size()) continue;  // A loss layer need not name its top.
-      const std::string& name = param.top(i);
-      const bool in_place = i < param.bottom_size() && param.bottom(i) == name;
-      if (!in_place) check_is_new(param, i);
-      blobs_[name] = {tops[i], weight, false};
-      net_.tops.push_back({name, net_.layers.size() - 1, net_.graph[tops[i]].shape, tops[i]});
-    }
-  }
-
-  // Caffe numbers outputs in the order of their names, as the map does.
-  void declare_outputs() {
-    net_.graph.label = {"outputs"};
-    for (const auto& [name, blob] : blobs_) {
-      if (blob.is_consumed) continue;
-      net_.graph.outputs.push_back(
-          {name, ops::to_layout(net_.graph, blob.tensor, Layout::plain), blob.loss_weight});
-    }
-  }
-
- private:
-  struct Named {
-    TensorId tensor;
-    float loss_weight;
-    bool is_consumed;
-  };
-
-  void check_is_new(const caffe::LayerParameter& param, int top) const {
-    const std::string& name = param.top(top);
-    if (blobs_.contains(name) || figures_.contains(name))
-      Layer::fail(indexed("top", top), "the top \"{}\" already exists; give it another name", name);
-  }
-
-  void name_figures(const caffe::LayerParameter& param) {
-    if (!param.loss_weight().empty()) Layer::fail("loss_weight", "a metric has no loss_weight");
-    for (int i = 0; i < param.top_size(); ++i) {
-      check_is_new(param, i);
-      figures_.insert(param.top(i));
-    }
-  }
-
-  Named& find(const caffe::LayerParameter& param, int bottom) {
-    const std::string& name = param.bottom(bottom);
-    if (const auto found = blobs_.find(name); found != blobs_.end()) return found->second;
-    if (figures_.contains(name))
-      Layer::fail(indexed("bottom", bottom), "\"{}\" is a metric, which no layer can read", name);
-    std::vector<std::string> known;
-    known.reserve(blobs_.size());
-    for (const auto& entry : blobs_) known.push_back(entry.first);
-    Layer::fail(indexed("bottom", bottom),
-                "the bottom \"{}\" is not the top of an earlier layer in phase {}{}", name,
-                caffe::Phase_Name(param.phase()), did_you_mean(name, known));
-  }
-
-  void add_loss(TensorId sum, float weight) {
-    Graph& graph = net_.graph;
-    graph.objective = graph.objective == TensorId::none
-                          ? ops::linear(graph, sum, weight)
-                          : ops::add(graph, graph.objective, sum, 1, weight);
-  }
-
-  NetGraph& net_;
-  std::map<std::string, Named> blobs_;
-  std::set<std::string> figures_;  // The tops of metrics.
-};
 
 void check_count(const char* what, int count, LayerType::Count allowed) {
   if (count >= allowed.least && count <= allowed.most) return;
@@ -128,7 +24,7 @@ void check_count(const char* what, int count, LayerType::Count allowed) {
 }
 
 void add_probes(const NetContext& context, const Layer& layer) {
-  const std::vector<ParameterId>& parameters = context.net.layers.back().parameters;
+  const std::vector<compiler::ParameterId>& parameters = context.net.layers.back().parameters;
   using Kind = Graph::Probe::Kind;
   const caffe::LayerParameter& param = layer.param();
   Graph& graph = layer.graph();
@@ -142,112 +38,280 @@ void add_probes(const NetContext& context, const Layer& layer) {
     graph.probes.push_back({Kind::top, param.name(), param.top(i), layer.tops()[i]});
 }
 
-// A loss weight on a top with samples makes their sum a loss.
-std::vector<bool> note_samples(NetContext& context, const Layer& layer) {
-  const caffe::LayerParameter& param = layer.param();
-  const bool reads_samples =
-      param.bottom().empty()
-          ? context.net.layers.back().parameters.empty()
-          : context.net.layers.back().samples != NetGraph::Samples::unread &&
-                std::ranges::any_of(param.bottom(), [&](const std::string& name) {
-                  return layer.has_samples(name);
-                });
-  std::vector<bool> by_sample;
-  for (int i = 0; i < std::ssize(layer.tops()); ++i) {
-    by_sample.push_back(reads_samples && !layer.graph()[layer.tops()[i]].shape.empty());
-    if (i >= param.top_size()) continue;
-    if (by_sample.back()) context.by_sample.insert(param.top(i));
-    if (!by_sample.back()) context.by_sample.erase(param.top(i));
-    context.of_batch.erase(param.top(i));
-    if (reads_samples && !by_sample.back() && !param.bottom().empty())
-      context.of_batch.insert(param.top(i));
+// Puts the layer's file, line and name before the message of any Error that leaves `action`.
+template <class Action>
+void within_layer(const LayerSpec& layer, const Action& action) {
+  try {
+    action();
+  } catch (const FieldError& error) {
+    layer.fail(error.field, "{}", error.what());
+  } catch (const BlobTooLarge& error) {
+    fail<BlobTooLarge>("{}: {}", layer.where(), error.what());
+  } catch (const Error& error) {
+    layer.fail("", "{}", error.what());
   }
-  return by_sample;
 }
 
-void add_layer(NetContext& context, Wiring& wiring) {
-  const caffe::LayerParameter& param = context.net.layers.back().spec.param;
-  const LayerType& type = find_layer_type(param.type());
-  check_count("bottom", param.bottom_size(), type.bottoms);
-  check_count("top", param.top_size(), type.tops);
-  if (!param.blobs().empty()) {
-    Layer::fail("blobs", "blobs inside a prototxt are not supported; give them with --weights");
-  }
-  context.net.graph.label = {param.name()};
-  std::vector<TensorId> bottoms = wiring.bottoms(param);
-  // A function of such a value, as a Dice loss is, differs from the mean of each rank's.
-  for (int i = 0; i < param.bottom_size() && param.phase() == caffe::TRAIN; ++i) {
-    if (context.of_batch.contains(param.bottom(i)))
-      bottoms[i] = ops::over_ranks(context.net.graph, bottoms[i], ops::OverRanks::Kind::mean);
-  }
-  Layer layer(context, std::move(bottoms));
-  if (type.is_loss) layer.treats_samples(NetGraph::Samples::averaged);
-  type.emit(layer);
-  layer.check_blob_count();
-  if (!context.net.layers.back().parameters.empty())
-    context.net.blob_layers.emplace(param.name(), context.net.layers.size() - 1);
-  if (context.net.settings.debug_info()) add_probes(context, layer);
-  wiring.name_tops(layer, note_samples(context, layer), type.is_loss);
+TensorId fetched_values(Graph& graph, TensorId x, const Fetch& fetch) {
+  if (fetch.kind == Fetch::Kind::values) return x;
+  if (fetch.kind == Fetch::Kind::sigmoid)
+    return ops::unary(graph, x, {ops::UnaryOp::Kind::sigmoid});
+  const std::size_t axis = canonical_axis(graph[x].shape, fetch.axis);
+  if (fetch.kind == Fetch::Kind::argmax) return ops::largest(graph, x, axis, 1).positions;
+  return ops::reshape(graph, ops::softmax(graph, ops::axes_as_channels(graph, x, axis, axis + 1)),
+                      graph[x].shape);
 }
 
-// What a blob holds. A layer has the last of these that any of its bottoms has.
-enum class Content { without_samples, by_sample, mean };
-
-class CouplingFinder {
+// Calls each layer's function with its bottoms, and keeps track of the names of their tops.
+class NetBuilder {
  public:
-  CouplingFinder(const NetGraph& whole, const NetGraph& slice) : whole_(whole), slice_(slice) {
-    for (const Node& node : whole.graph.nodes) {
-      if (std::ranges::count(node.inputs, whole.graph.pass_values) > 0)
-        drawing_.insert(node.label.layer);
-    }
-  }
+  explicit NetBuilder(NetContext context) : context_(std::move(context)) {}
 
-  // Layers are checked in order. The text follows the layer's name.
-  const char* complaint_about(std::size_t index) {
-    const NetGraph::Layer& layer = whole_.layers[index];
-    const caffe::LayerParameter& param = layer.spec.param;
-    Content given = Content::without_samples;
-    for (const std::string& bottom : param.bottom()) given = std::max(given, contents_[bottom]);
-    if (layer.samples == NetGraph::Samples::unread) given = Content::without_samples;
-    if (given == Content::mean && param.type() != "Silence") return "reads a mean over the batch";
-    const bool has_samples = given == Content::by_sample;
-    if (layer.samples >= NetGraph::Samples::coupled) return kCouples;
-
-    for (int i = 0; i < param.top_size(); ++i, ++top_) {
-      const Shape& shape = whole_.tops[top_].shape;
-      const bool is_mean = has_samples && layer.samples == NetGraph::Samples::averaged && i == 0;
-      Content& content = contents_[param.top(i)];
-      if (is_sliced(shape, slice_.tops[top_].shape)) {
-        if (i < param.loss_weight_size() && param.loss_weight(i) != 0)
-          return "adds its samples to the loss";
-        content = Content::by_sample;
-      } else if (shape != slice_.tops[top_].shape || has_samples != is_mean) {
-        return kCouples;
-      } else if (!is_mean && drawing_.contains(param.name())) {
-        return "may draw other values for each slice";
-      } else {
-        content = is_mean ? Content::mean : Content::without_samples;
-      }
+  void build(const NetSpec& spec) {
+    net_.name = spec.name;
+    net_.origin = spec.origin;
+    net_.settings = spec.settings;
+    if (request_.has_probes || !request_.has_outputs)
+      net_.settings.set_debug_info(request_.has_probes);
+    graph_.batch = batch_of(spec);
+    for (const LayerSpec& layer : spec.layers) {
+      net_.layers.push_back({layer, must_run(net_.layers.size(), layer)});
+      within_layer(layer, [&] { add_layer(); });
     }
-    return nullptr;
+    graph_.label = {"outputs"};
+    if (request_.has_outputs) declare_outputs();
+    declare_fetches();
+    declare_gradients();
   }
 
  private:
-  static constexpr const char* kCouples = "couples its samples";
+  struct Named {
+    TensorId tensor;
+    float loss_weight;
+    bool is_consumed;
+  };
 
-  bool is_sliced(const Shape& whole, Shape slice) const {
-    if (!slice.empty()) slice[0] *= whole_.graph.batch / slice_.graph.batch;
-    return !slice.empty() && slice == whole;
+  bool is_given(TopId id) const { return request_.inputs.contains(id); }
+
+  bool must_run(std::size_t index, const LayerSpec& layer) const {
+    bool is_replaced = !layer.param.top().empty();
+    for (int i = 0; i < layer.param.top_size(); ++i)
+      is_replaced = is_replaced && is_given({index, i});
+    return request_.runs(index) && !is_replaced;
   }
 
-  const NetGraph& whole_;
-  const NetGraph& slice_;
-  std::set<std::string> drawing_;
-  std::map<std::string, Content> contents_;
-  std::size_t top_ = 0;
+  // The file's, unless all samples come from the caller.
+  Index batch_of(const NetSpec& spec) const {
+    for (std::size_t i = 0; i < spec.layers.size(); ++i) {
+      if (spec.layers[i].role() == Role::source && must_run(i, spec.layers[i]))
+        return batch_size(spec);
+    }
+    if (request_.inputs.empty() || request_.inputs.begin()->second.empty()) return batch_size(spec);
+    return request_.inputs.begin()->second.front();
+  }
+
+  void add_layer() {
+    const NetGraph::Layer& own = net_.layers.back();
+    const caffe::LayerParameter& param = own.spec.param;
+    if (!own.runs) {
+      for (int i = 0; i < param.top_size(); ++i) blobs_.erase(param.top(i));
+      for (int i = 0; i < param.top_size(); ++i) {
+        if (is_given(top_id(i))) name_top(i, given_top(i), 0);
+      }
+      return;
+    }
+    const LayerType& type = known_layer_type(param.type());
+    check_count("bottom", param.bottom_size(), type.bottoms);
+    check_count("top", param.top_size(), type.tops);
+    if (!param.blobs().empty())
+      Layer::fail("blobs", "blobs inside a prototxt are not supported; give them with --weights");
+    graph_.label = {param.name()};
+    Layer layer(context_, bottoms(param));
+    if (type.role == Role::loss) layer.treats_samples(NetGraph::SampleUse::averaged);
+    type.emit(layer);
+    layer.check_blob_count();
+    if (!own.parameters.empty()) net_.blob_layers.emplace(param.name(), net_.layers.size() - 1);
+    if (net_.settings.debug_info()) add_probes(context_, layer);
+    own.metric ? name_metrics(param) : name_tops(layer);
+  }
+
+  std::vector<TensorId> bottoms(const caffe::LayerParameter& param) {
+    const int stops = param.propagate_down_size();
+    if (stops != 0 && stops != param.bottom_size()) {
+      Layer::fail("propagate_down", "it has {} propagate_down values for {} bottoms", stops,
+                  param.bottom_size());
+    }
+    std::vector<TensorId> tensors;
+    for (int i = 0; i < param.bottom_size(); ++i) {
+      Named& blob = find(param, i);
+      blob.is_consumed = true;
+      const bool propagates =
+          stops == 0 || param.propagate_down(i) || net_.settings.force_backward();
+      TensorId x = propagates ? blob.tensor : ops::stop_gradient(graph_, blob.tensor);
+      if (net_.settings.debug_info()) x = ops::branch(graph_, x);
+      // A function of a whole batch's value, as a Dice loss is, differs from the mean of each
+      // rank's.
+      if (param.phase() == caffe::TRAIN && graph_[x].shape.empty() &&
+          graph_[x].samples != compiler::Samples{}) {
+        x = ops::over_ranks(graph_, x, ops::OverRanks::Kind::mean);
+        graph_[x].samples = {};
+      }
+      tensors.push_back(x);
+    }
+    return tensors;
+  }
+
+  Named& find(const caffe::LayerParameter& param, int bottom) {
+    const std::string& name = param.bottom(bottom);
+    if (const auto found = blobs_.find(name); found != blobs_.end()) return found->second;
+    if (metrics_.contains(name))
+      Layer::fail(indexed("bottom", bottom), "\"{}\" is a metric, which no layer can read", name);
+    std::vector<std::string> known;
+    known.reserve(blobs_.size());
+    for (const auto& entry : blobs_) known.push_back(entry.first);
+    Layer::fail(indexed("bottom", bottom),
+                "the bottom \"{}\" is not the top of an earlier layer in phase {}{}", name,
+                caffe::Phase_Name(param.phase()), did_you_mean(name, known));
+  }
+
+  TopId top_id(int index) const { return {net_.layers.size() - 1, index}; }
+
+  TensorId given_top(int index) {
+    const auto [entry, is_new] = net_.inputs.try_emplace(top_id(index));
+    if (!is_new) return entry->second;
+    const Shape& shape = request_.inputs.at(top_id(index));
+    const bool has_batch = !shape.empty() && shape[0] == graph_.batch;
+    return entry->second = has_batch ? graph_.add_batch_input(shape) : graph_.add_input(shape);
+  }
+
+  void name_tops(const Layer& layer) {
+    const caffe::LayerParameter& param = layer.param();
+    const std::vector<TensorId>& tops = layer.tops();
+    if (!param.loss_weight().empty() && param.loss_weight_size() != std::ssize(tops)) {
+      Layer::fail("loss_weight", "it has {} loss_weight values for {} tops",
+                  param.loss_weight_size(), tops.size());
+    }
+    for (int i = 0; i < std::ssize(tops); ++i) {
+      const TensorId top = is_given(top_id(i)) ? given_top(i) : tops[i];
+      const float default_weight = layer.spec().role() == Role::loss && i == 0 ? 1 : 0;
+      const float weight = param.loss_weight().empty() ? default_weight : param.loss_weight(i);
+      if (weight != 0 && request_.has_outputs) {
+        // A loss weight on a top with samples makes their sum a loss.
+        const bool has_samples =
+            graph_[top].samples != compiler::Samples{} && !graph_[top].shape.empty();
+        const TensorId sum = ops::total(graph_, top);
+        add_loss(has_samples ? layer.over_ranks(sum, ops::OverRanks::Kind::times_parts) : sum,
+                 weight);
+      }
+      if (i >= param.top_size()) continue;  // A loss layer need not name its top.
+      const bool in_place = i < param.bottom_size() && param.bottom(i) == param.top(i);
+      if (!in_place) check_is_new(param, i);
+      name_top(i, top, weight);
+    }
+  }
+
+  void name_top(int index, TensorId tensor, float loss_weight) {
+    const std::string& name = net_.layers.back().spec.param.top(index);
+    // Its gradient is then that of its own readers, even if the layer only passed a bottom on.
+    if (std::ranges::count(request_.fetched_gradients, top_id(index)) > 0)
+      tensor = ops::branch(graph_, tensor);
+    blobs_[name] = {tensor, loss_weight, !request_.runs(net_.layers.size() - 1)};
+    net_.tops.push_back({name, top_id(index), graph_[tensor].shape, tensor});
+  }
+
+  void name_metrics(const caffe::LayerParameter& param) {
+    if (!param.loss_weight().empty()) Layer::fail("loss_weight", "a metric has no loss_weight");
+    for (int i = 0; i < param.top_size(); ++i) {
+      check_is_new(param, i);
+      metrics_.insert(param.top(i));
+    }
+  }
+
+  void check_is_new(const caffe::LayerParameter& param, int top) const {
+    const std::string& name = param.top(top);
+    if (blobs_.contains(name) || metrics_.contains(name))
+      Layer::fail(indexed("top", top), "the top \"{}\" already exists; give it another name", name);
+  }
+
+  void add_loss(TensorId sum, float weight) {
+    graph_.objective = graph_.objective == TensorId::none
+                           ? ops::linear(graph_, sum, weight)
+                           : ops::add(graph_, graph_.objective, sum, 1, weight);
+  }
+
+  // Caffe numbers outputs in the order of their names, as the map does.
+  void declare_outputs() {
+    for (const auto& [name, blob] : blobs_) {
+      if (blob.is_consumed) continue;
+      graph_.outputs.push_back(
+          {name, ops::to_layout(graph_, blob.tensor, Layout::plain), blob.loss_weight});
+    }
+  }
+
+  const NetGraph::Top& wanted_top(TopId id) const {
+    if (const NetGraph::Top* top = net_.top(id)) return *top;
+    const NetGraph::Layer& layer = net_.layers.at(id.layer);
+    layer.spec.fail("", "its top \"{}\" {}", layer.spec.param.top(id.index),
+                    layer.metric ? "is a metric, which only a whole test gives"
+                                 : "is outside the layers that run");
+  }
+
+  void declare_fetches() {
+    for (const Fetch& fetch : request_.fetched) {
+      const NetGraph::Top& top = wanted_top(fetch.top);
+      const LayerSpec& layer = net_.layers[fetch.top.layer].spec;
+      graph_.label = {layer.param.name()};
+      within_layer(layer, [&] {
+        const TensorId values =
+            ops::to_layout(graph_, fetched_values(graph_, top.tensor, fetch), Layout::plain);
+        graph_.outputs.push_back({top.name, values, 0, true});
+        net_.fetched_shapes.push_back(graph_[values].shape);
+      });
+    }
+  }
+
+  void declare_gradients() {
+    for (const TopId id : request_.given_gradients) {
+      const NetGraph::Top& top = wanted_top(id);
+      const TensorId gradient = net_.given_gradients[id] = graph_.add_input(top.shape);
+      add_loss(ops::total(graph_, ops::multiply(graph_, top.tensor, gradient)), 1);
+    }
+    for (const TopId id : request_.fetched_gradients)
+      graph_.differentiated.push_back(wanted_top(id).tensor);
+    for (const compiler::ParameterId id : request_.fetched_parameter_gradients)
+      graph_.differentiated.push_back(context_.parameter_tensors.at(id));
+    for (const TensorId id : graph_.differentiated) net_.fetched_shapes.push_back(graph_[id].shape);
+  }
+
+  NetContext context_;
+  const NetRequest& request_ = context_.request;
+  NetGraph& net_ = context_.net;
+  Graph& graph_ = net_.graph;
+  std::map<std::string, Named> blobs_;
+  std::set<std::string> metrics_;  // The names of their tops.
 };
 
+NetGraph build_graph(const NetSpec& spec, const DescribeData& describe_data,
+                     compiler::ParameterTable& table, const NetGraph* owner, bool is_rebuild,
+                     const NetRequest& request) {
+  NetGraph net;
+  NetBuilder builder({net, table, owner, is_rebuild, request, describe_data});
+  if (request.batch == 0 || request.batch == batch_size(spec)) {
+    builder.build(spec);
+  } else {
+    NetSpec resized = spec;
+    set_batch_size(resized, static_cast<int>(request.batch));
+    builder.build(resized);
+  }
+  return net;
+}
+
 }  // namespace
+
+const NetGraph::Top* NetGraph::top(TopId id) const {
+  const auto found = std::ranges::lower_bound(tops, id, {}, &Top::id);
+  return found != tops.end() && found->id == id ? &*found : nullptr;
+}
 
 std::vector<const NetGraph::Layer*> NetGraph::layers_with_blobs(
     const std::string& layer_name) const {
@@ -257,45 +321,16 @@ std::vector<const NetGraph::Layer*> NetGraph::layers_with_blobs(
   return found;
 }
 
-NetGraph build_net(const NetSpec& spec, const DescribeData& describe_data, ParameterTable& table,
-                   const NetGraph* owner) {
-  NetGraph net;
-  net.name = spec.name;
-  net.origin = spec.origin;
-  net.settings = spec.settings;
-  net.graph.batch = batch_size(spec);
-  NetContext context{.net = net, .table = table, .owner = owner, .describe_data = describe_data};
-  Wiring wiring(net);
-  for (const LayerSpec& layer : spec.layers) {
-    net.layers.push_back({layer});
-    try {
-      add_layer(context, wiring);
-    } catch (const FieldError& error) {
-      layer.fail(error.field, "{}", error.what());
-    } catch (const BlobTooLarge& error) {
-      fail<BlobTooLarge>("{}: {}", layer.where(), error.what());
-    } catch (const Error& error) {
-      layer.fail("", "{}", error.what());
-    }
-  }
-  wiring.declare_outputs();
-  return net;
+NetGraph build_net(const NetSpec& spec, const DescribeData& describe_data,
+                   compiler::ParameterTable& table, const NetGraph* owner,
+                   const NetRequest& request) {
+  return build_graph(spec, describe_data, table, owner, false, request);
 }
 
-std::optional<std::string> find_coupling(const NetGraph& whole, const NetGraph& slice) {
-  if (whole.settings.debug_info()) return "debug_info describes whole batches";
-  CouplingFinder finder(whole, slice);
-  for (std::size_t i = 0; i < whole.layers.size(); ++i) {
-    if (const char* complaint = finder.complaint_about(i))
-      return fmt::format("layer \"{}\" {}", whole.layers[i].spec.param.name(), complaint);
-  }
-  for (std::size_t i = 0; i < whole.graph.outputs.size(); ++i) {
-    const Graph::Output& output = whole.graph.outputs[i];
-    if (output.is_recorded) return "HDF5Output writes whole batches";
-    if (whole.graph[output.tensor].shape != slice.graph[slice.graph.outputs[i].tensor].shape)
-      return fmt::format("the output \"{}\" has values for each sample", output.name);
-  }
-  return std::nullopt;
+NetGraph rebuild_net(const NetSpec& spec, const DescribeData& describe_data,
+                     compiler::ParameterTable table, const NetGraph& first,
+                     const NetRequest& request) {
+  return build_graph(spec, describe_data, table, &first, true, request);
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

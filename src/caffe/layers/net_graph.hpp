@@ -1,17 +1,24 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "caffe/format/blobs.hpp"
 #include "caffe/format/net_spec.hpp"
 #include "caffe/format/sample.hpp"
 #include "caffe/format/transform.hpp"
 #include "compiler/graph/graph.hpp"
 
-namespace learner {
+namespace learner::caffe {
+
+// Every layer works with these.
+using compiler::Graph;
+using compiler::Layout;
+using compiler::TensorId;
 
 // The input tensors that one data layer's loader fills.
 struct DataInputs {
@@ -24,6 +31,7 @@ struct DataInputs {
 
   std::size_t layer = 0;  // An index into NetGraph::layers.
   Index batch;
+  RecordFormat format;  // As its source gave it.
   std::optional<Images> images = {};
   std::vector<TensorId> fields = {};
 };
@@ -37,39 +45,85 @@ struct Metric {
   int errors = 0;  // So many of the first are the better the lower they are.
 };
 
+// Values that a pass hands to the caller, beside the net's own outputs.
+struct Fetch {
+  enum class Kind { values, softmax, sigmoid, argmax };
+
+  auto operator<=>(const Fetch&) const = default;
+
+  TopId top;
+  Kind kind = Kind::values;
+  int axis = 1;  // For softmax and argmax.
+};
+
+// Which graph to build of a net. By default it is the whole net, with the shapes of its file.
+struct NetRequest {
+  auto operator<=>(const NetRequest&) const = default;
+
+  bool runs(std::size_t layer) const { return layers.empty() || layers[layer]; }
+
+  Index batch = 0;                               // In place of the file's, unless it is 0.
+  std::map<std::size_t, Size> image_sizes = {};  // By source layer, in place of its first record's.
+  std::map<TopId, Shape> inputs = {};            // Tops that the caller gives.
+  std::vector<bool> layers = {};                 // Those that run; all if it is empty.
+  std::vector<Fetch> fetched = {};
+  bool has_outputs = true;  // Otherwise it has no loss, and gives only what is fetched.
+  bool has_probes = false;  // As with debug_info.
+
+  // The objective is the loss, plus each of these tops times a gradient that the caller gives.
+  std::vector<TopId> given_gradients = {};
+  // Its gradients are fetched after all else: those of these tops, and then those of parameters.
+  std::vector<TopId> fetched_gradients = {};
+  std::vector<compiler::ParameterId> fetched_parameter_gradients = {};
+};
+
 // A net's forward graph, and how its layers and blobs map to that graph.
 struct NetGraph {
-  // What a layer does with the samples of a batch, beyond what the shapes of its tops show.
-  enum class Samples {
+  // What a layer does with the samples of a batch, beyond what its tops' tensors know.
+  enum class SampleUse {
     apart,
     unread,    // It looks only at their shape.
     averaged,  // Its first top is their mean, in which each has the same weight.
     coupled,
-    moved,  // Its top's first axis no longer has them one after another.
+    cut,        // Its tops are parts of the batch.
+    fixed,      // Its settings spell out the size of the batch.
+    reordered,  // Its top's first axis no longer has them one after another.
   };
+
   struct Layer {
     LayerSpec spec;
-    Samples samples = Samples::apart;
-    std::vector<ParameterId> parameters = {};
+    bool runs = true;
+    SampleUse samples = SampleUse::apart;
+    std::vector<compiler::ParameterId> parameters = {};
     // Its recordings, which come first among the graph's outputs.
     std::size_t first_recording = 0, recordings = 0;
     std::optional<Metric> metric = {};
+    std::shared_ptr<const Blob> file_blob = {};
   };
+
   struct Top {
     std::string name;
-    std::size_t layer;
+    TopId id;
     Shape shape;
     TensorId tensor;
   };
+
+  // Null for a top that the request left out.
+  const Top* top(TopId id) const;
 
   // The layers of that name that have blobs. Caffe lets names repeat; between nets and files, the
   // first of them is matched with the first, and so on.
   std::vector<const Layer*> layers_with_blobs(const std::string& layer_name) const;
 
+  // The index into `data` of a source that runs.
+  std::size_t data_index(std::size_t layer) const {
+    return std::ranges::find(data, layer, &DataInputs::layer) - data.begin();
+  }
+
   // For an index into `data`.
   const LayerSpec& data_layer(std::size_t index) const { return layers[data[index].layer].spec; }
   DataSpec data_spec(std::size_t index) const {
-    return learner::data_spec(data_layer(index).param).value();
+    return caffe::data_spec(data_layer(index).param).value();
   }
 
   std::string name;
@@ -78,19 +132,28 @@ struct NetGraph {
   Graph graph;
   std::vector<Layer> layers;
   std::multimap<std::string, std::size_t> blob_layers;  // Indices of those with blobs, by name.
-  std::vector<Top> tops;
+  std::vector<Top> tops;                                // In the order of their ids.
+  // What the caller fills: the tops of Input layers and those of the request, and its gradients.
+  std::map<TopId, TensorId> inputs, given_gradients;
+  std::vector<Shape> fetched_shapes;  // Of the last recorded outputs.
   std::vector<DataInputs> data;
 };
 
-// Called once for each data layer, in order.
-using DescribeData = std::function<RecordFormat(const LayerSpec&)>;
+// Called for each source that runs, in order, with its index among the layers.
+using DescribeData = std::function<RecordFormat(const LayerSpec&, std::size_t)>;
 
 // New parameters are added to `table`. A layer whose name is in `owner` uses that net's instead.
-NetGraph build_net(const NetSpec& spec, const DescribeData& describe_data, ParameterTable& table,
-                   const NetGraph* owner = nullptr);
+NetGraph build_net(const NetSpec& spec, const DescribeData& describe_data,
+                   compiler::ParameterTable& table, const NetGraph* owner = nullptr,
+                   const NetRequest& request = {});
 
-// Why the mean over the slices of a batch is not the batch's own result, or nothing if it is.
-// `slice` is the same net as `whole`, at a batch that divides the whole's.
-std::optional<std::string> find_coupling(const NetGraph& whole, const NetGraph& slice);
+// Builds the net of `first` for another request, on the same parameters.
+NetGraph rebuild_net(const NetSpec& spec, const DescribeData& describe_data,
+                     compiler::ParameterTable table, const NetGraph& first,
+                     const NetRequest& request);
 
-}  // namespace learner
+// Why the mean over micro-batches would not be the whole batch's result, or nothing if it would.
+// The net's batch must be above 1.
+std::optional<std::string> find_coupling(const NetGraph& net);
+
+}  // namespace learner::caffe

@@ -6,7 +6,7 @@
 #include "compiler/ops/loss_terms.hpp"
 #include "compiler/ops/unary.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 Shape list_of(bool is_set, Index value) { return is_set ? Shape{value} : Shape{}; }
@@ -152,8 +152,11 @@ void spp_layer(Layer& layer) {
   layer.add_top(ops::concat(graph, levels, 1));
 }
 
-const RegisterLayer kPooling({.name = "Pooling", .emit = pooling_layer, .tops = {1, 2}});
+const RegisterLayer kPooling({.name = "Pooling",
+                              .emit = pooling_layer,
+                              .tops = {1, 2},
+                              .alias = LayerType::Alias{"NdPooling"}});
 const RegisterLayer kSpp({.name = "SPP", .emit = spp_layer});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -6,7 +6,7 @@
 
 #include "caffe/layers/layer.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 using Param = caffe::PriorBoxParameter;
@@ -95,7 +95,7 @@ std::array<float, 4> variances_of(const Param& param) {
 
 void prior_box_layer(Layer& layer) {
   const Param& p = layer.param().prior_box_param();
-  layer.treats_samples(NetGraph::Samples::unread);
+  layer.treats_samples(NetGraph::SampleUse::unread);
   check_list("min_size", p.min_size());
   check_list("max_size", p.max_size());
   check_list("aspect_ratio", p.aspect_ratio());
@@ -145,4 +145,4 @@ void prior_box_layer(Layer& layer) {
 const RegisterLayer kPriorBox({.name = "PriorBox", .emit = prior_box_layer, .bottoms = {2, 2}});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

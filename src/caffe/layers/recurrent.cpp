@@ -13,7 +13,7 @@
 #include "compiler/ops/recurrent.hpp"
 #include "compiler/ops/repeat.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 constexpr Index kMostSteps = 1024;
@@ -25,7 +25,7 @@ class Recurrence {
   // A state has `parts` tensors, of which the first is the hidden one.
   Recurrence(Layer& layer, std::size_t parts) : layer_(layer), parts_(parts) {
     check_bottoms();
-    layer.treats_samples(NetGraph::Samples::coupled);  // A slice would get another's state.
+    layer.treats_samples(NetGraph::SampleUse::coupled);  // A slice would get another's state.
   }
 
   // Calls next(sums, state, flags) for each step's state, where a row of `sums` has `gates` values
@@ -84,9 +84,9 @@ class Recurrence {
 
   void check_bottoms() const {
     if (width_ == 0) Layer::fail("recurrent_param.num_output", "it needs a num_output above 0");
-    if (!param_.streams_first() && reads_streams(layer_.param_behind(1))) {
+    if (!param_.streams_first() && layer_.layer_behind(1).reads_streams()) {
       Layer::fail("recurrent_param", "{} gives streams x steps, so set streams_first: true",
-                  layer_.param_behind(1).type());
+                  layer_.layer_behind(1).param.type());
     }
     const std::size_t bottoms = layer_.bottoms().size();
     if (bottoms < 2 + exposed() || bottoms > 3 + exposed() ||
@@ -100,7 +100,7 @@ class Recurrence {
            to_string(layer_.shape(0)), to_string(layer_.shape(1)));
     }
     if (steps() > kMostSteps) fail("it has {} steps, and the limit is {}", steps(), kMostSteps);
-    if (first_exposed() == 3 && ChannelSplit(layer_.shape(2)).outer != streams()) {
+    if (first_exposed() == 3 && compiler::ChannelSplit(layer_.shape(2)).outer != streams()) {
       fail("its third bottom of shape {} needs a row for each of the {} streams",
            to_string(layer_.shape(2)), streams());
     }
@@ -173,4 +173,4 @@ const RegisterLayer kRnn({.name = "RNN", .emit = rnn_layer, .bottoms = {2, 4}, .
 const RegisterLayer kLstm({.name = "LSTM", .emit = lstm_layer, .bottoms = {2, 5}, .tops = {1, 3}});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -10,7 +10,7 @@
 #include "compiler/ops/pooling.hpp"
 #include "compiler/ops/repeat.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 // Layers that look at whole axes.
@@ -31,8 +31,7 @@ void reduction_layer(Layer& layer) {
   if (param.operation() == Param::SUMSQ) x = ops::power(graph, ops::in_fp32(graph, x), 2);
   shape.resize(axis);
   const TensorId y = ops::sum_repeats(graph, x, repeats, shape);
-  const bool sums_samples =
-      axis == 0 && param.operation() != Param::MEAN && layer.has_samples(layer.param().bottom(0));
+  const bool sums_samples = axis == 0 && param.operation() != Param::MEAN && layer.has_samples(0);
   layer.add_top(sums_samples ? layer.over_ranks(y, ops::OverRanks::Kind::times_parts) : y);
 }
 
@@ -40,7 +39,7 @@ void mvn_layer(Layer& layer) {
   const caffe::MVNParameter& param = layer.param().mvn_param();
   Graph& graph = layer.graph();
   const Shape& shape = layer.shape(0);
-  const ChannelSplit split(shape);
+  const compiler::ChannelSplit split(shape);
   const Index groups = split.outer * (param.across_channels() ? 1 : split.channels);
   const Index count = element_count(shape) / groups;
   const auto mean = [&](TensorId x) {
@@ -93,7 +92,7 @@ void argmax_layer(Layer& layer) {
     axis = layer.axis("argmax_param.axis", param.axis());
   } else {
     Shape flat(std::max<std::size_t>(layer.shape(0).size(), 3), 1);
-    flat[0] = ChannelSplit(layer.shape(0)).outer;
+    flat[0] = compiler::ChannelSplit(layer.shape(0)).outer;
     flat[axis] = graph[x].count() / flat[0];
     x = ops::reshape(graph, x, flat);
   }
@@ -109,7 +108,9 @@ void argmax_layer(Layer& layer) {
 const RegisterLayer kReduction({.name = "Reduction", .emit = reduction_layer});
 const RegisterLayer kMvn({.name = "MVN", .emit = mvn_layer});
 const RegisterLayer kNormalize({.name = "Normalize", .emit = normalize_layer});
-const RegisterLayer kArgMax({.name = "ArgMax", .emit = argmax_layer});
+const RegisterLayer kArgMax({.name = "ArgMax",
+                             .emit = argmax_layer,
+                             .result = LayerType::Result::positions});
 
 constexpr std::uint32_t kMaxLocalSize = 4095;
 
@@ -145,4 +146,4 @@ void lrn_layer(Layer& layer) {
 const RegisterLayer kLrn({.name = "LRN", .emit = lrn_layer});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -8,13 +8,13 @@
 #include "compiler/ops/elementwise.hpp"
 #include "compiler/ops/unary.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 using ops::Distribution;
 
 float fan(const caffe::FillerParameter& filler, const Shape& shape) {
-  const ChannelSplit split(shape);
+  const compiler::ChannelSplit split(shape);
   const auto fan_in = static_cast<float>(split.channels * split.inner);
   const auto fan_out = static_cast<float>(split.outer * split.inner);
   if (filler.variance_norm() == caffe::FillerParameter::FAN_IN) return fan_in;
@@ -29,7 +29,7 @@ Distribution uniform(float low, float high) {
 
 Distribution gaussian(const caffe::FillerParameter& filler, const Shape& shape) {
   if (!(filler.std() >= 0)) fail("the gaussian filler's std {} is negative", filler.std());
-  const auto outputs = static_cast<float>(ChannelSplit(shape).outer);
+  const auto outputs = static_cast<float>(compiler::ChannelSplit(shape).outer);
   return {.kind = Distribution::Kind::normal,
           .offset = filler.mean(),
           .parallel = filler.std(),
@@ -95,6 +95,13 @@ namespace {
 
 using Over = ops::OverRanks::Kind;
 
+caffe::LossParameter::NormalizationMode normalisation_of(
+    const caffe::LossParameter& param, caffe::LossParameter::NormalizationMode usual) {
+  if (param.has_normalization()) return param.normalization();
+  if (!param.has_normalize()) return usual;
+  return param.normalize() ? caffe::LossParameter::VALID : caffe::LossParameter::BATCH_SIZE;
+}
+
 TensorId constant(const Layer& layer, Index value) {
   return layer.graph().add_constant({}, std::array{static_cast<float>(value)});
 }
@@ -118,11 +125,18 @@ std::optional<TensorId> valid_count(const ops::CheckedLabels& labels) {
   return labels.rule.ignores ? std::optional(labels.counted) : std::nullopt;
 }
 
-caffe::LossParameter::NormalizationMode normalisation_of(
-    const caffe::LossParameter& param, caffe::LossParameter::NormalizationMode usual) {
-  if (param.has_normalization()) return param.normalization();
-  if (!param.has_normalize()) return usual;
-  return param.normalize() ? caffe::LossParameter::VALID : caffe::LossParameter::BATCH_SIZE;
+Classifier classifier_loss(const caffe::LayerParameter& param, Classifier::Activation activation,
+                           int axis, caffe::LossParameter::NormalizationMode usual) {
+  const caffe::LossParameter& loss = param.loss_param();
+  if (!loss.has_ignore_label()) return {activation, axis};
+  return {activation, axis, loss.ignore_label(),
+          normalisation_of(loss, usual) == caffe::LossParameter::VALID};
+}
+
+Classifier accuracy_classifier(const caffe::LayerParameter& param) {
+  const caffe::AccuracyParameter& own = param.accuracy_param();
+  if (!own.has_ignore_label()) return {.axis = own.axis()};
+  return {Classifier::Activation::none, own.axis(), own.ignore_label(), true};
 }
 
 TensorId loss_divisor(const Layer& layer, caffe::LossParameter::NormalizationMode usual,
@@ -130,10 +144,10 @@ TensorId loss_divisor(const Layer& layer, caffe::LossParameter::NormalizationMod
   using Param = caffe::LossParameter;
   const Param::NormalizationMode mode = normalisation_of(layer.param().loss_param(), usual);
   const bool is_counted = mode == Param::VALID && counts.valid;
-  if (mode == Param::NONE || is_counted) layer.treats_samples(NetGraph::Samples::coupled);
+  if (mode == Param::NONE || is_counted) layer.treats_samples(NetGraph::SampleUse::coupled);
   if (is_counted) return share_of_count(layer, *counts.valid);
   if (mode == Param::NONE) return over(layer, constant(layer, 1), Over::times_parts);
   return constant(layer, mode == Param::BATCH_SIZE ? counts.samples : counts.all);
 }
 
-}  // namespace learner
+}  // namespace learner::caffe

@@ -4,12 +4,12 @@
 #include <string>
 
 #include "base/shape.hpp"
-#include "caffe.pb.h"
+#include "caffe/format/schema.hpp"
 #include "caffe/layers/layer.hpp"
 #include "compiler/ops/labels.hpp"
 #include "compiler/ops/random.hpp"
 
-namespace learner {
+namespace learner::caffe {
 
 // What a filler draws for a blob of `shape`.
 ops::Distribution read_filler(const caffe::FillerParameter& filler, const Shape& shape);
@@ -44,12 +44,15 @@ TensorId share_of_count(const Layer& layer, TensorId count);
 // From labels of which some may be ignored.
 std::optional<TensorId> valid_count(const ops::CheckedLabels& labels);
 
-// `usual` applies if the settings say nothing.
-caffe::LossParameter::NormalizationMode normalisation_of(
-    const caffe::LossParameter& param, caffe::LossParameter::NormalizationMode usual);
+// The classifier of a loss with a loss_param. `usual` applies if that names no normalisation.
+Classifier classifier_loss(const caffe::LayerParameter& param, Classifier::Activation activation,
+                           int axis, caffe::LossParameter::NormalizationMode usual);
+
+// Of a layer with an accuracy_param.
+Classifier accuracy_classifier(const caffe::LayerParameter& param);
 
 // The scalar that the layer's loss_param chooses.
 TensorId loss_divisor(const Layer& layer, caffe::LossParameter::NormalizationMode usual,
                       const LossCounts& counts);
 
-}  // namespace learner
+}  // namespace learner::caffe

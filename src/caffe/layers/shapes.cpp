@@ -10,7 +10,7 @@
 #include "compiler/ops/layout.hpp"
 #include "compiler/ops/repeat.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 // `shape` with `middle` in place of its axes [first, last).
@@ -18,6 +18,19 @@ Shape with_middle(Shape shape, Index first, Index last, const Shape& middle) {
   shape.erase(shape.begin() + first, shape.begin() + last);
   shape.insert(shape.begin() + first, middle.begin(), middle.end());
   return shape;
+}
+
+// Whether a Reshape, whose `dims` replace the axes [first, last), would put another batch
+// elsewhere.
+bool spells_out_batch(const Layer& layer, const Shape& dims, Index first, Index last) {
+  const compiler::Tensor& x = layer.graph()[layer.bottom(0)];
+  const std::optional<Index> from = x.sample_axis();
+  const std::optional<Index> to = layer.graph()[layer.tops().front()].sample_axis();
+  if (!from || x.samples.count == 1 || *from < first || *from >= last) return false;
+  const auto dim = [&](Index axis) {
+    return axis >= first && axis - first < std::ssize(dims) ? dims[axis - first] : 1;
+  };
+  return !to || (dim(*from) == 0 ? to != from : dim(*to) != -1);
 }
 
 // A 0 copies the bottom's size at that place, and a -1 takes what is left.
@@ -49,6 +62,7 @@ void reshape_layer(Layer& layer) {
                 element_count(from), to_string(from), fmt::join(given, ", "));
   }
   layer.add_top(ops::reshape(layer.graph(), layer.bottom(0), shape));
+  if (spells_out_batch(layer, given, first, last)) layer.treats_samples(NetGraph::SampleUse::fixed);
 }
 
 void flatten_layer(Layer& layer) {
@@ -99,6 +113,7 @@ void slice_layer(Layer& layer) {
     Layer::fail("slice_param.slice_dim", "give axis or slice_dim, not both");
   const std::size_t axis = layer.axis(
       "slice_param", param.has_slice_dim() ? Index{param.slice_dim()} : Index{param.axis()});
+  if (axis == 0) layer.treats_samples(NetGraph::SampleUse::cut);
   const Shape sizes = slice_sizes(param, layer.shape(0)[axis], layer.param().top_size());
   for (const TensorId part : ops::split(layer.graph(), layer.bottom(0), axis, sizes))
     layer.add_top(part);
@@ -137,7 +152,7 @@ void tile_layer(Layer& layer) {
   const std::size_t axis = layer.axis("tile_param.axis", param.axis());
   const ops::Repeats repeats{element_count(shape, 0, axis), param.tiles(),
                              element_count(shape, axis, shape.size())};
-  if (axis == 0) layer.treats_samples(NetGraph::Samples::moved);
+  if (axis == 0) layer.treats_samples(NetGraph::SampleUse::reordered);
   shape[axis] *= param.tiles();
   const TensorId x = ops::to_layout(layer.graph(), layer.bottom(0), Layout::plain);
   layer.add_top(ops::repeat(layer.graph(), x, repeats, shape));
@@ -160,7 +175,7 @@ void permute_layer(Layer& layer) {
   for (Index axis = 0; axis < axes; ++axis) {
     if (std::ranges::count(order, axis) == 0) order.push_back(axis);
   }
-  if (!order.empty() && order.front() != 0) layer.treats_samples(NetGraph::Samples::moved);
+  if (!order.empty() && order.front() != 0) layer.treats_samples(NetGraph::SampleUse::reordered);
   layer.add_top(ops::permute(layer.graph(), layer.bottom(0), order));
 }
 
@@ -212,10 +227,11 @@ const RegisterLayer kReshape({.name = "Reshape", .emit = reshape_layer});
 const RegisterLayer kFlatten({.name = "Flatten", .emit = flatten_layer});
 const RegisterLayer kSplit({.name = "Split", .emit = split_layer, .tops = kSome});
 const RegisterLayer kSilence(
-    {.name = "Silence", .emit = split_layer, .bottoms = kSome, .tops = {0, 0}});
+    {.name = "Silence", .emit = split_layer, .bottoms = kSome, .tops = {0, 0}, .role = Role::sink});
 const RegisterLayer kHdf5Output(
     {.name = "HDF5Output", .emit = hdf5_output_layer, .bottoms = {2, 2}, .tops = {0, 0}});
-const RegisterLayer kSlice({.name = "Slice", .emit = slice_layer, .tops = kSome});
+const RegisterLayer kSlice(
+    {.name = "Slice", .emit = slice_layer, .tops = kSome, .result = LayerType::Result::one_part});
 const RegisterLayer kCrop({.name = "Crop", .emit = crop_layer, .bottoms = {2, 2}});
 const RegisterLayer kPermute({.name = "Permute", .emit = permute_layer});
 const RegisterLayer kShuffleChannel({.name = "ShuffleChannel", .emit = shuffle_channel_layer});
@@ -223,4 +239,4 @@ const RegisterLayer kReorg({.name = "Reorg", .emit = reorg_layer});
 const RegisterLayer kTile({.name = "Tile", .emit = tile_layer});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -14,7 +14,7 @@
 #include "compiler/ops/resample.hpp"
 #include "compiler/ops/softmax.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 Shape sides_of(const Layer& layer) {
@@ -138,7 +138,7 @@ void soft_argmax_layer(Layer& layer) {
   Graph& graph = layer.graph();
   const Shape sides = sides_of(layer);
   if (std::ranges::max(sides) > kMaxSide) fail("it takes axes of up to {} values", kMaxSide);
-  const ChannelSplit split(layer.shape(0));
+  const compiler::ChannelSplit split(layer.shape(0));
   const TensorId scores = ops::in_fp32(
       graph, ops::reshape(graph, layer.bottom(0), {split.outer * split.channels, split.inner}));
   const TensorId odds = ops::softmax(graph, beta == 1 ? scores : ops::linear(graph, scores, beta));
@@ -175,10 +175,11 @@ void heatmap_peak_layer(Layer& layer) {
 const RegisterLayer kHeatmap({.name = "Heatmap", .emit = heatmap_layer});
 const RegisterLayer kHeatmapPeak({.name = "HeatmapPeak",
                                   .emit = heatmap_peak_layer,
-                                  .tops = {1, 2}});
+                                  .tops = {1, 2},
+                                  .result = LayerType::Result::positions});
 const RegisterLayer kUpsample({.name = "Upsample", .emit = upsample_layer, .bottoms = {1, 2}});
 const RegisterLayer kInterp({.name = "Interp", .emit = interp_layer, .bottoms = {1, 2}});
 const RegisterLayer kSoftArgmax({.name = "SoftArgmax", .emit = soft_argmax_layer});
 
 }  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

@@ -4,7 +4,7 @@
 #include <array>
 #include <numeric>
 
-namespace learner::metrics {
+namespace learner::caffe::metrics {
 namespace {
 
 bool is_of(CocoFigure::Sizes sizes, double area) {
@@ -98,4 +98,4 @@ double coco_figure(std::span<const std::vector<Scene>> classes, const CocoFigure
   return terms == 0 ? -1 : sum / terms;
 }
 
-}  // namespace learner::metrics
+}  // namespace learner::caffe::metrics

@@ -7,13 +7,13 @@
 #include "base/shape.hpp"
 #include "compiler/ops/box.hpp"
 
-namespace learner::metrics {
+namespace learner::caffe::metrics {
 
 // `count` structs of floats, from value number `first` on.
 template <class Row>
 std::vector<Row> rows_at(std::span<const float> values, Index first, Index count) {
   std::vector<Row> rows(count);
-  std::memcpy(rows.data(), values.subspan(first, count * kValuesOf<Row>).data(),
+  std::memcpy(rows.data(), values.subspan(first, count * ops::kValuesOf<Row>).data(),
               count * sizeof(Row));
   return rows;
 }
@@ -69,4 +69,4 @@ struct CocoFigure {
 // The mean over the classes that have a truth of those sizes, or -1 if none has.
 double coco_figure(std::span<const std::vector<Scene>> classes, const CocoFigure& figure);
 
-}  // namespace learner::metrics
+}  // namespace learner::caffe::metrics

@@ -7,7 +7,11 @@
 #include "caffe/metrics/average_precision.hpp"
 #include "caffe/metrics/metrics.hpp"
 
-namespace learner::metrics {
+namespace learner::caffe::metrics {
+
+using ops::DetectionRow;
+using ops::ObjectRow;
+
 namespace {
 
 // What there is of one class in one image.
@@ -21,7 +25,7 @@ struct Sight {
 // By class, for each image that has any of it.
 std::map<Index, std::vector<Sight>> sights_of(const DetectionSet& set) {
   std::map<Index, std::vector<Sight>> all;
-  const Index object_values = set.objects_each * kValuesOf<ObjectRow>;
+  const Index object_values = set.objects_each * ops::kValuesOf<ObjectRow>;
   for (Index image = 0; image < std::ssize(set.objects) / object_values; ++image) {
     const auto area = [&](Index i) {
       return set.areas.empty() ? 1.0 : set.areas[image * (1 + set.objects_each) + i];
@@ -40,9 +44,9 @@ std::map<Index, std::vector<Sight>> sights_of(const DetectionSet& set) {
       sight_of(row.label).objects.push_back(row);
       sight_of(row.label).areas.push_back(area(number));
     }
-    const Index first = image * set.detections_each * kValuesOf<DetectionRow>;
+    const Index first = image * set.detections_each * ops::kValuesOf<DetectionRow>;
     for (auto& row : rows_at<DetectionRow>(set.detections, first, set.detections_each)) {
-      if (set.cuts_detections) row.box = row.box.within(kWholeImage);
+      if (set.cuts_detections) row.box = row.box.within(ops::kWholeImage);
       if (row.label >= 0 && !std::isnan(row.score)) sight_of(row.label).detections.push_back(row);
     }
     for (auto& [label, sight] : own) {
@@ -81,7 +85,7 @@ Scene scene_of(const Sight& sight) {
     scene.truths.push_back({sight.areas[i], is_crowd, is_crowd});
   }
   for (const DetectionRow& detection : sight.detections) {
-    const Box& box = detection.box;
+    const ops::Box& box = detection.box;
     scene.found.push_back({detection.score, box.area() * sight.pixels, {}});
     for (const ObjectRow& row : sight.objects) {
       scene.found.back().likeness.push_back(row.difficult != 0 ? box.share_in(row.box)
@@ -129,4 +133,4 @@ std::vector<double> coco_box_figures(const DetectionSet& set, Index count) {
   return figures;
 }
 
-}  // namespace learner::metrics
+}  // namespace learner::caffe::metrics

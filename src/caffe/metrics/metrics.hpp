@@ -8,7 +8,7 @@
 #include "base/shape.hpp"
 #include "caffe/metrics/average_precision.hpp"
 
-namespace learner::metrics {
+namespace learner::caffe::metrics {
 
 // The blobs of all the images of a test, one image after another.
 struct DetectionSet {
@@ -63,4 +63,4 @@ double mean_joint_error(const JointSet& set);
 // The share of the limbs whose ends are, on average, within half their length.
 double correct_parts(const JointSet& set, std::span<const JointPair> limbs);
 
-}  // namespace learner::metrics
+}  // namespace learner::caffe::metrics

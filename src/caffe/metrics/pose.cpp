@@ -7,7 +7,7 @@
 #include "caffe/metrics/average_precision.hpp"
 #include "caffe/metrics/metrics.hpp"
 
-namespace learner::metrics {
+namespace learner::caffe::metrics {
 namespace {
 
 struct Person {
@@ -34,7 +34,7 @@ std::vector<Person> people_of(const PeopleSet& set) {
   for (Index i = 0; i < std::ssize(set.scores) / set.joints; ++i) {
     const Index first = i * person_values(set.joints);
     Person person{rows_at<PersonRow>(set.truths, first, 1).front(),
-                  rows_at<Joint>(set.truths, first + kValuesOf<PersonRow>, set.joints)};
+                  rows_at<Joint>(set.truths, first + ops::kValuesOf<PersonRow>, set.joints)};
     Mean score;
     for (Index j = i * set.joints; j < (i + 1) * set.joints; ++j) {
       person.found.push_back(person.row.to_image({set.positions[2 * j + 1], set.positions[2 * j]}));
@@ -51,7 +51,7 @@ double distance(Point a, Point b) { return std::hypot(a.x - b.x, a.y - b.y); }
 // OKS. `joints` is empty for a region without any, which reaches its own size beyond each edge.
 double similarity(const std::vector<Point>& found, const PersonRow::Region& region,
                   const std::vector<Joint>& joints, std::span<const double> sigmas) {
-  const Box& box = region.box;
+  const ops::Box& box = region.box;
   Mean mean;
   for (std::size_t j = 0; j < found.size(); ++j) {
     if (!joints.empty() && !joints[j].is_given()) continue;
@@ -69,7 +69,7 @@ double similarity(const std::vector<Point>& found, const PersonRow::Region& regi
 double spanned_area(const std::vector<Point>& points) {
   const auto [left, right] = std::ranges::minmax(points, {}, &Point::x);
   const auto [top, bottom] = std::ranges::minmax(points, {}, &Point::y);
-  return Box{left.x, top.y, right.x, bottom.y}.area();
+  return ops::Box{left.x, top.y, right.x, bottom.y}.area();
 }
 
 Scene people_scene(const std::vector<Person>& people, std::span<const double> sigmas) {
@@ -170,4 +170,4 @@ double correct_parts(const JointSet& set, std::span<const JointPair> limbs) {
   return share.value();
 }
 
-}  // namespace learner::metrics
+}  // namespace learner::caffe::metrics

@@ -12,10 +12,8 @@ DEFINE_double(val_fraction, 0, "put this share of each class in a second databas
 DEFINE_string(val_db, "", "the name of that database (DB_val)");
 DEFINE_string(mean_file, "", "also write the mean image of DB to this file");
 
+namespace learner::cli {
 namespace {
-
-using learner::fail;
-using learner::UsageError;
 
 std::string val_database(const std::string& database) {
   if (!(FLAGS_val_fraction >= 0 && FLAGS_val_fraction < 1)) {
@@ -42,32 +40,30 @@ void check_words(const std::vector<std::string>& words) {
   }
 }
 
-void convert_imageset(const std::vector<std::string>& words) {
+void convert(const std::vector<std::string>& words) {
   check_backend();
   check_words(words);
   const bool has_list = words.size() == 3;
   const bool chooses_order = !gflags::GetCommandLineFlagInfoOrDie("shuffle").is_default;
-  learner::convert_imageset({.root = words.front(),
-                             .list = has_list ? words[1] : "",
-                             .database = words.back(),
-                             .labels = FLAGS_labels,
-                             .record = record_options(FLAGS_resize_shorter),
-                             .shuffles = chooses_order ? FLAGS_shuffle : !has_list,
-                             .seed = FLAGS_seed,
-                             .checks_size = FLAGS_check_size,
-                             .val_fraction = FLAGS_val_fraction,
-                             .val_database = val_database(words.back()),
-                             .mean_file = FLAGS_mean_file,
-                             .skips_broken = FLAGS_skip_broken,
-                             .encoding = text_encoding(),
-                             .overwrites = FLAGS_overwrite,
-                             .threads = chosen_threads()});
+  data::convert_imageset({.root = words.front(),
+                          .list = has_list ? words[1] : "",
+                          .database = words.back(),
+                          .labels = FLAGS_labels,
+                          .record = record_options(FLAGS_resize_shorter),
+                          .shuffles = chooses_order ? FLAGS_shuffle : !has_list,
+                          .seed = FLAGS_seed,
+                          .checks_size = FLAGS_check_size,
+                          .val_fraction = FLAGS_val_fraction,
+                          .val_database = val_database(words.back()),
+                          .mean_file = FLAGS_mean_file,
+                          .skips_broken = FLAGS_skip_broken,
+                          .encoding = text_encoding(),
+                          .overwrites = FLAGS_overwrite,
+                          .threads = chosen_threads()});
 }
 
-}  // namespace
-
-int main(int argc, char** argv) {
-  const learner::cli::Usage usage{
+int run(int argc, char** argv) {
+  const Usage usage{
       "convert_imageset [FLAGS] (FOLDER | ROOT LIST) DB",
       "Writes images as an LMDB. Each subfolder of FOLDER is a class; or each line of LIST is a\n"
       "path under ROOT and a label. FOLDER or ROOT may be a tar, a tar of tars or a zip.",
@@ -75,5 +71,10 @@ int main(int argc, char** argv) {
        "labels", "val_fraction", "val_db", "mean_file", "shuffle", "seed", "check_size",
        "skip_broken", "encoding", "overwrite", "threads", "backend"},
       "convert_imageset --resize_shorter 256 --encoded --val_fraction 0.1 photos photos_lmdb"};
-  return learner::cli::run_tool(argc, argv, usage, 2, 3, convert_imageset);
+  return run_tool(argc, argv, usage, 2, 3, convert);
 }
+
+}  // namespace
+}  // namespace learner::cli
+
+int main(int argc, char** argv) { return learner::cli::run(argc, argv); }

@@ -12,10 +12,12 @@ DEFINE_string(backend, "lmdb",
 DEFINE_bool(overwrite, false, "replace an output that exists");
 DEFINE_uint32(threads, 0, "how many threads to use; the default is one for each processor");
 
+namespace learner::cli {
+
 // Caffe's scripts pass one to each data tool.
 inline void check_backend(const std::string& backend = FLAGS_backend) {
   if (backend == "lmdb") return;
-  learner::fail<learner::UsageError>(
+  fail<UsageError>(
       "the backend is \"{}\"; only lmdb is written, which a Data layer reads whatever its "
       "`backend`",
       backend);
@@ -24,8 +26,9 @@ inline void check_backend(const std::string& backend = FLAGS_backend) {
 inline int chosen_threads() {
   constexpr std::uint32_t kMostThreads = 1024;
   if (FLAGS_threads > kMostThreads) {
-    learner::fail<learner::UsageError>("--threads is {}; the limit is {}", FLAGS_threads,
-                                       kMostThreads);
+    fail<UsageError>("--threads is {}; the limit is {}", FLAGS_threads, kMostThreads);
   }
-  return FLAGS_threads > 0 ? static_cast<int>(FLAGS_threads) : learner::usable_threads();
+  return FLAGS_threads > 0 ? static_cast<int>(FLAGS_threads) : usable_threads();
 }
+
+}  // namespace learner::cli

@@ -8,8 +8,7 @@
 #include "base/files.hpp"
 #include "cli/command_line.hpp"
 
-using namespace learner;
-
+namespace learner::cli {
 namespace {
 
 void run_learner(const std::vector<std::string>& words) {
@@ -33,13 +32,16 @@ void run_learner(const std::vector<std::string>& words) {
   fail_on_file("run", program);
 }
 
-}  // namespace
-
-int main(int argc, char** argv) {
-  const cli::Usage usage{
+int run(int argc, char** argv) {
+  const Usage usage{
       "extract_features WEIGHTS NET BLOB[,BLOB] DB[,DB] BATCHES lmdb|leveldb [CPU|GPU [N]]",
       "Writes each blob's values for so many batches as a database, as `learner extract` does.",
       {},
       "extract_features net.caffemodel net.prototxt fc7 features 10 lmdb"};
-  return cli::run_tool(argc, argv, usage, 6, 8, run_learner);
+  return run_tool(argc, argv, usage, 6, 8, run_learner);
 }
+
+}  // namespace
+}  // namespace learner::cli
+
+int main(int argc, char** argv) { return learner::cli::run(argc, argv); }

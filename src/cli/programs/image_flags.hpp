@@ -18,31 +18,29 @@ DEFINE_string(encode_type, "",
 DEFINE_string(encoding, "", "that of lists, labels and folders' names, if it is not UTF-8");
 DEFINE_bool(skip_broken, false, "leave out what cannot be read, however much, and list it");
 
-inline learner::Encoding text_encoding() { return {FLAGS_encoding, "--encoding"}; }
+namespace learner::cli {
+
+inline Encoding text_encoding() { return {FLAGS_encoding, "--encoding"}; }
 
 inline std::string image_encoding() {
-  std::string type = learner::to_lower(FLAGS_encode_type);
+  std::string type = to_lower(FLAGS_encode_type);
   if (type.starts_with('.')) type.erase(0, 1);
   if (type.empty()) return "";
   if (type == "jpg" || type == "jpeg") return "JPEG";
   if (type == "png") return "PNG";
-  learner::fail<learner::UsageError>("--encode_type is \"{}\"; it must be jpg or png",
-                                     FLAGS_encode_type);
+  fail<UsageError>("--encode_type is \"{}\"; it must be jpg or png", FLAGS_encode_type);
 }
 
-inline learner::RecordOptions record_options(std::uint32_t shorter_side) {
+inline data::RecordOptions record_options(std::uint32_t shorter_side) {
   if ((FLAGS_resize_height == 0) != (FLAGS_resize_width == 0)) {
-    learner::fail<learner::UsageError>(
-        "give both --resize_height and --resize_width, or give --resize_shorter");
+    fail<UsageError>("give both --resize_height and --resize_width, or give --resize_shorter");
   }
   if (FLAGS_resize_height > 0 && shorter_side > 0) {
-    learner::fail<learner::UsageError>(
-        "give --resize_shorter, or --resize_height and --resize_width, not both");
+    fail<UsageError>("give --resize_shorter, or --resize_height and --resize_width, not both");
   }
   const std::uint64_t height = std::max(FLAGS_resize_height, shorter_side);
-  if (height * std::max(FLAGS_resize_width, shorter_side) > learner::kMaxImagePixels) {
-    learner::fail<learner::UsageError>("a resized image has at most {} pixels",
-                                       learner::kMaxImagePixels);
+  if (height * std::max(FLAGS_resize_width, shorter_side) > caffe::kMaxImagePixels) {
+    fail<UsageError>("a resized image has at most {} pixels", caffe::kMaxImagePixels);
   }
   return {.grey = FLAGS_gray,
           .size = {FLAGS_resize_height, FLAGS_resize_width},
@@ -50,3 +48,5 @@ inline learner::RecordOptions record_options(std::uint32_t shorter_side) {
           .encoded = FLAGS_encoded || !image_encoding().empty(),
           .encoding = image_encoding()};
 }
+
+}  // namespace learner::cli

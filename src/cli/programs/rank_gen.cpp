@@ -10,19 +10,20 @@
 #include "compiler/graph/topology.hpp"
 #include "distributed/launch/layout.hpp"
 
-namespace learner {
+namespace learner::cli {
 namespace {
 
 void print_rank_file(const std::vector<std::string>& words) {
-  const Grid grid = parse_grid(words[0]);
-  const std::vector<launch::Host> hosts =
-      launch::parse_hosts(words.size() > 1 ? words[1] : "localhost");
+  const compiler::Grid grid = compiler::parse_grid(words[0]);
+  const std::vector<distributed::launch::Host> hosts =
+      distributed::launch::parse_hosts(words.size() > 1 ? words[1] : "localhost");
   if (std::ssize(hosts) != grid.hosts()) {
     fail<UsageError>("the topology {} has {}, but the list has {}; name each once, rack by rack",
                      words[0], counted(grid.hosts(), "host"), words.size() > 1 ? hosts.size() : 0);
   }
-  const launch::Machine machine = launch::this_machine(cuda::gpu_addresses());
-  LOG_IF(INFO, !std::ranges::all_of(hosts, launch::is_this_host))
+  const distributed::launch::Machine machine =
+      distributed::launch::this_machine(backend::cuda::gpu_addresses());
+  LOG_IF(INFO, !std::ranges::all_of(hosts, distributed::launch::is_this_host))
       << "Each host is taken to have " << to_string(machine);
   const int ranks = grid.sizes.front();
   std::vector<int> gpus(machine.gpus.size());
@@ -33,14 +34,16 @@ void print_rank_file(const std::vector<std::string>& words) {
   fmt::print("{}", to_text(place_ranks(hosts, {hosts.size(), slots_for(machine, ranks, gpus)})));
 }
 
-}  // namespace
-}  // namespace learner
-
-int main(int argc, char** argv) {
-  const learner::cli::Usage usage{
+int run(int argc, char** argv) {
+  const Usage usage{
       "rank_gen AxBxC [HOST,HOST...]",
       "Prints a rank file for A ranks on each of B x C hosts that are built like this one.",
       {},
       "rank_gen 4x2x1 a,b > 4x2x1.rf"};
-  return learner::cli::run_tool(argc, argv, usage, 1, 2, learner::print_rank_file);
+  return run_tool(argc, argv, usage, 1, 2, print_rank_file);
 }
+
+}  // namespace
+}  // namespace learner::cli
+
+int main(int argc, char** argv) { return learner::cli::run(argc, argv); }

@@ -1,18 +1,24 @@
 #include "caffe/format/blobs.hpp"
 #include "cli/programs/upgrade_tool.hpp"
 
-using namespace learner;
+namespace learner::cli {
+namespace {
 
-int main(int argc, char** argv) {
-  const cli::Usage usage{"upgrade_net_proto_binary IN OUT",
-                         "Writes an old .caffemodel with today's layers.",
-                         {"overwrite"},
-                         "upgrade_net_proto_binary old.caffemodel new.caffemodel"};
+int run(int argc, char** argv) {
+  const Usage usage{"upgrade_net_proto_binary IN OUT",
+                    "Writes an old .caffemodel with today's layers.",
+                    {"overwrite"},
+                    "upgrade_net_proto_binary old.caffemodel new.caffemodel"};
   return run_upgrade(argc, argv, usage, "NetParameter binary", [](const Path& file) {
-    NetFile net{{}, {file, {}, {}}};
-    parse_binary_proto(read_file(file), file, Role::weights, net.param);
+    caffe::NetFile net{{}, {file, {}, {}}};
+    caffe::parse_binary_proto(read_file(file), file, caffe::FileKind::weights, net.param);
     if (net.param.layer().empty() && net.param.layers().empty())
       fail("{} is not a .caffemodel", file.string());
-    return upgraded_net(net).SerializeAsString();
+    return caffe::upgraded_net(net).SerializeAsString();
   });
 }
+
+}  // namespace
+}  // namespace learner::cli
+
+int main(int argc, char** argv) { return learner::cli::run(argc, argv); }

@@ -1,12 +1,19 @@
 #include "cli/programs/upgrade_tool.hpp"
 
-using namespace learner;
+namespace learner::cli {
+namespace {
 
-int main(int argc, char** argv) {
-  const cli::Usage usage{"upgrade_net_proto_text IN OUT",
-                         "Writes an old net in today's syntax.",
-                         {"overwrite"},
-                         "upgrade_net_proto_text old.prototxt new.prototxt"};
-  return run_upgrade(argc, argv, usage, "NetParameter text",
-                     [](const Path& file) { return prototxt_of(upgraded_net(read_net(file))); });
+int run(int argc, char** argv) {
+  const Usage usage{"upgrade_net_proto_text IN OUT",
+                    "Writes an old net in today's syntax.",
+                    {"overwrite"},
+                    "upgrade_net_proto_text old.prototxt new.prototxt"};
+  return run_upgrade(argc, argv, usage, "NetParameter text", [](const Path& file) {
+    return caffe::prototxt_of(caffe::upgraded_net(caffe::read_net(file)));
+  });
 }
+
+}  // namespace
+}  // namespace learner::cli
+
+int main(int argc, char** argv) { return learner::cli::run(argc, argv); }

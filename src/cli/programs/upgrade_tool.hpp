@@ -12,14 +12,18 @@
 
 DEFINE_bool(overwrite, false, "replace an output that exists");
 
+namespace learner::cli {
+
 // `upgrade` gives the bytes to write for a file. `kind` is as in Caffe's last line.
-inline int run_upgrade(int argc, char** argv, const learner::cli::Usage& usage, const char* kind,
-                       std::string (*upgrade)(const learner::Path&)) {
-  return learner::cli::run_tool(argc, argv, usage, 2, 2, [&](const auto& words) {
+inline int run_upgrade(int argc, char** argv, const Usage& usage, const char* kind,
+                       std::string (*upgrade)(const Path&)) {
+  return run_tool(argc, argv, usage, 2, 2, [&](const auto& words) {
     const std::string bytes = upgrade(words[0]);
-    const learner::Existing existing = learner::existing_unless(FLAGS_overwrite);
-    learner::prepare_output(words[1], existing);
-    learner::write_output(words[1], bytes, existing);
+    const Existing existing = existing_unless(FLAGS_overwrite);
+    prepare_output(words[1], existing);
+    write_output(words[1], bytes, existing);
     LOG(INFO) << "Wrote upgraded " << kind << " proto to " << words[1];
   });
 }
+
+}  // namespace learner::cli

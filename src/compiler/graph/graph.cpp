@@ -2,11 +2,47 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "compiler/graph/op.hpp"
 
-namespace learner {
+namespace learner::compiler {
+namespace {
+
+// Where a result has the samples that an operand has apart.
+Samples passed_on(const Tensor& operand, const Tensor& result, bool is_view) {
+  const Shape from = operand.stored_shape();
+  const Shape to = result.stored_shape();
+  if (is_view || from == to) return operand.samples;
+  const std::optional<std::size_t> axis = operand.samples.axis_in(from);
+  if (!axis || to.empty()) return kMixedSamples;
+  const bool keeps_first_axes =
+      std::ranges::mismatch(from, to).in1 - from.begin() > static_cast<Index>(*axis);
+  return keeps_first_axes || to[0] % element_count(from, 0, *axis + 1) == 0 ? operand.samples
+                                                                            : kMixedSamples;
+}
+
+Samples samples_of(const Graph& graph, const Node& node, const Tensor& result) {
+  Samples found;
+  for (const TensorId input : node.inputs) {
+    if (input == TensorId::none) continue;
+    const Tensor& operand = graph[input];
+    if (found.are_apart()) {
+      if (operand.shape == result.shape && operand.samples.are_apart() &&
+          operand.samples.outer != found.outer)
+        return kMixedSamples;
+    } else if (operand.samples.are_apart()) {
+      found = passed_on(operand, result, node.op->traits().is_view);
+    } else if (operand.samples == kMixedSamples) {
+      found = kMixedSamples;
+    }
+  }
+  return found;
+}
+
+}  // namespace
 
 Op::~Op() = default;
 
@@ -35,6 +71,21 @@ TensorId Graph::add_input(Shape shape, Layout layout, ElementType type) {
   (*this)[id].address = {Region::inputs, input_bytes};
   input_bytes += round_up((*this)[id].bytes(), kAlignment);
   return id;
+}
+
+TensorId Graph::add_batch_input(Shape shape, Layout layout, ElementType type) {
+  const TensorId id = add_input(std::move(shape), layout, type);
+  // A source with another batch than the net's advances in proportion.
+  (*this)[id].samples = {Samples::Kind::apart, 1, std::gcd((*this)[id].shape.at(0), batch)};
+  return id;
+}
+
+void Graph::add_node(Node node) {
+  for (const TensorId output : node.outputs) {
+    if (output != TensorId::none)
+      (*this)[output].samples = samples_of(*this, node, (*this)[output]);
+  }
+  nodes.push_back(std::move(node));
 }
 
 TensorId Graph::add_constant(Shape shape, std::span<const float> values) {
@@ -85,6 +136,7 @@ std::vector<int> Graph::use_counts() const {
   }
   for (const Output& output : outputs) use(output.tensor);
   for (const RunningSum& sum : running_sums) use(sum.value);
+  for (const TensorId id : differentiated) use(id);
   use(objective);
   return counts;
 }
@@ -106,4 +158,4 @@ std::vector<TensorId> Graph::owners() const {
   return owners;
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -13,7 +13,7 @@
 #include "compiler/graph/op.hpp"
 #include "compiler/graph/tensor.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // An index into ParameterTable::parameters.
 using ParameterId = std::size_t;
@@ -84,6 +84,8 @@ class Graph {
   };
   // Floats in the derived region that each pass leaves for the next, a row for each stream.
   struct RecurrentState {
+    bool operator==(const RecurrentState&) const = default;
+
     std::size_t offset;
     Index count;
   };
@@ -108,6 +110,10 @@ class Graph {
   // A tensor that the caller fills for each pass.
   TensorId add_input(Shape shape, Layout layout = Layout::plain,
                      ElementType type = ElementType::f32);
+  // The same for one whose first axis counts samples.
+  TensorId add_batch_input(Shape shape, Layout layout = Layout::plain,
+                           ElementType type = ElementType::f32);
+
   TensorId add_constant(Shape shape, std::span<const float> values);
   // A constant list of structs, which only its kernel can read.
   template <class Entry>
@@ -126,11 +132,13 @@ class Graph {
   // A new place in the derived region.
   Address reserve_derived(std::size_t bytes);
 
+  // The outputs get the samples of the first input that has them apart, if their first axes can
+  // hold them. An op that moves its values around corrects that afterwards.
   template <class Kind>
   void emit(Kind op, std::vector<TensorId> inputs, std::vector<TensorId> outputs,
             StreamId stream = StreamId::compute) {
-    nodes.push_back({std::make_shared<const Kind>(std::move(op)), std::move(inputs),
-                     std::move(outputs), label, stream});
+    add_node({std::make_shared<const Kind>(std::move(op)), std::move(inputs), std::move(outputs),
+              label, stream});
   }
 
   // Emits an op whose one output is like its first input, and returns that output.
@@ -165,10 +173,13 @@ class Graph {
   std::vector<RunningSum> running_sums;
   std::vector<RecurrentState> recurrent_state;
   std::vector<Output> outputs;
+  std::vector<TensorId>
+      differentiated;         // Their gradients become recorded outputs, after all others.
   std::vector<Probe> probes;  // Layer by layer, each in the order of the kinds.
   std::vector<Check> checks;
 
  private:
+  void add_node(Node node);
   TensorId add_constant_bytes(Shape shape, std::span<const std::byte> values);
 };
 
@@ -194,4 +205,4 @@ class Backward {
   const Node& node_;
 };
 
-}  // namespace learner
+}  // namespace learner::compiler

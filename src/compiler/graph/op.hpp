@@ -8,7 +8,7 @@
 #include "base/shape.hpp"
 #include "compiler/graph/tensor.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // What a rank asks of the whole job. These are floats because they are summed with the gradients.
 struct Requests {
@@ -29,6 +29,8 @@ struct StepSize {
 struct PassValues {
   std::uint64_t seed = 0;
   Index first_sample = 0;  // The global number of the batch's first sample.
+  // That of the whole batch, of which this pass may have one rank's part or one micro-batch.
+  Index first_of_whole = 0;
   StepSize size = {};
   std::int32_t pass = 0;  // Within the step, which has one for each slice of each batch.
   Requests requests = {};
@@ -108,6 +110,8 @@ struct Arguments {
   std::vector<Operand> outputs;
   std::byte* scratch = nullptr;
   std::size_t scratch_bytes = 0;
+  bool autotunes =
+      true;  // The kernel will run often enough to repay timing a library's algorithms.
 };
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -1,6 +1,9 @@
 #include "compiler/graph/tensor.hpp"
 
-namespace learner {
+#include <algorithm>
+#include <array>
+
+namespace learner::compiler {
 namespace {
 
 std::vector<float> transposed(const std::vector<float>& values, Index rows, Index columns) {
@@ -16,6 +19,39 @@ std::vector<float> transposed(const std::vector<float>& values, Index rows, Inde
 }
 
 }  // namespace
+
+std::optional<std::size_t> Samples::axis_in(const Shape& shape) const {
+  Index before = 1;
+  for (std::size_t axis = 0; are_apart() && axis < shape.size(); before *= shape[axis++]) {
+    if (outer % before == 0 && before * shape[axis] % (outer * count) == 0) return axis;
+  }
+  return std::nullopt;
+}
+
+Samples Samples::transposed(Index matrices, Index rows, Index columns) const {
+  if (!are_apart()) return *this;
+  const std::optional<std::size_t> axis = axis_in({matrices, rows, columns});
+  if (!axis) return kMixedSamples;
+  return {kind, std::array{outer, outer * columns, outer / rows}[*axis], count};
+}
+
+Samples Samples::resized(Index before, Index from, Index to) const {
+  if (!are_apart() || before % (outer * count) == 0) return *this;
+  return outer % (before * from) == 0 ? Samples{kind, outer / from * to, count} : kMixedSamples;
+}
+
+Shape Tensor::stored_shape() const {
+  Shape stored = shape;
+  if (layout == Layout::channels_last && !ChannelSplit(shape).layouts_agree())
+    std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
+  return stored;
+}
+
+Samples Tensor::samples_in_caffe_order() const {
+  const ChannelSplit split(shape);
+  if (layout == Layout::plain || split.layouts_agree()) return samples;
+  return samples.transposed(split.outer, split.inner, split.channels);
+}
 
 ChannelSplit::ChannelSplit(const Shape& shape) {
   if (!shape.empty()) outer = shape[0];
@@ -46,4 +82,4 @@ std::vector<float> to_caffe_order(std::vector<float> values, const Shape& shape,
   return transposed(values, split.inner, split.channels);
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -8,7 +8,7 @@
 
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 enum class ElementType { f32, i32, bf16, u8 };
 
@@ -52,12 +52,49 @@ struct Columns {
   Index first, row_stride;
 };
 
+// Where the samples of a batch lie in a tensor. It is told in the order of memory, so that a view
+// keeps it.
+struct Samples {
+  enum class Kind {
+    none,   // The tensor is the same for any samples, as weights are.
+    apart,  // It is stored as (outer, count, the rest), with the samples in the middle.
+    mixed,  // It depends on them in some other way, as their mean does.
+  };
+
+  bool operator==(const Samples&) const = default;
+
+  bool are_apart() const { return kind == Kind::apart; }
+  // Each sample's values are together, in the order of the batch.
+  bool are_outermost() const { return are_apart() && outer == 1; }
+
+  // The axis that holds them, if the tensor is seen with this shape and a single axis does.
+  std::optional<std::size_t> axis_in(const Shape& shape) const;
+
+  // After each of so many matrices is transposed.
+  Samples transposed(Index matrices, Index rows, Index columns) const;
+  // After the middle axis of (before, from, the rest) gets the length `to`.
+  Samples resized(Index before, Index from, Index to) const;
+
+  Kind kind = Kind::none;
+  Index outer = 1;
+  Index count = 1;
+};
+
+constexpr Samples kMixedSamples{Samples::Kind::mixed};
+
 struct Tensor {
   Shape shape;
   Layout layout = Layout::plain;
   ElementType type = ElementType::f32;
   Address address = {};
   std::optional<Columns> within = {};  // It then has no memory of its own.
+  Samples samples = {};
+
+  // Its axes from the outermost in memory to the innermost.
+  Shape stored_shape() const;
+  // Where the samples would lie in the plain layout.
+  Samples samples_in_caffe_order() const;
+  std::optional<std::size_t> sample_axis() const { return samples_in_caffe_order().axis_in(shape); }
 
   Index count() const { return element_count(shape); }
   std::size_t bytes() const { return count() * size_of(type); }
@@ -81,4 +118,10 @@ Shape channels_last_strides(const Shape& shape);
 std::vector<float> to_stored_order(std::vector<float> values, const Shape& shape, Layout layout);
 std::vector<float> to_caffe_order(std::vector<float> values, const Shape& shape, Layout layout);
 
+}  // namespace learner::compiler
+
+namespace learner {
+namespace compiler::ops {}
+// Layers, devices and the loader all name ops, so they have a short name everywhere.
+namespace ops = compiler::ops;  // NOLINT(misc-unused-alias-decls)
 }  // namespace learner

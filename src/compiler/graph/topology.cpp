@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 std::vector<std::string> keys_in_blocks(const Grid& grid) {
@@ -45,7 +45,7 @@ Grid parse_grid(const std::string& text) {
   return grid;
 }
 
-std::string to_string(const Grid& grid) { return fmt::format("{}", fmt::join(grid.sizes, "x")); }
+std::string grid_name(const Grid& grid) { return fmt::format("{}", fmt::join(grid.sizes, "x")); }
 
 Topology::Topology(const std::vector<std::string>& host_keys) {
   std::map<std::string, int> numbers;
@@ -99,7 +99,7 @@ std::string Topology::name() const {
   for (int host = 0; host < hosts(); ++host) sizes[host] = static_cast<int>(ranks_on(host).size());
   Grid grid{{sizes.front()}};
   grid.sizes.insert(grid.sizes.end(), host_grid_.begin(), host_grid_.end());
-  return fits(grid) ? to_string(grid) : fmt::format("{}", fmt::join(sizes, "+"));
+  return fits(grid) ? grid_name(grid) : fmt::format("{}", fmt::join(sizes, "+"));
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

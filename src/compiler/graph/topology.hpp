@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace learner {
+namespace learner::compiler {
 
 // Ranks per host, hosts per rack, racks, and aisles: one size for each dimension.
 struct Grid {
@@ -19,7 +19,7 @@ struct Grid {
 
 // Reads "4x16x4". Throws UsageError.
 Grid parse_grid(const std::string& text);
-std::string to_string(const Grid& grid);
+std::string grid_name(const Grid& grid);
 
 // Which ranks share a host, and which hosts a rack. Dimension 0 joins the ranks of a host, 1 the
 // hosts of a rack, and so on. Hosts are numbered in the order of their lowest ranks, and need not
@@ -98,4 +98,4 @@ struct DataParallelConfig {
   ExchangeOptions options = {};
 };
 
-}  // namespace learner
+}  // namespace learner::compiler

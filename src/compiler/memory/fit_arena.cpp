@@ -8,7 +8,7 @@
 #include "base/random.hpp"
 #include "compiler/memory/timeline.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 using Id = Dataflow::Id;
@@ -214,4 +214,4 @@ Graph fit_arena(Graph graph, const Target& target, const ArenaRoom& room,
   return ArenaFitter(graph, target, room, measure).run();
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

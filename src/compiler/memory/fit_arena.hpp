@@ -5,7 +5,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/passes/target.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // What a training pass may take.
 struct ArenaRoom {
@@ -23,4 +23,4 @@ using MeasureArena = std::function<Index(const Graph&)>;
 Graph fit_arena(Graph graph, const Target& target, const ArenaRoom& room,
                 const MeasureArena& measure);
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -4,7 +4,7 @@
 #include "compiler/memory/timeline.hpp"
 #include "compiler/ops/collectives.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 class Follower {
@@ -96,4 +96,4 @@ Graph follow_timeline(Graph graph, const Dataflow& flow,
   return graph;
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

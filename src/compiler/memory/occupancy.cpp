@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace learner {
+namespace learner::compiler {
 
 Occupancy::Occupancy(std::size_t steps)
     : all_steps_{0, std::bit_ceil(steps) - 1}, nodes_(2 * std::bit_ceil(steps)) {}
@@ -61,4 +61,4 @@ void Occupancy::take(Lifetime lifetime, std::size_t offset, std::size_t bytes) {
   });
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

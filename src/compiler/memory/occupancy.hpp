@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-namespace learner {
+namespace learner::compiler {
 
 // Which bytes of an arena are taken during which steps. It is a segment tree over the steps whose
 // nodes merge ranges that touch, so that a question does not visit every buffer.
@@ -40,4 +40,4 @@ class Occupancy {
   std::vector<Node> nodes_;  // The root is 1, and the halves of n are 2n and 2n + 1.
 };
 
-}  // namespace learner
+}  // namespace learner::compiler

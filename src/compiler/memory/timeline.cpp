@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 constexpr Dataflow::Id kNoValue = UINT32_MAX;
@@ -243,4 +243,4 @@ double Timeline::excess_over(Index level) const {
   return sum;
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -7,7 +7,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/passes/target.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // A training pass as the memory pass sees it: which tasks write and read which pieces of the arena.
 struct Dataflow {
@@ -104,4 +104,4 @@ class Timeline {
 Graph follow_timeline(Graph graph, const Dataflow& flow,
                       const std::vector<ActivationPolicy>& policies, const Timeline& timeline);
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -4,7 +4,7 @@
 
 #include "compiler/graph/graph.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 namespace {
 
 TensorId only_if(bool condition, TensorId tensor) { return condition ? tensor : TensorId::none; }
@@ -88,4 +88,4 @@ void Affine::differentiate(Backward& backward) const {
   backward.contribute(kResidual, g);
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

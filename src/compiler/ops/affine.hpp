@@ -3,7 +3,7 @@
 #include "compiler/ops/elementwise.hpp"
 #include "compiler/ops/lanes.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Which side of a ReLU each value took, as one bit. Rows are whole bytes, so that no two threads
 // write the same byte: a CPU thread takes whole rows, and a GPU thread a whole Pack.
@@ -326,4 +326,4 @@ struct ScaleFilters : Op {
 
 using affine_kernels = KernelList<Affine, AffineSums, AffineGradient, ScaleFilters>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -3,8 +3,9 @@
 // Boxes, and the rows of floats in which blobs hold them.
 
 #include "base/shape.hpp"
+#include "compiler/graph/tensor.hpp"
 
-namespace learner {
+namespace learner::compiler::ops {
 
 struct Box {
   LEARNER_KERNEL float width() const { return xmax - xmin; }
@@ -68,4 +69,4 @@ struct DetectionRow {
 template <class Row>
 constexpr Index kValuesOf = sizeof(Row) / sizeof(float);
 
-}  // namespace learner
+}  // namespace learner::compiler::ops

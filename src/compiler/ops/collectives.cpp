@@ -1,7 +1,7 @@
 #include "compiler/ops/collectives.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 OpTraits AddPieces::traits() const { return {.name = "AddPieces"}; }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

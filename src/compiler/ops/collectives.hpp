@@ -5,7 +5,7 @@
 #include "compiler/graph/topology.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Library ops that involve other ranks. Their tensors lie outside the arena.
 
@@ -102,4 +102,4 @@ struct AddPieces : Op {
 
 using collectives_kernels = KernelList<AddPieces>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

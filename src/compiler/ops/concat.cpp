@@ -1,5 +1,6 @@
 #include "compiler/ops/concat.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -7,13 +8,42 @@
 #include "compiler/ops/layout.hpp"
 #include "compiler/ops/random.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 namespace {
 
 // The product of the axes that are stored outside `axis`.
 Index rows_outside(const Shape& shape, Layout layout, std::size_t axis) {
   if (layout == Layout::plain || axis == 0) return element_count(shape, 0, axis);
   return shape[0] * element_count(shape, 2, axis == 1 ? shape.size() : axis);
+}
+
+// Parts that have their samples behind the joined axis each add whole batches to it.
+Samples joined_samples(const Graph& graph, const std::vector<TensorId>& parts, Index rows) {
+  const Tensor& first = graph[parts.front()];
+  Index values = 0;
+  for (const TensorId part : parts) values += graph[part].count();
+  if (std::ranges::all_of(parts,
+                          [&](TensorId part) { return graph[part].samples == first.samples; }) &&
+      (!first.samples.are_apart() || rows % (first.samples.outer * first.samples.count) == 0))
+    return first.samples;
+  const Index batch_values = first.count() / first.samples.outer;
+  const auto has_whole_batches = [&](TensorId id) {
+    const Tensor& part = graph[id];
+    return part.samples.are_apart() && part.samples.count == first.samples.count &&
+           part.samples.outer % rows == 0 && part.count() / part.samples.outer == batch_values;
+  };
+  if (!std::ranges::all_of(parts, has_whole_batches)) return kMixedSamples;
+  return {Samples::Kind::apart, values / batch_values, first.samples.count};
+}
+
+Samples part_samples(const Tensor& whole, Index rows, const Shape& widths, std::size_t part) {
+  const Samples& samples = whole.samples;
+  if (!samples.are_apart() || rows % (samples.outer * samples.count) == 0) return samples;
+  const Index batch_values = whole.count() / samples.outer;
+  if (samples.outer % rows != 0 ||
+      std::ranges::any_of(widths, [&](Index width) { return width % batch_values != 0; }))
+    return kMixedSamples;
+  return {samples.kind, rows * widths[part] / batch_values, samples.count};
 }
 
 }  // namespace
@@ -41,7 +71,8 @@ TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis) {
     part = to_layout(graph, part, layout);
     widths.push_back(graph[part].count() / rows);
   }
-  graph.emit(Concat(rows, std::move(widths), graph[y].count() / rows), std::move(parts), {y});
+  graph.emit(Concat(rows, std::move(widths), graph[y].count() / rows), parts, {y});
+  graph[y].samples = joined_samples(graph, parts, rows);
   return y;
 }
 
@@ -56,7 +87,9 @@ std::vector<TensorId> split(Graph& graph, TensorId x, std::size_t axis, const Sh
     parts.push_back(graph.add_tensor(shape, graph[x].layout));
     widths.push_back(element_count(shape) / rows);
   }
-  graph.emit(Split(rows, std::move(widths), graph[x].count() / rows), {x}, parts);
+  graph.emit(Split(rows, widths, graph[x].count() / rows), {x}, parts);
+  for (std::size_t i = 0; i < parts.size(); ++i)
+    graph[parts[i]].samples = part_samples(graph[x], rows, widths, i);
   return parts;
 }
 
@@ -98,4 +131,4 @@ void Concat::differentiate(Backward& backward) const {
   }
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -2,7 +2,7 @@
 
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis);
 
@@ -82,4 +82,4 @@ struct Slice : Op {
 
 using concat_kernels = KernelList<Concat, Split, Slice>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

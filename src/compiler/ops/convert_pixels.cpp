@@ -2,7 +2,7 @@
 
 #include "compiler/graph/graph.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 namespace {
 
 std::vector<float> row_table(const std::vector<float>& pixel, Index width) {
@@ -54,4 +54,4 @@ OpTraits ConvertPixels::traits() const {
   return {.name = "ConvertPixels", .bf16_operands = {.outputs = {0}}};
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

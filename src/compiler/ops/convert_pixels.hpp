@@ -1,9 +1,13 @@
 #pragma once
 
-#include "caffe/format/sample.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
+
+// Where a sample lies in the mean image, and whether the loader mirrored it.
+struct SampleWindow {
+  std::int32_t y, x, mirrored;
+};
 
 struct PixelMean {
   Shape shape;                // (C, H, W) of the whole image, or (C) for one value a channel.
@@ -70,4 +74,4 @@ struct ConvertPixels : Op {
 
 using convert_pixels_kernels = KernelList<ConvertPixels>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -8,7 +8,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 TensorId matmul(Graph& graph, TensorId a, bool a_transposed, TensorId b, bool b_transposed) {
   const Shape& a_shape = graph[a].shape;
@@ -124,4 +124,4 @@ std::string describe(const Convolution::Params& params) {
                      learner::to_string(params.x), learner::to_string(params.w));
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -5,7 +5,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/graph/tensor.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Of a convolution or a matrix product, whose sums are always in fp32.
 struct GemmTypes {
@@ -97,4 +97,4 @@ struct Convolution : Op {
 // For messages: "the forward convolution of 64x3x227x227 with 96x3x11x11 weights".
 std::string describe(const Convolution::Params& params);
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

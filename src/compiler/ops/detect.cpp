@@ -3,7 +3,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 TensorId detect(Graph& graph, TensorId offsets, TensorId scores, TensorId anchors,
                 const Detecting& detecting) {
@@ -22,4 +22,4 @@ OpTraits Detect::traits() const {
               params.images * (params.anchors * sizeof(Box) + params.classes * each_class)};
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

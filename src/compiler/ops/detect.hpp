@@ -5,7 +5,7 @@
 #include "compiler/ops/box.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // How a detector's four offsets stand for a box near an anchor.
 
@@ -221,4 +221,4 @@ struct Detect : Op {
 
 using detect_kernels = KernelList<Detect>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -2,7 +2,7 @@
 
 #include "compiler/ops/elementwise_rules.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 TensorId add(Graph& graph, TensorId a, TensorId b, float a_factor, float b_factor) {
   return elementwise(graph, Add{a_factor, b_factor}, {a, b});
@@ -71,4 +71,4 @@ template struct Elementwise<ReluGradient>;
 template struct Elementwise<Linear>;
 template struct Elementwise<PositivePower>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

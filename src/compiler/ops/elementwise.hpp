@@ -3,7 +3,7 @@
 #include "compiler/ops/lane_math.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Operands must have one shape; their layouts may differ.
 TensorId add(Graph& graph, TensorId a, TensorId b, float a_factor = 1, float b_factor = 1);
@@ -149,4 +149,4 @@ using elementwise_kernels =
                Elementwise<MaximumGradient>, Elementwise<Relu>, Elementwise<ReluGradient>,
                Elementwise<Linear>, Elementwise<PositivePower>>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

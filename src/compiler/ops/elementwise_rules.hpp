@@ -9,7 +9,7 @@
 #include "compiler/ops/elementwise.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 template <class Formula>
 concept HasGradient = requires(const Formula formula, Backward& backward) {
@@ -47,4 +47,4 @@ void Elementwise<Formula>::differentiate(Backward& backward) const {
   if constexpr (HasGradient<Formula>) formula.differentiate(backward);
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -4,7 +4,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 MapGrid::MapGrid(const Shape& sides, float stride)
     : axes(static_cast<int>(sides.size())), stride(stride) {
@@ -37,4 +37,4 @@ OpTraits GaussianMaps::traits() const { return {.name = "GaussianMaps"}; }
 
 OpTraits FindPeaks::traits() const { return {.name = "FindPeaks"}; }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -5,7 +5,7 @@
 #include "compiler/ops/lane_math.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // The cells of one map. A position has a value for each axis.
 struct MapGrid {
@@ -113,4 +113,4 @@ struct FindPeaks : Op {
 
 using heatmap_kernels = KernelList<GaussianMaps, FindPeaks>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -4,7 +4,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 CheckedLabels check_labels(Graph& graph, TensorId scores, TensorId labels,
                            std::optional<int> ignored, const std::string& where) {
@@ -46,6 +46,7 @@ Accuracies accuracy(Graph& graph, TensorId scores, const CheckedLabels& labels, 
   const Accuracies result{graph.add_tensor({}), graph.add_tensor({rule.classes})};
   graph.emit(HitRate(rule, false), {hits, labels.labels}, {result.overall});
   graph.emit(HitRate(rule, true), {hits, labels.labels}, {result.by_class});
+  graph[result.by_class].samples = graph[result.overall].samples;
   return result;
 }
 
@@ -56,4 +57,4 @@ OpTraits HitRate::traits() const {
           .scratch_bytes = column_reduction_scratch(rule.rows, columns, Functor::kSums)};
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

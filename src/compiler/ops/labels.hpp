@@ -5,7 +5,7 @@
 #include "compiler/graph/op.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Labels arrive as floats, one for each row of a channels-last tensor of scores.
 struct LabelRule {
@@ -164,4 +164,4 @@ struct HitRate : Op {
 
 using labels_kernels = KernelList<CheckLabels, TopKHits, HitRate>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

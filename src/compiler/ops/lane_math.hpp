@@ -4,7 +4,7 @@
 
 #include "compiler/ops/lanes.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 LEARNER_KERNEL float square_root(float x) { return sqrtf(x); }
 LEARNER_KERNEL float exponential(float x) { return expf(x); }
@@ -63,4 +63,4 @@ LEARNER_KERNEL V logarithm(V x) {
 
 #endif
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -13,7 +13,7 @@
 #include "base/shape.hpp"
 #include "compiler/ops/pack.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 template <class V>
 constexpr int kLanes = sizeof(V) / sizeof(std::int32_t);
@@ -161,4 +161,4 @@ LEARNER_KERNEL void store(T* to, V value, [[maybe_unused]] bool is_aligned = fal
   }
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

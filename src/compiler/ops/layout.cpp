@@ -7,7 +7,7 @@
 
 #include "compiler/graph/graph.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 namespace {
 
 struct View : Op {
@@ -60,9 +60,10 @@ TensorId to_layout(Graph& graph, TensorId x, Layout layout) {
   const ChannelSplit split(shape);
   if (graph[x].layout == layout || split.layouts_agree()) return view(graph, x, shape, layout);
   const TensorId y = graph.add_tensor(shape, layout);
-  graph.emit(layout == Layout::plain ? Transpose(split.outer, split.inner, split.channels)
-                                     : Transpose(split.outer, split.channels, split.inner),
-             {x}, {y});
+  const Index rows = layout == Layout::plain ? split.inner : split.channels;
+  const Index columns = split.inner * split.channels / rows;
+  graph.emit(Transpose(split.outer, rows, columns), {x}, {y});
+  graph[y].samples = graph[x].samples.transposed(split.outer, rows, columns);
   return y;
 }
 
@@ -110,4 +111,4 @@ TensorId axes_as_channels(Graph& graph, TensorId x, std::size_t first, std::size
 
 OpTraits ConvertType::traits() const { return {.name = "ConvertType"}; }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

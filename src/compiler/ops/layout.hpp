@@ -4,7 +4,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // The same memory under another shape and layout.
 TensorId view(Graph& graph, TensorId x, Shape shape, Layout layout = Layout::plain);
@@ -83,4 +83,4 @@ struct ConvertType : Op {
 
 using layout_kernels = KernelList<Transpose, ConvertType>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

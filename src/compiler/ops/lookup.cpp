@@ -3,7 +3,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 TensorId look_up(Graph& graph, TensorId table, const CheckedLabels& labels) {
   Shape shape = graph[table].shape;
@@ -46,4 +46,4 @@ Largest largest(Graph& graph, TensorId x, std::size_t axis, Index count) {
 
 OpTraits FindLargest::traits() const { return {.name = "FindLargest", .first_optional_output = 0}; }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

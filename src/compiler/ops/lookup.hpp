@@ -3,7 +3,7 @@
 #include "compiler/ops/labels.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // For each label, that entry along the first axis of `table`, or zeros if it is ignored.
 TensorId look_up(Graph& graph, TensorId table, const CheckedLabels& labels);
@@ -154,4 +154,4 @@ struct FindLargest : Op {
 
 using lookup_kernels = KernelList<LookUp, LookUpGradient, OneHot, FindLargest>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

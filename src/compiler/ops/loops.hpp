@@ -25,11 +25,11 @@
 
 #include "compiler/ops/values.hpp"
 
-namespace learner {
+namespace learner::compiler {
 class Graph;
 }
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 template <class... Kinds>
 struct KernelList {};
@@ -77,4 +77,4 @@ constexpr std::size_t full_reduction_scratch(Index count, int sums) {
   return full_reduction_blocks(count) * sums * sizeof(float);
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

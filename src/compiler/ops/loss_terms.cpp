@@ -3,7 +3,7 @@
 #include "compiler/ops/elementwise_rules.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 namespace {
 
 template <class Gradient>
@@ -42,4 +42,4 @@ template struct Elementwise<LogisticGradient>;
 template struct Elementwise<Contrast>;
 template struct Elementwise<ContrastGradient>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -6,7 +6,7 @@
 
 #include "compiler/ops/unary.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // A copy that is never bf16, and neither is what is computed from it alone.
 TensorId in_fp32(Graph& graph, TensorId x);
@@ -86,4 +86,4 @@ using loss_terms_kernels =
     KernelList<Elementwise<Identity>, Elementwise<Logistic>, Elementwise<LogisticGradient>,
                Elementwise<Contrast>, Elementwise<ContrastGradient>>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

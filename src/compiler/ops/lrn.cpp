@@ -3,7 +3,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 TensorId lrn_across_channels(Graph& graph, TensorId x, LrnParams params) {
   x = to_layout(graph, x, Layout::channels_last);
@@ -28,4 +28,4 @@ void Lrn::differentiate(Backward& backward) const {
       0, backward.graph.apply(LrnGradient(params), {backward.gradient(0), backward.input(0)}));
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

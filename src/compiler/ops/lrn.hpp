@@ -2,7 +2,7 @@
 
 #include "compiler/ops/elementwise.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 struct LrnParams {
   int size;  // Odd.
@@ -146,4 +146,4 @@ struct LrnGradient : Op {
 
 using lrn_kernels = KernelList<Lrn, LrnGradient>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -3,7 +3,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 AnchorTargets match_anchors(Graph& graph, TensorId objects, TensorId anchors,
                             const Matching& matching) {
@@ -31,4 +31,4 @@ OpTraits KeepHardNegatives::traits() const {
           .scratch_bytes = params.images * params.anchors * sizeof(float)};
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -5,7 +5,7 @@
 #include "compiler/ops/detect.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // The class of an anchor that adds nothing to the loss.
 constexpr float kIgnoredAnchor = -1;
@@ -245,4 +245,4 @@ struct KeepHardNegatives : Op {
 
 using match_anchors_kernels = KernelList<MatchAnchors, KeepHardNegatives>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -8,9 +8,10 @@
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
+#include "compiler/graph/tensor.hpp"
 #endif
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // The upper half of a float.
 enum class Bf16 : std::uint16_t {};
@@ -108,4 +109,4 @@ LEARNER_KERNEL Pack select(PackMask mask, Pack chosen, Pack otherwise) {
   return chosen;
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

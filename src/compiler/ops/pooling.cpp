@@ -4,7 +4,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 namespace {
 
 // A tap must be exact as a float, and window arithmetic must fit in an int.
@@ -72,7 +72,8 @@ TensorId stochastic_pool(Graph& graph, TensorId x, const PoolingWindow& window,
                          std::uint64_t layer_key) {
   const PoolingGeometry geometry = make_geometry(graph[x].shape, window);
   const TensorId y = add_output(graph, geometry);
-  graph.emit(StochasticPool(geometry, {layer_key, graph[y].count(), graph.batch}),
+  graph[y].samples = graph[x].samples.are_outermost() ? graph[x].samples : kMixedSamples;
+  graph.emit(StochasticPool(geometry, {layer_key, graph, y}),
              {to_layout(graph, x, Layout::channels_last), graph.pass_values},
              {y, add_taps(graph, geometry)});
   return y;
@@ -110,4 +111,4 @@ void AveragePool::differentiate(Backward& backward) const {
   backward.contribute(0, dx);
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -4,7 +4,7 @@
 #include "compiler/ops/loops.hpp"
 #include "compiler/ops/random.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // The windows along one axis of an image.
 struct PoolingAxis {
@@ -348,4 +348,4 @@ struct AveragePoolGradient : PoolingOp {
 using pooling_kernels = KernelList<MaxPool, MaxPoolGradient, MaxPoolPositions, StochasticPool,
                                    AveragePool, AveragePoolGradient>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -4,14 +4,27 @@
 
 #include "compiler/graph/graph.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
+
+SampleRandom::SampleRandom(std::uint64_t layer_key, const Graph& graph, TensorId drawn)
+    : layer_key(layer_key),
+      has_samples(graph[drawn].samples.kind != Samples::Kind::none),
+      values_per_sample(graph[drawn].count()) {
+  if (!has_samples || values_per_sample % graph.batch != 0) return;
+  values_per_sample /= graph.batch;
+  const Index outer = graph[drawn].samples_in_caffe_order().outer;
+  if (outer == 1 || values_per_sample % outer != 0) return;
+  run_length = values_per_sample / outer;
+  by_run_length = Divisor(run_length);
+  by_batch = Divisor(graph.batch);
+}
 
 TensorId dropout(Graph& graph, TensorId x, float ratio, std::uint64_t layer_key) {
   const Index count = graph[x].count();
   const ChannelSplit split(graph[x].shape);
   const Index inner = graph[x].layout == Layout::channels_last ? split.inner : 1;
   const Index channels = count / split.outer / inner;
-  const Dropout::Params params{.random = SampleRandom(layer_key, count, graph.batch),
+  const Dropout::Params params{.random = SampleRandom(layer_key, graph, x),
                                .ratio = ratio,
                                .rows = count / channels,
                                .channels = channels,
@@ -42,17 +55,18 @@ std::vector<float> draw_values(const Distribution& distribution, const Shape& sh
   return values;
 }
 
-TensorId fill(Graph& graph, Shape shape, const Distribution& distribution,
-              std::uint64_t layer_key) {
+TensorId fill(Graph& graph, Shape shape, const Distribution& distribution, std::uint64_t layer_key,
+              const Samples& samples) {
   const TensorId y = graph.add_tensor(std::move(shape));
+  graph[y].samples = samples;
   const Index count = graph[y].count();
   const Index slices = ChannelSplit(graph[y].shape).outer;
-  graph.emit(
-      Fill({distribution, SampleRandom(layer_key, count, graph.batch), slices, count / slices}),
-      {graph.pass_values}, {y});
+  graph.emit(Fill({distribution, SampleRandom(layer_key, graph, y), slices, count / slices}),
+             {graph.pass_values}, {y});
+  graph[y].samples = samples;  // No operand of the op has them.
   return y;
 }
 
 OpTraits Fill::traits() const { return {.name = "Fill"}; }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

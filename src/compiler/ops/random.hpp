@@ -5,25 +5,36 @@
 #include "compiler/graph/op.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
-// The draws of one layer for one pass. A value's draw is numbered by its place in the endless
-// tensor that all the run's batches would make if they were joined along the first axis, so it is
-// the same however the samples are spread over ranks and passes.
+// The random numbers of one layer for one pass. Each value of a tensor gets one by the global
+// number of its sample and its place within that sample, so the result is the same however the
+// samples are divided among ranks and passes. A tensor without samples gets the same numbers on all
+// ranks.
 struct SampleRandom {
-  SampleRandom(std::uint64_t layer_key, Index count, Index batch)
-      : layer_key(layer_key), values_per_sample(count % batch == 0 ? count / batch : count) {}
+  SampleRandom(std::uint64_t layer_key, const Graph& graph, TensorId drawn);
 
   LEARNER_KERNEL Random generator(const PassValues& pass) const {
     return Random(pass.seed).fork(layer_key);
   }
+
   // `index` counts within this pass's tensor, in Caffe's order.
   LEARNER_KERNEL std::uint64_t number(const PassValues& pass, Index index) const {
-    return static_cast<std::uint64_t>(pass.first_sample) * values_per_sample + index;
+    if (run_length > 0) {
+      const Index run = by_run_length.quotient(index);
+      index = by_batch.remainder(run) * values_per_sample + by_batch.quotient(run) * run_length +
+              by_run_length.remainder(index);
+    }
+    const Index first = has_samples ? pass.first_sample : pass.first_of_whole;
+    return static_cast<std::uint64_t>(first) * values_per_sample + index;
   }
 
   std::uint64_t layer_key;
-  std::uint64_t values_per_sample;
+  bool has_samples;
+  Index values_per_sample;
+  // Where the samples are not outermost, they take turns with so many values each. Otherwise 0.
+  Index run_length = 0;
+  Divisor by_run_length{1}, by_batch{1};
 };
 
 // Zeroes each value with probability `ratio`, and divides the others by 1 - ratio.
@@ -103,7 +114,8 @@ std::vector<float> draw_values(const Distribution& distribution, const Shape& sh
                                const Random& random);
 
 // A tensor that is drawn afresh in each pass.
-TensorId fill(Graph& graph, Shape shape, const Distribution& distribution, std::uint64_t layer_key);
+TensorId fill(Graph& graph, Shape shape, const Distribution& distribution, std::uint64_t layer_key,
+              const Samples& samples = {});
 
 struct Fill : Op {
   struct Params {
@@ -149,4 +161,4 @@ struct Fill : Op {
 
 using random_kernels = KernelList<Dropout, Fill>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -4,7 +4,7 @@
 #include "compiler/ops/layout.hpp"
 #include "compiler/ops/loss_terms.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 OpTraits Accumulate::traits() const { return {.name = "Deposit"}; }
 
@@ -45,4 +45,4 @@ void LstmCell::differentiate(Backward& backward) const {
   backward.contribute(1, of_cell);
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -5,7 +5,7 @@
 #include "compiler/ops/loops.hpp"
 #include "compiler/ops/unary.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Puts a value in its place outside the arena: place = keep * place + value. Inputs are the value
 // and the pass's values.
@@ -145,4 +145,4 @@ struct LstmCellGradient : Op {
 
 using recurrent_kernels = KernelList<Accumulate, LstmCell, LstmCellGradient>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

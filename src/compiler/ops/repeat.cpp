@@ -5,13 +5,14 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 TensorId repeat(Graph& graph, TensorId x, const Repeats& repeats, Shape shape, Layout layout) {
   const TensorId y = graph.add_tensor(std::move(shape), layout);
   CHECK_EQ(graph[x].count(), repeats.outer * repeats.inner);
   CHECK_EQ(graph[y].count(), graph[x].count() * repeats.times);
   graph.emit(Repeat(repeats), {x}, {y});
+  graph[y].samples = graph[x].samples.resized(repeats.outer, 1, repeats.times);
   return y;
 }
 
@@ -20,6 +21,7 @@ TensorId sum_repeats(Graph& graph, TensorId x, const Repeats& repeats, Shape sha
   CHECK_EQ(graph[y].count(), repeats.outer * repeats.inner);
   CHECK_EQ(graph[x].count(), graph[y].count() * repeats.times);
   graph.emit(SumRepeats(repeats), {x}, {y});
+  graph[y].samples = graph[x].samples.resized(repeats.outer, repeats.times, 1);
   return y;
 }
 
@@ -63,4 +65,4 @@ void Total::differentiate(Backward& backward) const {
   backward.contribute(0, dx);
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

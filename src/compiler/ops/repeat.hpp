@@ -3,7 +3,7 @@
 #include "base/shape.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Two ops that are each other's gradient. Both see memory as (outer, times, inner) on one side, and
 // as (outer, inner) on the other.
@@ -152,4 +152,4 @@ struct Broadcast : Op {
 
 using repeat_kernels = KernelList<Repeat, SumRepeats, Total, Broadcast>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -8,7 +8,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 namespace {
 
 using Tap = Resample::Tap;
@@ -112,4 +112,4 @@ void Unpool::differentiate(Backward& backward) const {
   backward.contribute(0, dx);
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -7,7 +7,7 @@
 #include "compiler/ops/labels.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Stretches axes. Each new position is a weighted sum of a few old ones, and so is its gradient.
 
@@ -140,4 +140,4 @@ struct UnpoolGradient : Op {
 
 using resample_kernels = KernelList<Resample, Unpool, UnpoolGradient>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

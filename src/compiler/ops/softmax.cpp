@@ -2,7 +2,7 @@
 
 #include "compiler/graph/graph.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 TensorId softmax(Graph& graph, TensorId x) {
   const Index classes = ChannelSplit(graph[x].shape).channels;
@@ -68,4 +68,4 @@ void SoftmaxLoss::differentiate(Backward& backward) const {
                             backward.input(kDivisor), backward.output(1), backward.gradient(0)}));
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -4,7 +4,7 @@
 #include "compiler/ops/lane_math.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Over the channels of a channels-last tensor.
 TensorId softmax(Graph& graph, TensorId x);
@@ -257,4 +257,4 @@ struct SoftmaxLossGradient : Op {
 using softmax_kernels = KernelList<Softmax, SoftmaxGradient, CrossEntropy, CrossEntropyGradient,
                                    SoftmaxLoss, SoftmaxLossGradient>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -2,7 +2,7 @@
 
 #include "compiler/graph/graph.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 OpTraits BatchStatistics::traits() const {
   return {.name = "BatchStatistics",
@@ -34,4 +34,4 @@ TensorId stored_moments(Graph& graph, TensorId mean_sum, TensorId variance_sum, 
   return moments;
 }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -2,7 +2,7 @@
 
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // Moments are a (2, C) tensor: each channel's mean, then 1 / sqrt(variance + epsilon).
 struct BatchMoments {
@@ -145,4 +145,4 @@ struct StoredStatistics : Op {
 
 using statistics_kernels = KernelList<BatchStatistics, JoinStatistics, StoredStatistics>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

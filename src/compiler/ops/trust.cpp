@@ -1,8 +1,8 @@
 #include "compiler/ops/trust.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 OpTraits PieceSums::traits() const { return {.name = "PieceSums"}; }
 OpTraits TrustRates::traits() const { return {.name = "TrustRates"}; }
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -4,7 +4,7 @@
 
 #include "compiler/ops/update.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // A run of chunks, or of pieces.
 struct Run {
@@ -114,4 +114,4 @@ struct TrustRates : Op {
 
 using trust_kernels = KernelList<PieceSums, TrustRates>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

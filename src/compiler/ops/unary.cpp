@@ -3,7 +3,7 @@
 #include "compiler/ops/elementwise_rules.hpp"
 #include "compiler/ops/layout.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 TensorId unary(Graph& graph, TensorId x, const UnaryOp& formula) {
   const bool is_flat = formula.kind >= UnaryOp::Kind::above;
@@ -25,4 +25,4 @@ void UnaryOp::differentiate(Backward& backward) const {
 template struct Elementwise<UnaryOp>;
 template struct Elementwise<UnaryGradient>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -4,7 +4,7 @@
 
 #include "compiler/ops/elementwise.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 template <class V>
 LEARNER_KERNEL V magnitude(V x) {
@@ -177,4 +177,4 @@ TensorId power(Graph& graph, TensorId x, float exponent);
 
 using unary_kernels = KernelList<Elementwise<UnaryOp>, Elementwise<UnaryGradient>>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

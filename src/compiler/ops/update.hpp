@@ -4,7 +4,7 @@
 #include "compiler/ops/lane_math.hpp"
 #include "compiler/ops/loops.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 // The update works on flat buffers, in chunks. No chunk holds values of two parameters.
 constexpr Index kChunk = kAlignment / sizeof(float);
@@ -27,8 +27,10 @@ struct Multipliers {
 struct Descent {
   enum class Method { sgd, nesterov, adagrad, rmsprop, adadelta, adam, adamw };
 
-  // The values that it keeps for each weight.
-  int histories() const { return method >= Method::adadelta ? 2 : 1; }
+  // The names of the values that it keeps for each weight. Methods with the same ones can go on
+  // from each other's snapshots.
+  std::vector<std::string> slots() const;
+  int histories() const { return static_cast<int>(slots().size()); }
 
   Method method = Method::sgd;
   float delta = 0;         // Guards a division.
@@ -211,4 +213,4 @@ struct RunningSumUpdate : Op {
 
 using update_kernels = KernelList<GradientNorm, SgdUpdate, RunningSumUpdate>;
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

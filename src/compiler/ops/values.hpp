@@ -6,7 +6,7 @@
 #include "compiler/graph/op.hpp"
 #include "compiler/ops/lanes.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 
 template <class Void>
 struct Values {
@@ -91,4 +91,4 @@ struct Rows {
   Index stride;
 };
 
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

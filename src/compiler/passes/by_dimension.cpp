@@ -7,7 +7,7 @@
 #include "compiler/ops/layout.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 // Pieces are cut where they stay aligned, in bf16 too.
@@ -277,4 +277,4 @@ void lower_collectives_by_dimension(Graph& graph, const DataParallelConfig& para
   }
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

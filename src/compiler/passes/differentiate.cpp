@@ -7,7 +7,7 @@
 #include "compiler/ops/elementwise.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 // For each forward tensor.
@@ -107,4 +107,4 @@ void differentiate(Graph& graph, const std::vector<TensorId>& variables, const G
   }
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -6,7 +6,7 @@
 #include "compiler/ops/recurrent.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 // Small buckets overlap more of backward, and large ones pay less latency.
@@ -133,4 +133,4 @@ std::vector<std::size_t> exchange_factors(Graph& graph, const DataParallelConfig
   return offsets;
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -7,7 +7,7 @@
 #include "compiler/passes/links.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 using ops::Affine;
@@ -206,4 +206,4 @@ void join_in_place(Graph& graph) {
   erase_cleared_nodes(graph);
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -8,7 +8,7 @@
 #include "compiler/passes/links.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 using ops::Affine;
@@ -121,4 +121,4 @@ void fuse_convolution_epilogues(Graph& graph) {
   erase_cleared_nodes(graph);
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -5,7 +5,7 @@
 #include "compiler/ops/layout.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 class Hoister {
@@ -94,4 +94,4 @@ Hoisted hoist_from_passes(Graph& graph, const ChangingWeights& changing) {
   return Hoister(graph, changing).run();
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

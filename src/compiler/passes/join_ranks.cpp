@@ -11,7 +11,7 @@
 #include "compiler/ops/statistics.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 using Kind = ops::Collective::Kind;
@@ -158,4 +158,4 @@ void join_ranks(Graph& graph, const DataParallelConfig& parallel, const Target& 
   }
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

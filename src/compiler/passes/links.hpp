@@ -4,7 +4,7 @@
 
 #include "compiler/graph/graph.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // Which nodes wrote and read each tensor when this was made. It lasts until nodes are added or
 // erased.
@@ -46,4 +46,4 @@ class Links {
 // A pass marks a node for this by clearing its op.
 void erase_cleared_nodes(Graph& graph);
 
-}  // namespace learner
+}  // namespace learner::compiler

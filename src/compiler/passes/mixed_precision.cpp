@@ -8,7 +8,7 @@
 #include "compiler/ops/recurrent.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 bool is_gemm(const Node& node) {
@@ -172,4 +172,4 @@ void use_mixed_precision(Graph& graph, const Target& target) {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

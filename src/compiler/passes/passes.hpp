@@ -7,7 +7,7 @@
 #include "compiler/graph/topology.hpp"
 #include "compiler/passes/target.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // Merges each chain of normalise, scale, shift, add and ReLU, or any part of one, into one Affine.
 // That covers BatchNorm + Scale + Eltwise + ReLU, and a bias with its ReLU.
@@ -117,4 +117,4 @@ void exchange_in_buckets(Graph& graph, const std::vector<Summand>& summands, boo
 // owner.
 void lower_collectives_by_dimension(Graph& graph, const DataParallelConfig& parallel);
 
-}  // namespace learner
+}  // namespace learner::compiler

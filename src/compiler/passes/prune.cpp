@@ -4,7 +4,7 @@
 #include "compiler/passes/links.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 Links::Links(Graph& graph)
     : graph_(graph), uses_(graph.use_counts()), writers_(uses_.size()), readers_(uses_.size()) {
@@ -65,4 +65,4 @@ void elide_accumulations(Graph& graph) {
   });
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -7,7 +7,7 @@
 #include "compiler/passes/links.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 using Add = ops::Elementwise<ops::Add>;
@@ -84,4 +84,4 @@ void stack_matmuls(Graph& graph) {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

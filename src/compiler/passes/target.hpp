@@ -7,7 +7,7 @@
 
 #include "compiler/graph/op.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // Of the factors of convolutions and matrix products. Under bf16, activations are stored so too.
 enum class Precision { fp32, tf32, bf16 };
@@ -51,4 +51,4 @@ struct Target {
   StreamId urgent_stream = StreamId::communication;
 };
 
-}  // namespace learner
+}  // namespace learner::compiler

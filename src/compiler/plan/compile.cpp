@@ -7,7 +7,7 @@
 #include "compiler/plan/plan.hpp"
 #include "compiler/plan/training.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 // The gradients that are not `factored`, and then the statistics and the report, which users read
@@ -44,8 +44,10 @@ ResultLayout complete_pass(Graph& graph, const StateLayout& state, const Target&
   };
   const std::optional<Training>& training = options.training;
   fuse(Fusion::affine_chains, fuse_affine_chains);
-  if (!training) fuse(Fusion::folded_batch_norms, fold_batch_norms);
+  const bool gives_gradients = !graph.differentiated.empty();
+  if (!training && !gives_gradients) fuse(Fusion::folded_batch_norms, fold_batch_norms);
   fuse(Fusion::softmax_losses, fuse_softmax_losses);
+  if (gives_gradients) emit_gradient_outputs(graph);
   ResultLayout result =
       emit_result(graph, training ? state.sums_end : 0, passes, options.micro_batches);
   if (training) emit_gradients(graph, state, passes, result);
@@ -140,6 +142,7 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
 
   program.input_bytes = graph.input_bytes;
   program.derived_bytes = graph.derived_bytes;
+  program.recurrent_state = graph.recurrent_state;
   program.host_bytes = graph.host_bytes;
   program.constants = std::move(graph.constants);
   verify({&program.setup});
@@ -147,4 +150,4 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
   return program;
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

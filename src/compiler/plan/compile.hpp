@@ -7,7 +7,7 @@
 #include "compiler/passes/target.hpp"
 #include "compiler/plan/training.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // The rewrites that only save time and memory. Tests leave them out, one at a time.
 enum class Fusion {
@@ -44,4 +44,4 @@ Plan make_plan(Graph graph, const DataParallelConfig& parallel, const Target& ta
 Program compile(Graph graph, const ParameterTable& table, const StateLayout& state,
                 const Target& target, const CompileOptions& options);
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -3,7 +3,7 @@
 #include "compiler/memory/occupancy.hpp"
 #include "compiler/plan/plan.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 constexpr std::size_t kNoBuffer = SIZE_MAX;
@@ -142,4 +142,4 @@ void place(Plan& plan) {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 bool conflict(const std::vector<Access>& some, const std::vector<Access>& others) {
@@ -91,4 +91,4 @@ void add_events(Plan& plan) {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

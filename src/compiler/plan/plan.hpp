@@ -7,7 +7,7 @@
 #include "compiler/graph/graph.hpp"
 #include "compiler/passes/target.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // A range of bytes that a step reads or writes.
 struct Access {
@@ -72,4 +72,4 @@ class InvalidPlan : public std::logic_error {
 //  - each arena tensor is aligned, lies in the arena, and still holds its value when it is read.
 void verify(const std::vector<const Plan*>& plans);
 
-}  // namespace learner
+}  // namespace learner::compiler

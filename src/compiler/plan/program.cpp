@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace learner {
+namespace learner::compiler {
 
 std::size_t padded_bytes(const Parameter& parameter) {
   return round_up(element_count(parameter.shape) * sizeof(float), kAlignment);
@@ -61,4 +61,4 @@ std::uint64_t Program::collective_signature() const {
   return stable_hash(text);
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -8,7 +8,7 @@
 #include "compiler/graph/topology.hpp"
 #include "compiler/plan/plan.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // Where the parameters lie in the weights region: those that learn, in the order in which backward
 // finishes them; then the running sums; then the frozen ones. A parameter's history, and its
@@ -41,6 +41,8 @@ constexpr Index floats_in(std::size_t bytes) { return static_cast<Index>(bytes /
 // [begin, shared_end) is summed over the ranks with their last bucket; the rest is the rank's own.
 struct ResultLayout {
   struct Output {
+    bool operator==(const Output&) const = default;
+
     std::string name;
     float loss_weight;
     std::size_t offset;
@@ -49,9 +51,13 @@ struct ResultLayout {
 
   // Sums over the passes.
   struct Probe {
+    bool operator==(const Probe&) const = default;
+
     std::size_t value, gradient;
     bool has_gradient = false;
   };
+
+  bool operator==(const ResultLayout&) const = default;
 
   std::size_t begin = 0;
   std::size_t requests = 0, error_flag = 0, loss = 0;
@@ -91,6 +97,7 @@ struct Program {
   ResultLayout result;
   std::size_t input_bytes = 0;
   std::size_t derived_bytes = 0;
+  std::vector<Graph::RecurrentState> recurrent_state;
   std::vector<std::byte> constants;
   std::size_t host_bytes = 0;
   int passes = 1;               // Of a step: iter_size times the slices.
@@ -99,4 +106,4 @@ struct Program {
   std::vector<Exchange> exchanges;
 };
 
-}  // namespace learner
+}  // namespace learner::compiler

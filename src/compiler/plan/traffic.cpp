@@ -7,7 +7,7 @@
 
 #include "compiler/ops/collectives.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 double link_seconds(const Traffic& traffic, const LinkSpeeds& links) {
@@ -121,4 +121,4 @@ ScalingEstimate estimate_scaling(const Program& spread_out, const Program& alone
   return {estimated, play(spread_out, on_links), step_seconds / estimated};
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -3,7 +3,7 @@
 #include "compiler/passes/target.hpp"
 #include "compiler/plan/program.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // Bytes that are sent along each dimension of a topology: within a host by one rank, and along the
 // others by one whole host.
@@ -45,4 +45,4 @@ ScalingEstimate estimate_scaling(const Program& spread_out, const Program& alone
                                  double step_seconds, const LinkSpeeds& links,
                                  const Target::Speeds& speeds);
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -4,13 +4,15 @@
 #include <set>
 #include <utility>
 
+#include "compiler/ops/layout.hpp"
+#include "compiler/ops/random.hpp"
 #include "compiler/ops/recurrent.hpp"
 #include "compiler/ops/repeat.hpp"
 #include "compiler/ops/trust.hpp"
 #include "compiler/ops/unary.hpp"
 #include "compiler/passes/passes.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 void accumulate(Graph& graph, TensorId value, std::size_t offset, float keep, bool restarts = true,
@@ -153,6 +155,19 @@ ResultLayout emit_result(Graph& graph, std::size_t begin, int passes, int micro_
   return result;
 }
 
+void emit_gradient_outputs(Graph& graph) {
+  std::vector<TensorId> gradients(graph.differentiated.size(), TensorId::none);
+  const auto keep = [&](std::size_t index, TensorId gradient) { gradients[index] = gradient; };
+  differentiate(graph, graph.differentiated, keep, {}, {});
+  graph.label = {"outputs"};
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    const TensorId values = gradients[i] == TensorId::none
+                                ? ops::fill(graph, graph[graph.differentiated[i]].shape, {}, 0)
+                                : ops::to_layout(graph, gradients[i], Layout::plain);
+    graph.outputs.push_back({"gradient", values, 0, true});
+  }
+}
+
 void emit_gradients(Graph& graph, const StateLayout& state, int passes, ResultLayout& result) {
   graph.label = {"statistics"};
   std::set<ParameterId> begun;
@@ -208,4 +223,4 @@ void emit_update(Graph& graph, const ParameterTable& table, const StateLayout& s
   }
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

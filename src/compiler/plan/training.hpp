@@ -3,7 +3,7 @@
 #include "compiler/ops/update.hpp"
 #include "compiler/plan/program.hpp"
 
-namespace learner {
+namespace learner::compiler {
 
 // The parts of a training step that no layer emits.
 
@@ -16,6 +16,9 @@ struct Training {
 // Lays the report out from `begin`, and emits the ops that fill it.
 ResultLayout emit_result(Graph& graph, std::size_t begin, int passes, int micro_batches);
 
+// Emits backward as far as the graph's `differentiated` tensors, and makes their gradients outputs.
+void emit_gradient_outputs(Graph& graph);
+
 // Emits backward, and deposits gradients and batch statistics in the exchange region.
 void emit_gradients(Graph& graph, const StateLayout& state, int passes, ResultLayout& result);
 
@@ -23,4 +26,4 @@ void emit_gradients(Graph& graph, const StateLayout& state, int passes, ResultLa
 void emit_update(Graph& graph, const ParameterTable& table, const StateLayout& state,
                  const ResultLayout& result, const Training& training, TensorId bf16_copy);
 
-}  // namespace learner
+}  // namespace learner::compiler

@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "compiler/plan/plan.hpp"
 
-namespace learner {
+namespace learner::compiler {
 namespace {
 
 std::string describe(const Step& step) {
@@ -130,4 +130,4 @@ void verify(const std::vector<const Plan*>& plans) {
   for (const Plan* plan : plans) check_values_survive(*plan);
 }
 
-}  // namespace learner
+}  // namespace learner::compiler

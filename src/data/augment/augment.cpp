@@ -6,7 +6,11 @@
 #include "base/error.hpp"
 #include "data/image/processing.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::Size;
+using caffe::Transform;
+
 namespace {
 
 // Resumed runs depend on these numbers, so new ones go at the end.
@@ -121,19 +125,19 @@ Framing draw_framing(const Transform& transform, Size stored, const Random& rand
           .mirrored = transform.mirrors && random.below(kMirror, 2) == 1};
 }
 
-Box view_of(const Framing& framing, Size stored) {
+ops::Box view_of(const Framing& framing, Size stored) {
   const auto box_of = [](const Rect& rect, Size whole) {
     const auto share = [](Index part, Index all) {
       return static_cast<float>(part) / static_cast<float>(all);
     };
-    return Box{share(rect.x, whole.width), share(rect.y, whole.height),
-               share(rect.right(), whole.width), share(rect.bottom(), whole.height)};
+    return ops::Box{share(rect.x, whole.width), share(rect.y, whole.height),
+                    share(rect.right(), whole.width), share(rect.bottom(), whole.height)};
   };
   return box_of(framing.source, stored).part(box_of(framing.crop, framing.resized));
 }
 
-SampleWindow augment(const Picture& picture, const Transform& transform, const Random& random,
-                     const Pixels& out) {
+ops::SampleWindow augment(const Picture& picture, const Transform& transform, const Random& random,
+                          const Pixels& out) {
   const Framing framing = draw_framing(transform, picture.format().size, random);
   paint(picture, transform, framing, random, out);
   return window_of(transform, framing);
@@ -160,11 +164,11 @@ void paint(const Picture& picture, const Transform& transform, const Framing& fr
   }
 }
 
-SampleWindow window_of(const Transform& transform, const Framing& framing) {
+ops::SampleWindow window_of(const Transform& transform, const Framing& framing) {
   const auto in_mean = [&](Index offset) {
     return static_cast<std::int32_t>(transform.follows_mean_image ? offset + transform.pad : 0);
   };
   return {in_mean(framing.crop.y), in_mean(framing.crop.x), framing.mirrored ? 1 : 0};
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -3,49 +3,50 @@
 #include "base/random.hpp"
 #include "caffe/format/transform.hpp"
 #include "compiler/ops/box.hpp"
+#include "compiler/ops/convert_pixels.hpp"
 #include "data/image/picture.hpp"
 #include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // What is drawn for one sample's geometry. The part `source` of the image is resized to `resized`,
 // and `crop` is cut from that; where the crop reaches outside, there is padding.
 struct Framing {
   Rect source;
-  Size resized;
-  Interpolation interpolation;
+  caffe::Size resized;
+  caffe::Interpolation interpolation;
   Rect crop;
   bool mirrored;
 };
 
 // `random` is the sample's own.
-Framing draw_framing(const Transform& transform, Size stored, const Random& random);
+Framing draw_framing(const caffe::Transform& transform, caffe::Size stored, const Random& random);
 
 // What the sample shows, in fractions of the stored image and before any mirroring.
-Box view_of(const Framing& framing, Size stored);
+ops::Box view_of(const Framing& framing, caffe::Size stored);
 
 // Writes the transformed picture to `out`, decoding only what that shows.
-SampleWindow augment(const Picture& picture, const Transform& transform, const Random& random,
-                     const Pixels& out);
+ops::SampleWindow augment(const Picture& picture, const caffe::Transform& transform,
+                          const Random& random, const Pixels& out);
 
 // Its parts.
-void paint(const Picture& picture, const Transform& transform, const Framing& framing,
+void paint(const Picture& picture, const caffe::Transform& transform, const Framing& framing,
            const Random& random, const Pixels& out);
-void jitter(const Pixels& pixels, const Transform& transform, const Random& random);
-SampleWindow window_of(const Transform& transform, const Framing& framing);
+void jitter(const Pixels& pixels, const caffe::Transform& transform, const Random& random);
+ops::SampleWindow window_of(const caffe::Transform& transform, const Framing& framing);
 
-inline float between(Range range, const Random& random, std::uint64_t draw) {
+inline float between(caffe::Range range, const Random& random, std::uint64_t draw) {
   return range.lower + (range.upper - range.lower) * random.uniform(draw);
 }
 
 // As `augment`. It adds AnnotatedData's two fields to `values`, for the batch's `row`.
-SampleWindow augment_with_boxes(const Picture& picture, const Annotations& annotations,
-                                const Transform& transform, const Random& random, Index row,
-                                const Pixels& out, std::vector<float>& values);
+ops::SampleWindow augment_with_boxes(const Picture& picture, const Annotations& annotations,
+                                     const caffe::Transform& transform, const Random& random,
+                                     Index row, const Pixels& out, std::vector<float>& values);
 
 // Writes a view of the record's person to `out`, and adds KeypointData's three fields to `values`.
-SampleWindow augment_person(const Picture& picture, const Annotations& annotations,
-                            const Transform& transform, const Random& random, const Pixels& out,
-                            std::vector<float>& values);
+ops::SampleWindow augment_person(const Picture& picture, const Annotations& annotations,
+                                 const caffe::Transform& transform, const Random& random,
+                                 const Pixels& out, std::vector<float>& values);
 
-}  // namespace learner
+}  // namespace learner::data

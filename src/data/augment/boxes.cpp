@@ -4,7 +4,13 @@
 #include "base/error.hpp"
 #include "data/augment/augment.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::BoxRule;
+using caffe::Size;
+using ops::Box;
+using ops::kWholeImage;
+
 namespace {
 
 using Objects = std::vector<Annotations::Object>;
@@ -90,21 +96,21 @@ void add_fields(const Objects& objects, const BoxRule& rule, const Framing& fram
     if (share <= rule.least_share || (rule.needs_centre && !has_centre)) continue;
     Box box = whole.within(kWholeImage);
     if (framing.mirrored) box = {1 - box.xmax, box.ymin, 1 - box.xmin, box.ymax};
-    append_row(values, ObjectRow{static_cast<float>(row), static_cast<float>(object.label),
-                                 static_cast<float>(object.instance), box,
-                                 object.is_difficult ? 1.0F : 0.0F});
+    append_row(values, ops::ObjectRow{static_cast<float>(row), static_cast<float>(object.label),
+                                      static_cast<float>(object.instance), box,
+                                      object.is_difficult ? 1.0F : 0.0F});
     areas.push_back(object.area * share);
   }
-  values.resize(rule.most_boxes * kValuesOf<ObjectRow>, kUnused);
-  areas.resize(1 + rule.most_boxes, kUnused);
+  values.resize(rule.most_boxes * ops::kValuesOf<ops::ObjectRow>, ops::kUnused);
+  areas.resize(1 + rule.most_boxes, ops::kUnused);
   values.insert(values.end(), areas.begin(), areas.end());
 }
 
 }  // namespace
 
-SampleWindow augment_with_boxes(const Picture& picture, const Annotations& annotations,
-                                const Transform& transform, const Random& random, Index row,
-                                const Pixels& out, std::vector<float>& values) {
+ops::SampleWindow augment_with_boxes(const Picture& picture, const Annotations& annotations,
+                                     const caffe::Transform& transform, const Random& random,
+                                     Index row, const Pixels& out, std::vector<float>& values) {
   const auto& rule = std::get<BoxRule>(transform.annotations);
   const Objects& objects = annotations.objects;
   if (std::ssize(objects) > rule.most_boxes) {
@@ -120,4 +126,4 @@ SampleWindow augment_with_boxes(const Picture& picture, const Annotations& annot
   return window_of(transform, usual);
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -5,7 +5,15 @@
 #include "data/augment/augment.hpp"
 #include "data/image/processing.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::AffineMap;
+using caffe::Joint;
+using caffe::PersonRow;
+using caffe::Point;
+using caffe::Size;
+using ops::Box;
+
 namespace {
 
 // Resumed runs depend on these numbers. They are apart from those of `augment`.
@@ -20,7 +28,7 @@ enum PersonDraw : std::uint64_t {
   kNormal
 };
 
-Box draw_box(const PersonRule& rule, const std::vector<Joint>& joints, const Box& whole,
+Box draw_box(const caffe::PersonRule& rule, const std::vector<Joint>& joints, const Box& whole,
              const Random& random) {
   constexpr Index kMostJointsOfPart = 8;
   constexpr float kUpperChance = 0.69F;  // That of a normal draw below 0.5, as HRNet has it.
@@ -50,7 +58,7 @@ Box draw_box(const PersonRule& rule, const std::vector<Joint>& joints, const Box
 }
 
 // From the sample's pixels to the image's. In both, whole numbers are the pixels' centres.
-AffineMap draw_person_view(const PersonRule& rule, const Box& box, Size size, bool mirrored,
+AffineMap draw_person_view(const caffe::PersonRule& rule, const Box& box, Size size, bool mirrored,
                            const Random& random) {
   const auto up_to = [&](float most, PersonDraw draw) {
     return between({-most, most}, random, draw);
@@ -77,7 +85,7 @@ AffineMap draw_person_view(const PersonRule& rule, const Box& box, Size size, bo
 
 // All the pixels of the image that the sample is interpolated from.
 Rect reach_of(const AffineMap& to_image, Size size, Size stored) {
-  const Box edges = in_pixels(kWholeImage, size);
+  const Box edges = in_pixels(ops::kWholeImage, size);
   const std::array corners{to_image({0, 0}), to_image({edges.xmax, 0}), to_image({0, edges.ymax}),
                            to_image({edges.xmax, edges.ymax})};
   const auto span = [&](float Point::*axis, Index length) {
@@ -107,10 +115,10 @@ PersonRow row_of(const Annotations& annotations, const AffineMap& to_image, Size
 
 }  // namespace
 
-SampleWindow augment_person(const Picture& picture, const Annotations& annotations,
-                            const Transform& transform, const Random& random, const Pixels& out,
-                            std::vector<float>& values) {
-  const auto& rule = std::get<PersonRule>(transform.annotations);
+ops::SampleWindow augment_person(const Picture& picture, const Annotations& annotations,
+                                 const caffe::Transform& transform, const Random& random,
+                                 const Pixels& out, std::vector<float>& values) {
+  const auto& rule = std::get<caffe::PersonRule>(transform.annotations);
   if (annotations.joints.size() != rule.counterparts.size()) {
     fail("it has {} joints, but num_joints is {}", annotations.joints.size(),
          rule.counterparts.size());
@@ -133,7 +141,7 @@ SampleWindow augment_person(const Picture& picture, const Annotations& annotatio
   for (std::size_t i = 0; mirrored && i < joints.size(); ++i)
     joints[i] = annotations.joints[rule.counterparts[i]];
   const AffineMap to_sample = to_image.inverse();
-  const Box edges = in_pixels(kWholeImage, out.size);
+  const Box edges = in_pixels(ops::kWholeImage, out.size);
   std::vector<float> weights;
   for (const Joint& joint : joints) {
     const Point at = to_sample(joint.at);
@@ -148,4 +156,4 @@ SampleWindow augment_person(const Picture& picture, const Annotations& annotatio
   return {0, 0, mirrored ? 1 : 0};
 }
 
-}  // namespace learner
+}  // namespace learner::data

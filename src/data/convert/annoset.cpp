@@ -16,17 +16,21 @@
 #include "data/sources/database_writer.hpp"
 #include "data/sources/file_tree.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::Size;
+using ops::Box;
+
 namespace {
 
 using Object = AnnotatedImage::Object;
 
 bool has_joints(const Object& object) {
-  return !object.is_difficult && std::ranges::any_of(object.joints, &Joint::is_given);
+  return !object.is_difficult && std::ranges::any_of(object.joints, &caffe::Joint::is_given);
 }
 
 Box in_fractions(const Box& box, Size size) {
-  return box.in_fractions_of(in_pixels(kWholeImage, size));
+  return box.in_fractions_of(in_pixels(ops::kWholeImage, size));
 }
 
 void fill(caffe::Annotation& annotation, const Object& object, Size size) {
@@ -94,7 +98,7 @@ void check_person(const Object& person, Size size, const std::vector<std::string
   if (person.joints.size() != names.size())
     fail("a person has {} joints, and {} are named", person.joints.size(), names.size());
   const Box bounds = in_pixels({-0.1F, -0.1F, 1.1F, 1.1F}, size);
-  if (person.box.within(in_pixels(kWholeImage, size)).area() == 0)
+  if (person.box.within(in_pixels(ops::kWholeImage, size)).area() == 0)
     check_box(in_fractions(person.box, size), size);
   for (std::size_t i = 0; i < names.size(); ++i) {
     const auto [x, y] = person.joints[i].at;
@@ -112,13 +116,13 @@ void add_person(caffe::AnnotatedDatum& record, const AnnotatedImage& image, cons
   group.set_group_label(1);
   caffe::Annotation& own = *group.add_annotation();
   fill(own, person, size);
-  for (const Joint& joint : person.joints) {
+  for (const caffe::Joint& joint : person.joints) {
     for (const float value : {joint.at.x, joint.at.y, joint.visibility}) own.add_keypoints(value);
   }
   for (const Object& other : image.objects) {
     if (has_joints(other) || other.name != person.name) continue;
-    if (group.annotation_size() > PersonRow::kMostOthers)
-      fail("it has over {} people without joints", PersonRow::kMostOthers);
+    if (group.annotation_size() > caffe::PersonRow::kMostOthers)
+      fail("it has over {} people without joints", caffe::PersonRow::kMostOthers);
     fill(*group.add_annotation(), other, size);
   }
 }
@@ -364,4 +368,4 @@ void convert_annoset(const AnnosetOptions& options) {
       .write();
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -9,23 +9,23 @@
 #include "caffe/format/sample.hpp"
 #include "data/convert/imageset.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // What the readers of annotation formats give to the converter.
 
 struct AnnotatedImage {
   struct Object {
     std::string name;  // Of its class.
-    Box box;           // In pixels.
+    ops::Box box;      // In pixels.
     bool is_difficult = false;
     std::optional<float> area = {};
-    std::vector<Joint> joints = {};
+    std::vector<caffe::Joint> joints = {};
     bool is_numbered = false;  // The name is the number of its class.
   };
 
-  std::string where;               // The annotation's file, and its place there.
-  std::vector<std::string> files;  // The names under which the image may be found.
-  std::optional<Size> size = {};   // As the annotation states it.
+  std::string where;                     // The annotation's file, and its place there.
+  std::vector<std::string> files;        // The names under which the image may be found.
+  std::optional<caffe::Size> size = {};  // As the annotation states it.
   std::vector<Object> objects = {};
   std::string complaint = {};  // What is wrong with the annotation, if anything.
 };
@@ -39,7 +39,7 @@ struct AnnotationSet {
 
 // CVAT gives a turned box as it was before, with the degrees by which it turns about its centre.
 // This is the upright box around it.
-Box turned_box(const Box& box, float degrees);
+ops::Box turned_box(const ops::Box& box, float degrees);
 
 // A file with the objects of one image, in Pascal VOC's XML or the SSD fork's JSON. They add the
 // image's name, if the file has one, to its `files`.
@@ -75,4 +75,4 @@ struct AnnosetOptions {
 // Writes an LMDB of AnnotatedDatums: one for each image, or with keypoints for each person.
 void convert_annoset(const AnnosetOptions& options);
 
-}  // namespace learner
+}  // namespace learner::data

@@ -10,7 +10,7 @@
 #include "data/sources/file_tree.hpp"
 #include "data/sources/image_list.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 // The SSD fork's: a class's number and four corners, in pixels, for each object.
@@ -79,7 +79,7 @@ AnnotatedImage image_of_id(const std::string& name, const Path& root) {
 
 }  // namespace
 
-Box turned_box(const Box& box, float degrees) {
+ops::Box turned_box(const ops::Box& box, float degrees) {
   const double angle = degrees * std::numbers::pi / 180;
   const auto cosine = static_cast<float>(std::abs(std::cos(angle)));
   const auto sine = static_cast<float>(std::abs(std::sin(angle)));
@@ -123,4 +123,4 @@ AnnotationSet read_annotation_files(const Path& path, const Path& root, const st
   return set;
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -10,7 +10,7 @@
 #include "base/files.hpp"
 #include "base/process.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 using Reader = Owned<archive*, archive_read_free>;
@@ -176,4 +176,4 @@ std::string unpacked(const std::string& bytes) {
   return content;
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -7,7 +7,7 @@
 #include "base/files.hpp"
 #include "data/sources/file_tree.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // Some bytes of a file.
 struct Extent {
@@ -42,4 +42,4 @@ std::unique_ptr<FileTree> open_tree(const std::string& root, const Path& scratch
 // The name without ".tar", ".tar.gz", ".zip" or the like; empty if it has no such ending.
 std::string_view archive_stem(std::string_view name);
 
-}  // namespace learner
+}  // namespace learner::data

@@ -11,7 +11,7 @@
 #include "data/convert/imageset.hpp"
 #include "data/image/picture.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 std::string first_folder(const std::string& name) { return name.substr(0, name.find('/')); }
@@ -137,4 +137,4 @@ ImageList list_class_folders(const FileTree& tree, const ImagesetOptions& option
   return list;
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -6,7 +6,10 @@
 #include "data/convert/inspect.hpp"
 #include "data/image/processing.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::Size;
+
 namespace {
 
 constexpr Index kColumns = 8, kRows = 6;
@@ -37,8 +40,8 @@ Image as_bgr_bytes(const Pixels& pixels, bool is_rgb) {
 }
 
 void draw_annotations(const Annotations& annotations, Size stored, const Pixels& pixels) {
-  const auto outline = [&](const Box& share, float margin, int kind) {
-    const Box box = in_pixels(share.within(kWholeImage), pixels.size);
+  const auto outline = [&](const ops::Box& share, float margin, int kind) {
+    const ops::Box box = in_pixels(share.within(ops::kWholeImage), pixels.size);
     if (box.width() < 0 || box.height() < 0) return;
     draw_labelled_box(pixels,
                       {box.xmin - margin, box.ymin - margin, box.xmax + margin, box.ymax + margin},
@@ -46,7 +49,7 @@ void draw_annotations(const Annotations& annotations, Size stored, const Pixels&
   };
   for (const Annotations::Object& object : annotations.objects)
     outline(object.box, 0, object.label);
-  const Box whole = in_pixels(kWholeImage, stored);
+  const ops::Box whole = in_pixels(ops::kWholeImage, stored);
   for (int i = 0; i < std::ssize(annotations.joints); ++i) {
     const float x = annotations.joints[i].at.x / whole.xmax;
     const float y = annotations.joints[i].at.y / whole.ymax;
@@ -60,8 +63,9 @@ void draw_tile(const Record& record, bool is_rgb, const Pixels& tile) {
   const double scale =
       static_cast<double>(kTile) / static_cast<double>(std::max(stored.height, stored.width));
   const Size size = stored.scaled(scale, scale);
-  const Image image = resized(as_bgr_bytes(picture.decode_all(), is_rgb), size,
-                              scale < 1 ? Interpolation::area : Interpolation::nearest);
+  const Image image =
+      resized(as_bgr_bytes(picture.decode_all(), is_rgb), size,
+              scale < 1 ? caffe::Interpolation::area : caffe::Interpolation::nearest);
   if (record.annotations) draw_annotations(*record.annotations, stored, image);
   copy_pixels(image, tile.part({(kTile - size.height) / 2, (kTile - size.width) / 2, size}));
 }
@@ -98,4 +102,4 @@ std::string draw_contact_sheet(const Database& database, const ClassNames& class
   return encode_image(sheet, "PNG");
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -1,17 +1,20 @@
-#include "caffe.pb.h"
+#include "caffe/format/schema.hpp"
 #include "data/convert/imageset.hpp"
 #include "data/image/processing.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::Interpolation;
+
 namespace {
 
 Image stored_pixels(const Picture& picture, const RecordOptions& options) {
   if (options.size.height > 0)
     return resized(picture.decode_all(), options.size, Interpolation::linear);
   if (options.shorter_side == 0) return picture.decode_all();
-  const Size before = picture.format().size;
+  const caffe::Size before = picture.format().size;
   const double scale = before.scale_to_shorter(options.shorter_side);
-  const Size size = before.scaled(scale, scale);
+  const caffe::Size size = before.scaled(scale, scale);
   const Interpolation interpolation = scale < 1 ? Interpolation::area : Interpolation::linear;
   return picture.resize(Rect::whole(before), size, interpolation, Rect::whole(size)).image;
 }
@@ -62,4 +65,4 @@ std::string raw_datum(const Shape& shape, std::string planes, int label) {
   return datum.SerializeAsString();
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -17,7 +17,7 @@
 #include "data/sources/database.hpp"
 #include "data/sources/database_writer.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 using Images = std::vector<ListedImage>;
@@ -321,14 +321,14 @@ void convert_imageset(const ImagesetOptions& options) {
   // come.
   const bool has_mean = !options.mean_file.empty();
   const bool is_mean_last = has_mean && awaits_its_folder(options);
-  if (has_mean && !is_mean_last) write_mean(options.mean_file, mean.result());
+  if (has_mean && !is_mean_last) caffe::write_mean(options.mean_file, mean.result());
   if (validation) validation->finish();
   training.finish();
   if (is_mean_last) {
     prepare_folder_of(options.mean_file);
-    write_mean(options.mean_file, mean.result());
+    caffe::write_mean(options.mean_file, mean.result());
   }
-  if (has_mean) log_channel_values("mean_value", channel_means(mean.result()));
+  if (has_mean) log_channel_values("mean_value", caffe::channel_means(mean.result()));
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -9,15 +9,15 @@
 #include "data/sources/file_tree.hpp"
 #include "data/sources/image_list.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // How images are stored.
 struct RecordOptions {
   bool resizes() const { return size.height > 0 || shorter_side > 0; }
 
   bool grey = false;
-  Size size = {0, 0};      // Resize to this, exactly as Caffe does.
-  Index shorter_side = 0;  // Or keep the proportions, and average the pixels that merge.
+  caffe::Size size = {0, 0};  // Resize to this, exactly as Caffe does.
+  Index shorter_side = 0;     // Or keep the proportions, and average the pixels that merge.
   bool encoded = false;
   std::string encoding = {};  // "JPEG" or "PNG"; without one, a JPEG stays one.
 };
@@ -68,4 +68,4 @@ bool is_image(const FileTree& tree, const std::string& name);
 ImageList list_class_folders(const FileTree& tree, const ImagesetOptions& options,
                              const std::optional<ClassNames>& classes);
 
-}  // namespace learner
+}  // namespace learner::data

@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 constexpr std::size_t kMostShapes = 6;
@@ -76,7 +76,7 @@ std::string form_and_shape_lines(const Tally& tally) {
   if (shapes.size() > kMostShapes)
     text += line("", fmt::format("and {} more", shapes.size() - kMostShapes));
   if (shapes.size() == 1) return text;
-  Index shortest = kMaxImagePixels;
+  Index shortest = caffe::kMaxImagePixels;
   for (const auto& [shape, count] : shapes) shortest = std::min({shortest, shape[1], shape[2]});
   return text + line("", fmt::format("the shortest side is {}", shortest));
 }
@@ -142,4 +142,4 @@ std::string label_text(int label, const ClassNames& classes) {
   return fmt::format("{} ({})", label, printable(classes.names()[label]));
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -9,7 +9,7 @@
 #include "data/sources/database.hpp"
 #include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // Goes through all records on several threads, and shows its progress. `add(part, number)` adds a
 // record to a copy of `empty`, and `take(part)` gets those in order. The parts do not depend on
@@ -56,19 +56,19 @@ class MeanImage {
 
   void add(const Pixels& pixels);
   void add(MeanImage other);
-  Blob result() const;
+  caffe::Blob result() const;
 
  private:
   void keep_middle();
-  Rect middle_of(Size size) const;
+  Rect middle_of(caffe::Size size) const;
 
   Index square_side_;
-  PixelFormat format_{};
+  caffe::PixelFormat format_{};
   Index count_ = 0;
   std::vector<double> sums_;  // Channels-last.
 };
 
-Blob compute_mean(const Database& database, int threads);
+caffe::Blob compute_mean(const Database& database, int threads);
 
 // Over all pixels of all records, which may have any size.
 struct ChannelStatistics {
@@ -79,4 +79,4 @@ ChannelStatistics compute_channel_statistics(const Database& database, int threa
 // As Caffe's "mean_value channel [0]: 104.007".
 void log_channel_values(std::string_view name, const std::vector<float>& values);
 
-}  // namespace learner
+}  // namespace learner::data

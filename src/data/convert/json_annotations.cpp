@@ -11,7 +11,7 @@
 #include "base/text_file.hpp"
 #include "data/convert/annoset.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 using Json = nlohmann::json;
@@ -60,7 +60,7 @@ Id id_of(const Json& value) {
   return {parse_integer(text).value_or(0), text};
 }
 
-Box coco_box(const Json& entry) {
+ops::Box coco_box(const Json& entry) {
   const Json& box = entry.at("bbox");
   if (!box.is_array() || box.size() != 4) fail("a bbox is not [x, y, width, height]");
   const float x = number_of(box[0]);
@@ -73,9 +73,9 @@ Box coco_box(const Json& entry) {
                     is_turned ? number_of(entry["attributes"]["rotation"]) : 0);
 }
 
-std::optional<Size> stated_size(const Json& image) {
-  const Size size{std::lround(number_or(image, "height", 0)),
-                  std::lround(number_or(image, "width", 0))};
+std::optional<caffe::Size> stated_size(const Json& image) {
+  const caffe::Size size{std::lround(number_or(image, "height", 0)),
+                         std::lround(number_or(image, "width", 0))};
   return size.height > 0 && size.width > 0 ? std::optional(size) : std::nullopt;
 }
 
@@ -256,4 +256,4 @@ AnnotationSet read_json_annotations(const Path& file, const Encoding& encoding) 
   });
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -4,7 +4,10 @@
 #include "data/convert/inspect.hpp"
 #include "data/image/image.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::PixelFormat;
+
 namespace {
 
 // Calls `visit(y, values)` for each row, with bytes or floats.
@@ -86,7 +89,7 @@ Total total_of(const Database& database, int threads, const Total& empty, const 
 
 }  // namespace
 
-Rect MeanImage::middle_of(Size size) const {
+Rect MeanImage::middle_of(caffe::Size size) const {
   return {(size.height - square_side_) / 2,
           (size.width - square_side_) / 2,
           {square_side_, square_side_}};
@@ -124,8 +127,8 @@ void MeanImage::add(MeanImage other) {
   std::ranges::transform(sums_, other.sums_, sums_.begin(), std::plus());
 }
 
-Blob MeanImage::result() const {
-  Blob mean{.shape = format_.shape(), .values = {}};
+caffe::Blob MeanImage::result() const {
+  caffe::Blob mean{.shape = format_.shape(), .values = {}};
   for (Index c = 0; c < format_.channels; ++c) {
     for (std::size_t i = c; i < sums_.size(); i += format_.channels) {
       mean.values.push_back(static_cast<float>(sums_[i] / static_cast<double>(count_)));
@@ -134,7 +137,7 @@ Blob MeanImage::result() const {
   return mean;
 }
 
-Blob compute_mean(const Database& database, int threads) {
+caffe::Blob compute_mean(const Database& database, int threads) {
   const Index side = database.storage().resize_shorter();
   const auto fits = [&](const PixelFormat& format, const PixelFormat& first) {
     if (side == 0) return format.shape() == first.shape();
@@ -168,4 +171,4 @@ void log_channel_values(std::string_view name, const std::vector<float>& values)
   }
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -11,7 +11,7 @@
 #include "data/sources/database.hpp"
 #include "data/sources/database_writer.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 // Unsigned bytes with `axes` axes. zlib reads a file that is not compressed as it is.
@@ -143,4 +143,4 @@ void convert_cifar(const std::string& input, const Path& folder, bool overwrites
                            folder.string());
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -3,7 +3,7 @@
 #include "base/files.hpp"
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // Writes a pair of IDX files, plain or gzipped, as an LMDB. Returns the number of records.
 Index convert_mnist(const Path& images, const Path& labels, const Path& database, bool overwrites);
@@ -13,4 +13,4 @@ Index convert_mnist(const Path& images, const Path& labels, const Path& database
 // CIFAR's order of channels, which is R, G, B.
 void convert_cifar(const std::string& input, const Path& folder, bool overwrites);
 
-}  // namespace learner
+}  // namespace learner::data

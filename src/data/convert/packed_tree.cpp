@@ -10,7 +10,7 @@
 #include "base/text.hpp"
 #include "data/convert/archive.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -280,4 +280,4 @@ std::string_view archive_stem(std::string_view name) {
   return {};
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -10,7 +10,7 @@
 #include "base/text.hpp"
 #include "data/convert/annoset.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 constexpr std::size_t kMaxXmlBytes = std::size_t{64} << 20;
@@ -88,7 +88,8 @@ void read_voc_file(const Path& file, AnnotatedImage& image) {
   const auto side = [&](const char* tag) {
     return std::lround(element_number(child(top, "size"), tag).value_or(0));
   };
-  if (side("height") > 0 && side("width") > 0) image.size = Size{side("height"), side("width")};
+  if (side("height") > 0 && side("width") > 0)
+    image.size = caffe::Size{side("height"), side("width")};
   for (const xmlNode* node : children(top, "object")) {
     std::vector<const xmlNode*> boxes = children(node, "bndbox");
     if (boxes.empty()) boxes.push_back(nullptr);  // For its error.
@@ -96,4 +97,4 @@ void read_voc_file(const Path& file, AnnotatedImage& image) {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -8,10 +8,10 @@
 
 #include "data/image/image.hpp"
 
-namespace learner::codec {
+namespace learner::data::codec {
 
 struct Header {
-  Size size;
+  caffe::Size size;
   bool is_grey;
   int orientation = 1;  // EXIF's tag.
   bool has_alpha = false;
@@ -64,4 +64,4 @@ std::string encode_png(const Pixels& pixels);
 // The orientation tag in a block of EXIF data, with or without its prefix; 1 if there is none.
 int exif_orientation(std::string_view exif);
 
-}  // namespace learner::codec
+}  // namespace learner::data::codec

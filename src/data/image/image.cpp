@@ -6,7 +6,10 @@
 
 #include "base/error.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::PixelFormat;
+
 namespace {
 
 template <Index kValue>
@@ -38,7 +41,7 @@ LEARNER_VECTORISED void interleave_row(const PixelFormat& format, Index width,
 
 LEARNER_VECTORISED void separate_row(const PixelFormat& format, const std::uint8_t* __restrict row,
                                      char* __restrict planes) {
-  const Size size = format.size;
+  const caffe::Size size = format.size;
   with_layout(format, [=](auto channels, auto /*value_bytes*/) {
     for (Index x = 0; x < size.width; ++x) {
       for (Index c = 0; c < channels; ++c) {
@@ -81,11 +84,11 @@ Image::Image(const PixelFormat& format) : Pixels(format, nullptr) {
   data = memory_.get();
 }
 
-void check_image_size(Size size) {
+void check_image_size(caffe::Size size) {
   if (size.height < 1 || size.width < 1) fail("an image of no pixels cannot be used");
-  if (size.height > kMaxImagePixels / size.width) {
+  if (size.height > caffe::kMaxImagePixels / size.width) {
     fail("an image of {}x{} pixels exceeds the limit of {}", size.width, size.height,
-         kMaxImagePixels);
+         caffe::kMaxImagePixels);
   }
 }
 
@@ -134,4 +137,4 @@ std::string planar_bytes(const Pixels& pixels) {
   return planes;
 }
 
-}  // namespace learner
+}  // namespace learner::data

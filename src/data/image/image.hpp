@@ -16,10 +16,10 @@
 #define LEARNER_VECTORISED
 #endif
 
-namespace learner {
+namespace learner::data {
 
 struct Rect {
-  static Rect whole(Size size) { return {0, 0, size}; }
+  static Rect whole(caffe::Size size) { return {0, 0, size}; }
   Index bottom() const { return y + size.height; }
   Index right() const { return x + size.width; }
   Rect moved(Index down, Index across) const { return {y + down, x + across, size}; }
@@ -28,12 +28,12 @@ struct Rect {
   Rect within(const Rect& bounds) const;
 
   Index y, x;
-  Size size;
+  caffe::Size size;
 };
 
 // Rows of channels-last pixels that something else owns. Colour is in the order B, G, R.
-struct Pixels : PixelFormat {
-  Pixels(const PixelFormat& format, void* first_row);
+struct Pixels : caffe::PixelFormat {
+  Pixels(const caffe::PixelFormat& format, void* first_row);
 
   std::uint8_t* row(Index y) const { return data + y * row_bytes; }
   Pixels part(const Rect& rect) const;
@@ -45,14 +45,14 @@ struct Pixels : PixelFormat {
 // Its pixels start undefined.
 class Image : public Pixels {
  public:
-  explicit Image(const PixelFormat& format);
+  explicit Image(const caffe::PixelFormat& format);
 
  private:
   std::unique_ptr<std::uint8_t[]> memory_;
 };
 
 // Throws if the size is empty or past kMaxImagePixels.
-void check_image_size(Size size);
+void check_image_size(caffe::Size size);
 
 // The two have one format.
 void copy_pixels(const Pixels& from, const Pixels& to, bool mirrored = false);
@@ -64,4 +64,4 @@ void interleave(const char* planes, const Rect& rect, const Pixels& to);
 // Byte pixels in C x H x W order.
 std::string planar_bytes(const Pixels& pixels);
 
-}  // namespace learner
+}  // namespace learner::data

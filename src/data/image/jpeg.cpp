@@ -12,7 +12,7 @@
 #include "base/owned.hpp"
 #include "data/image/codec.hpp"
 
-namespace learner::codec {
+namespace learner::data::codec {
 namespace {
 
 constexpr int kQuality = 95;
@@ -200,4 +200,4 @@ std::string encode_jpeg(const Pixels& pixels) {
   return std::move(destination.bytes);
 }
 
-}  // namespace learner::codec
+}  // namespace learner::data::codec

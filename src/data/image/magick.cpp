@@ -11,7 +11,7 @@
 #include "base/owned.hpp"
 #include "data/image/codec.hpp"
 
-namespace learner::codec {
+namespace learner::data::codec {
 namespace {
 
 using namespace std::string_view_literals;
@@ -96,7 +96,7 @@ class MagickDecoder : Immovable {
   }
 
  private:
-  static Size size_of(const ::Image& image) {
+  static caffe::Size size_of(const ::Image& image) {
     return {static_cast<Index>(image.rows), static_cast<Index>(image.columns)};
   }
 
@@ -139,4 +139,4 @@ std::string_view magick_format(std::string_view file) {
   return is_netpbm ? "PNM" : "";
 }
 
-}  // namespace learner::codec
+}  // namespace learner::data::codec

@@ -9,7 +9,7 @@
 #include "data/image/codec.hpp"
 #include "data/image/processing.hpp"
 
-namespace learner::codec {
+namespace learner::data::codec {
 
 int exif_orientation(std::string_view exif) {
   constexpr std::string_view kPrefix("Exif\0\0", 6);
@@ -25,9 +25,9 @@ int exif_orientation(std::string_view exif) {
   return exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
 }
 
-}  // namespace learner::codec
+}  // namespace learner::data::codec
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 constexpr int kMostReduction = 8;
@@ -36,7 +36,7 @@ constexpr Index kKernelRadius = 5;
 
 class EncodedPicture : public Picture {
  public:
-  EncodedPicture(std::string file, const codec::Codec& codec, Index channels, Size stored,
+  EncodedPicture(std::string file, const codec::Codec& codec, Index channels, caffe::Size stored,
                  Orientation orientation, Flaws flaws)
       : Picture({channels, orientation.upright(stored)}),
         file_(std::move(file)),
@@ -49,8 +49,8 @@ class EncodedPicture : public Picture {
     Image image = codec_.decode(
         file_, {orientation_.stored(needed, format().size), reduction, format().channels == 1,
                 flaws_ == Flaws::refused, format().channels == 4});
-    const Size reduced{divide_up<Index>(stored_.height, reduction),
-                       divide_up<Index>(stored_.width, reduction)};
+    const caffe::Size reduced{divide_up<Index>(stored_.height, reduction),
+                              divide_up<Index>(stored_.width, reduction)};
     if (image.size != stored_ && image.size != reduced) fail("its header has the wrong size");
     return orientation_.turn(with_channels(std::move(image), format().channels));
   }
@@ -58,14 +58,14 @@ class EncodedPicture : public Picture {
  private:
   std::string file_;
   const codec::Codec& codec_;
-  Size stored_;
+  caffe::Size stored_;
   Orientation orientation_;
   Flaws flaws_;
 };
 
 class PlanarPicture : public Picture {
  public:
-  PlanarPicture(const PixelFormat& format, std::string planes)
+  PlanarPicture(const caffe::PixelFormat& format, std::string planes)
       : Picture(format), planes_(std::move(planes)) {}
 
   Image decode(const Rect& needed, int /*reduction*/) const override {
@@ -99,7 +99,7 @@ const codec::Codec& codec_of(std::string_view format) {
 }
 
 // The smallest part of an image of size `to` that covers `rect` of one of size `from`.
-Rect rescaled(const Rect& rect, Size from, Size to) {
+Rect rescaled(const Rect& rect, caffe::Size from, caffe::Size to) {
   const Index y = rect.y * to.height / from.height;
   const Index x = rect.x * to.width / from.width;
   return {y,
@@ -121,8 +121,8 @@ void codec::DeepValues::check() const {
 
 void Picture::check_whole() const { decode(Rect::whole(format_.size), kMostReduction); }
 
-Picture::Resized Picture::resize(const Rect& source, Size size, Interpolation interpolation,
-                                 const Rect& kept) const {
+Picture::Resized Picture::resize(const Rect& source, caffe::Size size,
+                                 caffe::Interpolation interpolation, const Rect& kept) const {
   if (size == source.size) {
     const Rect needed = kept.moved(source.y, source.x);
     Image image = decode(needed, 1);
@@ -174,7 +174,7 @@ std::unique_ptr<Picture> open_picture(std::string file, Colours colours, Flaws f
                                           header.size, orientation, flaws);
 }
 
-std::unique_ptr<Picture> planar_picture(const PixelFormat& format, std::string planes) {
+std::unique_ptr<Picture> planar_picture(const caffe::PixelFormat& format, std::string planes) {
   return std::make_unique<PlanarPicture>(format, std::move(planes));
 }
 
@@ -186,4 +186,4 @@ std::string encode_image(const Pixels& pixels, std::string_view format) {
   return format == "JPEG" ? codec::encode_jpeg(pixels) : codec::encode_png(pixels);
 }
 
-}  // namespace learner
+}  // namespace learner::data

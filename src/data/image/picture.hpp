@@ -6,14 +6,14 @@
 
 #include "data/image/image.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // An image whose format is known, and whose pixels are decoded only as far as they are needed.
 class Picture {
  public:
   virtual ~Picture() = default;
 
-  const PixelFormat& format() const { return format_; }
+  const caffe::PixelFormat& format() const { return format_; }
 
   // An image in which at least the part `needed` is defined. It has the picture's size, or that
   // divided by `reduction` (1, 2, 4 or 8) and rounded up, where that is quicker.
@@ -29,14 +29,14 @@ class Picture {
     Image image;
     Pixels kept;
   };
-  Resized resize(const Rect& source, Size size, Interpolation interpolation,
+  Resized resize(const Rect& source, caffe::Size size, caffe::Interpolation interpolation,
                  const Rect& kept) const;
 
  protected:
-  explicit Picture(const PixelFormat& format) : format_(format) {}
+  explicit Picture(const caffe::PixelFormat& format) : format_(format) {}
 
  private:
-  PixelFormat format_;
+  caffe::PixelFormat format_;
 };
 
 enum class Colours { as_stored, grey, bgr };  // Only as stored can there be alpha.
@@ -56,11 +56,11 @@ std::unique_ptr<Picture> open_picture(std::string file, Colours colours,
                                       ExifRotation rotation = ExifRotation::applied);
 
 // Of values in C x H x W order.
-std::unique_ptr<Picture> planar_picture(const PixelFormat& format, std::string planes);
+std::unique_ptr<Picture> planar_picture(const caffe::PixelFormat& format, std::string planes);
 
 std::unique_ptr<Picture> decoded_picture(Image image);
 
 // `format` is "JPEG" or "PNG".
 std::string encode_image(const Pixels& pixels, std::string_view format);
 
-}  // namespace learner
+}  // namespace learner::data

@@ -4,7 +4,7 @@
 #include "base/owned.hpp"
 #include "data/image/codec.hpp"
 
-namespace learner::codec {
+namespace learner::data::codec {
 namespace {
 
 // libpng's simplified reader would convert gamma; Caffe keeps the stored values, and masks need
@@ -35,7 +35,7 @@ class PngDecoder : Immovable {
   }
 
   Image decode(const DecodeOptions& options) {
-    const Size size = header().size;
+    const caffe::Size size = header().size;
     const bool is_deep = png_get_bit_depth(png_, info_) == 16;
     png_set_expand(png_);
     options.alpha ? png_set_gray_to_rgb(png_) : png_set_strip_alpha(png_);
@@ -101,4 +101,4 @@ std::string encode_png(const Pixels& pixels) {
   return file;
 }
 
-}  // namespace learner::codec
+}  // namespace learner::data::codec

@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 // OpenCV's resizing handles no more with every kind of interpolation.
@@ -21,7 +21,7 @@ cv::Mat matrix(const Pixels& pixels) {
           pixels.data, static_cast<std::size_t>(pixels.row_bytes)};
 }
 
-int opencv_flag(Interpolation interpolation) {
+int opencv_flag(caffe::Interpolation interpolation) {
   constexpr std::array kFlags{cv::INTER_LINEAR, cv::INTER_AREA, cv::INTER_NEAREST, cv::INTER_CUBIC,
                               cv::INTER_LANCZOS4};
   return kFlags.at(static_cast<std::size_t>(interpolation));
@@ -42,7 +42,7 @@ void change_hue_and_saturation(cv::Mat& image, const ColourChange& change) {
 
 }  // namespace
 
-Image resized(const Pixels& pixels, Size size, Interpolation interpolation) {
+Image resized(const Pixels& pixels, caffe::Size size, caffe::Interpolation interpolation) {
   if (pixels.channels > kMostResizedChannels) {
     fail("it has {} channels, and the limit for resizing is {}", pixels.channels,
          kMostResizedChannels);
@@ -82,7 +82,7 @@ Orientation Orientation::from_exif(int tag) {
           .flips_columns = tag == 2 || tag == 3 || tag == 6 || tag == 7};
 }
 
-Rect Orientation::stored(Rect rect, Size upright_size) const {
+Rect Orientation::stored(Rect rect, caffe::Size upright_size) const {
   if (flips_rows) rect.y = upright_size.height - rect.bottom();
   if (flips_columns) rect.x = upright_size.width - rect.right();
   return transposes ? Rect{rect.x, rect.y, {rect.size.width, rect.size.height}} : rect;
@@ -127,7 +127,8 @@ void draw_text(const Pixels& pixels, const std::string& text) {
               cv::Scalar::all(255), 1, cv::LINE_AA);
 }
 
-void draw_labelled_box(const Pixels& pixels, const Box& box, const std::string& label, int kind) {
+void draw_labelled_box(const Pixels& pixels, const ops::Box& box, const std::string& label,
+                       int kind) {
   cv::Mat image = matrix(pixels);
   cv::Mat3b shade(1, 1, cv::Vec3b(static_cast<uchar>(Index{kind} * 47 % kHues), 255, 190));
   cv::cvtColor(shade, shade, cv::COLOR_HSV2BGR);
@@ -147,4 +148,4 @@ void draw_labelled_box(const Pixels& pixels, const Box& box, const std::string& 
 
 std::string opencv_version() { return cv::getVersionString(); }
 
-}  // namespace learner
+}  // namespace learner::data

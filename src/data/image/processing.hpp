@@ -8,10 +8,10 @@
 #include "compiler/ops/box.hpp"
 #include "data/image/image.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // `linear` is what Caffe's converter and ImageData layer use, bit for bit.
-Image resized(const Pixels& pixels, Size size, Interpolation interpolation);
+Image resized(const Pixels& pixels, caffe::Size size, caffe::Interpolation interpolation);
 
 // Pixel (x, y) of `to` is interpolated at (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]) of
 // `from`, beyond which all has the colour `fill`.
@@ -26,11 +26,11 @@ struct Orientation {
   // From EXIF's tag. A value outside 1 to 8 means upright.
   static Orientation from_exif(int tag);
 
-  Size upright(Size stored) const {
-    return transposes ? Size{stored.width, stored.height} : stored;
+  caffe::Size upright(caffe::Size stored) const {
+    return transposes ? caffe::Size{stored.width, stored.height} : stored;
   }
   // Where a part of the upright image is stored.
-  Rect stored(Rect rect, Size upright_size) const;
+  Rect stored(Rect rect, caffe::Size upright_size) const;
   Image turn(Image stored) const;
 
   bool transposes = false, flips_rows = false, flips_columns = false;
@@ -51,8 +51,9 @@ void change_colours(const Pixels& pixels, const ColourChange& change);
 void draw_text(const Pixels& pixels, const std::string& text);
 
 // On a colour image, in a colour that goes with the number `kind`.
-void draw_labelled_box(const Pixels& pixels, const Box& box, const std::string& label, int kind);
+void draw_labelled_box(const Pixels& pixels, const ops::Box& box, const std::string& label,
+                       int kind);
 
 std::string opencv_version();
 
-}  // namespace learner
+}  // namespace learner::data

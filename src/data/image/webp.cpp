@@ -5,7 +5,7 @@
 #include "base/owned.hpp"
 #include "data/image/codec.hpp"
 
-namespace learner::codec {
+namespace learner::data::codec {
 namespace {
 
 [[noreturn]] void complain() {
@@ -56,4 +56,4 @@ const Codec kWebp{[](std::string_view file) { return WebpDecoder(file).header();
                     return WebpDecoder(file).decode(options.alpha);
                   }};
 
-}  // namespace learner::codec
+}  // namespace learner::data::codec

@@ -8,17 +8,18 @@
 #include "base/error.hpp"
 #include "data/augment/augment.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
-void check_format(const Feed::Images& images, const PixelFormat& format) {
-  const PixelFormat& first = images.first;
+void check_format(const Feed::Images& images, const caffe::PixelFormat& format) {
+  const caffe::PixelFormat& first = images.first;
   if (format.is_float != first.is_float) fail("the database mixes bytes and floats");
   if (format.channels != first.channels) {
     fail("it has {} channels, but the first record has {}; for encoded images, set force_color",
          format.channels, first.channels);
   }
-  if (format.size != first.size && !images.transform.takes_any_size()) {
+  if (format.size != first.size && !images.transform.takes_any_size() &&
+      !images.transform.keeps_any_size()) {
     fail(
         "it has shape {}, but the first record has {}; convert the images to one size, resize them "
         "with resize_param, or use crop_size with mean_value",
@@ -27,29 +28,32 @@ void check_format(const Feed::Images& images, const PixelFormat& format) {
 }
 
 // The fields of a record with annotations follow from what is drawn.
-SampleWindow transform_record(Record& record, const Transform& transform, const Random& random,
-                              Index row, const Pixels& out) {
+ops::SampleWindow transform_record(Record& record, const caffe::Transform& transform,
+                                   const Random& random, Index row, const Pixels& out) {
   if (std::holds_alternative<std::monostate>(transform.annotations))
     return augment(*record.picture, transform, random, out);
   if (!record.annotations) fail("it has no annotations, though the first record has");
   record.values.clear();
-  if (std::holds_alternative<PersonRule>(transform.annotations))
+  if (std::holds_alternative<caffe::PersonRule>(transform.annotations))
     return augment_person(*record.picture, *record.annotations, transform, random, out,
                           record.values);
   return augment_with_boxes(*record.picture, *record.annotations, transform, random, row, out,
                             record.values);
 }
 
-void write_image(const Feed::Images& images, Record& record, Index number, Index row,
-                 std::byte* buffer) {
-  check_format(images, record.picture->format());
-  PixelFormat format = images.first;
-  format.size = images.transform.output_size(format.size);
+void write_image(const Feed& feed, Record& record, Index number, Index row, BatchBuffer& buffer) {
+  const Feed::Images& images = *feed.images;
+  caffe::PixelFormat format = record.picture->format();
+  check_format(images, format);
+  format.size = images.transform.output_size(images.transform.keeps_any_size() ? format.size
+                                                                               : images.first.size);
   const Index bytes = format.size.height * format.size.width * format.pixel_bytes();
-  const SampleWindow window =
+  const bool has_place = !images.transform.keeps_any_size() || format.size == images.first.size;
+  const ops::SampleWindow window =
       transform_record(record, images.transform, images.random.fork(number), row,
-                       Pixels(format, buffer + images.pixels + row * bytes));
-  std::memcpy(buffer + images.windows + row * sizeof(window), &window, sizeof(window));
+                       has_place ? Pixels(format, buffer.bytes + images.pixels + row * bytes)
+                                 : buffer.other_sizes[feed.index][row].emplace(format));
+  std::memcpy(buffer.bytes + images.windows + row * sizeof(window), &window, sizeof(window));
 }
 
 // The limit is judged from a fixed set of records. A count of those met would differ by rank.
@@ -78,15 +82,16 @@ void check_limit(const Source& source, float most_damaged, const std::string& co
 
 }  // namespace
 
-void Feed::write_sample(Index number, Index record, Index row, std::byte* buffer) const {
+void Feed::write_sample(Index number, Index record, Index row, BatchBuffer& buffer) const {
   try {
+    buffer.other_sizes[index][row].reset();
     Record content = source->read(record);
-    if (images) write_image(*images, content, number, row, buffer);
+    if (images) write_image(*this, content, number, row, buffer);
     if (!fields.empty() && content.values.empty()) fail("it has annotations in place of a label");
     const float* values = content.values.data();
     for (const Field& field : fields) {
       const std::size_t bytes = field.values * sizeof(float);
-      std::memcpy(buffer + field.offset + row * bytes, values, bytes);
+      std::memcpy(buffer.bytes + field.offset + row * bytes, values, bytes);
       values += field.values;
     }
   } catch (const Error&) {
@@ -113,7 +118,7 @@ bool is_damaged(const Source& source, Index record) {
   }
 }
 
-void DamagedRecordPolicy::fill(const Feed& failed, Index sample, Index row, std::byte* buffer) {
+void DamagedRecordPolicy::fill(const Feed& failed, Index sample, Index row, BatchBuffer& buffer) {
   // Among batches of different sizes, nothing says which rows belong together.
   if (std::ranges::count(feeds_, failed.batch, &Feed::batch) < std::ssize(feeds_)) {
     return failed.write_sample(sample, failed.order.records(sample, 1).front(), row, buffer);
@@ -137,7 +142,8 @@ Index DamagedRecordPolicy::sample_for(Index sample) const {
   return found == recent_.end() ? sample : found->second;
 }
 
-bool DamagedRecordPolicy::try_write(const Feed& feed, Index sample, Index row, std::byte* buffer) {
+bool DamagedRecordPolicy::try_write(const Feed& feed, Index sample, Index row,
+                                    BatchBuffer& buffer) {
   const Index record = feed.order.records(sample, 1).front();
   try {
     feed.write_sample(sample, record, row, buffer);
@@ -164,4 +170,4 @@ void DamagedRecordPolicy::accept_damage(const Feed& feed, Index record,
                             named.size() == kMostNamed ? "; further ones are not named" : "");
 }
 
-}  // namespace learner
+}  // namespace learner::data

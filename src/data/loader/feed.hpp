@@ -10,13 +10,20 @@
 #include "data/loader/order.hpp"
 #include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
+
+// Where a batch is written.
+struct BatchBuffer {
+  std::byte* bytes;
+  // By feed and row: a sample that has another size than the first record, and so no place there.
+  std::vector<std::vector<std::optional<Image>>> other_sizes = {};
+};
 
 // How one data layer turns records into its part of a batch. Offsets are in the batch's buffer.
 struct Feed {
   struct Images {
-    PixelFormat first;  // Of the first record.
-    Transform transform;
+    caffe::PixelFormat first;  // Of the first record.
+    caffe::Transform transform;
     Random random;
     std::size_t pixels, windows;
   };
@@ -26,7 +33,7 @@ struct Feed {
   };
 
   // Writes a record as the batch's `row`. `number` is the sample's global one.
-  void write_sample(Index number, Index record, Index row, std::byte* buffer) const;
+  void write_sample(Index number, Index record, Index row, BatchBuffer& buffer) const;
   // About how many values it handles for one sample.
   Index sample_values() const;
 
@@ -35,7 +42,9 @@ struct Feed {
   Index batch;
   Order order;
   std::optional<Images> images = {};
+
   std::vector<Field> fields = {};  // The record's first fields.
+  std::size_t index = 0;           // Among the loader's feeds, which sets it.
 };
 
 // Whether the record cannot be read, for a cause that says nothing of the others.
@@ -52,7 +61,7 @@ class DamagedRecordPolicy {
 
   // For a sample that one of the feeds could not write. All feeds write the row again, so that an
   // image keeps its target. Throws if the cause is no damaged record, or if there are too many.
-  void fill(const Feed& failed, Index sample, Index row, std::byte* buffer);
+  void fill(const Feed& failed, Index sample, Index row, BatchBuffer& buffer);
 
   // What took the place of a recent sample, or else that sample itself.
   Index sample_for(Index sample) const;
@@ -65,7 +74,7 @@ class DamagedRecordPolicy {
   };
 
   // False if the record is damaged and may be skipped.
-  bool try_write(const Feed& feed, Index sample, Index row, std::byte* buffer);
+  bool try_write(const Feed& feed, Index sample, Index row, BatchBuffer& buffer);
   void accept_damage(const Feed& feed, Index record, const std::string& complaint);
 
   const std::vector<Feed>& feeds_;
@@ -75,4 +84,4 @@ class DamagedRecordPolicy {
   std::map<Index, Index> recent_;
 };
 
-}  // namespace learner
+}  // namespace learner::data

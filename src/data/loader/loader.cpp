@@ -8,7 +8,7 @@
 #include "base/concurrency.hpp"
 #include "base/error.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 // A part should be worth a thread's waking up.
@@ -22,7 +22,11 @@ constexpr Index kRecordsPrefetched = 64;
 Loader::Loader(std::vector<Feed> feeds, const Shard& shard, const std::vector<std::byte*>& buffers,
                int threads)
     : feeds_(std::move(feeds)), shard_(shard) {
-  for (std::byte* buffer : buffers) slots_.push_back({buffer});
+  for (std::byte* buffer : buffers) slots_.push_back({{buffer}});
+  for (std::size_t i = 0; i < feeds_.size(); ++i) {
+    feeds_[i].index = i;
+    for (Slot& slot : slots_) slot.buffer.other_sizes.emplace_back(feeds_[i].batch);
+  }
   for (const Feed& feed : feeds_) {
     const Index rows = divide_up(kValuesPerPart, feed.sample_values());
     for (Index begin = 0; begin < feed.batch; begin += rows) {
@@ -75,7 +79,33 @@ std::optional<Loader::Batch> Loader::take(double seconds) {
     if (seconds <= 0) return std::nullopt;
   }
   if (slot.failures.error) std::rethrow_exception(slot.failures.error);
-  return Batch{slot.buffer, shard_.first_sample(taken_++), std::exchange(slot.failures.damage, {})};
+  Batch batch{&slot.buffer, shard_.first_sample(taken_++), std::exchange(slot.failures.damage, {})};
+  lock.unlock();
+  for (const Feed& feed : feeds_) {
+    if (feed.images && feed.images->transform.keeps_any_size() && batch.damage.empty())
+      check_one_size(feed, batch);
+  }
+  return batch;
+}
+
+void Loader::check_one_size(const Feed& feed, const Batch& batch) const {
+  const auto shape_at = [&](Index row) {
+    const std::optional<Image>& image = batch.buffer->other_sizes[feed.index][row];
+    return image ? image->shape() : feed.images->first.shape();
+  };
+  const auto& others = batch.buffer->other_sizes[feed.index];
+  if (std::ranges::none_of(others, &std::optional<Image>::has_value)) return;
+  const auto record_in = [&](Index row) {
+    return feed.source->describe(record_at(feed.index, batch.first_sample, row));
+  };
+  for (Index row = 1; row < feed.batch; ++row) {
+    if (shape_at(row) == shape_at(0)) continue;
+    fail(
+        "{}: {} has shape {}, but {} in the same batch has {}; convert the images to one size, "
+        "resize "
+        "them with resize_param, use crop_size with mean_value, or set batch_size: 1",
+        feed.where, record_in(row), to_string(shape_at(row)), record_in(0), to_string(shape_at(0)));
+  }
 }
 
 void Loader::give_back() {
@@ -131,7 +161,7 @@ void Loader::fill_failed_rows(Index batch, Slot& slot) {
   }
 }
 
-std::string Loader::damage_of(const Feed& feed, Index sample, Index row, std::byte* buffer) {
+std::string Loader::damage_of(const Feed& feed, Index sample, Index row, BatchBuffer& buffer) {
   const Index record = feed.order.records(sample, 1).front();
   try {
     feed.write_sample(sample, record, row, buffer);
@@ -142,7 +172,7 @@ std::string Loader::damage_of(const Feed& feed, Index sample, Index row, std::by
   }
 }
 
-Loader::Failures Loader::fill(const Part& part, Index batch, std::byte* buffer) const {
+Loader::Failures Loader::fill(const Part& part, Index batch, BatchBuffer& buffer) const {
   Failures failures;
   try {
     const Feed& feed = *part.feed;
@@ -170,4 +200,4 @@ Loader::Failures Loader::fill(const Part& part, Index batch, std::byte* buffer) 
   return failures;
 }
 
-}  // namespace learner
+}  // namespace learner::data

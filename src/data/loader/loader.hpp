@@ -12,13 +12,13 @@
 #include "data/loader/feed.hpp"
 #include "data/loader/order.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // Threads that fill a ring of buffers with a rank's batches, as far ahead as the ring allows.
 class Loader : Immovable {
  public:
   struct Batch {
-    std::byte* buffer;
+    const BatchBuffer* buffer;
     Index first_sample;
     std::string damage = {};  // Of a record for which nothing stands in. Its row is then void.
   };
@@ -46,7 +46,7 @@ class Loader : Immovable {
     std::string damage = {};
   };
   struct Slot {
-    std::byte* buffer;
+    BatchBuffer buffer;
     std::size_t parts_done = 0;
     Failures failures = {};
   };
@@ -57,14 +57,15 @@ class Loader : Immovable {
   };
 
   Index sample_number(const Feed& feed, Index first_sample, Index row) const;
+  void check_one_size(const Feed& feed, const Batch& batch) const;
   void work();
-  Failures fill(const Part& part, Index batch, std::byte* buffer) const;
+  Failures fill(const Part& part, Index batch, BatchBuffer& buffer) const;
   void fill_failed_rows(Index batch, Slot& slot);
   // Throws if the sample has another fault.
-  static std::string damage_of(const Feed& feed, Index sample, Index row, std::byte* buffer);
+  static std::string damage_of(const Feed& feed, Index sample, Index row, BatchBuffer& buffer);
   Slot& slot_of(Index batch) { return slots_[batch % slots_.size()]; }
 
-  const std::vector<Feed> feeds_;
+  std::vector<Feed> feeds_;
   const Shard shard_;
   std::vector<Part> parts_;  // Of each batch.
   DamagedRecordPolicy damaged_records_{feeds_, shard_.most_damaged.value_or(0)};
@@ -80,4 +81,4 @@ class Loader : Immovable {
   std::vector<std::thread> threads_;
 };
 
-}  // namespace learner
+}  // namespace learner::data

@@ -2,7 +2,7 @@
 
 #include "base/random.hpp"
 
-namespace learner {
+namespace learner::data {
 
 Order::Order(const std::vector<Index>& groups, std::optional<Random> shuffle, Index skipped)
     : shuffle_(shuffle), skipped_(skipped) {
@@ -44,4 +44,4 @@ std::vector<Index> Order::records(Index first, Index count) const {
   return records;
 }
 
-}  // namespace learner
+}  // namespace learner::data

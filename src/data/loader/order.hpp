@@ -6,7 +6,7 @@
 #include "base/random.hpp"
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // Which samples a rank reads. The job reads consecutive batches in rounds, and deals each round's
 // batches to the ranks in turn. A round is one training pass of all ranks, or one test pass.
@@ -23,6 +23,11 @@ struct Shard {
     return start +
            ((round * round_batches + turn * ranks + rank) * micro_batches + index % micro_batches) *
                batch;
+  }
+
+  // The global number of the first sample of the round that holds that micro-batch.
+  Index first_of_round(Index index) const {
+    return start + index / micro_batches / own_batches() * round_batches * micro_batches * batch;
   }
 
   Index start = 0;  // Samples that were read before.
@@ -60,4 +65,4 @@ class Order {
   Index streams_ = 1;
 };
 
-}  // namespace learner
+}  // namespace learner::data

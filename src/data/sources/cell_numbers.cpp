@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "data/sources/cells.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 using namespace std::string_view_literals;
@@ -82,4 +82,4 @@ std::optional<double> any_number(std::string_view cell) {
   return with_point ? with_point : written_number(cell, ',');
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -16,7 +16,7 @@
 
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 constexpr double kDay = 86400;
@@ -144,4 +144,4 @@ std::optional<double> TimeReader::read(std::string_view cell) {
   return date && clock ? std::optional(*date + *clock) : std::nullopt;
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -9,7 +9,7 @@
 
 #include "base/shape.hpp"
 
-namespace learner {
+namespace learner::data {
 
 constexpr std::string_view kDigits = "0123456789";
 
@@ -78,4 +78,4 @@ struct RowTimes {
   bool has_dates = false;  // They are then seconds since 1970.
 };
 
-}  // namespace learner
+}  // namespace learner::data

@@ -7,7 +7,7 @@
 #include "caffe/format/net_spec.hpp"
 #include "data/sources/open_source.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 class Renumbered : public Source {
@@ -32,7 +32,7 @@ class Renumbered : public Source {
 
   ClassNames classes() const override { return classes_; }
   Index size() const override { return source_->size(); }
-  RecordFormat format() const override { return source_->format(); }
+  caffe::RecordFormat format() const override { return source_->format(); }
   std::string describe(Index number) const override { return source_->describe(number); }
   std::string key(Index number) const override { return source_->key(number); }
   std::uint64_t fingerprint() const override { return source_->fingerprint(); }
@@ -102,10 +102,10 @@ ClassMatcher::ClassMatcher(ClassNames of_weights, bool binding) : is_binding_(bi
 }
 
 std::shared_ptr<const Source> ClassMatcher::match(std::shared_ptr<const Source> source,
-                                                  const LayerSpec& layer) {
+                                                  const caffe::LayerSpec& layer) {
   const ClassNames own = source->classes();
   const std::string& top = layer.param.top(1);
-  const std::string origin = data_spec(layer.param).value().source;
+  const std::string origin = caffe::data_spec(layer.param).value().source;
   if (own.names().empty()) {
     if (!source->format().image) return source;
     for (const Numbering& known : known_) {
@@ -147,4 +147,4 @@ std::shared_ptr<const Source> ClassMatcher::match(std::shared_ptr<const Source> 
   return source;
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -9,7 +9,7 @@
 #include "caffe/format/prototxt.hpp"
 #include "data/sources/database.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 // One spelling for each name, which survives being a line of a file.
@@ -81,14 +81,15 @@ ClassNames ClassNames::read(const Path& path, const Encoding& encoding, const Jo
 ClassNames ClassNames::from_label_map(const std::string& text, const Path& file) {
   constexpr int kMostClasses = 1 << 20;
   caffe::LabelMap map;
-  const Origin origin = parse_prototxt(text, file, map);
+  const caffe::Origin origin = caffe::parse_prototxt(text, file, map);
   std::vector<std::string> names{"background"};
   std::set<int> seen;
   for (int i = 0; i < map.item_size(); ++i) {
     caffe::LabelMapItem& item = *map.mutable_item(i);
     if (item.has_id()) item.set_label(item.id());
     if (!item.has_label() || item.label() < 0 || item.label() >= kMostClasses)
-      origin.fail(indexed("item", i), "an item needs a label from 0 to {}", kMostClasses - 1);
+      origin.fail(caffe::indexed("item", i), "an item needs a label from 0 to {}",
+                  kMostClasses - 1);
     while (std::ssize(names) <= item.label()) names.push_back(std::to_string(names.size()));
     // Several names may share a label.
     if (seen.insert(item.label()).second)
@@ -147,4 +148,4 @@ bool names_split(const std::string& name) {
   return std::regex_match(name, split_name);
 }
 
-}  // namespace learner
+}  // namespace learner::data

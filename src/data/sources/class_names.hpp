@@ -9,7 +9,7 @@
 #include "base/shape.hpp"
 #include "base/text_file.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // The names of classes 0, 1, 2 and so on.
 class ClassNames {
@@ -45,4 +45,4 @@ class ClassNames {
 // Whether a name is, or ends in, that of a part of a data set, such as "train" or "val_images".
 bool names_split(const std::string& name);
 
-}  // namespace learner
+}  // namespace learner::data

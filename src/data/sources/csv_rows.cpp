@@ -10,7 +10,7 @@
 #include "data/sources/cells.hpp"
 #include "data/sources/table.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 // libcsv, fed a line at a time so that each row knows its own.
@@ -145,4 +145,4 @@ char read_csv_rows(const Path& file, const Encoding& encoding, std::size_t max_b
   return separator;
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -6,10 +6,10 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
-#include "data/sources/open_source.hpp"
+#include "data/sources/source.hpp"
 #include "data/sources/table.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 using Param = caffe::CSVDataParameter;
@@ -60,7 +60,7 @@ class Windows : public Source {
 
   Index size() const override { return std::ssize(targets_); }
 
-  RecordFormat format() const override {
+  caffe::RecordFormat format() const override {
     const Index targets = series_.targets_size();
     return {std::nullopt,
             {{series_.inputs_size(), window_}, {targets, horizon_}, {targets, window_}}};
@@ -116,15 +116,17 @@ class Windows : public Source {
   std::vector<int> targets_;  // The first row after each window.
 };
 
-}  // namespace
-
-std::shared_ptr<const Source> open_csv(const LayerSpec& layer, const wire::Vocabulary* known) {
+// A record is a window of the table's rows.
+std::shared_ptr<const Source> open_csv(const SourceRequest& request) {
+  const caffe::LayerSpec& layer = request.layer;
+  const wire::Vocabulary* known = request.vocabulary;
   std::vector<std::string> trained;
   if (known != nullptr) trained.assign(known->words().begin(), known->words().end());
   const Param& param = layer.param.csv_data_param();
-  within<Index>("csv_data_param.window", param.window(), 1, kMostRows);
-  within<Index>("csv_data_param.horizon", param.horizon(), 1, kMostRows);
-  within("csv_data_param.end", param.end(), within("csv_data_param.begin", param.begin(), 0, 1), 1);
+  caffe::within<Index>("csv_data_param.window", param.window(), 1, kMostRows);
+  caffe::within<Index>("csv_data_param.horizon", param.horizon(), 1, kMostRows);
+  caffe::within("csv_data_param.end", param.end(),
+                caffe::within("csv_data_param.begin", param.begin(), 0, 1), 1);
   const JobFiles& job = layer.origin.files();
   const Path file = job.find(param.source(), layer.origin.file(), "the table");
   wire::Series series;
@@ -134,4 +136,10 @@ std::shared_ptr<const Source> open_csv(const LayerSpec& layer, const wire::Vocab
                       [&] { return std::make_shared<Windows>(file, std::move(series), param); });
 }
 
-}  // namespace learner
+const RegisterSource kCsvData({.name = "CSVData",
+                               .type = {"csv_data_param", caffe::SourceType::Content::table},
+                               .tops = {1, 3},
+                               .open = open_csv});
+
+}  // namespace
+}  // namespace learner::data

@@ -9,8 +9,12 @@
 #include "base/text.hpp"
 #include "caffe/format/blobs.hpp"
 #include "caffe/format/prototxt.hpp"
+#include "data/sources/open_source.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::SourceType;
+
 namespace {
 
 constexpr std::uint32_t kInfoVersion = 3;
@@ -49,7 +53,8 @@ Message parsed(const std::string& bytes) {
 }
 
 std::unique_ptr<Picture> raw_picture(caffe::Datum& datum) {
-  const PixelFormat format{datum.channels(), {datum.height(), datum.width()}, datum.data().empty()};
+  const caffe::PixelFormat format{
+      datum.channels(), {datum.height(), datum.width()}, datum.data().empty()};
   const Index values = format.is_float ? datum.float_data_size() : std::ssize(datum.data());
   if (values == 0)
     fail("it holds no data, or is not a Datum; make the database with convert_imageset");
@@ -58,7 +63,7 @@ std::unique_ptr<Picture> raw_picture(caffe::Datum& datum) {
     fail("it has shape {} but holds {} values", to_string(format.shape()), values);
   }
   if (!format.is_float) return planar_picture(format, std::move(*datum.mutable_data()));
-  if (!all_finite(as_span(datum.float_data())))
+  if (!caffe::all_finite(caffe::as_span(datum.float_data())))
     fail<DataError>("it has a value that is not finite");
   return planar_picture(
       format, {reinterpret_cast<const char*>(datum.float_data().data()), values * sizeof(float)});
@@ -68,7 +73,7 @@ std::unique_ptr<Picture> raw_picture(caffe::Datum& datum) {
 
 std::string info_text(wire::DatabaseInfo info) {
   info.set_format_version(kInfoVersion);
-  return prototxt_of(info);
+  return caffe::prototxt_of(info);
 }
 
 std::string trailer_bytes(const wire::DatabaseInfo& info, const ClassNames& classes) {
@@ -86,7 +91,7 @@ wire::DatabaseInfo stored_info(const Path& file) {
   wire::DatabaseInfo info;
   const Path beside = file.parent_path() / kInfoFile;
   std::error_code error;
-  if (std::filesystem::exists(beside, error)) read_prototxt(beside, info, {});
+  if (std::filesystem::exists(beside, error)) caffe::read_prototxt(beside, info, {});
   const std::uint32_t version = info.format_version();
   // The file beside it may be another database's.
   if (const auto trailer = read_trailer(file)) info = trailer->info();
@@ -105,7 +110,7 @@ ClassNames stored_classes(const Path& file) {
   if (const Path info = file.parent_path() / kInfoFile;
       trailer && std::filesystem::exists(info, error)) {
     beside.Clear();
-    read_prototxt(info, beside, {});
+    caffe::read_prototxt(info, beside, {});
   }
   const bool belongs =
       !trailer || (file.filename() == "data.mdb" &&
@@ -165,8 +170,8 @@ Colours Database::usual_colours() const {
   return Colours::as_stored;
 }
 
-RecordFormat Database::format() const {
-  RecordFormat format = Source::format();
+caffe::RecordFormat Database::format() const {
+  caffe::RecordFormat format = Source::format();
   format.sizes_differ = info_.sizes_differ();
   format.keeps_proportions = info_.has_resize_shorter();
   if (format.joints == 0) return format;
@@ -197,7 +202,7 @@ Record Database::record_of(StoredRecord stored, Flaws flaws) const {
       picture_of(std::move(stored.datum), colours_, flaws,
                  is_from_fork ? ExifRotation::ignored : ExifRotation::applied);
   if (!stored.annotated || stored.is_of_one_class()) return {std::move(picture), {label}};
-  const Size size = picture->format().size;
+  const caffe::Size size = picture->format().size;
   return {std::move(picture),
           {},
           read_annotations(*stored.annotated, size, std::ssize(expected_.names()))};
@@ -235,4 +240,42 @@ std::optional<int> Database::label(Index number) const {
   }
 }
 
-}  // namespace learner
+Colours colours_of(const caffe::LayerParameter& param) {
+  if (param.transform_param().force_gray()) return Colours::grey;
+  const bool forced =
+      param.transform_param().force_color() || param.data_param().force_encoded_color();
+  return forced ? Colours::bgr : Colours::as_stored;
+}
+
+namespace {
+
+std::shared_ptr<const Source> open_records(const SourceRequest& request) {
+  const caffe::LayerSpec& layer = request.layer;
+  const JobFiles& job = layer.origin.files();
+  const auto database = std::make_shared<Database>(
+      find_named_path(layer.param.data_param().source(), layer.origin.file(), "the database"),
+      colours_of(layer.param), job);
+  const std::string& map = layer.param.annotated_data_param().label_map_file();
+  if (map.empty()) return database;
+  const ClassNames mapped =
+      ClassNames::read(job.find(map, layer.origin.file(), "the label map"), {}, job);
+  if (!database->classes().names().empty()) {
+    if (auto by_name = renumbered(database, mapped)) return by_name;
+  }
+  database->expect_classes(mapped);
+  return database;
+}
+
+SourceReader database_layer(const char* name, SourceType::Content content, int most_tops) {
+  return {name, {"data_param", content}, {1, most_tops}, open_records};
+}
+
+const RegisterSource kData(database_layer("Data", SourceType::Content::images, 2));
+const RegisterSource kAnnotatedData(database_layer("AnnotatedData",
+                                                   SourceType::Content::images_with_boxes, 3));
+const RegisterSource kKeypointData(database_layer("KeypointData",
+                                                  SourceType::Content::images_with_keypoints, 4));
+
+}  // namespace
+
+}  // namespace learner::data

@@ -5,12 +5,12 @@
 #include <set>
 #include <string>
 
-#include "caffe.pb.h"
+#include "caffe/format/schema.hpp"
 #include "data/sources/class_names.hpp"
 #include "data/sources/database_reader.hpp"
 #include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // What our tools say of a database beside its records. It stands in files beside data.mdb, and
 // again behind that file's last page, where LMDB does not look.
@@ -28,6 +28,9 @@ std::string trailer_bytes(const wire::DatabaseInfo& info, const ClassNames& clas
 wire::DatabaseInfo stored_info(const Path& file);
 // The user may edit kLabelsFile, so that wins.
 ClassNames stored_classes(const Path& file);
+
+// Those in which a layer wants its encoded records.
+Colours colours_of(const caffe::LayerParameter& param);
 
 // The settings apply to an encoded one.
 std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws,
@@ -53,7 +56,7 @@ class Database : public Source {
                     const JobFiles& job = {});
 
   Index size() const override { return reader_->size(); }
-  RecordFormat format() const override;
+  caffe::RecordFormat format() const override;
   Record read(Index number) const override;
   std::string describe(Index number) const override;
   std::uint64_t fingerprint() const override { return reader_->fingerprint(); }
@@ -83,4 +86,4 @@ class Database : public Source {
   ClassNames expected_;
 };
 
-}  // namespace learner
+}  // namespace learner::data

@@ -8,7 +8,7 @@
 #include "base/shape.hpp"
 #include "base/text_file.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // A database's records by number, in key order. It takes no lock and writes nothing, so the
 // database may be read-only; it must not change meanwhile. Any thread may read.
@@ -64,4 +64,4 @@ class LmdbReader : public DatabaseReader {
   std::vector<Entry> index_;
 };
 
-}  // namespace learner
+}  // namespace learner::data

@@ -15,7 +15,7 @@
 #include "base/process.hpp"
 #include "data/sources/lmdb.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -198,4 +198,4 @@ void DatabaseWriter::replace_old() {
   is_only_copy_ = false;
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -13,7 +13,7 @@ namespace leveldb {
 class DB;
 }
 
-namespace learner {
+namespace learner::data {
 
 // Makes an LMDB. It is written aside until `finish`, so that a database that looks finished is.
 class DatabaseWriter : Immovable {
@@ -54,4 +54,4 @@ class DatabaseWriter : Immovable {
   std::string trailer_;
 };
 
-}  // namespace learner
+}  // namespace learner::data

@@ -11,7 +11,7 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -154,4 +154,4 @@ bool has_image_extension(std::string_view name) {
          std::ranges::count(kExtensions, to_lower(name.substr(dot))) > 0;
 }
 
-}  // namespace learner
+}  // namespace learner::data

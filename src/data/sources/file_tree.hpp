@@ -6,7 +6,7 @@
 
 #include "base/files.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // The files under a folder or in an archive, by their relative names. Any thread may read.
 class FileTree {
@@ -59,4 +59,4 @@ bool is_hidden(std::string_view name);
 
 bool has_image_extension(std::string_view name);
 
-}  // namespace learner
+}  // namespace learner::data

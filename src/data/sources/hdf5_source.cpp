@@ -6,9 +6,12 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "caffe/format/hdf5.hpp"
-#include "data/sources/open_source.hpp"
+#include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::Hdf5File;
+
 namespace {
 
 class Hdf5Files : public Source {
@@ -16,7 +19,7 @@ class Hdf5Files : public Source {
   Hdf5Files(std::vector<Path> files, std::vector<std::string> datasets, const JobFiles& job)
       : files_(std::move(files)), datasets_(std::move(datasets)) {
     const auto about = [&](std::size_t file, auto look) {
-      const std::lock_guard lock(hdf5_turn());
+      const std::lock_guard lock(caffe::hdf5_turn());
       return with_context(files_[file].string(),
                           [&] { return look(Hdf5File(files_[file], datasets_)); });
     };
@@ -38,17 +41,17 @@ class Hdf5Files : public Source {
   }
 
   ~Hdf5Files() override {
-    const std::lock_guard lock(hdf5_turn());
+    const std::lock_guard lock(caffe::hdf5_turn());
     open_.clear();
   }
 
   Index size() const override { return starts_.back(); }
-  RecordFormat format() const override { return {std::nullopt, fields_}; }
+  caffe::RecordFormat format() const override { return {std::nullopt, fields_}; }
   std::vector<Index> groups() const override { return rows_; }
 
   Record read(Index number) const override {
     const std::size_t index = file_of(number);
-    const std::lock_guard lock(hdf5_turn());
+    const std::lock_guard lock(caffe::hdf5_turn());
     const Hdf5File& file = opened(index);
     Record record;
     for (std::size_t i = 0; i < datasets_.size(); ++i) {
@@ -162,9 +165,9 @@ std::vector<Path> listed_files(const Path& list, const Encoding& encoding, const
   return files;
 }
 
-}  // namespace
-
-std::shared_ptr<const Source> open_hdf5_files(const LayerSpec& layer) {
+// Each top is a field. The list is the job's, and the files are this host's.
+std::shared_ptr<const Source> open_hdf5_files(const SourceRequest& request) {
+  const caffe::LayerSpec& layer = request.layer;
   const JobFiles& job = layer.origin.files();
   const Path list = job.find(layer.param.hdf5_data_param().source(), layer.origin.file(),
                              "the list of HDF5 files");
@@ -174,4 +177,9 @@ std::shared_ptr<const Source> open_hdf5_files(const LayerSpec& layer) {
       std::vector(layer.param.top().begin(), layer.param.top().end()), job);
 }
 
-}  // namespace learner
+const RegisterSource kHdf5Data({.name = "HDF5Data",
+                                .type = {"hdf5_data_param"},
+                                .open = open_hdf5_files});
+
+}  // namespace
+}  // namespace learner::data

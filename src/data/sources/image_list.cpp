@@ -12,7 +12,7 @@
 #include "data/sources/source.hpp"
 #include "data/sources/table.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 constexpr std::string_view kSeparators = " \t\r,;";
@@ -270,4 +270,4 @@ std::string shorter_path_hint(const FileTree& tree, const std::vector<ListedImag
   return "";
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -9,7 +9,7 @@
 #include "data/sources/class_names.hpp"
 #include "data/sources/file_tree.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // One image's line of a list. `text` points into the list's.
 struct ListRow {
@@ -53,4 +53,4 @@ bool has_some(const FileTree& tree, const std::vector<ListedImage>& images);
 // would be, or else nothing.
 std::string shorter_path_hint(const FileTree& tree, const std::vector<ListedImage>& images);
 
-}  // namespace learner
+}  // namespace learner::data

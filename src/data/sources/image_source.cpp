@@ -5,14 +5,14 @@
 #include "data/image/processing.hpp"
 #include "data/sources/file_tree.hpp"
 #include "data/sources/image_list.hpp"
-#include "data/sources/open_source.hpp"
+#include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 class ImageFiles : public Source {
  public:
-  ImageFiles(ImageList list, Folder folder, Colours colours, Size size)
+  ImageFiles(ImageList list, Folder folder, Colours colours, caffe::Size size)
       : images_(std::move(list.images)),
         classes_(std::move(list.classes)),
         folder_(std::move(folder)),
@@ -24,7 +24,8 @@ class ImageFiles : public Source {
   Record read(Index number) const override {
     std::unique_ptr<Picture> picture = open_picture(file(number), colours_);
     if (size_.height > 0) {
-      picture = decoded_picture(resized(picture->decode_all(), size_, Interpolation::linear));
+      picture =
+          decoded_picture(resized(picture->decode_all(), size_, caffe::Interpolation::linear));
     }
     return {std::move(picture), {static_cast<float>(images_[number].label)}};
   }
@@ -86,7 +87,7 @@ class ImageFiles : public Source {
   ClassNames classes_;
   Folder folder_;
   Colours colours_;
-  Size size_;  // 0 x 0 keeps each image's own.
+  caffe::Size size_;  // 0 x 0 keeps each image's own.
 };
 
 // From the working folder as in Caffe, or else from the net's folder, or else from the list's.
@@ -98,10 +99,12 @@ Folder image_folder(const std::string& root, const ImageList& list, const Path& 
   return Folder(root);
 }
 
-}  // namespace
-
-std::shared_ptr<const Source> open_image_files(const LayerSpec& layer) {
+// The list is the job's, and the files are this host's.
+std::shared_ptr<const Source> open_image_files(const SourceRequest& request) {
+  const caffe::LayerSpec& layer = request.layer;
   const caffe::ImageDataParameter& param = layer.param.image_data_param();
+  if ((param.new_height() == 0) != (param.new_width() == 0))
+    fail("give both new_height and new_width");
   const JobFiles& job = layer.origin.files();
   const Path& net = layer.origin.file();
   const Encoding encoding{param.encoding(), "image_data_param.encoding"};
@@ -114,9 +117,9 @@ std::shared_ptr<const Source> open_image_files(const LayerSpec& layer) {
          file.string());
   ImageList list = parse_image_list(job.read_text(file, encoding), file, classes);
   Folder folder = image_folder(param.root_folder(), list, net, file);
-  const auto source = std::make_shared<ImageFiles>(std::move(list), std::move(folder),
-                                                   param.is_color() ? Colours::bgr : Colours::grey,
-                                                   Size{param.new_height(), param.new_width()});
+  const auto source = std::make_shared<ImageFiles>(
+      std::move(list), std::move(folder), param.is_color() ? Colours::bgr : Colours::grey,
+      caffe::Size{param.new_height(), param.new_width()});
   job.once([&] {
     with_context(file.string(), [&] { source->check_all_exist(); });
     return "";
@@ -124,4 +127,12 @@ std::shared_ptr<const Source> open_image_files(const LayerSpec& layer) {
   return source;
 }
 
-}  // namespace learner
+const RegisterSource kImageData({.name = "ImageData",
+                                 .type = {.message = "image_data_param",
+                                          .content = caffe::SourceType::Content::images,
+                                          .skips_at_random = true},
+                                 .tops = {1, 2},
+                                 .open = open_image_files});
+
+}  // namespace
+}  // namespace learner::data

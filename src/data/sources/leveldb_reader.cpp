@@ -16,7 +16,7 @@ namespace leveldb {
 Env* NewMemEnv(Env* base_env);  // NOLINT(readability-identifier-naming)
 }
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 using leveldb::Status;
@@ -155,4 +155,4 @@ std::unique_ptr<const DatabaseReader> open_leveldb(const Path& folder, const Job
   return std::make_unique<LevelDbReader>(folder, job);
 }
 
-}  // namespace learner
+}  // namespace learner::data

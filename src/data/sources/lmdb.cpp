@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 
-namespace learner::lmdb {
+namespace learner::data::lmdb {
 namespace {
 
 // LMDB would abort if this returned.
@@ -102,4 +102,4 @@ void fail_damaged(const Path& file) {
   fail("{} is damaged; copy or convert it again", file.string());
 }
 
-}  // namespace learner::lmdb
+}  // namespace learner::data::lmdb

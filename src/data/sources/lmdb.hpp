@@ -11,7 +11,7 @@
 #include "base/files.hpp"
 #include "base/owned.hpp"
 
-namespace learner::lmdb {
+namespace learner::data::lmdb {
 
 using Transaction = Owned<MDB_txn*, mdb_txn_abort>;
 
@@ -49,4 +49,4 @@ class FaultGuard : Immovable {
 
 [[noreturn]] void fail_damaged(const Path& file);
 
-}  // namespace learner::lmdb
+}  // namespace learner::data::lmdb

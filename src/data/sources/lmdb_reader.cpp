@@ -11,7 +11,7 @@
 #include "data/sources/lmdb.hpp"
 #include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -170,4 +170,4 @@ void LmdbReader::prefetch(Index number) const {
   file_.prefetch(index_[number].value_offset, index_[number].value_bytes);
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -2,9 +2,12 @@
 
 #include "base/files.hpp"
 #include "caffe/format/numpy_file.hpp"
-#include "data/sources/open_source.hpp"
+#include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::NumpyFile;
+
 namespace {
 
 class NumpyFiles : public Source {
@@ -24,8 +27,8 @@ class NumpyFiles : public Source {
 
   Index size() const override { return files_.front().shape()[0]; }
 
-  RecordFormat format() const override {
-    RecordFormat format;
+  caffe::RecordFormat format() const override {
+    caffe::RecordFormat format;
     for (const NumpyFile& file : files_)
       format.fields.emplace_back(file.shape().begin() + 1, file.shape().end());
     return format;
@@ -59,9 +62,9 @@ class NumpyFiles : public Source {
   std::deque<NumpyFile> files_;
 };
 
-}  // namespace
-
-std::shared_ptr<const Source> open_numpy_files(const LayerSpec& layer) {
+// Each host reads its own files.
+std::shared_ptr<const Source> open_numpy_files(const SourceRequest& request) {
+  const caffe::LayerSpec& layer = request.layer;
   const Path folder =
       find_named_path(layer.param.numpy_data_param().source(), layer.origin.file(), "the folder");
   std::error_code error;
@@ -70,4 +73,9 @@ std::shared_ptr<const Source> open_numpy_files(const LayerSpec& layer) {
   return std::make_shared<NumpyFiles>(folder, layer.param.top());
 }
 
-}  // namespace learner
+const RegisterSource kNumpyData({.name = "NumpyData",
+                                 .type = {"numpy_data_param"},
+                                 .open = open_numpy_files});
+
+}  // namespace
+}  // namespace learner::data

@@ -6,16 +6,21 @@
 
 #include "caffe/format/net_spec.hpp"
 #include "caffe/format/transform.hpp"
+#include "caffe/layers/layer.hpp"
 #include "data/sources/database.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::LayerSpec;
+
 namespace {
 
-Colours colours_of(const caffe::LayerParameter& param) {
-  if (param.transform_param().force_gray()) return Colours::grey;
-  const bool forced =
-      param.transform_param().force_color() || param.data_param().force_encoded_color();
-  return forced ? Colours::bgr : Colours::as_stored;
+using Content = caffe::SourceType::Content;
+
+// By the name of their layer's type.
+std::map<std::string, decltype(SourceReader::open)>& readers() {
+  static std::map<std::string, decltype(SourceReader::open)> all;
+  return all;
 }
 
 // That of the weights, or else of the job's first layer of that kind with the same first top. A net
@@ -23,7 +28,7 @@ Colours colours_of(const caffe::LayerParameter& param) {
 const wire::Vocabulary* vocabulary_for(const LayerSpec& layer,
                                        const std::vector<wire::Vocabulary>& of_weights,
                                        const std::vector<wire::Vocabulary>& of_job) {
-  const bool is_text = layer.param.type() == "TextData";
+  const bool is_text = layer.type().source->content == Content::text;
   for (const auto* all : {&of_weights, &of_job}) {
     std::vector<const wire::Vocabulary*> others;
     for (const wire::Vocabulary& vocabulary : *all) {
@@ -41,28 +46,13 @@ const wire::Vocabulary* vocabulary_for(const LayerSpec& layer,
 
 std::shared_ptr<const Source> open_source(const LayerSpec& layer, const StoredNames& stored,
                                           const std::vector<wire::Vocabulary>& of_job) {
-  const auto known = [&] { return vocabulary_for(layer, stored.vocabularies, of_job); };
-  if (layer.param.type() == "ImageData") return open_image_files(layer);
-  if (layer.param.type() == "HDF5Data") return open_hdf5_files(layer);
-  if (layer.param.type() == "NumpyData") return open_numpy_files(layer);
-  if (layer.param.type() == "TextData") return open_text(layer, known());
-  if (layer.param.type() == "CSVData") return open_csv(layer, known());
-  const JobFiles& job = layer.origin.files();
-  const auto database = std::make_shared<Database>(
-      find_named_path(layer.param.data_param().source(), layer.origin.file(), "the database"),
-      colours_of(layer.param), job);
-  const std::string& map = layer.param.annotated_data_param().label_map_file();
-  if (map.empty()) return database;
-  const ClassNames mapped =
-      ClassNames::read(job.find(map, layer.origin.file(), "the label map"), {}, job);
-  if (!database->classes().names().empty()) {
-    if (auto by_name = renumbered(database, mapped)) return by_name;
-  }
-  database->expect_classes(mapped);
-  return database;
+  const Content content = layer.type().source->content;
+  const bool has_words = content == Content::text || content == Content::table;
+  return readers().at(layer.param.type())(
+      {layer, has_words ? vocabulary_for(layer, stored.vocabularies, of_job) : nullptr});
 }
 
-void reshape_input(NetSpec& net, const Shape& shape) {
+void reshape_input(caffe::NetSpec& net, const Shape& shape) {
   for (LayerSpec& layer : net.layers) {
     if (layer.param.input_param().shape().empty()) continue;
     auto& sizes = *layer.param.mutable_input_param()->mutable_shape(0)->mutable_dim();
@@ -74,25 +64,36 @@ void reshape_input(NetSpec& net, const Shape& shape) {
 // All that decides a layer's records. It holds no path that was found, which may differ by host.
 std::string identity_of(const LayerSpec& layer) {
   caffe::LayerParameter param = layer.param;
-  set_data_batch(param, 1);
-  if (param.type() != "HDF5Data" && param.type() != "NumpyData" && param.type() != "TextData")
-    param.clear_top();
-  const std::array settings{
-      param.image_data_param().SerializeAsString(), param.text_data_param().SerializeAsString(),
-      param.csv_data_param().SerializeAsString(), param.annotated_data_param().label_map_file()};
+  google::protobuf::Message& fields = caffe::source_message(param);
+  for (const char* name : {"batch_size", "shuffle", "rand_skip", "prefetch", "backend", "cache"}) {
+    if (const auto* field = fields.GetDescriptor()->FindFieldByName(name))
+      fields.GetReflection()->ClearField(&fields, field);
+  }
+  // The tops of rows name their fields, and those of a text its vocabulary.
+  if (layer.type().source->content > Content::text) param.clear_top();
   return fmt::format("{}\n{}\n{}\n{}\n{}\n{}", layer.origin.file().string(), param.type(),
-                     data_spec(param)->source, static_cast<int>(colours_of(param)),
-                     fmt::join(param.top(), "\n"), fmt::join(settings, "\n"));
+                     static_cast<int>(colours_of(param)), fmt::join(param.top(), "\n"),
+                     fields.SerializeAsString(), param.annotated_data_param().label_map_file());
 }
 
 }  // namespace
+
+RegisterSource::RegisterSource(const SourceReader& reader) {
+  const caffe::RegisterLayer layer({.name = reader.name,
+                                    .emit = caffe::emit_source,
+                                    .bottoms = {0, 0},
+                                    .tops = reader.tops,
+                                    .role = caffe::Role::source,
+                                    .source = reader.type});
+  readers()[reader.name] = reader.open;
+}
 
 std::optional<wire::Vocabulary> vocabulary_of(const LayerSpec& layer, const Source& source) {
   const std::vector<std::string> words = source.vocabulary();
   if (words.empty()) return std::nullopt;
   wire::Vocabulary vocabulary;
   vocabulary.set_top(layer.param.top(0));
-  if (layer.param.type() == "TextData")
+  if (layer.type().source->content == Content::text)
     vocabulary.set_tokens(layer.param.text_data_param().tokens());
   for (const std::string& word : words) vocabulary.add_words(word);
   return vocabulary;
@@ -119,18 +120,21 @@ OpenSource source_opener(StoredNames stored) {
   };
 }
 
-OpenSource replace_data_with_random(NetSpec& net, const Shape& shape) {
-  if (std::ranges::none_of(
-          net.layers, [](const LayerSpec& layer) { return data_spec(layer.param).has_value(); }))
+OpenSource replace_data_with_random(caffe::NetSpec& net, const Shape& shape) {
+  if (std::ranges::none_of(net.layers, [](const LayerSpec& layer) {
+        return caffe::data_spec(layer.param).has_value();
+      }))
     reshape_input(net, shape);
   Index joints = 0;
   for (LayerSpec& layer : net.layers) {
-    if (reads_annotations(layer.param) && shape.size() != 3)
+    const std::optional<caffe::SourceType>& source = layer.type().source;
+    if (!source) continue;
+    if (source->has_annotations() && shape.size() != 3)
       layer.fail("", "it reads images, so --input_shape must be CxHxW");
-    if (data_spec(layer.param)) make_plain_data_layer(layer.param);
-    if (layer.param.type() != "KeypointData") continue;
-    joints =
-        std::min<Index>(layer.param.keypoint_data_param().num_joints(), PersonRule::kMostJoints);
+    caffe::make_plain_data_layer(layer.param);
+    if (source->content != Content::images_with_keypoints) continue;
+    joints = std::min<Index>(layer.param.keypoint_data_param().num_joints(),
+                             caffe::PersonRule::kMostJoints);
     caffe::ResizeParameter& size = *layer.param.mutable_transform_param()->mutable_resize_param();
     size.set_height(shape[1]);
     size.set_width(shape[2]);
@@ -138,4 +142,4 @@ OpenSource replace_data_with_random(NetSpec& net, const Shape& shape) {
   return [source = random_source(shape, joints)](const LayerSpec&) { return source; };
 }
 
-}  // namespace learner
+}  // namespace learner::data

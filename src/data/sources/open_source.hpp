@@ -11,7 +11,7 @@
 #include "caffe/format/net_spec.hpp"
 #include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // Each conversion numbers the classes that it finds. This gives a class one number in all of a
 // job's sources that have names: that of the weights, or else of the first source that has it.
@@ -21,7 +21,8 @@ class ClassMatcher {
   ClassMatcher(ClassNames of_weights, bool binding);
 
   // Throws if a tested source has a class that training lacks.
-  std::shared_ptr<const Source> match(std::shared_ptr<const Source> source, const LayerSpec& layer);
+  std::shared_ptr<const Source> match(std::shared_ptr<const Source> source,
+                                      const caffe::LayerSpec& layer);
 
  private:
   struct Numbering {
@@ -41,7 +42,7 @@ std::shared_ptr<const Source> renumbered(std::shared_ptr<const Source> source,
                                          const ClassNames& wanted);
 
 // Gives the records of a data layer. All ranks must ask for the same layers in the same order.
-using OpenSource = std::function<std::shared_ptr<const Source>(const LayerSpec&)>;
+using OpenSource = std::function<std::shared_ptr<const Source>(const caffe::LayerSpec&)>;
 
 // What weights say of how their data was numbered.
 struct StoredNames {
@@ -51,30 +52,13 @@ struct StoredNames {
 };
 
 // Of a text or a table.
-std::optional<wire::Vocabulary> vocabulary_of(const LayerSpec& layer, const Source& source);
+std::optional<wire::Vocabulary> vocabulary_of(const caffe::LayerSpec& layer, const Source& source);
 
 // Opens what the layers name, each source once, and numbers their classes and words alike.
 OpenSource source_opener(StoredNames stored = {});
 
 // Makes every data layer give random samples of that shape, with no crop and no mean file. In a net
 // without one, the first Input top takes the shape.
-OpenSource replace_data_with_random(NetSpec& net, const Shape& shape);
+OpenSource replace_data_with_random(caffe::NetSpec& net, const Shape& shape);
 
-// The windows of a CSVData layer. `known` has the headings of the training's inputs, or is null.
-std::shared_ptr<const Source> open_csv(const LayerSpec& layer, const wire::Vocabulary* known);
-
-// The rows of an HDF5Data layer's files, with one field for each top. Its list is the job's, and
-// the files are this host's.
-std::shared_ptr<const Source> open_hdf5_files(const LayerSpec& layer);
-
-// The image files of an ImageData layer. Its list is the job's, and the images are this host's.
-std::shared_ptr<const Source> open_image_files(const LayerSpec& layer);
-
-// The .npy files of a NumpyData layer. Each host reads its own.
-std::shared_ptr<const Source> open_numpy_files(const LayerSpec& layer);
-
-// The text of a TextData layer. A record is the next `steps` words. The vocabulary of the training
-// numbers them, unless that is null.
-std::shared_ptr<const Source> open_text(const LayerSpec& layer, const wire::Vocabulary* trained);
-
-}  // namespace learner
+}  // namespace learner::data

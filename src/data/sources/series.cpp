@@ -7,7 +7,7 @@
 #include "data/sources/cells.hpp"
 #include "data/sources/table.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 using Param = caffe::CSVDataParameter;
@@ -283,4 +283,4 @@ wire::Series read_series(const Path& file, const Param& param,
   return with_context(file, [&] { return table.series(separator); });
 }
 
-}  // namespace learner
+}  // namespace learner::data

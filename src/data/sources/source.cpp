@@ -8,15 +8,18 @@
 #include "base/files.hpp"
 #include "base/random.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using ops::Box;
+
 namespace {
 
-std::vector<Joint> joints_of(const caffe::Annotation& given) {
+std::vector<caffe::Joint> joints_of(const caffe::Annotation& given) {
   const auto& values = given.keypoints();
   if (values.size() % 3 != 0 ||
       !std::ranges::all_of(values, [](float v) { return std::isfinite(v); }))
     fail("its keypoints are not three numbers each");
-  std::vector<Joint> joints;
+  std::vector<caffe::Joint> joints;
   for (int i = 0; i < values.size(); i += 3)
     joints.push_back({{values[i], values[i + 1]}, values[i + 2]});
   return joints;
@@ -29,7 +32,7 @@ class RandomSource : public Source {
  public:
   RandomSource(const Shape& shape, Index joints)
       : format_{shape[0], {shape[1], shape[2]}},
-        annotations_{{{1, kWholeImage, 1}}, std::vector<Joint>(joints, {{1, 1}, 1})} {
+        annotations_{{{1, ops::kWholeImage, 1}}, std::vector<caffe::Joint>(joints, {{1, 1}, 1})} {
     check_shape(shape);
     const Random random(0);
     pool_.resize(element_count(shape) + kRecords);
@@ -51,7 +54,7 @@ class RandomSource : public Source {
   std::uint64_t fingerprint() const override { return checksum(pool_); }
 
  private:
-  PixelFormat format_;
+  caffe::PixelFormat format_;
   Annotations annotations_;
   std::string pool_;
 };
@@ -61,7 +64,7 @@ class RandomRows : public Source {
   explicit RandomRows(Shape shape) : shape_(std::move(shape)) { check_shape(shape_); }
 
   Index size() const override { return kRecords; }
-  RecordFormat format() const override { return {std::nullopt, {shape_, {}}}; }
+  caffe::RecordFormat format() const override { return {std::nullopt, {shape_, {}}}; }
 
   Record read(Index number) const override {
     Record record{nullptr, std::vector<float>(element_count(shape_) + 1)};
@@ -80,7 +83,8 @@ class RandomRows : public Source {
 
 }  // namespace
 
-Annotations read_annotations(const caffe::AnnotatedDatum& record, Size image, Index classes) {
+Annotations read_annotations(const caffe::AnnotatedDatum& record, caffe::Size image,
+                             Index classes) {
   Annotations all{.objects = {}, .image_number = record.image_number()};
   for (const caffe::AnnotationGroup& group : record.annotation_group()) {
     const int label = group.group_label();
@@ -92,7 +96,7 @@ Annotations read_annotations(const caffe::AnnotatedDatum& record, Size image, In
         if (label < 0 || (classes > 0 && label >= classes))
           fail("it has an object of class {}, which is not among the classes", label);
         check_box(box, image);
-        box = box.within(kWholeImage);
+        box = box.within(ops::kWholeImage);
       } else if (const float area = box.area();
                  !std::isfinite(area) || (all.objects.empty() && area == 0)) {
         fail("its person's box is empty");  // It may reach beyond the image, as MPII's do.
@@ -105,33 +109,34 @@ Annotations read_annotations(const caffe::AnnotatedDatum& record, Size image, In
   return all;
 }
 
-void check_box(const Box& box, Size image) {
+void check_box(const Box& box, caffe::Size image) {
   const auto slack = [](Index side) { return std::max(1.001F / static_cast<float>(side), 0.01F); };
   const float across = slack(image.width);
   const float down = slack(image.height);
   const bool is_inside =
       box.xmin >= -across && box.ymin >= -down && box.xmax <= 1 + across && box.ymax <= 1 + down;
-  if (is_inside && box.within(kWholeImage).area() > 0) return;
+  if (is_inside && box.within(ops::kWholeImage).area() > 0) return;
   const Box shown = in_pixels(box, image);
   fail("the box from ({:g}, {:g}) to ({:g}, {:g}) is {} its image, which is {} wide and {} high",
        shown.xmin, shown.ymin, shown.xmax, shown.ymax, is_inside ? "empty in" : "outside",
        image.width, image.height);
 }
 
-Box in_pixels(const Box& box, Size image) {
+Box in_pixels(const Box& box, caffe::Size image) {
   const auto width = static_cast<float>(image.width);
   const auto height = static_cast<float>(image.height);
   return {box.xmin * width, box.ymin * height, box.xmax * width, box.ymax * height};
 }
 
-RecordFormat Source::format() const {
+caffe::RecordFormat Source::format() const {
   constexpr Index kMostTried = 64;
   const auto format_of = [&](Index number) {
     const Record record = read(number);
-    return RecordFormat{.image = record.picture->format(),
-                        .fields = std::vector<Shape>(record.values.size()),
-                        .has_objects = record.annotations.has_value(),
-                        .joints = record.annotations ? std::ssize(record.annotations->joints) : 0};
+    return caffe::RecordFormat{
+        .image = record.picture->format(),
+        .fields = std::vector<Shape>(record.values.size()),
+        .has_objects = record.annotations.has_value(),
+        .joints = record.annotations ? std::ssize(record.annotations->joints) : 0};
   };
   for (Index number = 0; number < std::min(size(), kMostTried); ++number) {
     try {
@@ -188,4 +193,4 @@ std::shared_ptr<const Source> random_source(const Shape& shape, Index joints) {
   return std::make_shared<RandomSource>(shape, joints);
 }
 
-}  // namespace learner
+}  // namespace learner::data

@@ -5,41 +5,43 @@
 #include <string>
 #include <vector>
 
-#include "caffe.pb.h"
+#include "caffe/format/net_spec.hpp"
 #include "caffe/format/sample.hpp"
+#include "caffe/format/schema.hpp"
 #include "data/image/picture.hpp"
 #include "data/sources/class_names.hpp"
 #include "learner.pb.h"
+#include "weights.pb.h"
 
-namespace learner {
+namespace learner::data {
 
 // What a record says of its image, beyond a label.
 struct Annotations {
   struct Object {
     int label;
-    Box box;     // In fractions of the image.
-    float area;  // In pixels.
+    ops::Box box;  // In fractions of the image.
+    float area;    // In pixels.
     int instance = 0;
     bool is_difficult = false;
   };
 
   std::vector<Object> objects;
-  std::vector<Joint> joints = {};  // Of the first object.
+  std::vector<caffe::Joint> joints = {};  // Of the first object.
   int image_number = 0;
 };
 
 // Throws if they are broken. `classes` is 0 if their number is not known.
-Annotations read_annotations(const caffe::AnnotatedDatum& record, Size image, Index classes);
+Annotations read_annotations(const caffe::AnnotatedDatum& record, caffe::Size image, Index classes);
 
 // Throws if a box, in fractions of the image, is empty, or is outside it by more than a pixel and
 // more than a hundredth.
-void check_box(const Box& box, Size image);
+void check_box(const ops::Box& box, caffe::Size image);
 
-Box in_pixels(const Box& box, Size image);
+ops::Box in_pixels(const ops::Box& box, caffe::Size image);
 
 template <class Row>
 void append_row(std::vector<float>& values, const Row& row) {
-  const auto floats = std::bit_cast<std::array<float, kValuesOf<Row>>>(row);
+  const auto floats = std::bit_cast<std::array<float, ops::kValuesOf<Row>>>(row);
   values.insert(values.end(), floats.begin(), floats.end());
 }
 
@@ -57,7 +59,7 @@ class Source {
   virtual Index size() const = 0;
   // That of the first record that is not damaged. By default an image, and a label if it has a
   // value.
-  virtual RecordFormat format() const;
+  virtual caffe::RecordFormat format() const;
   // An error says what is wrong with the record, but not which it is.
   virtual Record read(Index number) const = 0;
   // `record "00000017" of train_lmdb`.
@@ -86,6 +88,27 @@ class Source {
   virtual bool has_image_files() const { return false; }
 };
 
+// What a source is opened from.
+struct SourceRequest {
+  const caffe::LayerSpec& layer;
+  // How the training numbered a text's words or a table's inputs, or null.
+  const wire::Vocabulary* vocabulary;
+};
+
+// A type of layer that reads records.
+struct SourceReader {
+  std::string name;
+  caffe::SourceType type;
+  caffe::LayerType::Count tops = caffe::kSome;
+  // Every rank calls it, for the same layers in the same order.
+  std::shared_ptr<const Source> (*open)(const SourceRequest&);
+};
+
+// A source's file holds one of these for each type that it defines. It registers the layer too.
+struct RegisterSource {
+  explicit RegisterSource(const SourceReader& reader);
+};
+
 // Up to `most` numbers below `size`, evenly spread, with the last among them.
 std::vector<Index> spread_sample(Index size, Index most);
 
@@ -97,4 +120,4 @@ bool is_sorted_by_class(const Source& source);
 // zeros and ones, which can be indices too.
 std::shared_ptr<const Source> random_source(const Shape& shape, Index joints = 0);
 
-}  // namespace learner
+}  // namespace learner::data

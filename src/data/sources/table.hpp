@@ -11,7 +11,7 @@
 #include "base/files.hpp"
 #include "base/text_file.hpp"
 
-namespace learner {
+namespace learner::data {
 
 // A row of a CSV file, as spreadsheets and programs save it.
 struct CsvRow {
@@ -57,4 +57,4 @@ std::string shown_cell(std::string_view cell);
 wire::Series read_series(const Path& file, const caffe::CSVDataParameter& param,
                          const std::vector<std::string>& trained);
 
-}  // namespace learner
+}  // namespace learner::data

@@ -7,7 +7,7 @@
 #include "data/sources/cells.hpp"
 #include "data/sources/table.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 using Param = caffe::CSVDataParameter;
@@ -202,4 +202,4 @@ TableLayout find_layout(std::vector<CsvRow>& rows, const Param& param,
 
 std::string shown_cell(std::string_view cell) { return '"' + printable(cell.substr(0, 100)) + '"'; }
 
-}  // namespace learner
+}  // namespace learner::data

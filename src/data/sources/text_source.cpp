@@ -9,9 +9,12 @@
 #include "base/outputs.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "data/sources/open_source.hpp"
+#include "data/sources/source.hpp"
 
-namespace learner {
+namespace learner::data {
+
+using caffe::LayerSpec;
+
 namespace {
 
 using TextParam = caffe::TextDataParameter;
@@ -78,8 +81,8 @@ std::string read_text(const LayerSpec& layer, const Path& file) {
 std::vector<std::string> words_of(const LayerSpec& layer, const wire::Vocabulary& trained) {
   if (const TextParam::Tokens tokens = layer.param.text_data_param().tokens();
       tokens != trained.tokens()) {
-    fail_in("text_data_param.tokens", "tokens is {}, but the weights were trained with {}",
-            TextParam::Tokens_Name(tokens), TextParam::Tokens_Name(trained.tokens()));
+    caffe::fail_in("text_data_param.tokens", "tokens is {}, but the weights were trained with {}",
+                   TextParam::Tokens_Name(tokens), TextParam::Tokens_Name(trained.tokens()));
   }
   return {trained.words().begin(), trained.words().end()};
 }
@@ -139,7 +142,9 @@ class Text : public Source {
 
   Index size() const override { return (std::ssize(words_) - 1) / steps_; }
 
-  RecordFormat format() const override { return {std::nullopt, {{steps_}, {steps_}, {steps_}}}; }
+  caffe::RecordFormat format() const override {
+    return {std::nullopt, {{steps_}, {steps_}, {steps_}}};
+  }
 
   Record read(Index number) const override {
     const auto first = words_.begin() + number * steps_;
@@ -167,17 +172,18 @@ class Text : public Source {
   std::vector<std::string> vocabulary_;
 };
 
-}  // namespace
-
-std::shared_ptr<const Source> open_text(const LayerSpec& layer, const wire::Vocabulary* trained) {
+// A record is the next `steps` words.
+std::shared_ptr<const Source> open_text(const SourceRequest& request) {
+  const LayerSpec& layer = request.layer;
+  const wire::Vocabulary* trained = request.vocabulary;
   const TextParam& param = layer.param.text_data_param();
   const JobFiles& job = layer.origin.files();
-  const auto steps = within<Index>("text_data_param.steps", param.steps(), 1, kMostSteps);
+  const auto steps = caffe::within<Index>("text_data_param.steps", param.steps(), 1, kMostSteps);
   if (param.vocabulary().empty() && trained == nullptr)
     fail("it needs a vocabulary: the training text, so that all nets number the words alike");
   const Path file = job.find(param.source(), layer.origin.file(), "the text");
-  const auto most =
-      within<Index>("text_data_param.vocabulary_size", param.vocabulary_size(), 3, kMostWords);
+  const auto most = caffe::within<Index>("text_data_param.vocabulary_size", param.vocabulary_size(),
+                                         3, kMostWords);
   std::vector<std::string> known =
       trained == nullptr
           ? read_vocabulary(
@@ -206,4 +212,10 @@ std::shared_ptr<const Source> open_text(const LayerSpec& layer, const wire::Voca
   return std::make_shared<Text>(file, std::move(words), steps, std::move(known));
 }
 
-}  // namespace learner
+const RegisterSource kTextData({.name = "TextData",
+                                .type = {"text_data_param", caffe::SourceType::Content::text},
+                                .tops = {1, 3},
+                                .open = open_text});
+
+}  // namespace
+}  // namespace learner::data

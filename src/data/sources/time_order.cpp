@@ -5,7 +5,7 @@
 
 #include "data/sources/cells.hpp"
 
-namespace learner {
+namespace learner::data {
 namespace {
 
 constexpr double kHour = 3600;
@@ -131,4 +131,4 @@ std::vector<std::size_t> RowTimes::order() const {
   return rows;
 }
 
-}  // namespace learner
+}  // namespace learner::data

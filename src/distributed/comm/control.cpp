@@ -7,7 +7,7 @@
 #include "base/process.hpp"
 #include "distributed/comm/environment.hpp"
 
-namespace learner {
+namespace learner::distributed {
 namespace {
 
 using namespace std::chrono_literals;
@@ -39,20 +39,21 @@ void move_sends(MPI_Comm comm, double seconds, const std::function<bool()>& done
 
 }  // namespace
 
-Control::Control(std::vector<std::string> hosts, double stall_timeout)
+Control::Control(std::vector<std::string> hosts, double stall_timeout, bool exits)
     : watch_(comm_.rank(), std::move(hosts)),
       stall_timeout_(stall_timeout),
+      exits_(exits),
       thread_([this] { watch(); }) {}
 
-Control::~Control() {
+void Control::stop() {
   stopping_ = true;
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void Control::watch() {
   Stopwatch since_heartbeat;
   bool has_stopped = false;
-  while (!has_stopped || !watch_.peers().empty()) {
+  while (!has_failed_ && (!has_stopped || !watch_.peers().empty())) {
     std::this_thread::sleep_for(kTick);
     const std::lock_guard turn(mpi::turn());
     receive_all();
@@ -67,7 +68,7 @@ void Control::watch() {
     const Activity own = take_activity();
     if (!has_stopped) send_to_peers(static_cast<int>(own));
     if (const auto reason = watch_.advance(seconds, own, stall_timeout_))
-      announce_and_exit(*reason, 1, kQuitStalled);
+      announce(*reason, 1, kQuitStalled);
   }
 }
 
@@ -85,12 +86,14 @@ void Control::receive_all() {
     MPI_Recv(text.data(), size, MPI_CHAR, sender, tag, comm_.get(), MPI_STATUS_IGNORE);
     if (tag < kError) watch_.hear(sender, static_cast<Activity>(tag));
     if (tag == kStopped) watch_.forget(sender);
-    if (tag == kQuit || tag == kQuitStalled) exit_quietly(text[0], static_cast<Kind>(tag));
+    if (tag == kQuit || tag == kQuitStalled) {
+      if (exits_) exit_quietly(text[0], static_cast<Kind>(tag));
+      note_failure(text.substr(1));
+    }
     if (tag != kError) continue;
     const std::string who = watch_.describe(sender);
     const std::string message = text.substr(1);
-    announce_and_exit(message.starts_with(who) ? message : fmt::format("{} (on {})", message, who),
-                      text[0]);
+    announce(message.starts_with(who) ? message : fmt::format("{} (on {})", message, who), text[0]);
   }
 }
 
@@ -120,6 +123,37 @@ void Control::end_job(const std::string& message, int status) {
   announce_and_exit(message, status);
 }
 
+void Control::abandon(const std::string& message) {
+  const std::lock_guard turn(mpi::turn());
+  announce(fmt::format("{} (on {})", message, watch_.describe(comm_.rank())), 1);
+}
+
+void Control::on_failure(std::function<void()> duty) {
+  const std::lock_guard turn(mpi::turn());
+  duties_.push_back(std::move(duty));
+}
+
+void Control::announce(const std::string& message, int status, Kind quit) {
+  if (exits_) announce_and_exit(message, status, quit);
+  if (has_failed_) return;
+  tell_all(quit, with_status(status, message));
+  note_failure(message);
+}
+
+void Control::note_failure(const std::string& message) {
+  if (has_failed_) return;
+  failure_ = message;
+  has_failed_ = true;
+  for (const std::function<void()>& duty : duties_) duty();
+}
+
+void Control::tell_all(Kind quit, const std::string& text) {
+  for (int rank = 0; rank < comm_.size(); ++rank) {
+    if (rank != comm_.rank()) send(rank, quit, text);
+  }
+  move_sends(comm_.get(), kQuietSeconds / 2, [] { return false; });
+}
+
 // mpirun kills all ranks soon after one exits, so the others must stay meanwhile.
 void Control::let_work_be_saved() {
   const auto is_saved = [] { return !UnsavedWork::exists(); };
@@ -133,10 +167,7 @@ void Control::announce_and_exit(const std::string& message, int status, Kind qui
   let_work_be_saved();
   print_error(message);
   send_notice(Notice::ending);
-  for (int rank = 0; rank < comm_.size(); ++rank) {
-    if (rank != comm_.rank()) send(rank, quit, with_status(status, ""));
-  }
-  move_sends(comm_.get(), kQuietSeconds / 2, [] { return false; });
+  tell_all(quit, with_status(status, ""));
   exit_quietly(status, quit);
 }
 
@@ -145,4 +176,4 @@ void Control::exit_quietly(int status, Kind quit) {
   abort_with(status, kQuietSeconds);
 }
 
-}  // namespace learner
+}  // namespace learner::distributed

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -11,19 +12,27 @@
 #include "distributed/comm/mpi.hpp"
 #include "distributed/comm/watch.hpp"
 
-namespace learner {
+namespace learner::distributed {
 
 // A thread on each rank, with a communicator of its own, that ends the whole job when one rank
 // fails or stalls.
 class Control : Immovable {
  public:
-  // `hosts` has each rank's.
-  Control(std::vector<std::string> hosts, double stall_timeout);
-  // Waits until this rank's peers have also stopped.
-  ~Control();
+  // `hosts` has each rank's. Unless it `exits`, the end of the job only shows as a failure.
+  Control(std::vector<std::string> hosts, double stall_timeout, bool exits);
+  ~Control() { stop(); }
+
+  // Waits until this rank's peers have also stopped, unless the job has failed.
+  void stop();
 
   // Has rank 0 print the job's first error, and every rank exit with `status`.
   [[noreturn]] void end_job(const std::string& message, int status);
+
+  // For a job that does not exit.
+  void abandon(const std::string& message);
+  void on_failure(std::function<void()> duty);
+  bool has_failed() const { return has_failed_; }
+  const std::string& failure() const { return failure_; }
 
  private:
   // The tag of a message, after those of heartbeats, which are an Activity. An error's and a quit's
@@ -34,7 +43,11 @@ class Control : Immovable {
   void receive_all();
   void send(int rank, int tag, const std::string& text = "");
   void send_to_peers(int tag);
+  void tell_all(Kind quit, const std::string& text);
   void let_work_be_saved();
+  // These are called with MPI's turn.
+  void announce(const std::string& message, int status, Kind quit = kQuit);
+  void note_failure(const std::string& message);
   [[noreturn]] void announce_and_exit(const std::string& message, int status, Kind quit = kQuit);
   [[noreturn]] void exit_quietly(int status, Kind quit);
 
@@ -44,8 +57,12 @@ class Control : Immovable {
   const double stall_timeout_;
 
   std::deque<std::string> sent_;  // MPI may read a message after the call that sends it.
+  const bool exits_;
+  std::vector<std::function<void()>> duties_;
+  std::string failure_;
+  std::atomic<bool> has_failed_ = false;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };
 
-}  // namespace learner
+}  // namespace learner::distributed

@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::distributed {
 namespace {
 
 void read_mode(const std::string& value, DdlOptions& options) {
@@ -23,7 +23,7 @@ void read_mode(const std::string& value, DdlOptions& options) {
         "--ddl: -mode is \"{}\"; give n, p, b, r, m or c, a colon and the topology, as in n:4x1x1",
         value);
   }
-  if (colon < value.size() - 1) options.grid = parse_grid(value.substr(colon + 1));
+  if (colon < value.size() - 1) options.grid = compiler::parse_grid(value.substr(colon + 1));
 }
 
 int count_in(const std::string& name, const std::string& value, int most = INT32_MAX) {
@@ -66,4 +66,4 @@ DdlOptions parse_ddl(const std::string& text) {
   return options;
 }
 
-}  // namespace learner
+}  // namespace learner::distributed

@@ -4,11 +4,11 @@
 
 #include "compiler/graph/topology.hpp"
 
-namespace learner {
+namespace learner::distributed {
 
 // The options of IBM's Distributed Deep Learning library, which --ddl takes.
 struct DdlOptions {
-  std::optional<Grid> grid;
+  std::optional<compiler::Grid> grid;
   bool by_dimension = false;  // Also where a library has an all-reduce of its own.
   int dump_interval = 0;
   int verbosity = 0;
@@ -18,4 +18,4 @@ struct DdlOptions {
 // Reads "-mode n:4x1x1 -dev_sync 1". Throws UsageError.
 DdlOptions parse_ddl(const std::string& text);
 
-}  // namespace learner
+}  // namespace learner::distributed

@@ -14,7 +14,7 @@
 #include <fstream>
 #include <string>
 
-namespace learner {
+namespace learner::distributed {
 namespace {
 
 // The C library of RHEL 8 has no names for these.
@@ -104,4 +104,4 @@ void adapt_to_container() {
   }
 }
 
-}  // namespace learner
+}  // namespace learner::distributed

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace learner {
+namespace learner::distributed {
 
 // What ranks tell the `learner` that started their mpirun. It may be on another host with other
 // disks, so notices travel as lines of standard error, which it takes out.
@@ -47,4 +47,4 @@ bool has_little_shared_memory();
 // It comes before MPI starts.
 void adapt_to_container();
 
-}  // namespace learner
+}  // namespace learner::distributed

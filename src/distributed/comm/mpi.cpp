@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 
-namespace learner::mpi {
+namespace learner::distributed::mpi {
 
 std::mutex& turn() {
   static std::mutex mutex;
@@ -28,23 +28,24 @@ Comm::Comm(Span span) {
     check(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &comm_),
           "MPI_Comm_split_type");
   }
+  MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
   check(MPI_Comm_rank(comm_, &rank_), "MPI_Comm_rank");
   check(MPI_Comm_size(comm_, &size_), "MPI_Comm_size");
 }
 
 Comm::~Comm() { MPI_Comm_free(&comm_); }
 
-}  // namespace learner::mpi
+}  // namespace learner::distributed::mpi
 
-namespace learner {
+namespace learner::distributed {
 namespace {
 
 // The parts of a message advance side by side in each poll, and one that arrives is a sign of life.
 constexpr std::size_t kPartBytes = std::size_t{1} << 20;
 
 template <class Start>
-void for_parts(const std::vector<Routes::Message>& messages, Start start) {
-  for (const Routes::Message& message : messages) {
+void for_parts(const std::vector<compiler::Routes::Message>& messages, Start start) {
+  for (const compiler::Routes::Message& message : messages) {
     for (std::size_t done = 0; done < message.bytes; done += kPartBytes) {
       start(message.peer, message.offset + done,
             static_cast<int>(std::min(kPartBytes, message.bytes - done)));
@@ -54,7 +55,8 @@ void for_parts(const std::vector<Routes::Message>& messages, Start start) {
 
 }  // namespace
 
-void MpiCommunicator::transfer(const Routes& routes, const std::byte* from, std::byte* to) {
+void MpiCommunicator::transfer(const compiler::Routes& routes, const std::byte* from,
+                               std::byte* to) {
   requests_.clear();
   world_.await([&] {
     const std::lock_guard turn(mpi::turn());
@@ -67,7 +69,7 @@ void MpiCommunicator::transfer(const Routes& routes, const std::byte* from, std:
 // Sends come first. A receive answers a peer that is already waiting, whose data then fills the
 // link back; our own offers would be answered only behind it, and the two directions would take
 // turns.
-void MpiCommunicator::start(const Routes& routes, const std::byte* from, std::byte* to) {
+void MpiCommunicator::start(const compiler::Routes& routes, const std::byte* from, std::byte* to) {
   for_parts(routes.sends, [&](int peer, std::size_t offset, int bytes) {
     mpi::check(
         MPI_Isend(from + offset, bytes, MPI_BYTE, peer, 0, comm_.get(), &requests_.emplace_back()),
@@ -94,4 +96,4 @@ bool MpiCommunicator::advance() {
   return pending_ < before;
 }
 
-}  // namespace learner
+}  // namespace learner::distributed

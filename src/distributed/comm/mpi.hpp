@@ -8,7 +8,7 @@
 #include "base/owned.hpp"
 #include "distributed/comm/world.hpp"
 
-namespace learner::mpi {
+namespace learner::distributed::mpi {
 
 // Private to this folder.
 
@@ -40,9 +40,9 @@ class Comm : Immovable {
   int size_ = 1;
 };
 
-}  // namespace learner::mpi
+}  // namespace learner::distributed::mpi
 
-namespace learner {
+namespace learner::distributed {
 
 // Private to this folder.
 
@@ -51,10 +51,10 @@ class MpiCommunicator : public Communicator {
  public:
   explicit MpiCommunicator(World& world) : world_(world) {}
 
-  void transfer(const Routes& routes, const std::byte* from, std::byte* to) override;
+  void transfer(const compiler::Routes& routes, const std::byte* from, std::byte* to) override;
 
  private:
-  void start(const Routes& routes, const std::byte* from, std::byte* to);
+  void start(const compiler::Routes& routes, const std::byte* from, std::byte* to);
   // Whether any request has completed since the last call.
   bool advance();
 
@@ -65,4 +65,4 @@ class MpiCommunicator : public Communicator {
   std::size_t pending_ = 0;
 };
 
-}  // namespace learner
+}  // namespace learner::distributed

@@ -8,7 +8,7 @@
 
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::distributed {
 
 std::vector<std::string> placement_table(const std::vector<RankPlacement>& placements) {
   const RankPlacement heading{"host", "cores", "device"};
@@ -63,4 +63,4 @@ std::vector<std::string> shared_gpus(const std::vector<RankPlacement>& placement
   return sentences;
 }
 
-}  // namespace learner
+}  // namespace learner::distributed

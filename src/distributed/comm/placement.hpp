@@ -5,7 +5,7 @@
 
 #include "base/resources.hpp"
 
-namespace learner {
+namespace learner::distributed {
 
 // Where one rank runs.
 struct RankPlacement {
@@ -28,4 +28,4 @@ std::vector<std::string> idle_gpus(const std::vector<RankPlacement>& placements)
 // A sentence for each GPU that several ranks use.
 std::vector<std::string> shared_gpus(const std::vector<RankPlacement>& placements);
 
-}  // namespace learner
+}  // namespace learner::distributed

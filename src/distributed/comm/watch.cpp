@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 
-namespace learner {
+namespace learner::distributed {
 namespace {
 
 // The ranks speak up in turn, so that the first silences the others.
@@ -94,4 +94,4 @@ std::optional<std::string> Watch::blame_stillness(Activity own, double timeout) 
                      timeout);
 }
 
-}  // namespace learner
+}  // namespace learner::distributed

@@ -7,7 +7,7 @@
 
 #include "base/process.hpp"
 
-namespace learner {
+namespace learner::distributed {
 
 // Decides from heartbeats whether a job has stalled, and whom to blame. Rank 0 hears all ranks, and
 // the others hear only rank 0.
@@ -44,4 +44,4 @@ class Watch {
   double stillness_ = 0;  // Seconds since any rank made progress.
 };
 
-}  // namespace learner
+}  // namespace learner::distributed

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <optional>
 #include <sstream>
+#include <utility>
 
 #include "base/concurrency.hpp"
 #include "base/error.hpp"
@@ -17,7 +18,7 @@
 #include "distributed/comm/environment.hpp"
 #include "distributed/comm/mpi.hpp"
 
-namespace learner {
+namespace learner::distributed {
 namespace {
 
 // Ends the process unless it is destroyed in time. MPI's start and end block, with no Control.
@@ -78,6 +79,40 @@ void start_mpi() {
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
 }
 
+bool has_mpi_started() {
+  int has_started = 0;
+  MPI_Initialized(&has_started);
+  return has_started != 0;
+}
+
+// After a failure the ranks cannot meet in MPI_Finalize, and mpirun ends the job when one exits.
+std::atomic<bool> has_guest_failed = false;
+
+void finalize_at_exit() {
+  int has_ended = 0;
+  MPI_Finalized(&has_ended);
+  if (has_ended == 0 && !has_guest_failed) MPI_Finalize();
+}
+
+// The program may call MPI while our threads do.
+void join_mpi() {
+  int provided = 0;
+  MPI_Finalized(&provided);
+  if (provided != 0) fail("the program has already called MPI_Finalize");
+  if (!has_mpi_started()) {
+    adapt_to_container();
+    mpi::check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init");
+    std::atexit(finalize_at_exit);
+  }
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  MPI_Query_thread(&provided);
+  if (size > 1 && provided < MPI_THREAD_MULTIPLE)
+    fail(
+        "MPI was started without MPI_THREAD_MULTIPLE; ask MPI_Init_thread for it, or leave the "
+        "start to learner");
+}
+
 }  // namespace
 
 class World::Peers {
@@ -86,20 +121,22 @@ class World::Peers {
       : world_(world),
         background_(world),
         foreground_(world),
-        control_(world.host_names_, world.stall_timeout_) {}
+        control_(world.host_names_, world.stall_timeout_, world.process_ == Process::own) {}
 
   void sum(std::span<double> values) {
-    complete("MPI_Iallreduce", [&](MPI_Request* request) {
-      return MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()),
-                            MPI_DOUBLE, MPI_SUM, small_.get(), request);
-    });
+    complete("MPI_Iallreduce", values.data(), values.size_bytes(),
+             [&](void* own, MPI_Request* request) {
+               return MPI_Iallreduce(MPI_IN_PLACE, own, static_cast<int>(values.size()), MPI_DOUBLE,
+                                     MPI_SUM, small_.get(), request);
+             });
   }
 
   void gather(void* all, std::size_t bytes_each) {
-    complete("MPI_Iallgather", [&](MPI_Request* request) {
-      return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, static_cast<int>(bytes_each), MPI_BYTE,
-                            small_.get(), request);
-    });
+    complete("MPI_Iallgather", all, bytes_each * small_.size(),
+             [&](void* own, MPI_Request* request) {
+               return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, own, static_cast<int>(bytes_each),
+                                     MPI_BYTE, small_.get(), request);
+             });
   }
 
   // In parts, so that the deadline is not for the whole of a large file.
@@ -107,8 +144,8 @@ class World::Peers {
     constexpr std::size_t kPartBytes = std::size_t{16} << 20;
     for (std::size_t done = 0; done < bytes.size(); done += kPartBytes) {
       const auto count = static_cast<int>(std::min(kPartBytes, bytes.size() - done));
-      complete("MPI_Ibcast", [&](MPI_Request* request) {
-        return MPI_Ibcast(&bytes[done], count, MPI_BYTE, 0, small_.get(), request);
+      complete("MPI_Ibcast", &bytes[done], count, [&](void* own, MPI_Request* request) {
+        return MPI_Ibcast(own, count, MPI_BYTE, 0, small_.get(), request);
       });
     }
   }
@@ -119,12 +156,15 @@ class World::Peers {
   Control& control() { return control_; }
 
  private:
+  // MPI works on a copy, which outlives a wait that throws.
   template <class Start>
-  void complete(const char* call, Start start) {
+  void complete(const char* call, void* data, std::size_t bytes, Start start) {
+    world_.throw_if_ended();
+    in_flight_.assign(static_cast<char*>(data), static_cast<char*>(data) + bytes);
     MPI_Request request = MPI_REQUEST_NULL;
     const auto is_done = [&] {
       const std::lock_guard turn(mpi::turn());
-      if (request == MPI_REQUEST_NULL) mpi::check(start(&request), call);
+      if (request == MPI_REQUEST_NULL) mpi::check(start(in_flight_.data(), &request), call);
       int done = 0;
       for (int i = 0; i < mpi::kTestsPerPoll && done == 0; ++i) {
         mpi::check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), call);
@@ -132,11 +172,13 @@ class World::Peers {
       return done != 0;
     };
     world_.await(is_done);
+    std::ranges::copy(std::exchange(in_flight_, {}), static_cast<char*>(data));
   }
 
   World& world_;
   MpiCommunicator background_, foreground_;
   mpi::Comm small_{mpi::Comm::Span::all_ranks};
+  std::vector<char> in_flight_;
   Control control_;
 };
 
@@ -153,16 +195,19 @@ std::string World::library_version() {
   return whole.substr(0, whole.find_first_of(",\n"));
 }
 
-World::World(double stall_timeout) : uses_mpi_(has_launcher()), stall_timeout_(stall_timeout) {
-  unpin_thread();
+World::World(double stall_timeout, Process process)
+    : uses_mpi_(has_launcher() || has_mpi_started()),
+      process_(process),
+      stall_timeout_(stall_timeout) {
+  if (process == Process::own) unpin_thread();
   const CoreSet cores = own_cores();
   std::vector<CoreSet> cores_on_host{cores};
   std::vector<HostIdentity> hosts(1);
   gethostname(hosts[0].name.data(), hosts[0].name.size() - 1);
   std::optional<Deadline> deadline;
   if (uses_mpi_) {
-    deadline.emplace(stall_timeout, "started");
-    start_mpi();
+    if (process == Process::own) deadline.emplace(stall_timeout, "started");
+    process == Process::own ? start_mpi() : join_mpi();
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
     const mpi::Comm host(mpi::Comm::Span::this_host);
@@ -176,19 +221,28 @@ World::World(double stall_timeout) : uses_mpi_(has_launcher()), stall_timeout_(s
     host_names_.emplace_back(host.name.data());
     keys.push_back(fmt::format("{} {}", host.first_rank, host.name.data()));
   }
-  topology_ = Topology(keys);
+  topology_ = compiler::Topology(keys);
   core_share_ = learner::core_share(cores, cores_on_host, core_quota());
   if (size_ > 1) peers_ = std::make_unique<Peers>(*this);
 }
 
 World::World(Alone /*tag*/, const World& whole)
     : core_share_(whole.core_share_),
+      process_(whole.process_),
       host_names_{whole.host_name(whole.rank_)},
       stall_timeout_(whole.stall_timeout()) {}
 
 World::~World() {
-  barrier();
-  if (!uses_mpi_) return;
+  if (process_ == Process::guest && std::uncaught_exceptions() > 0)
+    abandon("the program has thrown an exception");
+  try {
+    barrier();
+  } catch (const Error&) {
+    has_guest_failed = true;
+    peers_.release()->control().stop();
+    return;
+  }
+  if (!uses_mpi_ || process_ == Process::guest) return;
   const Deadline deadline(stall_timeout_, "ended");
   peers_.reset();
   MPI_Finalize();
@@ -205,10 +259,27 @@ std::string World::describe(int rank) const {
 void World::await(const std::function<bool()>& done) {
   try {
     const WaitingForRanks waiting;
-    poll_until(INFINITY, done, is_idle_);
+    poll_until(
+        INFINITY, [&] { return has_ended() || done(); }, is_idle_);
   } catch (const Error& error) {
     end_job(error.what(), 1);
   }
+  throw_if_ended();
+}
+
+bool World::has_ended() const { return peers_ && peers_->control().has_failed(); }
+
+void World::throw_if_ended() const {
+  if (has_ended()) throw MachineError(peers_->control().failure());
+}
+
+void World::abandon(const std::string& message) {
+  if (peers_) peers_->control().abandon(message);
+}
+
+void World::on_failure(std::function<void()> duty) {
+  if (process_ == Process::own) return on_abort(std::move(duty));
+  if (peers_) peers_->control().on_failure(std::move(duty));
 }
 
 void World::gather_bytes(void* all, std::size_t bytes_each) {
@@ -252,6 +323,10 @@ Communicator& World::host_communicator(Channel channel) {
 }
 
 void World::end_job(const std::string& message, int status) {
+  if (process_ == Process::guest) {
+    abandon(message);
+    throw MachineError(message);
+  }
   std::fflush(stdout);
   if (peers_) peers_->control().end_job(message, status);
   poll_until(UnsavedWork::kMostSeconds, [] { return !UnsavedWork::exists(); });
@@ -263,9 +338,9 @@ void World::await_end() {
   while (true) await([] { return false; });
 }
 
-}  // namespace learner
+}  // namespace learner::distributed
 
 #ifdef __SANITIZE_ADDRESS__
 // Open MPI leaks from modules that it has unloaded by then, so no suppression can name them.
-extern "C" int __lsan_is_turned_off() { return learner::World::has_launcher() ? 1 : 0; }
+extern "C" int __lsan_is_turned_off() { return distributed::World::has_launcher() ? 1 : 0; }
 #endif

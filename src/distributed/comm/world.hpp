@@ -13,7 +13,7 @@
 #include "base/text_file.hpp"
 #include "compiler/graph/topology.hpp"
 
-namespace learner {
+namespace learner::distributed {
 
 // Carries the messages of one stream of a plan.
 class Communicator {
@@ -21,7 +21,7 @@ class Communicator {
   virtual ~Communicator() = default;
 
   // Sends parts of `from` and receives parts of `to`, all at once.
-  virtual void transfer(const Routes& routes, const std::byte* from, std::byte* to) = 0;
+  virtual void transfer(const compiler::Routes& routes, const std::byte* from, std::byte* to) = 0;
 };
 
 // The ranks of the job. Its collectives are for small host data, and every rank calls them in the
@@ -30,6 +30,10 @@ class Communicator {
 class World : Immovable {
  public:
   struct Alone {};
+
+  // Whose process it is. In another program's, nothing exits: a job that ends makes each wait on
+  // each rank throw. MPI is then started only if nobody has, and is ended with the process.
+  enum class Process { own, guest };
   // Messages on one channel never queue behind those on the other.
   enum class Channel { background, foreground };
 
@@ -39,7 +43,7 @@ class World : Immovable {
   static std::string library_version();
 
   // Without a launcher there is one rank, and MPI is not initialised.
-  explicit World(double stall_timeout = 600);
+  explicit World(double stall_timeout = 600, Process process = Process::own);
   // A job of only this rank, with the threads that it has in the whole.
   World(Alone tag, const World& whole);
   // Waits for the other ranks. A rank that fails calls end_job instead.
@@ -50,7 +54,7 @@ class World : Immovable {
   bool is_root() const { return rank_ == 0; }
   int rank_on_host() const { return rank_on_host_; }
   // As the host names show it, with all hosts in one rack.
-  const Topology& topology() const { return topology_; }
+  const compiler::Topology& topology() const { return topology_; }
   const std::string& host_name(int rank) const { return host_names_[rank]; }
   // "rank 2, host b".
   std::string describe(int rank) const;
@@ -91,6 +95,14 @@ class World : Immovable {
 
   // Prints the message once for the whole job, and exits every rank with `status`.
   [[noreturn]] void end_job(const std::string& message, int status);
+  // For a guest: has the other ranks throw the message, since this one will not meet them again.
+  void abandon(const std::string& message);
+  // Whether a guest's job has ended. Memory that a message may still use must then never be freed.
+  bool has_ended() const;
+  void throw_if_ended() const;
+  // `duty` runs once, on any thread, when the job ends for a failure. It must not wait for long.
+  void on_failure(std::function<void()> duty);
+
   // For a rank that knows that another has failed: waits for that rank's message to end the job.
   [[noreturn]] void await_end();
 
@@ -104,11 +116,12 @@ class World : Immovable {
   int rank_on_host_ = 0;
   int core_share_ = 1;
   bool uses_mpi_ = false;
+  Process process_ = Process::own;
   std::vector<std::string> host_names_;
-  Topology topology_;
+  compiler::Topology topology_;
   const double stall_timeout_;
   std::atomic<bool> is_idle_ = false;
   std::unique_ptr<Peers> peers_;  // Null on one rank.
 };
 
-}  // namespace learner
+}  // namespace learner::distributed

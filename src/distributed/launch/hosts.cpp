@@ -16,7 +16,10 @@
 #include "distributed/launch/layout.hpp"
 #include "distributed/launch/mpirun.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
+
+using compiler::Grid;
+
 namespace {
 
 constexpr std::size_t kMaxListBytes = std::size_t{16} << 20;
@@ -171,4 +174,4 @@ void check_is_only_task() {
   }
 }
 
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

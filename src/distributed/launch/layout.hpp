@@ -7,7 +7,7 @@
 
 #include "base/files.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
 
 struct Host {
   std::string name;
@@ -101,4 +101,4 @@ std::vector<Host> hosts_of(const RankFile& ranks);
 // socket or a core that the machine lacks.
 std::string slot_on(const Placement& placement, const Machine& machine);
 
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

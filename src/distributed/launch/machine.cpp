@@ -9,7 +9,7 @@
 #include "base/text.hpp"
 #include "distributed/launch/layout.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
 namespace {
 
 constexpr unsigned kNvidiaVendor = 0x10de;
@@ -126,4 +126,4 @@ std::vector<std::string> slots_for(const Machine& machine, int ranks,
   return slots;
 }
 
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

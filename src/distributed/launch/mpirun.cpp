@@ -11,7 +11,7 @@
 #include "base/outputs.hpp"
 #include "base/text.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
 namespace {
 
 constexpr double kSecondsForVersion = 30;
@@ -171,4 +171,4 @@ CommandWords Mpirun::command(const WrittenRankFile& file, const CommandWords& pr
   return words;
 }
 
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

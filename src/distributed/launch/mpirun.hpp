@@ -11,7 +11,7 @@
 #include "base/owned.hpp"
 #include "distributed/launch/layout.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
 
 // A program on the PATH, and its arguments. No shell reads them.
 using CommandWords = std::vector<std::string>;
@@ -91,4 +91,4 @@ Outcome supervise(const CommandWords& mpirun, double stall_timeout);
 // False if a signal asks to stop meanwhile.
 bool pause_unless_stopped(double seconds);
 
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

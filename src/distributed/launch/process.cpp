@@ -14,7 +14,7 @@
 #include "base/text.hpp"
 #include "distributed/launch/mpirun.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
 namespace {
 
 // mpirun takes a few seconds to take its daemons with it.
@@ -108,4 +108,4 @@ std::string quote_for_shell(const CommandWords& command) {
   return fmt::format("{}", fmt::join(words, " "));
 }
 
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

@@ -9,7 +9,7 @@
 #include "compiler/graph/topology.hpp"
 #include "distributed/launch/layout.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
 namespace {
 
 // "3", "0-3", or "*" for all that there are.
@@ -122,8 +122,8 @@ RankFile read_rank_file(const Path& file) {
       fail("a line must have the form `rank 0=HOST slot=0:0-3`");
     }
     const Index rank = parse_integer(words[1]).value_or(-1);
-    if (rank < 0 || rank >= Grid::kMostRanks) {
-      fail("\"{}\" is not a rank from 0 to {}", words[1], Grid::kMostRanks - 1);
+    if (rank < 0 || rank >= compiler::Grid::kMostRanks) {
+      fail("\"{}\" is not a rank from 0 to {}", words[1], compiler::Grid::kMostRanks - 1);
     }
     check_host_name(words[3]);
     std::string slot = words[6];
@@ -175,4 +175,4 @@ std::string slot_on(const Placement& placement, const Machine& machine) {
   });
 }
 
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

@@ -19,7 +19,7 @@
 #include "distributed/comm/environment.hpp"
 #include "distributed/launch/mpirun.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
 namespace {
 
 constexpr int kPollMilliseconds = 20;
@@ -180,4 +180,4 @@ bool pause_unless_stopped(double seconds) {
   return !poll_until(seconds, [] { return wants_quit || take_signal_requests().stop; });
 }
 
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

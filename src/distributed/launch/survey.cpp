@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "distributed/launch/mpirun.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
 namespace {
 
 constexpr std::string_view kMark = "learner-host ";
@@ -130,4 +130,4 @@ std::string describe_host(const Machine& machine, const std::vector<std::string>
   return text;
 }
 
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

@@ -10,19 +10,16 @@
 #include "engine/preprocessing.hpp"
 #include "engine/weights.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using data::DatabaseWriter;
+
 namespace {
 
-// An output of its own for a blob, which other layers may read too.
-std::string add_output(NetSpec& net, const std::string& blob) {
-  check_has_blob(net, blob);
-  LayerSpec& layer = net.layers.emplace_back(LayerSpec{{}, net.origin});
-  layer.param.set_name(fmt::format("features {} of {}", net.layers.size(), blob));
-  layer.param.set_type("Split");
-  layer.param.set_phase(caffe::TEST);
-  layer.param.add_bottom(blob);
-  layer.param.add_top(layer.param.name());
-  return layer.param.name();
+// A Datum has three axes.
+caffe::PixelFormat sample_format(Shape blob) {
+  blob.resize(std::max<std::size_t>(blob.size(), 4), 1);
+  return {blob[1], {blob[2], element_count(blob, 3, blob.size())}};
 }
 
 class FeatureWriter {
@@ -31,14 +28,13 @@ class FeatureWriter {
       : writer_(is_leveldb ? std::make_unique<DatabaseWriter>(path, DatabaseWriter::LevelDb{})
                            : std::make_unique<DatabaseWriter>(path)) {}
 
-  // `batch` has the floats of a blob of that shape.
-  void add(std::string_view batch, Shape shape) {
-    shape.resize(std::max<std::size_t>(shape.size(), 4), 1);
+  // `batch` has the floats of samples of that format.
+  void add(std::string_view batch, const caffe::PixelFormat& format) {
     caffe::Datum datum;
-    datum.set_channels(static_cast<int>(shape[1]));
-    datum.set_height(static_cast<int>(shape[2]));
-    datum.set_width(static_cast<int>(element_count(shape, 3, shape.size())));
-    datum.mutable_float_data()->Resize(static_cast<int>(element_count(shape, 1, shape.size())), 0);
+    datum.set_channels(static_cast<int>(format.channels));
+    datum.set_height(static_cast<int>(format.size.height));
+    datum.set_width(static_cast<int>(format.size.width));
+    datum.mutable_float_data()->Resize(static_cast<int>(element_count(format.shape())), 0);
     while (!batch.empty()) {
       batch.remove_prefix(
           batch.copy(reinterpret_cast<char*>(datum.mutable_float_data()->mutable_data()),
@@ -60,44 +56,41 @@ class FeatureWriter {
 
 }  // namespace
 
-void extract_features(World& world, Device& device, NetSpec net, FeatureOptions options) {
-  std::vector<std::string> tops;
+void extract_features(distributed::World& world, backend::Device& device,
+                      const caffe::NetSpec& spec, FeatureOptions options) {
+  caffe::NetRequest request;
   std::deque<FeatureWriter> writers;
   for (std::size_t i = 0; i < options.blobs.size(); ++i) {
-    tops.push_back(add_output(net, options.blobs[i]));
+    request.fetched.push_back({caffe::top_named(spec, options.blobs[i])});
     if (world.is_root()) writers.emplace_back(options.databases[i], options.writes_leveldb);
   }
-  const Model model(ModelSpec{{net},
-                              source_opener(stored_names(options.weights)),
+  const Model model(ModelSpec{{spec},
+                              data::source_opener(stored_names(options.weights)),
                               device.target(),
                               {},
-                              budget_on(world, device, options.memory)});
+                              budget_on(world, device, options.memory),
+                              request});
   Replica replica(world, device, model, 0);
   load_all_weights(replica, std::move(options.weights));
-  const CompiledNet& compiled = model.nets.front();
-  Net runner(replica, compiled, test_shard(world, compiled, 0, options.batches, compiled.batch()));
-  for (Index turn = 0; turn < divide_up<Index>(options.batches, runner.shard().ranks); ++turn) {
-    StepResult result;
-    if (turn < runner.shard().own_batches()) {
-      runner.enqueue_pass();
-      result = runner.take_result();
+  Net net(replica, 0, test_shard(world, model.nets.front(), 0, options.batches));
+  for (Index turn = 0; turn < divide_up<Index>(options.batches, net.shard().ranks); ++turn) {
+    std::vector<caffe::Blob> blobs(options.blobs.size());
+    if (turn < net.shard().own_batches()) {
+      net.enqueue_pass();
+      blobs = net.take_result().fetched;
     }
-    for (std::size_t i = 0; i < tops.size(); ++i) {
-      const auto output = std::ranges::find(result.outputs, tops[i], &OutputValues::name);
-      std::vector<float> values;
-      if (output != result.outputs.end())
-        values.assign(output->values.begin(), output->values.end());
-      for (const std::string& batch : world.gather_text(
-               {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)})) {
-        if (world.is_root())
-          writers[i].add(
-              batch, std::ranges::find(compiled.net.tops, tops[i], &NetGraph::Top::name)->shape);
-      }
+    for (std::size_t i = 0; i < blobs.size(); ++i) {
+      const std::vector<float>& values = blobs[i].values;
+      const std::vector<caffe::PixelFormat> formats = world.gather(sample_format(blobs[i].shape));
+      const std::vector<std::string> batches = world.gather_text(
+          {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+      for (int rank = 0; rank < world.size() && world.is_root(); ++rank)
+        writers[i].add(batches[rank], formats[rank]);
     }
   }
-  refuse_damage(world, runner);
+  refuse_damage(world, net);
   for (std::size_t i = 0; i < writers.size(); ++i) writers[i].finish(options.blobs[i]);
   LOG(INFO) << "Successfully extracted the features!";
 }
 
-}  // namespace learner
+}  // namespace learner::engine

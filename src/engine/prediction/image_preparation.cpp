@@ -7,7 +7,13 @@
 #include "caffe/format/transform.hpp"
 #include "engine/preprocessing.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using caffe::Blob;
+using caffe::LayerSpec;
+using caffe::Size;
+using caffe::Transform;
+
 namespace {
 
 using Preprocessing = wire::Preprocessing;
@@ -18,7 +24,7 @@ Size record_size(const Preprocessing& preprocessing) {
 
 std::optional<Blob> mean_of(const Preprocessing& preprocessing) {
   if (!preprocessing.transform().has_mean_image()) return std::nullopt;
-  return as_mean(from_proto(preprocessing.transform().mean_image()));
+  return caffe::as_mean(caffe::from_proto(preprocessing.transform().mean_image()));
 }
 
 void set_mean_values(caffe::TransformationParameter& transform, const std::vector<float>& values) {
@@ -48,20 +54,24 @@ void resize_records(Preprocessing& preprocessing, std::optional<Size> size,
   storage.set_resize_width(size->width);
 }
 
-// Leaves the mean and the scale, and takes the middle `size` of the records.
-void crop_to(Preprocessing& preprocessing, Size size, const LayerSpec& input) {
-  const caffe::TransformationParameter old = preprocessing.transform();
-  const std::optional<Blob> mean = mean_of(preprocessing);
-  const Size stored = record_size(preprocessing);
-  preprocessing.clear_transform();
-  caffe::TransformationParameter& transform = *preprocessing.mutable_transform();
+caffe::TransformationParameter only_normalisation(const caffe::TransformationParameter& old) {
+  caffe::TransformationParameter transform;
   transform.set_scale(old.scale());
   *transform.mutable_std_value() = old.std_value();
   *transform.mutable_mean_value() = old.mean_value();
+  return transform;
+}
+
+// Leaves the mean and the scale, and takes the middle `size` of the records.
+void crop_to(Preprocessing& preprocessing, Size size, const LayerSpec& input) {
+  const std::optional<Blob> mean = mean_of(preprocessing);
+  const Size stored = record_size(preprocessing);
+  caffe::TransformationParameter& transform = *preprocessing.mutable_transform();
+  transform = only_normalisation(transform);
   if (mean && Size{mean->shape[1], mean->shape[2]} == stored) {
-    set_mean_image(transform, *mean);
+    caffe::set_mean_image(transform, *mean);
   } else if (mean) {
-    set_mean_values(transform, channel_means(*mean));
+    set_mean_values(transform, caffe::channel_means(*mean));
   }
   if (size == stored && !preprocessing.storage().has_resize_shorter()) return;
   if (!can_crop(size, stored)) {
@@ -75,10 +85,20 @@ void crop_to(Preprocessing& preprocessing, Size size, const LayerSpec& input) {
 void apply(const GivenPreprocessing& given, Preprocessing& preprocessing) {
   caffe::TransformationParameter& transform = *preprocessing.mutable_transform();
   if (!given.mean_values.empty()) set_mean_values(transform, given.mean_values);
-  if (given.mean_image) set_mean_image(transform, *given.mean_image);
+  if (given.mean_image) caffe::set_mean_image(transform, *given.mean_image);
   if (given.scale) transform.set_scale(*given.scale);
   if (given.size || given.shorter_side)
     resize_records(preprocessing, given.size, given.shorter_side);
+  if (given.keeps_sizes) {
+    const Size usual = record_size(preprocessing);
+    resize_records(preprocessing, {}, {});
+    preprocessing.mutable_storage()->set_sizes_differ(true);
+    preprocessing.set_height(usual.height);
+    preprocessing.set_width(usual.width);
+    if (const std::optional<Blob> mean = mean_of(preprocessing))
+      set_mean_values(transform, caffe::channel_means(*mean));
+    transform = only_normalisation(transform);
+  }
   if (!given.is_rgb) return;
   preprocessing.mutable_storage()->set_channel_order(*given.is_rgb ? wire::DatabaseInfo::RGB
                                                                    : wire::DatabaseInfo::BGR);
@@ -107,6 +127,12 @@ Preprocessing for_input_layer(const LayerSpec& input,
         "and --scale, as in their training, or --mean_value 0 if it had neither");
   }
   const Size size{shape[2], shape[3]};
+  if (!given.size && !given.shorter_side && keeps_own_sizes(preprocessing)) {
+    // The net is sure to take the size that it is written for.
+    preprocessing.set_height(size.height);
+    preprocessing.set_width(size.width);
+    return preprocessing;
+  }
   if (!given.size && !given.shorter_side && of_weights) {
     const Size trained = transform_of(preprocessing).output_size(record_size(preprocessing));
     if (trained == size) return preprocessing;
@@ -165,21 +191,21 @@ bool can_find(const LayerSpec& layer, const std::string& name, std::string& comp
 }
 
 Preprocessing for_data_layer(const LayerSpec& input, const std::optional<Preprocessing>& of_weights,
-                             const GivenPreprocessing& given, const OpenSource& open_source) {
+                             const GivenPreprocessing& given, const data::OpenSource& open_source) {
   Preprocessing own;
   caffe::TransformationParameter& transform = *own.mutable_transform();
-  transform = without_draws(input.param.transform_param());
+  transform = caffe::without_draws(input.param.transform_param());
   apply(given, own);
   std::string complaint;
   if (transform.has_mean_file()) {
     const std::optional<Blob> stored = of_weights ? mean_of(*of_weights) : std::nullopt;
-    set_mean_image(transform, stored && !can_find(input, transform.mean_file(), complaint)
-                                  ? *stored
-                                  : with_context(input.where("transform_param.mean_file"),
-                                                 [&] { return mean_image(input); }));
+    caffe::set_mean_image(transform, stored && !can_find(input, transform.mean_file(), complaint)
+                                         ? *stored
+                                         : with_context(input.where("transform_param.mean_file"),
+                                                        [&] { return mean_image(input); }));
   }
   std::optional<Preprocessing> preprocessing = of_weights;
-  if (!preprocessing && !can_find(input, data_spec(input.param).value().source, complaint))
+  if (!preprocessing && !can_find(input, caffe::data_spec(input.param).value().source, complaint))
     preprocessing = described_records(input, own, complaint);
   if (!preprocessing)
     preprocessing =
@@ -196,27 +222,34 @@ Preprocessing for_data_layer(const LayerSpec& input, const std::optional<Preproc
 
 Preprocessing choose_preprocessing(const LayerSpec& input,
                                    const std::optional<Preprocessing>& of_weights,
-                                   const GivenPreprocessing& given, const OpenSource& open_source) {
+                                   const GivenPreprocessing& given,
+                                   const data::OpenSource& open_source) {
   if (of_weights) {
     with_context("the preprocessing in the weights is damaged", [&] {
       check_shape({of_weights->storage().channels(), of_weights->height(), of_weights->width()});
     });
   }
-  return data_spec(input.param) ? for_data_layer(input, of_weights, given, open_source)
-                                : for_input_layer(input, of_weights, given);
+  return input.role() == caffe::Role::source ? for_data_layer(input, of_weights, given, open_source)
+                                             : for_input_layer(input, of_weights, given);
 }
 
 Transform transform_of(const Preprocessing& preprocessing) {
   caffe::LayerParameter layer;
   *layer.mutable_transform_param() = preprocessing.transform();
-  return read_transform(layer);
+  return caffe::read_transform(layer);
+}
+
+bool keeps_own_sizes(const Preprocessing& preprocessing) {
+  return preprocessing.storage().sizes_differ() && transform_of(preprocessing).keeps_any_size() &&
+         !preprocessing.transform().has_mean_image() &&
+         !preprocessing.storage().has_resize_height();
 }
 
 bool keeps_sizes(const Preprocessing& preprocessing) {
   const Transform transform = transform_of(preprocessing);
   const wire::DatabaseInfo& storage = preprocessing.storage();
   if (transform.resizes()) return true;
-  if (transform.crop == 0) return false;
+  if (transform.crop == 0) return keeps_own_sizes(preprocessing);
   // A mean image of the records' own size is subtracted pixel by pixel.
   const std::optional<Blob> mean = mean_of(preprocessing);
   const bool follows_mean =
@@ -238,6 +271,8 @@ std::string describe(const Preprocessing& preprocessing) {
   if (storage.has_resize_shorter()) steps.push_back(to_side(storage.resize_shorter()));
   if (storage.has_resize_height() || !keeps_sizes(preprocessing))
     steps.push_back(to_size(record_size(preprocessing)));
+  if (keeps_own_sizes(preprocessing) && !storage.has_resize_shorter())
+    steps.emplace_back("at its own size");
   if (const auto* warp = std::get_if<Transform::Warp>(&transform.resize))
     steps.push_back(to_size(warp->size));
   if (const auto* rule = std::get_if<Transform::ShorterSide>(&transform.resize))
@@ -245,7 +280,7 @@ std::string describe(const Preprocessing& preprocessing) {
   if (transform.crop > 0) steps.push_back(fmt::format("the middle {0}x{0}", transform.crop));
   if (const std::optional<Blob> mean = mean_of(preprocessing)) {
     steps.push_back(fmt::format("minus a mean image that averages {:g}",
-                                fmt::join(channel_means(*mean), ", ")));
+                                fmt::join(caffe::channel_means(*mean), ", ")));
   } else {
     steps.push_back(param.mean_value().empty()
                         ? "no mean"
@@ -257,4 +292,4 @@ std::string describe(const Preprocessing& preprocessing) {
   return fmt::format("{}", fmt::join(steps, "; "));
 }
 
-}  // namespace learner
+}  // namespace learner::engine

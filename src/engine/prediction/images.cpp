@@ -12,7 +12,12 @@
 #include "data/sources/image_list.hpp"
 #include "engine/prediction/image_preparation.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using data::Colours;
+using data::Folder;
+using data::Picture;
+
 namespace {
 
 ImageSet images_in_folder(const Path& path) {
@@ -20,7 +25,7 @@ ImageSet images_in_folder(const Path& path) {
   std::vector<std::string> names = set.folder.names();
   std::ranges::sort(names);
   for (const std::string& name : names) {
-    if (name.ends_with('/') || !is_image(set.folder, name)) continue;
+    if (name.ends_with('/') || !data::is_image(set.folder, name)) continue;
     const std::size_t slash = name.find('/');
     set.images.push_back({name, slash == std::string::npos ? "" : name.substr(0, slash)});
   }
@@ -33,21 +38,21 @@ ImageSet images_in_folder(const Path& path) {
 
 ImageSet images_in_list(const Path& list, const std::string& root, const Encoding& encoding) {
   const std::string text = read_text_file(list, encoding);
-  const std::vector<ListRow> rows = read_list_rows(text, list, Labels::optional);
-  std::vector<ListedImage> paths;
+  const std::vector<data::ListRow> rows = data::read_list_rows(text, list, data::Labels::optional);
+  std::vector<data::ListedImage> paths;
   paths.reserve(rows.size());
-  for (const ListRow& row : rows) paths.push_back({unquoted(row.path), 0});
+  for (const data::ListRow& row : rows) paths.push_back({unquoted(row.path), 0});
   for (const std::string& start :
        root.empty() ? std::vector<std::string>{"", list.parent_path()} : std::vector{root}) {
     ImageSet set{Folder(start)};
-    if (!has_some(set.folder, paths)) continue;
+    if (!data::has_some(set.folder, paths)) continue;
     for (std::size_t i = 0; i < rows.size(); ++i)
       set.images.push_back({std::move(paths[i].name), unquoted(rows[i].label)});
     return set;
   }
   fail("the images of {}, such as \"{}\", cannot be found; give their folder as --root_folder{}",
        list.string(), printable(paths.front().name),
-       shorter_path_hint(Folder(root.empty() ? list.parent_path().string() : root), paths));
+       data::shorter_path_hint(Folder(root.empty() ? list.parent_path().string() : root), paths));
 }
 
 }  // namespace
@@ -60,7 +65,7 @@ ImageSet find_images(const Path& path, const std::string& root, const Encoding& 
   std::error_code error;
   if (!std::filesystem::exists(path, error)) fail("--images {} does not exist", path.string());
   if (std::filesystem::is_directory(path, error)) return images_in_folder(path);
-  if (Folder here(""); std::filesystem::is_regular_file(path, error) && is_image(here, path))
+  if (Folder here(""); std::filesystem::is_regular_file(path, error) && data::is_image(here, path))
     return {std::move(here), {{path}}};
   return images_in_list(path, root, encoding);
 }
@@ -100,19 +105,21 @@ PreparedImages::PreparedImages(const ImageSet& set, const wire::Preprocessing& p
 std::unique_ptr<Picture> PreparedImages::picture(const std::string& name) const {
   const std::string file = set_.folder.read(set_.folder.find(name).value_or(name));
   caffe::Datum datum;
-  datum.ParseFromString(make_record(file, 0, options_, false).datum);
-  std::unique_ptr<Picture> stored = picture_of(std::move(datum), colours_, Flaws::refused);
+  datum.ParseFromString(data::make_record(file, 0, options_, false).datum);
+  std::unique_ptr<Picture> stored =
+      data::picture_of(std::move(datum), colours_, data::Flaws::refused);
   if (colours_ == Colours::as_stored && stored->format().channels != 4)
     fail("it has no alpha channel, which the net takes");
-  const Size own = stored->format().size;
+  const caffe::Size own = stored->format().size;
   const double growth = std::max(own.scale_to_shorter(least_side_), 1.0);
-  const Size size = keeps_sizes_ ? own.scaled(growth, growth) : first_.size;
+  const caffe::Size size = keeps_sizes_ ? own.scaled(growth, growth) : first_.size;
   if (size == own) return stored;
-  return decoded_picture(resized(stored->decode_all(), size, Interpolation::linear));
+  return data::decoded_picture(
+      data::resized(stored->decode_all(), size, caffe::Interpolation::linear));
 }
 
 std::unique_ptr<Picture> PreparedImages::joined(Index number) const {
-  PixelFormat format = first_;
+  caffe::PixelFormat format = first_;
   std::string planes;
   for (Index i = number * images_each_; i < (number + 1) * images_each_; ++i) {
     const std::string& name = set_.images[i].name;
@@ -120,22 +127,22 @@ std::unique_ptr<Picture> PreparedImages::joined(Index number) const {
         with_context(set_.folder.describe(name), [&] { return picture(name); });
     if (images_each_ == 1 && !is_rgb_) return part;
     format.size = part->format().size;
-    std::string bytes = planar_bytes(part->decode_all());
+    std::string bytes = data::planar_bytes(part->decode_all());
     const Index plane = format.size.height * format.size.width;
     if (is_rgb_) std::swap_ranges(bytes.begin(), bytes.begin() + plane, bytes.end() - plane);
     planes += bytes;
   }
-  return planar_picture(format, std::move(planes));
+  return data::planar_picture(format, std::move(planes));
 }
 
-Record PreparedImages::read(Index number) const {
+data::Record PreparedImages::read(Index number) const {
   try {
     return {joined(number), {}};
   } catch (const Error& error) {
     const std::lock_guard lock(mutex_);
     complaints_[number] = printable(error.what());
   }
-  return {planar_picture(first_, std::string(element_count(first_.shape()), '\0')), {}};
+  return {data::planar_picture(first_, std::string(element_count(first_.shape()), '\0')), {}};
 }
 
 std::string PreparedImages::complaint(Index number) const {
@@ -154,4 +161,4 @@ std::uint64_t PreparedImages::fingerprint() const {
   return sum;
 }
 
-}  // namespace learner
+}  // namespace learner::engine

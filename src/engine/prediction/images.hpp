@@ -11,7 +11,7 @@
 #include "data/sources/source.hpp"
 #include "weights.pb.h"
 
-namespace learner {
+namespace learner::engine {
 
 // The images that `predict` is given.
 struct ImageSet {
@@ -22,7 +22,7 @@ struct ImageSet {
 
   bool has_labels() const;
 
-  Folder folder;
+  data::Folder folder;
   std::vector<Entry> images = {};
   bool labels_are_folders = false;
 };
@@ -33,14 +33,14 @@ ImageSet find_images(const Path& path, const std::string& root, const Encoding& 
 
 // Image files, as the records that a recipe's database would hold of them. A record with other
 // than 1 or 3 channels joins several images in a row.
-class PreparedImages : public Source {
+class PreparedImages : public data::Source {
  public:
   PreparedImages(const ImageSet& set, const wire::Preprocessing& preprocessing);
 
   Index size() const override { return std::ssize(set_.images) / images_each_; }
-  RecordFormat format() const override { return format_; }
+  caffe::RecordFormat format() const override { return format_; }
   // A record that cannot be made is black, and has a complaint.
-  Record read(Index number) const override;
+  data::Record read(Index number) const override;
   std::string describe(Index number) const override;
   std::uint64_t fingerprint() const override;
   void prefetch(Index number) const override { set_.folder.prefetch(first_image(number).name); }
@@ -52,14 +52,14 @@ class PreparedImages : public Source {
   std::string complaint(Index number) const;
 
  private:
-  std::unique_ptr<Picture> picture(const std::string& name) const;
-  std::unique_ptr<Picture> joined(Index number) const;
+  std::unique_ptr<data::Picture> picture(const std::string& name) const;
+  std::unique_ptr<data::Picture> joined(Index number) const;
 
   const ImageSet& set_;
-  RecordFormat format_;
-  PixelFormat first_;
-  Colours colours_;
-  RecordOptions options_;
+  caffe::RecordFormat format_;
+  caffe::PixelFormat first_;
+  data::Colours colours_;
+  data::RecordOptions options_;
   Index images_each_;
   bool is_rgb_, keeps_sizes_;
   Index least_side_;  // For the crop.
@@ -67,4 +67,4 @@ class PreparedImages : public Source {
   mutable std::map<Index, std::string> complaints_;
 };
 
-}  // namespace learner
+}  // namespace learner::engine

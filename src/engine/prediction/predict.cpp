@@ -15,40 +15,58 @@
 #include "engine/prediction/tables.hpp"
 #include "engine/weights.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using caffe::NetGraph;
+using data::ClassNames;
+
 namespace {
 
 constexpr Index kUsualTopK = 5;
 
-// A deploy net keeps its batch, which a Reshape may depend on.
-void feed_with_images(NetSpec& net, const wire::Preprocessing& preprocessing, Index images,
-                      std::optional<int> batch) {
-  caffe::LayerParameter& param = net.layers.front().param;
-  const Index usual = data_spec(param) ? std::min(batch_size(net), images) : batch_size(net);
-  set_batch_size(net, batch.value_or(usual));
-  param.set_type("Data");
+// Puts a source of image files in the place of the net's input layer. A deploy net keeps its batch,
+// which a Reshape may depend on.
+caffe::NetSpec fed_with_images(caffe::NetSpec net, std::size_t input,
+                               const wire::Preprocessing& preprocessing, Index images,
+                               std::optional<int> batch) {
+  caffe::LayerParameter& param = net.layers[input].param;
+  const std::optional<caffe::DataSpec> data = caffe::data_spec(param);
+  if (keeps_own_sizes(preprocessing) && !batch) batch = 1;
+  if (!batch) batch = data ? std::min(data->batch, images) : caffe::batch_size(net);
+  caffe::set_batch_size(net, *batch);
+  caffe::make_database_layer(param, *batch);
   param.set_phase(caffe::TEST);
+  param.mutable_top()->DeleteSubrange(1, param.top_size() - 1);
+  param.clear_loss_weight();
   param.mutable_data_param()->set_source("--images");
-  param.mutable_data_param()->set_batch_size(batch.value_or(usual));
   param.mutable_data_param()->clear_shuffle();
   *param.mutable_transform_param() = preprocessing.transform();
+  // Other sources do not run, and must not set the batch.
+  for (caffe::LayerSpec& layer : net.layers) {
+    if (layer.role() == caffe::Role::source) caffe::set_data_batch(layer.param, *batch);
+  }
+  return net;
 }
 
-PredictionTable::Columns choose_columns(const InferenceNet& cut, const NetGraph& net,
-                                        std::size_t output, std::optional<int> top_k) {
-  const Graph& graph = net.graph;
+PredictionTable::Columns choose_columns(const ResultBlob& result, const NetGraph& net,
+                                        std::optional<int> top_k) {
+  const compiler::Graph& graph = net.graph;
+  const compiler::Tensor& blob = graph[graph.outputs.back().tensor];
+  const Shape& shape = blob.shape;
   const auto mover =
-      std::ranges::find(net.layers, NetGraph::Samples::moved, &NetGraph::Layer::samples);
-  if (graph.batch > 1 && mover != net.layers.end())
+      std::ranges::find(net.layers, NetGraph::SampleUse::reordered, &NetGraph::Layer::samples);
+  const bool is_mixed_up = graph.batch > 1 && !blob.samples.are_outermost();
+  if (is_mixed_up && mover != net.layers.end())
     mover->spec.fail("", "it mixes up the rows of a batch's images; give --batch_size 1");
-  const Shape& shape = graph[graph.outputs[output].tensor].shape;
-  if (shape.empty() || shape[0] % graph.batch != 0) {
-    cut.spec.origin.fail("", "\"{}\" has shape {} for {}, and so no row for each; choose a --blob",
-                         cut.blob, to_string(shape), counted(graph.batch, "image"));
+  if (shape.empty() || shape[0] % graph.batch != 0 || is_mixed_up) {
+    net.origin.fail("", "\"{}\" has shape {} for {}, and so no row for each; choose a --blob",
+                    result.name, to_string(shape), counted(graph.batch, "image"));
   }
   const Index values = element_count(shape) / graph.batch;
-  const bool has_classes = cut.has_scores && values > 1 && shape.size() > 1 && shape[1] == values;
-  return {cut.blob, values, std::min<Index>(top_k.value_or(has_classes ? kUsualTopK : 0), values)};
+  const bool has_classes =
+      result.has_scores && values > 1 && shape.size() > 1 && shape[1] == values;
+  return {result.name, values,
+          std::min<Index>(top_k.value_or(has_classes ? kUsualTopK : 0), values)};
 }
 
 void log_count(Index images, Index failures) {
@@ -58,8 +76,8 @@ void log_count(Index images, Index failures) {
       "{} of the {} images cannot be read, and have empty cells", failures, images);
 }
 
-void log_accuracy(World& world, const PredictionTable& table, Index top_k, Index images,
-                  Index failures) {
+void log_accuracy(distributed::World& world, const PredictionTable& table, Index top_k,
+                  Index images, Index failures) {
   const PredictionTable::Tally& own = table.tally();
   std::array sums{own.labelled, own.right, own.right_in_top_k, own.unlabelled,
                   own.of_other_classes};
@@ -103,29 +121,31 @@ ClassNames classes_for(const NetGraph& net, Index count, const std::string& blob
 }
 
 // Gives the number of images that could not be read.
-Index write_rows(Replica& replica, const PreparedImages& images, std::size_t output, Table& table,
+Index write_rows(Replica& replica, const PreparedImages& images, Table& table,
                  const std::function<void(const std::string&)>& write) {
   constexpr Index kMostLoggedFailures = 20;
-  World& world = replica.world;
-  const CompiledNet& net = replica.model.nets.front();
-  const Index batch = net.net.graph.batch;
+  distributed::World& world = replica.world;
+  const Index batch = replica.model.nets.front().batch();
   const Index rounds = divide_up(images.size(), batch * world.size());
-  Net runner(replica, net, 0, rounds * world.size());
+  Net net(replica, 0, Net::shard_of(world, replica.model.nets.front(), 0, rounds * world.size()));
   Index failures = 0;
   if (world.is_root()) write(table.header());
-  runner.enqueue_pass();
+  net.enqueue_pass();
   for (Index round = 0; round < rounds; ++round) {
-    if (round + 1 < rounds) runner.enqueue_pass();
-    const std::vector<double> values = runner.take_result().outputs[output].values;
-    const std::size_t each = values.size() / batch;
-    const Index first = runner.shard().first_sample(round);
+    if (round + 1 < rounds) net.enqueue_pass();
+    const caffe::Blob blob = std::move(net.take_result().fetched.front());
+    Shape shape = blob.shape;
+    shape.front() /= batch;
+    const std::size_t each = blob.values.size() / batch;
+    const Index first = net.shard().first_sample(round);
     std::string rows;
     std::string complaints;
     for (Index number = first; number < std::min(first + batch, images.size()); ++number) {
       const std::string complaint = images.complaint(number);
       complaints += complaint + '\n';
       rows += table.rows(
-          number, std::span(values).subspan((number - first) * each, complaint.empty() ? each : 0));
+          number, shape,
+          std::span(blob.values).subspan((number - first) * each, complaint.empty() ? each : 0));
     }
     for (const std::string& lines : world.gather_text(complaints)) {
       for (const std::string& line : split(lines, '\n')) {
@@ -141,53 +161,56 @@ Index write_rows(Replica& replica, const PreparedImages& images, std::size_t out
 
 }  // namespace
 
-void predict_images(World& world, Device& device, const NetSpec& net, const ImageSet& set,
-                    PredictOptions options, const std::function<void(const std::string&)>& write) {
-  InferenceNet cut = inference_net(net, options.blob);
-  if (!cut.has_boxes && (options.boxes.least_score || !options.boxes.drawings.empty()))
+void predict_images(distributed::World& world, backend::Device& device, const caffe::NetSpec& net,
+                    const ImageSet& set, PredictOptions options,
+                    const std::function<void(const std::string&)>& write) {
+  const ResultBlob result = find_result_blob(net, options.blob);
+  if (!result.has_boxes && (options.boxes.least_score || !options.boxes.drawings.empty()))
     fail<UsageError>("--threshold and --draw need a net that ends in a DetectionOutput layer");
-  if (cut.has_boxes && options.top_k)
+  if (result.has_boxes && options.top_k)
     fail<UsageError>("boxes are chosen by --threshold, not --top_k");
-  const std::optional<wire::Preprocessing> stored = stored_preprocessing(options.weights);
-  const wire::Preprocessing preprocessing =
-      choose_preprocessing(cut.spec.layers.front(), stored, options.preprocessing, source_opener());
+  const std::optional<wire::Preprocessing> stored = caffe::stored_preprocessing(options.weights);
+  const wire::Preprocessing preprocessing = choose_preprocessing(
+      net.layers[result.input], stored, options.preprocessing, data::source_opener());
   auto images = std::make_shared<const PreparedImages>(set, preprocessing);
-  feed_with_images(cut.spec, preprocessing, images->size(), options.batch);
-  const Model model(ModelSpec{{cut.spec},
-                              [&](const LayerSpec&) { return images; },
-                              device.target(),
-                              {},
-                              budget_on(world, device, options.memory)});
+  const Model model(
+      ModelSpec{{fed_with_images(net, result.input, preprocessing, images->size(), options.batch)},
+                [&](const caffe::LayerSpec&) { return images; },
+                device.target(),
+                {},
+                budget_on(world, device, options.memory),
+                result.request()});
   Replica replica(world, device, model, 0);
   load_all_weights(replica, std::move(options.weights));
   LOG(INFO) << fmt::format("Preprocessing{}: {}", stored ? ", with that of the weights" : "",
                            describe(preprocessing));
 
-  const Graph& graph = model.nets.front().net.graph;
-  const std::size_t output =
-      std::ranges::find(graph.outputs, cut.blob, &Graph::Output::name) - graph.outputs.begin();
-  if (cut.has_boxes) {
-    const Index classes = cut.spec.layers.back().param.detection_output_param().num_classes();
+  if (result.has_boxes) {
+    const Index classes =
+        net.layers[result.fetch.top.layer].param.detection_output_param().num_classes();
     BoxTable table(
         set, *images, transform_of(preprocessing),
-        classes_for(model.nets.front().net, classes, cut.blob, options.classes, preprocessing),
+        classes_for(model.nets.front().net, classes, result.name, options.classes, preprocessing),
         options.boxes);
-    LOG(INFO) << fmt::format("Writing the boxes of \"{}\"", cut.blob);
-    return log_count(images->size(), write_rows(replica, *images, output, table, write));
+    LOG(INFO) << fmt::format("Writing the boxes of \"{}\"", result.name);
+    return log_count(images->size(), write_rows(replica, *images, table, write));
   }
-  const PredictionTable::Columns columns =
-      choose_columns(cut, model.nets.front().net, output, options.top_k);
-  LOG(INFO) << (columns.top_k == 0
-                    ? fmt::format("Writing the {} values of \"{}\"", columns.values, cut.blob)
+  PredictionTable::Columns columns = choose_columns(result, model.nets.front().net, options.top_k);
+  columns.has_shapes = columns.top_k == 0 && keeps_own_sizes(preprocessing);
+  LOG(INFO) << (columns.has_shapes
+                    ? fmt::format("Writing the shape and the values of \"{}\"", result.name)
+                : columns.top_k == 0
+                    ? fmt::format("Writing the {} values of \"{}\"", columns.values, result.name)
                     : fmt::format("Writing the best {} of the {} classes of \"{}\"", columns.top_k,
-                                  columns.values, cut.blob));
+                                  columns.values, result.name));
   PredictionTable table(set, *images, columns,
-                        columns.top_k == 0 ? ClassNames()
-                                           : classes_for(model.nets.front().net, columns.values,
-                                                         cut.blob, options.classes, preprocessing));
-  const Index failures = write_rows(replica, *images, output, table, write);
+                        columns.top_k == 0
+                            ? ClassNames()
+                            : classes_for(model.nets.front().net, columns.values, result.name,
+                                          options.classes, preprocessing));
+  const Index failures = write_rows(replica, *images, table, write);
   log_count(images->size(), failures);
   log_accuracy(world, table, columns.top_k, images->size(), failures);
 }
 
-}  // namespace learner
+}  // namespace learner::engine

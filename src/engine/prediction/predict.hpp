@@ -12,12 +12,12 @@
 #include "engine/prediction/images.hpp"
 #include "engine/prediction/tables.hpp"
 
-namespace learner {
+namespace learner::engine {
 
 struct PredictOptions {
-  std::vector<Weights> weights;
+  std::vector<caffe::Weights> weights;
   GivenPreprocessing preprocessing = {};
-  std::optional<ClassNames> classes = {};
+  std::optional<data::ClassNames> classes = {};
   std::string blob = {};
   std::optional<int> top_k = {};
   std::optional<int> batch = {};
@@ -26,11 +26,12 @@ struct PredictOptions {
 };
 
 // The ranks share the images. Rank 0 calls `write` with the CSV, in pieces and in order.
-void predict_images(World& world, Device& device, const NetSpec& net, const ImageSet& set,
-                    PredictOptions options, const std::function<void(const std::string&)>& write);
+void predict_images(distributed::World& world, backend::Device& device, const caffe::NetSpec& net,
+                    const ImageSet& set, PredictOptions options,
+                    const std::function<void(const std::string&)>& write);
 
 struct FeatureOptions {
-  std::vector<Weights> weights;
+  std::vector<caffe::Weights> weights;
   std::vector<std::string> blobs;
   std::vector<std::string> databases;  // One for each blob.
   Index batches;
@@ -40,6 +41,7 @@ struct FeatureOptions {
 
 // Writes each sample's values of each blob as a Datum of floats. The ranks share the batches, and
 // rank 0 writes.
-void extract_features(World& world, Device& device, NetSpec net, FeatureOptions options);
+void extract_features(distributed::World& world, backend::Device& device,
+                      const caffe::NetSpec& spec, FeatureOptions options);
 
-}  // namespace learner
+}  // namespace learner::engine

@@ -5,26 +5,20 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "caffe/format/net_spec.hpp"
-#include "caffe/layers/layer.hpp"
 
-namespace learner {
+namespace learner::engine {
+
+using caffe::LayerSpec;
+using caffe::NetSpec;
+using caffe::Role;
+using caffe::TopId;
+
 namespace {
 
-bool gives_input(const LayerSpec& layer) {
-  return layer.param.type() == "Input" || data_spec(layer.param).has_value();
-}
+using Result = caffe::LayerType::Result;
 
-// By type, for the layers that compare class scores with labels: the layer that turns their scores
-// into probabilities, if there is one.
-const std::map<std::string, std::string>& classifier_losses() {
-  static const std::map<std::string, std::string> classifiers{
-      {"SoftmaxWithLoss", "Softmax"},
-      {"InfogainLoss", "Softmax"},
-      {"SigmoidCrossEntropyLoss", "Sigmoid"},
-      {"MultinomialLogisticLoss", ""},
-      {"HingeLoss", ""}};
-  return classifiers;
+bool gives_input(const LayerSpec& layer) {
+  return layer.role() == Role::input || layer.role() == Role::source;
 }
 
 [[noreturn]] void refuse_choice(const NetSpec& net, const std::set<std::string>& blobs) {
@@ -32,157 +26,144 @@ const std::map<std::string, std::string>& classifier_losses() {
                   printable(join_first({blobs.begin(), blobs.end()}, ", ")));
 }
 
-// Of several losses against one target, such as GoogLeNet's, the others only help the heaviest.
-// CenterLoss only shapes the features.
-std::vector<LayerSpec>::iterator main_loss(NetSpec& net) {
-  std::vector<std::vector<LayerSpec>::iterator> losses;
-  for (auto layer = net.layers.begin(); layer != net.layers.end(); ++layer) {
-    const std::string& type = layer->param.type();
-    if (type.ends_with("Loss") && type != "CenterLoss" && !layer->param.bottom().empty())
-      losses.push_back(layer);
+// The blob that metrics of boxes or joints rate, if there are any.
+std::optional<ResultBlob> measured_blob(const NetSpec& net) {
+  std::set<std::string> measured;
+  for (const LayerSpec& layer : net.layers) {
+    if (layer.role() == Role::metric && !layer.classifier() && !layer.param.bottom().empty())
+      measured.insert(layer.param.bottom(0));
   }
-  if (losses.empty()) return net.layers.end();
-  const auto weight_of = [](auto loss) {
+  if (measured.empty()) return std::nullopt;
+  for (const LayerSpec& layer : net.layers) {
+    if (layer.role() == Role::loss && layer.classifier()) measured.insert(layer.param.bottom(0));
+  }
+  if (measured.size() > 1) refuse_choice(net, measured);
+  return ResultBlob{*measured.begin(), {caffe::top_named(net, *measured.begin())}};
+}
+
+// Of several losses against one target, such as GoogLeNet's, the others only help the heaviest.
+std::optional<std::size_t> main_loss(const NetSpec& net) {
+  std::vector<const LayerSpec*> losses;
+  for (const LayerSpec& layer : net.layers) {
+    if (layer.role() == Role::loss && layer.type().result != Result::penalty &&
+        !layer.param.bottom().empty())
+      losses.push_back(&layer);
+  }
+  if (losses.empty()) return std::nullopt;
+  const auto weight_of = [](const LayerSpec* loss) {
     return loss->param.loss_weight().empty() ? 1 : loss->param.loss_weight(0);
   };
-  const auto target_of = [](auto loss) { return *loss->param.bottom().rbegin(); };
-  const auto main = std::ranges::max(losses, {}, weight_of);
+  const auto target_of = [](const LayerSpec* loss) { return *loss->param.bottom().rbegin(); };
+  const LayerSpec* main = std::ranges::max(losses, {}, weight_of);
   std::set<std::string> rivals;
-  for (const auto loss : losses) {
+  for (const LayerSpec* loss : losses) {
     const bool helps = weight_of(loss) < weight_of(main) && target_of(loss) == target_of(main);
     if (!helps) rivals.insert(loss->param.bottom(0));
   }
   if (rivals.size() > 1) refuse_choice(net, rivals);
-  return main;
+  return main - net.layers.data();
 }
 
-// What an Accuracy layer judges counts in place of its top.
-void choose_output(InferenceNet& net) {
+ResultBlob scores_of_loss(const NetSpec& net, std::size_t loss) {
+  ResultBlob result{net.layers[loss].param.bottom(0), {caffe::top_behind(net, loss, 0)}};
+  const std::optional<caffe::Classifier> classifier = net.layers[loss].classifier();
+  if (!classifier) return result;
+  result.has_scores = true;
+  result.fetch.axis = classifier->axis;
+  if (classifier->activation == caffe::Classifier::Activation::softmax)
+    result.fetch.kind = caffe::Fetch::Kind::softmax;
+  if (classifier->activation == caffe::Classifier::Activation::sigmoid)
+    result.fetch.kind = caffe::Fetch::Kind::sigmoid;
+  return result;
+}
+
+// What a score such as Accuracy rates counts in place of its top.
+ResultBlob only_output(const NetSpec& net) {
   std::map<std::string, const LayerSpec*> unread;
   std::set<std::string> scored;
-  for (const LayerSpec& layer : net.spec.layers) {
+  bool are_classes = true;
+  for (const LayerSpec& layer : net.layers) {
     for (const std::string& bottom : layer.param.bottom()) unread.erase(bottom);
-    const bool is_accuracy = layer.param.type() == "Accuracy" && !layer.param.bottom().empty();
-    if (is_accuracy) scored.insert(layer.param.bottom(0));
-    if (is_accuracy || is_metric(layer) || (gives_input(layer) && net.spec.layers.size() > 1))
-      continue;
-    for (const std::string& top : layer.param.top()) unread[top] = &layer;
+    if (layer.role() == Role::score && !layer.param.bottom().empty()) {
+      scored.insert(layer.param.bottom(0));
+      are_classes = are_classes && layer.classifier();
+    } else if (layer.role() != Role::metric && !(gives_input(layer) && net.layers.size() > 1)) {
+      for (const std::string& top : layer.param.top()) unread[top] = &layer;
+    }
   }
   // A layer's further tops go with its first.
   std::set<std::string> outputs;
   for (const auto& [top, layer] : unread) {
-    if (top == layer->param.top(0) || layer->param.type() == "Slice" ||
+    if (top == layer->param.top(0) || layer->type().result == Result::one_part ||
         !unread.contains(layer->param.top(0)))
       outputs.insert(top);
   }
   if (!scored.empty() && (outputs.size() != 1 || scored.size() > 1)) outputs = scored;
-  if (outputs.empty()) net.spec.origin.fail("", "the net has no output; choose a --blob");
-  if (outputs.size() > 1) refuse_choice(net.spec, outputs);
-  net.blob = *outputs.begin();
-  const std::string type = unread.contains(net.blob) ? unread[net.blob]->param.type() : "";
-  net.has_scores = type != "ArgMax" && type != "HeatmapPeak";
+  if (outputs.empty()) net.origin.fail("", "the net has no output; choose a --blob");
+  if (outputs.size() > 1) refuse_choice(net, outputs);
+  const std::string& name = *outputs.begin();
+  return {name,
+          {caffe::top_named(net, name)},
+          unread.contains(name) ? unread[name]->type().result != Result::positions : are_classes};
 }
 
-// Cuts the net at its loss, if it has one.
-void choose_blob(InferenceNet& net) {
-  std::vector<LayerSpec>& layers = net.spec.layers;
-  std::set<std::string> measured;
-  for (const LayerSpec& layer : layers) {
-    if (is_metric(layer) && layer.param.type() != "Perplexity" && !layer.param.bottom().empty())
-      measured.insert(layer.param.bottom(0));
+ResultBlob usual_blob(const NetSpec& net) {
+  std::optional<ResultBlob> result = measured_blob(net);
+  if (!result) {
+    const std::optional<std::size_t> loss = main_loss(net);
+    result = loss ? scores_of_loss(net, *loss) : only_output(net);
   }
-  for (const LayerSpec& layer : layers) {
-    if (!measured.empty() && classifier_losses().contains(layer.param.type()) &&
-        !layer.param.bottom().empty())
-      measured.insert(layer.param.bottom(0));
-  }
-  if (measured.size() > 1) refuse_choice(net.spec, measured);
-  if (!measured.empty()) {
-    net.blob = *measured.begin();
-    return;
-  }
-  const auto loss = main_loss(net.spec);
-  if (loss == layers.end()) return choose_output(net);
-  LayerSpec last = *loss;
-  layers.erase(loss, layers.end());
-  net.blob = last.param.bottom(0);
-  const auto classifier = classifier_losses().find(last.param.type());
-  net.has_scores = classifier != classifier_losses().end();
-  if (!net.has_scores || classifier->second.empty()) return;
-  last.param.set_type(classifier->second);
-  last.param.mutable_bottom()->DeleteSubrange(1, last.param.bottom_size() - 1);
-  *last.param.mutable_top() = last.param.bottom();
-  layers.push_back(std::move(last));
+  result->has_boxes = net.layers[result->fetch.top.layer].type().result == Result::boxes;
+  return *result;
 }
 
-// The first whose first top the blob needs. Targets may be images too, and come before it.
-std::vector<LayerSpec>::const_iterator find_input(const NetSpec& net, const std::string& blob) {
-  auto input = std::ranges::find_if(net.layers, gives_input);
-  std::set<std::string> needed{blob};
-  for (auto layer = net.layers.end(); layer != net.layers.begin();) {
-    const caffe::LayerParameter& param = (--layer)->param;
-    if (std::ranges::none_of(param.top(),
-                             [&](const std::string& top) { return needed.contains(top); }))
-      continue;
-    if (gives_input(*layer) && needed.contains(param.top(0))) input = layer;
-    needed.insert(param.bottom().begin(), param.bottom().end());
+// The tops of sources and Input layers that the result needs, in their order.
+std::vector<TopId> needed_inputs(const NetSpec& net, const ResultBlob& result) {
+  std::set<TopId> read{result.fetch.top};
+  std::map<std::string, TopId> latest;
+  for (std::size_t layer = 0; layer < net.layers.size(); ++layer) {
+    const caffe::LayerParameter& param = net.layers[layer].param;
+    for (const std::string& bottom : param.bottom()) {
+      if (result.layers[layer] && latest.contains(bottom)) read.insert(latest[bottom]);
+    }
+    for (int i = 0; i < param.top_size(); ++i) latest[param.top(i)] = {layer, i};
   }
-  return input;
+  std::vector<TopId> inputs(read.begin(), read.end());
+  std::erase_if(inputs, [&](TopId top) { return !gives_input(net.layers[top.layer]); });
+  return inputs;
 }
 
 }  // namespace
 
-void check_has_blob(const NetSpec& net, const std::string& blob) {
-  std::vector<std::string> tops;
-  for (const LayerSpec& layer : net.layers)
-    tops.insert(tops.end(), layer.param.top().begin(), layer.param.top().end());
-  if (std::ranges::count(tops, blob) > 0) return;
-  net.origin.fail("", "the net has no blob \"{}\" in phase TEST{}; `learner plan` lists its blobs",
-                  blob, did_you_mean(blob, tops));
-}
-
-InferenceNet inference_net(const NetSpec& net, const std::string& blob) {
+ResultBlob find_result_blob(const NetSpec& net, const std::string& blob) {
   for (const LayerSpec& layer : net.layers) {
-    if (layer.param.type() != "TextData" && layer.param.type() != "CSVData") continue;
+    const std::optional<caffe::SourceType>& source = layer.type().source;
+    if (!source || source->has_images() || source->content == caffe::SourceType::Content::rows)
+      continue;
     layer.fail("",
                "it reads no images; `test` with an HDF5Output layer writes a net's results, and "
                "`export` takes a net with an Input layer in its place");
   }
-  InferenceNet cut{net, blob, false};
-  if (blob.empty()) choose_blob(cut);
-  std::erase_if(cut.spec.layers, is_metric);
-  check_has_blob(cut.spec, cut.blob);
-  const NetSpec whole = cut.spec;
-  const auto input = find_input(whole, cut.blob);
-  if (input == whole.layers.end() || input->param.top().empty())
-    net.origin.fail("", "the net has no Input or data layer in phase TEST for the images to enter");
-  const std::string& images = input->param.top(0);
+  ResultBlob result =
+      blob.empty() ? usual_blob(net) : ResultBlob{blob, {caffe::top_named(net, blob)}};
+  result.layers = caffe::layers_needed_for(net, {result.fetch.top});
 
-  std::set<std::string> needed{cut.blob};
-  std::vector<LayerSpec> kept;
-  for (auto layer = cut.spec.layers.rbegin(); layer != cut.spec.layers.rend(); ++layer) {
-    bool is_needed = false;
-    for (const std::string& top : layer->param.top()) {
-      if (needed.erase(top) == 0) continue;
-      if (gives_input(*layer) && top != images) {
-        layer->fail("top", "\"{}\" needs its top \"{}\", which images do not give; choose a --blob",
-                    cut.blob, top);
-      }
-      is_needed = true;
-    }
-    if (!is_needed || gives_input(*layer)) continue;
-    needed.insert(layer->param.bottom().begin(), layer->param.bottom().end());
-    layer->param.clear_loss_weight();
-    layer->param.clear_propagate_down();
-    kept.push_back(*layer);
+  // Targets may be images too, and come first, so it is the first top that is needed that counts.
+  const std::vector<TopId> inputs = needed_inputs(net, result);
+  const auto images = std::ranges::find(inputs, 0, &TopId::index);
+  result.input = images != inputs.end()
+                     ? images->layer
+                     : std::ranges::find_if(net.layers, gives_input) - net.layers.begin();
+  if (result.input == net.layers.size() || net.layers[result.input].param.top().empty())
+    net.origin.fail("", "the net has no Input or data layer in phase TEST for the images to enter");
+  for (const TopId top : inputs) {
+    if (top == TopId{result.input, 0}) continue;
+    const LayerSpec& layer = net.layers[top.layer];
+    layer.fail("top", "\"{}\" needs its top \"{}\", which images do not give; choose a --blob",
+               result.name, layer.param.top(top.index));
   }
-  caffe::LayerParameter& first = kept.emplace_back(*input).param;
-  first.mutable_top()->DeleteSubrange(1, first.top_size() - 1);
-  first.clear_loss_weight();
-  cut.spec.layers.assign(kept.rbegin(), kept.rend());
-  cut.spec.settings.clear_debug_info();
-  cut.has_boxes = blob.empty() && cut.spec.layers.back().param.type() == "DetectionOutput";
-  return cut;
+  result.layers[result.input] = true;
+  return result;
 }
 
-}  // namespace learner
+}  // namespace learner::engine

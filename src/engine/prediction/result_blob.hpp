@@ -1,21 +1,28 @@
 #pragma once
 
-#include "caffe/format/net_spec.hpp"
+#include <string>
 
-namespace learner {
+#include "caffe/layers/net_graph.hpp"
 
-// The layers that lead from a net's images to one blob.
-struct InferenceNet {
-  NetSpec spec;  // Its first layer is the data or Input layer, with only the images as its top.
-  std::string blob;
-  bool has_scores;  // The blob, if it has the shape for it, holds a score for each class.
+namespace learner::engine {
+
+// The blob that `predict` and `export` give for a net's images.
+struct ResultBlob {
+  // Runs only the layers that lead from the images to the blob, and fetches it.
+  caffe::NetRequest request() const {
+    return {.layers = layers, .fetched = {fetch}, .has_outputs = false};
+  }
+
+  std::string name;
+  caffe::Fetch fetch;       // Of a classifier loss's scores, it makes probabilities.
+  bool has_scores = false;  // The blob, if it has the shape for it, holds a score for each class.
   bool has_boxes = false;
+  std::size_t input = 0;  // The source or Input layer whose first top is the images.
+  std::vector<bool> layers = {};
 };
 
-// Without a `blob` it is what the metrics of positions judge, or else the losses, or else the one
-// output. It throws if that is not one blob.
-InferenceNet inference_net(const NetSpec& net, const std::string& blob);
+// Without a `blob` it is what the metrics of positions read, or else the losses, or else the one
+// output. It throws if that is not one blob, or if it needs more than the images.
+ResultBlob find_result_blob(const caffe::NetSpec& net, const std::string& blob);
 
-void check_has_blob(const NetSpec& net, const std::string& blob);
-
-}  // namespace learner
+}  // namespace learner::engine

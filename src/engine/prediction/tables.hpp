@@ -8,7 +8,7 @@
 #include "data/sources/class_names.hpp"
 #include "engine/prediction/images.hpp"
 
-namespace learner {
+namespace learner::engine {
 
 // The CSV that `predict` writes.
 class Table {
@@ -17,8 +17,9 @@ class Table {
 
   virtual std::string header() const = 0;
 
-  // Those of one sample. It has no values if its image could not be read.
-  virtual std::string rows(Index number, std::span<const double> values) = 0;
+  // Those of one sample, whose part of the blob has that shape. It has no values if its image could
+  // not be read.
+  virtual std::string rows(Index number, const Shape& shape, std::span<const float> values) = 0;
 };
 
 // A row for each image, and how many of them are right.
@@ -26,8 +27,9 @@ class PredictionTable : public Table {
  public:
   struct Columns {
     std::string blob;
-    Index values;  // For each image.
-    Index top_k;   // With 0, the rows hold the values themselves.
+    Index values;             // For each image.
+    Index top_k;              // With 0, the rows hold the values themselves.
+    bool has_shapes = false;  // The number of values differs by image, and each row says it.
   };
   struct Tally {
     double labelled = 0, right = 0, right_in_top_k = 0;
@@ -35,10 +37,10 @@ class PredictionTable : public Table {
   };
 
   PredictionTable(const ImageSet& set, const PreparedImages& images, Columns columns,
-                  ClassNames classes);
+                  data::ClassNames classes);
 
   std::string header() const override;
-  std::string rows(Index number, std::span<const double> values) override;
+  std::string rows(Index number, const Shape& shape, std::span<const float> values) override;
   const Tally& tally() const { return tally_; }
   // The labels that are none of the net's classes.
   const std::vector<std::string>& unknown_labels() const { return unknown_labels_; }
@@ -46,11 +48,11 @@ class PredictionTable : public Table {
  private:
   void number_labels(const ImageSet& set);
   std::string class_cell(Index number) const;
-  std::string best_classes(std::span<const double> scores) const;
+  std::string best_classes(std::span<const float> scores) const;
 
   const PreparedImages& images_;
   Columns columns_;
-  ClassNames classes_;
+  data::ClassNames classes_;
   bool has_labels_;
   std::map<std::string, Index> label_numbers_;
   std::vector<std::string> unknown_labels_;
@@ -65,25 +67,26 @@ struct BoxOptions {
 // A row for each box that DetectionOutput finds, in the pixels of the image file.
 class BoxTable : public Table {
  public:
-  BoxTable(const ImageSet& set, const PreparedImages& images, Transform transform,
-           ClassNames classes, BoxOptions options);
+  BoxTable(const ImageSet& set, const PreparedImages& images, caffe::Transform transform,
+           data::ClassNames classes, BoxOptions options);
 
   std::string header() const override { return "file,class,score,xmin,ymin,xmax,ymax\n"; }
 
   // An image with no box has one row of empty cells.
-  std::string rows(Index number, std::span<const double> values) override;
+  std::string rows(Index number, const Shape& shape, std::span<const float> values) override;
 
  private:
-  std::vector<DetectionRow> boxes_of(Index number, Size size, std::span<const double> values) const;
-  std::string name_of(const DetectionRow& found) const;
-  void draw(const Picture& picture, const std::string& name,
-            const std::vector<DetectionRow>& boxes) const;
+  std::vector<ops::DetectionRow> boxes_of(Index number, caffe::Size size,
+                                          std::span<const float> values) const;
+  std::string name_of(const ops::DetectionRow& found) const;
+  void draw(const data::Picture& picture, const std::string& name,
+            const std::vector<ops::DetectionRow>& boxes) const;
 
   const ImageSet& set_;
   const PreparedImages& images_;
-  const Transform transform_;
-  const ClassNames classes_;
+  const caffe::Transform transform_;
+  const data::ClassNames classes_;
   const BoxOptions options_;
 };
 
-}  // namespace learner
+}  // namespace learner::engine

@@ -4,15 +4,21 @@
 
 #include "base/text.hpp"
 
-namespace learner::onnx_writer {
+namespace learner::models::onnx {
 namespace {
 
-void describe_value(onnx::ValueInfoProto& info, const std::string& name, const Shape& shape) {
+void describe_value(onnx::ValueInfoProto& info, const std::string& name, const Axes& axes) {
   info.set_name(name);
   onnx::TypeProto::Tensor& type = *info.mutable_type()->mutable_tensor_type();
   type.set_elem_type(onnx::TensorProto::FLOAT);
-  onnx::TensorShapeProto& axes = *type.mutable_shape();
-  for (const Index length : shape) axes.add_dim()->set_dim_value(length);
+  onnx::TensorShapeProto& shape = *type.mutable_shape();
+  for (const auto& axis : axes) {
+    if (const auto* size = std::get_if<Index>(&axis)) {
+      shape.add_dim()->set_dim_value(*size);
+    } else {
+      shape.add_dim()->set_dim_param(std::get<std::string>(axis));
+    }
+  }
 }
 
 void set(onnx::AttributeProto& proto, const Attribute& attribute) {
@@ -36,12 +42,12 @@ void set_floats(onnx::TensorProto& tensor, std::span<const float> values) {
 
 }  // namespace
 
-void Draft::add_input(const std::string& name, const Shape& shape) {
-  describe_value(*graph.add_input(), name, shape);
+void Draft::add_input(const std::string& name, const Axes& axes) {
+  describe_value(*graph.add_input(), name, axes);
 }
 
-void Draft::add_output(const std::string& name, const Value& value, const Shape& shape) {
-  describe_value(*graph.add_output(), name, shape);
+void Draft::add_output(const std::string& name, const Value& value, const Axes& axes) {
+  describe_value(*graph.add_output(), name, axes);
   if (value == name) return;
   node("Identity", {value});
   graph.mutable_node()->rbegin()->set_output(0, name);
@@ -104,4 +110,4 @@ onnx::GraphProto Draft::with_weights(const ReadParameter& read) && {
   return std::move(graph);
 }
 
-}  // namespace learner::onnx_writer
+}  // namespace learner::models::onnx

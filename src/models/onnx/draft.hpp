@@ -8,13 +8,18 @@
 #include "compiler/graph/graph.hpp"
 #include "onnx.pb.h"
 
-namespace learner::onnx_writer {
+namespace learner::models::onnx {
+
+using namespace ::onnx;  // The messages of its schema.
 
 // The name of a value in the graph.
 using Value = std::string;
 // A parameter's values, in Caffe's order.
-using ReadParameter = std::function<std::vector<float>(ParameterId)>;
+using ReadParameter = std::function<std::vector<float>(compiler::ParameterId)>;
 using MakeWeights = std::function<std::vector<float>(const ReadParameter&)>;
+
+// Each is a size, or the name of one that is free.
+using Axes = std::vector<std::variant<Index, std::string>>;
 
 struct Attribute {
   const char* name;
@@ -26,8 +31,8 @@ class Draft {
  public:
   // The inputs and outputs keep their blobs' names, so they are reserved first.
   void reserve(const std::string& name) { names_.insert(name); }
-  void add_input(const std::string& name, const Shape& shape);
-  void add_output(const std::string& name, const Value& value, const Shape& shape);
+  void add_input(const std::string& name, const Axes& axes);
+  void add_output(const std::string& name, const Value& value, const Axes& axes);
 
   // What is added from now on is named after it.
   void enter_layer(const std::string& name);
@@ -42,10 +47,6 @@ class Draft {
   Value integers(const Shape& values);
   Value weights(const Shape& shape, MakeWeights make);
 
-  Value reshape(const Value& x, const Shape& shape) {
-    return node("Reshape", {x, integers(shape)});
-  }
-
   onnx::GraphProto with_weights(const ReadParameter& read) &&;
 
   onnx::GraphProto graph;
@@ -59,4 +60,4 @@ class Draft {
   std::vector<std::pair<int, MakeWeights>> unmade_;  // By initializer.
 };
 
-}  // namespace learner::onnx_writer
+}  // namespace learner::models::onnx

@@ -3,87 +3,85 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.hpp"
 #include "caffe/layers/layer.hpp"
 #include "engine/prediction/image_preparation.hpp"
 #include "engine/prediction/result_blob.hpp"
 #include "engine/weights.hpp"
-#include "models/onnx/free_batch.hpp"
 #include "models/onnx/translate.hpp"
 
-namespace learner {
+namespace learner::models::onnx {
+
+using caffe::Role;
+
 namespace {
 
 // Those of ONNX 1.8, which TensorRT 8 and every later runtime read.
 constexpr int kOpset = 13;
 constexpr int kIrVersion = 7;
 
-// A net with Input layers alone, and how its images are prepared if that is known.
+// The part of a net that is exported, and how its images are prepared if that is known.
 struct Deployed {
-  NetSpec spec;
+  // The images, if the request gives them, are a batch too.
+  caffe::NetRequest at_batch(Index size) const {
+    caffe::NetRequest resized = request;
+    resized.batch = size;
+    for (auto& [top, shape] : resized.inputs) shape.front() = size;
+    return resized;
+  }
+
+  caffe::NetRequest request;
   std::optional<wire::Preprocessing> preprocessing;
-  std::string blob = {};  // Its one output; otherwise it has all that no layer reads.
 };
 
-bool is_for_training(const LayerSpec& layer) {
-  const std::string& type = layer.param.type();
-  return data_spec(layer.param) || type.ends_with("Loss") || type == "Accuracy" || is_metric(layer);
+bool is_for_training(const caffe::LayerSpec& layer) {
+  const Role role = layer.role();
+  return role == Role::source || role == Role::loss || role == Role::score || role == Role::metric;
 }
 
-Deployed deployed(const NetSpec& net, const ExportOptions& options) {
-  Deployed result{net, stored_preprocessing(options.weights)};
-  if (!options.blob.empty() || std::ranges::any_of(net.layers, is_for_training)) {
-    InferenceNet cut = inference_net(net, options.blob);
-    result.spec = std::move(cut.spec);
-    result.blob = cut.blob;
+Deployed deployed(const caffe::NetSpec& net, const ExportOptions& options) {
+  Deployed result{{}, caffe::stored_preprocessing(options.weights)};
+  std::size_t first = 0;
+  const bool is_whole = options.blob.empty() && std::ranges::none_of(net.layers, is_for_training);
+  if (!is_whole) {
+    const engine::ResultBlob blob = engine::find_result_blob(net, options.blob);
+    result.request = blob.request();
+    first = blob.input;
   }
-  result.spec.settings.clear_debug_info();
-  LayerSpec& input = result.spec.layers.front();
-  const bool is_resized = input.param.type() == "Input" && !options.image.empty();
-  if (is_resized && input.param.top_size() != 1)
+  const caffe::LayerSpec& input = net.layers[first];
+  const bool is_resized = input.role() == Role::input && !options.image.empty();
+  if (is_resized && is_whole && input.param.top_size() != 1)
     input.fail("top", "--input_shape needs a layer with one top");
-  if (!data_spec(input.param) && !is_resized) return result;
-  Shape sample = options.image;
-  if (sample.empty()) {
-    result.preprocessing = choose_preprocessing(input, result.preprocessing, {}, source_opener());
-    const Size size =
-        transform_of(*result.preprocessing)
-            .output_size({result.preprocessing->height(), result.preprocessing->width()});
-    sample = {result.preprocessing->storage().channels(), size.height, size.width};
+  if (input.role() != Role::source && !is_resized) return result;
+  Shape shape = options.image;
+  if (shape.empty()) {
+    const wire::Preprocessing& used = result.preprocessing.emplace(
+        engine::choose_preprocessing(input, result.preprocessing, {}, data::source_opener()));
+    const caffe::Size size = engine::transform_of(used).output_size({used.height(), used.width()});
+    shape = {used.storage().channels(), size.height, size.width};
   }
-  caffe::LayerParameter plain;
-  plain.set_name(input.param.name());
-  plain.set_type("Input");
-  plain.set_phase(caffe::TEST);
-  plain.add_top(input.param.top(0));
-  caffe::BlobShape& shape = *plain.mutable_input_param()->add_shape();
-  shape.add_dim(batch_size(result.spec));
-  for (const Index length : sample) shape.add_dim(length);
-  input.param = plain;
+  shape.insert(shape.begin(), caffe::batch_size(net));
+  result.request.inputs[{first, 0}] = shape;
+  if (!is_whole) result.request.layers[first] = false;
   return result;
 }
 
-NetSpec at_batch(NetSpec spec, int batch) {
-  set_batch_size(spec, batch);
-  return spec;
+// A batch of 1 would hide among other axes of that size. One that the net's file does not have also
+// shows whatever else is tied to the file's.
+Index trial_batch(const caffe::NetGraph& net) {
+  Index batch = 2;
+  const auto has_it = [&](const auto& input) {
+    return std::ranges::count(net.graph[input.second].shape | std::views::take(1), batch) > 0;
+  };
+  while (batch == net.graph.batch || std::ranges::any_of(net.inputs, has_it)) ++batch;
+  return batch;
 }
 
-onnx_writer::Draft draft_of(const NetSpec& spec, const std::string& blob) {
-  ParameterTable table;
-  NetGraph net = build_net(spec, {}, table);
-  if (!blob.empty())
-    std::erase_if(net.graph.outputs,
-                  [&](const Graph::Output& output) { return output.name != blob; });
-  return onnx_writer::translate(net);
-}
-
-// Two batches show what depends on the batch. A batch of 1 would hide among other axes of size 1.
-std::optional<onnx_writer::Draft> draft_for_any_batch(const NetSpec& spec,
-                                                      const std::string& blob) {
+std::optional<Draft> draft_for_any_batch(const engine::Model& model, const Deployed& net) {
   try {
-    return onnx_writer::free_batch(draft_of(at_batch(spec, 2), blob),
-                                   draft_of(at_batch(spec, 3), blob));
+    return translate(model.rebuild(0, net.at_batch(trial_batch(model.nets.front().net))), true);
   } catch (const Error& error) {
     VLOG(1) << "At another batch: " << error.what();
     return std::nullopt;
@@ -96,8 +94,9 @@ void add_notes(onnx::ModelProto& model, const wire::Preprocessing& preprocessing
     entry.set_key(key);
     entry.set_value(value);
   };
-  LOG(INFO) << "It takes images that are prepared as in training: " << describe(preprocessing);
-  note("preprocessing", describe(preprocessing));
+  LOG(INFO) << "It takes images that are prepared as in training: "
+            << engine::describe(preprocessing);
+  note("preprocessing", engine::describe(preprocessing));
   std::string names;
   for (const std::string& name : preprocessing.class_names()) names += composed(name) + '\n';
   if (!names.empty()) note("classes", names);
@@ -117,26 +116,32 @@ void log_values(const char* role,
 
 }  // namespace
 
-std::string export_onnx(World& world, Device& device, const NetSpec& net, ExportOptions options) {
-  auto [spec, preprocessing, blob] = deployed(net, options);
-  if (options.batch) set_batch_size(spec, *options.batch);
-  std::optional<onnx_writer::Draft> draft;
-  if (!options.batch) draft = draft_for_any_batch(spec, blob);
-  const Model model({draft ? at_batch(spec, 1) : spec}, {}, device.target(), {});
+std::string export_onnx(distributed::World& world, backend::Device& device,
+                        const caffe::NetSpec& net, ExportOptions options) {
+  const Deployed part = deployed(net, options);
+  const std::optional<wire::Preprocessing>& preprocessing = part.preprocessing;
+  caffe::NetSpec spec = net;
+  spec.settings.clear_debug_info();
+  if (options.batch) caffe::set_batch_size(spec, *options.batch);
+  const engine::Model model(engine::ModelSpec{
+      {spec}, {}, device.target(), {}, {}, part.at_batch(caffe::batch_size(spec))});
+  std::optional<Draft> draft;
+  if (!options.batch) draft = draft_for_any_batch(model, part);
   if (!draft) {
-    draft = draft_of(spec, blob);
+    draft = translate(model.rebuild(0, part.at_batch(caffe::batch_size(spec))), false);
     LOG_IF(INFO, !options.batch) << "The net depends on its batch, so that stays fixed";
   }
-  Replica replica(world, device, model, 0);
-  load_all_weights(replica, std::move(options.weights));
+  engine::Replica replica(world, device, model, 0);
+  engine::load_all_weights(replica, std::move(options.weights));
 
   onnx::ModelProto result;
   result.set_ir_version(kIrVersion);
   result.add_opset_import()->set_version(kOpset);
   result.set_producer_name("learner");
   result.set_producer_version(options.producer_version);
-  *result.mutable_graph() = std::move(*draft).with_weights(
-      [&](ParameterId id) { return replica.state.read(State::Part::weights, id); });
+  *result.mutable_graph() = std::move(*draft).with_weights([&](compiler::ParameterId id) {
+    return replica.state.read(backend::State::Part::weights, id);
+  });
   log_values("Input", result.graph().input());
   log_values("Output", result.graph().output());
   if (preprocessing) add_notes(result, *preprocessing);
@@ -145,4 +150,4 @@ std::string export_onnx(World& world, Device& device, const NetSpec& net, Export
   return result.SerializeAsString();
 }
 
-}  // namespace learner
+}  // namespace learner::models::onnx

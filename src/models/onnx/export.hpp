@@ -5,10 +5,10 @@
 #include "caffe/format/snapshot_files.hpp"
 #include "distributed/comm/world.hpp"
 
-namespace learner {
+namespace learner::models::onnx {
 
 struct ExportOptions {
-  std::vector<Weights> weights;
+  std::vector<caffe::Weights> weights;
   std::string blob = {};          // The one output, in place of the usual ones.
   std::optional<int> batch = {};  // Without one it is left free, if the net allows.
   Shape image =
@@ -17,6 +17,7 @@ struct ExportOptions {
 };
 
 // The bytes of an ONNX model. The device only holds the weights meanwhile.
-std::string export_onnx(World& world, Device& device, const NetSpec& net, ExportOptions options);
+std::string export_onnx(distributed::World& world, backend::Device& device,
+                        const caffe::NetSpec& net, ExportOptions options);
 
-}  // namespace learner
+}  // namespace learner::models::onnx

@@ -2,11 +2,11 @@
 #include "compiler/ops/unary.hpp"
 #include "models/onnx/translate.hpp"
 
-namespace learner::onnx_writer {
+namespace learner::models::onnx {
 namespace {
 
 template <class Formula>
-const Formula* formula_of(const Node& node) {
+const Formula* formula_of(const compiler::Node& node) {
   const auto* op = node.as<ops::Elementwise<Formula>>();
   return op == nullptr ? nullptr : &op->formula;
 }
@@ -62,7 +62,7 @@ Value unary(Draft& draft, const Value& x, const ops::UnaryOp& formula) {
   }
 }
 
-std::optional<Value> result_of(Translator& to, const Node& node) {
+std::optional<Value> result_of(Translator& to, const compiler::Node& node) {
   Draft& draft = to.draft;
   const auto input = [&](std::size_t index) { return to.value(node.inputs[index]); };
   if (const auto* sum = formula_of<ops::Add>(node)) {
@@ -86,10 +86,10 @@ std::optional<Value> result_of(Translator& to, const Node& node) {
 
 }  // namespace
 
-bool translate_formula(Translator& to, const Node& node) {
+bool translate_formula(Translator& to, const compiler::Node& node) {
   const std::optional<Value> result = result_of(to, node);
   if (result) to.define(node.outputs[0], *result);
   return result.has_value();
 }
 
-}  // namespace learner::onnx_writer
+}  // namespace learner::models::onnx

@@ -9,7 +9,10 @@
 #include "compiler/ops/resample.hpp"
 #include "models/onnx/translate.hpp"
 
-namespace learner::onnx_writer {
+namespace learner::models::onnx {
+
+using compiler::Node;
+
 namespace {
 
 Index differing_axis(const Shape& whole, const Shape& part) {
@@ -17,17 +20,18 @@ Index differing_axis(const Shape& whole, const Shape& part) {
 }
 
 void view(Translator& to, const Node& node) {
-  const Tensor& x = to.graph[node.inputs[0]];
-  const Tensor& y = to.graph[node.outputs[0]];
-  if (x.shape == y.shape && (x.layout == y.layout || ChannelSplit(x.shape).layouts_agree()))
+  const compiler::Tensor& x = to.graph[node.inputs[0]];
+  const compiler::Tensor& y = to.graph[node.outputs[0]];
+  if (x.shape == y.shape &&
+      (x.layout == y.layout || compiler::ChannelSplit(x.shape).layouts_agree()))
     return to.define(node.outputs[0], to.value(node.inputs[0]));
-  to.define_stored(node.outputs[0], to.stored(node.inputs[0], y.shape), y.shape);
+  to.define_stored(node.outputs[0], to.stored(node.inputs[0], y.stored_shape()), y.stored_shape());
 }
 
 void concat(Translator& to, const Node& node) {
   std::vector<Value> parts;
   parts.reserve(node.inputs.size());
-  for (const TensorId input : node.inputs) parts.push_back(to.value(input));
+  for (const compiler::TensorId input : node.inputs) parts.push_back(to.value(input));
   const Index axis =
       differing_axis(to.graph[node.outputs[0]].shape, to.graph[node.inputs[0]].shape);
   to.define(node.outputs[0], to.draft.node("Concat", parts, {{"axis", axis}}));
@@ -36,8 +40,12 @@ void concat(Translator& to, const Node& node) {
 void split(Translator& to, const Node& node) {
   const Index axis =
       differing_axis(to.graph[node.inputs[0]].shape, to.graph[node.outputs[0]].shape);
+  const compiler::Tensor& x = to.graph[node.inputs[0]];
+  if (to.free_axis(x.samples_in_caffe_order(), x.shape) == axis)
+    fail("it cuts the batch into parts");
   Shape sizes;
-  for (const TensorId output : node.outputs) sizes.push_back(to.graph[output].shape[axis]);
+  for (const compiler::TensorId output : node.outputs)
+    sizes.push_back(to.graph[output].shape[axis]);
   const std::vector<Value> parts =
       to.draft.node_with_outputs("Split", {to.value(node.inputs[0]), to.draft.integers(sizes)},
                                  {{"axis", axis}}, sizes.size());
@@ -130,4 +138,4 @@ bool translate_movement(Translator& to, const Node& node) {
   return true;
 }
 
-}  // namespace learner::onnx_writer
+}  // namespace learner::models::onnx

@@ -7,15 +7,19 @@
 #include "compiler/ops/statistics.hpp"
 #include "models/onnx/translate.hpp"
 
-namespace learner::onnx_writer {
+namespace learner::models::onnx {
+
+using compiler::Node;
+using compiler::TensorId;
+
 namespace {
 
 using ops::Affine;
 
 // Caffe stores sums, and their weight. BN stores the averages themselves.
 Value stored_average(Translator& to, const Node& statistics, std::size_t input) {
-  const ParameterId sum = to.parameter(statistics.inputs[input]).value();
-  const std::optional<ParameterId> weight = to.parameter(statistics.inputs[2]);
+  const compiler::ParameterId sum = to.parameter(statistics.inputs[input]).value();
+  const std::optional<compiler::ParameterId> weight = to.parameter(statistics.inputs[2]);
   return to.draft.weights({to.graph[statistics.inputs[input]].count()},
                           [=](const ReadParameter& read) {
                             const float total = weight ? read(*weight).front() : 1;
@@ -107,4 +111,4 @@ bool translate_normalisation(Translator& to, const Node& node) {
   return true;
 }
 
-}  // namespace learner::onnx_writer
+}  // namespace learner::models::onnx

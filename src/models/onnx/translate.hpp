@@ -5,49 +5,58 @@
 #include "caffe/layers/net_graph.hpp"
 #include "models/onnx/draft.hpp"
 
-namespace learner::onnx_writer {
+namespace learner::models::onnx {
 
-// The ops that the net's outputs need. Throws for one that ONNX has no equivalent of.
-Draft translate(const NetGraph& net);
+// The ops that the net's outputs need. Throws for one that ONNX has no equivalent of. With
+// `frees_batch` the graph takes any batch, and it throws for a net that cannot.
+Draft translate(const caffe::NetGraph& net, bool frees_batch);
 
 // What a rule for an op sees. A tensor's value has its shape in Caffe's order, whatever its layout.
 class Translator {
  public:
-  explicit Translator(const NetGraph& net);
+  Translator(const caffe::NetGraph& net, bool frees_batch);
 
-  const Value& value(TensorId tensor);
-  void define(TensorId tensor, Value value) { values_[tensor] = std::move(value); }
+  const Value& value(compiler::TensorId tensor);
+  void define(compiler::TensorId tensor, Value value);
 
   // For ops that know only the order in memory. `shape` is how the op sees it.
-  Value stored(TensorId tensor, const Shape& shape);
-  void define_stored(TensorId tensor, const Value& value, const Shape& shape);
+  Value stored(compiler::TensorId tensor, const Shape& shape);
+  void define_stored(compiler::TensorId tensor, const Value& value, const Shape& shape);
 
   // A vector of channels, shaped to meet axis 1 of a tensor with that many axes.
-  Value along_channels(TensorId vector, std::size_t axes);
+  Value along_channels(compiler::TensorId vector, std::size_t axes);
 
-  std::optional<ParameterId> parameter(TensorId tensor) const;
-  const Node* producer(TensorId tensor) const;
-  bool is_needed(TensorId tensor) const { return readers(tensor) > 0; }
+  // The axis of `shape` whose size follows the batch, if the batch is free and the tensor has
+  // samples. Throws if no single axis does.
+  std::optional<std::size_t> free_axis(const compiler::Samples& samples, const Shape& shape) const;
+
+  std::optional<compiler::ParameterId> parameter(compiler::TensorId tensor) const;
+  const compiler::Node* producer(compiler::TensorId tensor) const;
+  bool is_needed(compiler::TensorId tensor) const { return readers(tensor) > 0; }
   // Among the ops that are needed, and the outputs.
-  int readers(TensorId tensor) const {
-    return tensor == TensorId::none ? 0 : readers_[slot(tensor)];
+  int readers(compiler::TensorId tensor) const {
+    return tensor == compiler::TensorId::none ? 0 : readers_[compiler::slot(tensor)];
   }
 
-  const Graph& graph;
+  const compiler::Graph& graph;
   Draft draft;
 
  private:
-  std::map<TensorId, Value> values_;
-  std::map<TensorId, const Node*> producers_;
-  std::map<TensorId, ParameterId> parameters_;
+  // `shape` is one way to see the tensor's memory.
+  Value reshape(const Value& x, compiler::TensorId tensor, Shape shape);
+
+  const bool frees_batch_;
+  std::map<compiler::TensorId, Value> values_;
+  std::map<compiler::TensorId, const compiler::Node*> producers_;
+  std::map<compiler::TensorId, compiler::ParameterId> parameters_;
   std::vector<int> readers_;
 };
 
 // Each of these has the rules for some kinds of op, and is false for the others.
-bool translate_gemm(Translator& to, const Node& node);
-bool translate_normalisation(Translator& to, const Node& node);
-bool translate_pooling(Translator& to, const Node& node);
-bool translate_formula(Translator& to, const Node& node);
-bool translate_movement(Translator& to, const Node& node);
+bool translate_gemm(Translator& to, const compiler::Node& node);
+bool translate_normalisation(Translator& to, const compiler::Node& node);
+bool translate_pooling(Translator& to, const compiler::Node& node);
+bool translate_formula(Translator& to, const compiler::Node& node);
+bool translate_movement(Translator& to, const compiler::Node& node);
 
-}  // namespace learner::onnx_writer
+}  // namespace learner::models::onnx

@@ -4,7 +4,7 @@
 #include "compiler/ops/pooling.hpp"
 #include "models/onnx/translate.hpp"
 
-namespace learner::onnx_writer {
+namespace learner::models::onnx {
 namespace {
 
 // Caffe's way of rounding an output's size up is not every runtime's, so padding spells it out.
@@ -53,7 +53,7 @@ Value average_pool(Draft& draft, const Value& x, const ops::PoolingGeometry& g) 
 
 }  // namespace
 
-bool translate_gemm(Translator& to, const Node& node) {
+bool translate_gemm(Translator& to, const compiler::Node& node) {
   const char* type = "Gemm";
   std::vector<Attribute> attributes;
   if (const auto* matmul = node.as<ops::MatMul>()) {
@@ -77,7 +77,7 @@ bool translate_gemm(Translator& to, const Node& node) {
   return true;
 }
 
-bool translate_pooling(Translator& to, const Node& node) {
+bool translate_pooling(Translator& to, const compiler::Node& node) {
   const bool is_max =
       node.as<ops::MaxPool>() != nullptr && node.as<ops::StochasticPool>() == nullptr;
   if (!is_max && node.as<ops::AveragePool>() == nullptr) return false;
@@ -87,4 +87,4 @@ bool translate_pooling(Translator& to, const Node& node) {
   return true;
 }
 
-}  // namespace learner::onnx_writer
+}  // namespace learner::models::onnx

@@ -1,7 +1,7 @@
 #include "train/selftest/reference.hpp"
 #include "train/selftest/selftest.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 Case convolution(const Shape& shape, const std::string& settings) {
@@ -286,4 +286,4 @@ const std::vector<Case>& cases() {
   return all;
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -4,7 +4,7 @@
 #include "train/selftest/selftest.hpp"
 #include "train/selftest/simulated_ranks.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 using Kind = ops::Collective::Kind;
@@ -24,13 +24,13 @@ double rounded_to_bf16(double value) {
 
 class CollectiveTrial {
  public:
-  CollectiveTrial(const ops::Collective& collective, const Topology& topology, Device& device,
-                  Errors& errors)
+  CollectiveTrial(const ops::Collective& collective, const compiler::Topology& topology,
+                  backend::Device& device, Errors& errors)
       : count_(collective.count),
         size_(topology.ranks()),
         errors_(errors),
-        ranks_(topology, device, [&](const DataParallelConfig& /*parallel*/) {
-          Graph graph;
+        ranks_(topology, device, [&](const compiler::DataParallelConfig& /*parallel*/) {
+          compiler::Graph graph;
           graph.emit(collective, {}, {graph.add_exchanged(collective.count)});
           return graph;
         }) {
@@ -57,7 +57,8 @@ class CollectiveTrial {
 
 }  // namespace
 
-Errors check_collectives(const Topology& topology, Index count, bool rounds, Device& device) {
+Errors check_collectives(const compiler::Topology& topology, Index count, bool rounds,
+                         backend::Device& device) {
   Errors errors;
   CollectiveTrial reduce({Kind::all_reduce, count, rounds}, topology, device, errors);
   reduce.run([&](int rank) { return normal_values(rank, count); });
@@ -85,20 +86,22 @@ Errors check_collectives(const Topology& topology, Index count, bool rounds, Dev
   return errors;
 }
 
-Errors check_shared_statistics(int ranks, Device& device) {
+Errors check_shared_statistics(int ranks, backend::Device& device) {
   constexpr Index kRows = 4;
   constexpr Index kChannels = 64;
   constexpr float kEpsilon = 0.1F;
-  SimulatedRanks job(Topology(Grid{{ranks}}), device, [&](const DataParallelConfig& parallel) {
-    Graph graph;
-    const TensorId x = graph.add_exchanged(kRows * kChannels);
-    graph.emit(ops::BatchStatistics(kRows, kChannels, kEpsilon), {x},
-               {graph.add_exchanged(2 * kChannels), graph.add_exchanged(kChannels),
-                graph.add_exchanged(kChannels)});
-    join_ranks(graph, {parallel.topology, parallel.rank, {.shares_statistics = true}},
-               device.target());
-    return graph;
-  });
+  SimulatedRanks job(compiler::Topology(compiler::Grid{{ranks}}), device,
+                     [&](const compiler::DataParallelConfig& parallel) {
+                       compiler::Graph graph;
+                       const compiler::TensorId x = graph.add_exchanged(kRows * kChannels);
+                       graph.emit(ops::BatchStatistics(kRows, kChannels, kEpsilon), {x},
+                                  {graph.add_exchanged(2 * kChannels),
+                                   graph.add_exchanged(kChannels), graph.add_exchanged(kChannels)});
+                       compiler::join_ranks(
+                           graph, {parallel.topology, parallel.rank, {.shares_statistics = true}},
+                           device.target());
+                       return graph;
+                     });
   std::vector<float> x;
   for (int rank = 0; rank < ranks; ++rank) {
     std::vector<float> own = normal_values(rank, kRows * kChannels);
@@ -128,4 +131,4 @@ Errors check_shared_statistics(int ranks, Device& device) {
   return errors;
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

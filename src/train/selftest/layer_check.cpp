@@ -7,11 +7,17 @@
 #include "train/selftest/reference.hpp"
 #include "train/selftest/selftest.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
+
+using backend::State;
+using caffe::NetGraph;
+using compiler::ParameterId;
+using data::Source;
+
 namespace {
 
 constexpr std::uint64_t kSeed = 7;
-constexpr StepSize kSize{.rate = 0.5F, .momentum = 0.9F};
+constexpr compiler::StepSize kSize{.rate = 0.5F, .momentum = 0.9F};
 constexpr ops::UpdateRule kRule{.weight_decay = 0.01F};
 constexpr Index kDifferencesPerBlob = 10;
 constexpr double kDifferenceStep = 1e-6;
@@ -20,9 +26,9 @@ constexpr double kDifferenceStep = 1e-6;
 class RandomRows : public Source {
  public:
   Index size() const override { return 64; }
-  RecordFormat format() const override { return {std::nullopt, {{kColumns}}}; }
-  Record read(Index number) const override {
-    Record record;
+  caffe::RecordFormat format() const override { return {std::nullopt, {{kColumns}}}; }
+  data::Record read(Index number) const override {
+    data::Record record;
     for (Index i = 0; i < kColumns; ++i) record.values.push_back(Random(number).uniform(i));
     return record;
   }
@@ -33,17 +39,19 @@ class RandomRows : public Source {
   static constexpr Index kColumns = 5;
 };
 
-NetSpec parse(const std::string& text) {
-  return select_layers(parse_net(text, "selftest"), caffe::TRAIN, {});
+caffe::NetSpec parse(const std::string& text) {
+  return caffe::select_layers(caffe::parse_net(text, "selftest"), caffe::TRAIN, {});
 }
 
 // The objective weighs each value of y with a fixed random factor, so that no error in one can
 // cancel another.
-NetSpec make_net(const Case& tested) {
+caffe::NetSpec make_net(const Case& tested) {
   std::string text = net_text(tested);
-  ParameterTable unused;
-  const NetGraph net = build_net(
-      parse(text), [](const LayerSpec& layer) { return source_of(layer)->format(); }, unused);
+  compiler::ParameterTable unused;
+  const NetGraph net = caffe::build_net(
+      parse(text),
+      [](const caffe::LayerSpec& layer, std::size_t) { return source_of(layer)->format(); },
+      unused);
   const auto y = std::ranges::find(net.tops, "y", &NetGraph::Top::name);
   return parse(
       text + parameter_layer("factors", y->shape, false) +
@@ -52,7 +60,7 @@ NetSpec make_net(const Case& tested) {
 }
 
 // For each parameter, values that are exact in single precision.
-Arrays random_values(const Model& model, std::uint64_t purpose) {
+Arrays random_values(const engine::Model& model, std::uint64_t purpose) {
   Arrays arrays(model.table.parameters.size());
   for (const NetGraph::Layer& layer : model.nets.front().net.layers) {
     const caffe::LayerParameter& param = layer.spec.param;
@@ -62,7 +70,7 @@ Arrays random_values(const Model& model, std::uint64_t purpose) {
       for (std::size_t i = 0; i < arrays[id].values.size(); ++i) {
         float value = 2 * random.uniform(i) - 1;
         // A variance must be positive.
-        if (param.type() == "BatchNorm" || param.type() == "BN") value += 1.5F;
+        if (layer.spec.type().statistics > 0 || param.has_bn_param()) value += 1.5F;
         if (param.name() == "labels") value = static_cast<float>(random.below(i, 5));
         arrays[id].values[i] = value;
       }
@@ -89,7 +97,7 @@ Evaluation evaluate(const NetGraph& net, Arrays parameters) {
         {layer.spec, bottoms, blobs, kSeed, *source_of(layer.spec)});
     for (std::size_t i = 0; i < blobs.size(); ++i) parameters[layer.parameters[i]] = blobs[i];
     for (int i = 0; i < param.top_size(); ++i) {
-      const double usual_weight = param.type().ends_with("Loss") && i == 0 ? 1 : 0;
+      const double usual_weight = layer.spec.role() == caffe::Role::loss && i == 0 ? 1 : 0;
       result.objective += (param.loss_weight().empty() ? usual_weight : param.loss_weight(i)) *
                           std::accumulate(tops[i].values.begin(), tops[i].values.end(), 0.0);
       result.blobs[param.top(i)] = std::move(tops[i]);
@@ -101,13 +109,15 @@ Evaluation evaluate(const NetGraph& net, Arrays parameters) {
 
 class LayerTrial {
  public:
-  LayerTrial(const Case& tested, World& world, Device& device, const ExchangeOptions& exchange)
+  LayerTrial(const Case& tested, distributed::World& world, backend::Device& device,
+             const compiler::ExchangeOptions& exchange)
       : model_({make_net(tested)}, source_of, device.target(),
-               {.training = tested.learns ? std::optional(Training{
+               {.training = tested.learns ? std::optional(compiler::Training{
                                                 kRule, {world.topology(), world.rank(), exchange}})
                                           : std::nullopt}),
         replica_(world, device, model_, kSeed),
-        compares_gradients_(!tested.has_kinks || device.target().precision == Precision::fp32) {}
+        compares_gradients_(!tested.has_kinks ||
+                            device.target().precision == compiler::Precision::fp32) {}
 
   Errors run() {
     for (ParameterId id = 0; id < weights_.size(); ++id) {
@@ -115,14 +125,13 @@ class LayerTrial {
       write(State::Part::history, id, history_[id]);
     }
     // Every rank reads the first batch.
-    Net runner(replica_, net_, -replica_.world.rank() * net_.net.graph.batch,
-               replica_.world.size());
+    engine::Net runner(replica_, 0, data::Shard{.batch = net_.net.graph.batch});
     runner.enqueue_step(kSize);
-    const StepResult result = runner.take_result();
+    const backend::StepResult result = runner.take_result();
     const Evaluation expected = evaluate(net_.net, weights_);
 
     Errors errors;
-    for (const OutputValues& output : result.outputs) {
+    for (const backend::OutputValues& output : result.outputs) {
       compare(errors.forward, output.values, expected.blobs.at(output.name).values);
     }
     // A sum of many terms may be near zero, so the loss is measured beside them.
@@ -132,7 +141,7 @@ class LayerTrial {
     terms_and_loss.push_back(result.loss);
     compare(errors.forward, terms_and_loss, terms);
     for (ParameterId id = 0; id < weights_.size(); ++id) check_parameter(id, expected, errors);
-    for (const Plan* plan : net_.program.plans()) errors.note_ops(*plan);
+    for (const compiler::Plan* plan : net_.program.plans()) errors.note_ops(*plan);
     errors.note_ops(net_.program.setup);
     return errors;
   }
@@ -179,9 +188,9 @@ class LayerTrial {
     compare(errors.gradient, found, differences);
   }
 
-  const Model model_;
-  const CompiledNet& net_ = model_.nets.front();
-  Replica replica_;
+  const engine::Model model_;
+  const engine::CompiledNet& net_ = model_.nets.front();
+  engine::Replica replica_;
   const bool compares_gradients_;
   const Arrays weights_ = random_values(model_, 1);
   const Arrays history_ = random_values(model_, 2);
@@ -189,10 +198,10 @@ class LayerTrial {
 
 }  // namespace
 
-std::shared_ptr<const Source> source_of(const LayerSpec& layer) {
-  static const std::shared_ptr<const Source> images = random_source({3, 10, 12}, 2);
+std::shared_ptr<const Source> source_of(const caffe::LayerSpec& layer) {
+  static const std::shared_ptr<const Source> images = data::random_source({3, 10, 12}, 2);
   static const std::shared_ptr<const Source> rows = std::make_shared<RandomRows>();
-  return layer.param.has_data_param() || layer.param.has_image_data_param() ? images : rows;
+  return layer.type().source && layer.type().source->has_images() ? images : rows;
 }
 
 std::string parameter_layer(const std::string& name, const Shape& shape, bool learns) {
@@ -214,9 +223,9 @@ std::string net_text(const Case& tested) {
   return text;
 }
 
-Errors check_case(const Case& tested, World& world, Device& device,
-                  const ExchangeOptions& exchange) {
+Errors check_case(const Case& tested, distributed::World& world, backend::Device& device,
+                  const compiler::ExchangeOptions& exchange) {
   return LayerTrial(tested, world, device, exchange).run();
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

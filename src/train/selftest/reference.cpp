@@ -6,7 +6,7 @@
 #include "caffe/format/net_spec.hpp"
 #include "caffe/layers/settings.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 Shape to_shape(const caffe::BlobShape& shape) { return {shape.dim().begin(), shape.dim().end()}; }
@@ -20,8 +20,9 @@ Arrays input(const ReferenceCall& call) {
 Arrays dummy_data(const ReferenceCall& call) {
   const caffe::DummyDataParameter& p = call.param().dummy_data_param();
   Array y(to_shape(p.shape(0)));
-  const std::vector<float> drawn = ops::draw_values(read_filler(p.data_filler(0), y.shape), y.shape,
-                                                    Random(call.seed).fork(call.spec.random_key()));
+  const std::vector<float> drawn =
+      ops::draw_values(caffe::read_filler(p.data_filler(0), y.shape), y.shape,
+                       Random(call.seed).fork(call.spec.random_key()));
   y.values.assign(drawn.begin(), drawn.end());
   return {y};
 }
@@ -31,8 +32,8 @@ Arrays data(const ReferenceCall& call) {
   const caffe::TransformationParameter& p = call.param().transform_param();
   const Shape stored = call.source.format().image->shape();
   const Index crop = p.crop_size();
-  const Size size = crop > 0 ? Size{crop, crop} : Size{stored[1], stored[2]};
-  const Index batch = data_spec(call.param())->batch;
+  const caffe::Size size = crop > 0 ? caffe::Size{crop, crop} : caffe::Size{stored[1], stored[2]};
+  const Index batch = caffe::data_spec(call.param())->batch;
   return {tabulate({batch, stored[0], size.height, size.width}, [&](const Shape& at) {
     const Index y = at[2] + (stored[1] - size.height) / 2;
     const Index x = at[3] + (stored[2] - size.width) / 2;
@@ -44,7 +45,7 @@ Arrays data(const ReferenceCall& call) {
 
 Arrays rows(const ReferenceCall& call) {
   const Index columns = call.source.format().fields.front().front();
-  return {tabulate({data_spec(call.param())->batch, columns},
+  return {tabulate({caffe::data_spec(call.param())->batch, columns},
                    [&](const Shape& at) { return call.source.read(at[0]).values[at[1]]; })};
 }
 
@@ -271,4 +272,4 @@ const ReferenceLayers& reference_layers() {
   return layers;
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -13,7 +13,7 @@
 #include "data/sources/source.hpp"
 #include "train/selftest/selftest.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 
 // Values in Caffe's order and in double precision.
 struct Array {
@@ -77,11 +77,11 @@ using Arrays = std::vector<Array>;
 struct ReferenceCall {
   const caffe::LayerParameter& param() const { return spec.param; }
 
-  const LayerSpec& spec;
+  const caffe::LayerSpec& spec;
   const Arrays& bottoms;
   Arrays& blobs;  // BatchNorm updates its own.
   std::uint64_t seed;
-  const Source& source;
+  const data::Source& source;
 };
 
 // Gives at least as many tops as the layer has.
@@ -158,4 +158,4 @@ std::vector<Case> loss_cases();
 std::vector<Case> recurrent_cases();
 std::vector<Case> fork_cases();
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -5,7 +5,7 @@
 
 #include "train/selftest/reference.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 using Param = caffe::LayerParameter;
@@ -101,4 +101,4 @@ std::vector<Case> activation_cases() {
   };
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

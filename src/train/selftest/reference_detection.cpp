@@ -7,7 +7,7 @@
 
 #include "train/selftest/reference.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 using Four = std::array<double, 4>;
@@ -247,4 +247,4 @@ std::vector<Case> detection_cases() {
   };
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -5,7 +5,7 @@
 
 #include "train/selftest/reference.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 // The layer of another type with these settings, on these bottoms.
@@ -152,4 +152,4 @@ std::vector<Case> fork_cases() {
   };
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -4,7 +4,7 @@
 
 #include "train/selftest/reference.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 // The sum of term(position) over the first bottom, divided by its samples.
@@ -147,4 +147,4 @@ std::vector<Case> loss_cases() {
   };
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

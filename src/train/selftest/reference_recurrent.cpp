@@ -4,7 +4,7 @@
 
 #include "train/selftest/reference.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 double gate_of(double x) { return 1 / (1 + std::exp(-x)); }
@@ -105,4 +105,4 @@ std::vector<Case> recurrent_cases() {
   };
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -6,7 +6,7 @@
 
 #include "train/selftest/reference.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 // Of all the axes.
@@ -228,4 +228,4 @@ std::vector<Case> shape_cases() {
   };
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -5,7 +5,7 @@
 
 #include "train/selftest/reference.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 // What old position `from` gives to new position `to`, on an axis that goes from m to n values.
@@ -168,4 +168,4 @@ std::vector<Case> spatial_cases() {
   };
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -6,7 +6,7 @@
 #include "base/random.hpp"
 #include "train/selftest/reference.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 namespace {
 
 // A convolution's setting along one spatial axis. `height` and `width` are 0 unless they are given.
@@ -230,4 +230,4 @@ ReferenceLayers window_references() {
           {"Pooling", reference_pooling},         {"SPP", reference_spp}};
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -1,13 +1,31 @@
 #include "train/selftest/selftest.hpp"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
+#include <glog/logging.h>
 
+#include "backend/runtime/choice_cache.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "caffe/format/solver_spec.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 
-std::vector<Check> all_checks(const ExchangeOptions& exchange) {
+using backend::Device;
+using distributed::World;
+
+namespace {
+
+// The file that holds this code, and all kernels.
+Path library_file() {
+  Dl_info found{};
+  dladdr(reinterpret_cast<void*>(library_file), &found);
+  return found.dli_fname;
+}
+
+}  // namespace
+
+std::vector<Check> all_checks(const compiler::ExchangeOptions& exchange) {
   std::vector<Check> checks;
   for (const Case& tested : cases()) {
     checks.push_back({tested.name, [&tested, exchange](World& world, Device& device) {
@@ -27,17 +45,19 @@ std::vector<Check> all_checks(const ExchangeOptions& exchange) {
                       }});
   }
 
-  for (std::size_t i = 0; i < kSolverTypes.size(); ++i) {
+  for (std::size_t i = 0; i < caffe::kSolverTypes.size(); ++i) {
     const ops::Descent descent{static_cast<ops::Descent::Method>(i), 0.01F, 0.7F};
-    checks.push_back({std::string(kSolverTypes.at(i)), [descent](World& world, Device& device) {
-                        return check_update({}, descent, world, device);
-                      }});
+    checks.push_back(
+        {std::string(caffe::kSolverTypes.at(i)), [descent](World& world, Device& device) {
+           return check_update({}, descent, world, device);
+         }});
   }
 
   for (const bool rounds : {false, true}) {
     checks.push_back({fmt::format("collectives on 2x3x2{}", rounds ? " in bf16" : ""),
                       [rounds](World& /*world*/, Device& device) {
-                        return check_collectives(Topology(Grid{{2, 3, 2}}), 1003, rounds, device);
+                        return check_collectives(compiler::Topology(compiler::Grid{{2, 3, 2}}),
+                                                 1003, rounds, device);
                       }});
   }
   checks.push_back({"statistics of three ranks", [](World& /*world*/, Device& device) {
@@ -46,23 +66,41 @@ std::vector<Check> all_checks(const ExchangeOptions& exchange) {
   return checks;
 }
 
-Outcome run_all_checks(World& world, Device& device, const ExchangeOptions& exchange) {
-  Outcome verdict;
+Outcome run_all_checks(World& world, Device& device, const compiler::ExchangeOptions& exchange) {
+  Outcome outcome;
   for (const Check& tested : all_checks(exchange)) {
-    ++verdict.cases;
+    ++outcome.cases;
     try {
       const Errors errors = tested.run(world, device);
-      verdict.worst = std::max(verdict.worst, errors.worst());
+      outcome.worst = std::max(outcome.worst, errors.worst());
       if (errors.worst() <= tolerance(device.target().precision)) continue;
-      verdict.faults.push_back(fmt::format(
+      outcome.faults.push_back(fmt::format(
           "{}: relative error {:.2g} forward, {:.2g} in a gradient, {:.2g} in the update",
           tested.name, errors.forward, errors.gradient, errors.update));
     } catch (const Error& error) {
       if (world.size() > 1) throw;
-      verdict.faults.push_back(fmt::format("{}: {}", tested.name, error.what()));
+      outcome.faults.push_back(fmt::format("{}: {}", tested.name, error.what()));
     }
   }
-  return verdict;
+  return outcome;
 }
 
-}  // namespace learner::selftest
+void check_unfamiliar_gpu(const World& world, Device& device, const std::string& model) {
+  const std::string key =
+      fmt::format("selftest of build {:016x} on {}, {}", checksum(read_file(library_file())), model,
+                  device.kernel_identity());
+  // A failure is not kept, since it may be that of one GPU among many.
+  backend::ChoiceCache(backend::ChoiceCache::usual_folder()).find(key, 1, [&] {
+    LOG(INFO) << fmt::format("Running selftest, since this build has not yet run on {}",
+                             device.description());
+    World alone(World::Alone{}, world);
+    const Outcome outcome = run_all_checks(alone, device);
+    if (outcome.faults.empty()) return std::size_t{0};
+    fail<MachineError>(
+        "{} fails {} of the {} cases of `learner selftest`, the first being {}; try other NVIDIA "
+        "libraries or another GPU, or give --check_gpu=false to run on it all the same",
+        device.description(), outcome.faults.size(), outcome.cases, outcome.faults.front());
+  });
+}
+
+}  // namespace learner::train::selftest

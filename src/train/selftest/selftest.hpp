@@ -16,14 +16,14 @@
 #include "data/sources/open_source.hpp"
 #include "distributed/comm/world.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 
 // Each is a distance from the reference, relative to the reference's size, for the worst blob.
 struct Errors {
   double worst() const { return std::max({forward, gradient, update}); }
-  void note_ops(const Plan& plan) {
-    for (const Step& step : plan.steps) {
-      const Op& op = *step.node.op;
+  void note_ops(const compiler::Plan& plan) {
+    for (const compiler::Step& step : plan.steps) {
+      const compiler::Op& op = *step.node.op;
       ops_run.insert(typeid(op));
     }
   }
@@ -35,9 +35,9 @@ struct Errors {
 };
 
 // The largest error that rounding explains.
-constexpr double tolerance(Precision precision) {
-  if (precision == Precision::fp32) return 2e-4;
-  return precision == Precision::tf32 ? 1e-2 : 3e-2;
+constexpr double tolerance(compiler::Precision precision) {
+  if (precision == compiler::Precision::fp32) return 2e-4;
+  return precision == compiler::Precision::tf32 ? 1e-2 : 3e-2;
 }
 
 // Raises `worst` to the relative distance of two lists. A value that is not a number is infinitely
@@ -69,8 +69,8 @@ const std::vector<Case>& cases();
 
 // Takes one training step of a case on a device, and compares it with the reference. On several
 // ranks each computes the same, so the exchange must leave the result as it is.
-Errors check_case(const Case& tested, World& world, Device& device,
-                  const ExchangeOptions& exchange = {});
+Errors check_case(const Case& tested, distributed::World& world, backend::Device& device,
+                  const compiler::ExchangeOptions& exchange = {});
 
 // A Parameter layer whose top has its name.
 std::string parameter_layer(const std::string& name, const Shape& shape, bool learns);
@@ -79,30 +79,31 @@ std::string parameter_layer(const std::string& name, const Shape& shape, bool le
 std::string net_text(const Case& tested);
 
 // What a case's data layer reads.
-std::shared_ptr<const Source> source_of(const LayerSpec& layer);
+std::shared_ptr<const data::Source> source_of(const caffe::LayerSpec& layer);
 
 // Takes a few steps on blobs whose gradients are known, and compares the weights and histories with
 // the rules' definitions.
-Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent, World& world,
-                    Device& device);
+Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent,
+                    distributed::World& world, backend::Device& device);
 
 // These need only one rank, which pretends to be all.
 
 // An all-reduce of `count` values and an all-gather of that many from each rank, by dimension.
 // Ranks whose results differ in a bit are infinitely wrong.
-Errors check_collectives(const Topology& topology, Index count, bool rounds, Device& device);
+Errors check_collectives(const compiler::Topology& topology, Index count, bool rounds,
+                         backend::Device& device);
 
 // BatchNorm's moments over the batches of several ranks.
-Errors check_shared_statistics(int ranks, Device& device);
+Errors check_shared_statistics(int ranks, backend::Device& device);
 
 struct Check {
   std::string name;
-  std::function<Errors(World&, Device&)> run;
+  std::function<Errors(distributed::World&, backend::Device&)> run;
 };
 
 // The layers' cases, the rules of the update, and the arithmetic of the exchange. Between them they
 // run every op.
-std::vector<Check> all_checks(const ExchangeOptions& exchange = {});
+std::vector<Check> all_checks(const compiler::ExchangeOptions& exchange = {});
 
 struct Outcome {
   std::size_t cases = 0;
@@ -112,6 +113,12 @@ struct Outcome {
 
 // A case that cannot run does not keep the others from running, unless other ranks would be left
 // waiting for it.
-Outcome run_all_checks(World& world, Device& device, const ExchangeOptions& exchange = {});
+Outcome run_all_checks(distributed::World& world, backend::Device& device,
+                       const compiler::ExchangeOptions& exchange = {});
 
-}  // namespace learner::selftest
+// Runs all checks on this rank alone, and throws if one fails, unless this build has passed them on
+// that model of GPU, with the same libraries and precision.
+void check_unfamiliar_gpu(const distributed::World& world, backend::Device& device,
+                          const std::string& model);
+
+}  // namespace learner::train::selftest

@@ -9,22 +9,27 @@
 #include "compiler/plan/compile.hpp"
 #include "compiler/plan/plan.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
+
+using compiler::Routes;
+using compiler::StreamId;
+
 namespace {
 
 bool is_over(const Routes& routes) { return routes.sends.empty() && routes.receives.empty(); }
 
 }  // namespace
 
-SimulatedRanks::SimulatedRanks(const Topology& topology, Device& device,
-                               const std::function<Graph(const DataParallelConfig&)>& graph_of)
+SimulatedRanks::SimulatedRanks(
+    const compiler::Topology& topology, backend::Device& device,
+    const std::function<compiler::Graph(const compiler::DataParallelConfig&)>& graph_of)
     : device_(device) {
   for (int rank = 0; rank < topology.ranks(); ++rank) {
-    const DataParallelConfig parallel{topology, rank, {.by_dimension = true}};
-    Plan plan = make_plan(graph_of(parallel), parallel, device.target());
-    verify({&plan});
-    Memory arena = device.allocate(plan.arena_bytes, MemoryKind::device);
-    Memory exchange = device.allocate(plan.exchange_bytes, MemoryKind::device);
+    const compiler::DataParallelConfig parallel{topology, rank, {.by_dimension = true}};
+    compiler::Plan plan = compiler::make_plan(graph_of(parallel), parallel, device.target());
+    compiler::verify({&plan});
+    backend::Memory arena = device.allocate(plan.arena_bytes, backend::MemoryKind::device);
+    backend::Memory exchange = device.allocate(plan.exchange_bytes, backend::MemoryKind::device);
     ranks_.push_back({std::move(plan), std::move(arena), std::move(exchange)});
   }
 }
@@ -44,12 +49,12 @@ std::vector<float> SimulatedRanks::read(int rank, Index count) {
 
 bool SimulatedRanks::advance(Rank& rank) {
   const std::size_t start = rank.next;
-  RegionBases bases{};
-  bases[static_cast<std::size_t>(Region::arena)] = rank.arena.get();
-  bases[static_cast<std::size_t>(Region::exchange)] = rank.exchange.get();
+  backend::RegionBases bases{};
+  bases[static_cast<std::size_t>(compiler::Region::arena)] = rank.arena.get();
+  bases[static_cast<std::size_t>(compiler::Region::exchange)] = rank.exchange.get();
   while (is_over(rank.open) && rank.next < rank.plan.steps.size()) {
-    const Step& step = rank.plan.steps[rank.next++];
-    rank.arguments = arguments_of(rank.plan, step, bases);
+    const compiler::Step& step = rank.plan.steps[rank.next++];
+    rank.arguments = backend::arguments_of(rank.plan, step, bases);
     if (const auto* transfer = step.node.as<ops::Transfer>()) {
       rank.open = transfer->routes;
     } else {
@@ -92,4 +97,4 @@ void SimulatedRanks::run() {
   if (!std::ranges::all_of(ranks_, is_over, &Rank::open)) fail("the ranks wait for each other");
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

@@ -4,16 +4,17 @@
 #include "compiler/graph/topology.hpp"
 #include "compiler/plan/plan.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
 
 // The plans of all ranks of a job, run in turns on one device, with copies in place of messages.
 class SimulatedRanks {
  public:
   // `graph_of` gives a rank's graph, which has no tensor outside the arena and the exchange region.
-  SimulatedRanks(const Topology& topology, Device& device,
-                 const std::function<Graph(const DataParallelConfig&)>& graph_of);
+  SimulatedRanks(
+      const compiler::Topology& topology, backend::Device& device,
+      const std::function<compiler::Graph(const compiler::DataParallelConfig&)>& graph_of);
 
-  const Plan& plan(int rank) const { return ranks_[rank].plan; }
+  const compiler::Plan& plan(int rank) const { return ranks_[rank].plan; }
 
   // Both are about the floats at the start of a rank's exchange region.
   void write(int rank, const std::vector<float>& values);
@@ -24,19 +25,19 @@ class SimulatedRanks {
 
  private:
   struct Rank {
-    Plan plan;
-    Memory arena, exchange;
+    compiler::Plan plan;
+    backend::Memory arena, exchange;
     std::size_t next = 0;
-    Routes open = {};  // What is left of the Transfer that it is in.
-    Arguments arguments = {};
+    compiler::Routes open = {};  // What is left of the Transfer that it is in.
+    compiler::Arguments arguments = {};
   };
 
   // Each says whether it did anything.
   bool advance(Rank& rank);
   bool deliver(int sender);
 
-  Device& device_;
+  backend::Device& device_;
   std::vector<Rank> ranks_;
 };
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

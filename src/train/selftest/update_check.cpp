@@ -5,12 +5,15 @@
 #include "engine/net.hpp"
 #include "train/selftest/selftest.hpp"
 
-namespace learner::selftest {
+namespace learner::train::selftest {
+
+using backend::State;
+
 namespace {
 
 using Values = std::vector<double>;
 
-constexpr StepSize kUpdateSize{
+constexpr compiler::StepSize kUpdateSize{
     .rate = 0.1F, .momentum = 0.8F, .history_gain = 1.5F, .correction = 0.6F};
 constexpr float kDecay = 0.05F;
 constexpr int kSteps = 3;
@@ -82,7 +85,7 @@ struct ReferenceBlob {
 };
 
 // The objective is the sum of each blob times a constant, which is thus its gradient.
-NetSpec net_of(const std::vector<ReferenceBlob>& blobs) {
+caffe::NetSpec net_of(const std::vector<ReferenceBlob>& blobs) {
   std::string text;
   for (std::size_t i = 0; i < blobs.size(); ++i) {
     const Shape shape{std::ssize(blobs[i].weights)};
@@ -93,31 +96,32 @@ NetSpec net_of(const std::vector<ReferenceBlob>& blobs) {
                 "eltwise_param {{ operation: PROD }} }}",
                 i);
   }
-  return select_layers(parse_net(text, "selftest"), caffe::TRAIN, {});
+  return caffe::select_layers(caffe::parse_net(text, "selftest"), caffe::TRAIN, {});
 }
 
 }  // namespace
 
-Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent, World& world,
-                    Device& device) {
+Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent,
+                    distributed::World& world, backend::Device& device) {
   // Several pieces; a ratio above the rate; and each of the norms at zero.
   std::vector<ReferenceBlob> blobs{{uniform_values(9001, 1, 1), uniform_values(9001, 1, 2)},
                                    {uniform_values(70, 8, 3), uniform_values(70, 0.5F, 4)},
                                    {Values(3), uniform_values(3, 1, 5)},
                                    {uniform_values(5, 1, 6), Values(5)}};
-  const Model model(
+  const engine::Model model(
       {net_of(blobs)}, {}, device.target(),
-      {.training = Training{.rule = {.weight_decay = kDecay, .trust = trust, .descent = descent},
-                            .parallel = {world.topology(), world.rank()},
-                            .passes = kPasses}});
-  Replica replica(world, device, model, 0);
+      {.training =
+           compiler::Training{.rule = {.weight_decay = kDecay, .trust = trust, .descent = descent},
+                              .parallel = {world.topology(), world.rank()},
+                              .passes = kPasses}});
+  engine::Replica replica(world, device, model, 0);
   for (std::size_t i = 0; i < blobs.size(); ++i) {
     const ReferenceBlob& blob = blobs[i];
     replica.state.write(State::Part::weights, 2 * i, {blob.weights.begin(), blob.weights.end()});
     replica.state.write(State::Part::weights, 2 * i + 1,
                         {blob.gradient.begin(), blob.gradient.end()});
   }
-  Net runner(replica, model.nets.front(), 0, world.size());
+  engine::Net runner(replica);
   for (int step = 0; step < kSteps; ++step) {
     runner.enqueue_step(kUpdateSize);
     runner.take_result();
@@ -134,4 +138,4 @@ Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent, Wo
   return errors;
 }
 
-}  // namespace learner::selftest
+}  // namespace learner::train::selftest

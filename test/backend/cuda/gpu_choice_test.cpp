@@ -2,7 +2,7 @@
 #include "base/error.hpp"
 #include "support/catch.hpp"
 
-namespace learner::cuda {
+namespace learner::backend::cuda {
 namespace {
 
 TEST_CASE("each rank of a host gets its own GPU", "[cuda]") {
@@ -39,4 +39,4 @@ TEST_CASE("an unsupported GPU is named", "[cuda]") {
 }
 
 }  // namespace
-}  // namespace learner::cuda
+}  // namespace learner::backend::cuda

@@ -105,7 +105,7 @@ std::vector<float> gradients_of(Device& device, const Shape& shape, const std::s
                                    fmt::join(shape, ", "), shape[0], layers));
   const Path solver =
       scratch.write("solver", "train_net: 'net' base_lr: 1 lr_policy: 'fixed' random_seed: 1");
-  const std::vector<float> state = train(device, read_solver(solver, "max_iter: 1"), 1);
+  const std::vector<float> state = train_steps(device, read_solver(solver, "max_iter: 1"), 1);
   return {state.begin() + std::ssize(state) / 2, state.end()};
 }
 
@@ -149,11 +149,11 @@ TEST_CASE("on a GPU, a whole run matches the CPU's and repeats bit for bit", "[g
   if (!gpu) return;
   const Scratch scratch;
   const SolverSpec solver = write_job(scratch, true, "iter_size: 2");
-  const std::vector<float> on_gpu = train(*gpu, solver, 5);
-  CHECK(relative_distance(on_gpu, train(*cpu::make_device(world(), 1), solver, 5)) < 1e-4);
-  CHECK(train(*gpu, solver, 5) == on_gpu);
+  const std::vector<float> on_gpu = train_steps(*gpu, solver, 5);
+  CHECK(relative_distance(on_gpu, train_steps(*cpu::make_device(world(), 1), solver, 5)) < 1e-4);
+  CHECK(train_steps(*gpu, solver, 5) == on_gpu);
   const auto without_graphs = open_gpu({Precision::fp32, true, false});
-  CHECK(train(*without_graphs, solver, 5) == on_gpu);
+  CHECK(train_steps(*without_graphs, solver, 5) == on_gpu);
   const std::uint64_t hash = hash_of(on_gpu);
   CHECK(world().gather(hash) == std::vector(world().size(), hash));
 }
@@ -167,7 +167,7 @@ TEST_CASE("on a GPU, recomputing and offloading keep every bit", "[gpu][slow]") 
   const auto trained = [&](const Model& model) {
     Replica replica(world(), *gpu, model, 0);
     initialise_weights(replica, {});
-    Net runner(replica, model.nets.front(), 0, world().size());
+    Net runner(replica);
     for (int step = 0; step < 4; ++step) {
       runner.enqueue_step({.rate = 0.01F});
       runner.take_result();

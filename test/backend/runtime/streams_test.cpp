@@ -12,12 +12,12 @@ namespace {
 TEST_CASE("a whole run gives the CPU's bits under many stream orders", "[runtime][ranks]") {
   const Scratch scratch;
   const SolverSpec solver = write_job(scratch, true, GENERATE("iter_size: 1", "iter_size: 2"));
-  const std::vector<float> expected =
-      train(*cpu::make_device(world(), world().core_share(), {.always_overlaps = true}), solver, 7);
+  const std::vector<float> expected = train_steps(
+      *cpu::make_device(world(), world().core_share(), {.always_overlaps = true}), solver, 7);
   REQUIRE(std::ranges::all_of(expected, [](float value) { return std::isfinite(value); }));
   for (unsigned seed = 0; seed < 20; ++seed) {
     TestDevice device(world(), seed * 16 + world().rank());
-    CHECK(hash_of(train(device, solver, 7)) == hash_of(expected));
+    CHECK(hash_of(train_steps(device, solver, 7)) == hash_of(expected));
   }
 }
 
@@ -52,11 +52,11 @@ TEST_CASE("the test device exposes a missing wait", "[runtime]") {
   const Scratch scratch;
   const SolverSpec solver = write_job(scratch, false, "iter_size: 4 test_interval: 0");
   TestDevice careful(world(), 0);
-  const std::uint64_t expected = hash_of(train(careful, solver, 3));
+  const std::uint64_t expected = hash_of(train_steps(careful, solver, 3));
   int wrong = 0;
   for (unsigned seed = 0; seed < 10; ++seed) {
     CarelessDevice device(seed, StreamId::upload);
-    if (hash_of(train(device, solver, 3)) != expected) ++wrong;
+    if (hash_of(train_steps(device, solver, 3)) != expected) ++wrong;
   }
   CHECK(wrong > 0);
 }
@@ -65,7 +65,9 @@ TEST_CASE("a stop during a test pass ends the run before its next step", "[runti
   const Scratch scratch;
   TestDevice device(world(), world().rank());
   const auto take_requests = [] { return SignalRequests{.stop = world().is_root()}; };
-  Solver(world(), device, write_job(scratch, false), {.take_requests = take_requests}).solve();
+  const SolverOptions options{.take_requests = take_requests};
+  Solver solver(world(), device, write_job(scratch, false), options);
+  solve(solver, options);
   CHECK(std::filesystem::exists(scratch / "solver_iter_0.solverstate") == world().is_root());
 }
 
@@ -77,9 +79,9 @@ TEST_CASE("a stop that one rank asks for stops all at the same step", "[runtime]
     const bool asks = ++launched == 2 && world().rank() == world().size() - 1;
     return SignalRequests{.stop = asks};
   };
-  Solver(world(), device, write_job(scratch, false, "test_interval: 0"),
-         {.take_requests = take_requests})
-      .solve();
+  const SolverOptions options{.take_requests = take_requests};
+  Solver solver(world(), device, write_job(scratch, false, "test_interval: 0"), options);
+  solve(solver, options);
 
   CHECK(std::filesystem::exists(scratch / "solver_iter_3.solverstate") == world().is_root());
 }

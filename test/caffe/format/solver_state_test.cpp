@@ -10,8 +10,8 @@ caffe::SolverState small_state() {
   state.set_iter(3);
   state.set_learned_net("model");
   state.set_current_step(1);
-  to_proto({2, 1}, std::vector<float>{1, 2}, *state.add_history());
-  to_proto({1}, std::vector<float>{3}, *state.add_history());
+  caffe::to_proto({2, 1}, std::vector<float>{1, 2}, *state.add_history());
+  caffe::to_proto({1}, std::vector<float>{3}, *state.add_history());
   return state;
 }
 
@@ -20,11 +20,11 @@ TEST_CASE("a state that is cut anywhere, or has any bit flipped, never reads as 
   wire::RunPosition position;
   position.set_samples(77);
   const std::string bytes =
-      solver_state_bytes(small_state(), position, caffe::SolverParameter::BINARYPROTO);
-  const StoredState whole = parse_solver_state(bytes, "f");
+      caffe::solver_state_bytes(small_state(), position, caffe::SolverParameter::BINARYPROTO);
+  const caffe::StoredState whole = caffe::parse_solver_state(bytes, "f");
   CHECK(whole.position.value().samples() == 77);
   for (std::size_t size = 0; size < bytes.size(); ++size)
-    CHECK_THROWS_AS(parse_solver_state(bytes.substr(0, size), "f"), Error);
+    CHECK_THROWS_AS(caffe::parse_solver_state(bytes.substr(0, size), "f"), Error);
   // The model's name is only a hint, since the checksum of its file decides.
   const std::size_t name = bytes.find("model");
   for (std::size_t bit = 0; bit < 8 * bytes.size(); ++bit) {
@@ -32,7 +32,7 @@ TEST_CASE("a state that is cut anywhere, or has any bit flipped, never reads as 
     std::string flipped = bytes;
     flipped[bit / 8] = static_cast<char>(flipped[bit / 8] ^ (1 << bit % 8));
     CAPTURE(bit);
-    CHECK_THROWS_AS(parse_solver_state(flipped, "f"), Error);
+    CHECK_THROWS_AS(caffe::parse_solver_state(flipped, "f"), Error);
   }
 }
 
@@ -42,7 +42,8 @@ TEST_CASE("a later format is told from damage", "[format]") {
   position.set_checksum(checksum(position.SerializeAsString()));
   caffe::SolverState state = small_state();
   state.set_position(position.SerializeAsString());
-  CHECK_THROWS_AS(parse_solver_state(state.SerializeAsString(), "f"), NewerFormatError);
+  CHECK_THROWS_AS(caffe::parse_solver_state(state.SerializeAsString(), "f"),
+                  caffe::NewerFormatError);
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ Outcome run(const std::string& net, const std::vector<Values>& inputs) {
   initialise_weights(replica, {});
   for (ParameterId id = 0; id < inputs.size(); ++id)
     replica.state.write(State::Part::weights, id, inputs[id]);
-  Net runner(replica, model.nets.front(), 0, 1);
+  Net runner(replica);
   runner.enqueue_step({.rate = 1});
   const StepResult result = runner.take_result();
   Outcome outcome{{}, {}, result.loss};
@@ -104,7 +104,7 @@ TEST_CASE("two passes of a recurrent layer go on like one of twice the length", 
     const Model model({net}, {}, device.target(), {});
     Replica replica(world(), device, model, 0);
     initialise_weights(replica, {});
-    Net runner(replica, model.nets.front(), 0, 1);
+    Net runner(replica);
     std::vector<double> y;
     for (int pass = 0; pass < passes; ++pass) {
       runner.enqueue_step({});

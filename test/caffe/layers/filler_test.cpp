@@ -9,8 +9,8 @@ namespace {
 
 std::vector<float> draw(const std::string& settings, const Shape& shape) {
   caffe::FillerParameter filler;
-  parse_prototxt(settings, "filler", filler);
-  return ops::draw_values(read_filler(filler, shape), shape, Random(3));
+  caffe::parse_prototxt(settings, "filler", filler);
+  return ops::draw_values(caffe::read_filler(filler, shape), shape, Random(3));
 }
 
 TEST_CASE("fillers have Caffe's mean and variance", "[layers]") {

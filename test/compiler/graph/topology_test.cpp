@@ -3,6 +3,9 @@
 #include "support/catch.hpp"
 
 namespace learner {
+
+using compiler::Topology;
+
 namespace {
 
 TEST_CASE("hosts are found in any order of ranks", "[comm]") {
@@ -22,18 +25,18 @@ TEST_CASE("hosts are found in any order of ranks", "[comm]") {
 }
 
 TEST_CASE("all of DDL's options are read", "[comm]") {
-  const DdlOptions options =
-      parse_ddl(" -dev_sync 2\t-mode r:4X16x2x2 -dump_iter=100 --rebind_iter 20 -dbg_level 1 ");
+  const distributed::DdlOptions options = distributed::parse_ddl(
+      " -dev_sync 2\t-mode r:4X16x2x2 -dump_iter=100 --rebind_iter 20 -dbg_level 1 ");
   CHECK(options.grid->sizes == std::vector{4, 16, 2, 2});
   CHECK(options.dump_interval == 100);
   CHECK(options.verbosity == 1);
   CHECK(options.asks_to_rebind);
   for (const char mode : std::string("npbrmc")) {
-    CHECK(parse_ddl(fmt::format("-mode {}:4x1", mode)).by_dimension ==
+    CHECK(distributed::parse_ddl(fmt::format("-mode {}:4x1", mode)).by_dimension ==
           (mode != 'n' && mode != 'p'));
   }
-  CHECK_FALSE(parse_ddl("-mode b").grid);
-  CHECK_FALSE(parse_ddl("").by_dimension);
+  CHECK_FALSE(distributed::parse_ddl("-mode b").grid);
+  CHECK_FALSE(distributed::parse_ddl("").by_dimension);
 }
 
 TEST_CASE("a wrong option of DDL's is named", "[comm]") {
@@ -51,8 +54,8 @@ TEST_CASE("a wrong option of DDL's is named", "[comm]") {
       {"-dev_sync 3", "from 0 to 2"},
       {"-dump_iter often", "-dump_iter is \"often\""},
   }));
-  CHECK_THROWS_AS(parse_ddl(text), UsageError);
-  CHECK_THROWS_WITH(parse_ddl(text), Catch::Contains(message));
+  CHECK_THROWS_AS(distributed::parse_ddl(text), UsageError);
+  CHECK_THROWS_WITH(distributed::parse_ddl(text), Catch::Contains(message));
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "compiler/ops/lane_math.hpp"
 #include "support/catch.hpp"
 
-namespace learner::ops {
+namespace learner::compiler::ops {
 namespace {
 
 using Four = Vector<float, 4>;
@@ -32,4 +32,4 @@ TEST_CASE("the vector logarithm is within rounding over its whole range", "[ops]
 }
 
 }  // namespace
-}  // namespace learner::ops
+}  // namespace learner::compiler::ops

@@ -50,7 +50,7 @@ TEST_CASE("every layer type has a reference and a case", "[ops]") {
   }
   for (const std::string& type : layer_type_names()) {
     // The host computes those on any device. test_metrics.py compares them with other programs.
-    if (find_layer_type(type).is_metric) continue;
+    if (layer_type(type).role == Role::metric) continue;
     CHECK(selftest::reference_layers().contains(type));
     CHECK_THAT(text, Catch::Contains("type: '" + type + "'"));
   }

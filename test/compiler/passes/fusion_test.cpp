@@ -66,17 +66,17 @@ Outcome train_and_test(Device& device, const std::set<Fusion>& left_out,
   World alone(World::Alone{}, world());
   Replica replica(alone, device, model, 5);
   initialise_weights(replica, {});
-  Net runner(replica, model.nets[0], 0, 1);
-  Tester tester(replica, model.nets[1], 2, 0);
+  Net net(replica);
+  Evaluator evaluator(replica, 1, 2, 0);
   Outcome outcome;
   for (int step = 0; step < 4; ++step) {
-    runner.enqueue_step({.rate = 0.01F, .momentum = 0.9F});
-    runner.take_result();
-    if (step % 2 == 1) outcome.test_losses.push_back(static_cast<float>(tester.run().loss));
+    net.enqueue_step({.rate = 0.01F, .momentum = 0.9F});
+    net.take_result();
+    if (step % 2 == 1) outcome.test_losses.push_back(static_cast<float>(evaluator.run().loss));
   }
   outcome.state = state_values(replica);
-  for (const CompiledNet& net : model.nets) {
-    const Plan& plan = net.program.last;
+  for (const CompiledNet& compiled : model.nets) {
+    const Plan& plan = compiled.program.last;
     for (const Step& step : plan.steps) outcome.bytes_moved += plan.operand_bytes(step);
     for (const std::string& op : op_names(plan)) outcome.ops.push_back(op);
   }
@@ -209,7 +209,7 @@ TEST_CASE("a step is launched as one piece of captured work", "[passes][ranks]")
   const Scratch scratch;
   TestDevice device(world(), 0, Precision::bf16);
   const std::uint64_t hash =
-      hash_of(train(device, write_job(scratch, true, "test_interval: 0"), 5));
+      hash_of(train_steps(device, write_job(scratch, true, "test_interval: 0"), 5));
   CHECK(device.replays() == 5);
   CHECK(world().gather(hash) == std::vector(world().size(), hash));
 }

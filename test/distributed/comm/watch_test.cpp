@@ -11,7 +11,7 @@ constexpr auto kStill = Activity::still;
 
 // What `rank` concludes within the timeout and three seconds, if each rank keeps doing one thing.
 std::string verdict(const std::vector<std::optional<Activity>>& ranks, int rank = 0) {
-  Watch watch(rank, {"a", "a", "b", "c"});
+  distributed::Watch watch(rank, {"a", "a", "b", "c"});
   for (int beat = 0; beat < 4 * (kTimeout + 3); ++beat) {
     for (const int peer : watch.peers()) {
       if (const std::optional<Activity> heard = ranks[peer]) watch.hear(peer, *heard);

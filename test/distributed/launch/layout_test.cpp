@@ -2,7 +2,7 @@
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 
-namespace learner::launch {
+namespace learner::distributed::launch {
 namespace {
 
 using Slots = std::vector<std::string>;
@@ -91,4 +91,4 @@ TEST_CASE("a host file counts slots in each of the usual ways", "[launch]") {
 }
 
 }  // namespace
-}  // namespace learner::launch
+}  // namespace learner::distributed::launch

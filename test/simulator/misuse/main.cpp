@@ -46,7 +46,7 @@ void await(ncclComm_t communicator) {
 
 // Its values start as ones.
 struct Trial {
-  Trial(World& world, bool is_wrong) : world(world), is_wrong(is_wrong) {
+  Trial(distributed::World& world, bool is_wrong) : world(world), is_wrong(is_wrong) {
     cudaSetDevice(world.rank());
     stream = make_stream();
     values = allocate(kValues);
@@ -87,7 +87,7 @@ struct Trial {
     if (awaits) await(communicator);
   }
 
-  World& world;
+  distributed::World& world;
   const bool is_wrong;
   cudaStream_t stream;
   float* values;
@@ -101,7 +101,8 @@ bool multiply(Trial& t) {
   cudaMemcpyAsync(t.values, matrix.data(), 6 * sizeof(float), cudaMemcpyDefault, t.stream);
   const float one = 1;
   const float zero = 0;
-  const auto gemm = reinterpret_cast<cuda::Gemm>(cuda::find_function("cublasGemmEx"));
+  const auto gemm =
+      reinterpret_cast<backend::cuda::Gemm>(backend::cuda::find_function("cublasGemmEx"));
   gemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 3, 1, 2, &one, t.values, CUDA_R_32F, t.is_wrong ? 2 : 3,
        t.values + 8, CUDA_R_32F, 2, &zero, t.values + 16, CUDA_R_32F, 3, CUBLAS_COMPUTE_32F,
        CUBLAS_GEMM_DEFAULT);
@@ -116,7 +117,7 @@ bool convolve(Trial& t) {
   const ops::Convolution::Params form{
       {}, {8, 3, 32, 32}, {64, 3, 3, 3}, {8, 64, 30, 30}, {{1, 1}, {0, 0}, {1, 1}}};
   constexpr std::size_t kRoom = 1 << 20;
-  cuda::ConvolutionPlans plans(form, handle, {}, kRoom * sizeof(float), 6);
+  backend::cuda::ConvolutionPlans plans(form, handle, {}, kRoom * sizeof(float), 6);
   const auto ones = [&] {
     const std::vector<float> on_host(kRoom, 1);
     float* values = allocate(kRoom);
@@ -250,7 +251,7 @@ const std::map<std::string, bool (*)(Trial&)> kTrials{
 }  // namespace learner
 
 int main(int /*argc*/, char** argv) {
-  learner::World world;
+  learner::distributed::World world;
   learner::Trial trial(world, argv[2] == std::string("wrong"));
   const bool is_right = learner::kTrials.at(argv[1])(trial);
   cudaStreamSynchronize(trial.stream);

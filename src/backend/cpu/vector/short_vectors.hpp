@@ -9,7 +9,7 @@
 #include "backend/cpu/width.hpp"
 #include "compiler/ops/lanes.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
 
 using Lanes = ops::Vector<float, kWidth>;
@@ -56,4 +56,4 @@ constexpr bool kHasMasks = false;
 #endif
 
 }  // namespace
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

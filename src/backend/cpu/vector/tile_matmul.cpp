@@ -1,7 +1,7 @@
 #include "backend/cpu/matmul.hpp"
 #include "backend/cpu/vector/short_vectors.hpp"
 
-namespace learner::cpu {
+namespace learner::backend::cpu {
 namespace {
 
 using ops::load;
@@ -222,4 +222,4 @@ void to_bf16(const float* from, Index count, ops::Bf16* to) {
     add_tile_kernel(kInstructions, {kPanel, multiply_tiles, copy_rows, pair_rows, to_bf16});
 
 }  // namespace
-}  // namespace learner::cpu
+}  // namespace learner::backend::cpu

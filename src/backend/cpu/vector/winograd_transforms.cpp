@@ -1,7 +1,7 @@
 #include "backend/cpu/winograd_transforms.hpp"
 #include "backend/cpu/width.hpp"
 
-namespace learner::cpu::winograd {
+namespace learner::backend::cpu::winograd {
 namespace {
 
 struct Matrix {
@@ -138,4 +138,4 @@ void transform(const Transform& t) {
 [[maybe_unused]] const bool kAddedTransforms = add_transformer(kInstructions, transform);
 
 }  // namespace
-}  // namespace learner::cpu::winograd
+}  // namespace learner::backend::cpu::winograd

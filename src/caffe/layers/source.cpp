@@ -11,7 +11,7 @@
 #include "caffe/layers/layer.hpp"
 #include "compiler/ops/convert_pixels.hpp"
 
-namespace learner {
+namespace learner::caffe {
 namespace {
 
 using Floats = google::protobuf::RepeatedField<float>;
@@ -57,7 +57,7 @@ ops::PixelMean centred(const Blob& mean, Size size, const std::vector<float>& co
 ops::PixelMean image_mean(const Layer& layer, const RecordFormat& records, Transform& transform) {
   const PixelFormat& format = *records.image;
   const std::string& name = layer.param().transform_param().mean_file();
-  const Blob mean = mean_image(layer.spec());
+  const Blob& mean = layer.file_blob([&] { return mean_image(layer.spec()); });
   const std::optional<Size> resized = transform.resized_size(format.size);
   const bool is_from_other_sizes = records.keeps_proportions && mean.shape != format.shape();
   const bool has_one_size =
@@ -110,20 +110,22 @@ void check_fits(const Transform& transform, const PixelFormat& format) {
 }
 
 // The fields of records with annotations are what the layer makes of them.
-void choose_annotations(const caffe::LayerParameter& param, RecordFormat& records,
-                        Transform& transform) {
+void choose_annotations(const LayerSpec& layer, RecordFormat& records, Transform& transform) {
+  const caffe::LayerParameter& param = layer.param;
+  const SourceType& source = layer.type().source.value();
+  const bool reads_boxes = source.content == SourceType::Content::images_with_boxes;
   const caffe::TransformationParameter& given = param.transform_param();
-  if (param.type() != "AnnotatedData" && (given.has_expand_param() || given.has_emit_constraint()))
+  if (!reads_boxes && (given.has_expand_param() || given.has_emit_constraint()))
     Layer::fail("transform_param", "expand_param and emit_constraint are for AnnotatedData");
-  if (!reads_annotations(param)) return;
+  if (!source.has_annotations()) return;
   if (!records.has_objects)
     Layer::fail("data_param.source", "its records have no annotations; use convert_annoset");
-  if (param.type() == "AnnotatedData") {
+  if (reads_boxes) {
     if (records.joints > 0 && records.fields.empty())
       Layer::fail("data_param.source",
                   "its records are of people; convert with --anno_type detection");
     const Index boxes = transform.annotations.emplace<BoxRule>(read_box_rule(param)).most_boxes;
-    records.fields = {{1, boxes, kValuesOf<ObjectRow>}, {1 + boxes}};
+    records.fields = {{1, boxes, ops::kValuesOf<ops::ObjectRow>}, {1 + boxes}};
     return;
   }
   const Index joints = param.keypoint_data_param().num_joints();
@@ -139,7 +141,7 @@ DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) 
   const PixelFormat& format = *records.image;
   const caffe::TransformationParameter& param = layer.param().transform_param();
   Transform transform = read_transform(layer.param());
-  choose_annotations(layer.param(), records, transform);
+  choose_annotations(layer.spec(), records, transform);
   check_fits(transform, format);
   const auto are_fractions = [](const Floats& values) {
     return !values.empty() && std::ranges::all_of(values, [](float v) { return v > 0 && v < 1; });
@@ -155,18 +157,30 @@ DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) 
   DataInputs::Images images{
       .first = format,
       .transform = std::move(transform),
-      .pixels =
-          graph.add_input({batch, format.channels, size.height, size.width}, Layout::channels_last,
-                          format.is_float ? ElementType::f32 : ElementType::u8),
-      .windows = graph.add_input({batch, sizeof(SampleWindow) / sizeof(std::int32_t)},
-                                 Layout::plain, ElementType::i32)};
+      .pixels = graph.add_batch_input(
+          {batch, format.channels, size.height, size.width}, Layout::channels_last,
+          format.is_float ? compiler::ElementType::f32 : compiler::ElementType::u8),
+      .windows = graph.add_input({batch, sizeof(ops::SampleWindow) / sizeof(std::int32_t)},
+                                 Layout::plain, compiler::ElementType::i32)};
   layer.add_top(ops::convert_pixels(graph, images.pixels, images.windows, mean,
                                     channel_scales(param, format.channels)));
   return images;
 }
 
-// The image, if the records have one, is the first top, and their fields are the others.
-void add_records(Layer& layer) {
+void check_transform_param(const Layer& layer) {
+  if (!layer.spec().type().source->has_images() && layer.param().has_transform_param()) {
+    Layer::fail("transform_param", "{} does not transform its rows; remove transform_param",
+                layer.param().type());
+  }
+  const caffe::TransformationParameter& param = layer.param().transform_param();
+  if (param.force_color() && param.force_gray())
+    Layer::fail("transform_param.force_gray", "give force_color or force_gray, not both");
+}
+
+}  // namespace
+
+void emit_source(Layer& layer) {
+  check_transform_param(layer);
   const DataSpec spec = data_spec(layer.param()).value();
   if (!layer.param().GetReflection()->HasField(
           layer.param(), caffe::LayerParameter::descriptor()->FindFieldByName(spec.message))) {
@@ -174,12 +188,12 @@ void add_records(Layer& layer) {
   }
   if (spec.batch == 0) Layer::fail(spec.field("batch_size"), "it needs a batch_size above 0");
   RecordFormat format = Layer::about(spec.field("source"), [&] { return layer.describe_data(); });
-  DataInputs inputs{.batch = spec.batch};
+  DataInputs inputs{.batch = spec.batch, .format = format};
   if (format.image) inputs.images = add_images(layer, format, spec.batch);
   for (Shape shape : format.fields) {
     if (std::ssize(layer.tops()) == layer.param().top_size()) break;
     shape.insert(shape.begin(), spec.batch);
-    layer.add_top(inputs.fields.emplace_back(layer.graph().add_input(shape)));
+    layer.add_top(inputs.fields.emplace_back(layer.graph().add_batch_input(shape)));
   }
   if (std::ssize(layer.tops()) < layer.param().top_size()) {
     Layer::fail(
@@ -189,42 +203,4 @@ void add_records(Layer& layer) {
   layer.add_data(std::move(inputs));
 }
 
-void data_layer(Layer& layer) {
-  if (const auto& param = layer.param().transform_param();
-      param.force_color() && param.force_gray()) {
-    Layer::fail("transform_param.force_gray", "give force_color or force_gray, not both");
-  }
-  add_records(layer);
-}
-
-void image_data_layer(Layer& layer) {
-  const caffe::ImageDataParameter& param = layer.param().image_data_param();
-  if ((param.new_height() == 0) != (param.new_width() == 0)) {
-    Layer::fail("image_data_param", "give both new_height and new_width");
-  }
-  add_records(layer);
-}
-
-void rows_layer(Layer& layer) {
-  if (layer.param().has_transform_param()) {
-    Layer::fail("transform_param", "{} does not transform its rows; remove transform_param",
-                layer.param().type());
-  }
-  add_records(layer);
-}
-
-LayerType source(const char* name, void (*emit)(Layer&), int most_tops) {
-  return {.name = name, .emit = emit, .bottoms = {0, 0}, .tops = {1, most_tops}};
-}
-
-const RegisterLayer kData(source("Data", data_layer, 2));
-const RegisterLayer kAnnotatedData(source("AnnotatedData", data_layer, 3));
-const RegisterLayer kKeypointData(source("KeypointData", data_layer, 4));
-const RegisterLayer kImageData(source("ImageData", image_data_layer, 2));
-const RegisterLayer kHdf5Data(source("HDF5Data", rows_layer, LayerType::kAny));
-const RegisterLayer kNumpyData(source("NumpyData", rows_layer, LayerType::kAny));
-const RegisterLayer kTextData(source("TextData", rows_layer, 3));
-const RegisterLayer kCsvData(source("CSVData", rows_layer, 3));
-
-}  // namespace
-}  // namespace learner
+}  // namespace learner::caffe

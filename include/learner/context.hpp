@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "learner/error.hpp"
+
+namespace learner {
+
+struct ContextOptions {
+  // "cpu", "cuda", or "auto" for a GPU if there is one.
+  std::string device = "auto";
+  // The first GPU of each host, or a list with one for each rank there, as `learner --gpu` takes
+  // it.
+  std::string gpus = "0";
+  // "fp32", "tf32" or "bf16". If it is empty, a GPU uses tf32 and a CPU fp32.
+  std::string precision = {};
+  // Compute threads on a CPU. With 0, the rank takes its share of the host's cores.
+  int threads = 0;
+  // On a GPU, use only algorithms that repeat bit for bit. A CPU always does.
+  bool deterministic = false;
+  // Run `learner selftest` when this build first meets a kind of GPU.
+  bool check_gpu = true;
+  // Log only warnings and errors.
+  bool quiet = false;
+  // The seconds without progress on any rank after which a wait throws.
+  double stall_timeout = 600;
+};
+
+// A device, and this process's place among the ranks of its job. Nets and solvers run in one.
+// Copies refer to the same context, which lasts for as long as they or any of its nets do. Only one
+// thread at a time may use a context or its nets.
+//
+// Under mpirun, all ranks must create their contexts, nets and solvers in the same order.
+class Context {
+ public:
+  explicit Context(const ContextOptions& options = {});
+
+  int rank() const;
+  int size() const;
+  // As in "CPU, 4 threads, AVX2 instructions".
+  std::string device() const;
+
+  class Implementation;
+
+ private:
+  friend class Net;
+  friend class Solver;
+
+  std::shared_ptr<Implementation> implementation_;
+};
+
+}  // namespace learner

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+
+#include "backend/cpu/threads.hpp"
+#include "engine/devices.hpp"
+#include "learner/context.hpp"
+
+namespace learner {
+
+class Context::Implementation : Immovable {
+ public:
+  explicit Implementation(const ContextOptions& options);
+
+  // Every call into the library goes through one of these. They set what the process shares with us
+  // only for as long as `action` runs.
+  void call(const std::function<void()>& action);
+  // For work that all ranks do together. If it throws on one, the others throw too.
+  void call_together(const std::function<void()>& action);
+
+  backend::Device& device() const { return *opened.device; }
+
+  const bool is_quiet;
+  distributed::World world;
+  engine::OpenDevice opened;
+};
+
+}  // namespace learner

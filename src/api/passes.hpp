@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "engine/net.hpp"
+
+namespace learner::api {
+
+// Runs a net by the names of its blobs, and answers questions about its last pass. A fused plan
+// keeps few blobs, so one that is asked for the first time costs a repeat of that pass; later
+// passes keep it.
+class Passes : Immovable {
+ public:
+  explicit Passes(engine::Replica& replica) : replica_(replica) {}
+
+  const caffe::NetSpec& spec() const { return replica_.model.specs.front(); }
+  Shape shape(const std::string& blob);
+
+  void set_input(const std::string& blob, caffe::Blob values);
+  // Gives another net of the same model the inputs that were set, such as the one that trains.
+  void feed(engine::Net& other);
+
+  double forward(std::size_t first, std::size_t last);
+  const caffe::Blob& blob(const std::string& name) { return values_of(last_top(name)); }
+
+  void set_gradient(const std::string& blob, std::vector<float> values);
+  void backward();
+  const caffe::Blob& gradient(const std::string& blob);
+  const caffe::Blob& parameter_gradient(compiler::ParameterId id);
+
+ private:
+  using Blobs = std::map<caffe::TopId, caffe::Blob>;
+
+  struct LastPass {
+    caffe::NetRequest request;
+    std::size_t end;  // Of its layers.
+    std::shared_ptr<const engine::CompiledNet> plan = {};
+    std::uint64_t parameter_version = 0;
+    std::vector<std::vector<float>> recurrent_state = {};  // From before it.
+    Blobs values = {};
+    std::map<caffe::TopId, std::vector<float>> seeds = {};  // For the next backward.
+    std::optional<std::vector<caffe::TopId>> seeded =
+        {};  // In the last backward, if there was one.
+    Blobs gradients = {};
+    std::map<compiler::ParameterId, caffe::Blob> parameter_gradients = {};
+  };
+
+  // The shapes of the inputs that were set, unless all are those of the net's file.
+  std::map<caffe::TopId, Shape> input_shapes() const;
+  // The blobs that the range reads from the layers before it.
+  Blobs blobs_before(std::size_t first, std::size_t last);
+  LastPass& last_pass();
+  caffe::TopId last_top(const std::string& blob);
+  const caffe::Blob& values_of(caffe::TopId top);
+  // Those of `tops` that a pass for the request has.
+  std::vector<caffe::TopId> among(const std::set<caffe::TopId>& tops,
+                                  const caffe::NetRequest& request) const;
+  std::vector<caffe::Blob> repeat(const caffe::NetRequest& request);
+  void fetch_gradients();
+
+  engine::Replica& replica_;
+  std::optional<engine::Net> net_;
+  Blobs inputs_;
+  std::map<std::string, caffe::Blob> given_;  // Other blobs, for the next pass.
+  std::optional<caffe::NetGraph> shaped_;     // For the inputs' present shapes.
+  std::set<caffe::TopId> kept_values_, kept_gradients_;
+  bool keeps_parameter_gradients_ = false;
+  std::optional<LastPass> last_;
+};
+
+}  // namespace learner::api

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "backend/runtime/device.hpp"
+#include "distributed/comm/placement.hpp"
+#include "distributed/comm/world.hpp"
+
+namespace learner::engine {
+
+struct DeviceOptions {
+  enum class Kind { any, cpu, cuda };  // `any` means a GPU if there is one.
+
+  static constexpr int kMostThreads = 1024;
+
+  Kind kind = Kind::any;
+  bool looks_for_gpus = true;  // Even for the CPU, to warn of those that stay idle.
+  std::string gpus = "0";      // As --gpu takes them.
+  std::optional<compiler::Precision> precision =
+      {};                           // By default tf32 on a GPU, and fp32 on a CPU.
+  std::optional<int> threads = {};  // By default the rank's share of the cores.
+  bool is_deterministic = false;
+  bool uses_graphs = true;
+};
+
+struct OpenDevice {
+  std::unique_ptr<backend::Device> device;
+  std::vector<distributed::RankPlacement> placements;  // Of all ranks.
+  std::string gpu_model = {};                          // Empty for a CPU.
+};
+
+// Opens the device, and logs where each rank runs. Every rank calls it at the same point.
+OpenDevice open_device(distributed::World& world, const DeviceOptions& options);
+
+// The same choice for planning, where a GPU need not be there.
+compiler::Target choose_target(distributed::World& world, const DeviceOptions& options);
+
+}  // namespace learner::engine

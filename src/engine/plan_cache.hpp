@@ -1,0 +1,48 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "backend/runtime/executor.hpp"
+#include "engine/replica.hpp"
+
+namespace learner::engine {
+
+// The plans of one net that were used last, compiled and loaded on the device.
+class PlanCache : Immovable {
+ public:
+  static constexpr std::size_t kMostPlans = 64;
+  // Of their constants, such as anchors and mean images. All else that a plan addresses is shared.
+  static constexpr std::size_t kMostBytes = std::size_t{32} << 20;
+
+  struct Entry {
+    Entry(backend::Device& device, std::shared_ptr<const CompiledNet> compiled)
+        : plan(std::move(compiled)), loaded(device, plan->program) {}
+
+    const std::shared_ptr<const CompiledNet> plan;
+    backend::LoadedProgram loaded;
+    Index uses = 0;
+  };
+
+  PlanCache(Replica& replica, std::size_t index);
+
+  // The model's own plan, which always stays.
+  Entry& first() { return first_; }
+
+  // Compiles the plan if it is not there. The entry stays until `trim` drops it.
+  Entry& find(const PlanKey& key);
+
+  // Drops the plans that were used longest ago, but never the last one, until the bounds hold.
+  void trim();
+
+  std::size_t size() const { return 1 + recent_.size(); }
+
+ private:
+  Replica& replica_;
+  const std::size_t index_;
+  Entry first_;
+  std::list<Entry> recent_;  // The one that was used last comes first.
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace learner::engine

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+
+#include "train/snapshot_writer.hpp"
+#include "train/solver.hpp"
+
+namespace learner::train {
+
+// Takes the snapshots that the solver's file and signals ask for, and keeps the best weights.
+class Snapshots : public SolverObserver {
+ public:
+  Snapshots(Solver& solver, const SolverOptions& options);
+
+  // Of the present iteration, unless it has one. Rank 0 writes it in the background.
+  void take();
+  // Waits until the newest is on the disk, and throws if it cannot be written.
+  void wait();
+
+  void open() override;
+  void enqueuing(NextStep& step) override;
+  void step_ended(const EndedStep& step) override;
+  void after_step() override;
+  void before_tests() override;
+  void test_ended(std::size_t net, const engine::Scores& scores) override;
+  void test_failed() override;
+  void steps_ended() override;
+  void last_loss(std::optional<double> loss, std::optional<double> shown) override;
+  void conclude() override;
+  void abort() override;
+
+  // The test output that snapshot_best names, in the first test net that has it.
+  struct BestOutput {
+    std::size_t test_net;
+    std::size_t output;
+    bool is_higher_better;
+  };
+
+ private:
+  Solver& solver_;
+  const caffe::SolverParameter& param_ = solver_.param();
+  const std::optional<BestOutput> best_output_;
+  const SnapshotOptions options_;
+  SnapshotFolder::Takeover takeover_;
+  std::uint64_t tested_fingerprint_ = 0;  // Of the data of the best output.
+  std::optional<SnapshotWriter> writer_;  // On rank 0.
+  std::optional<int> last_iteration_;
+  bool is_requested_ = false;
+};
+
+// Whether a run deletes what an earlier one left. What `auto` could not resume from may be all that
+// is left of that run, so it stays.
+inline bool deletes_earlier_run(const SolverOptions& options) {
+  return options.overwrites && options.resume.from == Resume::From::nothing;
+}
+
+}  // namespace learner::train

@@ -1,0 +1,102 @@
+// From a solver's file and options to the model that it trains.
+
+#include <glog/logging.h>
+
+#include "caffe/format/dialect.hpp"
+#include "train/solver.hpp"
+
+namespace learner::train {
+
+using caffe::NetSpec;
+
+namespace {
+
+// NVIDIA's Caffe divides batch_size among the GPUs, where this program gives it to each.
+void refuse_nvidia_batch(const caffe::SolverSpec& solver, const NetSpec& net) {
+  std::optional<std::string> field = caffe::find_nvidia_field(solver.param);
+  if (!field) field = caffe::find_nvidia_field(net.settings);
+  for (const caffe::LayerSpec& layer : net.layers) {
+    if (!field) field = caffe::find_nvidia_field(layer.param);
+  }
+  if (!field) return;
+  solver.origin.fail(
+      "",
+      "{0} is a field of NVIDIA's Caffe, which divides batch_size among the GPUs. Give "
+      "--global_batch {1} to train as that does, or --batch_size {1} for so many on each rank",
+      *field, caffe::batch_size(net));
+}
+
+// A net that cuts its batch into parts, such as anchors and positives, relies on their places.
+void refuse_divided_parts(const engine::CompiledNet& trained, const NetSpec& spec) {
+  const compiler::DataParallelConfig& parallel = trained.program.parallel;
+  if (parallel.ranks() == 1 || !parallel.options.divides_batch) return;
+  for (const caffe::NetGraph::Layer& layer : trained.net.layers) {
+    if (layer.samples == caffe::NetGraph::SampleUse::reordered) return;
+    if (layer.samples != caffe::NetGraph::SampleUse::cut) continue;
+    const caffe::TopId bottom = caffe::top_behind(spec, &layer - trained.net.layers.data(), 0);
+    if (trained.net.top(bottom)->shape.front() != trained.net.graph.batch) continue;
+    layer.spec.fail("",
+                    "it cuts the batch into parts, which --global_batch would mix up; give "
+                    "--batch_size, so that each rank has whole batches");
+  }
+}
+
+std::vector<NetSpec> all_nets(const caffe::SolverSpec& spec, const SolverOptions& options,
+                              int ranks) {
+  std::vector<NetSpec> nets{caffe::train_net(spec)};
+  if (ranks > 1 && !options.batch_size) refuse_nvidia_batch(spec, nets.front());
+  if (options.batch_size) caffe::set_batch_size(nets.front(), *options.batch_size);
+  for (NetSpec& net : caffe::test_nets(spec)) nets.push_back(std::move(net));
+  return nets;
+}
+
+compiler::Training training_of(const caffe::SolverParameter& param, const SolverOptions& options,
+                               distributed::World& world, backend::Device& device) {
+  compiler::DataParallelConfig parallel =
+      options.parallel.value_or(compiler::DataParallelConfig{world.topology(), world.rank()});
+  parallel.options = engine::agree_on_exchange(world, device, parallel.options);
+  engine::connect_ranks(device, parallel);
+  return {
+      .rule = update_rule_of(param), .parallel = std::move(parallel), .passes = param.iter_size()};
+}
+
+engine::Budget training_budget(distributed::World& world, const backend::Device& device,
+                               const caffe::SolverParameter& param,
+                               const engine::MemoryOptions& options, const NetSpec& net,
+                               const Start& start) {
+  constexpr double kStatesInSnapshot = 3;  // The copy, its messages, and their bytes.
+  engine::Budget budget = engine::budget_on(world, device, options);
+  budget.marks_weights = param.snapshot_diff();
+  // Rank 0 takes them, from the memory of all the ranks on its host.
+  budget.states_on_host =
+      kStatesInSnapshot / static_cast<double>(world.topology().ranks_on(0).size());
+  if (!budget.options.limit) {
+    budget.earlier_micro_batches = earlier_micro_batches(
+        start.snapshot, world.size(), caffe::batch_size(net) * param.iter_size() * world.size());
+  }
+  return budget;
+}
+
+}  // namespace
+
+engine::ModelSpec training_model(distributed::World& world, backend::Device& device,
+                                 const caffe::SolverSpec& spec, const SolverOptions& options,
+                                 const Start& start) {
+  engine::ModelSpec model{
+      .specs = all_nets(spec, options, world.size()), .open_source = {}, .target = device.target()};
+  const NetSpec& trained = model.specs.front();
+  model.open_source = data::source_opener(start.names_for(trained));
+  model.options = {.training = training_of(spec.param, options, world, device),
+                   .left_out = options.left_out};
+  model.budget = training_budget(world, device, spec.param, options.memory, trained, start);
+  return model;
+}
+
+void check_trainable(const engine::Model& model) {
+  const engine::CompiledNet& trained = model.nets.front();
+  if (!trained.program.update)
+    trained.net.origin.fail("", "the training net has no loss layer and no loss_weight");
+  refuse_divided_parts(trained, model.specs.front());
+}
+
+}  // namespace learner::train
