@@ -58,10 +58,13 @@ set(groups base comm cpu cuda data format fuzz image launch layers ops passes pl
 if(LEARNER_WITH_CUDA)
   list(APPEND groups cudnn)
 endif()
+# Tests that need a GPU are tagged [gpu] alone.
 foreach(group IN LISTS groups)
   add_test(NAME ${group} COMMAND learner_tests ${needs_tests} [${group}])
 endforeach()
-set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped for lack of a GPU")
+# A test with a new or misspelt tag runs here.
+list(JOIN groups "]~[" in_no_group)
+add_test(NAME others COMMAND learner_tests "~[${in_no_group}]~[.]")
 
 # Recent Catch2 would shuffle the tests, in another order on each rank.
 foreach(ranks 2 3)
@@ -69,9 +72,14 @@ foreach(ranks 2 3)
     -n ${ranks} $<TARGET_FILE:learner_tests> ${needs_tests} --order decl [ranks])
 endforeach()
 
-add_test(NAME programs COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
-  ${CMAKE_CURRENT_SOURCE_DIR}/cli)
+file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)
+foreach(script IN LISTS scripts)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "programs/\\1" name ${script})
+  add_test(NAME ${name} COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
+endforeach()
 
+# A test program that passes, but has skipped anything, says why and ends with status 77.
 get_property(tests DIRECTORY PROPERTY TESTS)
-set_tests_properties(${tests} PROPERTIES TIMEOUT 1800 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT
+set_tests_properties(${tests} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT
   "LEARNER_BUILD_DIR=${PROJECT_BINARY_DIR};LEARNER_CACHE=${PROJECT_BINARY_DIR}/cache;OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")

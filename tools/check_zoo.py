@@ -23,6 +23,15 @@ Row = dict[str, str]
 LEARNER = Path(__file__).resolve().parent.parent / "build/bin/learner"
 REFUSED = {"ROIPooling", "VideoData", "ScaleTanH", "PairwiseLoss"}
 DATA_LAYER = re.compile(r'type:\s*("(Data|ImageData|HDF5Data|AnnotatedData)"|DATA)')
+MISSING_DATA = re.compile(r"the (database|mean file|list).* (cannot be found|does not exist)")
+NET_FIELD = re.compile(r'^(?P<field>net|train_net):\s*"(\./)?(?P<path>[^"]*)"', re.MULTILINE)
+MADE_UP_NET = """
+layer { name: "data" type: "DummyData" top: "x" top: "target"
+  dummy_data_param { shape { dim: [2, 3] } data_filler { type: "gaussian" } } }
+layer { name: "fc" type: "InnerProduct" bottom: "x" top: "y"
+  inner_product_param { num_output: 3 weight_filler { type: "xavier" } } }
+layer { name: "loss" type: "EuclideanLoss" bottom: "y" bottom: "target" top: "loss" }
+"""
 # How the zoo's own images were prepared for its expected outputs.
 PREPROCESSING = ("--mean_value", "127.5", "--scale", 1 / 128)
 
@@ -36,11 +45,19 @@ def expect(what: str, found: object, wanted: object) -> None:
         raise MismatchError(f"{what} is {found}, and should be {wanted}")
 
 
+def refused_layers(row: Row) -> set[str]:
+    return REFUSED.intersection(row["beyond_bvlc"].split(","))
+
+
 @dataclass
 class Zoo:
     folder: Path
     scratch: Path
     flags: list[str]
+
+    def rows(self) -> list[Row]:
+        with (self.folder / "INDEX.tsv").open(newline="") as index:
+            return list(csv.DictReader(index, delimiter="\t", quoting=csv.QUOTE_NONE))
 
     def outcome(
         self, *words: object, status: int = 0, cwd: Path | None = None
@@ -58,7 +75,7 @@ class Zoo:
 
     def check_net(self, row: Row) -> None:
         file = self.folder / row["file"]
-        if refused := REFUSED.intersection(row["beyond_bvlc"].split(",")):
+        if refused := refused_layers(row):
             message = self.run("plan", "--model", file, status=1)
             expect("what the refusal leaves out", [name for name in refused if name not in message], [])
             return
@@ -103,18 +120,27 @@ class Zoo:
             raise MismatchError(f"the log has no loss or no mAP:\n{log[-1000:]}")
 
     def check_solver(self, row: Row) -> None:
-        """The zoo has no data, so a solver is understood if only that, or a refused layer, stops it."""
+        """The zoo has no data, so only that may stop a solver. On a made-up net it must train."""
         file = self.folder / row["file"]
         if "eval_type" in row["beyond_bvlc"]:
             return self.check_detector(row)
-        repository = self.folder / row["file"].removesuffix(row["path_in_repo"])
-        prefix = f"snapshot_prefix: '{self.scratch}/run'"
-        log = self.run("--device", "cpu", "--solver", file, "--set", prefix, status=1, cwd=repository)
+        root = row["file"].removesuffix(row["path_in_repo"])
+        solver = ("--device", "cpu", "--solver", file, "--set")
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        prefix = f"snapshot_prefix: '{folder}/run'"
+        log = self.run(*solver, prefix, status=1, cwd=self.folder / root)
         message = log[log.find("error: ") :]
-        if not re.search(
-            r"the (database|mean file|list).* (cannot be found|does not exist)|is not supported", message
-        ):
+        named = NET_FIELD.search(file.read_text())
+        nets = [net for net in self.rows() if named and net["file"] == root + named["path"]]
+        if refused := {name for net in nets for name in refused_layers(net)}:
+            expect("what the refusal leaves out", [name for name in refused if name not in message], [])
+        elif not MISSING_DATA.search(message):
             raise MismatchError(message)
+        if named:
+            (folder / "net.prototxt").write_text(MADE_UP_NET)
+            short = f"{prefix} {named['field']}: '{folder}/net.prototxt' max_iter: 2"
+            self.run(*solver, short, cwd=self.folder / root)
+            expect("the last snapshots", len(list(folder.glob("run_iter_2.caffemodel*"))), 1)
 
     def check_outputs(self, file: Path) -> None:
         case = json.loads(file.read_text())
@@ -131,10 +157,9 @@ class Zoo:
 
     def checks(self) -> Iterator[tuple[str, Callable[[], None]]]:
         by_role = {"net": self.check_net, "solver": self.check_solver}
-        with (self.folder / "INDEX.tsv").open(newline="") as index:
-            for row in csv.DictReader(index, delimiter="\t", quoting=csv.QUOTE_NONE):
-                if row["role"] in by_role:
-                    yield row["file"], partial(by_role[row["role"]], row)
+        for row in self.rows():
+            if row["role"] in by_role:
+                yield row["file"], partial(by_role[row["role"]], row)
         for file in sorted(self.folder.glob("expected/*.json")):
             yield f"expected/{file.name}", partial(self.check_outputs, file)
 

@@ -47,14 +47,14 @@ class Source:
     def is_ours(self) -> bool:
         """Leaves out generated code, and the functors' repeats for other instruction sets."""
         is_repeat = "/functors/" in self.file and "learner_cpu_baseline" not in str(self.compiled)
-        return self.file.endswith(".cpp") and not is_repeat and "/ptx/" not in self.file
+        return self.file.endswith((".cpp", ".cxx")) and not is_repeat and "/ptx/" not in self.file
 
     def has_passed(self) -> bool:
         inputs = [self.compiled, ROOT / ".clang-tidy"]
         return self.stamp.exists() and all(it.stat().st_mtime < self.stamp.stat().st_mtime for it in inputs)
 
     def flags(self) -> list[str]:
-        """The flags that say what the code means. clang cannot read g++'s precompiled headers."""
+        """The flags that say what the code means."""
         return [
             word
             for previous, word in pairwise(self.command)
@@ -63,9 +63,9 @@ class Source:
 
     def preamble(self) -> Preamble:
         headers: tuple[str, ...] = COMMON_HEADERS
-        if any(word.endswith("cmake_pch.hxx") for word in self.command):
+        if "/functors/" not in self.file and "/simulator/" not in self.file:
             headers += ("caffe.pb.h",)
-        if self.file.endswith("_test.cpp"):
+        if "test_cases.dir" in self.file:
             headers += ("support/catch.hpp",)
         language = [flag for flag in self.flags() if flag.startswith(("-std", "-m", "-f", "-DNDEBUG"))]
         return Preamble(tuple(language), headers)

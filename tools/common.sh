@@ -34,6 +34,17 @@ install_readers() {
   touch build/readers/has_pycocotools
 }
 
+# BVLC Caffe 1.0, which Debian 12 lacks. Without micromamba, the tests that need it are skipped.
+install_caffe() {
+  [[ ! -e build/caffe/lib/libopencv_imgproc.so.4.2 ]] && command -v micromamba >/dev/null || return 0
+  micromamba create --quiet --yes --prefix "$PWD/build/caffe" --override-channels --channel conda-forge caffe=1.0
+  # The package asks for any OpenCV, but is linked to 4.2.
+  local library
+  for library in build/caffe/lib/libopencv_{core,imgcodecs,imgproc}.so; do
+    ln -sf "${library##*/}" "$library.4.2"
+  done
+}
+
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache pkg-config catch2 libboost-context-dev help2man libonnx-dev nlohmann-json3-dev \
     libopenmpi-dev openmpi-bin libdnnl-dev libprotobuf-dev protobuf-compiler libfmt-dev \

@@ -20,6 +20,8 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LEARNER_BUILD_DIR", ROOT / "build"))
 
+SKIPPED_STATUS = 77
+
 TRAIN = ("learner", "--solver=solver.prototxt")
 ENDLESS = ("--set", "max_iter: 2000000000 display: 0 test_interval: 0")
 
@@ -74,6 +76,21 @@ def readers():
         return json.loads(done.stdout)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def real_caffe():
+    program = ROOT / "build/caffe/bin/caffe"
+    if not program.exists():
+        pytest.skip("there is no real Caffe in build/caffe; tools/test installs it if micromamba is present")
+    return program
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """With this status, ctest does not show a file as passed when some of its tests did not run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if exitstatus == 0 and reporter.stats.get("skipped"):
+        session.exitstatus = SKIPPED_STATUS
 
 
 def skip_with_sanitizers():

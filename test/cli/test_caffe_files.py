@@ -1,7 +1,6 @@
 """Caffe's other kinds of file: HDF5 snapshots and outputs, LevelDB, and what real Caffe reads."""
 
 import contextlib
-import os
 import re
 import subprocess
 
@@ -92,10 +91,9 @@ def test_hdf5_output_holds_a_whole_test_pass(job, ranks):
     assert loss == pytest.approx(float(re.findall(r"Test net output #\d: loss = (\S+)", log)[-1]), rel=1e-4)
 
 
-@pytest.mark.skipif("LEARNER_CAFFE" not in os.environ, reason="LEARNER_CAFFE does not name a caffe program")
 @pytest.mark.parametrize(("form", "ending"), [("BINARYPROTO", ""), ("HDF5", ".h5")])
 @pytest.mark.parametrize("kind", ["SGD", "Adam"])
-def test_real_caffe_resumes_from_our_snapshots_and_we_from_its(job, kind, form, ending):
+def test_real_caffe_resumes_from_our_snapshots_and_we_from_its(job, real_caffe, kind, form, ending):
     # Caffe resumes at record 0 and draws other values, so the snapshot ends an epoch, and nothing is drawn.
     job.edit("net.prototxt", "crop_size: 6 mirror: true", "")
     job.edit("net.prototxt", "crop_size: 6", "")
@@ -116,7 +114,7 @@ def test_real_caffe_resumes_from_our_snapshots_and_we_from_its(job, kind, form, 
     job.train()
     expected = pytest.approx(final_weights(), rel=1e-3, abs=1e-4)
     state = f"out/small_iter_%d.solverstate{ending}"
-    command = [os.environ["LEARNER_CAFFE"], "train", "-solver", "solver.prototxt", "-snapshot", state % 2]
+    command = [real_caffe, "train", "-solver", "solver.prototxt", "-snapshot", state % 2]
     subprocess.run(command, cwd=job.folder, check=True)
     assert final_weights() == expected
     job.train("--snapshot", state % 4)

@@ -62,7 +62,7 @@ NetSpec shipped_net(const std::string& name, caffe::Phase phase, int batch) {
 
 bool has_gpu() {
   const cuda::VisibleGpus visible = cuda::visible_gpus();
-  if (visible.gpus.empty()) fmt::print("Skipped for lack of a GPU: {}\n", visible.why_none);
+  if (visible.gpus.empty()) note_skipped("it needs a GPU, but " + visible.why_none);
   return !visible.gpus.empty();
 }
 

@@ -13,7 +13,10 @@ namespace learner::testing {
 // The ranks that this test program was started on.
 World& world();
 
-// Without one it prints the line that makes ctest report the test as skipped.
+// Says why the running test, or a part of it, cannot run here. The program lists these at its end.
+void note_skipped(const std::string& reason);
+
+// Without one, it notes that the test is skipped.
 bool has_gpu();
 // This rank's, or null. In learner_tests_simulated it is the simulated one.
 std::unique_ptr<Device> open_gpu(const cuda::Settings& settings);

@@ -1,6 +1,8 @@
 #define CATCH_CONFIG_RUNNER
 #include <glog/logging.h>
 
+#include <set>
+
 #include "support/catch.hpp"
 
 #include "backend/cpu/threads.hpp"
@@ -9,11 +11,18 @@
 namespace learner::testing {
 namespace {
 
+constexpr int kSkippedStatus = 77;
+
 World* running_world = nullptr;
+std::set<std::string> skipped;
 
 }  // namespace
 
 World& world() { return *running_world; }
+
+void note_skipped(const std::string& reason) {
+  skipped.insert(fmt::format("\"{}\": {}", Catch::getResultCapture().getCurrentTestName(), reason));
+}
 
 }  // namespace learner::testing
 
@@ -30,7 +39,8 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     world.end_job(error.what(), 1);
   }
-  return 0;
+  for (const std::string& test : learner::testing::skipped) fmt::print("SKIPPED {}\n", test);
+  return learner::testing::skipped.empty() ? 0 : learner::testing::kSkippedStatus;
 }
 
 #ifdef __SANITIZE_THREAD__

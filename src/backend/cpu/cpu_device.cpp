@@ -12,7 +12,7 @@
 #include "backend/cpu/threads.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "compiler/ops/collectives.hpp"
+#include "compiler/ops/library.hpp"
 
 namespace learner::backend::cpu {
 
@@ -165,6 +165,34 @@ class CpuDevice : public Device {
   Worker worker_;
 };
 
+struct LibraryWork {
+  Work operator()(const ops::Convolution* op) const { return gemm(*op); }
+  Work operator()(const ops::MatMul* op) const { return gemm(*op); }
+
+  Work operator()(const ops::Collective* /*op*/) const {
+    throw std::logic_error("a plan for a CPU has Transfer ops in place of each collective");
+  }
+
+  Work operator()(const ops::Transfer* op) const {
+    const World::Channel channel =
+        stream == StreamId::compute ? World::Channel::foreground : World::Channel::background;
+    return [&ranks = world.host_communicator(channel), op, arguments = arguments] {
+      ranks.transfer(op->routes, arguments.in<std::byte>(0), arguments.out<std::byte>(0));
+    };
+  }
+
+  Work gemm(const compiler::Op& op) const {
+    const GemmKernel kernel = gemm_kernel(op, settings.bf16).value();
+    CHECK_LE(kernel.scratch_bytes, arguments.scratch_bytes);
+    return kernel.bind(arguments);
+  }
+
+  const compiler::Arguments& arguments;
+  StreamId stream;
+  World& world;
+  const Settings& settings;
+};
+
 }  // namespace
 
 compiler::Target target(const Settings& settings) {
@@ -185,17 +213,8 @@ compiler::Target target(const Settings& settings) {
 
 Work prepare_work(const compiler::Op& op, const compiler::Arguments& arguments, StreamId stream,
                   World& world, const Settings& settings) {
-  if (const std::optional<GemmKernel> gemm = gemm_kernel(op, settings.bf16)) {
-    CHECK_LE(gemm->scratch_bytes, arguments.scratch_bytes);
-    return gemm->bind(arguments);
-  }
-  if (const auto* transfer = dynamic_cast<const ops::Transfer*>(&op)) {
-    const World::Channel channel =
-        stream == StreamId::compute ? World::Channel::foreground : World::Channel::background;
-    return [&ranks = world.host_communicator(channel), transfer, arguments] {
-      ranks.transfer(transfer->routes, arguments.in<std::byte>(0), arguments.out<std::byte>(0));
-    };
-  }
+  if (const std::optional<ops::LibraryOp> library_op = ops::as_library_op(op))
+    return std::visit(LibraryWork{arguments, stream, world, settings}, *library_op);
   return
       [run = functor_table(settings.instructions).find(op), &op, arguments] { run(op, arguments); };
 }

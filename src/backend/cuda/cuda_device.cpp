@@ -13,6 +13,7 @@
 #include "backend/cuda/nccl_communicator.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "compiler/ops/library.hpp"
 
 namespace learner::backend::cuda {
 
@@ -196,22 +197,12 @@ class CudaDevice : public Device {
 
   Kernel prepare(const compiler::Op& op, const compiler::Arguments& arguments,
                  StreamId stream) override {
-    if (const auto* convolution = dynamic_cast<const ops::Convolution*>(&op)) {
-      CHECK(stream == StreamId::compute);
-      return convolutions_->prepare(*convolution, arguments);
-    }
-    if (const auto* matmul = dynamic_cast<const ops::MatMul*>(&op)) {
-      CHECK(stream == StreamId::compute);
-      return [this, matmul, arguments] { blas_->multiply(matmul->params, arguments); };
-    }
-    CHECK(!op.traits().is_collective || (stream == StreamId::communication && nccl_));
-    if (const auto* collective = dynamic_cast<const ops::Collective*>(&op)) {
-      return [this, collective, values = arguments.out(0)] { nccl_->run(*collective, values); };
-    }
-    if (const auto* transfer = dynamic_cast<const ops::Transfer*>(&op)) {
-      return [this, transfer, arguments] {
-        nccl_->transfer(transfer->routes, arguments.in<std::byte>(0), arguments.out<std::byte>(0));
-      };
+    if (const std::optional<ops::LibraryOp> library_op = ops::as_library_op(op)) {
+      // Each library is bound to one stream.
+      CHECK(op.traits().is_collective ? stream == StreamId::communication && nccl_
+                                      : stream == StreamId::compute);
+      return std::visit([&](const auto* own) { return library_kernel(own, arguments); },
+                        *library_op);
     }
     return
         [run = find_functors(op), &op, arguments, on = queue(stream)] { run(op, arguments, on); };
@@ -237,6 +228,24 @@ class CudaDevice : public Device {
   }
 
  private:
+  Kernel library_kernel(const ops::Convolution* op, const compiler::Arguments& arguments) {
+    return convolutions_->prepare(*op, arguments);
+  }
+
+  Kernel library_kernel(const ops::MatMul* op, const compiler::Arguments& arguments) {
+    return [this, op, arguments] { blas_->multiply(op->params, arguments); };
+  }
+
+  Kernel library_kernel(const ops::Collective* op, const compiler::Arguments& arguments) {
+    return [this, op, values = arguments.out(0)] { nccl_->run(*op, values); };
+  }
+
+  Kernel library_kernel(const ops::Transfer* op, const compiler::Arguments& arguments) {
+    return [this, op, arguments] {
+      nccl_->transfer(op->routes, arguments.in<std::byte>(0), arguments.out<std::byte>(0));
+    };
+  }
+
   cudaStream_t handle(StreamId stream) const {
     return streams_[static_cast<std::size_t>(stream)].get();
   }

@@ -93,7 +93,7 @@ Evaluation evaluate(const NetGraph& net, Arrays parameters) {
     for (const std::string& name : param.bottom()) bottoms.push_back(result.blobs.at(name));
     Arrays blobs;
     for (const ParameterId id : layer.parameters) blobs.push_back(parameters[id]);
-    Arrays tops = reference_layers().at(param.type())(
+    Arrays tops = reference_of(layer.spec.type())(
         {layer.spec, bottoms, blobs, kSeed, *source_of(layer.spec)});
     for (std::size_t i = 0; i < blobs.size(); ++i) parameters[layer.parameters[i]] = blobs[i];
     for (int i = 0; i < param.top_size(); ++i) {

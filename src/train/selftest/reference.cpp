@@ -239,6 +239,11 @@ Arrays accuracy(const ReferenceCall& call) {
 
 }  // namespace
 
+ReferenceLayer reference_of(const caffe::LayerType& type) {
+  if (type.source) return type.source->has_images() ? data : rows;
+  return reference_layers().at(type.name);
+}
+
 const ReferenceLayers& reference_layers() {
   static const ReferenceLayers layers = [] {
     ReferenceLayers all{{"Accuracy", accuracy},
@@ -246,14 +251,6 @@ const ReferenceLayers& reference_layers() {
                         {"BatchNorm", batch_norm},
                         {"Bias", bias},
                         {"Concat", concat},
-                        {"Data", data},
-                        {"AnnotatedData", data},
-                        {"KeypointData", data},
-                        {"CSVData", rows},
-                        {"HDF5Data", rows},
-                        {"NumpyData", rows},
-                        {"TextData", rows},
-                        {"ImageData", data},
                         {"Dropout", dropout},
                         {"DummyData", dummy_data},
                         {"Eltwise", eltwise},

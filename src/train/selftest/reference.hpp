@@ -90,6 +90,8 @@ using ReferenceLayer = Arrays (*)(const ReferenceCall&);
 // By layer type.
 using ReferenceLayers = std::map<std::string, ReferenceLayer>;
 const ReferenceLayers& reference_layers();
+// Sources are not in that table, because all of them put their records into their tops in one way.
+ReferenceLayer reference_of(const caffe::LayerType& type);
 
 // Its parts that have files of their own.
 ReferenceLayers window_references();

@@ -48,12 +48,21 @@ TEST_CASE("every layer type has a reference and a case", "[ops]") {
   for (const selftest::Case& tested : selftest::cases()) {
     for (const std::string& layer : tested.layers) text += layer;
   }
-  for (const std::string& type : layer_type_names()) {
-    // The host computes those on any device. test_metrics.py compares them with other programs.
-    if (layer_type(type).role == Role::metric) continue;
-    CHECK(selftest::reference_layers().contains(type));
-    CHECK_THAT(text, Catch::Contains("type: '" + type + "'"));
+  std::map<SourceType::Content, bool> covered;
+  for (const std::string& name : layer_type_names()) {
+    CAPTURE(name);
+    const LayerType& type = layer_type(name);
+    const bool has_case = text.find("type: '" + name + "'") != std::string::npos;
+    // The host computes metrics on any device. test_metrics.py compares them with other programs.
+    if (type.role == Role::metric) continue;
+    if (type.source) {  // Sources with the same kind of content emit the same ops.
+      covered[type.source->content] |= has_case;
+    } else {
+      CHECK(selftest::reference_layers().contains(name));
+      CHECK(has_case);
+    }
   }
+  for (const auto& content : covered) CHECK(content.second);
 }
 
 // Spoils the first value that one kind of op writes.
