@@ -62,7 +62,7 @@ compiler::ParameterId parameter_of(const engine::Model& model, const std::string
                                    int index) {
   const std::vector<compiler::ParameterId> all = parameters_of(model, layer);
   if (index >= 0 && index < std::ssize(all)) return all[index];
-  fail("layer \"{}\" has {}, so there is no number {}", layer,
+  fail("layer \"{}\" has {}, so there is no parameter {}", layer,
        counted(std::ssize(all), "parameter"), index);
 }
 

@@ -126,7 +126,7 @@ double Passes::forward(std::size_t first, std::size_t last) {
 }
 
 Passes::LastPass& Passes::last_pass() {
-  if (!last_) fail("there has been no pass; call `forward` first");
+  if (!last_) fail("no forward pass has run yet; call `forward` first");
   return *last_;
 }
 
@@ -136,8 +136,8 @@ TopId Passes::last_top(const std::string& blob) {
   if (top && net.top(*top) != nullptr) return *top;
   const bool is_metric = spec().layers[caffe::top_named(spec(), blob).layer].role() == Role::metric;
   fail("the blob \"{}\" is {}", blob,
-       is_metric ? "a metric, which only a whole test gives"
-                 : "outside the layers of the last pass");
+       is_metric ? "a metric, which has a value only after a whole test"
+                 : "not computed by the layers that ran in the last pass");
 }
 
 std::vector<Blob> Passes::repeat(const NetRequest& request) {
@@ -213,7 +213,8 @@ const Blob& Passes::parameter_gradient(compiler::ParameterId id) {
   keeps_parameter_gradients_ = true;
   if (last_pass().parameter_gradients.empty()) fetch_gradients();
   if (!last_->parameter_gradients.contains(id))
-    fail("{} is outside the layers of the last pass", replica_.model.table.parameters[id].name);
+    fail("{} does not belong to a layer that ran in the last pass",
+         replica_.model.table.parameters[id].name);
   return last_->parameter_gradients[id];
 }
 

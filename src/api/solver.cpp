@@ -49,9 +49,7 @@ void check_same_shapes(distributed::World& world, const engine::CompiledNet& own
   const std::array form{static_cast<std::uint64_t>(own.batch()),
                         own.program.collective_signature()};
   if (std::ranges::count(world.gather(form), form) == world.size()) return;
-  fail(
-      "the ranks' inputs differ in their batch, or in the size of an output; give all the same "
-      "batch");
+  fail("the ranks have different batch sizes or output sizes; give every rank the same batch size");
 }
 
 }  // namespace
@@ -63,7 +61,7 @@ class Solver::Implementation {
  public:
   // Runs `action` on the training net, with the inputs that the caller has set.
   void train(const std::function<void()>& action) {
-    if (!failure.empty()) fail("the solver takes no more steps: {}", failure);
+    if (!failure.empty()) fail("the solver cannot continue after an earlier error: {}", failure);
     net->context->call_together([&] {
       engine::Net& trained = training->solver.net();
       net->passes.feed(trained);
@@ -106,7 +104,8 @@ double Solver::step(int count) {
 
 void Solver::solve() {
   implementation_->train([&] { implementation_->training->solver.solve(); });
-  implementation_->failure = "`solve` has ended its run; resume from its snapshot to go on";
+  implementation_->failure =
+      "`solve` has already finished the run; resume from its snapshot to continue";
 }
 
 void Solver::snapshot() {

@@ -92,7 +92,7 @@ std::vector<std::string> shorter_paths(std::string_view name) {
 }
 
 Path find_named_path(const std::string& name, const Path& naming_file, std::string_view what) {
-  if (name.empty()) fail("{} is not named", what);
+  if (name.empty()) fail("no path is given for {}", what);
   std::error_code error;
   const auto find = [&](const std::string& spelling) -> std::optional<Path> {
     for (Path path : places_of(spelling, naming_file)) {
@@ -133,7 +133,7 @@ std::string Descriptor::read(std::size_t offset, std::size_t count) const {
   std::string bytes(count, '\0');
   for (std::size_t done = 0; done < count;) {
     const ssize_t got = pread(number_, &bytes[done], count - done, offset + done);
-    if (got == 0) fail<DataError>("{} is cut short", path_.string());
+    if (got == 0) fail<DataError>("{} is truncated", path_.string());
     if (got < 0 && errno != EINTR) fail_on_file("read", path_);
     if (got > 0) done += got;
   }

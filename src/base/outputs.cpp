@@ -47,7 +47,7 @@ Ledger& ledger() {
 }
 
 [[noreturn]] void refuse_input(const Path& path) {
-  fail<DataError>("{} is an input; name another file to write", path.string());
+  fail<DataError>("{} is also an input; choose another output file", path.string());
 }
 
 bool is_standard_stream(const Path& path) {
@@ -108,13 +108,13 @@ void check_not_input(const Path& path, Existing existing) {
 void check_target(const Path& path, Existing existing) {
   std::error_code absent;
   if (!path.has_filename() || fs::is_directory(path, absent))
-    fail("\"{}\" is a folder; name a file to write", path.string());
+    fail("\"{}\" is a folder; give the name of an output file", path.string());
   check_not_input(path, existing);
   if (is_stream(path)) return;
   if (fs::exists(path, absent) && !fs::is_regular_file(path, absent))
-    fail("{} is a disk or a socket; name a file to write", path.string());
+    fail("{} is a disk or a socket; give the name of an output file", path.string());
   if (is_part_of_database(destination(path)))
-    fail("{} is part of a database; name another file to write", path.string());
+    fail("{} is part of a database; choose another output file", path.string());
   check_replaceable(path, existing != Existing::refused);
 }
 
@@ -268,7 +268,8 @@ bool FileLock::try_lock() {
     if (const auto still = held.lock(); still && has_name(*still, path)) unlink(path.c_str());
   });
   LOG_IF(WARNING, refusal != 0) << fmt::format(
-      "The file system cannot lock {}, so nothing keeps a second job out", path_.string());
+      "The file system cannot lock {}, so a second job could write to the same files",
+      path_.string());
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   // Only for messages, so a full disk does not matter.

@@ -80,7 +80,7 @@ void ProgressMeter::reach(Index done) {
   if (seconds < next_seconds_ || done == 0) return;
   next_seconds_ = seconds + (is_terminal_ ? kSecondsBetweenLiveLines : kLogInterval);
   const double rate = static_cast<double>(done) / seconds;
-  const std::string line = fmt::format("{} {} of {} {} ({}%), {:.0f} a second, {} left", verb_,
+  const std::string line = fmt::format("{} {} of {} {} ({}%), {:.0f} per second, {} left", verb_,
                                        done, total_, things_, 100 * done / total_, rate,
                                        format_duration(static_cast<double>(total_ - done) / rate));
   LOG_IF(INFO, !is_terminal_) << line;

@@ -37,8 +37,8 @@ class Decoder {
     if (is_strict)
       ucnv_setToUCallBack(from_.get(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr, &status);
     if (U_FAILURE(status) != 0) {
-      fail("{} is \"{}\", which names no encoding; one is \"windows-1252\"", encoding_.setting,
-           encoding_.name);
+      fail("{} is \"{}\", which is not a known encoding; give a name such as \"windows-1252\"",
+           encoding_.setting, encoding_.name);
     }
   }
 

@@ -29,7 +29,7 @@ std::vector<Command> commands_on_a_device() {
        train_command},
       {"test",
        {"learner test --model F --weights F",
-        "Scores a net; without --iterations, on every record exactly once.",
+        "Tests a net; without --iterations, on every record exactly once.",
         Flags{"model", "weights", "iterations", "per_class", "confusion", "run_dir", "labels",
               "encoding", "phase"} +
             kJob,
@@ -48,8 +48,8 @@ std::vector<Command> commands_on_a_device() {
        predict_command},
       {"extract",
        {"learner extract --model F --weights F --blob NAME[,NAME] --output DB[,DB] --iterations N",
-        "Writes blobs' values for the net's own data as databases, as Caffe's extract_features "
-        "does.",
+        "Writes the values of blobs to databases, using the net's own data, as Caffe's "
+        "extract_features does.",
         Flags{"model", "weights", "blob", "output", "iterations", "backend", "level", "stage",
               "memory_limit"} +
             kDevice,
@@ -63,7 +63,8 @@ std::vector<Command> commands_on_a_device() {
         "learner time --model models/resnet50/train_val.prototxt --input_shape 3x224x224"},
        time_command},
       {"selftest",
-       {"learner selftest", "Checks every op of a device against a plain reference.",
+       {"learner selftest",
+        "Checks every op of a device against a simple reference implementation.",
         Flags{"ddl"} + kDevice, "learner selftest --device cuda"},
        selftest_command},
   };
@@ -73,7 +74,7 @@ std::vector<Command> other_commands() {
   return {
       {.name = "plan",
        .usage = {"learner plan --model F | --solver F",
-                 "Prints shapes, ops, memory and traffic, and runs nothing.",
+                 "Prints shapes, ops, memory use and network traffic, without running the net.",
                  Flags{"model", "solver", "json", "input_shape", "phase", "step_ms", "link_gbps",
                        "latency_us", "max_batch"} +
                      kJob,
@@ -82,7 +83,7 @@ std::vector<Command> other_commands() {
        .opens_device = false},
       {.name = "launch",
        .usage = {"learner launch [-H HOSTS | --hostfile F | --rankfile F] [-n N] -- ARGUMENTS",
-                 "Checks the hosts, lays the ranks out, and starts mpirun.",
+                 "Checks the hosts, places the ranks on them, and starts mpirun.",
                  {"H", "hostfile", "rankfile", "n", "restarts", "dry_run"},
                  "learner launch -H a,b --restarts 3 -- --solver solver.prototxt"},
        .run_outside = launch_command},

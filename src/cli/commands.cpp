@@ -109,7 +109,8 @@ void handle_launcher_signals(bool trains) {
 JobKind read_job_arguments(const std::vector<std::string>& arguments) {
   const CommandLine line = parse_command_line(arguments);
   const Command command = find_command(line);
-  if (command.run_on_rank == nullptr) fail<UsageError>("`{}` does not run on ranks", command.name);
+  if (command.run_on_rank == nullptr)
+    fail<UsageError>("`{}` does not run on several ranks", command.name);
   check_usage(line, command);
   if (command.run_on_rank == predict_command || command.run_on_rank == export_command) return {};
   return {command.run_on_rank == train_command,

@@ -15,7 +15,8 @@
 #include "distributed/comm/placement.hpp"
 #include "train/selftest/selftest.hpp"
 
-DEFINE_bool(check_gpu, true, "run selftest when this build first meets a kind of GPU (true)");
+DEFINE_bool(check_gpu, true,
+            "run selftest the first time that this build runs on a kind of GPU (true)");
 
 namespace learner::cli {
 
@@ -64,7 +65,7 @@ engine::OpenDevice open_checked_device(distributed::World& world,
 void device_query_command(distributed::World& world) {
   const backend::cuda::VisibleGpus visible = backend::cuda::visible_gpus();
   if (!FLAGS_gpu.empty() && visible.gpus.empty()) {
-    fail("a GPU was asked for, but {}; --device cpu runs on the CPU", visible.why_none);
+    fail("a GPU was requested, but {}; --device cpu runs on the CPU", visible.why_none);
   }
   if (!world.is_root()) return;
   fmt::print("{}\n", backend::cpu::make_device(world, world.core_share())->description());
@@ -86,7 +87,7 @@ void selftest_command(distributed::World& world) {
     fmt::print("{}; the largest relative error is {:.2g}\n{} passed, {} failed\n",
                device->description(), worst, cases - faults.size(), faults.size());
   }
-  if (!faults.empty()) fail("the device computes {} cases wrongly, or not at all", faults.size());
+  if (!faults.empty()) fail("the device failed {} of the cases", faults.size());
 }
 
 }  // namespace learner::cli

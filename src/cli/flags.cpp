@@ -8,60 +8,78 @@
 
 DEFINE_string(solver, "", "the solver prototxt");
 DEFINE_string(model, "", "the net prototxt");
-DEFINE_string(weights, "", "a .caffemodel, or several with commas between them; later ones win");
+DEFINE_string(weights, "",
+              "a .caffemodel, or a comma-separated list; later files override earlier ones");
 DEFINE_string(snapshot, "",
               "a .solverstate to resume from; auto takes the newest if there is one, and latest "
-              "insists on one");
+              "fails if there is none");
 DEFINE_bool(overwrite, false,
-            "a fresh run deletes an earlier run's files, in place of moving them aside");
-DEFINE_string(run_dir, "", "the folder for metrics and the report; `train` takes PREFIX_run");
+            "a fresh run deletes an earlier run's files instead of moving them aside");
+DEFINE_string(run_dir, "",
+              "the folder for metrics and the report; the default for `train` is PREFIX_run");
 DEFINE_string(output, "", "the file to write");
-DEFINE_string(blob, "", "the blob to give out, in place of the net's last or its class scores");
-DEFINE_string(labels, "", "a file of class names, one a line, in place of those in the weights");
-DEFINE_string(encoding, "", "that of --labels and of a list of images, if it is not UTF-8");
-DEFINE_string(set, "", "solver fields that replace the file's, as in 'max_iter: 100 base_lr: 0.1'");
-DEFINE_string(device, "auto", "auto, cpu or cuda; it wins over --gpu and solver_mode");
-DEFINE_string(gpu, "", "the first GPU on each host, a list with one for each rank there, or all");
+DEFINE_string(blob, "", "the blob to output, instead of the net's last blob or its class scores");
+DEFINE_string(labels, "",
+              "a file with one class name per line; overrides the names in the weights");
+DEFINE_string(encoding, "",
+              "the text encoding of --labels and of a list of images, if it is not UTF-8");
+DEFINE_string(set, "",
+              "solver fields that override the file's, as in 'max_iter: 100 base_lr: 0.1'");
+DEFINE_string(device, "auto", "auto, cpu or cuda; overrides --gpu and solver_mode");
+DEFINE_string(
+    gpu, "",
+    "the first GPU to use on each host, a list with one GPU for each rank of a host, or all");
 DEFINE_string(precision, "", "fp32, tf32 or bf16; the default is tf32 on a GPU and fp32 on a CPU");
 DEFINE_bool(cuda_graph, true, "on a GPU, launch each step as one CUDA graph (true)");
-DEFINE_string(trace, "", "a JSON file for a timeline of all ranks, which Perfetto opens");
-DEFINE_bool(deterministic, false, "on a GPU, use only algorithms that repeat bit for bit");
+DEFINE_string(trace, "",
+              "write a timeline of all ranks to this JSON file, for viewing in Perfetto");
+DEFINE_bool(deterministic, false,
+            "on a GPU, use only algorithms that give bit-identical results in every run");
 DEFINE_int32(threads, 0, "compute threads of a CPU rank; the default is its share of the cores");
-DEFINE_string(batch_size, "", "the batch of each rank, in place of the net's; `time` takes a list");
-DEFINE_string(global_batch, "", "the batch of all ranks together, in place of --batch_size");
-DEFINE_double(epochs, 0, "passes over the training data, in place of max_iter");
+DEFINE_string(batch_size, "",
+              "the batch size of each rank; overrides the net's. `time` takes a list");
+DEFINE_string(global_batch, "", "the batch size of all ranks together, instead of --batch_size");
+DEFINE_double(epochs, 0, "the number of epochs to train; overrides max_iter");
 DEFINE_string(ddl, "", "DDL's options, as in \"-mode n:4x1x1\": ranks per host x hosts x racks");
-DEFINE_bool(bvlc, false, "IBM's choice of how GPUs exchange gradients; it changes nothing here");
-DEFINE_bool(sync_bn, false, "BatchNorm takes its statistics over the batches of all ranks");
-DEFINE_string(compress, "none", "bf16 halves what gradients send between hosts; or none");
+DEFINE_bool(bvlc, false, "accepted for compatibility with IBM's Caffe, and ignored");
+DEFINE_bool(sync_bn, false, "compute BatchNorm's statistics over the batches of all ranks");
+DEFINE_string(compress, "none", "bf16 or none; bf16 halves the gradient traffic between hosts");
 DEFINE_string(factor_exchange, "auto",
-              "auto, on or off: InnerProducts send their factors, not gradients");
+              "auto, on or off: InnerProduct layers exchange their inputs and output gradients "
+              "instead of their weight gradients");
 DEFINE_int32(iterations, 0, "how many batches to run");
-DEFINE_int32(stall_timeout, 600, "seconds without progress or data before the job ends (600)");
+DEFINE_int32(stall_timeout, 600,
+             "end the job after this many seconds without progress or data (600)");
 DEFINE_string(input_shape, "",
               "the shape of a sample, as in 3x224x224, so that no database or mean file is needed");
-DEFINE_bool(data_only, false, "time the loader alone, and run no layer");
+DEFINE_bool(data_only, false, "time only the data loader, without running the layers");
 DEFINE_string(phase, "", "TRAIN or TEST");
 DEFINE_int32(level, 0, "the net's level");
-DEFINE_string(stage, "", "the net's stages, with commas between them");
+DEFINE_string(stage, "", "the net's stages, separated by commas");
 DEFINE_string(sigint_effect, "stop", "what SIGINT does: stop (the default), snapshot or none");
 DEFINE_string(sighup_effect, "snapshot", "what SIGHUP does: snapshot (the default), stop or none");
 DEFINE_bool(json, false, "print one JSON object");
-DEFINE_double(step_ms, 0, "for a prediction: the step time of one rank alone");
+DEFINE_double(step_ms, 0, "for the scaling estimate: the step time of a single rank");
 DEFINE_string(link_gbps, "",
-              "for a prediction: Gbit/s within a host, between hosts, between racks");
-DEFINE_double(latency_us, 20, "for a prediction: what a round of messages takes at least (20)");
+              "for the scaling estimate: Gbit/s within a host, between hosts, between racks");
+DEFINE_double(latency_us, 20,
+              "for the scaling estimate: the minimum time for one round of messages (20)");
 DEFINE_string(H, "", "hosts, as in a,b or a:4,b:4; the default is this one, or a Slurm job's");
 DEFINE_string(hostfile, "", "a file with a line \"HOST [slots=N]\" for each host");
 DEFINE_string(rankfile, "", "an Open MPI rank file");
-DEFINE_int32(n, 0, "ranks in all; the default is one for each slot, or else GPU, or else socket");
-DEFINE_int32(restarts, 0, "how often a job that fails is started again, from its last snapshot");
-DEFINE_bool(dry_run, false, "print the mpirun command, and contact no host");
+DEFINE_int32(n, 0,
+             "the total number of ranks; the default is one for each slot, or else each GPU, or "
+             "else each socket");
+DEFINE_int32(restarts, 0, "how many times to restart a failed job from its last snapshot");
+DEFINE_bool(dry_run, false, "print the mpirun command without contacting any host");
 
-DEFINE_string(memory_limit, "", "a rank's device memory, as in 16GiB; the default is what is free");
-DEFINE_int64(lms, 0,
-             "only tensors of this many KB or more go to the host; -1 turns the memory pass off");
-DEFINE_double(lms_frac, 0, "the memory pass starts above this share of the memory, and aims at it");
+DEFINE_string(
+    memory_limit, "",
+    "the most device memory that a rank may use, as in 16GiB; the default is what is free");
+DEFINE_int64(
+    lms, 0,
+    "offload only tensors of at least this many KB to the host; -1 turns memory fitting off");
+DEFINE_double(lms_frac, 0, "memory fitting aims to use no more than this fraction of the memory");
 
 namespace learner::cli {
 namespace {
@@ -86,8 +104,7 @@ Shape sizes_in(const char* flag, const std::string& text, const char* example) {
   Shape shape;
   for (const std::string& size : split(text, 'x')) shape.push_back(parse_integer(size).value_or(0));
   if (shape.empty() || std::ranges::min(shape) < 1 || std::ranges::max(shape) > kMaxElements)
-    fail<UsageError>("--{} is \"{}\"; give sizes with an x between them, such as {}", flag, text,
-                     example);
+    fail<UsageError>("--{} is \"{}\"; give sizes separated by x, such as {}", flag, text, example);
   return shape;
 }
 
@@ -163,7 +180,7 @@ compiler::CompileOptions assumed_step(const compiler::DataParallelConfig& parall
 
 engine::MemoryOptions memory_options() {
   if (FLAGS_lms < -1)
-    fail<UsageError>("--lms is {}; give a size in KB, or -1 for no memory pass", FLAGS_lms);
+    fail<UsageError>("--lms is {}; give a size in KB, or -1 to turn memory fitting off", FLAGS_lms);
   if (!(FLAGS_lms_frac >= 0 && FLAGS_lms_frac <= 1))
     fail<UsageError>("--lms_frac is {:g}; it must be from 0 to 1", FLAGS_lms_frac);
 

@@ -67,7 +67,7 @@ std::vector<Machine> machines_of(const Job& job, const std::vector<Host>& hosts)
   const bool is_local = std::ranges::all_of(hosts, distributed::launch::is_this_host);
   if (is_local || FLAGS_dry_run) {
     const Machine machine = distributed::launch::this_machine(backend::cuda::gpu_addresses());
-    LOG_IF(INFO, !is_local) << "Each host is taken to be like this one: " << to_string(machine);
+    LOG_IF(INFO, !is_local) << "Assuming that each host is like this one: " << to_string(machine);
     return {hosts.size(), machine};
   }
   std::vector<std::string> probe = named_databases(job.kind.usual_phase);
@@ -169,7 +169,8 @@ int run_with_restarts(const Job& job, const distributed::launch::WrittenRankFile
     has_snapshot = has_snapshot || outcome.has_snapshot;
     LOG(WARNING) << fmt::format(
         "The job failed. Restart {} of {} follows in {:g} s, {}", restarts, FLAGS_restarts, pause,
-        has_snapshot ? "from the last snapshot" : "as it has no snapshot yet, from where it began");
+        has_snapshot ? "from the last snapshot"
+                     : "from where it began, because it has no snapshot yet");
     if (!distributed::launch::pause_unless_stopped(pause)) return outcome.status;
   }
 }
@@ -187,7 +188,7 @@ int start(const Job& job, const RankFile& ranks) {
 
 int launch_command(const std::vector<std::string>& words) {
   if (distributed::World::has_launcher())
-    fail<UsageError>("`learner launch` starts mpirun itself; run it alone");
+    fail<UsageError>("`learner launch` starts mpirun itself; run it without mpirun");
   distributed::launch::check_is_only_task();
   const std::array sources{"H", "hostfile", "rankfile"};
   if (std::ranges::count_if(sources, is_given) > 1) {

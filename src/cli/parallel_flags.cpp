@@ -52,8 +52,8 @@ compiler::DataParallelConfig job_parallel_config(const distributed::World& world
   const DdlOptions ddl = ddl_options();
   compiler::DataParallelConfig parallel{world.topology(), world.rank(), exchange_options(ddl)};
   FLAGS_v = std::max<int>(FLAGS_v, ddl.verbosity);
-  LOG_IF(INFO, ddl.asks_to_rebind)
-      << "-rebind_iter changes nothing: the exchange is planned once, so that a run repeats";
+  LOG_IF(INFO, ddl.asks_to_rebind) << "-rebind_iter is ignored: the gradient exchange is planned "
+                                      "once, so that runs are reproducible";
   if (!ddl.grid) return parallel;
   if (!parallel.topology.fits(*ddl.grid)) {
     std::vector<int> all(world.size());
@@ -88,8 +88,8 @@ std::vector<int> batch_sizes(int ranks) {
       fail<UsageError>("--{} is {}; it must be a whole number from 1 to {}", flag, word, INT32_MAX);
     }
     if (size % parts != 0) {
-      fail<UsageError>("--global_batch {} does not divide among {} ranks; give {} or {}", size,
-                       ranks, std::max<Index>(size / parts, 1) * parts,
+      fail<UsageError>("--global_batch {} cannot be divided evenly among {} ranks; give {} or {}",
+                       size, ranks, std::max<Index>(size / parts, 1) * parts,
                        (std::max<Index>(size / parts, 1) + 1) * parts);
     }
     sizes.push_back(static_cast<int>(size / parts));
@@ -114,8 +114,8 @@ void check_same_flags(distributed::World& world, const std::string& command) {
     const std::vector<std::string> other = split(all[rank], '\0');
     const auto [ours, theirs] = std::ranges::mismatch(first, other);
     if (ours == first.end() || theirs == other.end()) continue;
-    fail<UsageError>("rank 0 has {}, but rank {} has {}; give every rank the same", *ours, rank,
-                     *theirs);
+    fail<UsageError>("rank 0 has {}, but rank {} has {}; give every rank the same arguments", *ours,
+                     rank, *theirs);
   }
 }
 

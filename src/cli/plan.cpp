@@ -38,7 +38,8 @@ std::optional<compiler::ScalingEstimate> estimated(ModelSpec model_spec,
                                                    const compiler::Program& program) {
   if (std::ranges::none_of(std::array{"step_ms", "link_gbps", "latency_us"}, is_given)) return {};
   if (!is_given("step_ms") || !is_given("link_gbps")) {
-    fail<UsageError>("a prediction needs both --step_ms, from `learner time`, and --link_gbps");
+    fail<UsageError>(
+        "a scaling estimate needs both --step_ms, from `learner time`, and --link_gbps");
   }
   if (model_spec.options.training) model_spec.options.training->parallel = {};
   const engine::Model alone(model_spec);
@@ -58,7 +59,7 @@ ModelSpec chosen_model(distributed::World& world, const compiler::DataParallelCo
             budget};
   }
   if (is_given("model") || is_given("phase"))
-    fail<UsageError>("--solver names its own nets; give no --model or --phase");
+    fail<UsageError>("--solver names its own nets; remove --model and --phase");
   const caffe::SolverSpec solver = chosen_solver(world.root_files());
   ModelSpec model_spec{
       caffe::test_nets(solver),

@@ -13,18 +13,18 @@
 #include "engine/prediction/predict.hpp"
 #include "models/onnx/export.hpp"
 
-DEFINE_string(images, "", "an image, a folder of them, or a list of paths, perhaps with labels");
-DEFINE_string(root_folder, "", "the folder that the list's paths count from");
+DEFINE_string(images, "", "an image, a folder of images, or a list of paths with optional labels");
+DEFINE_string(root_folder, "", "the folder that the list's paths are relative to");
 DEFINE_int32(top_k, 0, "how many classes to give for each image (5)");
 DEFINE_string(mean_value, "",
               "the mean to subtract: one value, or one for each channel, as in 104,117,123");
 DEFINE_string(mean_file, "", "a .binaryproto with the mean image to subtract");
-DEFINE_string(scale, "", "the factor for the pixels, after the mean is subtracted");
+DEFINE_string(scale, "", "multiply the pixels by this, after subtracting the mean");
 DEFINE_string(resize, "",
-              "HxW, or the shorter side, that files get before the middle is cropped; none keeps "
-              "their own sizes");
-DEFINE_string(threshold, "", "the least score of a box that is written (0.5)");
-DEFINE_string(draw, "", "a folder for copies of the images with their boxes");
+              "resize images to HxW, or to this shorter side, before the centre crop; none keeps "
+              "their sizes");
+DEFINE_string(threshold, "", "the minimum score of a box that is written (0.5)");
+DEFINE_string(draw, "", "write copies of the images, with their boxes drawn, to this folder");
 DEFINE_bool(rgb, false, "give the net its colours as RGB; Caffe's order is BGR");
 
 DEFINE_string(backend, "lmdb", "the kind of database to write: lmdb or leveldb");
@@ -37,7 +37,7 @@ namespace {
 
 float number(const char* flag, std::string_view text) {
   const std::optional<double> value = parse_number(trim(text));
-  if (!value) fail<UsageError>("--{} has \"{}\", which is no number", flag, text);
+  if (!value) fail<UsageError>("--{} has \"{}\", which is not a number", flag, text);
   return static_cast<float>(*value);
 }
 
@@ -64,7 +64,7 @@ void check_output() {
   prepare_output(FLAGS_output);
   std::error_code error;
   if (data::has_image_extension(FLAGS_output) && std::filesystem::exists(FLAGS_output, error))
-    fail("{} is an image; name another file to write", FLAGS_output);
+    fail("{} is an image; choose another output file", FLAGS_output);
 }
 
 }  // namespace

@@ -46,8 +46,8 @@ TestSize test_size(ChosenNet& chosen) {
       continue;
     whole.data_layer(i).fail(
         "",
-        "its {} records do not end with the {} of the first data layer; test them in "
-        "nets of their own, or give --iterations",
+        "it has {} records, so it does not end together with the first data layer, which has {}; "
+        "test them in separate nets, or give --iterations",
         own, records);
   }
   const Index batch = caffe::batch_size(chosen.spec);
@@ -60,7 +60,7 @@ TestSize test_size(ChosenNet& chosen) {
   } catch (const Error& error) {
     fail(
         "{} records leave a last batch of {}, which the net cannot take; write 0 where a Reshape "
-        "spells out the batch, or give --iterations: {}",
+        "hard-codes the batch size, or give --iterations: {}",
         records, rest, error.what());
   }
   if (records > batch) return {records / batch, rest};

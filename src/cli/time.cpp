@@ -128,7 +128,7 @@ void prepare_trace(const World& world, std::size_t batch_sizes) {
   if (!is_given("trace")) return;
   required("trace", FLAGS_trace);
   if (FLAGS_data_only || batch_sizes > 1) {
-    fail<UsageError>("--trace needs the steps of one batch size, without --data_only");
+    fail<UsageError>("--trace needs a single batch size, and does not work with --data_only");
   }
   if (world.is_root()) prepare_output(FLAGS_trace);
 }

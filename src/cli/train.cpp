@@ -66,7 +66,7 @@ void train_command(distributed::World& world) {
 
 int report_command(const std::vector<std::string>& words) {
   if (words.empty())
-    fail<UsageError>("name a run's folder, as in `learner report snapshots/net_run`");
+    fail<UsageError>("give a run folder, as in `learner report snapshots/net_run`");
   std::vector<monitor::Run> all;
   all.reserve(words.size());
   for (const std::string& folder : words) all.push_back(monitor::read_run(folder));

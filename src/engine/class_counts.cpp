@@ -28,7 +28,9 @@ std::size_t find_classifier(const caffe::NetSpec& net) {
     best_rank = rank;
   }
   if (best) return *best;
-  net.origin.fail("", "the net has no Accuracy layer and no loss over classes to count them by");
+  net.origin.fail("",
+                  "the net has no Accuracy layer and no classification loss, so there are no "
+                  "results per class");
 }
 
 }  // namespace

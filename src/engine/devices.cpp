@@ -108,7 +108,7 @@ OpenDevice open_device(World& world, const DeviceOptions& options) {
   const backend::cuda::VisibleGpus visible =
       options.looks_for_gpus ? backend::cuda::visible_gpus() : backend::cuda::VisibleGpus{};
   if (options.kind == Kind::cuda && visible.gpus.empty())
-    fail("a GPU was asked for, but {}; give --device cpu to run on the CPU", visible.why_none);
+    fail("a GPU was requested, but {}; give --device cpu to run on the CPU", visible.why_none);
   const int uses_gpu = options.kind != Kind::cpu && !visible.gpus.empty() ? 1 : 0;
   if (std::ranges::max(world.gather(uses_gpu)) != uses_gpu)
     fail("rank {} has no GPU, but other ranks do; leave its host out, or give --device cpu",

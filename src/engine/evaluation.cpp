@@ -25,9 +25,8 @@ Shard test_shard(const distributed::World& world, const CompiledNet& net,
 void refuse_damage(distributed::World& world, const Net& net) {
   for (const std::string& damage : world.gather_text(net.damage())) {
     if (damage.empty()) continue;
-    fail<DamagedTest>(
-        "{}. No other record may take its place in a test; convert the data again without it",
-        damage);
+    fail<DamagedTest>("{}. A test cannot skip a damaged record; convert the data again without it",
+                      damage);
   }
 }
 

@@ -252,7 +252,7 @@ std::optional<std::string> BatchSplitter::find_obstacle(Index batch) {
     const NetGraph other = rebuild(batch);
     return caffe::find_coupling(batch > coarsest_.graph.batch ? other : coarsest_);
   } catch (const Error& error) {
-    return fmt::format("the net needs all of it ({})", error.what());
+    return fmt::format("the net needs the whole batch ({})", error.what());
   }
 }
 

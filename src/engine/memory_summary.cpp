@@ -25,17 +25,18 @@ Index count_steps(const Program& program, Test test) {
 }  // namespace
 
 std::string op_name(const Node& node) {
-  return node.op->traits().name + (node.label.is_repeat ? " again" : "");
+  return node.op->traits().name + (node.label.is_repeat ? " (recomputed)" : "");
 }
 
 std::string memory_text(const MemoryUse& use) {
-  return fmt::format("Device memory: {} (weights {}, history {}, arena {}, gradients and input {})",
-                     format_bytes(use.device_bytes()), format_bytes(use.weights),
-                     format_bytes(use.history), format_bytes(use.arena), format_bytes(use.buffers));
+  return fmt::format(
+      "Device memory: {} (weights {}, optimizer state {}, arena {}, gradients and input {})",
+      format_bytes(use.device_bytes()), format_bytes(use.weights), format_bytes(use.history),
+      format_bytes(use.arena), format_bytes(use.buffers));
 }
 
 std::string not_split_text(const MemoryFitSummary& memory_fit) {
-  return "The batch cannot be sliced, because " + memory_fit.obstacle;
+  return "The batch cannot be split into micro-batches, because " + memory_fit.obstacle;
 }
 
 double recomputed_share(const Program& program, const compiler::Target::Speeds& speeds) {
@@ -61,20 +62,22 @@ std::vector<std::string> memory_fit_lines(const Program& program, Index slice,
 
   if (!memory_fit.obstacle.empty()) lines.push_back(not_split_text(memory_fit));
   if (program.micro_batches > 1) {
-    lines.push_back(fmt::format("The batch of {} runs in {} slices of {}",
-                                slice * program.micro_batches, program.micro_batches, slice));
-    if (slice == 1) lines.back() += "; a batch with more divisors may get larger and faster ones";
+    lines.push_back(
+        fmt::format("Gradient accumulation runs the batch of {} as {} micro-batches of {}",
+                    slice * program.micro_batches, program.micro_batches, slice));
+    if (slice == 1)
+      lines.back() += "; a batch size with more divisors may allow larger and faster ones";
   }
   if (repeats > 0) {
-    lines.push_back(fmt::format("Backward runs {} again, {:.0f}% of a forward pass",
+    lines.push_back(fmt::format("Activation checkpointing recomputes {}, {:.0f}% of a forward pass",
                                 counted(repeats, "op"), 100 * recomputed_share(program, speeds)));
   }
   if (offloads > 0) {
-    lines.push_back(fmt::format("Forward moves {} to {} of pinned host memory",
+    lines.push_back(fmt::format("Offloading moves {} to {} of pinned host memory",
                                 counted(offloads, "tensor"), format_bytes(program.host_bytes)));
   }
-  lines.push_back(
-      fmt::format("Expected cost: {:.2f} times the time without that", memory_fit.slowdown));
+  lines.push_back(fmt::format("Expected cost: {:.2f} times the step time without memory fitting",
+                              memory_fit.slowdown));
   return lines;
 }
 

@@ -85,7 +85,7 @@ CompiledNet Model::recompile(std::size_t index, const PlanKey& key) const {
   }
   // The first plans have their arena, even where the budget has little room beside them.
   if (excess() > 0 && program.arena_bytes() > memory_use().arena)
-    fail("it needs {} more memory than there is", format_bytes(excess()));
+    fail("it needs {} more memory than is available", format_bytes(excess()));
   if (key.mode == PlanKey::Mode::diagnose) program.update.reset();
   return compiled;
 }

@@ -124,8 +124,8 @@ void Net::select_for_batch() {
     plan_->net.layers[layer].spec.fail(
         "",
         "{} has shape {}, but the first record has {}, and the net cannot take both ({}); convert "
-        "the "
-        "images to one size, resize them with resize_param, or use crop_size with mean_value",
+        "the images to the same size, resize them with resize_param, or use crop_size with "
+        "mean_value",
         batches_->describe_record(layer, batch_.first_sample, 0),
         to_string({first[0], size.height, size.width}), to_string(first), error.what());
   }
@@ -271,10 +271,10 @@ std::string Net::describe(const caffe::NetGraph& net,
   }
   const float value = failed.fault.value;
   const bool is_whole = !std::isnan(ops::LabelRule::whole(value));
-  return fmt::format(
-      "{} {:g}{} {}", check.subject, value, record,
-      is_whole ? check.complaint
-               : "is no whole number; correct it, or the scale or the resizing of its layer");
+  return fmt::format("{} {:g}{} {}", check.subject, value, record,
+                     is_whole ? check.complaint
+                              : "is not a whole number; correct it, or check whether its data "
+                                "layer scales or resizes it");
 }
 
 }  // namespace learner::engine

@@ -29,8 +29,8 @@ std::string shortage(const Model& model) {
   const bool exceeds_limit =
       is_limited && static_cast<Index>(use.device_bytes()) > budget.device_bytes();
   if (!exceeds_limit && static_cast<Index>(on_host) > budget.free_host_bytes) {
-    return fmt::format("{} of host memory, and {} are free for a rank", format_bytes(on_host),
-                       bytes(budget.free_host_bytes));
+    return fmt::format("{} of host memory, but only {} are free for each rank",
+                       format_bytes(on_host), bytes(budget.free_host_bytes));
   }
   return fmt::format(fmt::runtime(is_limited ? "{} ({} bytes), and --memory_limit is {}"
                                              : "{} ({} bytes), and the device has {} free"),
@@ -67,8 +67,8 @@ std::string advice(const Model& model, const ModelSpec& model_spec, std::size_t 
   }
   const Index batch = model.nets.size() > 1 ? largest_batch(model_spec, net, most, true) : 0;
   if (batch == 0) return "No smaller batch fits";
-  return fmt::format("The largest batch that fits is {}, if the job's other nets have no more",
-                     batch);
+  return fmt::format(
+      "The largest batch that fits is {}, if no other net of the job has a larger batch", batch);
 }
 
 }  // namespace
@@ -97,9 +97,9 @@ void refuse_for_memory(const Model& model, const ModelSpec& model_spec) {
   std::string text = fmt::format("at batch {}{} the job needs {}", compiled.batch(),
                                  index > 0 ? " of this test net" : "", shortage(model));
   if (!options.accumulates && !options.checkpoints)
-    text += "\n  --lms -1 has turned the memory pass off";
+    text += "\n  --lms -1 has turned memory fitting off";
   if (use.device_bytes() < model.unfitted_bytes)
-    text += fmt::format("\n  Without the memory pass it would need {}",
+    text += fmt::format("\n  Without memory fitting it would need {}",
                         format_bytes(model.unfitted_bytes));
   if (!compiled.memory_fit.obstacle.empty()) text += "\n  " + not_split_text(compiled.memory_fit);
   text += fmt::format("\n  {}\n  The largest tensors:", memory_text(use));

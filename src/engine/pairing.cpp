@@ -198,8 +198,8 @@ class Pairing {
     }
     if (const auto record = find_out_of_step(*compiled_.sources[a], *compiled_.sources[b])) {
       layer.fail("",
-                 "it pairs {} with {}, which is out of step; convert both from lists of the same "
-                 "samples, with none that cannot be read, and shuffle both or neither",
+                 "it pairs {} with {}, which is a different sample; convert both from lists of the "
+                 "same samples, with no unreadable files, and shuffle both or neither",
                  compiled_.sources[a]->describe(*record), compiled_.sources[b]->describe(*record));
     }
     const auto shown = [&](std::size_t index) {

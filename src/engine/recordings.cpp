@@ -36,13 +36,13 @@ void prepare_recordings(const World& world, const NetGraph& net, Index batches) 
     for (const compiler::Graph::Output& dataset : recordings_of(net, layer))
       bytes += net.graph[dataset.tensor].bytes();
     if (bytes > kMaxFileBytes / std::max<Index>(batches, 1)) {
-      layer.spec.fail("", "{} batches exceed its {}limit of 2 GiB; test fewer", batches,
+      layer.spec.fail("", "{} batches exceed its {}limit of 2 GiB; test fewer batches", batches,
                       writes_file(layer) ? "file's " : "");
     }
     if (!world.is_root() || !writes_file(layer)) continue;
     if (!files.insert(std::filesystem::absolute(file_of(layer)).lexically_normal()).second)
       layer.spec.fail("hdf5_output_param.file_name",
-                      "an earlier layer writes that file too; give each its own");
+                      "an earlier layer writes the same file; give each layer its own file");
     with_context(layer.spec.where("hdf5_output_param.file_name"),
                  [&] { prepare_output(file_of(layer)); });
   }

@@ -98,7 +98,7 @@ compiler::ExchangeOptions agree_on_exchange(World& world, const Device& device,
   const std::string sides =
       disagreement(world, kernels, [&](int rank) { return ": " + kernels[rank]; });
   if (sides.empty()) return options;
-  LOG(INFO) << "No layer exchanges its factors, because the ranks' kernels differ: " << sides;
+  LOG(INFO) << "Factor exchange is off, because the ranks' kernels differ: " << sides;
   options.factors = compiler::FactorUse::never;
   return options;
 }
@@ -118,7 +118,7 @@ void check_same_data(World& world, const Model& model) {
       const caffe::DataSpec spec = compiled.net.data_spec(i);
       compiled.net.data_layer(i).fail(
           spec.field("source"),
-          "the database \"{}\" has other records, or another order, on each of these: {}. "
+          "the database \"{}\" has different records, or a different order, on these hosts: {}. "
           "Copy one database to all hosts, or convert it on each with the same --seed",
           spec.source, sides);
     }
@@ -128,15 +128,17 @@ void check_same_data(World& world, const Model& model) {
 void check_same_collectives(World& world, const Model& model) {
   const std::string sides = disagreement(world, model.nets.front().program.collective_signature());
   if (sides.empty()) return;
-  fail("each of these has another plan: {}. Give all hosts the same build of learner", sides);
+  fail("these ranks have compiled different plans: {}. Give all hosts the same build of learner",
+       sides);
 }
 
 void check_same_weights(World& world, std::uint64_t own_checksum) {
   const std::string sides = disagreement(world, own_checksum);
   if (sides.empty()) return;
   fail<MachineError>(
-      "each of these has other weights: {}. The snapshot holds rank 0's. Check those hosts' "
-      "memory, and resume with --factor_exchange off if their hardware or libraries differ",
+      "these ranks have different weights: {}. The snapshot holds the weights of rank 0. Check "
+      "those hosts' memory, and resume with --factor_exchange off if their hardware or libraries "
+      "differ",
       sides);
 }
 

@@ -36,9 +36,9 @@ void load_layer(Replica& replica, const NetGraph::Layer& layer, const caffe::Lay
     has_all = has_all && (is_stored(i) || (stored.omits_shared && is_shared));
   }
   if (!has_all) {
-    layer.spec.fail("",
-                    "it has {} blobs, but {} has {} for it; rename the layer to start it afresh",
-                    layer.parameters.size(), file.string(), stored.blobs.size());
+    layer.spec.fail(
+        "", "it has {} blobs, but {} has {} for it; rename the layer to train it from scratch",
+        layer.parameters.size(), file.string(), stored.blobs.size());
   }
   for (int i = 0; i < std::ssize(stored.blobs); ++i) {
     if (!is_stored(i)) continue;
@@ -46,8 +46,8 @@ void load_layer(Replica& replica, const NetGraph::Layer& layer, const caffe::Lay
     const compiler::Parameter& parameter = replica.model.table.parameters[id];
     if (!fits(stored.blobs[i], parameter, layer.spec.param, i)) {
       layer.spec.fail(
-          "", "its blob {} has shape {}, but {} in {}; rename the layer to start it afresh", i,
-          to_string(parameter.shape), to_string(stored.blobs[i].shape), file.string());
+          "", "its blob {} has shape {}, but {} in {}; rename the layer to train it from scratch",
+          i, to_string(parameter.shape), to_string(stored.blobs[i].shape), file.string());
     }
     replica.state.write(backend::State::Part::weights, id, stored.blobs[i].values);
     loaded[id] = true;
@@ -115,7 +115,7 @@ void load_all_weights(Replica& replica, std::vector<Weights> files) {
   const std::vector<std::string> filled = initialise_weights(replica, std::move(files)).filled;
   if (filled.empty()) return;
   replica.model.nets.front().net.origin.fail(
-      "", "the weights lack these layers, so any result would be chance: {}",
+      "", "the weights lack these layers, so any result would be random: {}",
       join_first(filled, ", "));
 }
 
@@ -123,7 +123,7 @@ void log_finetuning(const WeightsOrigins& origins) {
   for (const auto& [file, loaded, unused] : origins.files) {
     LOG(INFO) << "Finetuning from " << file.string();
     LOG(INFO) << fmt::format("These layers are loaded from it: {}", fmt::join(loaded, ", "));
-    LOG_IF(INFO, !unused.empty()) << fmt::format("These layers of it are not in the net: {}",
+    LOG_IF(INFO, !unused.empty()) << fmt::format("These layers in it are not in the net: {}",
                                                  fmt::join(unused, ", "));
   }
   LOG_IF(INFO, !origins.files.empty() && !origins.filled.empty())

@@ -99,7 +99,7 @@ std::optional<Advice> crowded_cores(const Job& job) {
         fmt::format("The cores of host {} are oversubscribed: {} run on {}; {}", host,
                     counted(use.threads, "compute thread"), counted(cores, "core"),
                     binding_remedy(job, rank).value_or(use.ranks > cores ? "start fewer ranks there"
-                                                                         : "leave --threads out"))};
+                                                                         : "omit --threads"))};
   }
   return std::nullopt;
 }
@@ -116,8 +116,7 @@ std::optional<Advice> slow_input(const Job& job) {
   std::string remedy = binding_remedy(job, worst)
                            .value_or(
                                "decoding is too slow: store smaller images (convert_imageset "
-                               "--resize_shorter 256) or "
-                               "plain pixels, or give each rank more cores");
+                               "--resize_shorter 256) or raw pixels, or give each rank more cores");
   if (load.processor + load.queued < load.times.whole() * std::min(cores / 2, 1 - kDominant))
     remedy = "the cores are idle, so the disk is slow: copy the data to a local SSD";
   return Advice{Kind::slow_input,
@@ -139,12 +138,12 @@ std::optional<Advice> slow_rank(const Job& job) {
     return std::nullopt;
   const RankPlacement& placement = job.layout.placements[slowest];
   const RankPlacement& usual_placement = job.layout.placements[usual];
-  std::string remedy = "look there for other programs, and for a device that is throttled";
+  std::string remedy = "check that host for other programs and for a throttled device";
   if (placement.threads < usual_placement.threads) {
-    remedy = fmt::format("it has {} to their {}: give all ranks as many cores",
+    remedy = fmt::format("it has {} and they have {}: give all ranks the same number of cores",
                          counted(placement.threads, "thread"), usual_placement.threads);
   }
-  if (job.is_starved(slowest)) remedy = "other programs take its cores: stop or move them";
+  if (job.is_starved(slowest)) remedy = "other programs use its cores: stop or move them";
   return Advice{
       Kind::slow_rank,
       fmt::format("{} is slow: it computes {:.1f} times as long as the others, which wait "
@@ -160,8 +159,8 @@ std::optional<Advice> busy_host(const Job& job) {
     if (!job.is_starved(rank)) continue;
     return Advice{
         Kind::busy_host,
-        fmt::format("{} waits for a core {:.0f}% of the time; other programs take them: "
-                    "stop or move those",
+        fmt::format("{} waits for a core {:.0f}% of the time; other programs use its cores: stop "
+                    "or move them",
                     job.name(rank), 100 * job.ranks[rank].queued / job.ranks[rank].times.whole())};
   }
   return std::nullopt;
@@ -175,10 +174,10 @@ std::optional<Advice> slow_exchange(const Job& job) {
     return std::nullopt;
   const std::string remedy =
       job.has_one_host()
-          ? "a step is too short to hide the exchange: use a larger batch or iter_size"
+          ? "a step is too short to hide the gradient exchange: use a larger batch or iter_size"
           : fmt::format(
                 "the network is slow for this net: use {}a larger batch or iter_size, and check "
-                "that the job takes the fastest interface",
+                "that the job uses the fastest interface",
                 job.layout.compresses ? "" : "--compress bf16 or ");
   return Advice{
       Kind::slow_exchange,

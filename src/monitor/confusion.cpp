@@ -42,7 +42,7 @@ std::string mistakes_html(const Confusion& confusion) {
   }
   std::ranges::sort(mistakes);
   mistakes.resize(std::min(mistakes.size(), kMostListedMistakes));
-  std::vector<std::vector<std::string>> rows{{"label", "taken for", "samples"}};
+  std::vector<std::vector<std::string>> rows{{"label", "predicted as", "samples"}};
   for (const auto& [negated, pair] : mistakes)
     rows.push_back(
         {confusion.name(pair.first), confusion.name(pair.second), std::to_string(-negated)});
@@ -65,8 +65,10 @@ std::vector<std::string> class_lines(const Confusion& confusion) {
 std::string confusion_csv(const Confusion& confusion) {
   const std::vector<Index> classes = confusion.classes();
   if (classes.size() > kMostWrittenClasses) {
-    fail("the matrix has {} classes, and a CSV file takes {}; --run_dir keeps any number",
-         classes.size(), kMostWrittenClasses);
+    fail(
+        "the matrix has {} classes, but the limit for a CSV file is {}; use --run_dir, which has "
+        "no limit",
+        classes.size(), kMostWrittenClasses);
   }
   std::string text = "label,samples,accuracy";
   for (const Index column : classes) text += ',' + csv_text(confusion.name(column));

@@ -142,7 +142,7 @@ void Monitor::finish() {
       own_seconds_ + recorder_->finish(std::min(world_.stall_timeout(), kMostSeconds));
   VLOG(1) << fmt::format("Recording took {:.3f} ms in all", 1e3 * seconds);
   if (!recorder_->failure().empty())
-    fail("the run's records are not whole: {}", recorder_->failure());
+    fail("the run's records are incomplete: {}", recorder_->failure());
 }
 
 }  // namespace learner::monitor

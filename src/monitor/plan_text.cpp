@@ -51,7 +51,7 @@ std::string exchange_text(const PlannedNet& planned) {
   if (const std::optional<compiler::ScalingEstimate>& scaling = planned.scaling) {
     const int ranks = program.parallel.ranks();
     text += fmt::format(
-        "Predicted on {}: a step of {:.1f} ms with the links busy for {:.1f} ms, {:.1f} images/s, "
+        "Estimate for {}: a step of {:.1f} ms with the links busy for {:.1f} ms, {:.1f} images/s, "
         "efficiency {:.1f}%\n",
         counted(ranks, "rank"), 1e3 * scaling->step_seconds, 1e3 * scaling->exchange_seconds,
         static_cast<double>(planned.net.graph.batch * program.micro_batches * ranks) /
@@ -109,16 +109,16 @@ std::vector<std::string> factored_layers(const Program& program) {
 std::vector<std::string> exchange_summary(const Program& program, const compiler::Target& target) {
   const compiler::DataParallelConfig& parallel = program.parallel;
   if (parallel.ranks() == 1) return {};
-  std::vector<std::string> lines{fmt::format(
-      "Topology {}: gradients are summed {}{}", parallel.topology.name(),
-      compiler::goes_by_dimension(parallel, target) ? "by dimension" : "by NCCL over all ranks",
-      parallel.rounds_between_hosts() ? ", and cross hosts in bf16" : "")};
+  std::vector<std::string> lines{
+      fmt::format("Topology {}: gradients are summed {}{}", parallel.topology.name(),
+                  compiler::goes_by_dimension(parallel, target) ? "by the hierarchical all-reduce"
+                                                                : "by NCCL over all ranks",
+                  parallel.rounds_between_hosts() ? ", and cross hosts in bf16" : "")};
   if (parallel.options.compresses && !parallel.rounds_between_hosts()) {
-    lines.emplace_back("--compress changes nothing, because all ranks are on one host");
+    lines.emplace_back("--compress has no effect, because all ranks are on one host");
   }
   if (const std::vector<std::string> layers = factored_layers(program); !layers.empty()) {
-    lines.push_back(
-        fmt::format("These layers exchange their factors: {}", fmt::join(layers, ", ")));
+    lines.push_back(fmt::format("These layers use factor exchange: {}", fmt::join(layers, ", ")));
   }
   if (parallel.topology.hosts() > 1) {
     lines.push_back(fmt::format(
@@ -158,8 +158,9 @@ std::string plan_text(const PlannedNet& planned) {
   text += exchange_text(planned);
   if (!largest) return text;
   return text + fmt::format(
-                    "Largest batch without the memory pass: {}\n"
-                    "Largest batch in one piece, which is the plan above: {}\nLargest batch: {}\n",
+                    "Largest batch without memory fitting: {}\n"
+                    "Largest batch in one piece, which is the plan above: {}\n"
+                    "Largest batch: {}\n",
                     largest->unfitted, largest->unsplit, largest->at_all);
 }
 

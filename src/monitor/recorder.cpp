@@ -38,7 +38,7 @@ class GrowingFile {
       failure.clear();
     } catch (const Error& error) {
       LOG_IF(WARNING, !std::exchange(has_warned_, true))
-          << error.what() << ". Training goes on, and so do the attempts";
+          << error.what() << ". Training continues, and the write will be retried";
       failure = error.what();
     }
   }
@@ -124,7 +124,7 @@ Recorder::Recorder(const Path& folder)
     : folder_(folder), writer_(std::make_shared<Writer>(folder)) {
   prepare_folder_of(folder / kMetricsFile);
   if (!poll_until(1, [&] { return writer_->lock.try_lock(); }))
-    fail("a job that still runs ({}) records in {}", writer_->lock.holder(), folder.string());
+    fail("a running job ({}) is recording to {}", writer_->lock.holder(), folder.string());
 }
 
 Recorder::~Recorder() { finish(kSecondsAfterFailure); }
@@ -162,7 +162,7 @@ double Recorder::finish(double patience) {
   });
   has_ended ? thread_.join() : thread_.detach();
   failure_ = has_ended ? writer_->failure
-                       : fmt::format("the disk of {} has not answered in {:g} seconds",
+                       : fmt::format("the disk of {} has not responded in {:g} seconds",
                                      folder_.string(), patience);
   return writer_->busy_seconds;
 }

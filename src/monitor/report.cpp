@@ -173,7 +173,7 @@ std::string start_section(const Start& start) {
 std::string summary(const Run& run) {
   std::string text = run.folder.string();
   if (!run.description) return text;
-  return text + fmt::format(": {}, recorded to step {} of {}, {} a step", run.description->net,
+  return text + fmt::format(": {}, recorded to step {} of {}, {} per step", run.description->net,
                             run.metrics.empty() ? 0 : run.metrics.back().step,
                             run.description->max_iter,
                             counted(run.description->samples_per_step, "sample"));

@@ -92,7 +92,7 @@ std::optional<Record> read_if_sound(const Path& file, Record (*parse)(std::strin
   try {
     return parse(read_text_file(file));
   } catch (const Error& error) {
-    LOG(WARNING) << fmt::format("Leaving out {}: {}", file.string(), error.what());
+    LOG(WARNING) << fmt::format("Skipping {}: {}", file.string(), error.what());
     return std::nullopt;
   }
 }
@@ -186,8 +186,9 @@ Path open_run_folder(Opening opening) {
 Run read_run(const Path& folder) {
   std::error_code error;
   if (!fs::is_directory(folder, error))
-    fail("{} is not a folder; a run's is named after its snapshot_prefix, with _run at the end",
-         folder.string());
+    fail(
+        "{} is not a folder; a run folder is named after its snapshot_prefix, with _run at the end",
+        folder.string());
   Run run{folder,
           read_if_sound(folder / kDescriptionFile, parse_description),
           {},
@@ -195,7 +196,7 @@ Run read_run(const Path& folder) {
   const Path file = folder / kMetricsFile;
   const bool has_metrics = fs::exists(file, error);
   if (!has_metrics && !run.description && !run.confusion)
-    fail("{} is not a run's folder: it has no {}", folder.string(), kMetricsFile);
+    fail("{} is not a run folder: it has no {}", folder.string(), kMetricsFile);
   const std::string text = text_if_any(file);
   const std::vector<std::string> lines = split(text, '\n');
   Index damaged = 0;
@@ -207,8 +208,8 @@ Run read_run(const Path& folder) {
       ++damaged;
     }
   }
-  LOG_IF(WARNING, damaged > 0) << fmt::format("Leaving out {} of {}",
-                                              counted(damaged, "damaged line"), file.string());
+  LOG_IF(WARNING, damaged > 0) << fmt::format("Skipping {} of {}", counted(damaged, "damaged line"),
+                                              file.string());
   return run;
 }
 

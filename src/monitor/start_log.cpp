@@ -50,7 +50,7 @@ void log_batches(const Replica& replica, double samples) {
   const Index global = net.batch() * replica.world.size();
   std::string more;
   if (const int passes = net.program.iter_size(); passes > 1) {
-    more = fmt::format(" in each of {} passes ({} samples a step)", passes, global * passes);
+    more = fmt::format(" in each of {} passes ({} samples per step)", passes, global * passes);
   }
   if (!net.sources.empty()) {
     const Index records = net.sources.front()->size();
@@ -70,7 +70,7 @@ void log_exchange(const Replica& replica) {
   const auto couples = [](const compiler::Node& node) { return node.op->traits().couples_samples; };
   if (replica.world.size() == 1 || std::ranges::none_of(net.net.graph.nodes, couples)) return;
   LOG(INFO) << (net.program.parallel.options.shares_statistics
-                    ? "BatchNorm takes its statistics over the global batch"
+                    ? "BatchNorm computes its statistics over the global batch"
                     : "Each rank normalises with the statistics of its own batch; see --sync_bn");
 }
 
@@ -152,10 +152,10 @@ void log_memory_pass(const Replica& replica) {
       lines.push_back(is_test ? fmt::format("Test net #{}: {}", i - 1, line) : line);
   }
   if (lines.empty()) return;
-  LOG(INFO) << fmt::format("The memory pass brings a rank from {} to {}, of the {} that it may use",
-                           format_bytes(model.unfitted_bytes),
-                           format_bytes(model.memory_use().device_bytes()),
-                           format_bytes(model.budget.device_bytes()));
+  LOG(INFO) << fmt::format(
+      "Memory fitting reduces a rank's memory from {} to {}, of the {} that it may use",
+      format_bytes(model.unfitted_bytes), format_bytes(model.memory_use().device_bytes()),
+      format_bytes(model.budget.device_bytes()));
   for (const std::string& line : lines) LOG(INFO) << "  " << line;
 }
 
@@ -175,7 +175,7 @@ void log_start(const Replica& replica, const caffe::SolverSpec& solver, double s
     const CompiledNet& tested = replica.model.nets[i + 1];
     const Index read = tested.batch() * solver.param.test_iter(i);
     if (tested.sources.empty() || read == 0 || read == tested.sources.front()->size()) continue;
-    LOG(INFO) << fmt::format("A pass of test net #{} reads {} records, and its database has {}", i,
+    LOG(INFO) << fmt::format("A pass of test net #{} reads {} records, but its database has {}", i,
                              read, tested.sources.front()->size());
   }
 }

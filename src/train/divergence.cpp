@@ -33,7 +33,8 @@ std::string blame(const std::vector<compiler::Graph::Probe>& probes,
     largest = gradient;
     steepest = i;
   }
-  std::string verdict = "Run again and unfused, every layer gives finite values";
+  std::string verdict =
+      "When the step is run again without fused ops, every layer gives finite values";
   if (!steepest) return verdict;
   return fmt::format("{}; the largest gradient, {:g} on average, is in layer \"{}\"", verdict,
                      largest, probes[*steepest].layer);
@@ -57,8 +58,8 @@ std::string find_divergence(distributed::World& world, engine::Net& net, Index f
     obstacle = error.what();
   }
   if (std::ranges::max(world.gather(obstacle.has_value() ? 1 : 0)) == 1) {
-    return fmt::format("The step was not run again to find the layer ({})",
-                       obstacle.value_or("another rank could not"));
+    return fmt::format("The step could not be run again to find the layer ({})",
+                       obstacle.value_or("it failed on another rank"));
   }
   net.enqueue_step({});
   const engine::PassResult result = net.take_result();

@@ -28,13 +28,13 @@ std::string find_newest(SnapshotFolder& folder, const std::string& prefix, bool 
   if (std::filesystem::is_directory(folder_of(prefix), error)) file = folder.newest_whole();
   if (!file && is_required) {
     fail(
-        "there is no whole snapshot {}_iter_N.solverstate to go on from; is its disk mounted on "
-        "this host?",
+        "there is no complete snapshot {}_iter_N.solverstate to resume from; is its disk mounted "
+        "on this host?",
         prefix);
   }
   if (file) return *file;
   distributed::send_notice(distributed::Notice::has_none);
-  LOG(INFO) << fmt::format("There is no whole snapshot of {}, so the run starts afresh", prefix);
+  LOG(INFO) << fmt::format("There is no complete snapshot of {}, so a fresh run starts", prefix);
   return "";
 }
 
@@ -57,21 +57,22 @@ bool can_resume(const std::string& saved, const std::string& type) {
 
 void log_changes(const Conditions& then, const Conditions& now, Index samples) {
   LOG_IF(WARNING, then.step_samples() != now.step_samples()) << fmt::format(
-      "The global batch has changed from {} to {} samples a step. The run goes on from sample {}, "
-      "but base_lr and all that counts iterations stay as they are",
+      "The global batch has changed from {} to {} samples per step. The run continues from sample "
+      "{}, but base_lr and the settings that count iterations are not adjusted",
       then.step_samples(), now.step_samples(), samples);
   LOG_IF(WARNING, !std::ranges::equal(then.records(), now.records())) << fmt::format(
-      "The training data has changed from {} to {} records, so the run goes on at another record",
+      "The training data has changed from {} to {} records, so the run continues at a different "
+      "record",
       fmt::join(then.records(), " and "), fmt::join(now.records(), " and "));
   std::vector<std::string> others;
   if (then.ranks() != now.ranks()) others.push_back(counted(then.ranks(), "rank"));
   if (then.iter_size() != now.iter_size())
     others.push_back(fmt::format("iter_size {}", then.iter_size()));
   if (then.micro_batches() != now.micro_batches())
-    others.push_back(counted(then.micro_batches(), "slice") + " of a batch");
+    others.push_back(counted(then.micro_batches(), "gradient accumulation step"));
   if (then.kernels() != now.kernels()) others.push_back(printable(then.kernels()));
   LOG_IF(INFO, !others.empty()) << fmt::format(
-      "The snapshot is from a run with {}, so this one will not repeat its bits",
+      "The snapshot is from a run with {}, so this one will not give bit-identical results",
       fmt::join(others, " and "));
 }
 
@@ -157,16 +158,18 @@ void resume_from(const Snapshot& snapshot, engine::Replica& replica,
                  const caffe::SolverSpec& solver) {
   const std::optional<wire::RunPosition>& position = snapshot.state.position;
   if (position && !can_resume(position->solver_type(), solver.param.type())) {
-    solver.origin.fail(
-        "type",
-        "{} has the history of {}, which {} cannot go on from; give its .caffemodel to --weights",
-        snapshot.file.string(), printable(position->solver_type()), solver.param.type());
+    solver.origin.fail("type",
+                       "{} has the optimizer state of {}, which {} cannot resume from; give its "
+                       ".caffemodel to --weights",
+                       snapshot.file.string(), printable(position->solver_type()),
+                       solver.param.type());
   }
   restore(replica, snapshot);
   LOG(INFO) << "Resuming from " << snapshot.file.string();
   if (!position) return;
   LOG_IF(WARNING, position->seed() != replica.seed) << fmt::format(
-      "random_seed has changed from {} to {}, and with it every draw and any shuffled order",
+      "random_seed has changed from {} to {}, so all random numbers and any shuffled order change "
+      "too",
       position->seed(), replica.seed);
   log_changes(position->conditions(), conditions_of(replica), position->samples());
 }

@@ -101,13 +101,14 @@ RateSchedule::RateSchedule(const caffe::SolverSpec& solver)
 
 void RateSchedule::check_fields() const {
   if (param_.max_iter() == 0) return;
-  if (!param_.has_base_lr()) origin_.fail("base_lr", "it has no base_lr, so the rate would be 0");
+  if (!param_.has_base_lr())
+    origin_.fail("base_lr", "it has no base_lr, so the learning rate would be 0");
   const bool uses_gamma = factor_ == stepped || factor_ == multistep || factor_ == exponential;
   if (uses_gamma && !param_.has_gamma() && factor_(param_, param_.max_iter() - 1) == 0) {
-    origin_.fail(
-        "lr_policy",
-        "lr_policy \"{}\" needs a gamma, such as 0.1; without one the rate would fall to 0",
-        param_.lr_policy());
+    origin_.fail("lr_policy",
+                 "lr_policy \"{}\" needs a gamma, such as 0.1; without one the learning rate would "
+                 "fall to 0",
+                 param_.lr_policy());
   }
 }
 

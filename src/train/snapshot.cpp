@@ -28,7 +28,7 @@ Path find_weights(const Path& file, const std::string& named, const JobFiles& fi
   }
   Path beside = file.parent_path() / Path(named).filename();
   if (files.has_file(beside)) return beside;
-  return with_context(file.string(), [&] { return files.find(named, file, "its model"); });
+  return with_context(file.string(), [&] { return files.find(named, file, "its weights file"); });
 }
 
 // The first net was built first, so its parameters start the table, in the order that Caffe's
@@ -97,7 +97,7 @@ void check_names_fit_hdf5(const NetGraph& net) {
       is_free = is_free && paths.insert(fmt::format("{}/{}", name, i)).second;
     if (!is_free)
       layer.spec.fail("name",
-                      "HDF5 snapshots need a plain name that no other layer with blobs has");
+                      "HDF5 snapshots need a simple, unique name for each layer that has blobs");
   }
 }
 
@@ -134,8 +134,8 @@ void restore(engine::Replica& replica, const Snapshot& snapshot) {
   const std::size_t count = trained_parameters(replica.model) * replica.model.layout.histories;
   if (history.size() != count) {
     fail(
-        "{} has history for {} blobs, but the net has {}; to start a changed net or solver type "
-        "from it, give its .caffemodel to --weights",
+        "{} has optimizer state for {} blobs, but the net has {}; to start a changed net or solver "
+        "type from it, give its .caffemodel to --weights",
         snapshot.file.string(), history.size(), count);
   }
   for (const std::string& layer : engine::initialise_weights(replica, {snapshot.weights}).filled) {
@@ -149,7 +149,7 @@ void restore(engine::Replica& replica, const Snapshot& snapshot) {
     const compiler::Parameter& parameter = replica.model.table.parameters[id];
     const caffe::Blob& stored = *next++;
     if (!stored.fits(parameter.shape)) {
-      fail("{} has history of shape {} for {}, which has shape {}", snapshot.file.string(),
+      fail("{} has optimizer state of shape {} for {}, which has shape {}", snapshot.file.string(),
            to_string(stored.shape), parameter.name, to_string(parameter.shape));
     }
     replica.state.write(part, id, stored.values);
@@ -178,7 +178,7 @@ void check_weights_fit_format(const Model& model, const SnapshotOptions& options
       bytes += copies * compiler::padded_bytes(model.table.parameters[id]);
   }
   if (bytes > kMaxFileBytes) {
-    net.origin.fail("", "a snapshot would have a file of {}, but each holds at most 2 GiB",
+    net.origin.fail("", "a snapshot would have a file of {}, but a file holds at most 2 GiB",
                     format_bytes(bytes));
   }
 }

@@ -54,13 +54,11 @@ void SnapshotFolder::lock(double patience) {
     return lock_.try_lock();
   };
   if (lock_.is_held() || poll_until(std::min(patience, 1.0), locks)) return;
-  LOG_IF(INFO, patience > 1) << fmt::format("Waiting for {} to let go of {}", lock_.holder(),
+  LOG_IF(INFO, patience > 1) << fmt::format("Waiting for {} to release {}", lock_.holder(),
                                             prefix_);
   if (patience > 1 && poll_until(patience, locks)) return;
-  fail(
-      "a job that still runs ({}) writes its snapshots to {}; stop it, or choose another "
-      "snapshot_prefix",
-      lock_.holder(), prefix_);
+  fail("a running job ({}) writes its snapshots to {}; stop it, or choose another snapshot_prefix",
+       lock_.holder(), prefix_);
 }
 
 std::optional<SnapshotFolder::File> SnapshotFolder::recognise(const Path& path) const {
@@ -169,7 +167,8 @@ void SnapshotFolder::take_over(const Takeover& takeover) {
   const Path folder = move_aside(others, takeover.inputs);
   for (const Path& name : spared) spared_.push_back(folder / name);
   LOG_IF(INFO, !spared.empty()) << fmt::format(
-      "Its last weights stay in {} until this run has saved its own", folder.string());
+      "The earlier run's last weights stay in {} until this run has saved its own",
+      folder.string());
   LOG_IF(WARNING, others.size() > spared.size())
       << fmt::format("Moved {} of an earlier run to {}",
                      counted(std::ssize(others) - std::ssize(spared), "file"), folder.string());

@@ -137,7 +137,7 @@ void SnapshotWriter::begin(Progress progress, std::function<void()> first) {
 
 void SnapshotWriter::write(Progress progress) {
   failure_ = failure_of([&] {
-    if (!copy_.is_finite()) fail("its weights or their history are not finite");
+    if (!copy_.is_finite()) fail("its weights or optimizer state are not finite");
     claim_folder();
     if (inherited_best_) progress.position.set_inherited_best(*inherited_best_);
     write_snapshot(model_, copy_, options_, progress);
@@ -146,7 +146,7 @@ void SnapshotWriter::write(Progress progress) {
   });
   has_failed_ = !failure_.empty();
   LOG_IF(ERROR, has_failed_) << fmt::format(
-      "The snapshot of iteration {} failed: {}. Earlier ones stay, and it will be tried again",
+      "The snapshot of iteration {} failed: {}. Earlier snapshots are kept, and it will be retried",
       progress.iteration, failure_);
 }
 
@@ -191,8 +191,8 @@ void SnapshotWriter::write_best() {
     inherited_best_.reset();
     if (best_ && best_->iteration() > 0) folder_.delete_spared();
   });
-  LOG_IF(ERROR, !best_failure_.empty())
-      << fmt::format("The best weights are not written: {}. It will be tried again", best_failure_);
+  LOG_IF(ERROR, !best_failure_.empty()) << fmt::format(
+      "The best weights could not be written: {}. The write will be retried", best_failure_);
 }
 
 void SnapshotWriter::finish_best() {

@@ -84,7 +84,8 @@ void Solver::step() {
   notify(&SolverObserver::enqueuing, next);
   const compiler::StepSize size = schedule_.at(iteration_);
   if (!std::isfinite(size.rate) && iteration_ >= param().max_iter())
-    spec_.origin.fail("max_iter", "lr_policy has no rate for step {}, which is past max_iter",
+    spec_.origin.fail("max_iter",
+                      "lr_policy has no learning rate for step {}, which is past max_iter",
                       iteration_);
   if (next.is_traced) {
     notify(&SolverObserver::step_traced, net_.trace_step(size, next.requests));

@@ -19,11 +19,11 @@ void refuse_nvidia_batch(const caffe::SolverSpec& solver, const NetSpec& net) {
     if (!field) field = caffe::find_nvidia_field(layer.param);
   }
   if (!field) return;
-  solver.origin.fail(
-      "",
-      "{0} is a field of NVIDIA's Caffe, which divides batch_size among the GPUs. Give "
-      "--global_batch {1} to train as that does, or --batch_size {1} for so many on each rank",
-      *field, caffe::batch_size(net));
+  solver.origin.fail("",
+                     "{0} is a field of NVIDIA's Caffe, which divides batch_size among the GPUs. "
+                     "Give --global_batch {1} to train as NVIDIA's Caffe does, or --batch_size {1} "
+                     "for that batch size on each rank",
+                     *field, caffe::batch_size(net));
 }
 
 // A net that cuts its batch into parts, such as anchors and positives, relies on their places.
@@ -36,7 +36,7 @@ void refuse_divided_parts(const engine::CompiledNet& trained, const NetSpec& spe
     const caffe::TopId bottom = caffe::top_behind(spec, &layer - trained.net.layers.data(), 0);
     if (trained.net.top(bottom)->shape.front() != trained.net.graph.batch) continue;
     layer.spec.fail("",
-                    "it cuts the batch into parts, which --global_batch would mix up; give "
+                    "it splits the batch into parts, which --global_batch would mix up; give "
                     "--batch_size, so that each rank has whole batches");
   }
 }

@@ -75,7 +75,7 @@ TEST_CASE("two ranges of layers give what the whole net does", "[api]") {
   const double loss = net.forward();
   const Array pooled = net.blob("p");
   CHECK(net.forward({.last = "conv"}) == 0);
-  CHECK_THROWS_WITH(net.blob("p"), Catch::Contains("outside the layers"));
+  CHECK_THROWS_WITH(net.blob("p"), Catch::Contains("not computed by the layers"));
   CHECK(net.forward({.first = "squash"}) == Approx(loss));
   net.set_input("p", {pooled.shape, std::vector<float>(pooled.values.size())});
   CHECK(net.forward({.first = "fc"}) == Approx(std::log(5)));

@@ -122,10 +122,10 @@ def test_a_sampler_meets_its_constraint_and_centres_decide_what_stays(job, coco)
     [
         ("<xmax>40<", "<xmax>95<", "the box from (10, 5) to (95, 25) is outside its image"),
         ("<xmax>40<", "<xmax>10<", "is empty in its image"),
-        ("<xmax>40<", "<xmax>far<", 'the object "blue" has no number as <xmax>'),
+        ("<xmax>40<", "<xmax>far<", 'the object "blue" has no number in <xmax>'),
         ("green", "grean", 'the class "grean" is not in map.prototxt'),
         ("<width>80", "<width>160", "it is for an image 160 wide and 60 high"),
-        ("</annotation>", "", "it is not XML"),
+        ("</annotation>", "", "it is not valid XML"),
         ("", "", "its image cannot be found"),
     ],
 )
@@ -199,8 +199,8 @@ def test_an_images_folders_are_never_dropped(job, coco):
     ("boxes", "complaint"),
     [
         ([], "has no boxes"),
-        ([[0.1, 0.1, 0.5, 0.5]], "in fractions"),
-        ([[], [0.1, 0.1, 0.5, 0.5]], "in fractions"),
+        ([[0.1, 0.1, 0.5, 0.5]], "as fractions"),
+        ([[], [0.1, 0.1, 0.5, 0.5]], "as fractions"),
     ],
 )
 def test_a_set_that_cannot_be_meant_is_refused(job, boxes, complaint):

@@ -236,7 +236,7 @@ def test_pairs_that_are_out_of_step_are_refused(job, fault):
     if fault == "none":
         assert losses_in(job.train()) == [0] * 4
     else:
-        assert "which is out of step" in job.error(*TRAIN)
+        assert "which is a different sample" in job.error(*TRAIN)
 
 
 def test_weights_carry_the_preprocessing_of_the_input_and_not_of_the_target(twins):
@@ -278,7 +278,7 @@ def test_a_second_head_does_not_get_the_first_ones_names(job):
 
 def test_folders_called_by_numbers_are_not_matched_with_bare_labels(job):
     convert(job, "train", ["1", "10", "2"])
-    assert "are called by other numbers than their labels" in job.error(*TRAIN)
+    assert "are numbers that differ from their labels" in job.error(*TRAIN)
     shutil.rmtree(job.folder / "train_photos")
     convert(job, "train", list("01234"))
     job.train()
@@ -321,7 +321,7 @@ def test_a_written_vocabulary_replaces_no_text_and_keeps_an_earlier_list(job):
     (job.folder / "a.txt").write_text("a a a b b c\n")
     (job.folder / "b.txt").write_text("c c b\n")
     set_net(job, text_layers('source: "b.txt"', 'vocabulary_output: "b.txt"'))
-    assert "b.txt, which is no list of words" in job.error(*TRAIN)
+    assert "b.txt, which is not a list of words" in job.error(*TRAIN)
     assert (job.folder / "b.txt").read_text() == "c c b\n"
     (job.folder / "b.txt").write_text("<eos>\n<unk>\nold\n")
     job.train()

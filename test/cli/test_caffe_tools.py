@@ -83,4 +83,6 @@ def test_the_upgrade_tools_write_todays_syntax(job):
     (job.folder / "old.solver").write_text("solver_type: ADAGRAD")
     job.run("upgrade_solver_proto_text", "old.solver", "new.solver")
     assert (job.folder / "new.solver").read_text() == 'type: "AdaGrad"\n'
-    assert "is an input" in job.error("upgrade_solver_proto_text", "--overwrite", "old.solver", "old.solver")
+    assert "is also an input" in job.error(
+        "upgrade_solver_proto_text", "--overwrite", "old.solver", "old.solver"
+    )

@@ -71,11 +71,11 @@ def test_a_train_is_a_class_among_vehicles(job):
 @pytest.mark.parametrize(
     ("name", "values", "complaint"),
     [
-        ("0.png", numpy.arange(16, dtype="u2"), "its values, up to 15, would be lost"),
-        ("0.tif", numpy.arange(16, dtype="u2") * 200, "its values, up to 3000, would be lost"),
+        ("0.png", numpy.arange(16, dtype="u2"), "is only 15, which would be lost"),
+        ("0.tif", numpy.arange(16, dtype="u2") * 200, "is only 3000, which would be lost"),
         ("0.png", numpy.array([*range(15), 65535], "u2"), "would be lost"),
-        ("0.tif", numpy.arange(16, dtype="f4"), "it has 32 bits a value"),
-        ("0.tif", numpy.arange(16, dtype="i4"), "it has 32 bits a value"),
+        ("0.tif", numpy.arange(16, dtype="f4"), "it has 32 bits per value"),
+        ("0.tif", numpy.arange(16, dtype="i4"), "it has 32 bits per value"),
     ],
 )
 def test_values_that_8_bits_would_lose_are_refused(job, name, values, complaint):
@@ -170,7 +170,7 @@ def test_the_ssd_forks_flags_and_formats(job, kind):
 def test_a_class_whose_link_leads_nowhere_is_not_passed_over(job):
     write_classes(job, "photos", ["ant", "bee"])
     (job.folder / "photos/cat").symlink_to("unmounted/cat")
-    assert "cat is a link that leads nowhere" in refusal(job, *CONVERT)
+    assert "cat is a broken link" in refusal(job, *CONVERT)
 
 
 def test_labels_tell_classes_from_the_parts_of_a_split(job):
@@ -198,10 +198,12 @@ def test_an_earlier_split_is_known_after_its_folders_are_renamed(job):
 def test_a_deep_mask_is_known_beside_its_void(job):
     (job.folder / "photos/masks").mkdir(parents=True)
     Image.fromarray(numpy.array([[0, 1, 2] + [65535] * 9], "u2")).save(job.folder / "photos/masks/0.png")
-    assert "would be lost in the upper 8" in refusal(job, *CONVERT, "--gray")
+    assert "would be lost when the upper 8 bits" in refusal(job, *CONVERT, "--gray")
 
 
-@pytest.mark.parametrize(("word", "complaint"), [("NaN", "a class"), ("\uff43\uff41\uff54", "almost alike")])
+@pytest.mark.parametrize(
+    ("word", "complaint"), [("NaN", "a class"), ("\uff43\uff41\uff54", "almost the same")]
+)
 def test_a_slip_in_a_label_is_no_class(job, word, complaint):
     write_classes(job, "photos", ["cat"])
     (job.folder / "list.txt").write_text(f"cat/0.png,cat\ncat/1.png,cat\ncat/2.png,{word}\n")
@@ -238,7 +240,9 @@ def test_each_id_and_each_box_of_a_voc_set_counts(job):
 
 def test_classes_that_could_be_misnumbered_are_refused(job):
     write_coco(job, [(8, 8)], [], [{"id": 1, "name": "cat"}, {"id": 1, "name": "dog"}])
-    assert "an earlier category has that id" in refusal(job, "convert_annoset", "images", "set.json", "db")
+    assert "an earlier category has the same id" in refusal(
+        job, "convert_annoset", "images", "set.json", "db"
+    )
     (job.folder / "images/0.txt").write_text("1 1 1 5 5\n")
     (job.folder / "list.txt").write_text("0.png 0.txt\n")
     (job.folder / "names.txt").write_text("cat\ndog\n")

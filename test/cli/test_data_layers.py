@@ -245,7 +245,7 @@ def test_hdf5_rows_run_through_files_of_any_number_type(job):
         ({"data": [[1.0]], "label": [0, 1]}, 'b.h5: "label" has 2 rows, but "data" has 1'),
         ({"data": [[1.0, 2.0]], "label": [0]}, 'b.h5: a row of "data" has shape 2, but in a.h5 it has 1'),
         ({"data": [[1.0]], "label": [b"cat"]}, 'b.h5: its dataset "label" does not hold numbers'),
-        (None, "b.h5: it is not a whole HDF5 file: truncated file"),
+        (None, "b.h5: it is not a complete HDF5 file: truncated file"),
     ],
 )
 def test_a_wrong_hdf5_file_is_named_before_the_first_step(job, datasets, message):

@@ -77,9 +77,10 @@ def test_ranks_agree_and_a_resumed_run_ends_with_the_same_bits(detector):
 
 
 @pytest.mark.parametrize(
-    ("normalization", "relief"), [("BATCH_SIZE", "slices"), ("VALID", "couples its samples")]
+    ("normalization", "expected_text"),
+    [("BATCH_SIZE", "Gradient accumulation"), ("VALID", "combines different samples")],
 )
-def test_only_a_loss_that_counts_no_matches_is_sliced(detector, normalization, relief):
+def test_only_a_loss_that_counts_no_matches_uses_micro_batches(detector, normalization, expected_text):
     detector.edit("net.prototxt", "BATCH_SIZE", normalization)
     words = (
         "learner",
@@ -93,11 +94,11 @@ def test_only_a_loss_that_counts_no_matches_is_sliced(detector, normalization, r
     )
     limit = f"--memory_limit={plan['peak_bytes'] // 2}"
     if normalization == "VALID":
-        assert relief in detector.run(*words, limit, status=1).stderr
+        assert expected_text in detector.run(*words, limit, status=1).stderr
         return
     detector.run(*words)
     whole = detector.weights("out/small_iter_6.caffemodel")
-    assert relief in detector.run(*words, limit, "--overwrite").stderr
+    assert expected_text in detector.run(*words, limit, "--overwrite").stderr
     assert detector.weights("out/small_iter_6.caffemodel") == pytest.approx(whole, abs=1e-5)
 
 

@@ -67,7 +67,9 @@ def test_only_the_flag_sets_the_training_level(job):
 def test_a_history_of_another_kind_is_refused(job):
     job.train()
     resume = ("--snapshot", "out/small_iter_6.solverstate", "--set", "type: 'AdaGrad' momentum: 0")
-    assert "history of SGD, which AdaGrad" in job.error("learner", "--solver", "solver.prototxt", *resume)
+    assert "optimizer state of SGD, which AdaGrad" in job.error(
+        "learner", "--solver", "solver.prototxt", *resume
+    )
 
 
 def test_scale_bias_trains_like_a_scale_layer_and_idle_fields_are_noted_once(job):
@@ -154,9 +156,9 @@ def test_files_in_each_others_place_are_named(job):
         (("--solver", FINAL), "is a .caffemodel, where a prototxt was expected"),
         (("plan", "--model", "solver.prototxt"), "is a solver, where a net was expected"),
         ((*train, "--weights", "net.prototxt"), "is a net, where a .caffemodel was expected"),
-        ((*train, "--snapshot", FINAL), "goes to --weights"),
+        ((*train, "--snapshot", FINAL), "this kind of file to --weights"),
         ((*train, "--weights", "empty.caffemodel"), "empty"),
-        ((*train, "--weights", "cut.caffemodel"), "cut short"),
+        ((*train, "--weights", "cut.caffemodel"), "truncated"),
     ]:
         assert cause in job.error("learner", *words)
 
@@ -168,7 +170,7 @@ def test_fine_tuning_says_where_each_layer_comes_from(job):
     log = job.train("--weights", "base.caffemodel")
     assert re.findall(r"These layers (.*)", log) == [
         "are loaded from it: conv",
-        "of it are not in the net: scores",
+        "in it are not in the net: scores",
         "start from their fillers: mine",
     ]
 

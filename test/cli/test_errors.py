@@ -88,13 +88,13 @@ def test_other_mistakes_in_a_net(job, old, new, message):
     [
         ("lr_policy: 'cosinus'", '--set: lr_policy is "cosinus"; it must be one of'),
         ("stepsize: 0", "needs a stepsize of at least 1"),
-        ("warmup_iter: 5 rampup_interval: 5", "are both a warm-up; keep one"),
-        ("larc: true local_lr_auto: true", "both set each blob's rate"),
+        ("warmup_iter: 5 rampup_interval: 5", "both set a warm-up; keep one"),
+        ("larc: true local_lr_auto: true", "both set each blob's learning rate"),
         ("larc_policy: 'cut'", 'larc_policy is "cut"'),
         ("momentum_policy: 'up'", 'momentum_policy is "up"'),
         ("min_lr: -1", "min_lr is -1; it must be at least 0"),
         ("type: 'adam'", 'type is "adam"; it must be one of SGD, Nesterov'),
-        ("type: 'AdaGrad'", "AdaGrad has no momentum"),
+        ("type: 'AdaGrad'", "AdaGrad does not use momentum"),
         ("type: 'Adam' delta: 0", "delta is 0; it must be above 0"),
         ("base_lr: 1e20", "training diverged in step"),
         ("snapshot_prefix: 'net.prototxt/x'", "cannot make the folder net.prototxt"),
@@ -111,7 +111,7 @@ def test_a_database_that_is_damaged_or_cut_short(job):
         file.write(bytes(4096))
     assert "data.mdb is damaged" in job.error(*TRAIN)
     os.truncate(job.folder / "train_db/data.mdb", 4 * 4096)
-    assert "data.mdb is cut short" in job.error(*TRAIN)
+    assert "data.mdb is truncated" in job.error(*TRAIN)
 
 
 def test_weights_and_snapshots_that_do_not_fit(job):
@@ -121,7 +121,7 @@ def test_weights_and_snapshots_that_do_not_fit(job):
     assert state in job.error(*TRAIN, "--weights", state)
     assert "where a prototxt was expected" in job.error("learner", "--solver", model)
     (job.folder / "short").write_bytes((job.folder / model).read_bytes()[:900])
-    assert "cut short" in job.error(*TRAIN, "--weights=short")
+    assert "truncated" in job.error(*TRAIN, "--weights=short")
     job.edit("net.prototxt", "num_output: 5", "num_output: 6")
     assert 'layer "scores": its blob 0 has shape 6x64, but 5x64 in' in job.error(*TRAIN, "--weights", model)
 

@@ -160,5 +160,5 @@ def test_what_cannot_be_exported_is_named_and_nothing_is_written(job):
     command = ("learner", "export", *write_net(job, f'{INPUT} layer {{ name: "p" {mask} }}'))
     assert 'layer "p": its op MaxPoolPositions cannot be exported' in job.error(*command, "--output=net.onnx")
     assert not (job.folder / "net.onnx").exists()
-    assert "is an input" in job.error(*command, "--output=deploy.caffemodel")
+    assert "is also an input" in job.error(*command, "--output=deploy.caffemodel")
     job.run(*command, "--output=net.onnx", "--blob=x")

@@ -225,7 +225,7 @@ def test_a_gradient_that_is_not_finite_names_its_layer(job):
 def test_weights_that_overflow_are_not_saved(job):
     job.edit("net.prototxt", 'top: "loss"', 'top: "loss" loss_weight: 1e9')
     message = job.error(*TRAIN, "--set=base_lr: 1e38 max_iter: 1")
-    assert message.endswith("its weights or their history are not finite")
+    assert message.endswith("its weights or optimizer state are not finite")
     assert not job.snapshots()
 
 
@@ -278,5 +278,5 @@ def test_launch_never_starts_afresh_when_the_snapshots_are_gone(job):
         running.read_until("Restart 1")
         shutil.move(job.folder / "out", job.folder / "unmounted")
         log = running.finish(1)
-    assert "there is no whole snapshot" in errors(log)[-1]
+    assert "there is no complete snapshot" in errors(log)[-1]
     assert log.count("Solving") == 1

@@ -73,7 +73,7 @@ def test_another_forks_layer_is_refused_by_its_type(job, kind, settings):
 def test_a_bn_must_show_its_fork(job):
     save_arrays(job, x=[[1]])
     set_net(job, arrays_layer("x", 1) + layer("BN", "x", "y"))
-    assert "forks differ in what BN is" in job.error(*PLAN)
+    assert "define BN differently" in job.error(*PLAN)
 
 
 @pytest.mark.parametrize("kernel", [3, 5])

@@ -58,7 +58,7 @@ def test_hosts_match_one_rank_at_the_same_global_batch(job, hosts, placement, dd
     shutil.rmtree(job.folder / "out")
     log = job.train("--global_batch=24", *ddl, on=(hosts, placement))
     assert job.weights(MODEL) == pytest.approx(expected, abs=1e-5)
-    assert f"Topology {topology}: gradients are summed by dimension" in log
+    assert f"Topology {topology}: gradients are summed by the hierarchical all-reduce" in log
     assert "".join(re.findall(r"\] +\d+  (\w) +[-,\d]+ +CPU", log)) == placement
 
 
@@ -113,7 +113,7 @@ def test_hosts_with_another_database_are_named(job, hosts, changed, records):
     own = hide(job, hosts, "b", "train_db", "test_db")
     job.write_records(own / "train_db", {key: job.datum(i % 5, seed=i) for key, i in changed.items()})
     message = job.error("learner", *TRAIN, on=(hosts, "abc"))
-    assert 'the database "train_db" has other records, or another order' in message
+    assert 'the database "train_db" has different records, or a different order' in message
     assert f"host a (rank 0) and host c (rank 2) with 50 records; host b (rank 1) with {records} " in message
 
 

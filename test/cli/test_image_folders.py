@@ -158,14 +158,14 @@ def test_a_tar_that_ends_between_members_is_refused(pets, zeros):
         end = archive.getmember("./élan").offset
     os.truncate(pets.folder / "cut.tar", end)
     os.truncate(pets.folder / "cut.tar", end + zeros)
-    assert "cut.tar: it is not a whole tar" in pets.error("convert_imageset", "cut.tar", "db")
+    assert "cut.tar: it is not a complete tar" in pets.error("convert_imageset", "cut.tar", "db")
 
 
 def test_a_member_with_an_impossible_size_is_refused(pets):
     member = tarfile.TarInfo("cat/a.png")
     member.size = 2**63 - 1
     (pets.folder / "huge.tar").write_bytes(member.tobuf(tarfile.GNU_FORMAT) + bytes(2048))
-    assert "huge.tar: it is not a whole tar" in pets.error("convert_imageset", "huge.tar", "db")
+    assert "huge.tar: it is not a complete tar" in pets.error("convert_imageset", "huge.tar", "db")
 
 
 def test_what_holds_no_classes_is_refused(pets):
@@ -174,7 +174,9 @@ def test_what_holds_no_classes_is_refused(pets):
     os.truncate(pets.folder / "cut.tar", 9000)
     assert "pets/ant has no class subfolders" in pets.error("convert_imageset", "pets/ant", "db")
     assert "the folder pest does not exist" in pets.error("convert_imageset", "pest", "db")
-    assert "cut.tar: it is not a whole tar or zip archive" in pets.error("convert_imageset", "cut.tar", "db")
+    assert "cut.tar: it is not a complete tar or zip archive" in pets.error(
+        "convert_imageset", "cut.tar", "db"
+    )
     assert not list(pets.folder.glob("db*"))
 
 
@@ -192,7 +194,9 @@ def test_overwrite_replaces_only_a_database_and_only_with_a_finished_one(pets):
     assert "give --overwrite" in pets.error("convert_imageset", "pets", "train_db")
     assert "give --overwrite" in pets.error("convert_imageset", "--mean_file=net.prototxt", "pets", "db")
     assert "give --overwrite" in pets.error("compute_image_mean", "train_db", "net.prototxt")
-    assert "is an input" in pets.error("compute_image_mean", "--overwrite", "train_db", "train_db/data.mdb")
+    assert "is also an input" in pets.error(
+        "compute_image_mean", "--overwrite", "train_db", "train_db/data.mdb"
+    )
     assert "is not a database" in pets.error("convert_imageset", "--overwrite", "pets", "pets")
     pets.error("convert_imageset", "--overwrite", "pets/ant", "train_db")
     assert pets.records("train_db") == old

@@ -94,7 +94,7 @@ def test_damaged_files_are_skipped_counted_and_listed(job, flags):
     listed = sorted((job.folder / "db/skipped.txt").read_text().splitlines())
     assert len(listed) == 10
     assert listed[0] == "images/a/001.JPEG: it is empty"
-    assert listed[2] == "images/a/003.JPEG: its JPEG data cannot be decoded: it is cut short"
+    assert listed[2] == "images/a/003.JPEG: its JPEG data cannot be decoded: it is truncated"
 
 
 def test_an_image_past_the_limit_is_refused_from_its_header(job):

@@ -85,7 +85,7 @@ def test_words_are_numbered_as_another_database_has_them(listed):
 
 def test_words_that_differ_only_in_spelling_are_refused(listed):
     (listed.folder / "list.txt").write_text(rows("{} {}\n", ["cat", "Cat.", "dog"]))
-    assert 'almost alike: "Cat." and "cat"' in listed.error("convert_imageset", "images", "list.txt", "db")
+    assert 'almost the same: "Cat." and "cat"' in listed.error("convert_imageset", "images", "list.txt", "db")
 
 
 def test_a_list_in_another_encoding_needs_its_name(listed):
@@ -116,7 +116,7 @@ def test_leading_folders_are_named_and_not_dropped(listed, folders):
         ("val/dog/it's.png 1\n", [], "none of the 1 listed images"),
         ("a.png,1,train\n", [], "list.txt:1: expected a path and one label"),
         ("a.png dgo\n", ["--labels=names"], 'list.txt:1: the class "dgo" is not in names'),
-        ("a.png cat\n", ["--labels=names"], '"cat" stands more than once in names'),
+        ("a.png cat\n", ["--labels=names"], '"cat" appears more than once in names'),
         ("a.png 3\n", ["--labels=names"], "list.txt:1: expected a path and a label below 3"),
         ("a.png 10\nb.png 0\n", ["--labels=numbers"], 'list.txt:2: the class "0" is not in numbers'),
         ("PK\0\0", [], "list.txt is not text"),

@@ -28,9 +28,9 @@ def test_sliced_training_and_tests_log_what_whole_ones_do(job, ranks):
     weights = job.weights("out/small_iter_6.caffemodel")
     sliced = job.train(*flags, "--memory_limit=300KiB", ranks=ranks)
 
-    assert "memory pass" not in whole
-    assert re.search(r"\] +The batch of 600 runs in \d+ slices", sliced)
-    assert "Test net #0: The batch of 900 runs in" in sliced
+    assert "Memory fitting" not in whole
+    assert re.search(r"\] +Gradient accumulation runs the batch of 600 as \d+ micro-batches", sliced)
+    assert "Test net #0: Gradient accumulation runs the batch of 900 as" in sliced
     assert "Expected cost" in sliced
     assert f"Batch 600 per rank, global batch {600 * ranks} in each of 2 passes" in sliced
     assert len(numbers(whole)) > 10
@@ -42,13 +42,13 @@ def test_test_and_time_slice_too(job):
     job.train()
     test = ("test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel", BATCH, "--iterations=2")
     whole, sliced = (job.run("learner", *test, *more).stderr for more in ([], ["--memory_limit=200KiB"]))
-    assert "slices" in sliced
+    assert "Gradient accumulation" in sliced
     assert "Tested 1200 samples" in sliced
     assert numbers(sliced) == pytest.approx(numbers(whole), rel=1e-4)
 
     timed = job.run("learner", "time", "--model=net.prototxt", BATCH, "--memory_limit=200KiB").stderr
     assert "steps at batch 600" in timed
-    assert timed.count("ConvertPixels") == 2  # The last slice has a plan of its own.
+    assert timed.count("ConvertPixels") == 2  # The last micro-batch has a plan of its own.
 
 
 def test_batch_norm_recomputes_and_keeps_the_bits(job):
@@ -59,8 +59,8 @@ def test_batch_norm_recomputes_and_keeps_the_bits(job):
     assert job.snapshots() == [6]
 
     log = job.train(BATCH, "--memory_limit", re.findall(r"\((\d+) bytes\)", refusal)[0])
-    assert 'cannot be sliced, because layer "norm" couples its samples' in log
-    assert re.search(r"Backward runs \d+ ops? again", log)
+    assert 'into micro-batches, because layer "norm" combines different samples' in log
+    assert re.search(r"Activation checkpointing recomputes \d+ ops?,", log)
     assert job.weights("out/small_iter_6.caffemodel") == weights
 
 
@@ -78,7 +78,7 @@ def test_a_refusal_names_the_need_the_tensors_and_a_batch_that_trains(job):
 def test_a_refusal_says_if_the_test_net_must_shrink_too(job):
     job.edit("net.prototxt", "batch_size: 4", "batch_size: 500")
     flags = ("--solver=solver.prototxt", BATCH, "--memory_limit=300KiB", "--lms=-1")
-    assert "if the job's other nets have no more" in job.run("learner", *flags, status=1).stderr
+    assert "if no other net of the job has a larger batch" in job.run("learner", *flags, status=1).stderr
 
 
 def test_a_solvers_largest_batch_trains(job):
@@ -155,7 +155,7 @@ def test_a_net_too_large_to_save_is_refused_before_it_takes_memory(job):
 
 
 def test_a_long_net_fits_and_keeps_its_bits(job):
-    """Its values are so many that the pass changes several at a time."""
+    """The net has so many tensors that memory fitting changes several at a time."""
     noise = "dummy_data_param { shape { dim: [64, 256] } data_filler { type: 'gaussian' } }"
     net = layer("DummyData", "", "x0", noise) + layer("BatchNorm", "x0", "x0")
     for i in range(300):
@@ -164,5 +164,5 @@ def test_a_long_net_fits_and_keeps_its_bits(job):
     set_net(job, net + layer("EuclideanLoss", "x300 x0", "loss"), "base_lr: 0.01")
     job.train()
     expected = job.weights("out/small_iter_3.caffemodel")
-    assert "Backward runs" in job.train("--memory_limit=12MiB")
+    assert "Activation checkpointing" in job.train("--memory_limit=12MiB")
     assert job.weights("out/small_iter_3.caffemodel") == expected

@@ -38,10 +38,10 @@ def test_an_output_replaces_no_input_and_no_database(trained, name):
     os.link(trained.folder / "train_db/data.mdb", trained.folder / "bare")
     before = all_bytes(trained.folder)
     for path in (own, "link"):
-        assert "is an input" in trained.error("learner", *WRITERS[name], path)
+        assert "is also an input" in trained.error("learner", *WRITERS[name], path)
     for path in ("train_db/data.mdb", "train_db/lock.mdb", "bare"):
         message = trained.error("learner", *WRITERS[name], path)
-        assert "part of a database" in message or "is an input" in message
+        assert "part of a database" in message or "is also an input" in message
     assert all_bytes(trained.folder) == before
 
 
@@ -83,7 +83,7 @@ def test_a_layer_writes_over_no_file_that_the_net_reads(job):
     net += layer("Bias", "x", "y") + layer("EuclideanLoss", "x y", "loss")
     for name in ("in.h5", "net.prototxt", "solver.prototxt"):
         set_net(job, net + layer("HDF5Output", "x y", "", f'hdf5_output_param {{ file_name: "{name}" }}'))
-        assert f"{name} is an input" in job.error(*TRAIN)
+        assert f"{name} is also an input" in job.error(*TRAIN)
     assert (job.folder / "in.h5").read_bytes() == before
 
 
@@ -137,7 +137,7 @@ def test_best_weights_that_cannot_be_written_fail_the_run(job):
     ) as running:
         (job.folder / "out/small_best.caffemodel").unlink(missing_ok=True)
         (job.folder / "out/small_best.caffemodel").mkdir()
-        running.read_until("The best weights are not written")
+        running.read_until("The best weights could not be written")
         running.terminate()
         assert "error: the best weights could not be written" in running.finish(1)
 

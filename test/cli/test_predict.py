@@ -100,7 +100,7 @@ def test_the_weights_carry_their_mean_image(job, form):
         assert [scores_by_class(row) for row in rows] == [
             pytest.approx(scores_by_class(row), rel=1e-5) for row in expected
         ]
-        assert "resized to 8x8; the middle 6x6; minus a mean image" in log
+        assert "resized to 8x8; centre crop of 6x6; minus a mean image" in log
 
 
 def test_cifars_weights_get_rgb(job):
@@ -150,7 +150,7 @@ def test_other_weights_take_their_preprocessing_from_flags(job):
     (job.folder / "plain.caffemodel").write_bytes(net.SerializeToString())
     expected, _ = predict(job)
     words = ("predict", "--model=deploy.prototxt", "--weights=plain.caffemodel", "--images=photos")
-    assert "do not say how their images were prepared" in job.error("learner", *words)
+    assert "do not record how their images were preprocessed" in job.error("learner", *words)
     flags = ("--mean_value", "128,128,128", "--scale", 0.01, "--labels", "db/labels.txt")
     assert predict(job, *flags, weights="plain.caffemodel")[0] == expected
 
@@ -203,12 +203,12 @@ def test_a_damaged_image_keeps_its_row_and_is_named(trained):
 def test_what_would_give_chance_results_or_lose_a_file_is_refused(trained):
     words = ("learner", "predict", "--model", "deploy.prototxt", "--weights", WEIGHTS, "--images")
     assert 'did you mean "prob"' in trained.error(*words, "photos", "--blob", "prop").lower()
-    assert "`learner test` scores a database" in trained.error(*words, "db")
+    assert "to test on a database, use `learner test`" in trained.error(*words, "db")
     before = (trained.folder / WEIGHTS).read_bytes()
     assert WEIGHTS in trained.error(*words, "photos", "--output", WEIGHTS)
     assert (trained.folder / WEIGHTS).read_bytes() == before
     trained.edit("deploy.prototxt", 'name: "scores"', 'name: "renamed"')
-    assert trained.error(*words, "photos").endswith("would be chance: renamed")
+    assert trained.error(*words, "photos").endswith("would be random: renamed")
 
 
 def test_a_grey_database_that_is_read_in_colour_gets_grey_files(job):

@@ -98,7 +98,9 @@ def test_a_group_may_not_cut_through_a_ranks_batch(job):
 def test_a_file_of_nvidias_must_say_which_batch_it_means(job):
     job.train("--set=rampup_interval: 2 larc: true min_lr: 0.001", ranks=2)
     job.edit("net.prototxt", 'name: "Small"', "default_forward_type: FLOAT")
-    assert "Give --global_batch 12 to train as that does, or --batch_size 12" in job.error(*TRAIN, ranks=2)
+    assert "Give --global_batch 12 to train as NVIDIA's Caffe does, or --batch_size 12" in job.error(
+        *TRAIN, ranks=2
+    )
     assert "global batch 12" in job.train("--global_batch=12", ranks=2)
 
 
@@ -107,5 +109,5 @@ def test_a_batch_that_the_net_cuts_into_parts_is_not_divided(job):
         job,
         STEM + layer("Slice", "h", "a b", "slice_param { axis: 0 }") + layer("EuclideanLoss", "a b", "loss"),
     )
-    assert "it cuts the batch into parts" in job.error(*TRAIN, "--global_batch=12", ranks=2)
+    assert "it splits the batch into parts" in job.error(*TRAIN, "--global_batch=12", ranks=2)
     job.train(ranks=2)

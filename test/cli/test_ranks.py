@@ -31,14 +31,14 @@ def test_ddls_command_line_runs_with_all_its_options(job):
         "0",
         "4",
     ]
-    assert "-rebind_iter changes nothing" in done.stderr
+    assert "-rebind_iter is ignored" in done.stderr
     assert re.search(r"AllReduce +exchange ", done.stderr)
 
 
 def test_epochs_set_max_iter_also_after_a_resume_at_another_batch(job):
     log = job.train("--epochs=2", "--global_batch=12", "--set", "iter_size: 2", ranks=2)
     assert "--epochs 2 sets max_iter: 5" in log
-    assert "Batch 6 per rank, global batch 12 in each of 2 passes (24 samples a step), 2.4 epochs" in log
+    assert "Batch 6 per rank, global batch 12 in each of 2 passes (24 samples per step), 2.4 epochs" in log
     log = job.train("--epochs=3.5", "--batch_size=5", "--snapshot=out/small_iter_5.solverstate")
     assert "small_iter_16.caffemodel" in log
 
@@ -46,7 +46,7 @@ def test_epochs_set_max_iter_also_after_a_resume_at_another_batch(job):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--global_batch=7"], "--global_batch 7 does not divide among 2 ranks; give 6 or 8"),
+        (["--global_batch=7"], "--global_batch 7 cannot be divided evenly among 2 ranks; give 6 or 8"),
         (["--global_batch=8", "--batch_size=4"], "not both"),
         (["--batch_size=4,8"], "only `learner time` takes a list"),
         (["--epochs=0"], "--epochs is 0"),
@@ -104,7 +104,7 @@ def test_plan_predicts_for_ranks_that_are_not_there(job):
     assert (fast["ranks"], fast["blobs"]["data"][0]) == (256, 32)
     assert fast["host_sent_bytes"] == pytest.approx(2 * 63 / 64 * 4 * 25.6e6, rel=0.01)
     assert slow["predicted_efficiency"] < 0.3 < 0.95 < fast["predicted_efficiency"] < 1
-    assert "Predicted on 256 ranks" in job.run("learner", *words, "--link_gbps=100").stdout
+    assert "Estimate for 256 ranks" in job.run("learner", *words, "--link_gbps=100").stdout
     assert "needs both" in job.error("learner", *words, status=2)
 
 
@@ -203,7 +203,7 @@ def test_launch_takes_the_nodes_of_a_slurm_job(job, temporary):
     done = job.run("learner", "launch", "-n", "2", "--dry_run", "--", *TRAIN, env=environment)
     assert re.findall(r"=(\w+) slot", next(temporary.glob("*.rf")).read_text()) == ["n1", "n2"]
     assert "CUDA_VISIBLE_DEVICES" not in done.stdout
-    assert "Each host is taken to be like this one" in done.stderr
+    assert "Assuming that each host is like this one" in done.stderr
 
 
 def two_sockets():

@@ -63,7 +63,7 @@ def test_boxes_lie_on_the_upright_image(released):
 
 def test_a_run_folder_is_drawn_and_continued(released):
     before = lines_of(released)
-    assert "Leaving out" not in released.run("learner", "report", "out/small_run").stderr
+    assert "Skipping" not in released.run("learner", "report", "out/small_run").stderr
     page = (released.folder / "out/small_run/report.html").read_text()
     assert "Released" in page and "crème" in page
     best = (released.folder / "out/small_best.caffemodel").read_bytes()

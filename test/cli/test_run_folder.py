@@ -127,7 +127,7 @@ def test_a_disk_that_hangs_does_not_keep_a_run_from_ending(job):
     file.unlink()
     os.mkfifo(file)
     message = job.error(*TRAIN, "--snapshot=auto", "--set=max_iter: 9", "--stall_timeout=2")
-    assert "has not answered in 10 seconds" in message
+    assert "has not responded in 10 seconds" in message
     assert job.snapshots() == [6, 9]
 
 
@@ -173,11 +173,11 @@ def test_a_report_says_what_it_cannot_read(job):
     assert "has no metrics.jsonl" in job.error("learner", "report", "train_db")
     assert "is not a folder" in job.error("learner", "report", "absent")
     job.train("--run_dir=run")
-    assert "is an input" in job.error("learner", "report", "run", "--output=run/metrics.jsonl")
+    assert "is also an input" in job.error("learner", "report", "run", "--output=run/metrics.jsonl")
     job.run("learner", "report", "run", "--output=clean.html")
     file = job.folder / "run/metrics.jsonl"
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n") + b'[1]\n\n{"step": 8')
-    assert "Leaving out 1 damaged line" in job.run("learner", "report", "run").stderr
+    assert "Skipping 1 damaged line" in job.run("learner", "report", "run").stderr
     assert (job.folder / "run/report.html").read_text() == (job.folder / "clean.html").read_text()
 
 

@@ -25,7 +25,7 @@ TEST = ("learner", "test", "--model=net.prototxt", f"--weights={WEIGHTS}")
 def test_weights_that_lack_a_layer_are_not_scored(job):
     job.train()
     job.edit("net.prototxt", 'name: "scores"', 'name: "renamed"')
-    assert "the weights lack these layers, so any result would be chance: renamed" in job.error(*TEST)
+    assert "the weights lack these layers, so any result would be random: renamed" in job.error(*TEST)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -34,7 +34,7 @@ def test_a_damaged_test_record_is_refused_and_costs_no_step(job, ranks):
     assert 'record "00000017" of test_db' in job.error(*TRAIN, ranks=ranks)
     assert job.snapshots() == [3]
     message = job.error(*TEST[:3], "--weights=out/small_iter_3.caffemodel", ranks=ranks)
-    assert 'record "00000017" of test_db' in message and "No other record may take its place" in message
+    assert 'record "00000017" of test_db' in message and "A test cannot skip a damaged record" in message
 
 
 def test_training_skips_one_record_in_a_hundred_unless_more_are_allowed(job):
@@ -100,7 +100,7 @@ def test_a_file_that_is_cut_short_ends_the_run(job, file):
         rows_net(job, numpy.ones((1000, 50)))
     with job.start(job.command(*TRAIN, *ENDLESS)) as running:
         os.truncate(job.folder / file, (job.folder / file).stat().st_size - 5000)
-        assert re.search(rf"error: .*(row|record) .*{file}.* (cut short|truncated)", running.finish(1))
+        assert re.search(rf"error: .*(row|record) .*{file}.* truncated", running.finish(1))
 
 
 def test_a_compression_that_cannot_be_read_is_named(job):
@@ -118,7 +118,7 @@ def test_a_label_must_be_a_whole_number(job):
         )
 
     message = job.error(*trial(job, net(1 / 256)))
-    assert 'the label 0.996094 in record "00000000" of masks is no whole number' in message
+    assert 'the label 0.996094 in record "00000000" of masks is not a whole number' in message
     job.run(*trial(job, net(0.00392156)))
 
 
@@ -198,7 +198,7 @@ def test_an_accuracy_says_which_images_it_leaves_out(photos):
     (photos.folder / "photos/bee/0.png").rename(photos.folder / "photos/0.png")
     assert (
         "leaves out 5 of the 13 images: 1 cannot be read, and 1 have no label, and 3 have labels that are "
-        "none of the net's classes (fox)"
+        "not among the net's classes (fox)"
     ) in photos.run(*predict(), ranks=2).stderr
 
 
@@ -223,7 +223,7 @@ def test_a_whole_test_counts_each_label_once_whatever_is_ignored(job, batch, ran
 
 def test_sources_of_other_lengths_are_not_scored_in_part(job):
     net = data_layer("train_db", "a first", 4) + data_layer("test_db", "b second", 4)
-    assert "do not end with the 50 of the first data layer" in job.error(*trial(job, net))
+    assert "does not end together with the first data layer, which has 50" in job.error(*trial(job, net))
 
 
 def test_weights_that_are_not_finite_are_not_scored(job):

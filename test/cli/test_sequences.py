@@ -48,7 +48,9 @@ def test_text_that_does_not_decode_names_its_file_and_the_setting(job):
     (job.folder / "text.txt").write_bytes("a\ncafé\n".encode("cp1252"))
     message = job.error(*trial(job, text_layer("batch_size: 1 steps: 1")))
     assert "text.txt is not UTF-8 text in line 2" in message and "text_data_param.encoding" in message
-    assert "names no encoding" in job.error(*trial(job, text_layer("batch_size: 1 encoding: 'Klingon'")))
+    assert "is not a known encoding" in job.error(
+        *trial(job, text_layer("batch_size: 1 encoding: 'Klingon'"))
+    )
     table = TABLE.replace("warmth", "Wärme").encode("cp1252")
     assert "csv_data_param.encoding" in job.error(*trial(job, table_net(job, table)))
     net = table_net(job, table, "encoding: 'cp1252' input: ['value', 'Wärme']")
@@ -141,7 +143,7 @@ def test_a_tests_global_batch_is_its_streams_on_any_ranks(language):
 def test_mistakes_with_a_text_are_named(language):
     files = ("--model=net.prototxt", "--weights=out/small_iter_6.caffemodel")
     language.train()
-    assert "it reads no images" in language.error("learner", "export", *files, "--output=net.onnx")
+    assert "it does not read images" in language.error("learner", "export", *files, "--output=net.onnx")
     language.edit("net.prototxt", "streams_first: true", "")
     assert "set streams_first: true" in language.error("learner", "test", *files)
 
@@ -305,28 +307,44 @@ def test_begin_and_end_share_no_target(job):
 @pytest.mark.parametrize(
     ("content", "complaint", "remedy"),
     [
-        (TABLE.replace("4000", "4ooo"), 'line 5 has "4ooo" under "value", which is no number', None),
-        (TABLE.replace("02-02", "02-31"), 'line 5 has "2020-02-31" under "day", which is no time', None),
+        (
+            TABLE.replace("4000", "4ooo"),
+            'line 5 has "4ooo" in the column "value", which is not a number',
+            None,
+        ),
+        (
+            TABLE.replace("02-02", "02-31"),
+            'line 5 has "2020-02-31" in the column "day", which is not a time',
+            None,
+        ),
         (TABLE.replace("4000", "4000,5"), "line 5 has 4 cells, but the header in line 1 has 3", None),
         (TABLE.replace("value", "valeu"), '(day, valeu, warmth); did you mean "valeu"?', None),
-        (TABLE.replace("01-30", "01-32"), 'line 2 has "2020-01-32" under "day"', None),
-        (TABLE.replace("1000.5,-1", "1 MW,#DIV/0!"), 'line 2 has "1 MW" under "value"', None),
+        (TABLE.replace("01-30", "01-32"), 'line 2 has "2020-01-32" in the column "day"', None),
+        (TABLE.replace("1000.5,-1", "1 MW,#DIV/0!"), 'line 2 has "1 MW" in the column "value"', None),
         (
             with_dates(r"\2.\3").replace("02.04", "01.01"),
-            'line 7 has "01.01" under "day", which is out of',
+            'line 7 has "01.01" in the column "day", which is out of',
             None,
         ),
         (with_dates(r"\3-\2").replace("-01,", "-Jan,").replace("-02,", "-Feb,"), "is out of order", None),
-        ("value,t\n3000,3\n2000,2\n1000,1\n", "is read as values, so set time_column", 'time_column: "t"'),
-        ('t,tags,value\n1,"a;",1000\n2,b;c,2000\n3,d;e,3000\n', 'has "a;" under "tags"', 'input: "value"'),
+        ("value,t\n3000,3\n2000,2\n1000,1\n", "and as values; set time_column", 'time_column: "t"'),
+        (
+            't,tags,value\n1,"a;",1000\n2,b;c,2000\n3,d;e,3000\n',
+            'has "a;" in the column "tags"',
+            'input: "value"',
+        ),
         (TABLE + "".join(LINES[1:]), "6 times repeated", None),
         ("t,value\n23:59:59.500000,1\n00:00:00.500000,2\n00:00:01.500000,3\n", "is out of order", None),
         (
             ",t,value\n0,2022,3000\n1,2021,2000\n2,2020,1000\n",
-            'the column "t" falls',
+            'the column "t" decreases',
             'time_column: "t" input: "value"',
         ),
-        ("t;value\n1;1.000\n2;2.000\n3;3.000\n", 'line 2 has "1.000", whose mark', 'decimal_mark: ","'),
+        (
+            "t;value\n1;1.000\n2;2.000\n3;3.000\n",
+            'line 2 has "1.000", which may have a decimal mark',
+            'decimal_mark: ","',
+        ),
         (
             "t,value\n2/1/2020,1000\n1/2/2020,2000\n3/2/2020,3000\n",
             "set day_first",
@@ -370,7 +388,7 @@ def test_npy_files_of_each_type(job):
     ("joints", "complaint"),
     [
         (numpy.zeros((3, 2)), "joints.npy: it has 3 rows, but volumes.npy has 4"),
-        (numpy.zeros((2, 4)).T, "joints.npy: it is in Fortran's order"),
+        (numpy.zeros((2, 4)).T, "joints.npy: it is in Fortran order"),
         (numpy.array(list("abcd")), "joints.npy: its values of type <U1 are not plain numbers"),
         (numpy.full((4, 2), numpy.nan), "row 0 of arrays: joints.npy has a value that is not finite"),
     ],

@@ -119,7 +119,7 @@ def test_the_plan_gets_what_nccls_connections_leave_free(job, mode, connections)
     )
     words = ("--batch_size=1200", f"--ddl=-mode {mode}", "--set", "max_iter: 6 test_interval: 0")
     log, weights = train(job, *words, "--deterministic", ranks=3, model="small.json")
-    assert re.search(r"The batch of 1200 runs in \d+ slices", log)
+    assert re.search(r"runs the batch of 1200 as \d+ micro-batches", log)
     assert weights == as_on_cpu(job, *words, ranks=3)
 
 
@@ -159,8 +159,8 @@ def test_an_engine_that_disagrees_is_dropped(job):
 
 def test_an_engine_that_loses_a_nan_is_dropped(job):
     job.edit("net.prototxt", "num_output: 4 ", "num_output: 64 ")
-    assert "loses a NaN" not in train(job, "--v=1", cache="sound")[0]
-    assert "loses a NaN" in train(job, "--v=1", cache="lossy", fault="relu")[0]
+    assert "does not propagate NaN" not in train(job, "--v=1", cache="sound")[0]
+    assert "does not propagate NaN" in train(job, "--v=1", cache="lossy", fault="relu")[0]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -31,7 +31,7 @@ def flip_a_bit(file):
 @pytest.mark.parametrize("kind", ["caffemodel", "solverstate"])
 @pytest.mark.parametrize("damage", [flip_a_bit, lambda file: file.write_bytes(file.read_bytes()[:-30])])
 def test_auto_names_a_damaged_newest_snapshot_and_takes_the_one_before(job, kind, damage):
-    assert "starts afresh" in job.train("--snapshot=auto", "--set=snapshot: 2")
+    assert "a fresh run starts" in job.train("--snapshot=auto", "--set=snapshot: 2")
     expected = contents(job.folder / "out")
     damage(job.folder / f"out/small_iter_6.{kind}")
     assert f"out/small_iter_6.{kind}" in job.error(*TRAIN, "--snapshot=out/small_iter_6.solverstate")
@@ -52,7 +52,7 @@ def test_auto_takes_weights_only_for_a_fresh_start(job):
 
 
 def test_a_snapshot_that_is_out_of_reach_is_never_skipped(job):
-    assert "there is no whole snapshot" in job.error(*TRAIN, "--snapshot=latest")
+    assert "there is no complete snapshot" in job.error(*TRAIN, "--snapshot=latest")
     job.train()
     (job.folder / "out/small_iter_9.solverstate").symlink_to("unmounted/state")
     assert "cannot open out/small_iter_9.solverstate" in job.error(*TRAIN, "--snapshot=auto")
@@ -124,13 +124,13 @@ def test_a_job_whose_folder_is_moved_locks_the_new_one(job):
         (job.folder / "out").rename(job.folder / "backup")
         running.send_signal(signal.SIGUSR1)
         wait_until(job.snapshots)
-        assert "still runs" in job.error(*TRAIN)
+        assert "a running job" in job.error(*TRAIN)
 
 
 def test_two_live_jobs_cannot_share_a_prefix(job):
     with job.start(job.command(*TRAIN, *ENDLESS)) as running:
         for words in ([], ["--snapshot=auto"], ["--overwrite"]):
-            assert f"still runs (process {running.pid} on host" in job.error(*TRAIN, *words)
+            assert f"a running job (process {running.pid} on host" in job.error(*TRAIN, *words)
         running.kill()
     job.train()
     assert sorted(contents(job.folder / "out")) == ["small_iter_6.caffemodel", "small_iter_6.solverstate"]
@@ -181,7 +181,7 @@ def test_two_ranks_resume_on_others(job, ranks):
     assert "from a run with 2 ranks" in log
     assert "has changed" not in log
     log = job.train("--snapshot=out/small_iter_3.solverstate", ranks=ranks)
-    assert f"changed from 12 to {6 * ranks} samples a step. The run goes on from sample 36," in log
+    assert f"changed from 12 to {6 * ranks} samples per step. The run continues from sample 36," in log
 
 
 @pytest.fixture

@@ -40,9 +40,9 @@ def test_a_trace_has_every_rank_and_stream_and_keeps_names_as_text(job):
 
 
 def test_a_trace_that_cannot_be_made_is_refused_before_the_timing(job):
-    assert "is an input" in job.error(*TIME, "--trace", "net.prototxt")
+    assert "is also an input" in job.error(*TIME, "--trace", "net.prototxt")
     assert "is a folder" in job.error(*TIME, "--trace", "train_db")
-    assert "one batch size" in job.error(*TIME, "--trace", "t.json", "--batch_size", "1,2", status=2)
+    assert "a single batch size" in job.error(*TIME, "--trace", "t.json", "--batch_size", "1,2", status=2)
     assert "--data_only" in job.error(*TIME, "--trace", "t.json", "--data_only", status=2)
 
 

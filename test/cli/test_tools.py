@@ -112,7 +112,7 @@ def test_idx_files_are_read_plain_or_gzipped(job, pack):
     ]
     assert "labels is not an IDX file of images" in job.error("convert_mnist_data", "labels", "pixels", "new")
     (job.folder / "pixels").write_bytes(pack(pixels[:-1]))
-    assert "pixels is cut short" in job.error("convert_mnist_data", "pixels", "labels", "new")
+    assert "pixels is truncated" in job.error("convert_mnist_data", "pixels", "labels", "new")
     assert not list(job.folder.glob("new*"))
 
 

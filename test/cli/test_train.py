@@ -51,7 +51,7 @@ def test_the_log_has_caffes_lines_in_caffes_order(job):
         assert re.fullmatch(PREFIX + re.escape(shape).replace("V", NUMBER), line)
     assert not re.search(r"Iteration \d|lr = |Solving", "".join(start_up))
     assert "Batch 12 per rank, global batch 24, 2.88 epochs of 50 records" in "".join(start_up)
-    assert "reads 12 records, and its database has 23" in "".join(start_up)
+    assert "reads 12 records, but its database has 23" in "".join(start_up)
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])

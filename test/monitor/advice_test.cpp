@@ -48,7 +48,7 @@ TEST_CASE("advice names the cause, and not what follows from it", "[monitor]") {
              Contains("larger batch") && !Contains("network"));
 
   const RankLoad starved{.times = {0, 0.25, 0}, .queued = 0.12, .processor = 0.25};
-  CHECK_THAT(advice_on({waiting, starved, waiting}, apart), Contains("other programs take its"));
+  CHECK_THAT(advice_on({waiting, starved, waiting}, apart), Contains("other programs use its"));
   CHECK_THAT(advice_on({starved}, layout({"a"})), Contains("waits for a core 48%"));
 }
 
@@ -65,7 +65,7 @@ TEST_CASE("advice on input and cores depends on how the ranks are bound", "[moni
   JobLayout crowded = layout({"a"});
   crowded.placements.front().threads = 8;
   CHECK_THAT(advice_on({busy(0, 1, 0)}, crowded),
-             Contains("8 compute threads run on 2 cores; leave --threads out"));
+             Contains("8 compute threads run on 2 cores; omit --threads"));
 }
 
 TEST_CASE("an adviser ignores a hiccup, and does not nag", "[monitor]") {

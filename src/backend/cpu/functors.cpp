@@ -29,7 +29,7 @@ InstructionSet best_instruction_set() {
     if (!table_for(static_cast<InstructionSet>(set)).op_types().empty())
       return static_cast<InstructionSet>(set);
   }
-  fail("this build is for another kind of processor; tools/build makes one for all of them");
+  fail("this build is for another kind of processor; use tools/build to make a portable build");
 }
 
 const KernelTable<RunFunctors>& functor_table(InstructionSet instructions) {

@@ -25,7 +25,7 @@ void multiply(MatMulSize size, MatrixView a, MatrixView b, float* y, Index y_str
   const dnnl_status_t status =
       dnnl_sgemm(a.is_transposed ? 'T' : 'N', b.is_transposed ? 'T' : 'N', size.rows, size.columns,
                  size.depth, 1, a.values, a.stride, b.values, b.stride, 0, y, y_stride);
-  if (status != dnnl_success) fail("oneDNN's matrix product failed with status {}", int{status});
+  if (status != dnnl_success) fail("oneDNN's matmul failed with status {}", int{status});
 }
 
 void transpose(MatrixView from, Index rows, Index columns, float* to, Index to_stride) {

@@ -159,7 +159,9 @@ Choice choose_kernel(const Params& params) {
   const auto gradient = describe<Weights>(kDirect, x, w, y, stride, gaps, pad, pad);
   auto weights = choose_primitive<Weights>(gradient, attributes, forward);
   while (is_unsafe(params, weights.impl_info_str())) {
-    if (!weights.next_impl()) throw dnnl::error(dnnl_unimplemented, "it has no sound kernel");
+    if (!weights.next_impl())
+      throw dnnl::error(dnnl_unimplemented,
+                        "none of its kernels is known to be correct for this case");
   }
   return {weights, weights.diff_weights_desc()};
 }

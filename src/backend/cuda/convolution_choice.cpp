@@ -98,7 +98,7 @@ std::vector<std::size_t> ConvolutionChooser::sound_ways(const Params& params,
       if (!params.rectifies || trial.keeps_nan(ways[i].run)) {
         samples[i] = trial.sample_result(ways[i].run);
       } else {
-        VLOG(1) << ways[i].name << " loses a NaN";
+        VLOG(1) << ways[i].name << " does not propagate NaN";
       }
     } catch (const Error& error) {
       VLOG(1) << ways[i].name << " does not run: " << error.what();
@@ -109,7 +109,7 @@ std::vector<std::size_t> ConvolutionChooser::sound_ways(const Params& params,
   trial.erase_wrong(samples);
   if (samples.empty()) {
     fail<MachineError>(
-        "none of cuDNN {}'s engines computes the {} rightly; try another version or GPU",
+        "none of cuDNN {}'s engines computes the {} correctly; try another version or GPU",
         LEARNER_LOADED(cudnnGetVersion)(), describe(params));
   }
   LOG_IF(INFO, samples.size() < tried)

@@ -145,7 +145,7 @@ class CudaDevice : public Device {
       cudaMemGetInfo(&free, &total);
       fail(
           "GPU {} is out of memory: the job needs another {}, and {} of {} are free. If other "
-          "programs use it too, leave them room with --memory_limit",
+          "programs use it too, leave room for them with --memory_limit",
           ordinal_, format_bytes(bytes), format_bytes(free), format_bytes(total));
     }
     check(status, "cudaMalloc");

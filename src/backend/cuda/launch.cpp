@@ -32,7 +32,7 @@ void CapturedWork::launch() {
     } catch (const Error& error) {
       cudaGetLastError();  // Clears it.
       if (!is_alone_) fail("a CUDA graph failed: {}; give --cuda_graph=false", error.what());
-      LOG(WARNING) << "Launching each kernel alone, because a CUDA graph failed: " << error.what();
+      LOG(WARNING) << "Launching kernels one by one, because a CUDA graph failed: " << error.what();
     }
   }
   if (!graph_) return work_();

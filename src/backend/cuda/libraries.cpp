@@ -38,15 +38,18 @@ void* find_function(const std::string& name) {
     if (!name.starts_with(library.prefix)) continue;
     if (void* function = dlsym(open_library(library), name.c_str())) return function;
   }
-  fail("the installed NVIDIA libraries lack {}; `learner --version` shows which it was built for",
-       name);
+  fail(
+      "the installed NVIDIA libraries lack {}; `learner --version` shows the versions that learner "
+      "was built for",
+      name);
 }
 
 std::string missing_library() {
   try {
     open_library(kCublas);
     if (const std::size_t found = LEARNER_LOADED(cudnnGetVersion)(); found < LEARNER_LEAST_CUDNN)
-      fail("the installed cuDNN is version {}, and {} is needed", found, LEARNER_LEAST_CUDNN);
+      fail("the installed cuDNN is version {}, but version {} or later is needed", found,
+           LEARNER_LEAST_CUDNN);
     return "";
   } catch (const Error& error) {
     return error.what();
@@ -57,7 +60,8 @@ int nccl_version() {
   int found = 0;
   LEARNER_LOADED(ncclGetVersion)(&found);
   if (found < LEARNER_LEAST_NCCL)
-    fail("the installed NCCL is version {}, and several ranks need {}", found, LEARNER_LEAST_NCCL);
+    fail("the installed NCCL is version {}, but a job with several ranks needs {} or later", found,
+         LEARNER_LEAST_NCCL);
   return found;
 }
 

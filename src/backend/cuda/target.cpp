@@ -84,7 +84,7 @@ std::vector<int> usable_gpus(const std::string& request, int visible) {
   std::vector<int> ordinals = request == "all" ? std::vector{0} : listed_gpus(request);
   if (visible == 1 && ordinals.size() == 1) return {0};
   if (std::ranges::max(ordinals) >= visible) {
-    fail("GPU {} was asked for, but a host has only {}", std::ranges::max(ordinals),
+    fail("GPU {} was requested, but a host has only {}", std::ranges::max(ordinals),
          counted(visible, "visible GPU"));
   }
   if (ordinals.size() > 1) return ordinals;
@@ -102,7 +102,8 @@ int choose_gpu(const std::string& request, int visible, int rank_on_host) {
   const std::vector<int> listed = request == "all" ? std::vector{0} : listed_gpus(request);
   if (visible == 1) return 0;
   if (listed.size() > 1 && rank_on_host >= std::ssize(listed)) {
-    fail("--gpu lists {} GPUs, but this host has more ranks; list one for each", listed.size());
+    fail("--gpu lists {} GPUs, but this host has more ranks; list one GPU for each rank",
+         listed.size());
   }
   const int ordinal = listed.size() > 1 ? listed[rank_on_host] : listed.front() + rank_on_host;
   if (ordinal >= visible) {

@@ -50,7 +50,7 @@ std::vector<Index> counterparts_of(const caffe::LayerParameter& layer,
   std::iota(counterparts.begin(), counterparts.end(), 0);
   const auto join = [&](Index a, Index b) {
     if (std::max(a, b) >= std::ssize(counterparts))
-      fail_in(field, "there is no joint {}; they count from 0", std::max(a, b));
+      fail_in(field, "there is no joint {}; joints are numbered from 0", std::max(a, b));
     if (counterparts[a] != a || counterparts[b] != b)
       fail_in(field, "joint {} or {} is in two pairs", a, b);
     std::swap(counterparts[a], counterparts[b]);
@@ -68,8 +68,8 @@ std::vector<Index> counterparts_of(const caffe::LayerParameter& layer,
   }
   if (std::ranges::is_sorted(counterparts)) {
     fail_in(field,
-            "no joints are named left and right, so mirror needs a flip_pair; if none swap, pair "
-            "one with itself");
+            "no joints are named left and right, so mirror needs a flip_pair; if no joints swap, "
+            "pair one joint with itself");
   }
   return counterparts;
 }
@@ -110,13 +110,15 @@ PersonRule read_person_rule(const caffe::LayerParameter& layer,
   const caffe::TransformationParameter& transform = layer.transform_param();
   if (!transform.has_resize_param() ||
       transform.crop_size() + transform.pad() + transform.cutout_size() > 0) {
-    fail_in("transform_param", "it needs a resize_param, and takes no crop, pad or cutout");
+    fail_in("transform_param",
+            "it needs a resize_param, and does not support crop_size, pad or cutout_size");
   }
   const std::string in = "keypoint_data_param.";
   for (const Index joint : param.upper_body_joint())
     within(in + "upper_body_joint", joint, 0, param.num_joints() - 1.0);
   if (param.half_body_prob() > 0 && param.upper_body_joint().empty())
-    fail_in(in + "half_body_prob", "half_body_prob needs each upper_body_joint");
+    fail_in(in + "half_body_prob",
+            "half_body_prob needs the joints of the upper body; list them with upper_body_joint");
   return {.margin = within(in + "margin", param.margin(), 0.1F, 10),
           .most_scaling = within(in + "scale_factor", param.scale_factor(), 0, 0.9F),
           .most_shift = within(in + "shift_factor", param.shift_factor(), 0, 0.5F),

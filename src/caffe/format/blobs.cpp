@@ -53,7 +53,7 @@ void parse_binary_proto(const std::string& bytes, const Path& file, FileKind kin
   if (bytes.empty()) fail("{} is empty, where {} was expected", file.string(), name_of(kind));
   if (message.ParseFromString(bytes)) return;
   refuse_other_kind(bytes, file, kind);
-  fail("{} is not {}, or is cut short or damaged", file.string(), name_of(kind));
+  fail("{} is not {}, or is truncated or damaged", file.string(), name_of(kind));
 }
 
 Blob read_blob(const Path& file, const JobFiles& files) {
@@ -71,7 +71,7 @@ Blob read_blob(const Path& file, const JobFiles& files) {
 Blob as_mean(Blob blob) {
   if (blob.shape.size() == 4 && blob.shape[0] == 1) blob.shape.erase(blob.shape.begin());
   if (blob.shape.size() != 3)
-    fail("it has shape {}, but a mean is one image", to_string(blob.shape));
+    fail("it has shape {}, but a mean must be a single image", to_string(blob.shape));
   if (!all_finite(blob.values)) fail("it has a value that is not finite");
   blob.has_legacy_shape = false;
   return blob;

@@ -34,7 +34,8 @@ void translate_convolution(LayerSpec& layer) {
   caffe::ConvolutionParameter& p = *layer.param.mutable_convolution_param();
   const auto append = [&](const caffe::BlobShape& from, pb::RepeatedField<std::uint32_t>& to) {
     for (const Index size : from.dim()) {
-      if (size < 0 || size > kMaxElements) layer.fail("convolution_param", "a dim is {}", size);
+      if (size < 0 || size > kMaxElements)
+        layer.fail("convolution_param", "a shape has the invalid dim {}", size);
       to.Add(static_cast<std::uint32_t>(size));
     }
   };
@@ -68,7 +69,7 @@ void move_filler_to_scale(const LayerSpec& layer, LayerSpec* next) {
     *next->param.mutable_scale_param()->mutable_filler() = filler;
   } else if (filler.type() != "constant" || filler.value() != 1) {
     layer.fail("batch_norm_param.filler",
-               "its filler is for a Scale layer after it, and there is none");
+               "its filler is meant for a following Scale layer, but there is none");
   }
 }
 

@@ -25,7 +25,7 @@ hid_t open_file(const char* path) {
   H5Pset_cache(*access, 0, kChunkCacheSlots, kChunkCacheBytes, 1);
   H5Pset_sieve_buf_size(*access, 0);  // It would read 64 KB for each row.
   const hid_t file = H5Fopen(path, H5F_ACC_RDONLY, *access);
-  if (file < 0) fail("it is not a whole HDF5 file: {}", last_error());
+  if (file < 0) fail("it is not a complete HDF5 file: {}", last_error());
   return file;
 }
 
@@ -53,7 +53,8 @@ struct Dataset {
     }
     std::array<hsize_t, H5S_MAX_RANK> sizes{};
     const int axes = H5Sget_simple_extent_dims(*Id(H5Dget_space, *id), sizes.data(), nullptr);
-    if (axes < 1) fail("its dataset \"{}\" has no axis of rows", name);
+    if (axes < 1)
+      fail("its dataset \"{}\" has no axes; the first axis must count the samples", name);
     shape.assign(sizes.begin(), sizes.begin() + axes);
     check_shape({shape.begin() + 1, shape.end()});
     check_filters();
@@ -68,7 +69,7 @@ struct Dataset {
       if (H5Zfilter_avail(filter) > 0) continue;
       fail(
           "its dataset \"{}\" is compressed with \"{}\", which this HDF5 library lacks; write it "
-          "again, plain or with gzip",
+          "again uncompressed or with gzip",
           name, printable(label.data()));
     }
   }
@@ -120,7 +121,7 @@ void Hdf5File::read_row(std::size_t dataset, Index row, std::vector<float>& valu
           0 &&
       H5Dread(*from.id, H5T_NATIVE_FLOAT, *wanted, *stored, H5P_DEFAULT, &values[before]) >= 0;
   // The library gives zeros for what lies beyond the end.
-  if (handles_->bytes.size() < handles_->size) fail<DataError>("the file has been cut short");
+  if (handles_->bytes.size() < handles_->size) fail<DataError>("the file has been truncated");
   if (!is_read)
     fail("its dataset \"{}\" cannot be read ({}); write it again", from.name, last_error());
   if (!all_finite(std::span(values).subspan(before)))

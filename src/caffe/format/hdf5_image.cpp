@@ -11,7 +11,7 @@ using hdf5::Id;
 
 template <class Status>
 Status checked(Status status, const std::string& path) {
-  if (status < 0) fail("HDF5 fails on \"{}\": {}", printable(path), hdf5::last_error());
+  if (status < 0) fail("HDF5 failed on \"{}\": {}", printable(path), hdf5::last_error());
   return status;
 }
 
@@ -24,7 +24,7 @@ hid_t open_in_memory(std::string_view bytes) {
   if (bytes.empty()) return checked(H5Fcreate(kName, H5F_ACC_TRUNC, H5P_DEFAULT, *access), "/");
   H5Pset_file_image(*access, const_cast<char*>(bytes.data()), bytes.size());
   const hid_t file = H5Fopen(kName, H5F_ACC_RDONLY, *access);
-  if (file < 0) fail("it is not a whole HDF5 file: {}", hdf5::last_error());
+  if (file < 0) fail("it is not a complete HDF5 file: {}", hdf5::last_error());
   return file;
 }
 
@@ -141,7 +141,7 @@ std::string Hdf5Image::text(const std::string& path) const {
   const StoredArray dataset(*handles_->file, path);
   const Id type(H5Dget_type, *dataset.id);
   if (H5Tget_class(*type) != H5T_STRING || H5Tis_variable_str(*type) != 0)
-    fail("\"{}\" is not text of a fixed length", path);
+    fail("\"{}\" is not a fixed-length string", path);
   const auto padded = dataset.read<std::string>(*type);
   return padded.substr(0, padded.find('\0'));
 }

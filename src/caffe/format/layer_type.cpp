@@ -42,12 +42,12 @@ bool is_slip_for(const std::string& typed, const std::string& known) {
 
 // By layer type.
 const std::map<std::string, std::string>& refused_types() {
-  static const std::string own = "it belongs to one project's Caffe";
+  static const std::string own = "it is specific to one project's fork of Caffe";
   static const std::map<std::string, std::string> types{
       {"Python", "build it from other layers, or prepare its data as HDF5"},
       {"MemoryData", "use Input, or HDF5Data for data of your own"},
-      {"WindowData", "cut the windows out, and use ImageData"},
-      {"Filter", "shapes are fixed; give unwanted samples the loss's ignore_label"},
+      {"WindowData", "crop the windows to image files, and use ImageData"},
+      {"Filter", "shapes cannot depend on the data; give unwanted samples the loss's ignore_label"},
       {"VideoData", "store the clips as HDF5, and use HDF5Data"},
       {"ROIPooling", own},
       {"ScaleTanH", own},
@@ -106,7 +106,7 @@ void refuse_unsupported(const std::vector<caffe::LayerParameter>& layers,
   std::string list;
   for (const auto& [need, names] : needs)
     list += fmt::format("\n  {} in {}: {}", need.first, join_first(names, ", "), need.second);
-  fail("{}: the net needs what is not supported:{}", where, list);
+  fail("{}: the net uses features that are not supported:{}", where, list);
 }
 
 }  // namespace learner::caffe

@@ -35,7 +35,7 @@ NumpyFile::NumpyFile(const Path& path) : name_(path.filename()), file_(path) {
   if (length > kMostHeaderBytes || start_ > file_.size()) fail("its header is damaged");
   read_header(file_.read(start_ - length, length));
   if ((file_.size() - start_) / row_size_ < static_cast<std::size_t>(shape_[0]))
-    fail("it is cut short of its shape {}", to_string(shape_));
+    fail("it has too few values for its shape {}; the file is truncated", to_string(shape_));
   file_.expect_random_reads();
 }
 
@@ -63,7 +63,7 @@ void NumpyFile::read_header(const std::string& header) {
   check_shape(row);
   row_size_ = element_count(row) * value_size_;
   if (entry(header, "fortran_order", ',') != "False")
-    fail("it is in Fortran's order; save numpy.ascontiguousarray of it");
+    fail("it is in Fortran order; apply numpy.ascontiguousarray before saving it");
 }
 
 void NumpyFile::read_row(Index row, std::vector<float>& values) const {

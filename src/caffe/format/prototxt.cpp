@@ -76,8 +76,8 @@ std::string unknown_field(const pb::Descriptor& message, const std::string& name
     message = fmt::format("\"{}\" is not a value of \"{}\"", words[0], words[1]);
   } else if (message.find("non ascii") != std::string::npos) {
     message =
-        "a character outside ASCII stands outside quotes; replace typographic quotes, dashes and "
-        "no-break spaces with plain ones";
+        "there is a non-ASCII character outside a quoted string; replace typographic quotes, "
+        "dashes and no-break spaces with plain ones";
   }
   if (line < 1) fail("{}: {}", file.string(), message);
   fail("{}:{}: {}", file.string(), line, message);
@@ -274,8 +274,8 @@ void refuse_other_kind(const std::string& bytes, const Path& file, std::optional
   const std::optional<FileKind> kind =
       with_context(file.string(), [&] { return kind_of_file(bytes); });
   if (!kind || kind == wanted) return;
-  fail("{} is {}, where {} was expected; such a file goes to {}", file.string(), name_of(*kind),
-       expected, describe(*kind).place);
+  fail("{} is {}, where {} was expected; give this kind of file to {}", file.string(),
+       name_of(*kind), expected, describe(*kind).place);
 }
 
 }  // namespace learner::caffe

@@ -135,20 +135,20 @@ wire::RunPosition checked_position(const caffe::SolverState& state, const Path& 
   };
   const std::string_view bytes = state.position();
   wire::RunPosition position;
-  check(position.ParseFromString(state.position()), "its position does not parse");
+  check(position.ParseFromString(state.position()), "its training position cannot be parsed");
   check(bytes.size() >= kChecksumFieldBytes &&
             position.checksum() == checksum(bytes.substr(0, bytes.size() - kChecksumFieldBytes)),
-        "its position does not have its checksum");
+        "its training position does not match its checksum");
   if (position.format_version() > kFormatVersion) {
     fail<NewerFormatError>(
         "{} has format version {}, and this build reads up to {}; use a newer learner",
         file.string(), position.format_version(), kFormatVersion);
   }
   check(position.history_checksum() == history_checksum(state),
-        "its history does not have its checksum");
+        "its optimizer state does not match its checksum");
   const auto is_count = [](Index samples) { return samples >= 0 && samples <= kMostSamples; };
   check(is_count(position.samples()) && std::ranges::all_of(position.test_samples(), is_count),
-        "it holds an impossible count of samples");
+        "it holds an invalid sample count");
   return position;
 }
 
@@ -163,7 +163,7 @@ Weights parse_weights(const std::string& bytes, const Path& file) {
   }
   if (weights.layers.empty()) refuse_other_kind(bytes, file, FileKind::weights);
   if (weights.preprocessing && weights.preprocessing->format_version() > kPreprocessingVersion)
-    fail("a later release of learner wrote {}; use that", file.string());
+    fail("{} was written by a later release of learner; use that release", file.string());
   for (LayerBlobs& layer : weights.layers) reorder_old_batch_norm(layer.blobs);
   return weights;
 }
@@ -203,7 +203,7 @@ StoredState parse_solver_state(const std::string& bytes, const Path& file) {
   }
   if (!state.has_iter() || !state.has_learned_net()) {
     refuse_other_kind(bytes, file, FileKind::solver_state);
-    fail("{} is not a .solverstate, or is cut short", file.string());
+    fail("{} is not a .solverstate, or is truncated", file.string());
   }
   if (state.iter() < 0 || state.current_step() < 0)
     fail("{} is damaged: it holds a negative count", file.string());
@@ -212,7 +212,7 @@ StoredState parse_solver_state(const std::string& bytes, const Path& file) {
   const auto& unknown = state.GetReflection()->GetUnknownFields(state);
   for (int i = 0; i < unknown.field_count() && !state.has_position(); ++i) {
     if (unknown.field(i).number() > kMostForkField)
-      fail("{} is damaged: its position is lost", file.string());
+      fail("{} is damaged: its training position is missing", file.string());
   }
   if (state.has_position()) stored.position = checked_position(state, file);
   for (const caffe::BlobProto& blob : state.history())

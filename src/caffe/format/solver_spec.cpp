@@ -41,11 +41,11 @@ void settle_type(SolverSpec& solver) {
   check_decay("momentum2", param.momentum2());
   check_decay("rms_decay", param.rms_decay());
   if ((type == "AdaGrad" || type == "RMSProp") && param.momentum() != 0)
-    origin.fail("momentum", "{} has no momentum; remove it", type);
+    origin.fail("momentum", "{} does not use momentum; remove that field", type);
   if (!(param.delta() > 0))
     origin.fail("delta", "delta is {:g}; it must be above 0", param.delta());
   if (param.larc_turbo())
-    origin.fail("larc_turbo", "larc_turbo needs the history of SGD or Nesterov");
+    origin.fail("larc_turbo", "larc_turbo needs the momentum buffer of the SGD or Nesterov solver");
 }
 
 void check_values(const SolverSpec& solver) {
@@ -77,7 +77,7 @@ void check_values(const SolverSpec& solver) {
   at_least("momentum_power", param.momentum_power(), 0);
   for (const int batches : param.test_iter()) at_least("test_iter", batches, 0);
   if (!(param.max_damaged() >= 0 && param.max_damaged() <= 0.5F))
-    solver.origin.fail("max_damaged", "max_damaged is {:g}; it must be a share from 0 to 0.5",
+    solver.origin.fail("max_damaged", "max_damaged is {:g}; it must be a fraction from 0 to 0.5",
                        param.max_damaged());
   if (param.regularization_type() != "L1" && param.regularization_type() != "L2") {
     solver.origin.fail("regularization_type", "regularization_type is \"{}\"; use \"L2\" or \"L1\"",
@@ -97,10 +97,10 @@ void check_values(const SolverSpec& solver) {
 void check_large_batch_fields(const SolverSpec& solver) {
   const auto& [param, origin] = solver;
   if (param.rampup_interval() > 0 && param.warmup_iter() > 0) {
-    origin.fail("warmup_iter", "warmup_iter and rampup_interval are both a warm-up; keep one");
+    origin.fail("warmup_iter", "warmup_iter and rampup_interval both set a warm-up; keep one");
   }
   if (param.larc() && param.local_lr_auto()) {
-    origin.fail("larc", "larc and local_lr_auto both set each blob's rate; keep one");
+    origin.fail("larc", "larc and local_lr_auto both set each blob's learning rate; keep one");
   }
   if (param.larc_policy() != "scale" && param.larc_policy() != "clip") {
     origin.fail("larc_policy", "larc_policy is \"{}\"; use \"scale\" or \"clip\"",

@@ -45,7 +45,7 @@ void read_warp(const Param& all, Transform& transform) {
   const caffe::ResizeParameter& param = all.resize_param();
   if (param.resize_mode() != caffe::ResizeParameter::WARP) {
     fail_in(in_transform("resize_param.resize_mode"),
-            "only WARP is supported; to keep the proportions, use random_resize_param");
+            "only WARP is supported; to keep the aspect ratio, use random_resize_param");
   }
   if (param.prob() != 1) fail_in(in_transform("resize_param.prob"), "prob must be 1");
   transform.resize = Transform::Warp{{side("resize_param.height", param.height(), 1),
@@ -104,7 +104,8 @@ void read_resize(const Param& param, Transform& transform) {
   offer(param.img_rand_resize_lower() > 0 || param.img_rand_resize_upper() > 0 || stretches,
         "img_rand_resize_lower", read_nvidia_resize);
   if (param.crop_size() == 0 && !transform.resized_size({1, 1})) {
-    fail_in(in_transform(chosen), "{} needs a crop_size, to give all samples one size", chosen);
+    fail_in(in_transform(chosen), "{} needs a crop_size, so that all samples have the same size",
+            chosen);
   }
 }
 

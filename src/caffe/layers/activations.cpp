@@ -20,8 +20,8 @@ void dropout_layer(Layer& layer) {
   const caffe::DropoutParameter& param = layer.param().dropout_param();
   const float ratio = param.dropout_ratio();
   if (!(ratio >= 0 && ratio < 1)) {
-    Layer::fail("dropout_param.dropout_ratio", "dropout_ratio is {}; it must be from 0 to below 1",
-                ratio);
+    Layer::fail("dropout_param.dropout_ratio",
+                "dropout_ratio is {}; it must be at least 0 and below 1", ratio);
   }
   TensorId y = layer.bottom(0);
   if (layer.is_training() || param.sample_weights_test())
@@ -73,7 +73,7 @@ void exp_layer(Layer& layer) {
 void log_layer(Layer& layer) {
   const caffe::LogParameter& param = layer.param().log_param();
   Graph& graph = layer.graph();
-  if (param.base() == 1) Layer::fail("log_param.base", "base is 1, which has no logarithms");
+  if (param.base() == 1) Layer::fail("log_param.base", "base is 1; a logarithm needs another base");
   const TensorId x = ops::linear(graph, layer.bottom(0), param.scale(), param.shift());
   layer.add_top(ops::linear(graph, ops::unary(graph, x, {Unary::log}),
                             1 / log_of_base("log_param.base", param.base())));

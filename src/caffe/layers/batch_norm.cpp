@@ -18,7 +18,7 @@ void check_multipliers(const caffe::LayerParameter& param) {
   for (int i = 0; i < param.param_size(); ++i) {
     if (param.param(i).lr_mult() == 0) continue;
     Layer::fail(indexed("param", i),
-                "BatchNorm's blobs are statistics and cannot learn; set lr_mult: 0, and add a "
+                "BatchNorm's blobs are statistics and cannot be trained; set lr_mult: 0, and add a "
                 "Scale layer for a learned scale and shift");
   }
 }
@@ -48,7 +48,7 @@ Shape group_sizes(const caffe::BatchNormParameter& param, Index batch) {
     fail("its statistics are over groups of {} samples, which do not divide the batch of {}", size,
          batch);
   if (batch / size > kMostGroups)
-    fail("its statistics are over {} groups, and the limit is {}", batch / size, kMostGroups);
+    fail("its statistics are over {} groups, but the limit is {}", batch / size, kMostGroups);
   Shape sizes(batch / size, size);
   return sizes;
 }
@@ -121,8 +121,8 @@ void bn_layer(Layer& layer) {
                           p.has_eps() || p.has_frozen();
   if (is_pspnets == (p.has_scale_filler() || p.has_shift_filler() || p.has_bn_mode())) {
     Layer::fail("bn_param",
-                "forks differ in what BN is; give it PSPNet's slope_filler and bias_filler, or "
-                "else SegNet's scale_filler and shift_filler");
+                "forks of Caffe define BN differently; give it either PSPNet's slope_filler and "
+                "bias_filler, or SegNet's scale_filler and shift_filler");
   }
   Graph& graph = layer.graph();
   const Index channels = layer.shape(0)[layer.axis("bottom", 1)];

@@ -53,10 +53,10 @@ TensorId weighted_cross_entropy(const Layer& layer, TensorId scores,
   const auto& weights = layer.param().loss_param().class_weighting();
   const Index classes = labels.rule.classes;
   if (weights.size() != classes || layer.param().loss_param().label_smoothing() != 0) {
-    Layer::fail(
-        "loss_param.class_weighting",
-        "it needs a class_weighting for each of its {} classes, and takes no label_smoothing",
-        classes);
+    Layer::fail("loss_param.class_weighting",
+                "it needs a class_weighting for each of its {} classes, and does not support "
+                "label_smoothing",
+                classes);
   }
   Graph& graph = layer.graph();
   const TensorId odds = ops::view(graph, ops::softmax(graph, ops::in_fp32(graph, scores)),

@@ -138,8 +138,10 @@ void im2col_layer(Layer& layer) {
   check_shape(shape);
   const Index taps = element_count(shape);
   if (taps * window.groups > kMostFilterValues / taps)
-    fail("its channels times its kernel's values squared exceed the limit of {}",
-         kMostFilterValues);
+    fail(
+        "its number of channels times the square of its number of kernel values exceeds the limit "
+        "of {}",
+        kMostFilterValues);
   shape.insert(shape.begin(), {window.groups * taps, 1});
   std::vector<float> picks(element_count(shape));
   for (Index filter = 0; filter < shape[0]; ++filter) picks[filter * taps + filter % taps] = 1;

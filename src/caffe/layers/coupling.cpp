@@ -25,25 +25,26 @@ class CouplingFinder {
     const auto is_mean = [&](const std::string& name) { return means_.contains(name); };
     if (layer.spec.role() != Role::sink && std::ranges::any_of(param.bottom(), is_mean))
       return "reads a mean over the batch";
-    if (layer.samples == NetGraph::SampleUse::fixed) return "spells out the size of the batch";
+    if (layer.samples == NetGraph::SampleUse::fixed) return "hard-codes the batch size";
     if (layer.samples >= NetGraph::SampleUse::coupled) return kCouples;
     for (int i = 0; i < param.top_size(); ++i) {
       const compiler::Tensor& top = net_.graph[net_.top({index, i})->tensor];
       if (top.samples == compiler::Samples{}) {
-        if (drawing_.contains(param.name())) return "may draw other values for each micro-batch";
+        if (drawing_.contains(param.name()))
+          return "may draw different random values for each micro-batch";
       } else if (layer.samples == NetGraph::SampleUse::averaged && i == 0) {
         means_.insert(param.top(i));
       } else if (!top.samples.are_outermost() || top.sample_axis() != 0) {
         return kCouples;
       } else if (i < param.loss_weight_size() && param.loss_weight(i) != 0) {
-        return "adds its samples to the loss";
+        return "adds a value for each sample to the loss";
       }
     }
     return nullptr;
   }
 
  private:
-  static constexpr const char* kCouples = "couples its samples";
+  static constexpr const char* kCouples = "combines different samples";
 
   const NetGraph& net_;
   std::set<std::string> drawing_;  // Layers with random numbers.
@@ -53,7 +54,7 @@ class CouplingFinder {
 }  // namespace
 
 std::optional<std::string> find_coupling(const NetGraph& net) {
-  if (net.settings.debug_info()) return "debug_info describes whole batches";
+  if (net.settings.debug_info()) return "debug_info needs whole batches";
   CouplingFinder finder(net);
   for (std::size_t i = 0; i < net.layers.size(); ++i) {
     if (const char* complaint = finder.complaint_about(i))

@@ -56,7 +56,7 @@ void Layer::check_blob_count() const {
     fail("param", "it has {} param entries but only {} blobs", param().param_size(), blobs);
   }
   if (blobs > 0 && twin_ != nullptr && blobs != std::ssize(twin_->parameters)) {
-    fail("", "it has {} blobs, but the training net's layer of that name has {}", blobs,
+    fail("", "it has {} blobs, but the training net's layer of the same name has {}", blobs,
          twin_->parameters.size());
   }
 }
@@ -118,8 +118,8 @@ Graph::ParameterUse Layer::declare(Parameter parameter) {
   if (permissive ? element_count(stored.shape) != element_count(shape) : stored.shape != shape) {
     if (context_.is_rebuild) {
       fail("",
-           "the shapes of its weights depend on that of its input: blob {} would be {} in place of "
-           "{}",
+           "the shapes of its weights depend on the shape of its input: blob {} would be {} "
+           "instead of {}",
            index, to_string(shape), to_string(stored.shape));
     }
     fail("", "its blob {} has shape {}, but is shared with {} of shape {}", index, to_string(shape),

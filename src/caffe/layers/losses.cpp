@@ -36,7 +36,7 @@ void add_quotient(Layer& layer, TensorId terms, TensorId divisor) {
 TensorId counterpart(const Layer& layer) {
   if (element_count(layer.shape(0)) != element_count(layer.shape(1)) ||
       samples(layer) != compiler::ChannelSplit(layer.shape(1)).outer) {
-    fail("its bottoms of shapes {} and {} need the same batch and number of values",
+    fail("its bottoms of shapes {} and {} need the same batch size and number of values",
          to_string(layer.shape(0)), to_string(layer.shape(1)));
   }
   return ops::reshape(layer.graph(), layer.bottom(1), layer.shape(0));
@@ -59,7 +59,7 @@ TensorId weighted(const Layer& layer, TensorId terms) {
   Shape axes = layer.shape(2);
   while (axes.size() > 1 && axes.back() == 1) axes.pop_back();
   if (std::ranges::mismatch(axes, layer.shape(0)).in1 != axes.end()) {
-    fail("its weights of shape {} need the first axes of its bottom of shape {}",
+    fail("its weights of shape {} must match the first axes of its bottom of shape {}",
          to_string(layer.shape(2)), to_string(layer.shape(0)));
   }
   const Index count = element_count(axes);
@@ -160,7 +160,7 @@ TensorId infogain_matrix(const Layer& layer, Index classes) {
   if (layer.bottoms().size() == 3) {
     matrix = layer.bottom(2);
   } else if (source.empty()) {
-    Layer::fail(field, "it needs its matrix, as a source or a third bottom");
+    Layer::fail(field, "it needs an infogain matrix; give it as a source or as a third bottom");
   } else {
     const Blob& blob = layer.file_blob([&] {
       return Layer::about(field, [&] {

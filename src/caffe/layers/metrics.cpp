@@ -63,7 +63,7 @@ void detection_evaluate_layer(Layer& layer) {
   const Index count = tops_of(layer);
   if (!is_coco && count > 1) Layer::fail("top", "only ap_version \"COCO\" gives several tops");
   if (!has_areas && count > kFiguresWithoutSizes)
-    Layer::fail("top", "figures by size need AnnotatedData's third top as a third bottom");
+    Layer::fail("top", "results by object size need AnnotatedData's third top as a third bottom");
   layer.add_metric(layer.bottoms(), {[=](Recorded blobs) {
                      metrics::DetectionSet set = form;
                      set.detections = blobs[0];
@@ -76,8 +76,8 @@ void detection_evaluate_layer(Layer& layer) {
 
 metrics::JointPair pair_of(const caffe::JointPair& pair, Index joints, const std::string& field) {
   if (std::max(pair.a(), pair.b()) >= joints)
-    Layer::fail(field, "there is no joint {}; they are 0 to {}", std::max(pair.a(), pair.b()),
-                joints - 1);
+    Layer::fail(field, "there is no joint {}; joints are numbered from 0 to {}",
+                std::max(pair.a(), pair.b()), joints - 1);
   return {pair.a(), pair.b()};
 }
 
@@ -135,7 +135,7 @@ void joint_error_layer(Layer& layer) {
   for (const caffe::JointPair& limb : p.limb())
     limbs.push_back(pair_of(limb, shape[1], "joint_error_param.limb"));
   if (limbs.empty() && tops_of(layer) == 2)
-    Layer::fail("joint_error_param.limb", "its second top, PCP, needs a limb");
+    Layer::fail("joint_error_param.limb", "its second top, PCP, needs at least one limb");
   const auto compute = [=, unit = p.unit()](Recorded blobs) {
     metrics::JointSet set{shape[1], shape[2], blobs[0], blobs[1]};
     if (has_weights) set.weights = blobs[2];

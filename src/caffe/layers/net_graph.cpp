@@ -220,7 +220,8 @@ class NetBuilder {
   }
 
   void name_metrics(const caffe::LayerParameter& param) {
-    if (!param.loss_weight().empty()) Layer::fail("loss_weight", "a metric has no loss_weight");
+    if (!param.loss_weight().empty())
+      Layer::fail("loss_weight", "a metric cannot have a loss_weight");
     for (int i = 0; i < param.top_size(); ++i) {
       check_is_new(param, i);
       metrics_.insert(param.top(i));
@@ -252,8 +253,8 @@ class NetBuilder {
     if (const NetGraph::Top* top = net_.top(id)) return *top;
     const NetGraph::Layer& layer = net_.layers.at(id.layer);
     layer.spec.fail("", "its top \"{}\" {}", layer.spec.param.top(id.index),
-                    layer.metric ? "is a metric, which only a whole test gives"
-                                 : "is outside the layers that run");
+                    layer.metric ? "is a metric, which has a value only after a whole test"
+                                 : "is not computed by the layers that run");
   }
 
   void declare_fetches() {

@@ -79,7 +79,7 @@ TensorId pool_by_axis(const Layer& layer) {
   if (p.has_kernel_size() || p.has_kernel_h() || p.has_kernel_w() || p.stride() != 1 ||
       p.has_stride_h() || p.has_stride_w() || p.pad() + p.pad_h() + p.pad_w() > 0)
     Layer::fail("pooling_param",
-                "give its window as kernel_shape, stride_shape and pad_shape alone");
+                "give its window with only kernel_shape, stride_shape and pad_shape");
   if (shape.size() < 3) fail("its bottom of shape {} has no axis to pool", to_string(shape));
   const auto read = [&](const char* name, const caffe::BlobShape& sizes,
                         std::optional<Index> fallback) {

@@ -118,7 +118,7 @@ void prior_box_layer(Layer& layer) {
   const Index rows = layer.shape(0)[2];
   const Index columns = layer.shape(0)[3];
   const Index count = rows * columns * std::ssize(boxes);
-  if (count > kMaxBoxes) fail("it would make {} boxes, and the limit is {}", count, kMaxBoxes);
+  if (count > kMaxBoxes) fail("it would make {} boxes, but the limit is {}", count, kMaxBoxes);
 
   std::vector<float> values;
   values.reserve(8 * count);

@@ -99,7 +99,7 @@ class Recurrence {
       fail("its bottoms of shapes {} and {} must be steps x streams x any, and steps x streams",
            to_string(layer_.shape(0)), to_string(layer_.shape(1)));
     }
-    if (steps() > kMostSteps) fail("it has {} steps, and the limit is {}", steps(), kMostSteps);
+    if (steps() > kMostSteps) fail("it has {} steps, but the limit is {}", steps(), kMostSteps);
     if (first_exposed() == 3 && compiler::ChannelSplit(layer_.shape(2)).outer != streams()) {
       fail("its third bottom of shape {} needs a row for each of the {} streams",
            to_string(layer_.shape(2)), streams());

@@ -73,7 +73,8 @@ Shape WindowSetting::resolve(std::size_t axes) const {
   const std::string stem = name.substr(0, name.find('_'));
   Shape sizes = values;
   if (height || width) {
-    if (!values.empty()) Layer::fail(field, "give {0} or {1}_h and {1}_w, not both", name, stem);
+    if (!values.empty())
+      Layer::fail(field, "give either {0}, or {1}_h and {1}_w, but not both", name, stem);
     if (axes != 2) Layer::fail(field, "{0}_h and {0}_w need two spatial axes, not {1}", stem, axes);
     if (least > 0 && !(height && width)) Layer::fail(field, "give both {0}_h and {0}_w", stem);
     sizes = {height.value_or(0), width.value_or(0)};

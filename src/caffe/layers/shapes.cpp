@@ -51,14 +51,15 @@ void reshape_layer(Layer& layer) {
   const auto open = std::ranges::find(shape, -1);
   for (Index axis = 0; axis < std::ssize(shape); ++axis) {
     if (shape[axis] == 0 && axis >= axes)
-      Layer::fail(field, "a dim of 0 copies axis {}, which {} lacks", axis, to_string(from));
+      Layer::fail(field, "a dim of 0 copies axis {}, which the shape {} does not have", axis,
+                  to_string(from));
     if (shape[axis] == 0) shape[axis] = from[axis];
   }
   if (open != shape.end()) *open = 1;
   Layer::about(field, [&] { check_shape(shape); });
   if (open != shape.end()) *open = element_count(from) / element_count(shape);
   if (element_count(shape) != element_count(from)) {
-    Layer::fail(field, "the {} values of its bottom of shape {} do not fill the dims {}",
+    Layer::fail(field, "the {} values of its bottom of shape {} do not match the dims {}",
                 element_count(from), to_string(from), fmt::join(given, ", "));
   }
   layer.add_top(ops::reshape(layer.graph(), layer.bottom(0), shape));
@@ -90,7 +91,8 @@ void hdf5_output_layer(Layer& layer) {
 
 Shape slice_sizes(const caffe::SliceParameter& param, Index length, int tops) {
   if (param.slice_point().empty()) {
-    if (length % tops != 0) fail("its {} tops do not divide the axis of {} evenly", tops, length);
+    if (length % tops != 0)
+      fail("its {} tops do not divide the axis of length {} evenly", tops, length);
     Shape even(tops, length / tops);
     return even;
   }
@@ -102,7 +104,7 @@ Shape slice_sizes(const caffe::SliceParameter& param, Index length, int tops) {
     sizes.push_back((top + 1 < tops ? param.slice_point(top) : length) -
                     (top > 0 ? param.slice_point(top - 1) : 0));
     if (sizes.back() < 1)
-      Layer::fail(field, "slice_point values must rise, from 1 to at most {}", length - 1);
+      Layer::fail(field, "slice_point values must increase, from 1 to at most {}", length - 1);
   }
   return sizes;
 }
@@ -124,7 +126,8 @@ void crop_layer(Layer& layer) {
   const Shape& from = layer.shape(0);
   const Shape& to = layer.shape(1);
   if (from.size() != to.size())
-    fail("its bottoms of shapes {} and {} need as many axes", to_string(from), to_string(to));
+    fail("its bottoms of shapes {} and {} must have the same number of axes", to_string(from),
+         to_string(to));
   const std::size_t first = layer.axis("crop_param.axis", param.axis());
   const int offsets = param.offset_size();
   if (offsets > 1 && first + offsets != from.size()) {
@@ -211,8 +214,8 @@ void reorg_layer(Layer& layer) {
   if (shape.size() != 4 || shape[1] % (s * s) != 0 ||
       (!param.reverse() && (shape[2] % s != 0 || shape[3] % s != 0))) {
     Layer::fail("reorg_param.stride",
-                "stride {} must divide the sides of its NxCxHxW bottom, and its square the "
-                "channels, but that is {}",
+                "stride {} must divide the height and width of its NxCxHxW bottom, and its square "
+                "must divide the channels, but the bottom has shape {}",
                 s, to_string(shape));
   }
   const auto [n, c, h, w] = std::array{shape[0], shape[1], shape[2], shape[3]};

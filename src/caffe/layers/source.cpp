@@ -105,7 +105,7 @@ void check_fits(const Transform& transform, const PixelFormat& format) {
   }
   if (transform.jitter && (format.is_float || (format.channels != 1 && format.channels != 3))) {
     Layer::fail("transform_param.distort_param",
-                "distort_param needs grey or colour images of bytes");
+                "distort_param needs grey or colour images with 8-bit pixels");
   }
 }
 
@@ -123,7 +123,7 @@ void choose_annotations(const LayerSpec& layer, RecordFormat& records, Transform
   if (reads_boxes) {
     if (records.joints > 0 && records.fields.empty())
       Layer::fail("data_param.source",
-                  "its records are of people; convert with --anno_type detection");
+                  "its records hold keypoints; convert them with --anno_type detection");
     const Index boxes = transform.annotations.emplace<BoxRule>(read_box_rule(param)).most_boxes;
     records.fields = {{1, boxes, ops::kValuesOf<ops::ObjectRow>}, {1 + boxes}};
     return;
@@ -149,7 +149,7 @@ DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) 
   if (!format.is_float && are_fractions(param.mean_value()) && are_fractions(param.std_value())) {
     Layer::fail("transform_param.mean_value",
                 "mean_value and std_value are for pixels from 0 to 255, in the order B, G, R; "
-                "multiply PyTorch's by 255");
+                "multiply PyTorch's values by 255");
   }
   const ops::PixelMean mean = pixel_mean(layer, records, transform);
   const Size size = transform.output_size(format.size);

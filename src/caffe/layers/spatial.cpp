@@ -55,7 +55,7 @@ void unpool_layer(Layer& layer) {
   check_shape({layer.shape(0)[0], layer.shape(0)[1], sides[0], sides[1]});
   const ops::CheckedLabels places = ops::check_indices(
       layer.graph(), layer.bottom(1), element_count(sides), std::nullopt,
-      layer.spec().where() + ": the place",
+      layer.spec().where() + ": the position",
       fmt::format(
           "is outside its top of {}; set upsample_h and upsample_w to the size before the pooling",
           to_string(sides)));
@@ -98,7 +98,8 @@ void upsample_layer(Layer& layer) {
   const caffe::UpsampleParameter& param = layer.param().upsample_param();
   if (param.has_scale_h() || param.has_scale_w() || param.has_upsample_h() ||
       param.has_upsample_w() || param.pad_out_h() || param.pad_out_w())
-    Layer::fail("upsample_param", "it has SegNet's fields, which need a mask as its second bottom");
+    Layer::fail("upsample_param",
+                "it uses SegNet's fields, which need a mask as its second bottom");
   Shape sides = sides_of(layer);
   if (param.size().empty()) {
     const Shape scales = WindowSetting{.field = "upsample_param.scale",
@@ -137,7 +138,7 @@ void soft_argmax_layer(Layer& layer) {
       Layer::positive("soft_argmax_param.beta", layer.param().soft_argmax_param().beta());
   Graph& graph = layer.graph();
   const Shape sides = sides_of(layer);
-  if (std::ranges::max(sides) > kMaxSide) fail("it takes axes of up to {} values", kMaxSide);
+  if (std::ranges::max(sides) > kMaxSide) fail("it supports axes of up to {} values", kMaxSide);
   const compiler::ChannelSplit split(layer.shape(0));
   const TensorId scores = ops::in_fp32(
       graph, ops::reshape(graph, layer.bottom(0), {split.outer * split.channels, split.inner}));

@@ -33,7 +33,7 @@ std::map<Index, std::vector<Sight>> sights_of(const DetectionSet& set) {
     std::map<Index, Sight> own;
     const auto sight_of = [&](float label) -> Sight& {
       if (!(label >= 0 && label < static_cast<float>(set.classes)))
-        fail("it is given the class {:g}, but num_classes is {}", label, set.classes);
+        fail("it received the class {:g}, but num_classes is {}", label, set.classes);
       return own[static_cast<Index>(label)];
     };
     Index number = 0;

@@ -12,7 +12,7 @@ namespace {
 void compute_image_mean(const std::vector<std::string>& words) {
   if (FLAGS_backend != "leveldb") check_backend();
   const bool writes = words.size() == 2;
-  if (FLAGS_per_channel && writes) fail<UsageError>("--per_channel writes no file; leave OUT out");
+  if (FLAGS_per_channel && writes) fail<UsageError>("--per_channel writes no file; omit OUT");
   const data::Database database(words[0]);
   if (FLAGS_per_channel) {
     const data::ChannelStatistics statistics =

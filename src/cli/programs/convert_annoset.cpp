@@ -5,10 +5,11 @@
 
 DEFINE_string(anno_type, "",
               "detection, keypoints or classification; by default keypoints if there are any");
-DEFINE_string(label_type, "",
-              "xml, json or txt: that of a list's files; by default their extension");
+DEFINE_string(
+    label_type, "",
+    "xml, json or txt: the format of the listed annotation files; by default their extension");
 DEFINE_bool(check_label, true,
-            "for the SSD fork's scripts; a name with two labels is always refused");
+            "accepted for the SSD fork's scripts; a name with two labels is always an error");
 DEFINE_uint32(min_dim, 0, "enlarge an image until its shorter side has this length");
 DEFINE_uint32(max_dim, 0, "shrink an image until its longer side has this length");
 DEFINE_string(labels, "", "number the classes as this labels.txt, label map or database does");

@@ -5,11 +5,11 @@
 
 DEFINE_bool(shuffle, false,
             "store the images in a random order; without a LIST, that is the default");
-DEFINE_uint64(seed, 0, "the seed of that order and of the split (0)");
-DEFINE_uint32(resize_shorter, 0, "resize the shorter side to this, and keep the proportions");
+DEFINE_uint64(seed, 0, "the random seed for shuffling and for the validation split (0)");
+DEFINE_uint32(resize_shorter, 0, "resize the shorter side to this, and keep the aspect ratio");
 DEFINE_string(labels, "", "number the classes as this labels.txt, or this database, does");
-DEFINE_double(val_fraction, 0, "put this share of each class in a second database");
-DEFINE_string(val_db, "", "the name of that database (DB_val)");
+DEFINE_double(val_fraction, 0, "put this fraction of each class in a validation database");
+DEFINE_string(val_db, "", "the name of the validation database (DB_val)");
 DEFINE_string(mean_file, "", "also write the mean image of DB to this file");
 
 namespace learner::cli {
@@ -17,7 +17,7 @@ namespace {
 
 std::string val_database(const std::string& database) {
   if (!(FLAGS_val_fraction >= 0 && FLAGS_val_fraction < 1)) {
-    fail<UsageError>("--val_fraction is {:g}; give a share below 1, such as 0.1",
+    fail<UsageError>("--val_fraction is {:g}; give a fraction below 1, such as 0.1",
                      FLAGS_val_fraction);
   }
   if (FLAGS_val_db.empty()) return database.substr(0, database.find_last_not_of('/') + 1) + "_val";
@@ -36,7 +36,7 @@ void check_words(const std::vector<std::string>& words) {
   }
   for (const std::string& word : words) {
     if (words.size() == 3 || !(word.ends_with(".txt") || word.ends_with(".csv"))) continue;
-    fail<UsageError>("{} looks like a list, which needs three words: ROOT LIST DB", word);
+    fail<UsageError>("{} looks like a list, which needs three arguments: ROOT LIST DB", word);
   }
 }
 

@@ -8,8 +8,9 @@
 #include "base/resources.hpp"
 
 DEFINE_string(backend, "lmdb",
-              "for Caffe's scripts; databases are written as lmdb, and either kind is read");
-DEFINE_bool(overwrite, false, "replace an output that exists");
+              "for Caffe's scripts; databases are always written as lmdb, and both lmdb and "
+              "leveldb are read");
+DEFINE_bool(overwrite, false, "overwrite the output if it exists");
 DEFINE_uint32(threads, 0, "how many threads to use; the default is one for each processor");
 
 namespace learner::cli {
@@ -18,8 +19,8 @@ namespace learner::cli {
 inline void check_backend(const std::string& backend = FLAGS_backend) {
   if (backend == "lmdb") return;
   fail<UsageError>(
-      "the backend is \"{}\"; only lmdb is written, which a Data layer reads whatever its "
-      "`backend`",
+      "the backend is \"{}\"; only lmdb can be written, and a Data layer reads it whatever its "
+      "`backend` field says",
       backend);
 }
 

@@ -35,7 +35,7 @@ void run_learner(const std::vector<std::string>& words) {
 int run(int argc, char** argv) {
   const Usage usage{
       "extract_features WEIGHTS NET BLOB[,BLOB] DB[,DB] BATCHES lmdb|leveldb [CPU|GPU [N]]",
-      "Writes each blob's values for so many batches as a database, as `learner extract` does.",
+      "Writes each blob's values for BATCHES batches to a database, as `learner extract` does.",
       {},
       "extract_features net.caffemodel net.prototxt fc7 features 10 lmdb"};
   return run_tool(argc, argv, usage, 6, 8, run_learner);

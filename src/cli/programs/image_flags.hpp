@@ -7,16 +7,17 @@
 #include "cli/programs/data_flags.hpp"
 #include "data/convert/imageset.hpp"
 
-DEFINE_bool(gray, false, "store one channel in place of three");
+DEFINE_bool(gray, false, "store one channel instead of three");
 DEFINE_uint32(resize_height, 0, "resize to this height; needs --resize_width");
 DEFINE_uint32(resize_width, 0, "resize to this width; needs --resize_height");
-DEFINE_bool(check_size, false, "fail unless all images have one size");
+DEFINE_bool(check_size, false, "fail unless all images have the same size");
 DEFINE_bool(encoded, false,
-            "store image files in place of pixels; unchanged, unless they are resized");
+            "store image files instead of raw pixels; they are unchanged unless they are resized");
 DEFINE_string(encode_type, "",
               "jpg or png, which implies --encoded; the default is each image's own");
-DEFINE_string(encoding, "", "that of lists, labels and folders' names, if it is not UTF-8");
-DEFINE_bool(skip_broken, false, "leave out what cannot be read, however much, and list it");
+DEFINE_string(encoding, "",
+              "the text encoding of lists, labels and folder names, if it is not UTF-8");
+DEFINE_bool(skip_broken, false, "skip and list everything that cannot be read, with no limit");
 
 namespace learner::cli {
 
@@ -40,7 +41,7 @@ inline data::RecordOptions record_options(std::uint32_t shorter_side) {
   }
   const std::uint64_t height = std::max(FLAGS_resize_height, shorter_side);
   if (height * std::max(FLAGS_resize_width, shorter_side) > caffe::kMaxImagePixels) {
-    fail<UsageError>("a resized image has at most {} pixels", caffe::kMaxImagePixels);
+    fail<UsageError>("a resized image can have at most {} pixels", caffe::kMaxImagePixels);
   }
   return {.grey = FLAGS_gray,
           .size = {FLAGS_resize_height, FLAGS_resize_width},

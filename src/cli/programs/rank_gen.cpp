@@ -18,18 +18,19 @@ void print_rank_file(const std::vector<std::string>& words) {
   const std::vector<distributed::launch::Host> hosts =
       distributed::launch::parse_hosts(words.size() > 1 ? words[1] : "localhost");
   if (std::ssize(hosts) != grid.hosts()) {
-    fail<UsageError>("the topology {} has {}, but the list has {}; name each once, rack by rack",
-                     words[0], counted(grid.hosts(), "host"), words.size() > 1 ? hosts.size() : 0);
+    fail<UsageError>(
+        "the topology {} has {}, but the list has {}; name each host once, rack by rack", words[0],
+        counted(grid.hosts(), "host"), words.size() > 1 ? hosts.size() : 0);
   }
   const distributed::launch::Machine machine =
       distributed::launch::this_machine(backend::cuda::gpu_addresses());
   LOG_IF(INFO, !std::ranges::all_of(hosts, distributed::launch::is_this_host))
-      << "Each host is taken to have " << to_string(machine);
+      << "Assuming that each host has " << to_string(machine);
   const int ranks = grid.sizes.front();
   std::vector<int> gpus(machine.gpus.size());
   std::iota(gpus.begin(), gpus.end(), 0);
   LOG_IF(WARNING, !gpus.empty() && std::ssize(gpus) < ranks) << fmt::format(
-      "This machine has {} for {} ranks, so the cores are divided without regard to them",
+      "This machine has {} for {} ranks, so the cores are divided without regard to the GPUs",
       counted(std::ssize(gpus), "GPU"), ranks);
   fmt::print("{}", to_text(place_ranks(hosts, {hosts.size(), slots_for(machine, ranks, gpus)})));
 }

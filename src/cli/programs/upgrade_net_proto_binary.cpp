@@ -6,7 +6,7 @@ namespace {
 
 int run(int argc, char** argv) {
   const Usage usage{"upgrade_net_proto_binary IN OUT",
-                    "Writes an old .caffemodel with today's layers.",
+                    "Converts an old .caffemodel to the current layer format.",
                     {"overwrite"},
                     "upgrade_net_proto_binary old.caffemodel new.caffemodel"};
   return run_upgrade(argc, argv, usage, "NetParameter binary", [](const Path& file) {

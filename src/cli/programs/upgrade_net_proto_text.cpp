@@ -5,7 +5,7 @@ namespace {
 
 int run(int argc, char** argv) {
   const Usage usage{"upgrade_net_proto_text IN OUT",
-                    "Writes an old net in today's syntax.",
+                    "Converts an old net to the current syntax.",
                     {"overwrite"},
                     "upgrade_net_proto_text old.prototxt new.prototxt"};
   return run_upgrade(argc, argv, usage, "NetParameter text", [](const Path& file) {

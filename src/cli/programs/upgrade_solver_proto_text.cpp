@@ -5,7 +5,7 @@ namespace {
 
 int run(int argc, char** argv) {
   const Usage usage{"upgrade_solver_proto_text IN OUT",
-                    "Writes an old solver in today's syntax.",
+                    "Converts an old solver to the current syntax.",
                     {"overwrite"},
                     "upgrade_solver_proto_text old.prototxt new.prototxt"};
   return run_upgrade(argc, argv, usage, "SolverParameter text", [](const Path& file) {

@@ -10,7 +10,7 @@
 #include "caffe/format/prototxt.hpp"
 #include "cli/command_line.hpp"
 
-DEFINE_bool(overwrite, false, "replace an output that exists");
+DEFINE_bool(overwrite, false, "overwrite the output if it exists");
 
 namespace learner::cli {
 

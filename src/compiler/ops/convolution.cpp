@@ -72,7 +72,7 @@ TensorId deconvolution(Graph& graph, TensorId x, TensorId weights,
   for (std::size_t axis = 0; axis + 2 < in.size(); ++axis) {
     const Index extent = window.dilation[axis] * (w[axis + 2] - 1) + 1;
     out.push_back(window.stride[axis] * (in[axis + 2] - 1) + extent - 2 * window.pad[axis]);
-    if (out.back() < 1) fail("its pad of {} leaves nothing of its top", window.pad[axis]);
+    if (out.back() < 1) fail("its pad of {} leaves its top empty", window.pad[axis]);
   }
   const TensorId y = graph.add_tensor(out, Layout::channels_last);
   graph.emit(Convolution({Convolution::Direction::data, out, w, in, window}),

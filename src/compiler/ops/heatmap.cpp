@@ -8,7 +8,8 @@ namespace learner::compiler::ops {
 
 MapGrid::MapGrid(const Shape& sides, float stride)
     : axes(static_cast<int>(sides.size())), stride(stride) {
-  if (axes < 1 || axes > kMostAxes) fail("a map has 1 to {} axes, not {}", kMostAxes, axes);
+  if (axes < 1 || axes > kMostAxes)
+    fail("a heatmap must have 1 to {} axes, not {}", kMostAxes, axes);
   check_shape(sides);
   cells = element_count(sides);
   std::ranges::copy(sides, this->sides);

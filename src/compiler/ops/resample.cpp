@@ -66,7 +66,7 @@ TensorId resample(Graph& graph, TensorId x, const Shape& sides, Interpolation in
     const Index to = shape[axis];
     if (from == to) continue;
     if (std::max(from, to) > kMaxResampledSide)
-      fail("it resizes axes of up to {} values", kMaxResampledSide);
+      fail("it can resize axes of up to {} values", kMaxResampledSide);
     check_shape(shape);
     const Resample::Params params{shape[0] * element_count(shape, 2, axis), from, to,
                                   element_count(shape, axis + 1, shape.size()) * shape[1]};

@@ -24,8 +24,8 @@ struct Team {
         batches == 0 || batches >= parallel.ranks() ? parallel.ranks() : static_cast<int>(batches);
     if (size < parallel.ranks() && (size != batches || parallel.ranks() % size != 0)) {
       fail(
-          "layer \"{}\": with --sync_bn its stats_batch_size must divide a rank's batch, or be a "
-          "multiple of that which divides the global batch",
+          "layer \"{}\": with --sync_bn its stats_batch_size must divide a rank's batch size, or "
+          "be a multiple of it that divides the global batch",
           statistics.label.layer);
     }
     number = parallel.rank / size;

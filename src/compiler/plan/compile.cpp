@@ -67,7 +67,7 @@ ResultLayout complete_pass(Graph& graph, const StateLayout& state, const Target&
 int passes_of(const CompileOptions& options) {
   const int iter_size = options.training ? options.training->passes : 1;
   if (iter_size > INT32_MAX / options.micro_batches)
-    fail("iter_size {} and {} slices make more passes than the limit of {}", iter_size,
+    fail("iter_size {} and {} micro-batches make more passes than the limit of {}", iter_size,
          options.micro_batches, INT32_MAX);
   return iter_size * options.micro_batches;
 }

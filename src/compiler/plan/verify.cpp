@@ -45,7 +45,8 @@ class OrderProof {
   void wait(std::size_t stream, const std::vector<std::size_t>& steps,
             const std::vector<Clock>& after_step) {
     for (const std::size_t step : steps) {
-      if (step >= after_step.size()) fail<InvalidPlan>("a wait precedes its step {}", step);
+      if (step >= after_step.size())
+        fail<InvalidPlan>("a wait comes before step {}, which it waits for", step);
       for (std::size_t i = 0; i < kStreamCount; ++i) {
         clocks_[stream][i] = std::max(clocks_[stream][i], after_step[step][i]);
       }
@@ -64,7 +65,7 @@ class OrderProof {
     for (const Access& first : earlier.accesses) {
       for (const Access& second : later.accesses) {
         if (!first.conflicts_with(second)) continue;
-        fail<InvalidPlan>("nothing orders {} before {}, and they share bytes",
+        fail<InvalidPlan>("nothing orders {} before {}, and they share memory",
                           describe(*earlier.step), describe(*later.step));
       }
     }

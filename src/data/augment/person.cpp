@@ -103,7 +103,7 @@ Rect reach_of(const AffineMap& to_image, Size size, Size stored) {
 PersonRow row_of(const Annotations& annotations, const AffineMap& to_image, Size stored) {
   const std::vector<Annotations::Object>& objects = annotations.objects;
   if (std::ssize(objects) > 1 + PersonRow::kMostOthers)
-    fail("its image has over {} people without joints", PersonRow::kMostOthers);
+    fail("its image has more than {} people without joints", PersonRow::kMostOthers);
   const auto region = [&](const Annotations::Object& object) {
     return PersonRow::Region{in_pixels(object.box, stored), object.area,
                              object.is_difficult ? 1.0F : 0.0F};

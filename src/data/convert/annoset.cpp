@@ -96,7 +96,7 @@ void settle(caffe::Annotation& annotation, Size size, double growth) {
 // Where a person is cut off, a joint may be given a little beyond the image.
 void check_person(const Object& person, Size size, const std::vector<std::string>& names) {
   if (person.joints.size() != names.size())
-    fail("a person has {} joints, and {} are named", person.joints.size(), names.size());
+    fail("a person has {} joints, but {} joints are named", person.joints.size(), names.size());
   const Box bounds = in_pixels({-0.1F, -0.1F, 1.1F, 1.1F}, size);
   if (person.box.within(in_pixels(ops::kWholeImage, size)).area() == 0)
     check_box(in_fractions(person.box, size), size);
@@ -122,7 +122,7 @@ void add_person(caffe::AnnotatedDatum& record, const AnnotatedImage& image, cons
   for (const Object& other : image.objects) {
     if (has_joints(other) || other.name != person.name) continue;
     if (group.annotation_size() > caffe::PersonRow::kMostOthers)
-      fail("it has over {} people without joints", caffe::PersonRow::kMostOthers);
+      fail("it has more than {} people without joints", caffe::PersonRow::kMostOthers);
     fill(*group.add_annotation(), other, size);
   }
 }
@@ -157,12 +157,14 @@ void check_boxes(const AnnotationSet& set, const Path& file) {
   }
   if (!reach && !has_complaints) fail("{} has no boxes", file.string());
   if (reach && *reach <= 2)
-    fail("{} seems to have boxes in fractions; they must be in pixels", file.string());
+    fail("{} seems to give its boxes as fractions of the image; they must be in pixels",
+         file.string());
 }
 
 ClassNames joints_of(const AnnotationSet& set, std::size_t count, const AnnosetOptions& options) {
   if (set.has_other_joints)
-    fail("the classes in {} have different joints; give each a file", options.annotations.string());
+    fail("the classes in {} have different joints; put each class in its own file",
+         options.annotations.string());
   std::vector<std::string> names = set.joint_names;
   if (options.labels.empty()) {
     while (names.size() < count) names.push_back(fmt::format("joint_{}", names.size()));
@@ -170,7 +172,7 @@ ClassNames joints_of(const AnnotationSet& set, std::size_t count, const AnnosetO
   }
   ClassNames given = ClassNames::read(options.labels, options.encoding);
   if (!names.empty() && given.names() != names)
-    fail("{} names the joints otherwise than {} does, and --labels cannot reorder them",
+    fail("{} names the joints differently from {}, and --labels cannot reorder them",
          options.labels.string(), options.annotations.string());
   return given;
 }
@@ -193,7 +195,8 @@ class AnnosetConversion {
     }
     if (person == nullptr) fail("{} has no keypoints", options.annotations.string());
     if (options.record.resizes() || options.least_side + options.most_side > 0)
-      fail<UsageError>("images with keypoints keep their size; give no flag that resizes them");
+      fail<UsageError>(
+          "images with keypoints cannot be resized; remove the flags that resize them");
     names_ = joints_of(set_, person->joints.size(), options);
   }
 
@@ -275,8 +278,10 @@ class AnnosetConversion {
     });
     outcome.shape = stored.shape;
     if (image.size && *image.size != size) {
-      fail("it is for an image {} wide and {} high, but {} is {} wide and {} high when upright",
-           image.size->width, image.size->height, outcome.file, size.width, size.height);
+      fail(
+          "it is for an image {} wide and {} high, but {} is {} wide and {} high when turned "
+          "upright",
+          image.size->width, image.size->height, outcome.file, size.width, size.height);
     }
     caffe::AnnotatedDatum bare;
     bare.mutable_datum()->ParseFromString(stored.datum);
@@ -360,7 +365,8 @@ class AnnosetConversion {
 void convert_annoset(const AnnosetOptions& options) {
   std::error_code error;
   if (!std::filesystem::is_directory(options.root, error))
-    fail("{} is no folder; give that of the images first", options.root.string());
+    fail("{} is not a folder; the first argument must be the folder of the images",
+         options.root.string());
   const bool is_json = to_lower(options.annotations.extension().string()) == ".json";
   AnnosetConversion(options, is_json ? read_json_annotations(options.annotations, options.encoding)
                                      : read_annotation_files(options.annotations, options.root,

@@ -36,14 +36,15 @@ Reader new_reader() {
 }
 
 [[noreturn]] void refuse(const char* reason) {
-  fail("it is not a whole tar or zip archive ({}); download or pack it again, without a password",
-       reason);
+  fail(
+      "it is not a complete tar or zip archive ({}); download or pack it again, without a password",
+      reason);
 }
 
 la_ssize_t check(const Reader& reader, la_ssize_t status) {
   if (status >= ARCHIVE_WARN && status != ARCHIVE_RETRY) return status;
   const char* text = archive_error_string(reader.get());
-  refuse(text != nullptr ? text : "it is cut short");
+  refuse(text != nullptr ? text : "it is truncated");
 }
 
 void read_content(const Reader& reader, const std::function<void(std::string_view)>& take) {
@@ -144,7 +145,7 @@ void walk_archive(const Descriptor& file, Extent extent,
         (archive_format(reader.get()) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR &&
         archive_entry_sparse_count(header) == 0;
     if (lies_plain && static_cast<std::size_t>(archive_entry_size(header)) > extent.bytes)
-      refuse("a member is larger than the whole");
+      refuse("one of its members is larger than the archive");
     if (entry.kind == ArchiveEntry::Kind::file && lies_plain) {
       entry.extent = {extent.offset + archive_filter_bytes(reader.get(), 0),
                       static_cast<std::size_t>(archive_entry_size(header))};

@@ -64,12 +64,12 @@ void check_no_class_is_lost(const FileTree& tree, const std::vector<ListedImage>
       refuse(name + " is an archive beside subfolders, and its images would be lost; unpack it");
     if (folder != name && !filled.contains(folder) && !is_note(name))
       refuse(fmt::format(
-          "no file of the class {}, such as {}, is an image that can be read; correct that", folder,
-          name));
+          "no file of the class {}, such as {}, is an image that can be read; correct the files",
+          folder, name));
     std::error_code absent;
     if (const Path path = tree.describe(name);
         std::filesystem::is_symlink(path, absent) && !std::filesystem::exists(path, absent))
-      refuse(name + " is a link that leads nowhere, perhaps to a folder of images; correct it");
+      refuse(name + " is a broken link, perhaps to a folder of images; correct it");
   }
 }
 
@@ -123,8 +123,9 @@ ImageList list_class_folders(const FileTree& tree, const ImagesetOptions& option
   if (!options.skips_broken) check_no_class_is_lost(tree, list.images, filled, strays);
   std::vector<std::string> empty;
   std::ranges::set_difference(folders, filled, std::back_inserter(empty));
-  LOG_IF(WARNING, !empty.empty()) << "These folders have no images, and are no classes: "
-                                  << printable(join_first(empty, ", "));
+  LOG_IF(WARNING, !empty.empty())
+      << "These folders have no images, so they are not used as classes: "
+      << printable(join_first(empty, ", "));
 
   std::map<std::string, std::string> words;
   std::set<std::string> distinct;

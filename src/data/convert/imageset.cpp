@@ -56,7 +56,8 @@ Images take_validation_part(Images& images, double fraction, std::uint64_t seed)
   Images taken;
   for (std::size_t i = 0; i < images.size(); ++i)
     (is_taken[first_of[i]] ? taken : kept).push_back(std::move(images[i]));
-  if (taken.empty()) fail("--val_fraction {:g} takes no image from any class; raise it", fraction);
+  if (taken.empty())
+    fail("--val_fraction {:g} selects no image from any class; raise it", fraction);
   images = std::move(kept);
   return taken;
 }
@@ -78,11 +79,11 @@ class Losses {
     const char* remedy =
         "so nothing is written; correct them, or leave them out with --skip_broken";
     if (--left_[image.label] == 0)
-      fail("no image of class {} can be read, {}. One is {}",
+      fail("no image of class {} can be read, {}. For example, {}",
            label_text(image.label, list_.classes), remedy, line);
     if (lost_ * kImagesForEachLost > listed_)
-      fail("more than 1 in {} of the {} images cannot be read, {}. One is {}", kImagesForEachLost,
-           listed_, remedy, line);
+      fail("more than 1 in {} of the {} images cannot be read, {}. For example, {}",
+           kImagesForEachLost, listed_, remedy, line);
   }
 
  private:
@@ -167,7 +168,8 @@ class ImagesetConversion {
         "{} has shape {}, but the first image has {}; give --resize_height and --resize_width",
         printable(file), to_string(shape), to_string(first_shape_));
     if (options_.checks_size) throw Error(size_mismatch_);
-    if (has_mean && !options_.record.resizes()) fail("a mean needs one size: {}", size_mismatch_);
+    if (has_mean && !options_.record.resizes())
+      fail("a mean image needs images of the same size: {}", size_mismatch_);
   }
 
   wire::DatabaseInfo info() const {
@@ -275,7 +277,8 @@ void check_outputs(const ImagesetOptions& options) {
   const bool splits = options.val_fraction > 0;
   if (splits && (is_inside(options.val_database, options.database) ||
                  is_inside(options.database, options.val_database))) {
-    fail<UsageError>("--val_db must lie apart from {}", options.database.string());
+    fail<UsageError>("--val_db and {} must be separate folders, neither inside the other",
+                     options.database.string());
   }
   if (options.mean_file.empty()) return;
   if (is_inside(options.database, options.mean_file))
@@ -300,7 +303,7 @@ void convert_imageset(const ImagesetOptions& options) {
   const std::unique_ptr<FileTree> tree = open_tree(options.root, training.scratch());
   if (options.list.empty()) list = list_class_folders(*tree, options, classes);
   if (!has_some(*tree, list.images)) {
-    fail("none of the {} listed images could be read; is \"{}\" their folder? One is {}{}",
+    fail("none of the {} listed images could be read; is \"{}\" their folder? For example, {}{}",
          list.images.size(), options.root, printable(tree->describe(list.images.front().name)),
          shorter_path_hint(*tree, list.images));
   }

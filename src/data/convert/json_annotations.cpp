@@ -54,7 +54,7 @@ float number_or(const Json& entry, const char* key, float otherwise) {
 using Id = std::pair<Index, std::string>;
 
 Id id_of(const Json& value) {
-  if (value.is_structured()) fail("an id is neither a number nor a text");
+  if (value.is_structured()) fail("an id is neither a number nor a string");
   std::string text = value.is_string() ? value.get<std::string>() : value.dump();
   if (value.is_number() && text.ends_with(".0")) text.resize(text.size() - 2);
   return {parse_integer(text).value_or(0), text};
@@ -89,7 +89,7 @@ class CocoReader {
     if (list != "categories") return;
     const std::string name = entry.at("name");
     if (classes_.emplace(id_of(entry.at("id")), name).first->second != name)
-      fail("an earlier category has that id");
+      fail("an earlier category has the same id");
     if (!entry.contains("keypoints") || entry["keypoints"].empty()) return;
     joint_names_[id_of(entry.at("id"))] = entry["keypoints"];
   }
@@ -139,7 +139,7 @@ class CocoReader {
     const Id id = id_of(entry.at("id"));
     const std::string name = entry.at("file_name");
     AnnotatedImage& image = images_[id];
-    if (!image.files.empty()) image.complaint = "two images have that id";
+    if (!image.files.empty()) image.complaint = "two images have the same id";
     image.where = fmt::format("{}: image {} ({})", file_.string(), id.second, name);
     image.files = {name};
     image.size = stated_size(entry);
@@ -158,7 +158,7 @@ class CocoReader {
     if (const float area = number_or(entry, "area", 0); area > 0) object.area = area;
     if (!entry.contains("keypoints")) return object;
     const Json& values = entry["keypoints"];
-    if (values.size() % 3 != 0) fail("its keypoints are not three numbers each");
+    if (values.size() % 3 != 0) fail("its keypoints do not have three numbers each");
     for (std::size_t i = 0; i < values.size(); i += 3) {
       object.joints.push_back(
           {{number_of(values.at(i)), number_of(values.at(i + 1))}, number_of(values.at(i + 2))});
@@ -212,7 +212,7 @@ AnnotationSet parse(const std::string& text, const Path& file) {
   std::string list;
   // COCO's entries are taken as they come, because their outlines would fill gigabytes.
   const auto take = [&](int depth, Json::parse_event_t event, const Json& value) {
-    if (depth > kMostDepth) fail("it is nested over {} deep", kMostDepth);
+    if (depth > kMostDepth) fail("it is nested more than {} levels deep", kMostDepth);
     if (depth == 1 && event == Json::parse_event_t::key) list = value;
     if (depth != 2 || event != Json::parse_event_t::object_end || list.empty()) return true;
     const std::string complaint = complaint_of("", [&] { coco.take(list, value); });
@@ -231,7 +231,7 @@ void read_json_file(const Path& file, const Encoding& encoding, AnnotatedImage& 
   const std::string text = read_text_file(file, encoding);
   image.complaint = complaint_of("it is not in the SSD fork's JSON format: ", [&] {
     const Json content = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-      if (depth > kMostDepth) fail("it is nested over {} deep", kMostDepth);
+      if (depth > kMostDepth) fail("it is nested more than {} levels deep", kMostDepth);
       return true;
     });
     if (!content.contains("image") && !content.contains("annotation"))

@@ -145,7 +145,7 @@ caffe::Blob compute_mean(const Database& database, int threads) {
            std::min(format.size.height, format.size.width) >= side;
   };
   return total_of(database, threads, MeanImage(side), fits,
-                  "convert the images to one size, or give --per_channel to get a mean_value")
+                  "convert the images to the same size, or give --per_channel to get a mean_value")
       .result();
 }
 
@@ -154,7 +154,7 @@ ChannelStatistics compute_channel_statistics(const Database& database, int threa
     return format.channels == first.channels;
   };
   const Moments moments = total_of(database, threads, Moments(database.format().image->channels),
-                                   fits, "convert the images to one number of channels");
+                                   fits, "convert the images to the same number of channels");
   ChannelStatistics statistics;
   for (std::size_t c = 0; c < moments.sums.size(); ++c) {
     const double mean = moments.sums[c] / moments.pixels;

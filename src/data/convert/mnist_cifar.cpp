@@ -29,7 +29,7 @@ class IdxFile {
   std::string read(Index count) {
     std::string bytes(count, '\0');
     if (gzread(file_.get(), bytes.data(), count) != count) {
-      fail("{} is cut short or damaged", path_.string());
+      fail("{} is truncated or damaged", path_.string());
     }
     return bytes;
   }
@@ -65,8 +65,8 @@ std::optional<std::string> locate(const FileTree& tree, const std::string& name)
 void add_batch(std::string_view bytes, DatabaseWriter& writer, Index& written) {
   if (bytes.empty() || bytes.size() % kRecordBytes != 0) {
     fail(
-        "it is cut short, or is not CIFAR-10's: {} bytes are no whole records of {}; download it "
-        "again",
+        "it is truncated, or is not a CIFAR-10 file: its {} bytes are not a multiple of the record "
+        "size of {}; download it again",
         bytes.size(), kRecordBytes);
   }
   for (std::size_t start = 0; start < bytes.size(); start += kRecordBytes) {
@@ -112,8 +112,8 @@ Index convert_mnist(const Path& images, const Path& labels, const Path& database
   IdxFile label_file(labels, 1, "labels");
   const Shape& shape = image_file.shape();
   if (shape[0] == 0 || shape[0] != label_file.shape()[0]) {
-    fail("{} has {} images and {} has {} labels; they must be as many, and some", images.string(),
-         shape[0], labels.string(), label_file.shape()[0]);
+    fail("{} has {} images and {} has {} labels; the counts must be equal and above 0",
+         images.string(), shape[0], labels.string(), label_file.shape()[0]);
   }
   with_context(images.string(), [&] { check_shape({shape[1], shape[2]}); });
 

@@ -192,7 +192,7 @@ class PackedTree : public FileTree {
       if (spool_->is_open()) unlink(path.c_str());
     }
     if (!spool_->is_open() || !spool_->write(bytes)) {
-      fail("cannot unpack it beside the database: {}. A plain tar needs no such room",
+      fail("cannot unpack it beside the database: {}. A plain tar does not need to be unpacked",
            system_error_text());
     }
     return std::exchange(spooled_bytes_, spooled_bytes_ + bytes.size());

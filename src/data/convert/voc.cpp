@@ -52,7 +52,7 @@ AnnotatedImage::Object read_object(const xmlNode* node, const xmlNode* box) {
   if (name.empty()) fail("an object has no <name>");
   const auto corner = [&](const char* tag) {
     const std::optional<double> value = element_number(box, tag);
-    if (!value) fail("the object \"{}\" has no number as <{}> of its <bndbox>", name, tag);
+    if (!value) fail("the object \"{}\" has no number in <{}> of its <bndbox>", name, tag);
     return static_cast<float>(*value);
   };
   double degrees = 0;
@@ -79,7 +79,7 @@ void read_voc_file(const Path& file, AnnotatedImage& image) {
   if (!document) {
     const xmlError* error = xmlCtxtGetLastError(parser.get());
     if (error == nullptr) fail("it is empty");
-    fail("it is not XML, from line {} on: {}", error->line, printable(trim(error->message)));
+    fail("it is not valid XML at line {}: {}", error->line, printable(trim(error->message)));
   }
   const xmlNode* top = xmlDocGetRootElement(document.get());
   if (xmlStrEqual(top->name, reinterpret_cast<const xmlChar*>("annotation")) == 0)

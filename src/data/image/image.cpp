@@ -85,7 +85,7 @@ Image::Image(const PixelFormat& format) : Pixels(format, nullptr) {
 }
 
 void check_image_size(caffe::Size size) {
-  if (size.height < 1 || size.width < 1) fail("an image of no pixels cannot be used");
+  if (size.height < 1 || size.width < 1) fail("the image has no pixels");
   if (size.height > caffe::kMaxImagePixels / size.width) {
     fail("an image of {}x{} pixels exceeds the limit of {}", size.width, size.height,
          caffe::kMaxImagePixels);

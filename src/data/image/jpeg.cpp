@@ -43,7 +43,7 @@ struct Complaints : jpeg_error_mgr {
     const bool lacks_data = self.msg_code == JWRN_HIT_MARKER || self.msg_code == JWRN_MUST_RESYNC;
     if (self.file_has_ended &&
         (lacks_data || (self.has_several_scans && !is_in_last_scan(state)))) {
-      fail("its JPEG data cannot be decoded: it is cut short");
+      fail("its JPEG data cannot be decoded: it is truncated");
     }
     if (lacks_data && self.refuses_flaws) fail("a part of its JPEG data is missing");
   }

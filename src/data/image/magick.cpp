@@ -65,7 +65,7 @@ class MagickDecoder : Immovable {
     const MagickImage image =
         checked(PingBlob(settings_.get(), file_.data(), file_.size(), &complaint_));
     if (image->depth > 16)
-      fail<DataError>("it has {} bits a value, and no fixed range; save it with 8 or 16",
+      fail<DataError>("it has {} bits per value, with no fixed range; save it with 8 or 16 bits",
                       image->depth);
     return {size_of(*image), image->is_grayscale != 0 || IsGrayColorspace(image->colorspace),
             image->orientation, format_ == "TIFF" && image->matte != 0};

@@ -114,8 +114,8 @@ void codec::DeepValues::check() const {
   constexpr std::uint16_t kLeastTelling = 1 << 12;
   if (most_ == 0 || (most_ >= kLeastTelling && balance_ <= 0)) return;
   fail<DataError>(
-      "it has 16 bits a value, and its values, up to {}, would be lost in the upper 8; save a mask "
-      "with 8 bits, and scale any other image to use all 16",
+      "it has 16 bits per value, but its largest value is only {}, which would be lost when the "
+      "upper 8 bits are kept; save a mask with 8 bits, and scale any other image to use all 16",
       most_);
 }
 

@@ -69,7 +69,7 @@ class PngDecoder : Immovable {
   static void on_warning(png_structp /*png*/, const char* /*text*/) {}
   static void supply(png_structp png, png_bytep to, std::size_t count) {
     std::string_view& unread = *static_cast<std::string_view*>(png_get_io_ptr(png));
-    if (count > unread.size()) png_error(png, "it is cut short");
+    if (count > unread.size()) png_error(png, "it is truncated");
     unread.remove_prefix(unread.copy(reinterpret_cast<char*>(to), count));
   }
 

@@ -44,7 +44,7 @@ void change_hue_and_saturation(cv::Mat& image, const ColourChange& change) {
 
 Image resized(const Pixels& pixels, caffe::Size size, caffe::Interpolation interpolation) {
   if (pixels.channels > kMostResizedChannels) {
-    fail("it has {} channels, and the limit for resizing is {}", pixels.channels,
+    fail("it has {} channels, but the limit for resizing is {}", pixels.channels,
          kMostResizedChannels);
   }
   Image result({pixels.channels, size, pixels.is_float});
@@ -58,7 +58,7 @@ void warp(const Pixels& from, const std::array<float, 6>& m, std::span<const flo
   constexpr Index kLongestSide = 32766;
   if (from.channels > kMostResizedChannels ||
       std::max({from.size.height, from.size.width}) > kLongestSide) {
-    fail("the limits for turning an image are {} channels and sides of {}", kMostResizedChannels,
+    fail("the limits for rotating an image are {} channels and sides of {}", kMostResizedChannels,
          kLongestSide);
   }
   cv::Scalar border;

@@ -9,7 +9,7 @@ namespace learner::data::codec {
 namespace {
 
 [[noreturn]] void complain() {
-  fail("its WebP data cannot be decoded: it is cut short or damaged");
+  fail("its WebP data cannot be decoded: it is truncated or damaged");
 }
 
 // Of an animation, the first frame counts.

@@ -21,8 +21,8 @@ void check_format(const Feed::Images& images, const caffe::PixelFormat& format) 
   if (format.size != first.size && !images.transform.takes_any_size() &&
       !images.transform.keeps_any_size()) {
     fail(
-        "it has shape {}, but the first record has {}; convert the images to one size, resize them "
-        "with resize_param, or use crop_size with mean_value",
+        "it has shape {}, but the first record has {}; convert the images to the same size, resize "
+        "them with resize_param, or use crop_size with mean_value",
         to_string(format.shape()), to_string(first.shape()));
   }
 }
@@ -32,7 +32,7 @@ ops::SampleWindow transform_record(Record& record, const caffe::Transform& trans
                                    const Random& random, Index row, const Pixels& out) {
   if (std::holds_alternative<std::monostate>(transform.annotations))
     return augment(*record.picture, transform, random, out);
-  if (!record.annotations) fail("it has no annotations, though the first record has");
+  if (!record.annotations) fail("it has no annotations, but the first record does");
   record.values.clear();
   if (std::holds_alternative<caffe::PersonRule>(transform.annotations))
     return augment_person(*record.picture, *record.annotations, transform, random, out,
@@ -87,7 +87,7 @@ void Feed::write_sample(Index number, Index record, Index row, BatchBuffer& buff
     buffer.other_sizes[index][row].reset();
     Record content = source->read(record);
     if (images) write_image(*this, content, number, row, buffer);
-    if (!fields.empty() && content.values.empty()) fail("it has annotations in place of a label");
+    if (!fields.empty() && content.values.empty()) fail("it has annotations instead of a label");
     const float* values = content.values.data();
     for (const Field& field : fields) {
       const std::size_t bytes = field.values * sizeof(float);
@@ -166,8 +166,9 @@ void DamagedRecordPolicy::accept_damage(const Feed& feed, Index record,
   ++skips;
   if (named.size() == kMostNamed || !named.insert(record).second) return;
   // As an error, because the other ranks log nothing less.
-  LOG(ERROR) << fmt::format("{}. It is skipped, and another record takes its place{}", complaint,
-                            named.size() == kMostNamed ? "; further ones are not named" : "");
+  LOG(ERROR) << fmt::format(
+      "{}. It is skipped, and another record takes its place{}", complaint,
+      named.size() == kMostNamed ? "; further damaged records are not logged" : "");
 }
 
 }  // namespace learner::data

@@ -101,9 +101,8 @@ void Loader::check_one_size(const Feed& feed, const Batch& batch) const {
   for (Index row = 1; row < feed.batch; ++row) {
     if (shape_at(row) == shape_at(0)) continue;
     fail(
-        "{}: {} has shape {}, but {} in the same batch has {}; convert the images to one size, "
-        "resize "
-        "them with resize_param, use crop_size with mean_value, or set batch_size: 1",
+        "{}: {} has shape {}, but {} in the same batch has {}; convert the images to the same "
+        "size, resize them with resize_param, use crop_size with mean_value, or set batch_size: 1",
         feed.where, record_in(row), to_string(shape_at(row)), record_in(0), to_string(shape_at(0)));
   }
 }

@@ -74,9 +74,8 @@ bool has_other_numbers(const ClassNames& classes) {
 
 [[noreturn]] void refuse_numbers(const std::string& named, const std::string& nameless) {
   fail(
-      "the classes of {} are called by other numbers than their labels, and {} has no class names, "
-      "so its labels may be either; "
-      "convert it with --labels, or give it a labels.txt",
+      "the class names of {} are numbers that differ from their labels, and {} has no class names, "
+      "so its labels are ambiguous; convert it with --labels, or give it a labels.txt",
       named, nameless);
 }
 
@@ -121,7 +120,7 @@ std::shared_ptr<const Source> ClassMatcher::match(std::shared_ptr<const Source> 
     std::shared_ptr<const Source> matched = renumbered(source, known.classes);
     if (!matched) continue;
     if (matched != source && source->format().joints > 0)
-      fail("its joints are not in the order of {}; convert both alike", known.origin);
+      fail("its joints are not in the order of {}; convert both with the same order", known.origin);
     if (known.top.empty()) known.top = top;
     return matched;
   }

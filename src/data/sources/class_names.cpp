@@ -52,8 +52,8 @@ ClassNames ClassNames::sorted(const std::set<std::string>& words) {
   }
   if (!alike.empty()) {
     fail(
-        "these classes are spelt almost alike: {}; spell them alike if they are one, or else list "
-        "all classes in a file of labels",
+        "these class names are almost the same: {}; spell them identically if they are the same "
+        "class, or else list all classes in a file of labels",
         join_first(alike, ", "));
   }
   return {{distinct.begin(), distinct.end()}, {}};
@@ -74,7 +74,7 @@ ClassNames ClassNames::read(const Path& path, const Encoding& encoding, const Jo
   for (const std::string& line : split(text, '\n')) {
     if (!trim(line).empty()) names.push_back(normal_name(unquoted(trim(line))));
   }
-  if (names.empty()) fail("{} names no classes; it should have one name a line", file.string());
+  if (names.empty()) fail("{} names no classes; it should have one name per line", file.string());
   return {std::move(names), file};
 }
 
@@ -122,7 +122,7 @@ int ClassNames::number(const std::string& word) const {
          name, file_.string(), did_you_mean(name, names_));
   }
   if (numbers_.count(name) > 1) {
-    fail("the class \"{}\" stands more than once in {}; give each its own name", name,
+    fail("the class \"{}\" appears more than once in {}; give each its own name", name,
          file_.string());
   }
   return numbers_.find(name)->second;

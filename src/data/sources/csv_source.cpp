@@ -46,10 +46,10 @@ class Windows : public Source {
         over_gaps == 0 ? ""
                        : fmt::format(
                              ". {} would span a gap in time or a repeated time, first in line {}; "
-                             "span_gaps: true keeps those",
+                             "span_gaps: true keeps them",
                              counted(over_gaps, "window"), series_.lines(series_.gaps(0)));
     if (targets_.empty()) {
-      fail("its {} give no window of {} with {} after it, between begin and end{}",
+      fail("its {} are too few, between begin and end, for a window of {} followed by {}{}",
            counted(rows, "row"), window_, counted(horizon_, "full row"), left_out);
     }
     LOG(INFO) << fmt::format("{} gives {} from {}, with {}; {} filled from the row above{}",

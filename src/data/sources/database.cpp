@@ -96,7 +96,7 @@ wire::DatabaseInfo stored_info(const Path& file) {
   // The file beside it may be another database's.
   if (const auto trailer = read_trailer(file)) info = trailer->info();
   if (std::max(version, info.format_version()) > kInfoVersion)
-    fail("{}: a later release of learner made this database; use that",
+    fail("{}: a later release of learner made this database; use that release",
          (version > kInfoVersion ? beside : file).string());
   return info;
 }

@@ -48,7 +48,7 @@ void check_is_database(const Path& path) {
   std::error_code error;
   if (fs::exists(path / "data.mdb", error)) return;
   if (fs::is_directory(path, error) && fs::is_empty(path, error)) return;
-  fail("{} exists and is not a database, so --overwrite leaves it alone; choose another name",
+  fail("{} exists and is not a database, so --overwrite does not replace it; choose another name",
        path.string());
 }
 

@@ -105,7 +105,7 @@ class Hdf5Files : public Source {
     const std::vector<Shape> fields = fields_of(file);
     for (std::size_t i = 0; i < datasets_.size(); ++i) {
       if (fields[i] != fields_[i]) {
-        fail("a row of \"{}\" has shape {}, but in {} it has {}; they must be alike", datasets_[i],
+        fail("a row of \"{}\" has shape {}, but in {} it has {}; they must be equal", datasets_[i],
              to_string(fields[i]), files_[0].string(), to_string(fields_[i]));
       }
       if (file.shape(i)[0] != file.shape(0)[0]) {
@@ -127,7 +127,7 @@ class Hdf5Files : public Source {
     std::unique_ptr<Hdf5File> file;
     try {
       file = std::make_unique<Hdf5File>(files_[index], datasets_);
-      if (checked_rows(*file) != rows_[index]) fail("it has other rows");
+      if (checked_rows(*file) != rows_[index]) fail("its number of rows is different");
     } catch (const MachineError&) {
       throw;
     } catch (const Error& error) {
@@ -153,7 +153,7 @@ std::vector<Path> listed_files(const Path& list, const Encoding& encoding, const
   }
   const std::string text = job.read_text(list, encoding, kMaxListBytes);
   if (text.find('\0') != std::string::npos) {
-    fail("{} is not text; it should name one HDF5 file a line", list.string());
+    fail("{} is not text; it should name one HDF5 file per line", list.string());
   }
   std::vector<Path> files;
   for (const std::string& line : split(text, '\n')) {
@@ -161,7 +161,7 @@ std::vector<Path> listed_files(const Path& list, const Encoding& encoding, const
     std::ranges::replace(name, '\\', '/');
     if (!name.empty()) files.push_back(find_named_path(name, list, "the HDF5 file"));
   }
-  if (files.empty()) fail("{} is empty; it should name one HDF5 file a line", list.string());
+  if (files.empty()) fail("{} is empty; it should name one HDF5 file per line", list.string());
   return files;
 }
 

@@ -169,7 +169,7 @@ int numeric_label(const ListRow& row, const Path& file, const ClassNames& classe
   }
   if (const auto count = std::ssize(classes.names());
       count > 0 && *number >= static_cast<double>(count)) {
-    row.refuse(file, fmt::format("a label below {}, as there are so many class names", count));
+    row.refuse(file, fmt::format("a label below {}, which is the number of class names", count));
   }
   return static_cast<int>(*number);
 }
@@ -241,7 +241,7 @@ ImageList parse_image_list(std::string_view text, const Path& file,
     if (std::ranges::all_of(words, ends_in_split)) {
       fail(
           "{}: each label, such as \"{}\", ends in the name of a split; make a list for each "
-          "split, without that word, or else list all classes in a file of labels",
+          "split, without the split's name, or else list all classes in a file of labels",
           file.string(), printable(*words.begin()));
     }
     list.classes = ClassNames::sorted(words);

@@ -113,7 +113,7 @@ std::shared_ptr<const Source> open_image_files(const SourceRequest& request) {
     classes = ClassNames::read(job.find(param.labels(), net, "the labels"), encoding, job);
   const Path file = job.find(param.source(), net, "the list of images");
   if (!job.has_file(file))
-    fail("{} is no list of images; write one, or give the folder to convert_imageset",
+    fail("{} is not a list of images; write one, or give the folder to convert_imageset",
          file.string());
   ImageList list = parse_image_list(job.read_text(file, encoding), file, classes);
   Folder folder = image_folder(param.root_folder(), list, net, file);

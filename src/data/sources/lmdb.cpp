@@ -86,7 +86,7 @@ void Environment::check(int status) const {
   if (status == MDB_CORRUPTED || status == MDB_CURSOR_FULL || status == MDB_PAGE_NOTFOUND)
     fail_damaged(name_);
   if (status == MDB_INVALID) {
-    fail("{} is not an LMDB, or is cut short; copy or convert it again", name_.string());
+    fail("{} is not an LMDB, or is truncated; copy or convert it again", name_.string());
   }
   // LMDB reports a write that stops half way as EIO.
   if (status == ENOSPC || status == EDQUOT || status == EFBIG || status == EIO) {

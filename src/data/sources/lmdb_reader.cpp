@@ -93,7 +93,7 @@ std::vector<Entry> make_index(const Path& file, std::size_t file_bytes) {
   } catch (const Error&) {
     // A whole file may be shorter too, by pages that were freed before they were written.
     if (file_bytes >= used) throw;
-    fail("{} is cut short: it has {} of its {} bytes; copy or convert it again", file.string(),
+    fail("{} is truncated: it has {} of its {} bytes; copy or convert it again", file.string(),
          file_bytes, used);
   }
 }

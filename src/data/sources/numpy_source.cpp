@@ -69,7 +69,7 @@ std::shared_ptr<const Source> open_numpy_files(const SourceRequest& request) {
       find_named_path(layer.param.numpy_data_param().source(), layer.origin.file(), "the folder");
   std::error_code error;
   if (!std::filesystem::is_directory(folder, error))
-    fail("{} is no folder; give the one that has a .npy file for each top", folder.string());
+    fail("{} is not a folder; give the folder that has a .npy file for each top", folder.string());
   return std::make_shared<NumpyFiles>(folder, layer.param.top());
 }
 

@@ -123,8 +123,9 @@ class Table {
       }
     }
     if (doubt.empty() || separator == ',') return '.';
-    fail(R"({}, whose mark may part a fraction or thousands; set decimal_mark to "." or ",")",
-         doubt);
+    fail(
+        R"({}, which may have a decimal mark or a thousands separator; set decimal_mark to "." or ",")",
+        doubt);
   }
 
   void read_column(std::size_t column, const std::vector<std::size_t>& order,
@@ -137,8 +138,8 @@ class Table {
       read.add_values(value);
       if (std::isfinite(value) || is_missing(cell)) continue;
       const bool is_time = TimeReader(true).read(cell) || TimeReader(false).read(cell);
-      fail("line {} has {} under {}, which is no number{}", lines_[row], shown_cell(cell),
-           layout_.heading(column),
+      fail("line {} has {} in the column {}, which is not a number{}", lines_[row],
+           shown_cell(cell), layout_.heading(column),
            any_number(cell) ? fmt::format(" with the decimal mark \"{}\"", mark_)
            : is_time        ? "; if that is the time, set time_column"
                             : "; correct it, or list the columns to read as `input`");
@@ -196,7 +197,7 @@ class Table {
   bool is_whole(const RowTimes& times) const { return times.values.size() == lines_.size(); }
 
   [[noreturn]] void refuse_time(std::size_t row, std::string_view complaint) const {
-    fail("line {} has {} under {}, which {}", lines_[row], shown_cell(times_[row]),
+    fail("line {} has {} in the column {}, which {}", lines_[row], shown_cell(times_[row]),
          layout_.heading(layout_.time), complaint);
   }
 
@@ -242,7 +243,8 @@ class Table {
     if (is_whole(best)) return checked_order(best);
     if (const RowTimes periods = as_periods(); is_whole(periods)) return checked_order(periods);
     refuse_time(best.values.size(),
-                "is no time, or unlike those above it; correct it, or set time_column");
+                "is not a time, or has a different format from the times above it; correct it, or "
+                "set time_column");
   }
 
   // Of two readings in one order, the right one has the fewer gaps.

@@ -18,7 +18,7 @@ std::vector<caffe::Joint> joints_of(const caffe::Annotation& given) {
   const auto& values = given.keypoints();
   if (values.size() % 3 != 0 ||
       !std::ranges::all_of(values, [](float v) { return std::isfinite(v); }))
-    fail("its keypoints are not three numbers each");
+    fail("its keypoints do not have three numbers each");
   std::vector<caffe::Joint> joints;
   for (int i = 0; i < values.size(); i += 3)
     joints.push_back({{values[i], values[i + 1]}, values[i + 2]});

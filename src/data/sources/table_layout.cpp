@@ -35,7 +35,7 @@ class LayoutFinder {
     for (std::size_t i = 0; param_.input().empty() && i < header.cells.size(); ++i) {
       if (i != time && i != clock && !header[i].empty()) inputs.push_back(i);
     }
-    if (inputs.empty()) fail("it has no column beside the time");
+    if (inputs.empty()) fail("it has no column other than the time");
     const auto heading = [&](std::size_t column) { return layout_.header.cells[column]; };
     if (param_.input().empty() && std::ranges::is_permutation(inputs, trained, {}, heading)) {
       std::ranges::stable_sort(inputs, {}, [&](std::size_t column) {
@@ -46,8 +46,8 @@ class LayoutFinder {
     if (!param_.has_time_column() &&
         std::ranges::count(inputs, time) + std::ranges::count(targets, time) > 0) {
       fail(
-          "the column {} is taken as the time, but is read as values, so set time_column; row "
-          "numbers will do",
+          "the column {} is used both as the time and as values; set time_column to another "
+          "column, or to \"\" for the row numbers",
           layout_.heading(time));
     }
     check_row_numbers();
@@ -73,7 +73,7 @@ class LayoutFinder {
     auto best = std::ranges::find_if(
         rows_, [&](const CsvRow& row) { return is_wide(row) && !starts_with_time(row); });
     if (best == rows_.end())
-      fail("it has no header of two or more cells, parted by commas, semicolons or tabs");
+      fail("it has no header of two or more cells, separated by commas, semicolons or tabs");
     if (std::any_of(rows_.begin(), best, [&](const CsvRow& row) {
           return row.cells.size() >= best->cells.size() && is_any_time(row[0]) &&
                  is_any_number(row[1]);
@@ -155,7 +155,7 @@ class LayoutFinder {
     };
     if (rows_.size() < 3 || std::ranges::adjacent_find(rows_, does_not_fall) != rows_.end()) return;
     fail(
-        R"(the column {} falls, and may be the time; set time_column to it, or to "" for the row numbers)",
+        R"(the column {} decreases, but may be the time; set time_column to it, or to "" for the row numbers)",
         shown_cell(layout_.header[1]));
   }
 
@@ -176,7 +176,7 @@ class LayoutFinder {
            did_you_mean(name, layout_.header.cells));
     }
     if (std::ranges::count(layout_.header.cells, layout_.header[column]) > 1)
-      fail("two columns are headed {}", shown_cell(name));
+      fail("two columns have the heading {}", shown_cell(name));
     return column;
   }
 

@@ -99,7 +99,8 @@ void write_word_list(const Path& file, const std::vector<std::string>& words) {
   const std::string old = std::filesystem::is_regular_file(file, absent) ? read_file(file) : "";
   if (old == list) return;
   if (!old.empty() && !is_word_list(old))
-    fail("vocabulary_output names {}, which is no list of words; name another file", file.string());
+    fail("vocabulary_output names {}, which is not a list of words; choose another file",
+         file.string());
   if (!old.empty()) write_output(first_free_name(file.string() + ".old"), old);
   prepare_output(file, Existing::renewed);
   write_output(file, list, Existing::renewed);
@@ -180,7 +181,9 @@ std::shared_ptr<const Source> open_text(const SourceRequest& request) {
   const JobFiles& job = layer.origin.files();
   const auto steps = caffe::within<Index>("text_data_param.steps", param.steps(), 1, kMostSteps);
   if (param.vocabulary().empty() && trained == nullptr)
-    fail("it needs a vocabulary: the training text, so that all nets number the words alike");
+    fail(
+        "it needs a vocabulary; give the training text, so that all nets number the words in the "
+        "same way");
   const Path file = job.find(param.source(), layer.origin.file(), "the text");
   const auto most = caffe::within<Index>("text_data_param.vocabulary_size", param.vocabulary_size(),
                                          3, kMostWords);
@@ -199,10 +202,10 @@ std::shared_ptr<const Source> open_text(const SourceRequest& request) {
   });
   const Index count = std::ssize(words) - 1;
   if (count < steps)
-    fail("{} has {}, and steps is {}", file.string(), counted(count, "word"), steps);
+    fail("{} has only {}, but steps is {}", file.string(), counted(count, "word"), steps);
   LOG(INFO) << fmt::format("{} has {} words, of which {} are {} in {} vocabulary of {}",
                            file.string(), count, std::ranges::count(words, kUnknownNumber),
-                           kUnknown, trained == nullptr ? "a" : "the training's", known.size());
+                           kUnknown, trained == nullptr ? "a" : "the training net's", known.size());
   if (param.has_vocabulary_output()) {
     job.once([&] {
       write_word_list(param.vocabulary_output(), known);

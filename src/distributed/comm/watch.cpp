@@ -87,7 +87,7 @@ std::optional<std::string> Watch::blame_stillness(Activity own, double timeout) 
   if (still.empty()) {
     return fmt::format(
         "all ranks have waited for each other for {:g} seconds (--stall_timeout); a GPU hangs, or "
-        "a link that only gradients take is down",
+        "a network link that only the gradients use is down",
         timeout);
   }
   return fmt::format("{} made no progress for {:g} seconds (--stall_timeout)", describe(still),

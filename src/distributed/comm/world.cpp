@@ -109,8 +109,8 @@ void join_mpi() {
   MPI_Query_thread(&provided);
   if (size > 1 && provided < MPI_THREAD_MULTIPLE)
     fail(
-        "MPI was started without MPI_THREAD_MULTIPLE; ask MPI_Init_thread for it, or leave the "
-        "start to learner");
+        "MPI was started without MPI_THREAD_MULTIPLE; ask MPI_Init_thread for it, or let learner "
+        "start MPI");
 }
 
 }  // namespace

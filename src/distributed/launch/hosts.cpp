@@ -119,7 +119,8 @@ std::vector<Host> read_hostfile(const Path& file) {
       const std::string key = to_lower(words[i]);
       const bool is_most = key == "max_slots" || key == "max-slots";
       if (i + 2 >= words.size() || words[i + 1] != "=" || (key != "slots" && !is_most)) {
-        fail("unexpected \"{}\"; a line is a host, and then slots=N if wanted", words[i]);
+        fail("unexpected \"{}\"; each line must be a host name, optionally followed by slots=N",
+             words[i]);
       }
       const int count = slot_count(words[i + 2]);
       if (!is_most || !host.slots) host.slots = count;
@@ -130,7 +131,7 @@ std::vector<Host> read_hostfile(const Path& file) {
 
 std::vector<int> deal_ranks(int ranks, const std::vector<int>& limits) {
   if (const Index room = std::accumulate(limits.begin(), limits.end(), Index{0}); ranks > room) {
-    fail("{} ranks were asked for, but the hosts have slots or GPUs for only {}", ranks, room);
+    fail("{} ranks were requested, but the hosts have slots or GPUs for only {}", ranks, room);
   }
   std::vector<int> counts(limits.size());
   for (std::size_t host = 0; ranks > 0; host = (host + 1) % limits.size()) {

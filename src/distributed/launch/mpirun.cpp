@@ -128,7 +128,7 @@ Mpirun::Mpirun() {
         parse_integer(answer.substr(start, answer.find('.', start) - start)).value_or(0));
   }
   if (version_ == 0) {
-    fail("{} is not Open MPI's; its version is \"{}\"", path->string(),
+    fail("{} is not from Open MPI; its version is \"{}\"", path->string(),
          trim(answer.substr(0, answer.find('\n'))));
   }
   if (version_ < 5) parameters_ = read_parameters(path->parent_path() / "ompi_info");

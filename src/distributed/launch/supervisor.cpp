@@ -60,7 +60,7 @@ class Supervisor : Immovable {
     draw("");
     std::fwrite(backlog_.data(), 1, backlog_.size(), stderr);
     if (WIFSIGNALED(status) && !since_end_)
-      print_error(fmt::format("mpirun was ended: {}", strsignal(WTERMSIG(status))));
+      print_error(fmt::format("mpirun was killed by a signal: {}", strsignal(WTERMSIG(status))));
     const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 1;
     outcome_.status = code == 0 || code == 2 ? code : 1;
     outcome_.is_final = outcome_.is_final || code == 0;

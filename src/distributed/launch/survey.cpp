@@ -79,7 +79,7 @@ std::string about(const Host& host) {
 // mpirun does not say which host has failed, so the list is halved until one is left.
 [[noreturn]] void blame_a_host(const Mpirun& mpirun, std::vector<Host> hosts, Captured failure,
                                const CommandWords& probe, double seconds) {
-  LOG_IF(INFO, hosts.size() > 1) << "Not every host has answered; looking for one that has not";
+  LOG_IF(INFO, hosts.size() > 1) << "Not every host has answered; checking which one has not";
   while (hosts.size() > 1) {
     const auto middle = hosts.begin() + std::ssize(hosts) / 2;
     std::vector<Host> half(hosts.begin(), middle);

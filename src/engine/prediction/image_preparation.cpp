@@ -76,7 +76,8 @@ void crop_to(Preprocessing& preprocessing, Size size, const LayerSpec& input) {
   if (size == stored && !preprocessing.storage().has_resize_shorter()) return;
   if (!can_crop(size, stored)) {
     input.fail("input_param",
-               "its images are {0}x{1}, which is no square within --resize; give --resize {0}x{1}",
+               "its images are {0}x{1}, which is not a square that can be cropped after --resize; "
+               "give --resize {0}x{1}",
                size.height, size.width);
   }
   transform.set_crop_size(size.height);
@@ -123,8 +124,8 @@ Preprocessing for_input_layer(const LayerSpec& input,
   if (!of_weights && given.mean_values.empty() && !given.mean_image && !given.scale) {
     input.fail(
         "",
-        "the weights do not say how their images were prepared; give --mean_value or --mean_file, "
-        "and --scale, as in their training, or --mean_value 0 if it had neither");
+        "the weights do not record how their images were preprocessed; give --mean_value or "
+        "--mean_file, and --scale, as in their training, or --mean_value 0 if it used no mean");
   }
   const Size size{shape[2], shape[3]};
   if (!given.size && !given.shorter_side && keeps_own_sizes(preprocessing)) {
@@ -165,7 +166,7 @@ Preprocessing described_records(const LayerSpec& input, const Preprocessing& tra
     shape = {shape[0], transform.resize_param().height(), transform.resize_param().width()};
   if (shape[1] == 0) {
     input.fail("",
-               "{}. Nothing else says how its images were resized; give --resize to `predict`, or "
+               "{}. Without it, the size of its images is unknown; give --resize to `predict`, or "
                "--input_shape to `export`",
                cause);
   }
@@ -210,7 +211,8 @@ Preprocessing for_data_layer(const LayerSpec& input, const std::optional<Preproc
   if (!preprocessing)
     preprocessing =
         with_context(input.where(), [&] { return preprocessing_of(*open_source(input)); });
-  if (!preprocessing) input.fail("", "its records are not images of bytes; use a deploy net");
+  if (!preprocessing)
+    input.fail("", "its records are not images with 8-bit pixels; use a deploy net");
   *preprocessing->mutable_transform() = transform;
   if (const auto& files = input.param.image_data_param(); files.new_height() > 0)
     resize_records(*preprocessing, Size{files.new_height(), files.new_width()}, {});
@@ -277,7 +279,7 @@ std::string describe(const Preprocessing& preprocessing) {
     steps.push_back(to_size(warp->size));
   if (const auto* rule = std::get_if<Transform::ShorterSide>(&transform.resize))
     steps.push_back(to_side(rule->lower));
-  if (transform.crop > 0) steps.push_back(fmt::format("the middle {0}x{0}", transform.crop));
+  if (transform.crop > 0) steps.push_back(fmt::format("centre crop of {0}x{0}", transform.crop));
   if (const std::optional<Blob> mean = mean_of(preprocessing)) {
     steps.push_back(fmt::format("minus a mean image that averages {:g}",
                                 fmt::join(caffe::channel_means(*mean), ", ")));

@@ -33,7 +33,7 @@ ImageSet images_in_folder(const Path& path) {
   const bool is_database =
       std::ranges::count(names, "data.mdb") + std::ranges::count(names, "CURRENT") > 0;
   fail("the folder {} has no images{}", path.string(),
-       is_database ? "; `learner test` scores a database" : "");
+       is_database ? "; to test on a database, use `learner test`" : "");
 }
 
 ImageSet images_in_list(const Path& list, const std::string& root, const Encoding& encoding) {
@@ -97,7 +97,7 @@ PreparedImages::PreparedImages(const ImageSet& set, const wire::Preprocessing& p
              preprocessing.storage().sizes_differ(),
              preprocessing.storage().has_resize_shorter()};
   if (std::ssize(set.images) % images_each_ == 0) return;
-  fail("the net takes {} channels, which are {} images in a row, but there are {} images",
+  fail("the net takes {} channels, which is {} consecutive images, but there are {} images",
        first_.channels, images_each_, set.images.size());
 }
 
@@ -109,7 +109,7 @@ std::unique_ptr<Picture> PreparedImages::picture(const std::string& name) const 
   std::unique_ptr<Picture> stored =
       data::picture_of(std::move(datum), colours_, data::Flaws::refused);
   if (colours_ == Colours::as_stored && stored->format().channels != 4)
-    fail("it has no alpha channel, which the net takes");
+    fail("it has no alpha channel, but the net needs one");
   const caffe::Size own = stored->format().size;
   const double growth = std::max(own.scale_to_shorter(least_side_), 1.0);
   const caffe::Size size = keeps_sizes_ ? own.scaled(growth, growth) : first_.size;

@@ -57,9 +57,11 @@ PredictionTable::Columns choose_columns(const ResultBlob& result, const NetGraph
       std::ranges::find(net.layers, NetGraph::SampleUse::reordered, &NetGraph::Layer::samples);
   const bool is_mixed_up = graph.batch > 1 && !blob.samples.are_outermost();
   if (is_mixed_up && mover != net.layers.end())
-    mover->spec.fail("", "it mixes up the rows of a batch's images; give --batch_size 1");
+    mover->spec.fail("", "it mixes the rows of different images in a batch; give --batch_size 1");
   if (shape.empty() || shape[0] % graph.batch != 0 || is_mixed_up) {
-    net.origin.fail("", "\"{}\" has shape {} for {}, and so no row for each; choose a --blob",
+    net.origin.fail("",
+                    "\"{}\" has shape {} for {}, so it does not have a row for each image; choose "
+                    "another with --blob",
                     result.name, to_string(shape), counted(graph.batch, "image"));
   }
   const Index values = element_count(shape) / graph.batch;
@@ -91,9 +93,10 @@ void log_accuracy(distributed::World& world, const PredictionTable& table, Index
   if (failures > 0) causes.push_back(fmt::format("{} cannot be read", failures));
   if (unlabelled > 0) causes.push_back(fmt::format("{:.0f} have no label", unlabelled));
   if (of_other_classes > 0) {
-    causes.push_back(fmt::format(
-        "{:.0f} have labels that are none of the net's classes ({}); --labels names those",
-        of_other_classes, join_first(table.unknown_labels(), ", ")));
+    causes.push_back(
+        fmt::format("{:.0f} have labels that are not among the net's classes ({}); name the "
+                    "classes with --labels",
+                    of_other_classes, join_first(table.unknown_labels(), ", ")));
   }
   LOG_IF(WARNING, !causes.empty())
       << fmt::format("The accuracy leaves out {:.0f} of the {} images: {}",
@@ -182,7 +185,8 @@ void predict_images(distributed::World& world, backend::Device& device, const ca
                 result.request()});
   Replica replica(world, device, model, 0);
   load_all_weights(replica, std::move(options.weights));
-  LOG(INFO) << fmt::format("Preprocessing{}: {}", stored ? ", with that of the weights" : "",
+  LOG(INFO) << fmt::format("Preprocessing{}: {}",
+                           stored ? ", using the settings stored in the weights" : "",
                            describe(preprocessing));
 
   if (result.has_boxes) {

@@ -141,8 +141,8 @@ ResultBlob find_result_blob(const NetSpec& net, const std::string& blob) {
     if (!source || source->has_images() || source->content == caffe::SourceType::Content::rows)
       continue;
     layer.fail("",
-               "it reads no images; `test` with an HDF5Output layer writes a net's results, and "
-               "`export` takes a net with an Input layer in its place");
+               "it does not read images; to write a net's results, use `test` with an HDF5Output "
+               "layer; for `export`, replace this layer with an Input layer");
   }
   ResultBlob result =
       blob.empty() ? usual_blob(net) : ResultBlob{blob, {caffe::top_named(net, blob)}};
@@ -155,11 +155,13 @@ ResultBlob find_result_blob(const NetSpec& net, const std::string& blob) {
                      ? images->layer
                      : std::ranges::find_if(net.layers, gives_input) - net.layers.begin();
   if (result.input == net.layers.size() || net.layers[result.input].param.top().empty())
-    net.origin.fail("", "the net has no Input or data layer in phase TEST for the images to enter");
+    net.origin.fail("", "the net has no Input or data layer in phase TEST to take the images");
   for (const TopId top : inputs) {
     if (top == TopId{result.input, 0}) continue;
     const LayerSpec& layer = net.layers[top.layer];
-    layer.fail("top", "\"{}\" needs its top \"{}\", which images do not give; choose a --blob",
+    layer.fail("top",
+               "\"{}\" needs its top \"{}\", which cannot be computed from images; choose another "
+               "result with --blob",
                result.name, layer.param.top(top.index));
   }
   result.layers[result.input] = true;

@@ -83,7 +83,7 @@ std::optional<Draft> draft_for_any_batch(const engine::Model& model, const Deplo
   try {
     return translate(model.rebuild(0, net.at_batch(trial_batch(model.nets.front().net))), true);
   } catch (const Error& error) {
-    VLOG(1) << "At another batch: " << error.what();
+    VLOG(1) << "With another batch size: " << error.what();
     return std::nullopt;
   }
 }
@@ -94,7 +94,7 @@ void add_notes(onnx::ModelProto& model, const wire::Preprocessing& preprocessing
     entry.set_key(key);
     entry.set_value(value);
   };
-  LOG(INFO) << "It takes images that are prepared as in training: "
+  LOG(INFO) << "It takes images that are preprocessed as in training: "
             << engine::describe(preprocessing);
   note("preprocessing", engine::describe(preprocessing));
   std::string names;
@@ -129,7 +129,8 @@ std::string export_onnx(distributed::World& world, backend::Device& device,
   if (!options.batch) draft = draft_for_any_batch(model, part);
   if (!draft) {
     draft = translate(model.rebuild(0, part.at_batch(caffe::batch_size(spec))), false);
-    LOG_IF(INFO, !options.batch) << "The net depends on its batch, so that stays fixed";
+    LOG_IF(INFO, !options.batch)
+        << "The net depends on its batch size, so the batch size stays fixed";
   }
   engine::Replica replica(world, device, model, 0);
   engine::load_all_weights(replica, std::move(options.weights));
@@ -146,7 +147,8 @@ std::string export_onnx(distributed::World& world, backend::Device& device,
   log_values("Output", result.graph().output());
   if (preprocessing) add_notes(result, *preprocessing);
   if (result.ByteSizeLong() > kMaxFileBytes)
-    fail("the model takes {}, and an ONNX file holds 2 GiB", format_bytes(result.ByteSizeLong()));
+    fail("the model takes {}, but an ONNX file holds at most 2 GiB",
+         format_bytes(result.ByteSizeLong()));
   return result.SerializeAsString();
 }
 

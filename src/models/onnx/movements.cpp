@@ -42,7 +42,7 @@ void split(Translator& to, const Node& node) {
       differing_axis(to.graph[node.inputs[0]].shape, to.graph[node.outputs[0]].shape);
   const compiler::Tensor& x = to.graph[node.inputs[0]];
   if (to.free_axis(x.samples_in_caffe_order(), x.shape) == axis)
-    fail("it cuts the batch into parts");
+    fail("it splits the batch into parts");
   Shape sizes;
   for (const compiler::TensorId output : node.outputs)
     sizes.push_back(to.graph[output].shape[axis]);

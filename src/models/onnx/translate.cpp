@@ -129,7 +129,7 @@ Draft translate(const NetGraph& net, bool frees_batch) {
   draft.graph.set_name(net.name.empty() ? "net" : composed(net.name));
   for (const NetGraph::Layer& layer : net.layers) {
     if (frees_batch && layer.samples == NetGraph::SampleUse::fixed)
-      layer.spec.fail("", "it spells out the batch");
+      layer.spec.fail("", "it hard-codes the batch size");
   }
   // Free axes of one size share a name.
   std::map<Index, std::string> free_names{{net.graph.batch, "batch"}};

@@ -97,8 +97,8 @@ void check_unfamiliar_gpu(const World& world, Device& device, const std::string&
     const Outcome outcome = run_all_checks(alone, device);
     if (outcome.faults.empty()) return std::size_t{0};
     fail<MachineError>(
-        "{} fails {} of the {} cases of `learner selftest`, the first being {}; try other NVIDIA "
-        "libraries or another GPU, or give --check_gpu=false to run on it all the same",
+        "{} fails {} of the {} cases of `learner selftest`, starting with {}; try other NVIDIA "
+        "libraries or another GPU, or give --check_gpu=false to run on it anyway",
         device.description(), outcome.faults.size(), outcome.cases, outcome.faults.front());
   });
 }

@@ -22,7 +22,7 @@ TEST_CASE("a launcher plans for the GPUs that the ranks will take", "[cuda]") {
   CHECK(usable_gpus("2", 4) == std::vector{2, 3});
   CHECK(usable_gpus("3,1", 4) == std::vector{3, 1});
   CHECK(usable_gpus("2", 1) == std::vector{0});
-  CHECK_THROWS_WITH(usable_gpus("0,1", 1), Catch::Contains("GPU 1 was asked for"));
+  CHECK_THROWS_WITH(usable_gpus("0,1", 1), Catch::Contains("GPU 1 was requested"));
 }
 
 TEST_CASE("an unsupported GPU is named", "[cuda]") {

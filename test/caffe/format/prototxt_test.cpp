@@ -14,7 +14,7 @@ TEST_CASE("a parse error has the line of the bad word", "[format]") {
        "net:3: LayerParameter has no field \"botom\"; did you mean \"bottom\"?"},
       {"layer {\n  pooling_parm\n\n  { } }", "net:2: LayerParameter has no field \"pooling_parm\""},
       {"layer {\n  phase: TRIAN\n\n}", "net:2: \"TRIAN\" is not a value of \"phase\""},
-      {"\nname: \u201cn\u201d", "net:2: a character outside ASCII"},
+      {"\nname: \u201cn\u201d", "net:2: there is a non-ASCII character"},
       {"layer {\n name: 'a'\n", "net:3: "},
   }));
   CHECK_THROWS_WITH(parse_net(text, "net"), Catch::StartsWith(message));

@@ -180,7 +180,8 @@ TEST_CASE("with every label ignored, the loss is zero", "[layers]") {
 
 TEST_CASE("a label that is negative, too large or no whole number is an error", "[layers]") {
   const float label = GENERATE(-1.0F, 2.0F, 3e9F, 0.5F, NAN);
-  const char* complaint = std::floor(label) == label ? "outside the 2 classes" : "no whole number";
+  const char* complaint =
+      std::floor(label) == label ? "outside the 2 classes" : "not a whole number";
   const std::string type = GENERATE("SoftmaxWithLoss", "Accuracy");
   CHECK_THROWS_WITH(
       run(input("x", "2, 2") + input("labels", "2") + "layer { name: 'l' type: '" + type +

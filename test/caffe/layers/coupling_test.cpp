@@ -48,7 +48,7 @@ TEST_CASE("a batch may be sliced where each sample goes its own way", "[layers]"
 }
 
 TEST_CASE("whatever would give slices another result is named", "[layers]") {
-  const std::string couples = "layer \"it\" couples its samples";
+  const std::string couples = "layer \"it\" combines different samples";
   const auto [layers, obstacle] = GENERATE_COPY(table<std::string, std::string>({
       {layer("BatchNorm"), couples},
       {layer("Softmax", "softmax_param { axis: 0 }"), couples},
@@ -57,21 +57,21 @@ TEST_CASE("whatever would give slices another result is named", "[layers]") {
       {layer("Permute", "permute_param { order: 1 }"), couples},
       {layer("Reduction"), couples},
       {layer("BatchReindex", "bottom: 'label'"), couples},
-      {layer("Reshape", "reshape_param { shape { dim: [2, -1] } }"), "spells out the size"},
-      {layer("Reshape", "reshape_param { shape { dim: [6, -1] } }"), "spells out the size"},
+      {layer("Reshape", "reshape_param { shape { dim: [2, -1] } }"), "hard-codes the batch size"},
+      {layer("Reshape", "reshape_param { shape { dim: [6, -1] } }"), "hard-codes the batch size"},
       {scored("SoftmaxWithLoss", "loss_param { ignore_label: 2 }"), couples},
       {scored("SoftmaxWithLoss", "loss_param { normalization: NONE }"), couples},
       {scored("Accuracy", "accuracy_param { ignore_label: 2 }"), couples},
       {scored("Accuracy", "top: 'by_class'"), couples},
-      {layer("ReLU", "loss_weight: 1"), "adds its samples to the loss"},
+      {layer("ReLU", "loss_weight: 1"), "adds a value for each sample to the loss"},
       {scored("HingeLoss") + "layer { type: 'Exp' bottom: 'y' top: 'z' }", "reads a mean"},
       {layer("Scale", "scale_param { axis: 0 }"), "the shapes of its weights"},
-      {layer("Reshape", "reshape_param { shape { dim: [6, 16] } }"), "do not fill the dims"},
+      {layer("Reshape", "reshape_param { shape { dim: [6, 16] } }"), "do not match the dims"},
       {"layer { type: 'ReLU' bottom: 'x' top: 'y' }",
        "the output \"y\" has values for each sample"},
       {"layer { type: 'DummyData' top: 'z' dummy_data_param { shape { dim: 5 } "
        "data_filler { type: 'gaussian' } } }",
-       "may draw other values"},
+       "may draw different random values"},
       {"layer { name: 'it' type: 'DummyData' top: 'z' dummy_data_param { shape { dim: [6, 2] } "
        "data_filler { type: 'xavier' variance_norm: FAN_OUT } } }",
        couples},

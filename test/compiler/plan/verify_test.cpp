@@ -96,7 +96,7 @@ TEST_CASE("memory that another stream still reads is not reused without an event
   CHECK(plan.steps[2].waits == std::vector<std::size_t>{1});
   CHECK_NOTHROW(verify({&plan}));
   plan.joins = std::exchange(plan.steps[2].waits, {});
-  CHECK_THROWS_WITH(verify({&plan}), Catch::Contains("they share bytes"));
+  CHECK_THROWS_WITH(verify({&plan}), Catch::Contains("they share memory"));
 }
 
 TEST_CASE("ranks agree on their collectives only if their nets have the same weights", "[plan]") {

@@ -119,11 +119,11 @@ TEST_CASE("a JPEG may lack its end mark, but none of its pixels", "[image]") {
     open_picture(file.substr(0, file.size() - cut), Colours::bgr)->check_whole();
   };
   CHECK_NOTHROW(check(2));
-  CHECK_THROWS_WITH(check(40), Catch::Contains("it is cut short"));
+  CHECK_THROWS_WITH(check(40), Catch::Contains("it is truncated"));
 
   const std::string start = file.substr(0, file.size() / 2);
   CHECK_THROWS_WITH(open_picture(start + std::string(9000, '\0'), Colours::bgr)->check_whole(),
-                    Catch::Contains("it is cut short"));
+                    Catch::Contains("it is truncated"));
   CHECK_NOTHROW(open_picture(start + "\xff\xd9", Colours::bgr, Flaws::tolerated)->check_whole());
   CHECK_THROWS_WITH(open_picture(start + "\xff\xd9", Colours::bgr, Flaws::refused)->check_whole(),
                     Catch::Contains("is missing"));
