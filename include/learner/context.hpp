@@ -10,20 +10,20 @@ namespace learner {
 struct ContextOptions {
   // "cpu", "cuda", or "auto" for a GPU if there is one.
   std::string device = "auto";
-  // The first GPU of each host, or a list with one for each rank there, as `learner --gpu` takes
-  // it.
+  // The first GPU of each host, or a list with one GPU for each rank of a host, as in `learner
+  // --gpu`.
   std::string gpus = "0";
   // "fp32", "tf32" or "bf16". If it is empty, a GPU uses tf32 and a CPU fp32.
   std::string precision = {};
   // Compute threads on a CPU. With 0, the rank takes its share of the host's cores.
   int threads = 0;
-  // On a GPU, use only algorithms that repeat bit for bit. A CPU always does.
+  // On a GPU, use only algorithms that give bit-identical results in every run. A CPU always does.
   bool deterministic = false;
-  // Run `learner selftest` when this build first meets a kind of GPU.
+  // Run `learner selftest` the first time that this build runs on a kind of GPU.
   bool check_gpu = true;
   // Log only warnings and errors.
   bool quiet = false;
-  // The seconds without progress on any rank after which a wait throws.
+  // A wait throws after this many seconds without progress on any rank.
   double stall_timeout = 600;
 };
 
@@ -38,7 +38,7 @@ class Context {
 
   int rank() const;
   int size() const;
-  // As in "CPU, 4 threads, AVX2 instructions".
+  // A description such as "CPU, 4 threads, AVX2 instructions".
   std::string device() const;
 
   class Implementation;

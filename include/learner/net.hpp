@@ -20,7 +20,8 @@ struct NetOptions {
   enum class Phase { train, test };
 
   Phase phase = Phase::test;
-  // .caffemodel files, of which later ones win. If there are any, they must cover every layer.
+  // .caffemodel files; later ones override earlier ones. If any are given, they must cover every
+  // layer.
   std::vector<std::filesystem::path> weights = {};
   int level = 0;
   std::vector<std::string> stages = {};
@@ -28,7 +29,8 @@ struct NetOptions {
   std::uint64_t seed = 0;
 };
 
-// The layers from `first` to `last`, both included. An empty name stands for that end of the net.
+// The layers from `first` to `last`, both included. An empty name means the net's first or last
+// layer.
 struct LayerRange {
   std::string first = {}, last = {};
 };
@@ -42,28 +44,28 @@ class Net {
   std::vector<std::string> layer_names() const;
   // In the order in which layers first write them.
   std::vector<std::string> blob_names() const;
-  // The shape of a blob for the inputs' present shapes.
+  // The shape of a blob for the inputs' current shapes.
   std::vector<std::int64_t> shape(const std::string& blob) const;
 
-  // Gives a top of an Input or data layer its values for all passes from now on, including a
-  // solver's. The net follows their shape. For any other blob, the values serve only the next
-  // `forward`, which must start behind the layer that writes it.
+  // Sets the values of a top of an Input or data layer for all later passes, including a solver's.
+  // The net is reshaped to fit them. For any other blob, the values are used only by the next
+  // `forward`, which must start after the layer that writes the blob.
   void set_input(const std::string& blob, Array values);
-  // The same with zeros.
+  // Like set_input, with all values zero.
   void reshape(const std::string& blob, const std::vector<std::int64_t>& shape);
 
   // Runs the layers on the inputs, or on the data layers' next batch, and returns the loss. Blobs
-  // from before the range are those that were set, or else those of the last pass.
+  // that come from earlier layers have the values that were set, or else those of the last pass.
   double forward(const LayerRange& layers = {});
   // A blob of the last pass, as the last layer that ran left it.
   Array blob(const std::string& name);
 
   // Gives a blob of the last pass a gradient from outside the net, for the next `backward`.
   void set_gradient(const std::string& blob, std::vector<float> values);
-  // Goes back through the layers of the last pass, from their losses and from the gradients that
-  // were set. It changes no parameter.
+  // Backpropagates through the layers of the last pass, from their losses and from the gradients
+  // that were set. It changes no parameter.
   void backward();
-  // If layers work in place on the blob, it is the gradient from before them.
+  // If layers work in place on the blob, this is the gradient of its values before those layers.
   Array gradient(const std::string& blob);
 
   // A layer's parameters are numbered as its blobs are in Caffe: the weights, and then the bias.
@@ -72,9 +74,10 @@ class Net {
   void set_parameter(const std::string& layer, int index, std::vector<float> values);
   Array parameter_gradient(const std::string& layer, int index);
 
-  // Sets the layers that a .caffemodel has, and leaves the others. All ranks call it.
+  // Loads the layers that a .caffemodel has, and leaves the others unchanged. All ranks must call
+  // it.
   void load_weights(const std::filesystem::path& file);
-  // Replaces the file, which is HDF5 if its name ends in ".h5". One rank is enough.
+  // Overwrites the file, which is HDF5 if its name ends in ".h5". Only one rank needs to call it.
   void save_weights(const std::filesystem::path& file) const;
 
   class Implementation;

@@ -10,7 +10,7 @@
 namespace learner {
 
 struct SolverOptions {
-  // .caffemodel files to start from, in place of the solver's own.
+  // .caffemodel files to start from, instead of the solver's own.
   std::vector<std::filesystem::path> weights = {};
   // A .solverstate to resume from, or "auto" for the newest snapshot if there is one.
   std::filesystem::path snapshot = {};
@@ -25,7 +25,7 @@ class Solver {
   Solver(const Context& context, const std::filesystem::path& prototxt,
          const SolverOptions& options = {});
 
-  // Takes so many steps, and returns the loss as the log would show it for the last one.
+  // Takes `count` steps, and returns the loss as the log would show it for the last one.
   double step(int count = 1);
   // Trains until max_iter, and takes the last snapshot and test. No step may follow.
   void solve();
@@ -34,8 +34,9 @@ class Solver {
 
   int iteration() const;
 
-  // The training net. Its inputs and parameters are those of the steps. Its own passes read the
-  // data layers' records from the start, and so leave the training's order alone.
+  // The training net. It shares its inputs and parameters with the training steps. Its own passes
+  // read the data layers' records from the start, so they do not affect the order of the training
+  // data.
   Net net() const;
 
   class Implementation;

@@ -12,8 +12,8 @@ class Context::Implementation : Immovable {
  public:
   explicit Implementation(const ContextOptions& options);
 
-  // Every call into the library goes through one of these. They set what the process shares with us
-  // only for as long as `action` runs.
+  // Every call into the library goes through one of these. They change process-wide settings only
+  // while `action` runs.
   void call(const std::function<void()>& action);
   // For work that all ranks do together. If it throws on one, the others throw too.
   void call_together(const std::function<void()>& action);

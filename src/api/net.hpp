@@ -11,7 +11,7 @@ namespace learner {
 
 class Net::Implementation {
  public:
-  // `owner` keeps the replica alive, and `notes` go into the weights that are saved.
+  // `owner` keeps the replica alive, and `notes` are stored with saved weights.
   Implementation(std::shared_ptr<Context::Implementation> context, std::shared_ptr<void> owner,
                  engine::Replica& replica, wire::WeightsFile notes)
       : context(std::move(context)),

@@ -8,9 +8,8 @@
 
 namespace learner::api {
 
-// Runs a net by the names of its blobs, and answers questions about its last pass. A fused plan
-// keeps few blobs, so one that is asked for the first time costs a repeat of that pass; later
-// passes keep it.
+// Runs a net and gives access to the blobs of its last pass by name. A fused plan keeps few blobs,
+// so the first request for a blob repeats the pass; later passes keep that blob.
 class Passes : Immovable {
  public:
   explicit Passes(engine::Replica& replica) : replica_(replica) {}
@@ -19,7 +18,7 @@ class Passes : Immovable {
   Shape shape(const std::string& blob);
 
   void set_input(const std::string& blob, caffe::Blob values);
-  // Gives another net of the same model the inputs that were set, such as the one that trains.
+  // Copies the inputs that were set to another net of the same model, such as the training net.
   void feed(engine::Net& other);
 
   double forward(std::size_t first, std::size_t last);
@@ -35,26 +34,26 @@ class Passes : Immovable {
 
   struct LastPass {
     caffe::NetRequest request;
-    std::size_t end;  // Of its layers.
+    std::size_t end;  // The end of its range of layers.
     std::shared_ptr<const engine::CompiledNet> plan = {};
     std::uint64_t parameter_version = 0;
-    std::vector<std::vector<float>> recurrent_state = {};  // From before it.
+    std::vector<std::vector<float>> recurrent_state = {};  // As it was before the pass.
     Blobs values = {};
-    std::map<caffe::TopId, std::vector<float>> seeds = {};  // For the next backward.
+    std::map<caffe::TopId, std::vector<float>> seeds = {};  // Gradients for the next backward pass.
     std::optional<std::vector<caffe::TopId>> seeded =
         {};  // In the last backward, if there was one.
     Blobs gradients = {};
     std::map<compiler::ParameterId, caffe::Blob> parameter_gradients = {};
   };
 
-  // The shapes of the inputs that were set, unless all are those of the net's file.
+  // The shapes of the inputs that were set, unless they all equal the shapes in the net's file.
   std::map<caffe::TopId, Shape> input_shapes() const;
   // The blobs that the range reads from the layers before it.
   Blobs blobs_before(std::size_t first, std::size_t last);
   LastPass& last_pass();
   caffe::TopId last_top(const std::string& blob);
   const caffe::Blob& values_of(caffe::TopId top);
-  // Those of `tops` that a pass for the request has.
+  // The members of `tops` that a pass for this request computes.
   std::vector<caffe::TopId> among(const std::set<caffe::TopId>& tops,
                                   const caffe::NetRequest& request) const;
   std::vector<caffe::Blob> repeat(const caffe::NetRequest& request);
@@ -63,8 +62,8 @@ class Passes : Immovable {
   engine::Replica& replica_;
   std::optional<engine::Net> net_;
   Blobs inputs_;
-  std::map<std::string, caffe::Blob> given_;  // Other blobs, for the next pass.
-  std::optional<caffe::NetGraph> shaped_;     // For the inputs' present shapes.
+  std::map<std::string, caffe::Blob> given_;  // Non-input blobs set for the next pass.
+  std::optional<caffe::NetGraph> shaped_;     // For the current input shapes.
   std::set<caffe::TopId> kept_values_, kept_gradients_;
   bool keeps_parameter_gradients_ = false;
   std::optional<LastPass> last_;

@@ -25,16 +25,16 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-// Polls until `done` or the deadline, and says which. It sleeps between polls, for a small share
-// of the time waited so far: spinning would take the core from a rank that has work to do.
-// While `is_urgent`, a wait that is still short only yields.
+// Polls until `done` or the deadline, and returns whether it is done. It sleeps between polls, for
+// a small share of the time waited so far: spinning would take the core from a rank that has work
+// to do. While `is_urgent`, a wait that is still short only yields.
 template <class Done>
 bool poll_until(double deadline_seconds, Done&& done, const std::atomic<bool>& is_urgent = false) {
   constexpr double kShortSeconds = 0.01;
   Stopwatch watch;
   double waited = 0;
   while (!done()) {
-    // A long gap between two polls is time for which the process was suspended.
+    // A long gap between two polls means that the process was suspended, so it does not count.
     waited += std::min(watch.seconds(), 1.0);
     watch.restart();
     if (waited > deadline_seconds) return false;

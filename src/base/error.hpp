@@ -19,7 +19,7 @@ class UsageError : public Error {
   using Error::Error;
 };
 
-// A failure of the hardware and not of the user's files, so that another attempt may succeed.
+// A failure of the hardware rather than of the user's files, so a retry may succeed.
 class MachineError : public Error {
  public:
   using Error::Error;
@@ -31,7 +31,7 @@ class DataError : public Error {
   using Error::Error;
 };
 
-// A blob has more values than the limit, which a slice of its batch may not.
+// A blob has more values than the limit. A micro-batch may still be small enough.
 class BlobTooLarge : public Error {
  public:
   using Error::Error;

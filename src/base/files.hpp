@@ -18,22 +18,22 @@ constexpr std::size_t kMaxFileBytes = (std::size_t{1} << 31) - 1;
 
 std::string read_file(const Path& path, std::size_t max_bytes = kMaxFileBytes);
 
-// Gives the file to `take` a piece at a time, and then an empty one.
+// Passes the file to `take` piece by piece, followed by an empty piece.
 void read_pieces(const Path& path, std::size_t max_bytes,
                  const std::function<void(std::string_view)>& take);
 
 Path folder_of(const Path& path);
 
-// "D:/data", which names no file here.
+// True for a path such as "D:/data", which cannot name a file on Linux.
 bool is_on_windows_drive(std::string_view name);
 
-// Finds a path that `naming_file` gives: from the working folder, then from that file's folder,
-// and then beside that file, if its folder's path ends as the name's folders do.
-// Throws if neither exists; `what` is for the message, as in "the database".
+// Resolves a path that is written in `naming_file`. It tries the working folder, then that file's
+// folder, and then the file name alone beside that file, if that folder's path ends with the name's
+// folders. Throws if none exists; `what` is for the message, as in "the database".
 Path find_named_path(const std::string& name, const Path& naming_file, std::string_view what);
 
-// The ever shorter ends of a path, without its leading folders. They serve only as suggestions,
-// because two paths may end alike.
+// The path with more and more of its leading folders removed. These are only for suggestions,
+// because different paths may end in the same way.
 std::vector<std::string> shorter_paths(std::string_view name);
 
 // Throws "cannot ACTION PATH" and errno's text. A disk or a server that fails gives a MachineError.
@@ -45,7 +45,7 @@ std::string system_error_text();
 // An open file. Any thread may read it.
 class Descriptor : Immovable {
  public:
-  // `flags` are open(2)'s. A failure leaves errno, and is_open() false.
+  // `flags` are open(2)'s. On failure, errno is set and is_open() is false.
   Descriptor(std::filesystem::path path, int flags);
   // Opens for reading, or throws.
   explicit Descriptor(std::filesystem::path path);
@@ -57,7 +57,7 @@ class Descriptor : Immovable {
 
   // Throws if the file ends sooner.
   std::string read(std::size_t offset, std::size_t count) const;
-  // A failure leaves errno.
+  // On failure, returns false and sets errno.
   bool write(std::string_view bytes) const;
 
   // Turns off the kernel's read-ahead, which would fetch bytes that are for other ranks.
@@ -70,7 +70,7 @@ class Descriptor : Immovable {
   int number_;
 };
 
-// XXH3, which reads as fast as memory does. An earlier result as `seed` chains two pieces.
+// XXH3, which is as fast as memory. To chain two pieces, pass the first result as `seed`.
 std::uint64_t checksum(std::string_view bytes, std::uint64_t seed = 0);
 
 }  // namespace learner::inline base

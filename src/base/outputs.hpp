@@ -7,32 +7,33 @@
 
 namespace learner::inline base {
 
-// Every file that a program writes goes through here, so that none takes the place of an input of
-// the same run, a database, a device or a FIFO.
+// Every file that a program writes goes through here, so that no output overwrites an input of the
+// same run, a database, a device or a FIFO.
 
 // Called for each file that is opened for reading. Throws if it is a prepared output.
 void note_input(const Path& path);
 bool is_input(const Path& path);
 
-// What becomes of a file that has the output's name.
+// What happens to an existing file with the output's name.
 enum class Existing {
   refused,   // The user must give --overwrite.
   replaced,  // Unless the run reads it.
-  renewed,   // It is the run's own record or snapshot, which it may have read.
+  // It is the run's own record or snapshot, so it is replaced even if the run has read it.
+  renewed,
 };
 
 inline Existing existing_unless(bool overwrites) {
   return overwrites ? Existing::replaced : Existing::refused;
 }
 
-// Before the work: throws unless the file can be written, and makes its folder.
+// Call before the work starts. Makes the file's folder, and throws unless the file can be written.
 void prepare_output(const Path& path, Existing existing = Existing::replaced);
 
-// An OutputFile's name has this and a number at its end until it is committed.
+// Until an OutputFile is committed, its name ends in this mark and a number.
 constexpr std::string_view kPartialMark = ".partial-";
 
-// A file that is whole or absent: it is written beside its path, synced and then renamed. A link
-// is followed, and a FIFO, a character device or standard output is written to as it is.
+// A file that is written atomically: it is written under a temporary name, synced and then renamed.
+// A link is followed, and a FIFO, a character device or standard output is written to directly.
 class OutputFile : Immovable {
  public:
   explicit OutputFile(const Path& path, Existing existing = Existing::replaced);
@@ -40,7 +41,7 @@ class OutputFile : Immovable {
   ~OutputFile();
 
   void write(std::string_view bytes);
-  // Puts all on the disk, after which `commit` needs no more room there.
+  // Flushes everything to the disk, so that `commit` needs no more space.
   void sync();
   void commit();
 
@@ -53,7 +54,8 @@ class OutputFile : Immovable {
 
 void write_output(const Path& path, std::string_view bytes, Existing existing = Existing::replaced);
 
-// Adds whole records to a run's own file, or else throws and leaves it as it was.
+// Appends complete records to one of the run's own files. On failure, it throws and leaves the file
+// unchanged.
 void append_to_output(const Path& path, std::string_view bytes);
 
 // Renames, and syncs the folder so that the new name survives a crash.
@@ -68,23 +70,23 @@ void check_replaceable(const Path& path, bool overwrites);
 // The first of NAME1, NAME2 and so on that does not exist.
 Path first_free_name(const std::string& start);
 
-// First in `main`. A standard stream that is closed would give its number to the next file, and so
-// the log to a snapshot. Using it still fails.
+// Call first in `main`. The descriptor of a closed standard stream would be reused by the next
+// file, so the log could end up in a snapshot. Using such a stream still fails.
 void reserve_standard_streams();
 
-// Last in `main`. Throws if standard output has lost anything.
+// Call last in `main`. Throws if any write to standard output has failed.
 void finish_standard_output();
 
-// A file that one process at a time holds. The system frees it if that process dies.
+// A lock file that one process at a time can hold. The system releases it if that process dies.
 class FileLock : Immovable {
  public:
   explicit FileLock(Path path) : path_(std::move(path)) {}
-  // Removes the file, if it is held. So does an abort.
+  // Removes the file if the lock is held. An abort removes it too.
   ~FileLock();
 
   // False while another process holds it. On a file system without locks it warns, and succeeds.
   bool try_lock();
-  // Not once the file has been moved or removed.
+  // False once the file has been moved or removed.
   bool is_held() const;
 
   // "process 12 on host a", as the holder wrote it.

@@ -13,7 +13,7 @@ struct DestroyWith {
   }
 };
 
-// The one owner of a C library's handle.
+// Owns a handle of a C library.
 template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, DestroyWith<Destroy>>;
 

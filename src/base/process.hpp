@@ -8,10 +8,10 @@ namespace learner::inline base {
 
 enum class SignalEffect { none, stop, snapshot };
 
-// From now on, `signal` makes a request in place of ending the process.
+// From now on, `signal` records a request instead of ending the process.
 void handle_signal(int signal, SignalEffect effect);
 
-// As under nohup.
+// Whether the signal is ignored, as under nohup.
 bool is_ignored(int signal);
 
 struct SignalRequests {
@@ -28,9 +28,10 @@ void defer_interrupts();
 
 void check_interrupt();
 
-// The end of a process whose job has failed. No destructor runs, since any might wait for ever.
+// Ending a process whose job has failed. No destructor runs, because any of them might block
+// forever.
 
-// `duty` will run on a thread of its own, and has a second.
+// Registers `duty`, which will run on its own thread and has one second to finish.
 void on_abort(std::function<void()> duty);
 
 // Exits after the duties, but no sooner than `least_seconds`.
@@ -38,16 +39,16 @@ void on_abort(std::function<void()> duty);
 
 // What the threads of this process tell the watchdog.
 
-// A piece of work has ended. A job in which some rank does this now and then is not stalled.
+// Notes that a piece of work has finished. A job is not stalled while some rank keeps calling this.
 void note_progress();
 
-// While one exists, this process waits for other ranks.
+// While one exists, this process counts as waiting for other ranks.
 struct WaitingForRanks : Immovable {
   WaitingForRanks();
   ~WaitingForRanks();
 };
 
-// While one exists, a job that has failed puts off its end a little.
+// While one exists, a failed job delays its exit a little.
 struct UnsavedWork : Immovable {
   static constexpr double kMostSeconds = 5;
   static bool exists();
@@ -58,7 +59,7 @@ struct UnsavedWork : Immovable {
 
 enum class Activity { working, waiting, still };
 
-// Since the last call.
+// Returns the activity since the last call.
 Activity take_activity();
 
 }  // namespace learner::inline base

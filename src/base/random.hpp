@@ -10,8 +10,8 @@
 
 namespace learner::inline base {
 
-// Counter-based random numbers. A draw is a pure function of a key and an index, so it does not
-// depend on which rank, thread or device makes it. The generator is SplitMix64.
+// Counter-based random numbers. Each number is a pure function of a key and an index, so it does
+// not depend on which rank, thread or device computes it. The generator is SplitMix64.
 class Random {
  public:
   LEARNER_KERNEL explicit Random(std::uint64_t seed) : key_(mix(seed)) {}
@@ -64,7 +64,7 @@ class Permutation {
  public:
   Permutation(Index size, const Random& random)
       : size_(size),
-        // Narrower halves would give some orders of a few items more often than others.
+        // Halves with fewer bits would give some orders of a few items more often than others.
         half_bits_(std::max(4, divide_up<int>(std::bit_width<std::uint64_t>(size), 2))),
         random_(random) {}
 

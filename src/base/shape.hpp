@@ -21,7 +21,7 @@ using Index = std::int64_t;
 // Sizes in Caffe's order, such as (N, C, H, W). No axes means one value.
 using Shape = std::vector<Index>;
 
-// The limits of one blob are Caffe's.
+// The limits on a blob are the same as in Caffe.
 constexpr Index kMaxElements = INT32_MAX;
 constexpr std::size_t kMaxAxes = 32;
 
@@ -29,8 +29,8 @@ Index element_count(const Shape& shape);
 // The product of axes [first, last).
 Index element_count(const Shape& shape, std::size_t first, std::size_t last);
 
-// Throws unless every size is positive and the shape is within the limits: BlobTooLarge for that of
-// its values.
+// Throws unless every size is positive and the shape is within the limits. Too many values give a
+// BlobTooLarge.
 void check_shape(const Shape& shape);
 
 // Resolves an axis that may count from the end, and throws if the shape has no such axis.

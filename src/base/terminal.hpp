@@ -9,17 +9,17 @@
 
 namespace learner::inline base {
 
-// One line at the foot of a terminal that changes in place.
+// The progress line: one line at the bottom of a terminal that is updated in place.
 
 constexpr double kSecondsBetweenLiveLines = 0.25;
 
-// Whether standard error is a terminal that can show one.
+// Whether standard error is a terminal that can show a progress line.
 bool has_live_line();
 
 // The bytes that replace the line with `text`, cut to the terminal's width. Empty text erases it.
 std::string live_line_bytes(std::string_view text);
 
-// Draws it. Anything else that is written to `stderr` erases it.
+// Draws the progress line. Anything else that is written to `stderr` erases it.
 void show_live_line(std::string_view text);
 
 // Shows how far a long task is, and the time left: as one line that changes on a terminal, and as
@@ -30,7 +30,7 @@ class ProgressMeter : Immovable {
   ProgressMeter(std::string verb, Index total, std::string things);
   ~ProgressMeter();
 
-  // It also lets an interrupt end the task.
+  // Updates the progress. It also lets an interrupt end the task.
   void reach(Index done);
 
  private:

@@ -18,21 +18,21 @@ std::vector<std::string> split(std::string_view text, char separator);
 
 std::string_view trim(std::string_view text);
 
-// Removes `start` from the front of `rest`, and says whether it was there.
+// Removes `start` from the front of `rest`, and returns whether it was there.
 bool take(std::string_view& rest, std::string_view start);
 
-// Without the quotes around it, if it has them; two quotes inside then stand for one.
+// Removes the surrounding quotes, if any; a doubled quote inside then becomes one quote.
 std::string unquoted(std::string_view text);
 
 std::string to_lower(std::string_view text);
 
-// The value of a text that is one whole number and nothing else.
+// Parses a text that is exactly one integer.
 std::optional<Index> parse_integer(std::string_view text);
 
-// The value of a text that is one finite number and nothing else.
+// Parses a text that is exactly one finite number.
 std::optional<double> parse_number(std::string_view text);
 
-// A size of up to 1024 TiB, such as "16GiB", "16G" (the same), "1.5 GB" or "4096".
+// Parses a size of up to 1024 TiB, such as "16GiB", "16G" (the same), "1.5 GB" or "4096".
 std::optional<Index> parse_bytes(std::string_view text);
 
 // Ascending numbers as "0-3,8".
@@ -45,7 +45,7 @@ std::string join_first(std::vector<std::string> items, std::string_view separato
 // "1 rank", "2 ranks".
 std::string counted(Index count, std::string_view noun);
 
-// A user's text for one line of a message: control characters become '?'.
+// Makes a user's text safe for one line of a message: control characters become '?'.
 std::string printable(std::string_view text);
 
 // "45 s", "12 min", "3 h 05 min".
@@ -54,18 +54,18 @@ std::string format_duration(double seconds);
 // "1.5 MiB".
 std::string format_bytes(std::size_t bytes);
 
-// Accented letters as one character each (NFC), as most systems spell them. A byte that is not
-// UTF-8 becomes U+FFFD.
+// Unicode NFC: each accented letter is one character, as on most systems. A byte that is not UTF-8
+// becomes U+FFFD.
 std::string composed(std::string_view text);
 
-// Accents as characters of their own (NFD), as macOS spells file names.
+// Unicode NFD: accents are separate characters, as in macOS file names.
 std::string decomposed(std::string_view text);
 
-// Without case, and with plain letters for such forms as the full-width ones, for comparing.
+// Folds case and compatibility forms, such as full-width letters, so that texts can be compared.
 std::string folded(std::string_view text);
 
 struct Character {
-  // A word is of letters, marks and digits. Invisible characters count as space.
+  // A word consists of letters, marks and digits. Invisible characters count as space.
   enum class Kind { space, word, sign };
 
   std::string lower_case() const;
@@ -75,17 +75,18 @@ struct Character {
   int code;  // -1 for a byte that is not UTF-8, which counts as a sign.
 };
 
-// Removes the first from a text that is not empty.
+// Removes and returns the first character of a non-empty text.
 Character take_character(std::string_view& text);
 
-// As `trim`, for all that counts as space.
+// Like `trim`, but removes every character that counts as space.
 std::string without_spaces_around(std::string_view text);
 
-// A user's text as one cell. An apostrophe goes before what a spreadsheet would run as a formula.
+// A user's text as one CSV cell. An apostrophe goes before what a spreadsheet would run as a
+// formula.
 std::string csv_text(std::string_view text);
 
-// A path as one cell. "./" goes before one that a spreadsheet would take for a formula, a number or
-// a date, so it still names its file.
+// A path as one CSV cell. "./" goes before one that a spreadsheet would take for a formula, a
+// number or a date, so it still names its file.
 std::string csv_path(std::string_view path);
 
 }  // namespace learner::inline base

@@ -10,8 +10,9 @@ namespace learner::inline base {
 
 // How a file's bytes become text.
 struct Encoding {
-  std::string name = {};     // One of ICU's. Without one it is UTF-8. A byte-order mark wins.
-  std::string setting = {};  // With which the user names another, if there is one.
+  // An ICU encoding name; empty means UTF-8. A byte-order mark overrides it.
+  std::string name = {};
+  std::string setting = {};  // The flag or field that selects another encoding, if any.
 };
 
 // Gives the text to `take` in pieces of UTF-8, without a byte-order mark. Bytes that do not decode
@@ -22,17 +23,17 @@ void read_text_pieces(const Path& path, const Encoding& encoding, std::size_t ma
 std::string read_text_file(const Path& path, const Encoding& encoding = {},
                            std::size_t max_bytes = kMaxFileBytes);
 
-// For a format whose comments may hold anything: the bytes as they are, unless a byte-order mark
-// names their encoding.
+// For a format whose comments may hold anything. Returns the bytes unchanged, unless a byte-order
+// mark gives their encoding.
 std::string read_lenient_text(const Path& path, std::size_t max_bytes);
 
-// For a name from the file system. `what` is for the error.
+// Decodes a name from the file system. `what` is for the error message.
 std::string decoded(std::string_view bytes, const Encoding& encoding, const std::string& what);
 
 // Where a job's solver, nets, mean, weights and snapshot come from: by default this host's disks.
 class JobFiles {
  public:
-  // Has the process that holds the files do `look`, and gives the answer to this one.
+  // Runs `look` in the process that has the files, and returns its result to this process.
   using Look = std::function<std::string()>;
   using Ask = std::function<std::string(const Look& look)>;
 
@@ -46,7 +47,7 @@ class JobFiles {
   std::string read_text(const Path& path, const Encoding& encoding,
                         std::size_t max_bytes = kMaxFileBytes) const;
   bool has_file(const Path& path) const;
-  // As find_named_path.
+  // Like find_named_path.
   Path find(const std::string& name, const Path& naming_file, std::string_view what) const;
 
  private:

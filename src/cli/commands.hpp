@@ -19,19 +19,19 @@ void export_command(distributed::World& world);
 void device_query_command(distributed::World& world);
 void selftest_command(distributed::World& world);
 
-// These run outside any job. They take the words after their name, and give the exit status.
+// These run outside any job. They take the arguments after their name, and return the exit status.
 int launch_command(const std::vector<std::string>& words);
 int report_command(const std::vector<std::string>& words);
 int describe_host_command(const std::vector<std::string>& words);
 
-// If --gpu names several GPUs and no launcher is there, runs the same arguments on a rank for each,
-// and gives that job's exit status.
+// If --gpu names several GPUs and no launcher started this process, runs the same arguments on one
+// rank per GPU, and returns that job's exit status.
 std::optional<int> start_ranks_for_gpus(const std::vector<std::string>& arguments);
 
-// What a launcher must know of a command.
+// What a launcher must know about a command.
 struct JobKind {
   bool trains = false;
-  // The phase that it takes --model in, or none if it reads no database of the net.
+  // The phase in which it uses --model, or none if it reads none of the net's databases.
   std::optional<caffe::Phase> usual_phase = {};
 };
 
@@ -46,7 +46,7 @@ int run_learner(int argc, char** argv);
 
 struct Command {
   std::string name;
-  Usage usage;  // Without a summary, it is not for users.
+  Usage usage;  // A command without a summary is internal.
   void (*run_on_rank)(distributed::World&) = nullptr;
   int (*run_outside)(const std::vector<std::string>&) = nullptr;
   bool opens_device = true;
@@ -56,10 +56,12 @@ std::vector<Command> commands();
 
 // What signals do to `learner`.
 
-// Those that never end a training rank. It comes before all else, for the sake of early ones.
+// Handles the signals that never end a training rank. Call it first, so that early signals are
+// caught too.
 void handle_snapshot_signals();
 
-// SIGINT and SIGTERM. Until this call they end a job at once, which has nothing to lose yet.
+// Handles SIGINT and SIGTERM. Before this call they end the job at once, because it has nothing to
+// save yet.
 void handle_stop_signals();
 
 // For the process that starts mpirun. A job that does not train has nothing to save.

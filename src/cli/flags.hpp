@@ -76,7 +76,7 @@ std::vector<Path> weights_files();
 // The solver of --solver, with --set, --level and --stage applied.
 caffe::SolverSpec chosen_solver(const JobFiles& files);
 
-// Of a flag such as 3x224x224.
+// Parses a flag value such as 3x224x224.
 Shape sizes_in(const char* flag, const std::string& text, const char* example);
 Shape input_shape();
 
@@ -92,7 +92,7 @@ struct ChosenNet {
 };
 ChosenNet chosen_net(caffe::Phase usual_phase, const JobFiles& files);
 
-// The training step that `time` and `plan` assume: none in the TEST phase, or else usual SGD.
+// The training step that `time` and `plan` assume: none in the TEST phase, or else ordinary SGD.
 compiler::CompileOptions assumed_step(const compiler::DataParallelConfig& parallel);
 
 // What --memory_limit, --lms and --lms_frac ask for.
@@ -105,20 +105,20 @@ distributed::DdlOptions ddl_options();
 // The job's hosts, in the racks of --ddl. If that names other hosts or ranks, the error shows both.
 compiler::DataParallelConfig job_parallel_config(const distributed::World& world);
 
-// For planning: the ranks that --ddl names, whether or not they are there.
+// For planning: the ranks that --ddl names, whether or not they exist.
 compiler::DataParallelConfig planned_parallel_config(const distributed::World& world);
 
 // The batch of each rank, from each entry of --batch_size or --global_batch.
 std::vector<int> batch_sizes(int ranks);
 std::optional<int> one_batch_size(int ranks);
 
-// Throws if the ranks were given commands or flags that would put them out of step.
+// Throws if the ranks were given different commands, or different values of flags that must agree.
 void check_same_flags(distributed::World& world, const std::string& command);
 
 // What --device, then --gpu, then the solver ask for.
 engine::DeviceOptions device_options(const caffe::SolverParameter& solver = {});
 
-// Opens that device, and runs selftest on a kind of GPU that this build has not met.
+// Opens that device. It runs selftest the first time that this build runs on a kind of GPU.
 engine::OpenDevice open_checked_device(distributed::World& world,
                                        const caffe::SolverParameter& solver = {});
 

@@ -11,8 +11,8 @@ namespace learner::cli {
 
 std::string version_text();
 
-// The path itself, unless nothing is there and it names a shipped model or rank file, as
-// "models/lenet/solver.prototxt" and "4x1x1.rf" do.
+// Returns the path itself, unless it does not exist and names a shipped model or rank file, such as
+// "models/lenet/solver.prototxt" or "4x1x1.rf".
 Path own_or_shipped(const Path& path);
 
 }  // namespace learner::cli

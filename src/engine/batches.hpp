@@ -12,7 +12,7 @@ namespace learner::engine {
 // One rank's batches of a net, in pinned memory, and the loader that fills them.
 class Batches : Immovable {
  public:
-  // The loader may fill three beyond those that are being uploaded.
+  // The loader may fill three buffers in addition to those that are being uploaded.
   static constexpr std::size_t kBuffers = backend::Executor::kInFlight + 3;
   Batches(distributed::World& world, backend::Device& device, const CompiledNet& net,
           std::uint64_t seed, const data::Shard& shard);
@@ -20,7 +20,7 @@ class Batches : Immovable {
   // Both end the job if a read takes longer than the stall timeout.
   ~Batches();
   data::Loader::Batch take();
-  // Frees the buffer of the oldest one that was taken.
+  // Frees the buffer of the oldest batch that was taken.
   void give_back() { loader_->give_back(); }
 
   double seconds_waited() const { return seconds_waited_; }

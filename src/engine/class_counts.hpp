@@ -7,21 +7,21 @@
 
 namespace learner::engine {
 
-// Counts which class a net takes each label for.
+// Counts the predicted class for each label: a confusion matrix.
 class ClassCounter {
  public:
   using Counts = std::map<std::pair<Index, Index>, Index>;  // By label and prediction.
 
-  // Has `request` fetch the labels and the best classes of the net's last Accuracy, or else of its
-  // last classifier loss.
+  // Makes `request` fetch the labels and the best classes of the net's last Accuracy, or else of
+  // its last classifier loss.
   ClassCounter(const caffe::NetSpec& net, caffe::NetRequest& request);
 
-  // Throws unless they are as many as the net's classes.
+  // Throws unless the number of names equals the net's number of classes.
   void check_names(const data::ClassNames& names, const caffe::NetGraph& net) const;
 
   void count(const PassResult& batch);
 
-  // The sums over the ranks, which all call it.
+  // The sums over the ranks. All ranks must call it.
   Counts gather(distributed::World& world) const;
 
  private:
@@ -32,10 +32,10 @@ class ClassCounter {
 };
 
 // Some outputs are means over a number of labels that varies by batch: those of a layer with an
-// ignore_label, and each class's accuracy. This takes them over all the labels of a test.
+// ignore_label, and each class's accuracy. This computes them over all the labels of a test.
 class CountedMeans {
  public:
-  // Has `request` fetch the labels of such layers.
+  // Makes `request` fetch the labels of such layers.
   void fetch_labels(const caffe::NetSpec& net, caffe::NetRequest& request);
 
   void count(const PassResult& batch);
@@ -45,7 +45,7 @@ class CountedMeans {
 
  private:
   struct Mean {
-    std::size_t labels;  // Among what is fetched.
+    std::size_t labels;  // An index into the fetched blobs.
     std::optional<int> ignored;
     bool is_by_class;
     std::vector<double> sums = {}, counts = {};

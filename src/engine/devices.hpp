@@ -16,7 +16,7 @@ struct DeviceOptions {
   static constexpr int kMostThreads = 1024;
 
   Kind kind = Kind::any;
-  bool looks_for_gpus = true;  // Even for the CPU, to warn of those that stay idle.
+  bool looks_for_gpus = true;  // Even when using the CPU, to warn about idle GPUs.
   std::string gpus = "0";      // As --gpu takes them.
   std::optional<compiler::Precision> precision =
       {};                           // By default tf32 on a GPU, and fp32 on a CPU.
@@ -27,14 +27,14 @@ struct DeviceOptions {
 
 struct OpenDevice {
   std::unique_ptr<backend::Device> device;
-  std::vector<distributed::RankPlacement> placements;  // Of all ranks.
+  std::vector<distributed::RankPlacement> placements;  // One for each rank.
   std::string gpu_model = {};                          // Empty for a CPU.
 };
 
 // Opens the device, and logs where each rank runs. Every rank calls it at the same point.
 OpenDevice open_device(distributed::World& world, const DeviceOptions& options);
 
-// The same choice for planning, where a GPU need not be there.
+// Makes the same choice for planning, which does not need the GPU to be present.
 compiler::Target choose_target(distributed::World& world, const DeviceOptions& options);
 
 }  // namespace learner::engine

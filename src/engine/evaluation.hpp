@@ -8,7 +8,7 @@ namespace learner::engine {
 
 // Means over the samples of a test.
 struct Scores {
-  // Takes in the scores of other samples.
+  // Merges in the scores of other samples.
   void merge(const Scores& other);
 
   Index samples = 0;
@@ -24,27 +24,29 @@ class DamagedTest : public Error {
   using Error::Error;
 };
 
-// A test of so many batches from `start`, or without one always from the first record.
+// The shard for a test of `batches` batches. It begins at `start`, or without one always at the
+// first record.
 data::Shard test_shard(const distributed::World& world, const CompiledNet& net,
                        std::optional<Index> start, Index batches);
 
-// For a test whose results must be of exactly its records. All ranks call it.
+// Throws if a record was damaged, for a test whose results must cover exactly its records. All
+// ranks call it.
 void refuse_damage(distributed::World& world, const Net& net);
 
 // Tests one net of a model. The ranks share the batches, and all get the scores. A text's batches
-// each need the state that the last one left, so rank 0 runs them all.
+// each need the state from the previous batch, so rank 0 runs them all.
 class Evaluator {
  public:
-  // Sees each of this rank's batches.
+  // Is called with each of this rank's batches.
   using Observer = std::function<void(const PassResult&)>;
 
   // Without a `start`, each test starts at the first record.
   Evaluator(Replica& replica, std::size_t index, Index batches, std::optional<Index> start = 0,
             Observer observe = {});
 
-  // Each test goes on where the last one stopped. `gives_up` is asked every few batches; if it says
-  // so on any rank, the scores are of no samples, and the evaluator must not run again. A damaged
-  // record ends it with DamagedTest.
+  // Each test continues where the last one stopped. `gives_up` is called every few batches. If it
+  // returns true on any rank, the scores cover no samples, and the evaluator must not run again. A
+  // damaged record throws DamagedTest.
   Scores run(const std::function<bool()>& gives_up = [] { return false; });
 
   // Tests one last batch, which is shorter than the net's.

@@ -11,8 +11,8 @@
 
 namespace learner::engine {
 
-// The numbers of equal micro-batches into which a batch of the net, and of each of its sources,
-// divides, in ascending order.
+// The micro-batch counts that evenly divide the batch of the net and of each of its sources, in
+// ascending order.
 std::vector<int> micro_batch_counts(caffe::NetSpec net, Index batch);
 
 // Builds a net for its whole batch, or for one of several equal micro-batches.
@@ -24,14 +24,14 @@ class BatchSplitter {
   BatchSplitter(caffe::NetSpec spec, data::OpenSource open_source, compiler::ParameterTable& table,
                 const caffe::NetGraph* owner, bool may_split, caffe::NetRequest request = {});
 
-  // More than one if a blob of the whole batch would be above the limit of its size.
+  // More than one if a blob of the whole batch would exceed the size limit.
   int fewest() const { return fewest_; }
   // The numbers of micro-batches that give the whole batch's result, ascending from `fewest`.
   const std::vector<int>& counts();
-  // Why there is only one of those. Known after `counts`.
+  // Why `counts` has only one entry. It is set by `counts`.
   const std::string& obstacle() const { return obstacle_; }
 
-  // The request for one of so many micro-batches.
+  // The request for one micro-batch, when the batch is split into this many.
   caffe::NetRequest request(int micro_batches) const;
   // Its tops have the shapes of the whole batch.
   caffe::NetGraph net(int micro_batches);

@@ -19,13 +19,14 @@ struct MemoryUse {
   std::size_t staging = 0;  // Snapshots on their way out, and a GPU's batches on their way in.
 };
 
-// What the memory pass has meant for one net, beyond what its program shows.
+// What memory fitting did to one net, beyond what its program shows.
 struct MemoryFitSummary {
-  double slowdown = 1;        // The expected time of a step, over that of one that has room.
-  std::string obstacle = {};  // Why the batch cannot be sliced, if that was tried.
+  double slowdown = 1;  // The expected step time, relative to that without memory fitting.
+  // Why the batch cannot be split into micro-batches, if that was tried.
+  std::string obstacle = {};
 };
 
-// It says if the op is a repeat.
+// The name is marked if the op is recomputed.
 std::string op_name(const compiler::Node& node);
 
 // The device's total and its parts.
@@ -33,10 +34,10 @@ std::string memory_text(const MemoryUse& use);
 
 std::string not_split_text(const MemoryFitSummary& memory_fit);
 
-// The time of the ops that run again, over that of the forward pass.
+// The time of the recomputed ops, as a fraction of the forward pass.
 double recomputed_share(const compiler::Program& program, const compiler::Target::Speeds& speeds);
 
-// What the memory pass did to a net with slices of `slice` samples, or nothing if it did nothing.
+// Log lines that say what memory fitting did to a net. There are none if it did nothing.
 std::vector<std::string> memory_fit_lines(const compiler::Program& program, Index slice,
                                           const MemoryFitSummary& memory_fit,
                                           const compiler::Target::Speeds& speeds);

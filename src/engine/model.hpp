@@ -15,16 +15,16 @@
 
 namespace learner::engine {
 
-// What the user asks of the memory pass.
+// The user's settings for memory fitting.
 struct MemoryOptions {
-  std::optional<Index> limit = {};  // Of a rank's device memory.
-  double share = 1;                 // Of that limit: the pass aims at it, if it can be reached.
+  std::optional<Index> limit = {};  // The limit on a rank's device memory.
+  double share = 1;                 // The fraction of that limit to aim for, if it can be reached.
   bool accumulates = true;
-  bool checkpoints = true;  // And offloads.
+  bool checkpoints = true;  // Allows both activation checkpointing and offloading.
   Index least_offloaded_bytes = 0;
 };
 
-// The memory that one rank has for a model, and what it needs beside the model's plans.
+// The memory that one rank has for a model, and what it needs in addition to the model's plans.
 struct Budget {
   static constexpr Index kUnlimited = Index{1} << 60;
 
@@ -35,24 +35,25 @@ struct Budget {
   MemoryOptions options = {};
   Index free_device_bytes = kUnlimited;
   Index free_host_bytes = kUnlimited;
-  bool marks_weights = false;  // The device holds a second copy of them.
-  double states_on_host = 0;   // Copies of the weights and the history, for snapshots.
-  // Those of the training net in the run that this one resumes. Other slices would round otherwise.
+  bool marks_weights = false;  // The device holds a second copy of the weights.
+  double states_on_host = 0;   // Copies of the weights and the optimizer state, for snapshots.
+  // The training net's micro-batch count in the run that this one resumes. Another count would
+  // round differently.
   std::optional<int> earlier_micro_batches = {};
   // Every rank calls it at the same points, so that all make the same choices.
   std::function<Index(Index)> least_of_ranks = [](Index own) { return own; };
 };
 
-// With what is free now, on the rank that has the least. Every rank calls it.
+// The budget from the memory that is free now, on the rank that has the least. Every rank calls it.
 Budget budget_on(distributed::World& world, const backend::Device& device,
                  const MemoryOptions& options);
 
 // What a plan is compiled for.
 struct PlanKey {
   enum class Mode {
-    forward,   // With backward as far as the request fetches gradients.
+    forward,   // Also runs backward, as far as the request fetches gradients.
     train,     // Forward, backward, the exchange of gradients and the update.
-    diagnose,  // The same without the update.
+    diagnose,  // Like `train`, but without the update.
   };
 
   auto operator<=>(const PlanKey&) const = default;
@@ -74,8 +75,8 @@ struct CompiledNet {
   std::vector<std::size_t> leaders = {};  // For each source, as pair_sources gives them.
 };
 
-// All that a model is made from. The first net is trained, if `options` say so and it has a loss.
-// The others run forward, and share its parameters by layer name.
+// Everything that a model is made from. The first net is trained, if `options` say so and it has a
+// loss. The others run forward, and share its parameters by layer name.
 struct ModelSpec {
   std::vector<caffe::NetSpec> specs;
   data::OpenSource open_source;
@@ -97,7 +98,7 @@ struct Model : Immovable {
         compiler::CompileOptions options)
       : Model(ModelSpec{std::move(specs), std::move(open_source), std::move(target),
                         std::move(options)}) {}
-  // If they do not fit, it has them as small as they can be made.
+  // If the nets do not fit, it makes them as small as possible instead of throwing.
   Model(Trial tag, const ModelSpec& model_spec);
 
   // A net's graph for another request, on the same parameters and sources.
@@ -107,9 +108,9 @@ struct Model : Immovable {
   CompiledNet recompile(std::size_t index, const PlanKey& key) const;
 
   MemoryUse memory_use() const;
-  // What this rank's budget leaves beside all else that the nets need.
+  // What is left of this rank's budget for the arena, after everything else that the nets need.
   compiler::ArenaRoom own_room(Index device_bytes) const;
-  // The least of that over the ranks, which all call it.
+  // The minimum of own_room over the ranks. All ranks must call it.
   compiler::ArenaRoom room_within(Index device_bytes) const;
 
   const std::vector<caffe::NetSpec> specs;
@@ -124,18 +125,18 @@ struct Model : Immovable {
   std::size_t unfitted_bytes = 0;  // On the device, without memory fitting.
 };
 
-// The largest batch of one of the recipe's nets, up to `most`, with which all of them fit its
+// The largest batch of one of the model's nets, up to `most`, with which all of them fit its
 // budget. 0 if there is none. With `caps_others`, no other net has a larger one.
 Index largest_batch(const ModelSpec& model_spec, std::size_t net, Index most = INT32_MAX,
                     bool caps_others = false);
 
-// Says what a model that does not fit needs, what takes the most, and what would fit.
+// Throws an error that says what the model needs, what takes the most memory, and what would fit.
 [[noreturn]] void refuse_for_memory(const Model& model, const ModelSpec& model_spec);
 
-// Data layers whose rows meet in a layer hold parts of the same samples, such as images and their
-// masks. For each data layer, this gives the first of those that it is paired with.
+// Data layers that feed the same layer hold parts of the same samples, such as images and their
+// masks. For each data layer, this returns the first data layer that it is paired with.
 //
-// It throws if paired sources have unequal counts or are out of step, if a layer would meet pixels
+// It throws if paired sources have unequal counts or are out of step, if a layer would get pixels
 // that were cropped or mirrored in different ways, or if resizing would blend a mask's classes.
 std::vector<std::size_t> pair_sources(const CompiledNet& compiled);
 

@@ -25,7 +25,7 @@ class Net : Immovable {
  public:
   // It starts with the model's plan, and reads its records as `shard` says.
   Net(Replica& replica, std::size_t index, const data::Shard& shard);
-  // The same for training, which has read `start` samples so far.
+  // For training, which has read `start` samples so far.
   explicit Net(Replica& replica, std::size_t index = 0, Index start = 0)
       : Net(replica, index,
             shard_of(replica.world, replica.model.nets[index], start, replica.world.size())) {}
@@ -39,15 +39,15 @@ class Net : Immovable {
   std::size_t cached_plans() const { return plans_.size(); }
 
   // Changes the shapes of the inputs, the layers that run, or what is fetched. If it throws, the
-  // net is as it was. Sources must keep their batch until the next `read`.
+  // net is unchanged. Sources must keep their batch until the next `read`.
   void reshape(const PlanKey& key);
 
-  // Reads the present plan's records from another place on.
+  // Continues reading the current plan's records from another position.
   void read(const data::Shard& shard);
   const data::Shard& shard() const { return shard_; }
 
   // The values for one of the plan's inputs, or for a gradient that it is given, in Caffe's order.
-  // They serve all passes from now on. Without any, an input is zero.
+  // They are used by all later passes. An input that was never set is zero.
   void set_input(caffe::TopId top, std::vector<float> values) { inputs_[top] = std::move(values); }
   void set_gradient(caffe::TopId top, std::vector<float> values) {
     gradients_[top] = std::move(values);
@@ -55,28 +55,29 @@ class Net : Immovable {
 
   // Each of these queues work that ends in one result.
   void enqueue_step(compiler::StepSize size, compiler::Requests requests = {});
-  // The same, but it waits for each plan, to see where its time goes.
+  // Like enqueue_step, but waits for each plan, to measure where its time goes.
   std::vector<backend::PlanSpans> trace_step(compiler::StepSize size,
                                              compiler::Requests requests = {});
-  // One batch and no update, which changes no parameter.
+  // Runs one batch without an update, so no parameter changes.
   void enqueue_pass();
-  // The last such pass again, with its records and random numbers, for a plan without
+  // Repeats the last such pass with the same records and random numbers. The plan must have no
   // micro-batches.
   void repeat_pass();
 
   std::size_t pending_results() const { return pending_.size(); }
-  // Throws if a kernel has met a bad label or index.
+  // Throws if a kernel has found a bad label or index.
   PassResult take_result();
   void discard_results();
 
-  // This rank's recurrent state. Writing none makes it zero.
+  // This rank's recurrent state. Setting an empty state zeroes it.
   std::vector<std::vector<float>> recurrent_state() { return executor_.read_recurrent_state(); }
   void set_recurrent_state(std::vector<std::vector<float>> parts) {
     executor_.write_recurrent_state(std::move(parts));
   }
-  // That of all ranks, which all call this.
+  // The recurrent state of all ranks. All ranks must call it.
   wire::RunPosition::RecurrentState gather_recurrent_state();
-  // Takes this rank's streams from that. False if the job has other streams now.
+  // Restores this rank's streams from a gathered state. Returns false if the job's streams have
+  // changed.
   bool scatter_recurrent_state(const wire::RunPosition::RecurrentState& all);
 
   // What is wrong with the first damaged record that was not replaced, if there was one.
@@ -107,7 +108,7 @@ class Net : Immovable {
   std::string damage_;
   std::map<caffe::TopId, std::vector<float>> inputs_, gradients_;
   std::deque<std::shared_ptr<const CompiledNet>> pending_;
-  // These outlive the uploads from them.
+  // These must outlive the uploads that read from them.
   std::optional<Batches> batches_;
   std::vector<backend::Buffer> staged_;
   backend::Executor executor_;

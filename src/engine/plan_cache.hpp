@@ -8,11 +8,12 @@
 
 namespace learner::engine {
 
-// The plans of one net that were used last, compiled and loaded on the device.
+// The most recently used plans of one net, compiled and loaded on the device.
 class PlanCache : Immovable {
  public:
   static constexpr std::size_t kMostPlans = 64;
-  // Of their constants, such as anchors and mean images. All else that a plan addresses is shared.
+  // The limit on the plans' constants, such as anchors and mean images. All other memory is shared
+  // between plans.
   static constexpr std::size_t kMostBytes = std::size_t{32} << 20;
 
   struct Entry {
@@ -32,7 +33,7 @@ class PlanCache : Immovable {
   // Compiles the plan if it is not there. The entry stays until `trim` drops it.
   Entry& find(const PlanKey& key);
 
-  // Drops the plans that were used longest ago, but never the last one, until the bounds hold.
+  // Drops the least recently used plans until the limits hold, but never the most recent one.
   void trim();
 
   std::size_t size() const { return 1 + recent_.size(); }
@@ -41,7 +42,7 @@ class PlanCache : Immovable {
   Replica& replica_;
   const std::size_t index_;
   Entry first_;
-  std::list<Entry> recent_;  // The one that was used last comes first.
+  std::list<Entry> recent_;  // The most recently used plan comes first.
   std::size_t bytes_ = 0;
 };
 

@@ -8,7 +8,7 @@
 
 namespace learner::engine {
 
-// A model on one rank's device: its State, and the arena that its nets take turns in.
+// A model on one rank's device: its State, and the arena that its nets share.
 struct Replica : Immovable {
   // Every rank makes one at the same point, and they check that their data and plans agree.
   Replica(distributed::World& world, backend::Device& device, const Model& model,
@@ -27,7 +27,7 @@ struct Replica : Immovable {
 // "host a (ranks 0,2) and host b (rank 1)".
 std::string describe_ranks(const distributed::World& world, const std::vector<int>& ranks);
 
-// The same options, without factor exchange if the ranks' matrix products could differ in a bit.
+// Returns the options, with factor exchange turned off unless the ranks' matmuls are bit-identical.
 compiler::ExchangeOptions agree_on_exchange(distributed::World& world,
                                             const backend::Device& device,
                                             compiler::ExchangeOptions options);

@@ -6,7 +6,7 @@
 
 namespace learner::engine {
 
-// Times the session's first net, at a rate of zero. Every rank makes each call.
+// Times the replica's first net, with a learning rate of zero. Every rank makes each call.
 class NetTimer {
  public:
   explicit NetTimer(Replica& replica);
@@ -27,12 +27,12 @@ class NetTimer {
 double time_loader(distributed::World& world, backend::Device& device, const Model& model,
                    int iterations);
 
-// What a device was measured to do in a second, in a large matrix product and in a large copy.
+// A device's measured throughput, in a large matmul and in a large copy.
 struct DeviceLimits {
   double flops, memory_bytes;
 };
 
-// Takes a fraction of a second, and memory that it frees again.
+// Takes a fraction of a second, and allocates memory temporarily.
 DeviceLimits measure_limits(backend::Device& device);
 
 }  // namespace learner::engine

@@ -26,7 +26,8 @@ WeightsOrigins initialise_weights(Replica& replica, std::vector<caffe::Weights> 
 // Sets only the layers that the file has.
 void load_weights(Replica& replica, caffe::Weights file);
 
-// As initialise_weights, for results, which a layer that keeps its filler would make chance.
+// Like initialise_weights, but throws if the files lack a layer, because the results would be
+// random.
 void load_all_weights(Replica& replica, std::vector<caffe::Weights> files);
 
 void log_finetuning(const WeightsOrigins& origins);

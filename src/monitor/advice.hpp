@@ -1,6 +1,6 @@
 #pragma once
 
-// Where the time of a step goes, and what to do if it is not into compute.
+// Where the time of a step goes, and advice for when too little of it goes into compute.
 
 #include <map>
 #include <optional>
@@ -13,38 +13,40 @@ namespace learner::monitor {
 // One rank's means over some steps, in seconds.
 struct RankLoad {
   StepTimes times;
-  double queued = 0;     // In which its main thread could run, but had no processor.
-  double processor = 0;  // That all its threads used.
+  double queued = 0;     // The time in which its main thread was runnable, but had no processor.
+  double processor = 0;  // The CPU time of all its threads.
 };
 
-// "Step time 3.1 ms: data 1%, compute 80%, communication 19%; the slowest rank is 1".
+// "Step time 3.1 ms: data 1%, compute 80%, communication 19%; slowest rank 1 (...)".
 std::string time_split_line(const std::vector<RankLoad>& ranks);
 
 struct Advice {
   enum class Kind { crowded_cores, slow_input, slow_rank, busy_host, slow_exchange };
   Kind kind;
   std::string text;
-  std::size_t rank = 0;    // A slow one.
-  bool is_slight = false;  // Ordinary noise can look like it for some seconds.
+  std::size_t rank = 0;    // The slow rank.
+  bool is_slight = false;  // Ordinary noise can look like this for a few seconds.
 };
 
 struct JobLayout {
   std::vector<distributed::RankPlacement> placements;
   bool compresses = false;
-  bool is_launched = false;  // By `learner launch`, which leaves cores unused only on purpose.
+  // Started by `learner launch`, which leaves cores unused only on purpose.
+  bool is_launched = false;
 };
 
-// The one cause that explains most. A slow rank, for one, also keeps the others in the exchange.
+// Finds the one cause that explains the most. For example, a slow rank also makes the others wait
+// in the exchange.
 std::optional<Advice> diagnose(const std::vector<RankLoad>& ranks, const JobLayout& layout);
 
-// Speaks of what lasts, and then seldom.
+// Gives advice only about lasting problems, and repeats it rarely.
 class Adviser {
  public:
   explicit Adviser(JobLayout layout) : layout_(std::move(layout)) {}
 
-  // Takes in more steps. Most often it has nothing to say.
+  // Adds more steps, and returns any advice. Usually there is none.
   std::string consider(const std::vector<RankLoad>& ranks, Index steps);
-  // Judges a run that was too short for that, as a whole.
+  // Returns advice for a whole run that was too short for `consider` to give any.
   std::string conclude() const;
 
  private:
@@ -60,7 +62,7 @@ class Adviser {
 
   const JobLayout layout_;
   Interval all_, long_, short_;
-  std::optional<Advice> suspected_;  // In the last short spell.
+  std::optional<Advice> suspected_;  // From the last short interval.
   std::map<Advice::Kind, double> said_at_;
 };
 

@@ -9,7 +9,7 @@
 
 namespace learner::monitor::caffe_log {
 
-// The log lines that keep Caffe's shape, because users' scripts parse them. Those scripts take
+// The log lines that keep Caffe's format, because users' scripts parse them. Those scripts take
 // "Iteration N" and "lr = R" from any line, so no other line may contain them.
 
 void solving(const std::string& net_name);
@@ -27,7 +27,8 @@ void test_outputs(const std::vector<backend::OutputValues>& outputs);
 // The results of the `test` command.
 void scores(double loss, const std::vector<backend::OutputValues>& outputs);
 
-// Those of `time`. All that is not forward, such as the update, counts as backward.
+// The results of the `time` command. Everything that is not forward, such as the update, counts as
+// backward.
 void times(double step_seconds, double forward_share, int steps);
 
 void snapshotting_weights(const std::string& file, bool is_hdf5);
@@ -40,7 +41,7 @@ void done();
 
 namespace learner::monitor {
 
-// debug_info's lines, in Caffe's shape: the forward pass, and then backward.
+// debug_info's lines, in Caffe's format: the forward pass, and then backward.
 void log_probes(const compiler::Graph& graph, const std::vector<backend::Magnitudes>& found);
 
 }  // namespace learner::monitor

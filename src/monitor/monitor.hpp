@@ -24,7 +24,8 @@ class Monitor : public train::SolverObserver {
   void pause() override { clock_.pause(); }
   void test_began(std::size_t net) override;
   void test_ended(std::size_t net, const engine::Scores& scores) override;
-  // The records are flushed first, or a run that resumes from it could lack the lines before it.
+  // The records are flushed first, or a run that resumes from the snapshot could lack the lines
+  // before it.
   void snapshot_began(const std::string& weights, const std::string& state,
                       std::vector<std::function<void()>>& first) override;
   // It gives any advice that is left.
@@ -37,7 +38,7 @@ class Monitor : public train::SolverObserver {
   // `samples` were read before that step.
   Metrics metrics_at(int step, Index samples,
                      const std::vector<backend::OutputValues>& outputs) const;
-  // Adds the steps since the last call, and gives their times.
+  // Adds the steps since the last call, and returns their times.
   std::vector<RankLoad> add_times(Metrics& metrics);
   void record(Metrics metrics);
 
@@ -45,15 +46,15 @@ class Monitor : public train::SolverObserver {
   distributed::World& world_ = solver_.world();
   const caffe::SolverParameter& param_ = solver_.param();
   const std::optional<JobInfo> job_;
-  const std::optional<double> records_;  // In an epoch.
+  const std::optional<double> records_;  // The number of records in an epoch.
   StepClock clock_;
   std::optional<Adviser> adviser_;
   Path folder_;
-  bool continues_ = false, overwrites_;  // As in runs::Opening.
+  bool continues_ = false, overwrites_;  // As in Opening.
   std::optional<Recorder> recorder_;
   std::optional<ProgressLine> progress_;
   bool is_warm_ = false;
-  double own_seconds_ = 0;  // Spent here, on this thread.
+  double own_seconds_ = 0;  // The time that monitoring took on this thread.
 };
 
 }  // namespace learner::monitor

@@ -8,12 +8,12 @@
 
 namespace learner::monitor {
 
-// A table of the ops of a step, and then one of its layers, with their means over `steps`. Each of
-// those holds the runs of the same plans.
+// A table of the ops of a step, and then one of its layers, with their means over `steps`. Each
+// entry of `steps` holds the runs of the same plans.
 std::vector<std::string> time_tables(const std::vector<std::vector<backend::PlanSpans>>& steps,
                                      const engine::DeviceLimits& limits);
 
-// Of the time of all those ops.
+// The forward pass's fraction of the time of all those ops.
 double forward_share(const std::vector<std::vector<backend::PlanSpans>>& steps);
 
 // Timelines in the JSON form of Chrome's trace events, which Perfetto opens. Each rank is a

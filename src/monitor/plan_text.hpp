@@ -10,7 +10,7 @@
 
 namespace learner::monitor {
 
-// The layers that exchange their factors, in the order of backward.
+// The layers that use factor exchange, in the order of the backward pass.
 std::vector<std::string> factored_layers(const compiler::Program& program);
 
 // How the ranks combine their work, and what that sends. Nothing for one rank.

@@ -21,9 +21,9 @@ constexpr const char* kReportFile = "report.html";
 struct StepTimes {
   double whole() const { return data + compute + communication; }
 
-  double data = 0;           // In which the device had no batch.
-  double compute = 0;        // With the host's own overhead.
-  double communication = 0;  // That compute did not hide.
+  double data = 0;           // The time in which the device had no batch.
+  double compute = 0;        // Includes the host's own overhead.
+  double communication = 0;  // The part that did not overlap with compute.
 };
 
 using Values = std::map<std::string, double>;
@@ -34,8 +34,8 @@ struct Metrics {
   double time = 0;  // Seconds since 1970.
   std::optional<int> test_net = {};
   Values values = {};     // "epoch", "loss", "lr" and "images_per_second".
-  Values outputs = {};    // The net's.
-  Index timed_steps = 0;  // Those that `ranks` has the means of.
+  Values outputs = {};    // The net's outputs.
+  Index timed_steps = 0;  // The number of steps that `ranks` is averaged over.
   std::vector<StepTimes> ranks = {};
   std::string advice = {};
 };
@@ -72,16 +72,16 @@ struct Description {
   std::vector<Start> starts;
 };
 
-// How often a test took each class for each.
+// A confusion matrix: how often a test predicted each class for each label.
 struct Confusion {
   struct Tally {
     double accuracy() const { return static_cast<double>(right) / static_cast<double>(samples); }
     Index samples = 0, right = 0;
   };
 
-  // By label, for those that have samples.
+  // By label, for the labels that have samples.
   std::map<Index, Tally> by_class() const;
-  // All that were a label or a prediction, in order.
+  // All classes that occur as a label or a prediction, in order.
   std::vector<Index> classes() const;
   std::string name(Index number) const;
 
@@ -95,7 +95,7 @@ std::string to_text(const Metrics& metrics);
 std::string to_text(const Description& description);
 std::string to_text(const Confusion& confusion);
 
-// Nothing for a line that is damaged or cut short.
+// Returns nothing for a damaged or truncated line.
 std::optional<Metrics> parse_metrics(std::string_view line);
 // These throw.
 Description parse_description(std::string_view text);

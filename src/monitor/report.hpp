@@ -9,13 +9,13 @@
 
 namespace learner::monitor {
 
-// A user's text, for an element or an attribute in double quotes.
+// Escapes a user's text for an HTML element, or for an attribute in double quotes.
 std::string escaped(std::string_view text);
 
 // Cells are text. The first row is the heading.
 std::string html_table(const std::vector<std::vector<std::string>>& rows);
 
-// Each run has a colour of its own, as far as they go.
+// Each run has its own colour, until the colours run out.
 std::string_view run_colour(std::size_t run);
 
 // A coloured mark, and then text.
@@ -27,7 +27,7 @@ struct UnaryOp {
   };
 
   std::size_t run;
-  std::vector<Point> points = {};  // Finite ones, by step. There is at least one.
+  std::vector<Point> points = {};  // Only finite points, ordered by step. There is at least one.
 };
 
 // A figure with an SVG plot. A long curve is drawn as the means of neighbouring points.

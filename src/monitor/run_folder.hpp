@@ -16,16 +16,16 @@ namespace learner::monitor {
 // write, so the folder may hold others.
 struct Opening {
   Path folder;
-  Description description;  // With this start alone.
+  Description description;  // Describes only this start.
   std::map<std::string, std::string> resolved =
       {};                   // Prototxt, by "solver", "train_net" and so on.
-  bool continues = false;   // What the folder has is this run's past.
-  bool overwrites = false;  // If it is not, it is deleted and not moved aside.
+  bool continues = false;   // Whether the folder's content belongs to this run.
+  bool overwrites = false;  // If it does not, delete it instead of moving it aside.
 };
 
 std::string resolved_file_name(const std::string& name);
 
-// Leaves the metrics of the steps before the start, and no others. Gives the new events file.
+// Keeps only the metrics of the steps before the start. Returns the new events file.
 Path open_run_folder(Opening opening);
 
 double seconds_since_1970();
@@ -38,22 +38,23 @@ struct Run {
   std::optional<Confusion> confusion;
 };
 
-// Warns of what is damaged, and throws if there is nothing.
+// Warns about damaged files, and throws if the folder has no records.
 Run read_run(const Path& folder);
 
 // TensorBoard's event files.
 
 constexpr std::string_view kEventsPrefix = "events.out.tfevents.";
 
-// It sorts after those of earlier times.
+// The name sorts after those of earlier times.
 std::string events_file_name(double time);
 
-// What a file starts with. It has a TensorBoard that is open forget the folder's earlier files.
+// The first bytes of a file. They make a running TensorBoard forget the folder's earlier files.
 std::string events_head(double time);
 
 std::string to_event(const Metrics& metrics);
 
-// Writes a run's folder from a thread of its own, so that no disk can hold up or end the training.
+// Writes a run's folder from a thread of its own, so that a slow or failing disk cannot delay or
+// end the training.
 class Recorder : Immovable {
  public:
   // Throws if the folder cannot be written, or is another job's. It changes no file there.
@@ -62,11 +63,12 @@ class Recorder : Immovable {
 
   void open(Opening opening);
   void add(Metrics metrics);
-  // Has all that was added written now. The result waits a moment for that, on any thread.
+  // Starts to write everything that was added. The returned function waits briefly for that, on any
+  // thread.
   std::function<void()> flush();
-  // Waits until all is written, for at most `patience` seconds. Gives the thread's processor time.
+  // Waits until all is written, for at most `patience` seconds. Returns the thread's CPU time.
   double finish(double patience);
-  // After that: why some records are missing, if any are.
+  // After `finish`: why some records are missing, if any are.
   const std::string& failure() const { return failure_; }
 
  private:

@@ -22,7 +22,7 @@ class StepClock {
   void pause();
 
   Index steps() const { return steps_; }
-  // Pauses, and gives the means of the steps since the last call.
+  // Pauses, and returns the means of the steps since the last call.
   RankLoad take();
 
  private:
@@ -41,7 +41,7 @@ class StepClock {
   Index steps_ = 0;
 };
 
-// The live line of a training run.
+// The progress line of a training run.
 class ProgressLine : Immovable {
  public:
   // `records` is the size of an epoch.

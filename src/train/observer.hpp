@@ -19,17 +19,18 @@ struct EndedStep {
   float rate;
   double loss = 0;  // The mean over the last `average_loss` steps.
   bool is_displayed = false;
-  engine::PassResult result = {};  // At a display, its outputs end with the metrics.
+  engine::PassResult result = {};  // On a display step, its outputs end with the metrics.
 };
 
-// All that a run does beside its steps: tests, snapshots, the log and the records. Every rank has
-// the same observers, and they hear of each event in the order in which they were added, unless it
-// says otherwise. An observer's constructor checks what could fail later, and changes no file.
+// Everything that a run does apart from its steps: tests, snapshots, the log and the records. Every
+// rank has the same observers, and they get each event in the order in which they were added,
+// unless the event says otherwise. An observer's constructor checks what could fail later, and
+// changes no file.
 class SolverObserver {
  public:
   virtual ~SolverObserver() = default;
 
-  // All ranks have passed all checks, so files may be taken over. In reverse order.
+  // All ranks have passed all checks, so files may be taken over. Called in reverse order.
   virtual void open() {}
   // `solve` begins.
   virtual void start() {}
@@ -38,7 +39,7 @@ class SolverObserver {
   virtual void before_step() {}
   virtual void enqueuing(NextStep& /*step*/) {}
   virtual void step_traced(const std::vector<backend::PlanSpans>& /*spans*/) {}
-  // `iteration()` has gone up. The device may still be at work on the step.
+  // `iteration()` has been incremented. The device may still be working on the step.
   virtual void after_step() {}
   // Its result has reached the host, which is usually one step later.
   virtual void step_ended(const EndedStep& /*step*/) {}
@@ -49,11 +50,11 @@ class SolverObserver {
   virtual void before_tests() {}
   virtual void test_began(std::size_t /*net*/) {}
   virtual void test_ended(std::size_t /*net*/, const engine::Scores& /*scores*/) {}
-  // The run is about to end, on all ranks, because a test met a damaged record.
+  // The run is about to end, on all ranks, because a test found a damaged record.
   virtual void test_failed() {}
 
-  // These come from the one that takes snapshots. `save` adds what a resumed run will need. The
-  // writing thread calls what `snapshot_began` adds to `first` before it writes.
+  // These come from the observer that takes snapshots. `save` adds what a resumed run will need.
+  // The writing thread calls what `snapshot_began` adds to `first` before it writes.
   virtual void save(wire::RunPosition& /*position*/) {}
   virtual void snapshot_began(const std::string& /*weights*/, const std::string& /*state*/,
                               std::vector<std::function<void()>>& /*first*/) {}
@@ -63,10 +64,10 @@ class SolverObserver {
   virtual void steps_ended() {}
   virtual void last_loss(std::optional<double> /*loss*/, std::optional<double> /*shown*/) {}
   virtual void conclude() {}
-  // In reverse order.
+  // Called in reverse order.
   virtual void finish() {}
 
-  // In place of those: the run has diverged, and an error follows.
+  // Called instead of those when the run has diverged. An error follows.
   virtual void abort() {}
 };
 

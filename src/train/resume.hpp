@@ -9,7 +9,7 @@
 
 namespace learner::train {
 
-// Which snapshot a run goes on from.
+// Which snapshot a run resumes from.
 struct Resume {
   enum class From { nothing, file, newest_if_any, newest };
 
@@ -26,7 +26,7 @@ struct Start {
 
   std::unique_ptr<SnapshotFolder> folder;  // On rank 0.
   std::optional<Snapshot> snapshot;
-  std::vector<caffe::Weights> weights = {};  // Without one.
+  std::vector<caffe::Weights> weights = {};  // Used when there is no snapshot.
   std::vector<Path> inputs = {};             // The files of those weights, once they are loaded.
 };
 
@@ -35,11 +35,11 @@ struct Start {
 Start find_start(distributed::World& world, const caffe::SolverSpec& solver, const Resume& resume,
                  const std::vector<Path>& weights);
 
-// The solver's, or else the snapshot's, or else a new one.
+// The solver's seed, or else the snapshot's, or else a new one.
 std::uint64_t choose_seed(const caffe::SolverParameter& param,
                           const std::optional<Snapshot>& snapshot, distributed::World& world);
 
-// Those of each batch in the snapshot's run, if that had these ranks and samples in a step.
+// The micro-batch count of the snapshot's run, if that run had the same ranks and samples per step.
 std::optional<int> earlier_micro_batches(const std::optional<Snapshot>& snapshot, int ranks,
                                          Index step_samples);
 
@@ -48,7 +48,7 @@ wire::RunPosition::Conditions conditions_of(const engine::Replica& replica);
 // For net `index` of the model. It warns if the streams have changed.
 void restore_recurrent_state(engine::Net& net, const wire::RunPosition& position, int index);
 
-// Restores the replica, and says what keeps the run from going on exactly as it would have.
+// Restores the replica, and logs anything that keeps the run from continuing bit for bit.
 void resume_from(const Snapshot& snapshot, engine::Replica& replica,
                  const caffe::SolverSpec& solver);
 

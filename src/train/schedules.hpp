@@ -12,7 +12,7 @@ class RateSchedule {
  public:
   explicit RateSchedule(const caffe::SolverSpec& solver);
 
-  // Throws if a field that was left out would bring the rate to 0 before max_iter.
+  // Throws if a field that was left out would bring the learning rate to 0 before max_iter.
   void check_fields() const;
 
   compiler::StepSize at(int iteration) const;

@@ -12,7 +12,7 @@ namespace learner::train {
 // Whether the solver takes snapshots that no signal asked for.
 bool plans_snapshots(const caffe::SolverParameter& param);
 
-// A .solverstate and its model.
+// A .solverstate and its weights.
 struct Snapshot {
   Path file;
   caffe::StoredState state;
@@ -22,10 +22,10 @@ struct Snapshot {
 // Throws if either file is damaged, or if they do not belong together.
 Snapshot read_snapshot(const Path& file, const JobFiles& files);
 
-// Sets the session's weights and history, which go to layers by name.
+// Restores the replica's weights and optimizer state. They are matched to layers by name.
 void restore(engine::Replica& replica, const Snapshot& snapshot);
 
-// Where a run stands.
+// How far a run has got.
 struct Progress {
   int iteration = 0;
   int rate_step = 0;
@@ -41,13 +41,14 @@ struct SnapshotOptions {
   std::string prefix;
   caffe::SnapshotFormat format;
   bool has_diffs;
-  wire::WeightsFile notes;  // What the weights carry.
+  wire::WeightsFile notes;  // The metadata that is stored with the weights.
 };
 
 // Throws if the format cannot hold the model's snapshots.
 void check_weights_fit_format(const engine::Model& model, const SnapshotOptions& options);
 
-// Both files are on the disk before either gets its name, and the .solverstate gets it last.
+// Both files are fully written before either is renamed to its final name, and the .solverstate is
+// renamed last.
 void write_snapshot(const engine::Model& model, const backend::StateCopy& copy,
                     const SnapshotOptions& options, Progress progress);
 

@@ -12,7 +12,7 @@ namespace learner::train {
 // The files under a snapshot prefix. Only rank 0 has one.
 class SnapshotFolder : Immovable {
  public:
-  // Which of the files that are there belong to this run, and what becomes of the others.
+  // Which existing files belong to this run, and what happens to the others.
   struct Takeover {
     std::optional<Path> resumed = {};
     int iteration = 0;
@@ -31,14 +31,14 @@ class SnapshotFolder : Immovable {
   // Whether another job has the prefix, or has left snapshots under it.
   bool is_anothers() const;
 
-  // Names each newer one that is damaged. One that is out of reach is an error.
+  // Logs each newer snapshot that is damaged. One that cannot be accessed is an error.
   std::optional<Path> newest_whole() const;
 
   // Whether `file` is one of the prefix's, or a link to one.
   bool holds(const Path& file) const;
 
-  // Afterwards the prefix has only snapshots from this run's past. Of an earlier run that is to be
-  // deleted, the last sound weights and the best stay aside until `delete_spared`.
+  // Afterwards the prefix has only snapshots from this run's past. If an earlier run is to be
+  // deleted, its last valid weights and its best weights are kept aside until `delete_spared`.
   void take_over(const Takeover& takeover);
   void delete_spared();
 
@@ -56,7 +56,7 @@ class SnapshotFolder : Immovable {
   std::optional<File> recognise(const Path& path) const;
   // Oldest first, and each model before its state.
   std::vector<File> files() const;
-  // Gives their new folder.
+  // Returns their new folder.
   Path move_aside(const std::vector<Path>& files, const std::vector<Path>& inputs) const;
   std::optional<Path> newest_sound_model() const;
 

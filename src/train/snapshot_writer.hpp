@@ -14,12 +14,12 @@ namespace learner::train {
 SnapshotOptions snapshot_options(const caffe::SolverSpec& solver, const engine::Model& model);
 
 // Rank 0's writer of snapshots. Training pauses for one copy of the State, and a thread does the
-// rest. A file that cannot be written is reported, and is no reason to stop.
+// rest. A file that cannot be written is reported, but does not stop the training.
 class SnapshotWriter : Immovable {
  public:
-  // What tells whether PREFIX_best.caffemodel is of a resumed run's own past.
+  // Used to decide whether PREFIX_best.caffemodel belongs to the run that is being resumed.
   struct EarlierBest {
-    // A score of other samples cannot be compared.
+    // A score over other samples cannot be compared.
     Index test_samples;
     std::uint64_t data_fingerprint;
     std::optional<std::uint64_t> inherited;
@@ -33,23 +33,23 @@ class SnapshotWriter : Immovable {
 
   // True once, when snapshot_minutes have passed, or a minute since a snapshot failed.
   bool is_due();
-  // Waits for what was begun before, and copies the State, unless it has that iteration's.
+  // Waits for earlier writes, and copies the State unless it already has a copy for that iteration.
   const backend::StateCopy& copy_state(int iteration);
-  // The writing thread calls `first` first.
+  // The writing thread calls `first` before it writes.
   void begin(
       Progress progress, std::function<void()> first = [] {});
-  // A pass from the newest snapshot's weights was finite, so older snapshots may go.
+  // A pass from the newest snapshot's weights was finite, so older snapshots may be deleted.
   void trust_newest();
 
   // Keeps the weights in PREFIX_best.caffemodel, unless that holds a score that is as good.
   void offer_best(const wire::Score& score, bool is_higher_better);
 
-  // Until all that was begun has ended, however slow the disk is.
+  // Waits until all writes have finished, however slow the disk is.
   void wait();
-  // The same, but it writes the newest snapshot again if that failed, and throws unless that one,
-  // if there is one, is on the disk.
+  // Like `wait`, but retries the newest snapshot if it failed, and throws if it is still not on the
+  // disk.
   void finish();
-  // The same for the best weights.
+  // Like `finish`, for the best weights.
   void finish_best();
 
  private:
@@ -70,7 +70,7 @@ class SnapshotWriter : Immovable {
   std::optional<Progress> untrusted_;
   Stopwatch since_snapshot_;
 
-  // Tasks run one after another. The main thread touches these only while there is none.
+  // Tasks run one after another. The main thread touches these only while no task is running.
   std::optional<SnapshotFolder::Takeover> takeover_;
   std::optional<wire::Score> best_;
   std::string unwritten_best_;  // The file's bytes.

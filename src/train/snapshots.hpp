@@ -12,9 +12,10 @@ class Snapshots : public SolverObserver {
  public:
   Snapshots(Solver& solver, const SolverOptions& options);
 
-  // Of the present iteration, unless it has one. Rank 0 writes it in the background.
+  // Takes a snapshot of the current iteration, unless it has one. Rank 0 writes it in the
+  // background.
   void take();
-  // Waits until the newest is on the disk, and throws if it cannot be written.
+  // Waits until the newest snapshot is on the disk, and throws if it cannot be written.
   void wait();
 
   void open() override;
@@ -42,14 +43,15 @@ class Snapshots : public SolverObserver {
   const std::optional<BestOutput> best_output_;
   const SnapshotOptions options_;
   SnapshotFolder::Takeover takeover_;
-  std::uint64_t tested_fingerprint_ = 0;  // Of the data of the best output.
+  // The fingerprint of the data that the best output is computed from.
+  std::uint64_t tested_fingerprint_ = 0;
   std::optional<SnapshotWriter> writer_;  // On rank 0.
   std::optional<int> last_iteration_;
   bool is_requested_ = false;
 };
 
-// Whether a run deletes what an earlier one left. What `auto` could not resume from may be all that
-// is left of that run, so it stays.
+// Whether a run deletes an earlier run's files. Under `auto` it does not, because files that it
+// could not resume from may be all that is left of that run.
 inline bool deletes_earlier_run(const SolverOptions& options) {
   return options.overwrites && options.resume.from == Resume::From::nothing;
 }

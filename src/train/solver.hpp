@@ -13,11 +13,11 @@
 namespace learner::train {
 
 struct SolverOptions {
-  std::vector<Path> weights = {};  // They replace the solver's own.
+  std::vector<Path> weights = {};  // They override the solver's weights.
   Resume resume = {};
   bool overwrites = false;             // A fresh run deletes an earlier one's snapshots.
   std::optional<int> batch_size = {};  // Of the training net.
-  std::optional<double> epochs = {};   // They replace max_iter.
+  std::optional<double> epochs = {};   // Overrides max_iter.
   std::optional<compiler::DataParallelConfig> parallel =
       {};  // By default the world's hosts, with the usual exchange.
   std::set<compiler::Fusion> left_out = {};
@@ -33,8 +33,8 @@ engine::ModelSpec training_model(distributed::World& world, backend::Device& dev
 // Throws unless the model's first net can be trained as it is divided among the ranks.
 void check_trainable(const engine::Model& model);
 
-// Takes the steps of one rank's part of a training run. All else is the work of its observers. All
-// ranks make the same calls.
+// Takes the steps of one rank's part of a training run. Its observers do everything else. All ranks
+// make the same calls.
 class Solver : Immovable {
  public:
   // Compiles the nets, and loads the snapshot or the first weights.
@@ -49,7 +49,7 @@ class Solver : Immovable {
     return static_cast<Observer&>(*observers_.emplace_back(std::move(observer)));
   }
 
-  // Once, after the last observer is added.
+  // Call once, after the last observer is added.
   void open();
   // Queues one step.
   void step();
@@ -64,13 +64,13 @@ class Solver : Immovable {
       ((*observer).*event)(arguments...);
   }
 
-  // This rank's requests that have not gone out with a step yet, with those of new signals.
+  // This rank's requests that have not yet been sent with a step, including those from new signals.
   compiler::Requests& own_requests();
   // All ranks call it at the same point.
   void stop() { is_stopped_ = true; }
   bool is_stopped() const { return is_stopped_; }
 
-  // Where the run stands, with what the observers add.
+  // How far the run has got, including what the observers add.
   Progress progress();
 
   const caffe::SolverSpec& spec() const { return spec_; }
@@ -89,7 +89,7 @@ class Solver : Immovable {
 
  private:
   void set_epochs(double epochs);
-  // Takes the results of all queued steps but the last `unread`.
+  // Reads the results of all queued steps except the last `unread`.
   void read_results(std::size_t unread);
   [[noreturn]] void diverge(const EndedStep& step);
   double smoothed_loss(double loss);

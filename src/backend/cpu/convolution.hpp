@@ -11,14 +11,14 @@ namespace learner::backend::cpu {
 // Runs on the calling thread and its compute threads, and returns when it is done.
 using Work = std::function<void()>;
 
-// One way to run one convolution. It was made for the current number of compute threads.
+// One implementation of one convolution, made for the current number of compute threads.
 struct ConvolutionKernel {
   std::string name;
   std::size_t scratch_bytes;
   std::function<Work(const ops::Convolution::Operands&, std::byte* scratch)> bind;
 };
 
-// The operands of one of the project's own kernels. Under bf16 a float holds a pair of values.
+// The operands of one of the project's own kernels. In bf16, each float holds a pair of values.
 struct FloatOperands {
   float *x, *w, *y;
   const float* bias;
@@ -39,12 +39,12 @@ ConvolutionKernel own_kernel(std::string name, const Own& own) {
   return {std::move(name), own.scratch_floats() * sizeof(float), bind};
 }
 
-// Chooses the kernel of each convolution and matrix product.
+// Chooses the kernel of each convolution and matmul.
 
-// How products of bf16 run. The results differ only in the order of the sums.
+// How bf16 matmuls and convolutions run. The results differ only in the order of the sums.
 enum class Bf16Arithmetic {
-  native,    // On bf16 instructions, where there are some and a kernel gains from them.
-  via_fp32,  // On copies in fp32.
+  native,    // Uses bf16 instructions, if the CPU has them and they are faster.
+  via_fp32,  // Converts the operands to fp32.
 };
 
 struct GemmKernel {
@@ -53,16 +53,16 @@ struct GemmKernel {
   std::function<Work(const compiler::Arguments&)> bind;
 };
 
-// Nothing for any other op. It holds for the current number of compute threads.
+// Returns nothing for other ops. The kernel is valid for the current number of compute threads.
 std::optional<GemmKernel> gemm_kernel(const compiler::Op& op,
                                       Bf16Arithmetic bf16 = Bf16Arithmetic::native);
 
-// What the CPU asks of oneDNN, beside the products of floats in matrix_product.hpp.
+// The oneDNN kernels that the CPU uses, apart from the fp32 matmul in matmul.hpp.
 
-// In bf16, nothing if oneDNN has only a reference kernel, or none.
+// In bf16, returns nothing if oneDNN has no kernel, or only its slow reference kernel.
 std::optional<ConvolutionKernel> onednn_convolution(const ops::Convolution::Params& params);
 
-// Whether the processor multiplies bf16, and oneDNN may use that.
+// Whether the processor has bf16 multiply instructions that oneDNN may use.
 bool has_bf16_instructions();
 
 struct MatMulKernel {
@@ -70,7 +70,7 @@ struct MatMulKernel {
   std::function<Work(const compiler::Arguments&)> bind;
 };
 
-// For factors in bf16, with the same condition.
+// For bf16 operands. Returns nothing if oneDNN has no kernel, or only its slow reference kernel.
 std::optional<MatMulKernel> onednn_matmul(const ops::MatMul::Params& params);
 
 std::string onednn_version();

@@ -12,16 +12,17 @@ namespace learner::backend::cpu {
 
 struct Settings {
   compiler::Precision precision = compiler::Precision::fp32;  // Never tf32.
-  InstructionSet instructions = best_instruction_set();       // Of the functors.
+  InstructionSet instructions = best_instruction_set();       // For the functors.
   Bf16Arithmetic bf16 = Bf16Arithmetic::native;
-  // Buckets as on a GPU, also on one host. They decide the order of the sums over ranks.
+  // Uses the same gradient buckets as a GPU, even on one host. The buckets decide the order of the
+  // sums over ranks.
   bool always_overlaps = false;
 };
 
 // For the current number of compute threads.
 compiler::Target target(const Settings& settings = {});
 
-// The CPU's way to run any op.
+// Returns the work that runs any op on the CPU.
 Work prepare_work(const compiler::Op& op, const compiler::Arguments& arguments,
                   compiler::StreamId stream, distributed::World& world,
                   const Settings& settings = {});

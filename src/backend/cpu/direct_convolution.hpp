@@ -5,13 +5,13 @@
 
 namespace learner::backend::cpu {
 
-// A 2-D convolution as products of the filters with the patches of x where they lie, so few or odd
-// channels cost nothing extra. In bf16 the products take pairs: of channels going forward, and of
-// filters going back.
+// A 2-D convolution as matmuls of the filters with the patches of x, which are read in place, so
+// few or odd channels cost nothing extra. In bf16 the matmuls take pairs of channels in the forward
+// pass, and pairs of filters in the backward pass.
 class DirectConvolution {
  public:
   static bool can_run(const ops::Convolution::Params& params);
-  // Whether it beats oneDNN's kernels.
+  // Whether it is faster than oneDNN's kernels.
   static bool pays_off(const ops::Convolution::Params& params, int threads);
 
   DirectConvolution(ops::Convolution::Params params, int threads,
@@ -36,18 +36,18 @@ class DirectConvolution {
   const TileKernel* kernel_;
   Index threads_;
   bool has_pairs_, writes_bf16_;
-  Index groups_, filters_;  // Of one group.
-  Index channels_;          // Of one group, as the products see them.
+  Index groups_, filters_;  // Per group.
+  Index channels_;          // Per group, as the matmuls see them.
   Patches patches_;
   Index image_floats_ = 0, filter_floats_ = 0, evened_floats_ = 0, own_floats_ = 0;
 };
 
-// The gradient of a 2-D convolution's filters, as products of dy with the patches of x, a chunk of
-// pixels at a time. In bf16 the products take pairs of pixels.
+// The gradient of a 2-D convolution's filters, as matmuls of dy with the patches of x, a chunk of
+// pixels at a time. In bf16 the matmuls take pairs of pixels.
 class FilterGradient {
  public:
   static bool can_run(const ops::Convolution::Params& params);
-  // Whether it beats oneDNN's kernels.
+  // Whether it is faster than oneDNN's kernels.
   static bool pays_off(const ops::Convolution::Params& params);
 
   FilterGradient(ops::Convolution::Params params, int threads,
@@ -63,7 +63,7 @@ class FilterGradient {
   struct Piece {
     Index group, first_pixel, pixels;
     Offsets corners;
-    Index first_value, end_value;  // Of a filter.
+    Index first_value, end_value;  // A range of a filter's values.
     float *sums, *own;
     bool adds;
   };
@@ -75,7 +75,7 @@ class FilterGradient {
   ops::Convolution::Params params_;
   const TileKernel* kernel_;
   bool has_pairs_;
-  Index groups_, filters_;  // Of one group.
+  Index groups_, filters_;  // Per group.
   Patches patches_;
   // Threads divide a filter's values into shares, and the pixels into parts. Each part has its own
   // sums.

@@ -9,7 +9,7 @@ namespace learner::backend::cpu {
 enum class InstructionSet { baseline, avx2, avx512 };
 constexpr std::size_t kInstructionSets = 3;
 
-// The widest that this processor runs, of those that the build has.
+// The widest instruction set that both this processor and this build support.
 InstructionSet best_instruction_set();
 
 using RunFunctors = void (*)(const compiler::Op&, const compiler::Arguments&);

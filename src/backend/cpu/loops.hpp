@@ -27,7 +27,7 @@ void sweep(Index begin, Index end, const Visit& visit) {
 template <class F, class... Indices>
 constexpr int kWidthFor = ops::kTakesLanes<F, Indices...> ? kWidth : 1;
 
-// Folds all the lanes of the values that it is given into one.
+// Reduces all lanes of the given values to one value.
 template <class Combine>
 class Fold {
  public:
@@ -105,7 +105,7 @@ class Loops {
 
   template <class F>
   void map(Index count, const F& f) const {
-    // Fixed blocks give each value the same V on any number of threads.
+    // With fixed blocks, each value gets the same vector type V on any number of threads.
     static constexpr Index kBlock = 1024;
     parallel_for(divide_up(count, kBlock), count, [=](Index block) {
       sweep<kWidthFor<F, Index>>(block * kBlock, std::min(count, (block + 1) * kBlock),
@@ -146,7 +146,7 @@ class Loops {
 
   template <class F>
   void reduce_columns(Index rows, Index columns, const F& f) const {
-    // They are summed in registers. The prefetcher follows long rows only one at a time.
+    // These rows are summed in registers. The prefetcher can follow only one long row at a time.
     const Index rows_at_once = columns < 64 ? 8 : 1;
     const Index blocks = ops::column_reduction_blocks(rows);
     float* partials = partials_;
@@ -198,7 +198,7 @@ template <class Kind>
   static_cast<const Kind&>(op).run(Loops(arguments.scratch), arguments);
 }
 
-// It runs at start-up on any processor, so it does nothing but pass pointers on.
+// This runs at start-up on any processor, so it must only pass pointers on.
 template <class... Kinds>
 bool add_kernels(ops::KernelList<Kinds...> /*list*/) {
   (add_functors(kInstructions, typeid(Kinds), run_functors<Kinds>), ...);

@@ -38,16 +38,16 @@ void multiply(MatMulSize size, MatrixView a, MatrixView b, float* y, Index y_str
 // Writes the transpose of a matrix of `rows` and `columns`, on the calling thread.
 void transpose(MatrixView from, Index rows, Index columns, float* to, Index to_stride);
 
-// The version of the library that multiplies, and the instructions that it uses here.
+// The version of the matmul library, and the instruction set that it uses on this machine.
 std::string matmul_library();
 
-// A matrix product on one thread, for convolutions. Unlike a library's, it reads its left factor
-// and writes its result wherever they lie, so image patches need not be copied into a matrix, and
-// it takes its right factor already packed.
+// A single-threaded matmul for convolutions. Unlike a library's matmul, it reads its left operand
+// and writes its result through tables of offsets, so image patches need not be copied into a
+// matrix. Its right operand must already be packed.
 
 constexpr int kTileRows = 6;
 
-// Evenly spaced, unless there is a table.
+// Offsets that are evenly spaced, unless a table lists them.
 struct Offsets {
   LEARNER_KERNEL Index operator[](Index i) const { return table != nullptr ? table[i] : i * step; }
 
@@ -64,12 +64,13 @@ struct TileMatMul {
   const float* b;
   float* y;
   Offsets y_rows;
-  bool adds = false;  // To what y holds. Its rows may then overlap.
+  bool adds = false;  // Accumulates into y, whose rows may then overlap.
   Epilogue epilogue = {};
   // Each float of `a` and `b` is two bf16 values, for two steps of k. With AVX-512 that needs a
   // processor with bf16 instructions.
   bool has_pairs = false;
-  Index b_stride = 0;  // If given, `b` is not in panels but in rows, which end on a whole vector.
+  // If nonzero, `b` is stored in rows instead of panels, and each row ends on a whole vector.
+  Index b_stride = 0;
 };
 
 struct Bf16Rows {
@@ -80,13 +81,13 @@ struct Bf16Rows {
 
 struct TileKernel {
   Index packed_floats(Index depth, Index columns) const { return depth * round_up(columns, panel); }
-  // Writes `b` in panels. What follows its last column affects no result.
+  // Packs `b` into panels. The padding after its last column does not affect any result.
   void pack(MatrixView b, Index depth, Index columns, float* panels) const;
 
   Index panel;
   void (*multiply)(const TileMatMul&);
   void (*copy_rows)(MatrixView from, Index rows, Index columns, float* to, Index stride);
-  // Writes a row of pairs for each two rows. An odd last one is paired with zeros.
+  // Interleaves each two rows into one row of pairs. An odd last row is paired with zeros.
   void (*pair_rows)(const Bf16Rows& from, float* to, Index stride);
   void (*to_bf16)(const float* from, Index count, ops::Bf16* to);
 };

@@ -19,13 +19,13 @@ class Patches {
 
   Index count() const { return count_; }
   Index length() const { return std::ssize(offsets_); }
-  // A patch is runs of so many adjacent values.
+  // A patch consists of runs of this many adjacent values.
   Index run_length() const { return run_length_; }
-  // Of a patch's values from its corner, in the first group.
+  // The offsets of a patch's values from its corner, in the first group.
   const std::vector<Index>& offsets() const { return offsets_; }
 
   Index image_values() const { return height_ * width_ * x_[1]; }
-  // Of the copy; 0 if there is no padding.
+  // The size of the padded copy; 0 if there is no padding.
   Index padded_values() const { return is_padded_ ? x_[0] * image_values() : 0; }
   // Where a line of x, counted through all images, starts in the copy.
   Index start_of_line(Index line) const {

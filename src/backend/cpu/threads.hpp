@@ -12,13 +12,13 @@
 
 namespace learner::backend::cpu {
 
-// Sets the number of compute threads, for our kernels and oneDNN's. It comes before planning,
+// Sets the number of compute threads, for our kernels and oneDNN's. Call it before planning,
 // because oneDNN's scratch memory depends on it. Returns the number that OpenMP allows.
 int use_threads(int count);
 
 int thread_count();
 
-// Puts back, when it ends, what use_threads changes for the calling thread and its OpenMP team.
+// On destruction, restores what use_threads changed for the calling thread and its OpenMP team.
 class ThreadSettingsGuard : Immovable {
  public:
   ThreadSettingsGuard();
@@ -31,7 +31,7 @@ class ThreadSettingsGuard : Immovable {
 
 using RangeFunction = void (*)(const void* context, Index begin, Index end);
 
-// Gives each thread one part of [0, count). `values` is the amount of work in all; a small amount
+// Gives each thread one part of [0, count). `values` is the total amount of work; a small amount
 // stays on the calling thread.
 void parallel_for(Index count, Index values, RangeFunction function, const void* context);
 
@@ -49,7 +49,7 @@ void parallel_for(Index count, Index values, const Body& body) {
 }
 
 // A thread that runs tasks in order. After a task has thrown, the rest are skipped, and each wait
-// throws. Nobody spins.
+// throws. Waits block instead of spinning.
 class Worker : Immovable {
  public:
   Worker();

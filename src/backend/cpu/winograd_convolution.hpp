@@ -8,15 +8,15 @@
 
 namespace learner::backend::cpu {
 
-// A 3x3 or 5x5 convolution with a quarter or a sixth of the multiplications, as one matrix product
-// for each point of the transformed tiles. It rounds about ten times as much as a direct one.
-// In 3-D each plane is transformed by itself, and the planes under a filter join the product's
-// depth.
+// A 3x3 or 5x5 convolution with a quarter or a sixth of the multiplications, as one matmul for each
+// point of the transformed tiles. Its rounding error is about ten times that of a direct
+// convolution. In 3-D each plane is transformed by itself, and the planes under a filter add to the
+// matmul's depth.
 class WinogradConvolution {
  public:
-  // 2-D or 3-D, with such a kernel on its last two axes, and no stride or dilation.
+  // Requires 2 or 3 spatial axes, a 3x3 or 5x5 kernel on the last two, and no stride or dilation.
   static bool can_run(const ops::Convolution::Params& params);
-  // Whether the products that it saves outweigh its transforms.
+  // Whether the saved multiplications outweigh the cost of the transforms.
   static bool pays_off(const ops::Convolution::Params& params);
 
   WinogradConvolution(ops::Convolution::Params params, int threads,
@@ -28,7 +28,7 @@ class WinogradConvolution {
   void run(const FloatOperands& operands, float* scratch) const;
 
  private:
-  // For each group and point, a matrix.
+  // One matrix for each group and point.
   struct Points {
     float* values;
     Index matrix_floats;
@@ -57,17 +57,17 @@ class WinogradConvolution {
   void sum_filter_points(const FloatOperands& operands, const Team& team) const;
   void finish_filter_gradient(float* dw, float* scratch) const;
 
-  ops::Convolution::Params params_;  // Always of three axes.
+  ops::Convolution::Params params_;  // Always has three spatial axes.
   const TileKernel* tiles_kernel_;
   winograd::RunTransform transform_;
   Index kernel_, side_, points_;
-  Index groups_, channels_, filters_;        // The last two are of one group.
-  Index layers_;                             // A filter's planes.
+  Index groups_, channels_, filters_;        // Channels and filters are per group.
+  Index layers_;                             // The number of planes in a filter.
   Index x_width_, y_width_;                  // The values of a row of the transformed tiles.
   Index planes_, tile_rows_, tile_columns_;  // Over the image that is computed, or else over y.
   Index tiles_, teams_;
-  Index chunks_;                          // Of each team.
-  Index w_floats_, x_floats_, y_floats_;  // Of one matrix.
+  Index chunks_;                          // Per team.
+  Index w_floats_, x_floats_, y_floats_;  // Per matrix.
 };
 
 }  // namespace learner::backend::cpu

@@ -43,8 +43,8 @@ struct Transform {
   Index kernel;  // 3 or 5
   Patch from, to;
   Index channels;
-  Epilogue epilogue = {};  // Of to_result.
-  bool adds = false;       // Whether to_filter adds to what is there.
+  Epilogue epilogue = {};  // For to_result.
+  bool adds = false;       // Whether to_filter accumulates into its output.
 };
 
 using RunTransform = void (*)(const Transform&);

@@ -13,7 +13,7 @@ using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperati
                                 cudaDataType, int, const void*, void*, cudaDataType, int,
                                 cublasComputeType_t, cublasGemmAlgo_t);
 
-// Matrix products on one stream.
+// Runs matmuls on one stream.
 class Blas {
  public:
   Blas(cudaStream_t stream, compiler::Precision precision);
@@ -26,7 +26,7 @@ class Blas {
   static void destroy(cublasHandle_t handle);
 
   Owned<cublasHandle_t, destroy> handle_;
-  cublasComputeType_t arithmetic_;  // For factors in fp32.
+  cublasComputeType_t arithmetic_;  // For fp32 operands.
 };
 
 }  // namespace learner::backend::cuda

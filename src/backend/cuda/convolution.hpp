@@ -24,11 +24,12 @@ class ConvolutionPlans : Immovable {
     bool is_deterministic() const { return !has_note(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC); }
 
     Descriptor plan;
-    std::int64_t number;  // cuDNN's. Several plans may have one engine, with other settings.
+    // cuDNN's number for the engine. Several plans may use one engine with different settings.
+    std::int64_t number;
     std::vector<cudnnBackendNumericalNote_t> notes;
   };
 
-  // A few wide groups can be faster one after another, each as a convolution of some channels.
+  // A few large groups can be faster when each runs as a separate convolution of its channels.
   enum class Groups { together, apart };
   static bool can_run_groups_apart(const ops::Convolution::Params& params);
 
@@ -38,7 +39,7 @@ class ConvolutionPlans : Immovable {
 
   const std::vector<Engine>& engines() const { return engines_; }
 
-  // Fixes the addresses. After that, `execute` queues it on the handle's stream.
+  // Binds the operands' addresses. After that, `execute` queues the plan on the handle's stream.
   void bind(const ops::Convolution::Operands& operands, void* workspace);
   void execute(std::size_t engine) const;
 
@@ -56,7 +57,7 @@ class ConvolutionPlans : Immovable {
   const ops::Convolution::Params params_;
   const Index runs_;
   const PlanningGpu gpu_;
-  std::deque<Descriptor> parts_;  // They outlive the plans that were made from them.
+  std::deque<Descriptor> parts_;  // These must outlive the plans that were made from them.
   const Descriptor* described_gpu_ = nullptr;
   std::vector<Engine> engines_;
   std::vector<Descriptor> addresses_;  // For each run.

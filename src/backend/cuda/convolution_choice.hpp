@@ -11,11 +11,12 @@
 
 namespace learner::backend::cuda {
 
-// Runs ways of computing a convolution on seeded operands, at their real addresses, so that the
-// results can be compared. It keeps a copy of those that hold something, such as weights.
+// Runs candidate implementations ("ways") of a convolution on seeded random operands, at their real
+// addresses, so that the results can be compared. It backs up the operands that already hold data,
+// such as weights.
 class ConvolutionTrial : Immovable {
  public:
-  using Excerpts = std::map<std::size_t, std::vector<float>>;  // By way.
+  using Excerpts = std::map<std::size_t, std::vector<float>>;  // Indexed by way.
 
   ConvolutionTrial(Device& device, const ops::Convolution& op,
                    const compiler::Arguments& arguments);
@@ -23,12 +24,13 @@ class ConvolutionTrial : Immovable {
   // Evenly spaced runs of the result's values, from its first to its last.
   std::vector<float> sample_result(const Kernel& way);
 
-  // Wherever the samples differ by more than rounding, the host computes the value, and those that
-  // miss it are erased. A vote would not do, since many ways may share a faulty engine.
+  // Where the samples differ by more than rounding, the host computes the correct value, and the
+  // ways that got it wrong are erased. A majority vote would not work, because many ways may share
+  // a faulty engine.
   void erase_wrong(Excerpts& samples) const;
 
-  // Whether a NaN gets through the bias and the ReLU, so that divergence shows. cuDNN does not
-  // promise that.
+  // Whether a NaN propagates through the bias and the ReLU, so that divergence is detected. cuDNN
+  // does not guarantee that.
   bool keeps_nan(const Kernel& way);
 
   void restore_operands();
@@ -57,10 +59,11 @@ class ConvolutionTrial : Immovable {
   std::vector<Operand> tensors_;
 };
 
-// Picks the way in which a GPU runs each convolution: one of cuDNN's engines for all of it, or one
-// for the product alone and then our kernel for the bias and the ReLU; either of them also group by
-// group, or on SpaceToDepth's copies. It takes the fastest of those whose results agree, or under
-// `deterministic` the first. A depthwise convolution always gets our own kernels.
+// Chooses how a GPU runs each convolution. A candidate is a cuDNN engine for the whole op, or an
+// engine for the convolution alone followed by our kernel for the bias and the ReLU. Either may
+// also run group by group, or on SpaceToDepth's copies. The fastest candidate with correct results
+// is chosen, or the first one under `deterministic`. A depthwise convolution always uses our own
+// kernels.
 class ConvolutionChooser {
  public:
   ConvolutionChooser(Device& device, const Queue& queue, cudnnHandle_t cudnn,
@@ -71,7 +74,7 @@ class ConvolutionChooser {
         settings_(settings),
         gpu_name_(std::move(gpu_name)) {}
 
-  // Timing writes the op's result and its scratch memory.
+  // Timing the candidates overwrites the op's result and its scratch memory.
   Kernel prepare(const ops::Convolution& op, const compiler::Arguments& arguments);
 
  private:

@@ -9,7 +9,8 @@
 
 namespace learner::backend::cuda {
 
-// The CUDA device as the rest of the program sees it, also in a build without CUDA.
+// The interface of the CUDA device to the rest of the program. It also exists in a build without
+// CUDA.
 
 struct Settings {
   compiler::Precision precision = compiler::Precision::tf32;
@@ -31,17 +32,17 @@ struct VisibleGpus {
   bool has_driver = false;
 };
 
-// Opens no context on any of them.
+// Does not create a CUDA context on any GPU.
 VisibleGpus visible_gpus();
 
-// Those of the toolkit and of NVIDIA's libraries that it was built for.
+// The versions of the CUDA toolkit and of NVIDIA's libraries that this build was made for.
 std::string library_versions();
 
 // Needs no GPU.
 compiler::Target target(compiler::Precision precision = compiler::Precision::tf32,
                         bool deterministic = false);
 
-// Gives NCCL the settings that the user has not. The program calls it before it starts a thread.
+// Sets the NCCL variables that the user has not set. Call it before starting any thread.
 void set_default_environment();
 
 // Every rank calls it at the same point.
@@ -61,8 +62,8 @@ std::vector<std::string> gpu_addresses();
 // How many GPUs `request` asks for by itself.
 int requested_gpus(const std::string& request, int visible);
 
-// Throws, naming the GPU, if those versions have no code for it. They are numbered as in 12090 and
-// 91002.
+// Throws, naming the GPU, if these CUDA and cuDNN versions do not support it. Versions are numbers
+// such as 12090 and 91002.
 void check_supported(const Gpu& gpu, int ordinal, int cuda_version, std::size_t cudnn_version);
 
 // "NVIDIA H100 80GB HBM3, compute capability 9.0, 79.2 GiB".

@@ -12,7 +12,7 @@ namespace learner::backend::cuda {
 // Throws an Error that names `call`, unless it succeeded.
 void check(cudaError_t status, const char* call);
 
-// Where a kernel goes.
+// Where a kernel is launched.
 struct Queue {
   cudaStream_t stream;
   int multiprocessors;
@@ -24,15 +24,17 @@ RunFunctors find_functors(const compiler::Op& op);
 
 void add_functors(const std::type_info& op, RunFunctors run);
 
-// Queues a turn of a ledger in device memory. A kernel reads the clock, since a CUDA graph replays
-// it unchanged, while an event holds only its latest time.
+// Queues a kernel that updates a TimeLedger in device memory. A kernel reads the clock because a
+// CUDA graph can replay it unchanged, whereas an event holds only its latest time.
 void turn_ledger(TimeLedger* ledger, TimeUse use, cudaStream_t stream);
 
-// Work that is launched as one CUDA graph from its second run on. The first run is plain, so that
-// the libraries load their kernels and NCCL connects, which a capture does not allow.
+// Work that is launched as one CUDA graph from its second run on. The first run is not captured,
+// because the libraries must load their kernels and NCCL must connect, which a capture does not
+// allow.
 class CapturedWork : Immovable {
  public:
-  // NCCL wants all ranks to capture or none, so only a lone rank may go on if it fails.
+  // NCCL needs all ranks to capture or none, so only a single-rank job may continue after a failed
+  // capture.
   CapturedWork(Kernel work, cudaStream_t stream, bool is_alone)
       : work_(std::move(work)), stream_(stream), is_alone_(is_alone) {}
 

@@ -6,18 +6,20 @@
 
 namespace learner::backend::cuda {
 
-// Of the library that the name's first letters show. Throws if either is missing.
+// Looks in the library that the name's prefix indicates. Throws if the library or the function is
+// missing.
 void* find_function(const std::string& name);
 
 // Why cuBLAS or cuDNN cannot be used, or nothing.
 std::string missing_library();
 
-// As in 22809. Throws if NCCL cannot be used, which one rank does without.
+// A number such as 22809. Throws if NCCL cannot be used; a single rank does not need it.
 int nccl_version();
 
 }  // namespace learner::backend::cuda
 
-// The second step spells the name that the library exports, which a header's macro may change.
+// The second macro expands the name first, because a header may #define it as the name that the
+// library exports.
 #define LEARNER_LOADED(function) LEARNER_LOADED_AS(function)
 #define LEARNER_LOADED_AS(function)                                    \
   ([] {                                                                \

@@ -10,7 +10,7 @@ namespace learner::backend::cuda {
 constexpr int kWarp = 32;
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarp * kWarps;
-// That leaves a thread 64 registers. On an H100, fewer blocks are slower and unrolling gains
+// This leaves each thread 64 registers. On an H100, fewer blocks are slower and unrolling gains
 // nothing.
 constexpr int kBlocksOnMultiprocessor = 4;
 constexpr int kFinishedInBlock = 8;
@@ -86,8 +86,8 @@ __global__ void map_matrix(Index rows, std::uint32_t columns, F f) {
   }
 }
 
-// A thread stays in its columns, so what belongs to those stays in its registers. `columns` counts
-// Packs, and there is a thread for each.
+// A thread stays in the same columns, so per-column values stay in its registers. `columns` counts
+// Packs, and there is one thread for each.
 template <class Assumed, class F>
 __global__ void __launch_bounds__(kThreads, kBlocksOnMultiprocessor)
     map_columns(Index rows, std::uint32_t columns, F f) {
@@ -173,8 +173,8 @@ __global__ void finish_values(Index blocks, const float* partials, F f) {
 
 // Block (x, y) sums `across` Vs of columns over its share of the rows. That is a power of two up to
 // a warp's width; where it is less, a warp takes several rows at once. All blocks go from the last
-// row to the first, because the cache still holds the end of what the op before has written, and
-// the op after starts at the beginning.
+// row to the first, because the cache still holds the end of what the previous op wrote, and the
+// next op starts at the beginning.
 template <class V, class Assumed, class F>
 __global__ void __launch_bounds__(kThreads, kBlocksOnMultiprocessor)
     sum_columns(Index rows, Index columns, int across, float* partials, F f) {

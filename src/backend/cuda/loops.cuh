@@ -5,7 +5,8 @@
 
 namespace learner::backend::cuda {
 
-// Starts the loops of loops.cuh. The grids of sums depend on the sizes alone, and so do their bits.
+// Launches the kernels of loop_kernels.cuh. The grid of a sum depends only on the sizes, so its
+// result is reproducible bit for bit.
 class Loops {
  public:
   // An H100 runs these in one wave.
@@ -34,7 +35,7 @@ class Loops {
     map_as<float>(rows, columns, f);
   }
 
-  // Long rows are few, so a warp for each would leave most of a GPU idle.
+  // When rows are long there are few of them, so one warp per row would leave most of a GPU idle.
   template <class F>
   void for_rows(Index rows, Index columns, const F& f) const {
     if constexpr (requires { F::kMayHaveLongRows; }) {

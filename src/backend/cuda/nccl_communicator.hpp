@@ -17,7 +17,7 @@ namespace learner::backend::cuda {
 // communicator.
 class NcclCommunicator : public distributed::Communicator, Immovable {
  public:
-  // Every rank makes one at the same point, with its GPU already current.
+  // Every rank must construct one at the same point, with its GPU already current.
   NcclCommunicator(distributed::World& world, cudaStream_t stream);
   ~NcclCommunicator() override;
 
@@ -28,8 +28,8 @@ class NcclCommunicator : public distributed::Communicator, Immovable {
   void await(const char* what, const std::function<bool()>& done);
 
  private:
-  // NCCL allows no other call during an abort or after it. It outlives this object, which an
-  // exception may destroy before the job ends.
+  // NCCL allows no other call during an abort or after it. The handle outlives this object, which
+  // an exception may destroy before the job ends.
   struct Handle {
     std::timed_mutex turn;
     ncclComm_t comm = nullptr;

@@ -9,7 +9,7 @@
 namespace learner::backend::cuda {
 
 // Our own kernels for a 2-D convolution with one filter for each channel. cuDNN's precompiled
-// engines reach a twentieth of the memory's speed there.
+// engines reach only a twentieth of the memory bandwidth for these.
 
 struct Queue;
 
@@ -28,20 +28,20 @@ inline std::size_t depthwise_workspace(const ops::Convolution::Params& params) {
 Kernel prepare_depthwise(const ops::Convolution::Params& params,
                          const compiler::Arguments& arguments, const Queue& queue);
 
-// Tensor cores want channels in eights, which a first layer does not have. Folding each stride's
-// pixels into the channels, and filling those up with zeros, gives an equal convolution that has:
-// 3 channels under a 7x7 filter at stride 2 become 16 under a 4x4 one at stride 1.
+// Tensor cores need a multiple of 8 channels, which a first layer does not have. Folding each
+// stride's pixels into the channels, and padding those with zeros, gives an equivalent convolution
+// that does: 3 channels under a 7x7 filter at stride 2 become 16 under a 4x4 filter at stride 1.
 class SpaceToDepth {
  public:
-  // Nothing if it does not apply, or if the op's scratch memory has no room for the copies.
+  // Returns nothing if it does not apply, or if the op's scratch memory has no room for the copies.
   static std::optional<SpaceToDepth> of(const ops::Convolution::Params& params,
                                         const compiler::Arguments& arguments);
 
-  // Of the equal convolution. It has the same bias and ReLU.
+  // The equivalent convolution, which has the same bias and ReLU.
   const ops::Convolution::Params& params() const { return folded_; }
   const compiler::Arguments& arguments() const { return folded_arguments_; }
 
-  // What is left to do around it.
+  // The work to do before and after the equivalent convolution.
   void before(const Queue& queue) const;
   void after(const Queue& queue) const;
 

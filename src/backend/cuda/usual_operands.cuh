@@ -1,9 +1,9 @@
 #pragma once
 
-// A functor asks of each operand whether it is there, which type it has and whether it is aligned.
-// On a GPU each such branch makes one load finish before the next can start. So for the operands
-// that a functor calls usual, the host answers once, and picks a kernel that was compiled with the
-// answers. All of their activations have one type.
+// A functor checks whether each operand is present, which type it has and whether it is aligned. On
+// a GPU, each such branch makes one load finish before the next can start. So for the operands that
+// a functor declares as usual, the host does these checks once, and picks a kernel that was
+// compiled for the answers. All activations among those operands have the same type.
 
 #include <cstdint>
 
@@ -16,7 +16,7 @@ concept HasUsualOperands = requires {
   F::kUsualOperands;
 };
 
-// The answers, for a functor whose rows are whole Packs.
+// The results of those checks, for a functor whose rows are whole Packs.
 struct OperandSurvey {
   template <class... Operands>
   LEARNER_KERNEL void operator()(const Operands&... operands) {

@@ -16,7 +16,7 @@ namespace learner::caffe {
 
 // Numbers as a file holds them, in the host's byte order.
 
-// IEEE's 16 bits.
+// An IEEE half-precision float.
 struct Half {
   explicit operator float() const {
     const int exponent = bits >> 10 & 31;
@@ -60,11 +60,12 @@ void to_proto(const Shape& shape, std::span<const float> values, caffe::BlobProt
 
 bool all_finite(std::span<const float> values);
 
-// Throws an error that says what else `bytes` are, if that shows.
+// Throws if the bytes do not parse. The error says which kind of file they are, if that can be
+// detected.
 void parse_binary_proto(const std::string& bytes, const Path& file, FileKind kind,
                         google::protobuf::Message& message);
 
-// A file that is one blob.
+// Reads a file that holds one blob.
 Blob read_blob(const Path& file, const JobFiles& files);
 
 // A mean image, of shape (C, H, W).

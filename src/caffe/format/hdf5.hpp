@@ -13,18 +13,18 @@
 
 namespace learner::caffe {
 
-// The library may be built without locks of its own, so its users take turns.
+// The HDF5 library may not be thread-safe, so its callers hold this mutex.
 std::mutex& hdf5_turn();
 
 // Some datasets of numbers in an HDF5 file, which is opened read-only and without a lock. Callers
-// must hold the turn.
+// must hold hdf5_turn().
 class Hdf5File : Immovable {
  public:
   Hdf5File(const Path& path, const std::vector<std::string>& datasets);
   ~Hdf5File();
 
   const Shape& shape(std::size_t dataset) const;
-  // Appends one index of the first axis.
+  // Appends the values at one index of the first axis.
   void read_row(std::size_t dataset, Index row, std::vector<float>& values) const;
 
  private:
@@ -34,11 +34,11 @@ class Hdf5File : Immovable {
 
 bool is_hdf5(std::string_view bytes);
 
-// An HDF5 file in memory, which can therefore be sent to other ranks, and written whole or not at
-// all. Datasets are named by their paths. It holds hdf5_turn() while it lives.
+// An HDF5 file in memory, which can therefore be sent to other ranks, and written atomically.
+// Datasets are named by their paths. It holds hdf5_turn() while it lives.
 class Hdf5Image : Immovable {
  public:
-  // An empty one, to be filled.
+  // Creates an empty file, to be filled.
   Hdf5Image();
   explicit Hdf5Image(std::string_view bytes);
   ~Hdf5Image();
@@ -50,9 +50,9 @@ class Hdf5Image : Immovable {
   void add_bytes(const std::string& path, std::string_view bytes);
   std::string file() const;
 
-  // For a name at the top.
+  // Looks only at the top level.
   bool has(const std::string& name) const;
-  // The paths, from `group`, of all datasets below it.
+  // The paths of all datasets below `group`, relative to it.
   std::vector<std::string> datasets(const std::string& group) const;
   Blob floats(const std::string& path) const;
   int integer(const std::string& path) const;

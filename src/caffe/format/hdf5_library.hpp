@@ -13,7 +13,7 @@ namespace learner::caffe::hdf5 {
 
 class Id : Immovable {
  public:
-  // The library would print its errors, on each thread that has not told it otherwise.
+  // The library prints its errors unless that is turned off, separately on each thread.
   template <class... Parameters, class... Arguments>
   explicit Id(hid_t (*open)(Parameters...), Arguments... arguments) {
     H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);

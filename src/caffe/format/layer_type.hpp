@@ -21,36 +21,37 @@ enum class Role {
   input,    // The caller fills its tops.
   source,   // It reads records.
   loss,     // Its first top has a loss weight of 1 unless the file gives one.
-  score,    // It rates each batch, as Accuracy does, and is not minimised.
+  score,    // It evaluates each batch, as Accuracy does, and is not minimised.
   metric,   // Its tops are computed on the host from all the batches of a test.
-  sink,     // It only uses up its bottoms.
+  sink,     // It only consumes its bottoms.
 };
 
-// Of a layer that compares class scores, its first bottom, with labels, its second.
+// Describes a layer that compares class scores (its first bottom) with labels (its second).
 struct Classifier {
   enum class Activation { none, softmax, sigmoid };
 
-  Activation activation = Activation::none;  // It turns the scores into probabilities.
-  int axis = 1;                              // Of the classes.
+  Activation activation = Activation::none;  // Turns the scores into probabilities.
+  int axis = 1;                              // The axis of the classes.
   std::optional<int> ignored_label = {};
-  bool averages_counted_labels = false;  // Its first top is a mean over those that are not ignored.
+  // Its first top is a mean over the labels that are not ignored.
+  bool averages_counted_labels = false;
 
-  // Otherwise each class has a target of its own.
+  // If false, each class has a target of its own.
   bool has_one_label() const { return activation != Activation::sigmoid; }
 };
 
-// Of a layer that reads records.
+// Describes a layer that reads records.
 struct SourceType {
   enum class Content { rows, text, table, images, images_with_boxes, images_with_keypoints };
 
   // The field of LayerParameter that has its `source` and `batch_size`, and perhaps `shuffle`.
   std::string message;
   Content content = Content::rows;
-  bool skips_at_random = false;  // The message's rand_skip counts.
+  bool skips_at_random = false;  // Whether the message's rand_skip applies.
 
   bool has_images() const { return content >= Content::images; }
   bool has_annotations() const { return content > Content::images; }
-  // Each sample of the global batch reads on where it stopped in the last one.
+  // Whether each sample of the global batch continues where it stopped in the previous batch.
   bool reads_streams() const { return content == Content::text; }
 };
 
@@ -62,13 +63,13 @@ struct LayerType {
     int most = 1;
   };
 
-  // What its first top means to someone who asks for a net's result.
+  // What the layer's first top means when it is used as a net's result.
   enum class Result {
     values,
-    positions,  // Never scores of classes.
+    positions,  // Positions, which are never class scores.
     boxes,
-    one_part,  // Its other tops are as important.
-    penalty,   // A loss that only helps another.
+    one_part,  // Its other tops are equally important.
+    penalty,   // An auxiliary loss, which only helps another loss.
   };
 
   // A fork's name for the type. `translate` adjusts the fields of a layer that has that name.
@@ -87,10 +88,11 @@ struct LayerType {
   Result result = Result::values;
   std::optional<Alias> alias = {};
 
-  // Its first blobs are so many running sums, behind which forks keep a scale and a shift.
+  // This many of its first blobs are running sums. Forks store a scale and a shift after them.
   int statistics = 0;
-  bool scales_channels = false;  // Intel's Caffe folds it into such a layer before it.
-  bool embeds_words = false;     // Its weights are bound to a vocabulary.
+  // Intel's Caffe folds it into a preceding layer that has running sums.
+  bool scales_channels = false;
+  bool embeds_words = false;  // Its weights depend on a vocabulary.
   // Takes defaults for a test net's layer from the solver.
   void (*inherit)(caffe::LayerParameter&, const caffe::SolverParameter&) = nullptr;
 };
@@ -105,13 +107,13 @@ struct RegisterLayer {
 // For a name or an alias. An unknown name gives a type without `emit`.
 const LayerType& layer_type(const std::string& name);
 
-// The same, but it throws a FieldError that suggests or lists the known names.
+// Like layer_type, but an unknown name throws a FieldError that suggests or lists the known names.
 const LayerType& known_layer_type(const std::string& name);
 
 std::vector<std::string> layer_type_names();
 
-// Throws if any of the layers needs something of Caffe or a fork that is known and not supported.
-// The message starts with `where`, and lists all such things with what to do.
+// Throws if any layer uses a known but unsupported feature of Caffe or a fork. The message starts
+// with `where`, and lists each such feature with a remedy.
 void refuse_unsupported(const std::vector<caffe::LayerParameter>& layers, const std::string& where);
 
 }  // namespace learner::caffe

@@ -26,7 +26,7 @@ struct LayerSpec {
   // `net.prototxt:41: layer "conv2"`.
   std::string where(const std::string& field = "") const;
 
-  // Tells the layer's random draws from those of other layers.
+  // Makes the layer's random numbers differ from those of other layers.
   std::uint64_t random_key() const;
 
   template <class... Values>
@@ -36,7 +36,7 @@ struct LayerSpec {
   }
 };
 
-// The layers of a net that are present in one state, in today's syntax.
+// The layers of a net that are present in one state, in the current syntax.
 struct NetSpec {
   std::string name;
   Origin origin;
@@ -57,7 +57,7 @@ struct TopId {
 std::optional<TopId> find_top(const NetSpec& net, const std::string& blob,
                               std::size_t end = SIZE_MAX);
 
-// The same, but it throws if there is none.
+// Like find_top, but throws if there is none.
 TopId top_named(const NetSpec& net, const std::string& blob, std::size_t end = SIZE_MAX);
 
 // The top that a layer reads as a bottom.
@@ -79,15 +79,15 @@ NetFile parse_net(const std::string& text, const Path& name, const JobFiles& fil
 // The layer that the net's own `input` fields stand for.
 LayerSpec input_layer(const NetFile& file);
 
-// The state is `phase`, then the file's own state, then `overrides`; stages add up.
+// The state is `phase`, then the file's own state, then `overrides`; stages accumulate.
 NetSpec select_layers(const NetFile& file, caffe::Phase phase, const caffe::NetState& overrides);
 
-// The samples in a pass: the batch of the first data layer, or else the first axis of the first
-// Input top, or else of the first DummyData top. At least 1.
+// The number of samples in a pass: the batch of the first data layer, or else the first axis of the
+// first Input top, or else of the first DummyData top. At least 1.
 Index batch_size(const NetSpec& net);
 
-// Data layers change in proportion. Of the Input and DummyData tops, those change whose first axis
-// is the batch; the others are constants.
+// Data layers change in proportion. An Input or DummyData top changes if its first axis is the
+// batch; the others are constants.
 void set_batch_size(NetSpec& net, int batch);
 
 bool reads_streams(const NetSpec& net);
@@ -102,21 +102,21 @@ struct DataSpec {
   Index batch;
   bool shuffles = false;
 
-  Index most_skipped = 0;  // Below this many records are skipped at the start.
+  Index most_skipped = 0;  // A random number of records, below this, is skipped at the start.
 };
 
 // Empty for other layers.
 std::optional<DataSpec> data_spec(const caffe::LayerParameter& param);
 
-// For a layer that has a DataSpec.
+// The layer must have a DataSpec.
 google::protobuf::Message& source_message(caffe::LayerParameter& param);
 void set_data_batch(caffe::LayerParameter& param, std::uint32_t batch);
 
-// Makes it a Data layer with that batch, whatever it was.
+// Turns any layer into a Data layer with that batch size.
 void make_database_layer(caffe::LayerParameter& param, std::uint32_t batch);
 
-// Makes it a Data layer, unless it reads annotations, that takes its records' pixels as they come:
-// with no resize, crop or mean image.
+// Turns the layer into a Data layer, unless it reads annotations. It then takes its records' pixels
+// unchanged, with no resize, crop or mean image.
 void make_plain_data_layer(caffe::LayerParameter& param);
 
 }  // namespace learner::caffe

@@ -10,12 +10,12 @@ namespace learner::caffe {
 // An array of numbers in a .npy file, read a row at a time. Any thread may read.
 class NumpyFile {
  public:
-  // Errors in its content do not name the file.
+  // Errors about the file's content do not include its name.
   explicit NumpyFile(const Path& path);
 
   const Shape& shape() const { return shape_; }
 
-  // Adds the row's values, and throws if one is not finite.
+  // Appends the row's values, and throws if one is not finite.
   void read_row(Index row, std::vector<float>& values) const;
 
   std::string row_bytes(Index row) const { return file_.read(offset_of(row), row_size_); }

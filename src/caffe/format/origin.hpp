@@ -9,8 +9,8 @@
 
 namespace learner::caffe {
 
-// Where a message stands in a user's file, so that an error can give the line of any of its fields.
-// Fields are named by paths such as "convolution_param.group" or "bottom[1]".
+// The position of a protobuf message in a user's file, so that an error can give the line of any of
+// its fields. Fields are named by paths such as "convolution_param.group" or "bottom[1]".
 class Origin {
  public:
   // Line 0 marks a field that came from --set.
@@ -20,13 +20,13 @@ class Origin {
   Origin(Path file, Lines lines, JobFiles files);
 
   const Path& file() const { return file_; }
-  // Where that file came from, and so the files that it names.
+  // Where the file was read from. The files that it names are read from there too.
   const JobFiles& files() const { return files_; }
 
   // The origin of a message inside this one.
   Origin child(const std::string& field) const;
 
-  // "net.prototxt:41". A field that was not written out gets the line of the message around it.
+  // "net.prototxt:41". A field that is not in the file gets the line of the message around it.
   std::string where(const std::string& field = "") const;
 
   template <class... Values>
@@ -61,7 +61,7 @@ template <class... Values>
   throw FieldError(std::move(field), fmt::format(format, std::forward<Values>(values)...));
 }
 
-// Gives the value of a field, which must be within the bounds.
+// Returns the value of a field, and throws unless it is within the bounds.
 template <class T>
 T within(const std::string& field, T value, double least, double most) {
   if (value >= least && value <= most) return value;

@@ -25,8 +25,8 @@ std::string prototxt_of(const google::protobuf::Message& message);
 // Skips unknown fields, so it serves only to explain an error. False if the text is malformed.
 bool parse_known_fields(const std::string& text, google::protobuf::Message& message);
 
-// Prototxt in which the fields that name files have slashes for their backslashes, single or
-// doubled. Protobuf would refuse "C:\data", and find a tab in "data\train".
+// Replaces single or doubled backslashes with slashes in the fields that name files. Protobuf would
+// refuse "C:\data", and find a tab in "data\train".
 std::string with_forward_slashes(const std::string& text);
 
 // The kinds of file that users mix up.
@@ -35,8 +35,8 @@ enum class FileKind { net, solver, weights, solver_state, blob };
 // "a .caffemodel".
 std::string name_of(FileKind kind);
 
-// For a file that could not be read as the kind that is wanted. Throws if it is of another, or is a
-// Git LFS pointer.
+// Call this when a file could not be read as the wanted kind. Throws if it is another kind of file,
+// or a Git LFS pointer.
 void refuse_other_kind(const std::string& bytes, const Path& file, std::optional<FileKind> wanted);
 
 }  // namespace learner::caffe

@@ -11,14 +11,14 @@
 
 namespace learner::caffe {
 
-// What the loader and the plan that it feeds agree on.
+// The format of samples, which the loader and the plan share.
 
-// Far above any camera's. A larger image is refused before it is decoded.
+// Far above any camera's resolution. A larger image is refused before it is decoded.
 constexpr Index kMaxImagePixels = Index{1} << 29;
 
 struct Size {
   auto operator<=>(const Size&) const = default;
-  // The factor that gives the shorter side this length.
+  // The scale factor that gives the shorter side this length.
   double scale_to_shorter(Index side) const {
     return static_cast<double>(side) / static_cast<double>(std::min(height, width));
   }
@@ -41,19 +41,19 @@ struct PixelFormat {
   bool is_float = false;
 };
 
-// What a record holds: perhaps an image, which is transformed, and numbers, which are not.
+// What a record holds: an optional image, which is transformed, and numbers, which are not.
 struct RecordFormat {
   std::optional<PixelFormat> image;
   std::vector<Shape> fields;  // A label is one field with no axes.
-  bool sizes_differ = false;  // The images are known not to have the first one's size.
-  // Only their shorter side was set, so those of a like source may differ.
+  bool sizes_differ = false;  // The images are known to differ in size.
+  // Only the shorter side was fixed, so the images of a similar source may have other sizes.
   bool keeps_proportions = false;
   bool has_objects = false;
-  Index joints = 0;  // Of a record's first object.
+  Index joints = 0;  // The number of joints of a record's first object.
   std::vector<std::string> joint_names = {};
 };
 
-// What the loader tells a metric of the person in a sample, in the pixels of the stored image.
+// What the loader tells a metric about the person in a sample, in pixels of the stored image.
 
 struct Point {
   float x, y;
@@ -85,7 +85,7 @@ struct Joint {
   float visibility;
 };
 
-// A Joint for each of the person's follows it.
+// It is followed by one Joint for each of the person's joints.
 struct PersonRow {
   struct Region {
     ops::Box box;
@@ -95,7 +95,7 @@ struct PersonRow {
   static constexpr Index kMostOthers = 32;
 
   float image_number;
-  AffineMap to_image;  // From the sample's pixels.
+  AffineMap to_image;  // From the sample's pixels to the image's.
   Region own;
   // People of the image who have no joints. A row with no area is not used.
   std::array<Region, kMostOthers> others;

@@ -15,32 +15,32 @@ using SnapshotFormat = caffe::SolverParameter::SnapshotFormat;
 struct LayerBlobs {
   std::string name;
   std::vector<Blob> blobs;
-  // Caffe's HDF5 files have a shared blob only in its first layer. Elsewhere it has no values here,
-  // or is missing from the end.
+  // Caffe's HDF5 files store a shared blob only in the first layer that uses it. In other layers it
+  // has no values, or is missing from the end of the list.
   bool omits_shared = false;
 };
 
 // A .caffemodel, or a .caffemodel.h5.
 struct Weights {
   Path file;
-  std::vector<LayerBlobs> layers = {};  // Those with blobs.
+  std::vector<LayerBlobs> layers = {};  // Only the layers that have blobs.
   std::optional<wire::Preprocessing> preprocessing = {};
   std::optional<wire::Score> score = {};
   std::vector<wire::Vocabulary> vocabularies = {};
-  bool is_in_order = true;  // An HDF5 file has its layers by name, and not as its net had them.
+  bool is_in_order = true;  // False for an HDF5 file, which sorts its layers by name.
 };
 
 Weights parse_weights(const std::string& bytes, const Path& file);
 std::vector<Weights> read_weights(const std::vector<Path>& files, const JobFiles& job);
 
-// The last file's wins, as its weights do.
+// The last file takes precedence, as it does for the weights.
 std::optional<wire::Preprocessing> stored_preprocessing(const std::vector<Weights>& files);
 
 // `net` has blobs in its layers, and `extra` has no layers. Only the binary format keeps a score.
 std::string weights_bytes(const caffe::NetParameter& net, wire::WeightsFile extra,
                           SnapshotFormat format);
 
-// For a file that is sound, but from a later release.
+// The file is valid, but was written by a later release.
 class NewerFormatError : public Error {
  public:
   using Error::Error;
@@ -52,7 +52,7 @@ struct StoredState {
   int rate_step = 0;
   std::string model = {};
   std::vector<Blob> history = {};
-  std::optional<wire::RunPosition> position = {};  // Caffe's have none.
+  std::optional<wire::RunPosition> position = {};  // Caffe's own files have none.
 };
 
 // Throws if it is damaged, as far as its checksums and counts show.

@@ -14,7 +14,7 @@ constexpr std::array<std::string_view, 7> kSolverTypes{"SGD",      "Nesterov", "
                                                        "AdaDelta", "Adam",     "AdamW"};
 
 struct SolverSpec {
-  caffe::SolverParameter param;  // Its `type` is one of those.
+  caffe::SolverParameter param;  // Its `type` is one of kSolverTypes.
   Origin origin;
 };
 

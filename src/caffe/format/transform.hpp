@@ -21,7 +21,8 @@ struct Range {
 struct BoxRule {
   // Proposes crops.
   struct Sampler {
-    // What some object must have in common with the crop, within `bounds`.
+    // How an object's overlap with the crop is measured. For some object, it must be within
+    // `bounds`.
     enum class Measure { none, overlap, share_of_crop, share_of_object };
 
     Range scale, aspect;
@@ -33,7 +34,8 @@ struct BoxRule {
   Index most_boxes;
   float expand_probability = 0, most_expansion = 1;
   std::vector<Sampler> samplers = {};
-  // A box outlasts a crop if more than this share of it is inside, and perhaps its centre too.
+  // A box survives a crop if more than this fraction of it is inside. Its centre may also have to
+  // be inside.
   float least_share = 0;
   bool needs_centre = false;
 };
@@ -42,7 +44,7 @@ struct PersonRule {
   static constexpr Index kMostJoints = 1000;
   float margin, most_scaling, most_shift;
   float most_turn, turn_probability;  // In radians.
-  std::vector<Index> counterparts;    // Of each joint, in a mirror.
+  std::vector<Index> counterparts;    // Each joint's mirror image.
   bool draws_normally;
   float half_body_probability;
   std::vector<Index> upper_body;
@@ -59,11 +61,11 @@ struct Transform {
     Size size;
   };
   struct ShorterSide {
-    Index lower, upper;  // Both 0: it keeps its length.
+    Index lower, upper;  // If both are 0, the length is unchanged.
     bool enlarges = true;
     Range vertical_stretch = {}, horizontal_stretch = {};
   };
-  // A share A of the image's area, with sides sqrt(A) * c and sqrt(A) / c, becomes the crop.
+  // A fraction A of the image's area, with sides sqrt(A) * c and sqrt(A) / c, becomes the crop.
   struct RandomArea {
     Range share;
     float side_change;  // c lies between this and its inverse.
@@ -80,16 +82,16 @@ struct Transform {
   };
 
   bool resizes() const { return !std::holds_alternative<std::monostate>(resize); }
-  // The size after resizing, unless that is drawn for each sample.
+  // The size after resizing, unless that is random for each sample.
   std::optional<Size> resized_size(Size stored) const;
   Size output_size(Size stored) const;
-  // Whether records of different sizes may meet in a batch.
+  // Whether records of different sizes may be in the same batch.
   bool takes_any_size() const;
   // Whether a sample has its record's size, whatever that is.
   bool keeps_any_size() const;
 
   std::variant<std::monostate, Warp, ShorterSide, RandomArea> resize = {};
-  // One of them is drawn.
+  // One of them is chosen at random.
   std::vector<Interpolation> shrinking{Interpolation::linear}, enlarging{Interpolation::linear};
   Index pad = 0;
   Index crop = 0;  // 0: the size before padding.
@@ -115,10 +117,10 @@ bool has_mean_image(const caffe::TransformationParameter& param);
 // For a layer that has one: from its file, or from the layer itself.
 Blob mean_image(const LayerSpec& layer);
 
-// Replaces any mean that it has.
+// Replaces any mean that `param` already has.
 void set_mean_image(caffe::TransformationParameter& param, const Blob& mean);
 
-// What is usual for testing after training with `param`: the same sizes, and no random draws.
+// The usual test transform after training with `param`: the same sizes, and nothing random.
 caffe::TransformationParameter without_draws(caffe::TransformationParameter param);
 
 }  // namespace learner::caffe

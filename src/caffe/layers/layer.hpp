@@ -19,12 +19,12 @@ struct NetContext {
   bool is_rebuild;  // The owner is the same net.
   const NetRequest& request;
   const DescribeData& describe_data;
-  // By param name, with the multipliers that have been written out for it.
+  // Keyed by param name, with the multipliers that the file gives for it.
   std::map<std::string, std::pair<compiler::ParameterId, caffe::ParamSpec>> shared = {};
   std::map<compiler::ParameterId, TensorId> parameter_tensors = {};
 };
 
-// What a layer function sees: the last layer of the net so far.
+// The interface that a layer function uses to build the net's newest layer.
 class Layer {
  public:
   Layer(NetContext& context, std::vector<TensorId> bottoms);
@@ -37,39 +37,42 @@ class Layer {
   const std::vector<TensorId>& bottoms() const { return bottoms_; }
   TensorId bottom(std::size_t index) const { return bottoms_.at(index); }
   const Shape& shape(std::size_t index) const { return graph()[bottom(index)].shape; }
-  // The layer that gave a bottom.
+  // The layer that produced a bottom.
   const LayerSpec& layer_behind(int bottom) const;
 
-  // Resolves an axis of the first bottom, along which the layer works. The samples' axis couples
-  // them.
+  // Resolves the axis of the first bottom along which the layer works. If that is the batch axis,
+  // the layer combines different samples.
   std::size_t axis(const std::string& field, Index value) const;
-  // Of all that a layer says, the last kind in NetGraph::SampleUse counts.
+  // Declares how the layer uses the samples. After several calls, the kind that is last in
+  // NetGraph::SampleUse applies.
   void treats_samples(NetGraph::SampleUse treatment) const;
 
   // Tops are added in order.
   void add_top(TensorId tensor) { tops_.push_back(tensor); }
   const std::vector<TensorId>& tops() const { return tops_; }
 
-  // Has the values of every batch of a test gathered.
+  // Collects the tensor's values from every batch of a test.
   void record(std::string name, TensorId tensor) const;
 
-  // The layer then adds no tops: those that it names are the metric's figures.
+  // The layer then adds no tops: the tops that it names are the metric's results.
   void add_metric(const std::vector<TensorId>& recorded, Metric metric) const;
 
   // Declares the layer's next blob. `field` is the filler's, for messages.
   TensorId weights(const Shape& shape, const caffe::FillerParameter& filler,
                    const std::string& field, Layout layout = Layout::plain);
-  // The same for one that the solver never changes, whatever its `param` says.
+  // Like `weights`, for a blob that the solver never changes, whatever its `param` says.
   TensorId frozen_weights(const Shape& shape, const caffe::FillerParameter& filler,
                           const std::string& field);
   // Declares a blob that no gradient changes.
   Graph::ParameterUse statistic(const Shape& shape, float start = 0);
 
-  // In training, a value of all ranks together. A test's batches are whole on each rank.
+  // In training, combines a value over all ranks. In a test, each rank has whole batches, so
+  // nothing is combined.
   TensorId over_ranks(TensorId x, ops::OverRanks::Kind kind) const {
     return is_training() ? ops::over_ranks(graph(), x, kind) : x;
   }
-  // Whether a bottom has values of the samples, and not only of weights or of the whole batch.
+  // Whether a bottom has per-sample values, rather than only values of weights or of the whole
+  // batch.
   bool has_samples(std::size_t index) const {
     return graph()[bottom(index)].samples.kind != compiler::Samples::Kind::none &&
            !shape(index).empty();
@@ -81,14 +84,14 @@ class Layer {
   // Adds a top that the caller fills. It has this shape unless the caller asks for another.
   void add_input(const Shape& shape);
 
-  // The array that the layer reads from a file. Only the first build calls `read`: it involves all
-  // ranks, and a later build may be one rank's alone.
+  // The array that the layer reads from a file. Only the first build calls `read`, because that
+  // involves all ranks, and a later build may run on one rank only.
   const Blob& file_blob(const std::function<Blob()>& read) const;
 
   // For layers that read records.
   RecordFormat describe_data() const;
   void add_data(DataInputs inputs) const;
-  // After the layer's function has run.
+  // Call after the layer's function has run.
   void check_blob_count() const;
 
   template <class... Values>
@@ -100,7 +103,7 @@ class Layer {
   // Returns the value of a field that must be finite and above 0.
   static float positive(const std::string& field, float value);
 
-  // Runs `action`, and blames `field` for any Error that leaves it.
+  // Runs `action`, and attributes any Error that it throws to `field`.
   template <class Action>
   static auto about(const std::string& field, Action&& action) {
     try {
@@ -117,7 +120,7 @@ class Layer {
                                     const caffe::ParamSpec& settings);
 
   NetContext& context_;
-  const std::size_t namesakes_;            // Earlier layers of this name that have blobs.
+  const std::size_t namesakes_;  // The number of earlier layers with this name that have blobs.
   const NetGraph::Layer* twin_ = nullptr;  // The owner's layer whose blobs this one uses.
   std::vector<TensorId> bottoms_;
   std::vector<TensorId> tops_;

@@ -23,7 +23,7 @@ using compiler::TensorId;
 // The input tensors that one data layer's loader fills.
 struct DataInputs {
   struct Images {
-    PixelFormat first;  // Of the first record.
+    PixelFormat first;  // The first record's format.
     Transform transform;
     TensorId pixels;   // (N, C, H, W) after the transform, channels-last.
     TensorId windows;  // A SampleWindow for each sample.
@@ -36,16 +36,16 @@ struct DataInputs {
   std::vector<TensorId> fields = {};
 };
 
-// Figures of a whole test, one for each top of a layer.
+// Results that are computed over a whole test, one for each top of a layer.
 struct Metric {
   // Each recording of the layer, with all the batches in their order.
   using Recorded = std::span<const std::vector<float>>;
 
   std::function<std::vector<double>(Recorded)> compute;
-  int errors = 0;  // So many of the first are the better the lower they are.
+  int errors = 0;  // For this many of the first results, lower is better.
 };
 
-// Values that a pass hands to the caller, beside the net's own outputs.
+// Values that a pass hands to the caller, in addition to the net's own outputs.
 struct Fetch {
   enum class Kind { values, softmax, sigmoid, argmax };
 
@@ -62,32 +62,33 @@ struct NetRequest {
 
   bool runs(std::size_t layer) const { return layers.empty() || layers[layer]; }
 
-  Index batch = 0;                               // In place of the file's, unless it is 0.
-  std::map<std::size_t, Size> image_sizes = {};  // By source layer, in place of its first record's.
-  std::map<TopId, Shape> inputs = {};            // Tops that the caller gives.
-  std::vector<bool> layers = {};                 // Those that run; all if it is empty.
+  Index batch = 0;  // Overrides the file's batch size, unless it is 0.
+  // For each source layer, overrides the size of its first record.
+  std::map<std::size_t, Size> image_sizes = {};
+  std::map<TopId, Shape> inputs = {};  // Tops that the caller gives.
+  std::vector<bool> layers = {};       // The layers that run; all if it is empty.
   std::vector<Fetch> fetched = {};
-  bool has_outputs = true;  // Otherwise it has no loss, and gives only what is fetched.
+  bool has_outputs = true;  // If false, the net has no loss, and returns only what is fetched.
   bool has_probes = false;  // As with debug_info.
 
   // The objective is the loss, plus each of these tops times a gradient that the caller gives.
   std::vector<TopId> given_gradients = {};
-  // Its gradients are fetched after all else: those of these tops, and then those of parameters.
+  // The gradients are fetched last: first those of these tops, and then those of the parameters.
   std::vector<TopId> fetched_gradients = {};
   std::vector<compiler::ParameterId> fetched_parameter_gradients = {};
 };
 
 // A net's forward graph, and how its layers and blobs map to that graph.
 struct NetGraph {
-  // What a layer does with the samples of a batch, beyond what its tops' tensors know.
+  // How a layer uses the samples of a batch, beyond what its tops' tensors record.
   enum class SampleUse {
     apart,
     unread,    // It looks only at their shape.
-    averaged,  // Its first top is their mean, in which each has the same weight.
+    averaged,  // Its first top is the unweighted mean over the samples.
     coupled,
     cut,        // Its tops are parts of the batch.
-    fixed,      // Its settings spell out the size of the batch.
-    reordered,  // Its top's first axis no longer has them one after another.
+    fixed,      // Its settings hard-code the batch size.
+    reordered,  // The first axis of its top no longer has the samples in order.
   };
 
   struct Layer {
@@ -111,8 +112,8 @@ struct NetGraph {
   // Null for a top that the request left out.
   const Top* top(TopId id) const;
 
-  // The layers of that name that have blobs. Caffe lets names repeat; between nets and files, the
-  // first of them is matched with the first, and so on.
+  // The layers of that name that have blobs. Caffe lets names repeat; between nets and files,
+  // layers of the same name are matched in order.
   std::vector<const Layer*> layers_with_blobs(const std::string& layer_name) const;
 
   // The index into `data` of a source that runs.
@@ -131,11 +132,12 @@ struct NetGraph {
   caffe::NetParameter settings;  // As in NetSpec.
   Graph graph;
   std::vector<Layer> layers;
-  std::multimap<std::string, std::size_t> blob_layers;  // Indices of those with blobs, by name.
-  std::vector<Top> tops;                                // In the order of their ids.
+  // The indices of the layers with blobs, by name.
+  std::multimap<std::string, std::size_t> blob_layers;
+  std::vector<Top> tops;  // In the order of their ids.
   // What the caller fills: the tops of Input layers and those of the request, and its gradients.
   std::map<TopId, TensorId> inputs, given_gradients;
-  std::vector<Shape> fetched_shapes;  // Of the last recorded outputs.
+  std::vector<Shape> fetched_shapes;  // The shapes of the last recorded outputs.
   std::vector<DataInputs> data;
 };
 
@@ -152,8 +154,8 @@ NetGraph rebuild_net(const NetSpec& spec, const DescribeData& describe_data,
                      compiler::ParameterTable table, const NetGraph& first,
                      const NetRequest& request);
 
-// Why the mean over micro-batches would not be the whole batch's result, or nothing if it would.
-// The net's batch must be above 1.
+// Returns why gradient accumulation would change the net's result, or nothing if it would not. The
+// net's batch size must be above 1.
 std::optional<std::string> find_coupling(const NetGraph& net);
 
 }  // namespace learner::caffe

@@ -11,7 +11,7 @@
 
 namespace learner::caffe {
 
-// What a filler draws for a blob of `shape`.
+// The distribution that a filler uses for a blob of `shape`.
 ops::Distribution read_filler(const caffe::FillerParameter& filler, const Shape& shape);
 
 // A kernel size, stride, pad or dilation as a file gives it: one value, one for each axis, or
@@ -33,22 +33,23 @@ inline std::optional<Index> if_set(bool is_set, Index value) {
 
 // What a loss may be divided by.
 struct LossCounts {
-  std::optional<TensorId> valid;  // A scalar: the targets that are not ignored, if any can be.
+  // A scalar: the number of targets that are not ignored, if any can be ignored.
+  std::optional<TensorId> valid;
   Index all, samples;
 };
 
-// What a rank divides its sum by, so that the mean over the ranks is their sum over the whole
-// `count`, or over 1 if that is 0.
+// Returns a rank's divisor. It makes the mean over the ranks equal to their sum divided by the
+// total `count`, or by 1 if that is 0.
 TensorId share_of_count(const Layer& layer, TensorId count);
 
-// From labels of which some may be ignored.
+// Counts the labels that are not ignored, if any can be ignored.
 std::optional<TensorId> valid_count(const ops::CheckedLabels& labels);
 
 // The classifier of a loss with a loss_param. `usual` applies if that names no normalisation.
 Classifier classifier_loss(const caffe::LayerParameter& param, Classifier::Activation activation,
                            int axis, caffe::LossParameter::NormalizationMode usual);
 
-// Of a layer with an accuracy_param.
+// The classifier of a layer with an accuracy_param.
 Classifier accuracy_classifier(const caffe::LayerParameter& param);
 
 // The scalar that the layer's loss_param chooses.

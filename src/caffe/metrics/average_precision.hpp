@@ -9,7 +9,7 @@
 
 namespace learner::caffe::metrics {
 
-// `count` structs of floats, from value number `first` on.
+// Reads `count` structs of floats, starting at value number `first`.
 template <class Row>
 std::vector<Row> rows_at(std::span<const float> values, Index first, Index count) {
   std::vector<Row> rows(count);
@@ -18,7 +18,7 @@ std::vector<Row> rows_at(std::span<const float> values, Index first, Index count
   return rows;
 }
 
-// On all that was found of one class.
+// The matches of all detections of one class.
 struct Matches {
   struct Found {
     double score;
@@ -32,41 +32,41 @@ struct Matches {
 // All but the first replace each precision by the best at that recall or a higher one.
 enum class Averaging { integral, max_integral, eleven_points, coco };
 
-// Both need a truth. Of equal scores, the earlier counts as the better.
+// Both need at least one ground truth. Among equal scores, the earlier one ranks higher.
 double average_precision(Matches matches, Averaging averaging);
 double recall(const Matches& matches);
 
-// COCO's protocol, for any measure of how alike a found thing and a true one are.
+// COCO's protocol, for any measure of similarity between a detection and a ground truth.
 
-// What there is of one class in one image.
+// The detections and ground truths of one class in one image.
 struct Scene {
   struct Truth {
     double area;
     bool is_ignored;
-    bool is_crowd;  // Any number of found things may match it.
+    bool is_crowd;  // Any number of detections may match it.
   };
 
   struct Found {
     double score, area;
-    std::vector<double> likeness;  // To each truth.
+    std::vector<double> likeness;  // The similarity to each ground truth.
   };
 
   std::vector<Truth> truths;
   std::vector<Found> found;  // Best first.
 };
 
-// One figure of COCO's summary.
+// One number of COCO's summary.
 struct CocoFigure {
   enum class Kind { precision, recall };
   enum class Sizes { all, small, medium, large };
 
   Kind kind;
   Sizes sizes;
-  Index most_found;      // In a scene.
+  Index most_found;      // The most detections that count in a scene.
   double threshold = 0;  // 0 is the mean over 0.5, 0.55 and so on up to 0.95.
 };
 
-// The mean over the classes that have a truth of those sizes, or -1 if none has.
+// The mean over the classes that have a ground truth of those sizes, or -1 if none has.
 double coco_figure(std::span<const std::vector<Scene>> classes, const CocoFigure& figure);
 
 }  // namespace learner::caffe::metrics

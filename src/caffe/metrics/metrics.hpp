@@ -13,10 +13,11 @@ namespace learner::caffe::metrics {
 // The blobs of all the images of a test, one image after another.
 struct DetectionSet {
   Index classes, background;
-  bool cuts_detections;  // To their image.
+  bool cuts_detections;  // Whether detections are clipped to their image.
   Index detections_each, objects_each;
   std::span<const float> detections, objects;
-  // For each image, its pixels and each object's. Without them, no figure by size means anything.
+  // For each image, its area and each object's area, in pixels. The results by object size need
+  // them.
   std::span<const float> areas = {};
 };
 
@@ -29,7 +30,7 @@ struct VocRule {
 // The mean over the classes that have objects, or 0 if none has.
 double mean_average_precision(const DetectionSet& set, const VocRule& rule);
 
-// The first `count` of COCO's twelve.
+// The first `count` of COCO's twelve summary numbers.
 std::vector<double> coco_box_figures(const DetectionSet& set, Index count);
 
 using JointPair = std::array<Index, 2>;
@@ -38,16 +39,16 @@ using JointPair = std::array<Index, 2>;
 struct PeopleSet {
   Index joints;
   std::span<const float> positions;  // y and x, in the samples' pixels.
-  std::span<const float> scores;     // Of each joint. A person's is their mean.
+  std::span<const float> scores;     // One for each joint. A person's score is their mean.
   std::span<const float> truths;     // PersonRows, each with its joints.
 };
 
-// The share of the given joints that are found within `threshold` times a length: that of
-// `segment`, or else the longer side of the person's box. People who lack that segment are left
+// PCK: the fraction of the labelled joints that are found within `threshold` times a length: that
+// of `segment`, or else the longer side of the person's box. People who lack that segment are left
 // out.
 double correct_keypoints(const PeopleSet& set, double threshold, std::optional<JointPair> segment);
 
-// The first `count` of COCO's ten.
+// The first `count` of COCO's ten summary numbers.
 std::vector<double> coco_keypoint_figures(const PeopleSet& set, std::span<const double> sigmas,
                                           Index count);
 
@@ -55,12 +56,13 @@ std::vector<double> coco_keypoint_figures(const PeopleSet& set, std::span<const 
 struct JointSet {
   Index joints, axes;
   std::span<const float> found, truths;
-  std::span<const float> weights = {};  // A joint with 0 is left out.
+  std::span<const float> weights = {};  // A joint with weight 0 is left out.
 };
 
 double mean_joint_error(const JointSet& set);
 
-// The share of the limbs whose ends are, on average, within half their length.
+// PCP: the fraction of the limbs whose ends are, on average, within half the limb's length of their
+// true positions.
 double correct_parts(const JointSet& set, std::span<const JointPair> limbs);
 
 }  // namespace learner::caffe::metrics

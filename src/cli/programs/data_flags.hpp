@@ -15,7 +15,7 @@ DEFINE_uint32(threads, 0, "how many threads to use; the default is one for each 
 
 namespace learner::cli {
 
-// Caffe's scripts pass one to each data tool.
+// Caffe's scripts pass --backend to each data tool.
 inline void check_backend(const std::string& backend = FLAGS_backend) {
   if (backend == "lmdb") return;
   fail<UsageError>(

@@ -14,7 +14,7 @@ DEFINE_bool(overwrite, false, "overwrite the output if it exists");
 
 namespace learner::cli {
 
-// `upgrade` gives the bytes to write for a file. `kind` is as in Caffe's last line.
+// `upgrade` gives the bytes to write for a file. `kind` is the text for Caffe's last log line.
 inline int run_upgrade(int argc, char** argv, const Usage& usage, const char* kind,
                        std::string (*upgrade)(const Path&)) {
   return run_tool(argc, argv, usage, 2, 2, [&](const auto& words) {

@@ -34,11 +34,11 @@ struct ParameterTable {
   std::vector<Parameter> parameters;
 };
 
-// The layer that a node serves, for `time`, `plan` and messages.
+// The layer that a node belongs to, for `time`, `plan` and messages.
 struct NodeLabel {
   std::string layer;
   bool backward = false;
-  bool is_repeat = false;  // Of a forward op, whose result was not kept.
+  bool is_repeat = false;  // A forward op that activation checkpointing recomputes.
 };
 
 struct Node {
@@ -55,7 +55,7 @@ struct Node {
 };
 
 // Nodes in an order in which they can run. Each arena tensor is written by exactly one of them,
-// apart from those columns of it that are tensors too.
+// except for columns of it that are tensors of their own.
 class Graph {
  public:
   struct ParameterUse {
@@ -68,21 +68,22 @@ class Graph {
     TensorId value;
     float keep;
   };
-  // A blob that is reported to the user, in plain layout.
+  // A blob that is shown to the user, in plain layout.
   struct Output {
     std::string name;
     TensorId tensor;
     float loss_weight;
     bool is_recorded = false;  // Each rank's values are gathered, and their mean is not logged.
   };
-  // A blob whose mean absolute value, or whose gradient's, debug_info reports.
+  // A blob for which debug_info logs the mean absolute value, or that of its gradient.
   struct Probe {
     enum class Kind { bottom, parameter, top };
     Kind kind;
     std::string layer, blob;
     TensorId tensor;
   };
-  // Floats in the derived region that each pass leaves for the next, a row for each stream.
+  // Floats in the derived region that each pass stores for the next one, with a row for each
+  // stream.
   struct RecurrentState {
     bool operator==(const RecurrentState&) const = default;
 
@@ -110,7 +111,7 @@ class Graph {
   // A tensor that the caller fills for each pass.
   TensorId add_input(Shape shape, Layout layout = Layout::plain,
                      ElementType type = ElementType::f32);
-  // The same for one whose first axis counts samples.
+  // Like add_input, for a tensor whose first axis counts samples.
   TensorId add_batch_input(Shape shape, Layout layout = Layout::plain,
                            ElementType type = ElementType::f32);
 
@@ -124,16 +125,16 @@ class Graph {
   }
   // `count` values at a fixed place outside the arena.
   TensorId add_range(Address address, Index count, ElementType type = ElementType::f32);
-  // Some of the values of such a tensor.
+  // A part of a tensor that is outside the arena.
   TensorId add_part(TensorId whole, Index first, Index count);
-  // `count` floats in a new place in the exchange region. No other tensor takes that place, so
+  // `count` floats in a new place in the exchange region. No other tensor reuses that place, so
   // compute never waits for a collective to be done with it.
   TensorId add_exchanged(Index count);
   // A new place in the derived region.
   Address reserve_derived(std::size_t bytes);
 
-  // The outputs get the samples of the first input that has them apart, if their first axes can
-  // hold them. An op that moves its values around corrects that afterwards.
+  // The outputs inherit the sample layout of the first input that keeps its samples apart, if their
+  // first axes can hold it. An op that rearranges its values corrects that afterwards.
   template <class Kind>
   void emit(Kind op, std::vector<TensorId> inputs, std::vector<TensorId> outputs,
             StreamId stream = StreamId::compute) {
@@ -149,25 +150,25 @@ class Graph {
     return output;
   }
 
-  // For each tensor, the number of times that a node reads it or the graph gives it out.
+  // For each tensor, the number of times that a node reads it or the graph outputs it.
   std::vector<int> use_counts() const;
-  // For each tensor, the one whose memory it is: itself, unless it is a view.
+  // For each tensor, the tensor that owns its memory: itself, unless it is a view.
   std::vector<TensorId> view_roots() const;
-  // The same, but columns of a wider tensor also lead to that one.
+  // Like view_roots, but a tensor that is columns of a wider one also maps to that one.
   std::vector<TensorId> owners() const;
 
   std::deque<Tensor> tensors;
   std::vector<Node> nodes;
   NodeLabel label;  // Given to the nodes that are emitted next.
 
-  Index batch = 1;  // Samples in a pass.
+  Index batch = 1;  // The number of samples in a pass.
   std::size_t input_bytes = 0;
   std::size_t exchange_bytes = 0;
   std::size_t derived_bytes = 0;
   std::size_t host_bytes = 0;
   std::vector<std::byte> constants;
   TensorId pass_values = TensorId::none;
-  TensorId error_flag = TensorId::none;  // One float, which a failed Check raises.
+  TensorId error_flag = TensorId::none;  // One float, which a failed Check sets.
   TensorId objective = TensorId::none;   // The weighted sum of the losses, if there are any.
   std::vector<ParameterUse> parameters;
   std::vector<RunningSum> running_sums;
@@ -175,7 +176,7 @@ class Graph {
   std::vector<Output> outputs;
   std::vector<TensorId>
       differentiated;         // Their gradients become recorded outputs, after all others.
-  std::vector<Probe> probes;  // Layer by layer, each in the order of the kinds.
+  std::vector<Probe> probes;  // Ordered by layer, and within a layer by kind.
   std::vector<Check> checks;
 
  private:
@@ -183,7 +184,8 @@ class Graph {
   TensorId add_constant_bytes(Shape shape, std::span<const std::byte> values);
 };
 
-// What an op's gradient rule sees of its node. A gradient has its tensor's shape and layout.
+// The view of its node that an op's gradient rule gets. A gradient has its tensor's shape and
+// layout.
 class Backward {
  public:
   Backward(Graph& graph, const Node& node) : graph(graph), node_(node) {}
@@ -196,7 +198,8 @@ class Backward {
   virtual TensorId gradient(std::size_t output) const = 0;
   // Whether anything needs the gradient of an input.
   virtual bool wants(std::size_t input) const = 0;
-  // Adds to the gradient of an input. What nothing wants is dropped, and its ops are pruned.
+  // Accumulates into the gradient of an input. A gradient that nothing needs is dropped, and its
+  // ops are pruned.
   virtual void contribute(std::size_t input, TensorId gradient) = 0;
 
   Graph& graph;

@@ -10,35 +10,37 @@
 
 namespace learner::compiler {
 
-// What a rank asks of the whole job. These are floats because they are summed with the gradients.
+// A rank's requests to the whole job. They are floats because they are summed with the gradients.
 struct Requests {
   float stop = 0;
   float snapshot = 0;
 };
 
-// What the solver's schedules give one step.
+// The values that the solver's schedules give for one step.
 struct StepSize {
   float rate = 0;
   float momentum = 0;
-  float history_gain = 1;  // What a warm-up multiplies the history by, beside the momentum.
-  float correction = 1;    // Adam's factor of the rate, for means that started at 0.
+  float history_gain = 1;  // An extra multiplier of the momentum buffer during a warm-up.
+  float correction = 1;    // Adam's bias correction of the learning rate.
 };
 
-// All that changes from one pass to the next, apart from the batch. It travels at the head of the
-// batch and is read from device memory, so that a plan's launches never change.
+// Everything that changes from one pass to the next, apart from the batch. It is uploaded in front
+// of the batch and read from device memory, so that a plan's kernel launches never change.
 struct PassValues {
   std::uint64_t seed = 0;
   Index first_sample = 0;  // The global number of the batch's first sample.
-  // That of the whole batch, of which this pass may have one rank's part or one micro-batch.
+  // The first sample of the whole batch. This pass may have only one rank's part, or one
+  // micro-batch.
   Index first_of_whole = 0;
   StepSize size = {};
-  std::int32_t pass = 0;  // Within the step, which has one for each slice of each batch.
+  // The index within the step, which has one pass for each micro-batch of each batch.
+  std::int32_t pass = 0;
   Requests requests = {};
 };
 
-// The first bad value that a kernel met in the user's data.
+// The first bad value that a kernel found in the user's data.
 struct Fault {
-  Index first_sample;  // Of the batch.
+  Index first_sample;  // The first sample of the batch.
   Index position;      // Within the tensor.
   float value;
   std::int32_t is_set;
@@ -55,7 +57,7 @@ struct OperandSet {
   std::vector<std::size_t> inputs = {}, outputs = {};
 };
 
-// What passes and plans need to know of an op, without knowing the op.
+// What compiler passes and plans need to know about an op, without knowing its type.
 struct OpTraits {
   std::string name;
   bool differentiable = false;
@@ -64,13 +66,13 @@ struct OpTraits {
   // Outputs from this one on are left out when nothing reads them.
   std::size_t first_optional_output = SIZE_MAX;
   std::size_t scratch_bytes = 0;
-  // Output 0 is input 0 under another shape, and nothing runs.
+  // Output 0 is input 0 with another shape, and no kernel runs.
   bool is_view = false;
   // A sample's result depends on the other samples of its batch.
   bool couples_samples = false;
   // It waits for other ranks.
   bool is_collective = false;
-  // Of an op that is bound by arithmetic and not by memory.
+  // Set for an op that is compute-bound rather than memory-bound.
   double flops = 0;
   // Activations and their gradients, which may be bf16. Statistics and losses never are.
   OperandSet bf16_operands = {};
@@ -94,7 +96,7 @@ struct Arguments {
     void* data = nullptr;
     ElementType type = ElementType::f32;
     Index row_stride = 0;      // 0 unless it is columns of a wider matrix.
-    bool is_in_arena = false;  // It then holds nothing between two steps.
+    bool is_in_arena = false;  // If so, it holds nothing between two steps.
   };
 
   template <class T = float>
@@ -110,8 +112,7 @@ struct Arguments {
   std::vector<Operand> outputs;
   std::byte* scratch = nullptr;
   std::size_t scratch_bytes = 0;
-  bool autotunes =
-      true;  // The kernel will run often enough to repay timing a library's algorithms.
+  bool autotunes = true;  // Whether the kernel runs often enough to justify autotuning.
 };
 
 }  // namespace learner::compiler

@@ -24,16 +24,17 @@ enum class Layout { plain, channels_last };
 enum class Region {
   arena,      // Values that live within one plan.
   weights,    // The State's parameters.
-  history,    // The State's momentum.
-  exchange,   // Gradients, batch statistics, the step's report, and what collectives work on.
+  history,    // The optimizer state.
+  exchange,   // Gradients, batch statistics, the step's result, and buffers of collectives.
   inputs,     // The pass's values and its batch.
-  constants,  // Tables that compiling made.
-  derived,    // What a net keeps between passes: values of the weights alone, and recurrent state.
+  constants,  // Tables made at compile time.
+  derived,    // Kept between passes: values computed from the weights alone, and recurrent state.
   host,       // Pinned memory, where offloaded values wait for backward.
 };
 constexpr std::size_t kRegionCount = 8;
 
-// Of every tensor. cuBLAS and tensor cores want it, and no two tensors share a cache line.
+// Every tensor is aligned to this. cuBLAS and tensor cores need it, and it keeps two tensors from
+// sharing a cache line.
 constexpr std::size_t kAlignment = 256;
 
 struct Address {
@@ -52,13 +53,13 @@ struct Columns {
   Index first, row_stride;
 };
 
-// Where the samples of a batch lie in a tensor. It is told in the order of memory, so that a view
-// keeps it.
+// Where the samples of a batch lie in a tensor. It is given in memory order, so that it stays valid
+// for a view.
 struct Samples {
   enum class Kind {
-    none,   // The tensor is the same for any samples, as weights are.
+    none,   // The tensor does not depend on the samples, like weights.
     apart,  // It is stored as (outer, count, the rest), with the samples in the middle.
-    mixed,  // It depends on them in some other way, as their mean does.
+    mixed,  // It depends on the samples in some other way, like their mean.
   };
 
   bool operator==(const Samples&) const = default;
@@ -67,12 +68,12 @@ struct Samples {
   // Each sample's values are together, in the order of the batch.
   bool are_outermost() const { return are_apart() && outer == 1; }
 
-  // The axis that holds them, if the tensor is seen with this shape and a single axis does.
+  // The axis that holds the samples when the tensor has this shape, if a single axis does.
   std::optional<std::size_t> axis_in(const Shape& shape) const;
 
-  // After each of so many matrices is transposed.
+  // Where the samples lie after each of the matrices is transposed.
   Samples transposed(Index matrices, Index rows, Index columns) const;
-  // After the middle axis of (before, from, the rest) gets the length `to`.
+  // Where the samples lie after the middle axis of (before, from, the rest) is resized to `to`.
   Samples resized(Index before, Index from, Index to) const;
 
   Kind kind = Kind::none;
@@ -87,7 +88,7 @@ struct Tensor {
   Layout layout = Layout::plain;
   ElementType type = ElementType::f32;
   Address address = {};
-  std::optional<Columns> within = {};  // It then has no memory of its own.
+  std::optional<Columns> within = {};  // If set, it has no memory of its own.
   Samples samples = {};
 
   // Its axes from the outermost in memory to the innermost.
@@ -111,7 +112,7 @@ struct ChannelSplit {
   Index inner = 1;
 };
 
-// The step in memory along each axis of a channels-last tensor of two or more axes.
+// The stride along each axis of a channels-last tensor of two or more axes.
 Shape channels_last_strides(const Shape& shape);
 
 // Reorders values on the host, from Caffe's order to `layout` and back.
@@ -122,6 +123,6 @@ std::vector<float> to_caffe_order(std::vector<float> values, const Shape& shape,
 
 namespace learner {
 namespace compiler::ops {}
-// Layers, devices and the loader all name ops, so they have a short name everywhere.
+// Layers, devices and the loader all use ops, so the namespace has a short name everywhere.
 namespace ops = compiler::ops;  // NOLINT(misc-unused-alias-decls)
 }  // namespace learner

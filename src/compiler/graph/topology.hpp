@@ -22,8 +22,8 @@ Grid parse_grid(const std::string& text);
 std::string grid_name(const Grid& grid);
 
 // Which ranks share a host, and which hosts a rack. Dimension 0 joins the ranks of a host, 1 the
-// hosts of a rack, and so on. Hosts are numbered in the order of their lowest ranks, and need not
-// have as many ranks as each other.
+// hosts of a rack, and so on. Hosts are numbered in the order of their lowest ranks, and may have
+// different numbers of ranks.
 class Topology {
  public:
   // One rack. Ranks with the same key share a host.
@@ -31,9 +31,9 @@ class Topology {
   // Each host has consecutive ranks.
   explicit Topology(const Grid& grid);
 
-  // Whether the grid has these hosts, each with these many ranks.
+  // Whether the grid has the same number of hosts, and of ranks on each.
   bool fits(const Grid& grid) const;
-  // The same hosts, dealt in order to the racks and aisles of a grid that fits.
+  // The same hosts, assigned in order to the racks and aisles of a grid that fits.
   Topology in_racks(const Grid& grid) const;
 
   int ranks() const { return static_cast<int>(host_of_.size()); }
@@ -42,8 +42,8 @@ class Topology {
   int host_of(int rank) const { return host_of_[rank]; }
   const std::vector<int>& ranks_on(int host) const { return ranks_on_[host]; }
 
-  // Of a dimension from 1 up: its size, a host's position along it, and the host that differs
-  // from `host` only by being at another position.
+  // For a dimension from 1 up: its size, a host's position along it, and the host that differs from
+  // `host` only by being at another position.
   int extent(int dimension) const { return host_grid_[dimension - 1]; }
   int position(int host, int dimension) const;
   int host_at(int host, int dimension, int new_position) const;
@@ -74,18 +74,19 @@ struct Routes {
 };
 
 enum class FactorUse {
-  priced,  // Where the traffic saved is worth the arithmetic.
+  priced,  // Where the traffic saved is worth the extra arithmetic.
   always,  // Wherever it saves traffic.
   never,
 };
 
 // How the ranks combine their work. All of them make the same choices.
 struct ExchangeOptions {
-  bool by_dimension = false;  // Also on a target that has collectives of its own.
-  bool compresses = false;    // Gradients and factors cross hosts in bf16.
+  // Uses the hierarchical all-reduce even if the target has its own collectives.
+  bool by_dimension = false;
+  bool compresses = false;  // Gradients and the matrices of factor exchange cross hosts in bf16.
   bool shares_statistics = false;
   FactorUse factors = FactorUse::priced;
-  bool divides_batch = false;  // A sum over the samples is then over those of all ranks.
+  bool divides_batch = false;  // If set, a sum over the samples covers all ranks.
 };
 
 // One rank's view of how a training step is spread over the job.

@@ -7,7 +7,7 @@
 
 namespace learner::compiler {
 
-// What a training pass may take.
+// The memory that a training pass may use.
 struct ArenaRoom {
   Index arena_bytes;
   Index host_bytes = 0;  // For offloading.
@@ -17,9 +17,9 @@ struct ArenaRoom {
 // The size of a graph's arena once it is placed.
 using MeasureArena = std::function<Index(const Graph&)>;
 
-// Has backward recompute what forward would keep for it, the cheapest first, and where that is not
-// enough fetch it from the host, until the arena fits its room. The results keep their bits. If
-// the room is too small, it gives the graph with the smallest arena that it found.
+// Makes the arena fit into `room`. It uses activation checkpointing, starting with the activations
+// that are cheapest to recompute, and then offloading if that is not enough. The results stay
+// bit-identical. If nothing fits, it returns the graph with the smallest arena that it found.
 Graph fit_arena(Graph graph, const Target& target, const ArenaRoom& room,
                 const MeasureArena& measure);
 

@@ -6,7 +6,7 @@
 namespace learner::compiler {
 
 // Which bytes of an arena are taken during which steps. It is a segment tree over the steps whose
-// nodes merge ranges that touch, so that a question does not visit every buffer.
+// nodes merge ranges that touch, so that a query does not visit every buffer.
 class Occupancy {
  public:
   // Both steps are included.
@@ -16,8 +16,9 @@ class Occupancy {
 
   explicit Occupancy(std::size_t steps);
 
-  // The start of the tightest gap that holds `bytes` for the whole lifetime, and of the lowest
-  // among equals. If there is no such gap, it is the end of what is taken then.
+  // The start of the smallest gap that holds `bytes` for the whole lifetime; the lowest such gap
+  // wins a tie. If there is none, it returns the end of the bytes that are in use during the
+  // lifetime.
   std::size_t best_fit(Lifetime lifetime, std::size_t bytes) const;
   void take(Lifetime lifetime, std::size_t offset, std::size_t bytes);
 
@@ -27,8 +28,8 @@ class Occupancy {
   };
   using Ranges = std::vector<Range>;  // Sorted, with a gap after each.
   struct Node {
-    Ranges throughout;  // Of the lifetimes that cover this node's steps, but not its parent's.
-    Ranges sometime;    // Of those that cover this node or one below it.
+    Ranges throughout;  // For lifetimes that cover this node's steps, but not its parent's.
+    Ranges sometime;    // For lifetimes that cover this node or one below it.
   };
 
   static void add(Ranges& ranges, Range range);

@@ -9,7 +9,7 @@
 
 namespace learner::compiler {
 
-// A training pass as the memory pass sees it: which tasks write and read which pieces of the arena.
+// A training pass as memory fitting sees it: which tasks write and read which pieces of the arena.
 struct Dataflow {
   using Id = std::uint32_t;
   using Ids = std::pmr::vector<Id>;
@@ -23,9 +23,9 @@ struct Dataflow {
     bool is_read_backward = false;
     // Whether its writers give the same bits when they run again in backward.
     bool is_repeatable = true;
-    double seconds = 0;  // Of its writers.
+    double seconds = 0;  // The time that its writers take.
   };
-  // A node, at the same position.
+  // One node of the graph, at the same index.
   struct Task {
     Ids reads, writes;
     Ids replaceable;  // The reads whose memory the first write may take over.
@@ -33,24 +33,26 @@ struct Dataflow {
     double seconds;
   };
 
-  // The graph has no views.
+  // The graph must have no views.
   Dataflow(const Graph& graph, const Target& target);
 
   bool is_forward(const Value& value) const { return value.writers.back() < turn; }
 
-  // The search walks the short lists thousands of times, so they lie one after another.
+  // The search walks the short lists thousands of times, so they are stored contiguously.
   std::pmr::monotonic_buffer_resource lists;
   std::vector<Value> values;
   std::vector<Task> tasks;
-  std::vector<Id> value_of;  // For each tensor in the arena, its own or that of its whole.
-  Id turn = 0;               // The first task of backward.
+  // For each arena tensor, its value, or that of the wider tensor that holds it.
+  std::vector<Id> value_of;
+  Id turn = 0;  // The first task of backward.
 };
 
-// How backward gets a value of forward.
+// How the backward pass gets an activation from the forward pass.
 enum class ActivationPolicy : std::uint8_t { kept, recomputed, offloaded };
 
-// What runs when each value meets its fate, and how much of the arena is in use meanwhile. A value
-// comes back just before backward first needs it, and then stays, so no task runs more than twice.
+// The schedule that results from a policy for each value, and how much of the arena it uses at each
+// slot. A value is restored just before the backward pass first needs it, and then stays, so no
+// task runs more than twice.
 class Timeline {
  public:
   using Id = Dataflow::Id;
@@ -59,7 +61,7 @@ class Timeline {
     Id task;
     bool is_repeat;
   };
-  // The copies of an offloaded value come before these moments.
+  // The copies of an offloaded value come before these schedule slots.
   struct Offload {
     Id value;
     Id leaves, returns;
@@ -70,17 +72,19 @@ class Timeline {
   // `policies` has an entry for each value. A search calls this often, so it reuses its memory.
   void play(const std::vector<ActivationPolicy>& policies);
 
-  // Spends what is left below `level` on time for the copies, so that compute need not wait.
+  // Uses the memory that is left below `level` to give the copies more time, so that compute need
+  // not wait.
   void make_time_for_copies(Index level, double bytes_per_second);
 
   const std::vector<ScheduleSlot>& moments() const { return moments_; }
   const std::vector<Offload>& offloads() const { return offloads_; }
-  // Whether a value that is not kept comes back at all.
+  // Whether a value that is not kept is ever restored.
   bool is_restored(Id value) const { return is_restored_[value] != 0; }
 
   Index peak_bytes() const;
   Index host_bytes() const;
-  // Zero if the pass stays within `level`. It grows with how far and for how long it does not.
+  // Zero if the pass stays within `level`. Otherwise it grows with the size and the duration of the
+  // excess.
   double excess_over(Index level) const;
 
  private:
@@ -94,13 +98,13 @@ class Timeline {
   const Dataflow& flow_;
   std::vector<ScheduleSlot> moments_;
   std::vector<Offload> offloads_;
-  std::vector<Index> live_bytes_;  // At each moment.
+  std::vector<Index> live_bytes_;  // At each schedule slot.
   std::vector<char> is_restored_, is_repeated_;
   std::vector<Id> first_use_, last_use_, wanted_;
 };
 
-// The graph of `flow` with the repeats and the copies of a timeline that was played with
-// `policies`.
+// Rewrites the graph of `flow` with the recomputations and copies of a timeline that was played
+// with `policies`.
 Graph follow_timeline(Graph graph, const Dataflow& flow,
                       const std::vector<ActivationPolicy>& policies, const Timeline& timeline);
 

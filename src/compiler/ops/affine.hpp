@@ -5,8 +5,8 @@
 
 namespace learner::compiler::ops {
 
-// Which side of a ReLU each value took, as one bit. Rows are whole bytes, so that no two threads
-// write the same byte: a CPU thread takes whole rows, and a GPU thread a whole Pack.
+// The sign of each ReLU input, as one bit. Rows are whole bytes, so that no two threads write the
+// same byte: a CPU thread takes whole rows, and a GPU thread a whole Pack.
 
 constexpr Index kSignsInByte = 8;
 static_assert(kPackLanes == kSignsInByte);
@@ -66,7 +66,7 @@ LEARNER_KERNEL V load_signs(const std::uint8_t* signs, Index index) {
 
 struct AffineOperands {
   TensorId moments = TensorId::none;
-  bool moments_are_of_x = false;  // The gradient then flows through them too.
+  bool moments_are_of_x = false;  // If so, the gradient also flows through the moments.
   TensorId scale = TensorId::none;
   TensorId shift = TensorId::none;
 };
@@ -79,7 +79,8 @@ struct AffineParams {
   Index rows, channels;
   bool moments_are_of_x = false;
   bool rectifies = false;
-  float negative_slope = 0;  // Never below 0, so that y shows which side of the ReLU was taken.
+  // Never negative, so that the sign of y gives the sign of the ReLU's input.
+  float negative_slope = 0;
 };
 
 template <class V>
@@ -88,8 +89,8 @@ LEARNER_KERNEL V normalised(V x, PerColumn moments, Index channel, Index channel
   return (x - moments.at<V>(channel)) * moments.at<V>(channels + channel);
 }
 
-// y = relu((x - mean) / deviation * scale + shift + residual), where each stage is optional.
-// Layers emit one or two stages at a time, and fusion gathers them.
+// y = relu((x - mean) / deviation * scale + shift + residual), where each stage is optional. Layers
+// emit one or two stages at a time, and fusion merges them.
 struct Affine : Op {
   enum Input : std::size_t { kX, kMoments, kScale, kShift, kResidual, kInputs };
   enum Output : std::size_t { kY, kSigns };
@@ -146,8 +147,8 @@ struct Affine : Op {
 };
 
 // The first pass of Affine's gradient. It finds g, the gradient before the ReLU, and for each
-// channel the sums of g and of g * normalised x, which are the gradients of shift and scale.
-// The gradient of y may come in two parts, and the ReLU's sides from y or from its signs.
+// channel the sums of g and of g * normalised x, which are the gradients of shift and scale. The
+// gradient of y may come in two parts, and the ReLU's mask comes from y or from its stored signs.
 struct AffineSums : Op {
   enum Input : std::size_t { kDy, kMoreDy, kY, kSigns, kX, kMoments };
   enum Output : std::size_t { kG, kShiftGradient, kScaleGradient, kMeans };
@@ -159,7 +160,8 @@ struct AffineSums : Op {
     LEARNER_KERNEL Sums<V, 2> operator()(V /*lanes*/, Index row, Index channel) const {
       const Index i = row * params.channels + channel;
       const ReluGradient through_relu{params.negative_slope};
-      const V input = x ? load<V>(x + i) : V{};  // No load can pass the store below.
+      // Loaded early, because no load can move past the store below.
+      const V input = x ? load<V>(x + i) : V{};
       V gradient = load<V>(dy.at(row, channel));
       if (more_dy) gradient += load<V>(more_dy + i);
       if (y) gradient = through_relu(gradient, load<V>(y.at(row, channel)));
@@ -197,7 +199,7 @@ struct AffineSums : Op {
     float *shift_gradient, *scale_gradient, *means;
   };
 
-  // For a bias alone, where short rows would spend most of their time on the choices above.
+  // For a bias alone, where short rows would spend most of their time on the branches above.
   struct ShiftOnly {
     static constexpr int kSums = 1;
 
@@ -244,7 +246,7 @@ struct AffineSums : Op {
 };
 
 // The second pass: the gradient of x, from g and, under batch statistics, the first pass's means.
-// With signs it takes the gradient of y in place of g, which then need not be stored.
+// With signs it takes the gradient of y instead of g, which then need not be stored.
 struct AffineGradient : Op {
   enum Input : std::size_t { kG, kSigns, kX, kMoments, kScale, kMeans };
 
@@ -297,8 +299,9 @@ struct AffineGradient : Op {
   AffineParams params;
 };
 
-// Gives each filter of a convolution the factor, scale / deviation, that an Affine would give its
-// channel. Inputs: the filters, and the moments and the scale, either of which may be absent.
+// Multiplies each filter of a convolution by scale / deviation, as an Affine would multiply its
+// output channel. Inputs: the filters, and the moments and the scale, either of which may be
+// absent.
 struct ScaleFilters : Op {
   struct Functor {
     template <class V>

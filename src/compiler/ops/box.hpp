@@ -20,7 +20,7 @@ struct Box {
             xmax > bounds.xmax ? bounds.xmax : xmax, ymax > bounds.ymax ? bounds.ymax : ymax};
   }
 
-  // The box that is `inner` in fractions of this one.
+  // Converts `inner`, which is given in fractions of this box, to this box's coordinates.
   LEARNER_KERNEL Box part(const Box& inner) const {
     return {xmin + inner.xmin * width(), ymin + inner.ymin * height(), xmin + inner.xmax * width(),
             ymin + inner.ymax * height()};
@@ -38,7 +38,7 @@ struct Box {
     return shared > 0 ? shared / (area() + other.area() - shared) : 0;
   }
 
-  // The share of this box that `other` covers.
+  // The fraction of this box that `other` covers.
   LEARNER_KERNEL float share_in(const Box& other) const {
     const float shared = within(other).area();
     return shared > 0 ? shared / area() : 0;
@@ -47,10 +47,10 @@ struct Box {
   float xmin, ymin, xmax, ymax;
 };
 
-// An image in fractions of itself.
+// The whole image, in fractional coordinates.
 constexpr Box kWholeImage{0, 0, 1, 1};
 
-// All values of a row that is not used.
+// The value of every field in an unused row.
 constexpr float kUnused = -1;
 
 struct ObjectRow {

@@ -23,7 +23,7 @@ struct Collective : Op {
   }
 
   Kind kind;
-  Index count;                // Of the whole output.
+  Index count;                // The number of values in the whole output.
   bool rounds_between_hosts;  // To bf16.
 };
 
@@ -35,15 +35,16 @@ struct Transfer : Op {
   Routes routes;
 };
 
-// A value of all ranks' batches together. On one rank it is its input, and
-// `compiler/passes/passes.hpp` replaces it for any number.
+// A value over all ranks' batches together. On one rank it equals its input. A pass in
+// `compiler/passes/passes.hpp` replaces this op, for any number of ranks.
 struct OverRanks : Op {
   enum class Kind {
     sum,  // It has no gradient.
     mean,
     times_ranks,  // Undoes the mean over the ranks that gradients and outputs get.
-    times_parts,  // The same if the ranks divide one batch. Otherwise each has its own, as in
-                  // Caffe.
+    // Like times_ranks if the ranks divide one batch. Otherwise each has its own batch, as in
+    // Caffe.
+    times_parts,
   };
 
   explicit OverRanks(Kind kind) : kind(kind) {}
@@ -61,8 +62,8 @@ inline TensorId over_ranks(Graph& graph, TensorId x, OverRanks::Kind kind) {
   return graph.apply(OverRanks(kind), {x});
 }
 
-// Moves a tensor between the arena and the host. It has no kernel: a device copies it as it does
-// any bytes.
+// Moves a tensor between the arena and the host. It has no kernel: the device does a plain memory
+// copy.
 struct Copy : Op {
   enum class Way { to_host, to_device };
 

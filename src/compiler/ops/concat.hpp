@@ -6,10 +6,10 @@ namespace learner::compiler::ops {
 
 TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis);
 
-// The parts along an axis that have the given sizes.
+// Splits x along an axis into parts of the given sizes.
 std::vector<TensorId> split(Graph& graph, TensorId x, std::size_t axis, const Shape& sizes);
 
-// Copies a matrix between two row lengths.
+// Copies a matrix from one row stride to another.
 struct CopyRows {
   template <class V>
   LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
@@ -21,8 +21,8 @@ struct CopyRows {
   Index to_stride;
 };
 
-// Seen in memory, each part is a matrix of `rows` rows, and the parts are joined side by side.
-// An absent part is in its place already.
+// Seen in memory, each part is a matrix of `rows` rows, and the parts are joined side by side. An
+// absent part has already been written in place.
 struct Concat : Op {
   Concat(Index rows, Shape widths, Index total_width)
       : rows(rows), widths(std::move(widths)), total_width(total_width) {}

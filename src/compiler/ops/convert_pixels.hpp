@@ -10,7 +10,7 @@ struct SampleWindow {
 };
 
 struct PixelMean {
-  Shape shape;                // (C, H, W) of the whole image, or (C) for one value a channel.
+  Shape shape;                // (C, H, W) of the whole image, or (C) for one value per channel.
   std::vector<float> values;  // In Caffe's order.
 };
 
@@ -20,7 +20,7 @@ TensorId convert_pixels(Graph& graph, TensorId pixels, TensorId windows, const P
                         const std::vector<float>& scales);
 
 // The mean is a table of the mean image and then its mirror image, both channels-last, so that a
-// row of pixels meets adjacent values in it. A mean for each channel is a table of one row, as
+// row of pixels reads adjacent values from it. A mean for each channel is a table of one row, as
 // the scales are.
 struct ConvertPixels : Op {
   struct Params {

@@ -7,15 +7,15 @@
 
 namespace learner::compiler::ops {
 
-// Of a convolution or a matrix product, whose sums are always in fp32.
+// The element types of a convolution or a matmul. Sums are always in fp32.
 struct GemmTypes {
   bool operator==(const GemmTypes&) const = default;
 
   ElementType operands = ElementType::f32;
-  ElementType result = ElementType::f32;  // bf16 only if the factors are.
+  ElementType result = ElementType::f32;  // bf16 only if the operands are.
 };
 
-// The product of two matrices, either of which may be stored transposed.
+// Multiplies two matrices, either of which may be stored transposed.
 TensorId matmul(Graph& graph, TensorId a, bool a_transposed, TensorId b, bool b_transposed);
 
 // A library op: (rows x depth) times (depth x columns), all row-major.

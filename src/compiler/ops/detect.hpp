@@ -7,7 +7,7 @@
 
 namespace learner::compiler::ops {
 
-// How a detector's four offsets stand for a box near an anchor.
+// How a detector's four offsets encode a box relative to an anchor.
 
 enum class BoxCode { corner, centre_size, corner_size };
 
@@ -42,7 +42,7 @@ struct Anchors {
     return {x - across, y - down, x + across, y + down};
   }
 
-  // What an offset of 1 amounts to.
+  // The distance that an offset of 1 stands for.
   LEARNER_KERNEL Box units(Index anchor) const {
     Box unit = values[count + anchor];
     if (code == BoxCode::corner) return unit;
@@ -63,11 +63,11 @@ struct Detecting {
   Index images, anchors, classes, background;
   BoxCode code;
   float least_score;    // Exclusive.
-  Index candidates;     // Of each class, before the suppression.
-  float most_overlap;   // With a better box of the class.
-  float overlap_decay;  // Multiplies that after each kept box, while it is above 0.5.
-  Index kept;           // Of each image.
-  bool clips;           // Boxes are cut to the image.
+  Index candidates;     // Per class, before non-maximum suppression.
+  float most_overlap;   // The largest IoU with a better box of the class.
+  float overlap_decay;  // Multiplies most_overlap after each kept box, while that is above 0.5.
+  Index kept;           // Per image.
+  bool clips;           // Boxes are clipped to the image.
 };
 
 // Gives images x 1 x kept DetectionRows, best first. No gradient flows back.
@@ -75,7 +75,7 @@ TensorId detect(Graph& graph, TensorId offsets, TensorId scores, TensorId anchor
                 const Detecting& detecting);
 
 struct Detect : Op {
-  // Of two with one score, the earlier anchor is the better.
+  // Among equal scores, the earlier anchor ranks higher.
   struct Candidate {
     LEARNER_KERNEL bool is_worse(const Candidate& other) const {
       return score < other.score || (score == other.score && anchor > other.anchor);
@@ -85,7 +85,7 @@ struct Detect : Op {
     int anchor;
   };
 
-  // The candidates of one image and class that are still to be given out.
+  // The candidates of one image and class that are still to be output.
   struct Queue {
     int next, end;
   };
@@ -106,7 +106,7 @@ struct Detect : Op {
   };
 
   struct Suppress {
-    // Puts `added` in place of the root of a heap, which has its worst there.
+    // Replaces the root of a heap, which is its worst candidate, with `added`.
     LEARNER_KERNEL static void replace_worst(Candidate* heap, Index size, Candidate added) {
       Index place = 0;
       for (Index child = 1; child < size; child = 2 * place + 1) {
@@ -124,7 +124,7 @@ struct Detect : Op {
       heap[size] = added;
     }
 
-    // Fills `best` in falling order, and gives their number.
+    // Fills `best` in descending order, and returns how many there are.
     LEARNER_KERNEL Index choose(const float* own_scores, Candidate* best) const {
       Index size = 0;
       for (int anchor = 0; anchor < params.anchors; ++anchor) {

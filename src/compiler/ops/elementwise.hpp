@@ -134,7 +134,7 @@ struct PositivePower {
   static constexpr int kInputs = 1;
   template <class V>
   LEARNER_KERNEL V operator()(V x) const {
-    if (exponent == -0.75F) {  // Nearly every LRN layer has it.
+    if (exponent == -0.75F) {  // Nearly every LRN layer uses this exponent.
       const V root = square_root(x);
       return 1.0F / (root * square_root(root));
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-// From positions to maps, and back. No gradient flows through either op.
+// Converts positions to heatmaps, and back. No gradient flows through either op.
 
 #include "compiler/ops/lane_math.hpp"
 #include "compiler/ops/loops.hpp"

@@ -11,7 +11,7 @@ namespace learner::compiler::ops {
 struct LabelRule {
   static constexpr Index kNoClass = -1;
 
-  // A scale such as 1 / 255 leaves a label a rounding away from its whole number.
+  // A scale such as 1 / 255 can leave a label off its whole number by a rounding error.
   LEARNER_KERNEL static float whole(float label) {
     const float nearest = rintf(label);
     return fabsf(label - nearest) <= 1e-4F ? nearest : NAN;
@@ -31,7 +31,7 @@ struct LabelRule {
   Index rows, classes;
   bool ignores;
   float ignored;
-  Index barred = kNoClass;  // It is bad, though it is in range.
+  Index barred = kNoClass;  // A label that is invalid although it is in range.
 };
 
 // Labels whose range is checked in each pass.
@@ -45,8 +45,8 @@ struct CheckedLabels {
 CheckedLabels check_labels(Graph& graph, TensorId scores, TensorId labels,
                            std::optional<int> ignored, const std::string& where);
 
-// Any indices from 0 to below `count` but `barred`. The message for a bad one has it between the
-// two texts.
+// Checks that indices are from 0 to below `count`, and are not `barred`. The message for a bad
+// index puts it between the two texts.
 CheckedLabels check_indices(Graph& graph, TensorId indices, Index count, std::optional<int> ignored,
                             std::string subject, std::string complaint,
                             Index barred = LabelRule::kNoClass);
@@ -93,10 +93,10 @@ struct Accuracies {
   TensorId by_class;  // It costs nothing unless it is used.
 };
 
-// A row is right when fewer than `top_k` other classes score at least as high as its label.
+// A row is correct when fewer than `top_k` other classes score at least as high as its label.
 Accuracies accuracy(Graph& graph, TensorId scores, const CheckedLabels& labels, Index top_k);
 
-// Outputs 1 for each row that is right, and 0 for the others.
+// Outputs 1 for each row that is correct, and 0 for the others.
 struct TopKHits : Op {
   struct Functor {
     template <class Team>
@@ -104,7 +104,7 @@ struct TopKHits : Op {
       const Index label = rule.class_of(labels[row]);
       const float* row_scores = scores + row * rule.classes;
       const float own = label == LabelRule::kNoClass ? NAN : row_scores[label];
-      // A score that is not a number is not even as high as itself, and so never right.
+      // A NaN score is not even >= itself, so it never counts as correct.
       const float as_high = team.sum([&]<class V>(V, Index i) {
         return select(load<V>(row_scores + i) >= own, splat<V>(1), V{});
       });
@@ -128,7 +128,8 @@ struct TopKHits : Op {
   float top_k;
 };
 
-// The share of hits among the rows that count: of each class, or in one column of all of them.
+// The fraction of hits among the rows that count: for each class, or for all rows in a single
+// column.
 struct HitRate : Op {
   struct Functor {
     static constexpr int kSums = 2;

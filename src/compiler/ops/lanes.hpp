@@ -1,8 +1,8 @@
 #pragma once
 
-// The vocabulary of functors. A functor that is a template over V works on adjacent columns at
-// once. V is a vector of floats on a CPU, a Pack on a GPU, and a `float` where those do not fit.
-// Memory holds floats, bf16 or bytes.
+// The vector types and functions that functors use. A functor that is a template over V works on
+// adjacent columns at once. V is a vector of floats on a CPU, a Pack on a GPU, and a `float` where
+// those do not fit. Memory holds floats, bf16 or bytes.
 
 #include <cfloat>
 #include <cmath>
@@ -57,7 +57,7 @@ LEARNER_KERNEL T from_float(float value) {
   }
 }
 
-// `is_aligned` spares the test of the address.
+// `is_aligned` skips the check of the address.
 template <class T>
 LEARNER_KERNEL Pack load_pack(const T* from, bool is_aligned) {
   StoredPack<T> stored;

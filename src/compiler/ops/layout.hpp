@@ -6,10 +6,10 @@
 
 namespace learner::compiler::ops {
 
-// The same memory under another shape and layout.
+// The same memory with another shape and layout.
 TensorId view(Graph& graph, TensorId x, Shape shape, Layout layout = Layout::plain);
 
-// The same values, with a gradient of their own that is then added to x's.
+// The same values, with a separate gradient that is later added to x's.
 TensorId branch(Graph& graph, TensorId x);
 
 // The same values, through which no gradient flows.
@@ -18,7 +18,7 @@ TensorId stop_gradient(Graph& graph, TensorId x);
 // The same values in `layout`. Nothing is copied where the two orders agree.
 TensorId to_layout(Graph& graph, TensorId x, Layout layout);
 
-// The same values in Caffe's order, under another shape.
+// The same values in Caffe's order, with another shape.
 TensorId reshape(Graph& graph, TensorId x, Shape shape);
 
 // Axis i of the result is axis order[i] of x. Nothing is copied if a layout has that order already.

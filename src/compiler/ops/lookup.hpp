@@ -37,7 +37,7 @@ struct LookUp : Op {
   Index width;
 };
 
-// The first row with a label adds up all that have it, so the order of the sum is fixed.
+// The first row with a label sums all rows with that label, so the order of the sum is fixed.
 struct LookUpGradient : Op {
   struct Clear {
     template <class V>
@@ -105,8 +105,8 @@ struct Largest {
   TensorId positions, values;
 };
 
-// The `count` largest along an axis, in falling order, and of equal ones the last first. No
-// gradient flows back.
+// The `count` largest values along an axis, in descending order. Among equal values, the last comes
+// first. No gradient flows back.
 Largest largest(Graph& graph, TensorId x, std::size_t axis, Index count);
 
 struct FindLargest : Op {

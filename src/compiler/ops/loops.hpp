@@ -34,8 +34,8 @@ namespace learner::compiler::ops {
 template <class... Kinds>
 struct KernelList {};
 
-// Which of the operands that a functor's `visit_operands` names are there: + for one that is, and -
-// for one that is not.
+// Which of the operands that a functor's `visit_operands` names are present: + for present, and -
+// for absent.
 struct Presence {
   // NOLINTNEXTLINE(google-explicit-constructor)
   consteval Presence(const char* signs) {
@@ -63,8 +63,8 @@ LEARNER_KERNEL auto call(const F& functor, Indices... indices) {
   }
 }
 
-// The blocks of rows, or of values, that are summed apart: enough to fill a GPU, and short enough
-// to be summed in single precision.
+// The blocks of rows, or of values, that are summed separately: enough to fill a GPU, and short
+// enough to be summed in single precision.
 constexpr Index column_reduction_blocks(Index rows) { return std::clamp<Index>(rows / 64, 1, 512); }
 constexpr Index full_reduction_blocks(Index count) {
   return std::clamp<Index>(count / 8192, 1, 1024);

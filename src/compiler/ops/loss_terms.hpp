@@ -1,6 +1,6 @@
 #pragma once
 
-// What a loss adds up, value by value. No gradient goes to the targets.
+// The per-value terms that a loss adds up. No gradient flows to the targets.
 
 #include <optional>
 
@@ -45,8 +45,9 @@ struct LogisticGradient : InFp32 {
   float ignored;
 };
 
-// Of a pair's squared distance, and whether it is alike. Those that are not, pay for being within
-// the margin: of the distance, or in the legacy form of its square.
+// The contrastive loss of a pair, from its squared distance and whether it is similar. A dissimilar
+// pair is penalised if its distance, or in the legacy form its squared distance, is within the
+// margin.
 struct Contrast : InFp32 {
   static constexpr const char* kName = "Contrast";
   static constexpr int kInputs = 2;

@@ -50,7 +50,7 @@ LEARNER_KERNEL V window_sum(const LrnParams& params, Pointer values, Index row, 
       sum += term(load<V>(values + (i + offset)));
     return sum;
   }
-  // Lanes that reach into the next row are loaded all the same, unless the tensor ends there.
+  // Lanes that reach into the next row are loaded anyway, unless the tensor ends there.
   const bool is_inside = i >= reach && i + kLanes<V> + reach <= params.rows * params.channels;
   const V lanes = by_lane<V>([](int lane) { return static_cast<float>(lane); });
   for (int offset = -reach; offset <= reach; ++offset) {
@@ -97,7 +97,7 @@ struct Lrn : Op {
   LrnParams params;
 };
 
-// From dy and x alone, so that forward keeps neither its result nor the bases.
+// Uses only dy and x, so that the forward pass need not keep its result or the bases.
 struct LrnGradient : Op {
   // Each channel's own term, and the share that it passes to its neighbours.
   struct Own {

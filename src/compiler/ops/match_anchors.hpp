@@ -14,8 +14,9 @@ struct Matching {
   Index images, objects, anchors;
   BoxCode code;
   float background;
-  float least_overlap;     // Of a match other than an object's best.
-  float negative_overlap;  // Other anchors are background below it, and are ignored from it on.
+  float least_overlap;  // The least IoU of a match other than an object's best.
+  // Other anchors are background below this IoU, and are otherwise ignored.
+  float negative_overlap;
   bool uses_difficult;
 };
 
@@ -25,7 +26,7 @@ struct AnchorTargets {
   TensorId object_classes;    // images x objects, and kUnused where there is none.
 };
 
-// `objects` holds an ObjectRow for each.
+// `objects` holds an ObjectRow for each object.
 AnchorTargets match_anchors(Graph& graph, TensorId objects, TensorId anchors,
                             const Matching& matching);
 
@@ -34,8 +35,9 @@ struct Mining {
   float ratio;
 };
 
-// Of each image's background anchors, all are then ignored but the `ratio` for each match that have
-// the least probability of being background. Of equal ones the first stay.
+// Hard negative mining. In each image, it keeps `ratio` background anchors per match, those with
+// the lowest probability of being background, and ignores the rest. Among equal ones, the first are
+// kept.
 TensorId keep_hard_negatives(Graph& graph, TensorId classes, TensorId probabilities,
                              const Mining& mining);
 
@@ -94,7 +96,7 @@ struct MatchAnchors : Op {
     float* classes;
   };
 
-  // The best claim goes first. An object whose anchor is gone by then claims another.
+  // The best claim goes first. An object whose anchor is already taken claims another.
   struct GrantClaims {
     LEARNER_KERNEL void operator()(Index image) const {
       Claim* claims = scene.claims;
@@ -213,7 +215,7 @@ struct KeepHardNegatives : Op {
                wanted;
       };
       const auto all = static_cast<int>(params.anchors);
-      // Floats from 0 to 1 are in the order of their bits.
+      // Floats from 0 to 1 sort in the same order as their bit patterns.
       const auto bound = same_bits<float>(
           least(kBitsOfOne, [&](int bits) { return are_enough(same_bits<float>(bits), all); }));
       const int end = least(all, [&](int tried) { return are_enough(bound, tried); });

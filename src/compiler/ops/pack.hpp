@@ -23,7 +23,7 @@ LEARNER_KERNEL To same_bits(From from) {
   return to;
 }
 
-// To the nearest, and to the even one of two. Adding to a NaN could make it a number.
+// Rounds to nearest, ties to even. A NaN needs care, because adding to it could make it a number.
 template <class Bits>
 LEARNER_KERNEL Bits rounded_upper_half(Bits bits) {
   const Bits upper = bits >> 16;
@@ -57,7 +57,7 @@ struct PackOf {
 using Pack = PackOf<float>;
 using PackMask = PackOf<bool>;
 
-// As it lies in memory, at an address that lets it move in the widest accesses.
+// A Pack as it is stored in memory, aligned for the widest loads and stores.
 template <class T>
 struct alignas(sizeof(T) * kPackLanes < 16 ? sizeof(T) * kPackLanes : 16) StoredPack {
   LEARNER_KERNEL static bool can_be_at(const T* address) {
@@ -91,7 +91,7 @@ LEARNER_PACK_OPERATOR(PackMask, >)
 LEARNER_PACK_OPERATOR(PackMask, >=)
 #undef LEARNER_PACK_OPERATOR
 
-// It is no operator, because C++20 wants those to give a bool.
+// This is not an operator, because C++20 requires operator== to return a bool.
 LEARNER_KERNEL PackMask equal(const Pack& a, float b) {
   PackMask result;
   for (int lane = 0; lane < kPackLanes; ++lane) result[lane] = a[lane] == b;

@@ -85,7 +85,8 @@ struct MaxPooled {
 MaxPooled max_pool(Graph& graph, TensorId x, const PoolingWindow& window);
 TensorId average_pool(Graph& graph, TensorId x, const PoolingWindow& window);
 
-// For values of at least 0. Draws one from each window, with odds in proportion to the values.
+// For values of at least 0. Draws one from each window, with a probability proportional to its
+// value.
 TensorId stochastic_pool(Graph& graph, TensorId x, const PoolingWindow& window,
                          std::uint64_t layer_key);
 

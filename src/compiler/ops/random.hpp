@@ -7,10 +7,10 @@
 
 namespace learner::compiler::ops {
 
-// The random numbers of one layer for one pass. Each value of a tensor gets one by the global
-// number of its sample and its place within that sample, so the result is the same however the
-// samples are divided among ranks and passes. A tensor without samples gets the same numbers on all
-// ranks.
+// The random numbers of one layer for one pass. Each value of a tensor gets a number that depends
+// on the global number of its sample and its place within that sample, so the result is the same
+// however the samples are divided among ranks and passes. A tensor without samples gets the same
+// numbers on all ranks.
 struct SampleRandom {
   SampleRandom(std::uint64_t layer_key, const Graph& graph, TensorId drawn);
 
@@ -32,7 +32,7 @@ struct SampleRandom {
   std::uint64_t layer_key;
   bool has_samples;
   Index values_per_sample;
-  // Where the samples are not outermost, they take turns with so many values each. Otherwise 0.
+  // If the samples are not outermost, they alternate in runs of this many values. Otherwise 0.
   Index run_length = 0;
   Divisor by_run_length{1}, by_batch{1};
 };
@@ -40,7 +40,7 @@ struct SampleRandom {
 // Zeroes each value with probability `ratio`, and divides the others by 1 - ratio.
 TensorId dropout(Graph& graph, TensorId x, float ratio, std::uint64_t layer_key);
 
-// No mask is stored: the gradient is the same op, which makes the same draws again.
+// No mask is stored: the gradient is the same op, which generates the same random numbers again.
 struct Dropout : Op {
   // x is stored as (outer, inner, channels); in plain layout `inner` is 1.
   struct Params {
@@ -83,7 +83,7 @@ struct Dropout : Op {
   Params params;
 };
 
-// What Caffe's fillers come to, once the blob's shape is known.
+// The distribution that a Caffe filler stands for, once the blob's shape is known.
 struct Distribution {
   enum class Kind { constant, uniform, normal, bilinear };
 
@@ -104,7 +104,7 @@ struct Distribution {
   Kind kind = Kind::constant;
   float offset = 0;
   float parallel = 0;
-  float density = 1;               // The share of values that are not zeroed.
+  float density = 1;               // The fraction of values that are not zeroed.
   std::uint64_t side = 1;          // Of a bilinear kernel.
   bool slices_sum_to_one = false;  // Each slice along the first axis is then divided by its sum.
 };
@@ -113,7 +113,7 @@ struct Distribution {
 std::vector<float> draw_values(const Distribution& distribution, const Shape& shape,
                                const Random& random);
 
-// A tensor that is drawn afresh in each pass.
+// A tensor that is filled with new random values in each pass.
 TensorId fill(Graph& graph, Shape shape, const Distribution& distribution, std::uint64_t layer_key,
               const Samples& samples = {});
 

@@ -7,15 +7,15 @@
 
 namespace learner::compiler::ops {
 
-// Puts a value in its place outside the arena: place = keep * place + value. Inputs are the value
-// and the pass's values.
+// Accumulates a value into a tensor outside the arena: place = keep * place + value. The inputs are
+// the value and the pass's values.
 struct Accumulate : Op {
   struct Params {
     Index count;
     float keep = 0;
-    // Whether the step's first pass starts from nothing, which saves clearing the place.
+    // Whether the step's first pass overwrites the tensor, which avoids clearing it.
     bool restarts = true;
-    std::int32_t period = INT32_MAX;  // And then every so many passes.
+    std::int32_t period = INT32_MAX;  // It also restarts after every `period` passes.
   };
 
   struct Functor {
@@ -43,13 +43,13 @@ struct Accumulate : Op {
   Params params;
 };
 
-// Values that each pass of a net leaves for its next. They start as zeros, and no gradient goes
-// back through them.
+// Values that each pass of a net stores for the next pass. They start as zeros, and no gradient
+// goes back through them.
 class RecurrentState {
  public:
   RecurrentState(Graph& graph, Shape shape);
 
-  // What the pass before left.
+  // The values that the previous pass stored.
   TensorId received() const { return received_; }
   void pass_on(TensorId values) const;
 
@@ -64,7 +64,7 @@ struct LstmState {
 };
 
 // One time step. A row of `gates` has the sums for the input, forget and output gates and for the
-// candidate. `goes_on` has a factor of the forget gate for each row, and gets no gradient.
+// candidate. `goes_on` has a multiplier of the forget gate for each row, and gets no gradient.
 LstmState lstm_cell(Graph& graph, TensorId gates, TensorId cell, TensorId goes_on);
 
 template <class V>

@@ -10,7 +10,7 @@ namespace learner::compiler::ops {
 
 struct Repeats {
   Index outer, times, inner;
-  float factor = 1;  // Of the result.
+  float factor = 1;  // Multiplies the result.
 };
 
 // The result has the given shape and layout, with as many values as `repeats` says.

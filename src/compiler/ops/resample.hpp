@@ -14,7 +14,7 @@ namespace learner::compiler::ops {
 enum class Interpolation {
   nearest,
   linear,             // The outer edges of the first and last cells stay in place.
-  linear_by_corners,  // Their centres do.
+  linear_by_corners,  // The centres of the first and last cells stay in place.
 };
 
 // `sides` are the new sizes of the axes after the channels.
@@ -64,8 +64,9 @@ struct Resample : Op {
   std::vector<Tap> taps;
 };
 
-// Puts each value of an image at the place in its plane that `places` names, among zeros. Of two
-// with one place, the later stays. `sides` are the new sizes of the axes after the channels.
+// Writes each value of an image to the position in its plane that `places` gives, and zeros
+// elsewhere. If two values have the same position, the later one wins. `sides` are the new sizes of
+// the axes after the channels.
 TensorId unpool(Graph& graph, TensorId x, const CheckedLabels& places, const Shape& sides);
 
 // Values are channels-last, and their places are in Caffe's order.
@@ -89,7 +90,7 @@ struct Unpool : Op {
     float* y;
   };
 
-  // A plane's values go one after another, so that the same value stays on any device.
+  // A plane's values are written in order, so that the same value wins on any device.
   struct Scatter {
     LEARNER_KERNEL void operator()(Index image, Index channel) const {
       for (Index cell = 0; cell < params.cells; ++cell) {

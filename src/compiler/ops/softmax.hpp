@@ -78,7 +78,7 @@ struct SoftmaxGradient : Op {
 TensorId cross_entropy(Graph& graph, TensorId scores, TensorId probabilities,
                        const CheckedLabels& labels, TensorId divisor, float smoothing);
 
-// As in Caffe, a probability of zero costs a finite amount.
+// As in Caffe, a probability of zero gives a finite loss.
 LEARNER_KERNEL float surprise(float probability) {
   return -logf(probability < FLT_MIN ? FLT_MIN : probability);
 }
@@ -156,7 +156,7 @@ struct CrossEntropyGradient : Op {
 
 // Softmax and CrossEntropy in one, without the tensor of probabilities between them.
 
-// All that a row's probabilities need beside its scores.
+// What is needed, apart from its scores, to compute a row's probabilities.
 struct SoftmaxRow {
   template <class V>
   LEARNER_KERNEL V probability(V score) const {

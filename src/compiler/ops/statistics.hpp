@@ -11,11 +11,12 @@ struct BatchMoments {
   TensorId variance;  // (C) and unbiased, for the running sum
 };
 
-// Of a channels-last tensor. The Affine op that applies the moments carries their gradient.
-// Where ranks share their statistics, a group has so many `batches` like x, or with 0 all of them.
+// Computes the statistics of a channels-last tensor. The Affine op that applies the moments carries
+// their gradient. With synchronised BatchNorm, a group has `batches` batches like x; 0 means all of
+// them.
 BatchMoments batch_moments(Graph& graph, TensorId x, float epsilon, double batches = 0);
 
-// From BatchNorm's three blobs.
+// Computes the moments from BatchNorm's three blobs.
 TensorId stored_moments(Graph& graph, TensorId mean_sum, TensorId variance_sum, TensorId weight,
                         float epsilon);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// LARS and LARC: each blob's rate follows the ratio of its norm to its gradient's.
+// LARS and LARC: each blob's learning rate depends on the ratio of its norm to its gradient's.
 
 #include "compiler/ops/update.hpp"
 
@@ -11,8 +11,8 @@ struct Run {
   std::int32_t first, count;
 };
 
-// Sums each piece of a blob apart, so that a large blob occupies the whole device.
-// Inputs: each piece's Run of chunks, the weights, the gradients and, only for turbo, the history.
+// Sums each piece of a blob separately, so that a large blob occupies the whole device. Inputs:
+// each piece's Run of chunks, the weights, the gradients and, only for turbo, the momentum buffer.
 // The output has a row for each Sum and a column for each piece.
 struct PieceSums : Op {
   static constexpr Index kMostChunks = 64;
@@ -53,7 +53,7 @@ struct PieceSums : Op {
 
 // Inputs: each blob's Run of pieces, the pieces' sums, the blobs' Multipliers, the gate and the
 // pass's values. Outputs: the Multipliers for this step, and for turbo each blob's running mean of
-// the cosine between its gradient and its history.
+// the cosine between its gradient and its momentum buffer.
 struct TrustRates : Op {
   struct Functor {
     template <class Team>

@@ -1,6 +1,6 @@
 #pragma once
 
-// Functions of one value. They share a kernel, whose choice always goes the same way.
+// Functions of one value. They share one kernel, whose branch always goes the same way.
 
 #include "compiler/ops/elementwise.hpp"
 
@@ -19,7 +19,7 @@ LEARNER_KERNEL V sigmoid(V x) {
 template <class V>
 LEARNER_KERNEL V hyperbolic_tangent(V x) {
   const V square = x * x;
-  // Near 0 the difference would keep few digits.
+  // Near 0, the difference would lose most of its digits.
   const V series = x + x * square * (square * (2.0F / 15 - square * (17.0F / 315)) - 1.0F / 3);
   return select(square < 0.04F, series, sigmoid(x * 2.0F) * 2.0F - 1.0F);
 }
@@ -30,7 +30,7 @@ LEARNER_KERNEL V softplus_excess(V x) {
   return logarithm(1.0F + exponential(0.0F - magnitude(x)));
 }
 
-// With one exponential. From 20 on it is 1.
+// Uses a single exponential. The result is 1 for x >= 20.
 template <class V>
 LEARNER_KERNEL V tanh_of_softplus(V x) {
   const V power = exponential(select(x > 20.0F, splat<V>(20), x));
@@ -114,7 +114,7 @@ struct UnaryOp {
     }
   }
 
-  // From the output for the first four kinds, whose input need then not be kept.
+  // For the first four kinds, `v` is the output, so their input need not be kept.
   template <class V>
   LEARNER_KERNEL V slope(V v) const {
     switch (kind) {

@@ -15,7 +15,7 @@ struct TrustRule {
 
   Kind kind = Kind::none;
   float coefficient = 0;
-  bool clips = false;  // The ratio is then a bound on the rate, and not a factor of it.
+  bool clips = false;  // The ratio then caps the learning rate instead of scaling it.
   bool turbo = false;
 };
 
@@ -23,18 +23,18 @@ struct Multipliers {
   float rate, decay;
 };
 
-// How a gradient and its history make a step.
+// The optimizer: how a step is computed from the gradient and the optimizer state.
 struct Descent {
   enum class Method { sgd, nesterov, adagrad, rmsprop, adadelta, adam, adamw };
 
-  // The names of the values that it keeps for each weight. Methods with the same ones can go on
-  // from each other's snapshots.
+  // The names of the optimizer state's values for each weight. Methods with the same names can
+  // resume from each other's snapshots.
   std::vector<std::string> slots() const;
   int histories() const { return static_cast<int>(slots().size()); }
 
   Method method = Method::sgd;
-  float delta = 0;         // Guards a division.
-  float square_decay = 0;  // Of RMSProp's or Adam's mean square.
+  float delta = 0;         // Prevents a division by zero.
+  float square_decay = 0;  // The decay of RMSProp's or Adam's mean square.
 };
 
 struct UpdateRule {
@@ -45,15 +45,15 @@ struct UpdateRule {
   Descent descent = {};
 };
 
-// What the update of one step is told by GradientNorm.
+// What GradientNorm passes to the update of one step.
 struct UpdateGate {
-  float norm;    // Of the gradient, averaged over the ranks. Infinite once a step was unsound.
+  float norm;    // The norm of the mean gradient over the ranks. Infinite once a step has failed.
   float factor;  // Turns summed gradients into the clipped mean. 0 means: change nothing.
 };
 
 // Inputs: the gradients, the loss and the error flag, all summed over the ranks. The gate starts as
-// zeros, and once shut it stays so: the host learns of that only after it has launched another
-// step.
+// zeros, and once it is closed it stays closed, because the host finds out only after it has
+// launched another step.
 struct GradientNorm : Op {
   struct Params {
     Index count;
@@ -97,8 +97,8 @@ struct GradientNorm : Op {
 };
 
 // Inputs: the gradients, each chunk's blob, each blob's Multipliers, the gate and the pass's
-// values. Outputs: the weights, the history and, if they are kept, the weights' copy in bf16 and
-// the second history.
+// values. Outputs: the weights, the first buffer of optimizer state and, if they are kept, the
+// weights' copy in bf16 and the second buffer.
 struct SgdUpdate : Op {
   struct Functor {
     template <class V>
@@ -120,7 +120,7 @@ struct SgdUpdate : Op {
       if (bf16_copy != nullptr) store(bf16_copy + i, weight - step);
     }
 
-    // Moves a running mean on, and returns it.
+    // Updates a running mean, and returns it.
     template <class V>
     LEARNER_KERNEL static V blend(float* mean, float keep, V added) {
       const V next = load<V>(mean) * keep + added;
@@ -128,7 +128,7 @@ struct SgdUpdate : Op {
       return next;
     }
 
-    // The histories hold what they do in a .solverstate that Caffe wrote.
+    // The optimizer state has the same meaning as in a .solverstate that Caffe wrote.
     template <class V>
     LEARNER_KERNEL V descend(Index i, V gradient, float rate) const {
       using Method = Descent::Method;
@@ -183,8 +183,8 @@ struct SgdUpdate : Op {
   Index chunks;
 };
 
-// sums = keep * sums + the ranks' mean of what the step deposited.
-// Inputs: the deposits, each chunk's keep, and the gate.
+// sums = keep * sums + the ranks' mean of what the step accumulated. Inputs: the accumulated
+// values, each chunk's keep, and the gate.
 struct RunningSumUpdate : Op {
   struct Functor {
     template <class V>

@@ -1,7 +1,8 @@
 #pragma once
 
-// Pointers to operands that are fp32 or bf16, as the plan has it. Arithmetic is always in fp32.
-// One functor then serves every mix of types, for a branch that always goes the same way.
+// Pointers to operands that are fp32 or bf16, as the plan decides. Arithmetic is always in fp32.
+// One functor then serves every mix of types, at the cost of a branch that always goes the same
+// way.
 
 #include "compiler/graph/op.hpp"
 #include "compiler/ops/lanes.hpp"
@@ -58,7 +59,7 @@ struct PerColumn {
 #ifdef __CUDA_ARCH__
     if constexpr (std::is_same_v<V, Pack>) {
       if (is_aligned) {
-        // nvcc moves these out of a loop over rows. It could not tell that of a plain load.
+        // nvcc can hoist these loads out of a loop over rows, which it cannot do for a plain load.
         Pack pack;
         for (int i = 0; i < kPackLanes; i += 4) {
           asm("ld.global.nc.v4.f32 {%0, %1, %2, %3}, [%4];"

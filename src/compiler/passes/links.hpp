@@ -6,8 +6,7 @@
 
 namespace learner::compiler {
 
-// Which nodes wrote and read each tensor when this was made. It lasts until nodes are added or
-// erased.
+// Which nodes write and read each tensor. It is valid until nodes are added or erased.
 class Links {
  public:
   struct Use {
@@ -29,7 +28,7 @@ class Links {
     Node* node = id == TensorId::none ? nullptr : writer(id).node;
     return node != nullptr && node->as<Kind>() != nullptr ? node : nullptr;
   }
-  // The same, if the tensor only links that node to one other.
+  // Like written_by, but only if exactly one other node uses the tensor.
   template <class Kind>
   Node* passed_on_by(TensorId id) const {
     Node* node = written_by<Kind>(id);
@@ -43,7 +42,7 @@ class Links {
   std::vector<std::vector<Use>> readers_;
 };
 
-// A pass marks a node for this by clearing its op.
+// A pass marks a node for erasing by clearing its op.
 void erase_cleared_nodes(Graph& graph);
 
 }  // namespace learner::compiler

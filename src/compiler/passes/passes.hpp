@@ -13,16 +13,16 @@ namespace learner::compiler {
 // That covers BatchNorm + Scale + Eltwise + ReLU, and a bias with its ReLU.
 void fuse_affine_chains(Graph& graph);
 
-// Moves a BatchNorm with stored statistics, and a Scale, into the filters and the bias of the
-// convolution before them. The ops that do it have no gradient, so it is for nets that do not
-// learn.
+// Folds a BatchNorm with stored statistics, and a Scale, into the filters and the bias of the
+// convolution before them. The ops that do it have no gradient, so it is for nets that are not
+// trained.
 void fold_batch_norms(Graph& graph);
 
-// Has a convolution add the bias that follows it, and apply the ReLU after that.
+// Fuses a convolution with the bias that follows it, and with the ReLU after that.
 void fuse_convolution_epilogues(Graph& graph);
 
-// Makes a SoftmaxLoss of each CrossEntropy whose probabilities nothing else reads. Pruning then
-// drops their Softmax.
+// Replaces a CrossEntropy with a SoftmaxLoss if its probabilities have no other reader. Pruning
+// then drops their Softmax.
 void fuse_softmax_losses(Graph& graph);
 
 // Called with a tensor's index in its list, and its gradient.
@@ -38,77 +38,83 @@ void differentiate(Graph& graph, const std::vector<TensorId>& variables, const G
 // Removes the nodes and optional outputs that lead to no write outside the arena.
 void prune(Graph& graph);
 
-// A weight that is used many times, as at each step of an LSTM, has a sum of thin products as its
-// gradient. This makes that one product of their factors, stacked.
+// The gradient of a weight that is used many times, as at each step of an LSTM, is a sum of thin
+// matmuls. This stacks their operands to make one matmul.
 void stack_matmuls(Graph& graph);
 
-// Where a Accumulate would only copy a tensor that nothing else reads, has the tensor's producer
+// Where an Accumulate would only copy a tensor that nothing else reads, makes the tensor's producer
 // write to the destination instead. Without iter_size, no gradient is copied.
 void elide_accumulations(Graph& graph);
 
-// Where two gradients meet above an Affine, has its first backward pass add them.
+// Where an Affine's output gets two gradients, makes its first backward op add them.
 void fuse_gradient_sums(Graph& graph);
 
-// Has each Affine with a ReLU keep one bit a value for backward, which then reads no y, and stores
-// the gradient before the ReLU only if a residual path needs it.
+// Makes each Affine with a ReLU keep one bit per value for the backward pass, which then does not
+// read y, and stores the gradient before the ReLU only if a residual path needs it.
 void store_relu_signs(Graph& graph);
 
 // Puts each part of a Concat, and of its gradient, inside the joined tensor, so that nothing copies
 // it. That needs all the ops that touch the part to take rows with a stride.
 void join_in_place(Graph& graph);
 
-// Gives every convolution and matrix product factors in bf16, and stores in bf16 the activations
-// and gradients that lead to them or come from them, wherever all their ops allow it. Weights,
-// their gradients, statistics and losses stay in fp32; where a product meets one, it is converted.
+// Gives every convolution and matmul bf16 operands. The activations and gradients that lead to them
+// or come from them are stored in bf16 too, wherever all their ops allow it. Weights, their
+// gradients, statistics and losses stay in fp32, and are converted where a convolution or a matmul
+// uses them.
 void use_mixed_precision(Graph& graph, const Target& target);
 
-// The start of the weights region: first what learns, and then the rest of what a step changes.
+// The start of the weights region: first the trained parameters, and then everything else that a
+// step changes.
 struct ChangingWeights {
   std::size_t learned_bytes = 0, bytes = 0;
 };
 
 struct Hoisted {
-  std::vector<Node> nodes;  // To run before the first step, and when others change the weights.
+  // These run before the first step, and whenever the weights are changed from outside.
+  std::vector<Node> nodes;
   // The learned weights in bf16, which the update must keep current. None if nothing reads it.
   TensorId bf16_copy = TensorId::none;
 };
 
-// Takes out of a pass what depends only on weights that steps leave alone, and the conversions of
-// the learned weights to bf16. Their results move to the derived region.
+// Hoists out of a pass whatever depends only on frozen weights, and the conversions of the learned
+// weights to bf16. Their results move to the derived region.
 Hoisted hoist_from_passes(Graph& graph, const ChangingWeights& changing);
 
-// What makes several ranks compute the step of one rank with all their samples.
+// The passes that make several ranks compute the same step as one rank with all their samples.
 
-// Before all other passes: replaces each OverRanks that needs no other rank. With shared statistics
-// it also weighs the running sums, as if one rank took all of BatchNorm's groups in turn.
+// Runs before all other passes. It replaces each OverRanks that needs no other rank. With
+// synchronised BatchNorm it also weighs the running sums, as if one rank took all of BatchNorm's
+// groups in turn.
 void scale_for_ranks(Graph& graph, const DataParallelConfig& parallel);
 
-// In a differentiated graph: sums the other OverRanks, and with shared statistics has each
-// BatchNorm work on the samples of all ranks in its group.
+// Runs on a differentiated graph. It sums the remaining OverRanks over the ranks. With synchronised
+// BatchNorm, it makes each BatchNorm use the samples of all ranks in its group.
 void join_ranks(Graph& graph, const DataParallelConfig& parallel, const Target& target);
 
-// An InnerProduct's weight gradient is one matrix product, with a row for each sample in both of
-// its factors. Where those are smaller than the product, has the ranks gather them and each form
-// the sum over all ranks itself, at the end of the pass.
+// Factor exchange. An InnerProduct's weight gradient is one matmul, whose two operands (its
+// factors) have a row for each sample. Where the factors are smaller than the gradient, the ranks
+// gather them, and each rank computes the summed gradient itself at the end of the pass.
 //
-// It only takes a product that is written straight to the exchange region, which rules out shared
-// weights and iter_size. Returns the offsets of those gradients, which must not be summed again.
+// This applies only to a matmul that is written straight to the exchange region, which rules out
+// shared weights and iter_size. Returns the offsets of those gradients, which must not be summed
+// again.
 std::vector<std::size_t> exchange_factors(Graph& graph, const DataParallelConfig& parallel,
                                           const Target& target);
 
-// Bytes of the exchange region that are summed over the ranks, and that no bucket divides.
+// Bytes of the exchange region that are summed over the ranks, and that are never split between
+// buckets.
 struct Summand {
   std::size_t begin, end;
   bool rounds_between_hosts;
 };
 
-// Joins neighbouring summands into buckets, and has each summed on the communication stream as soon
-// as its last value is written. They come in ascending order. Unless the exchange `overlaps`
-// compute, the buckets are as large as is ample.
+// Joins neighbouring summands into buckets, and sums each bucket on the communication stream as
+// soon as its last value is written. The summands are in ascending order. Unless the exchange
+// `overlaps` with compute, all buckets have the largest size.
 void exchange_in_buckets(Graph& graph, const std::vector<Summand>& summands, bool overlaps);
 
-// Replaces each Collective with this rank's messages and sums, so that a value crosses each slow
-// link as seldom as it can.
+// The hierarchical all-reduce. Replaces each Collective with this rank's messages and sums, so that
+// a value crosses each slow link as rarely as possible.
 //
 // An all-reduce is a reduce-scatter within the host, then across the hosts of a rack, then across
 // racks, and all-gathers in the reverse order (BlueConnect; Cho et al., SysML 2019). With H hosts,

@@ -9,7 +9,8 @@
 
 namespace learner::compiler {
 
-// Of the factors of convolutions and matrix products. Under bf16, activations are stored so too.
+// The precision of the operands of convolutions and matmuls. With bf16, activations are stored in
+// bf16 too.
 enum class Precision { fp32, tf32, bf16 };
 
 constexpr std::array kPrecisionNames{"fp32", "tf32", "bf16"};
@@ -18,33 +19,34 @@ constexpr const char* name_of(Precision precision) {
   return kPrecisionNames.at(static_cast<std::size_t>(precision));
 }
 
-// What planning needs to know of a kind of device. Getting one needs no such device.
+// What planning needs to know about a kind of device. The device itself need not be present.
 struct Target {
-  // What a typical rank does in a second. They are constants, never measured, so that every rank
-  // and every run makes the same plan.
+  // The throughput of a typical rank. These are constants, never measured, so that every rank and
+  // every run makes the same plan.
   struct Speeds {
-    // Of an op with that much arithmetic, and operands of that size.
+    // The time for an op with this much arithmetic and operands of this size.
     double seconds_for(double arithmetic, std::size_t bytes) const {
       return std::max(arithmetic / flops, static_cast<double>(bytes) / memory_bytes);
     }
 
     double flops, memory_bytes;
     double bytes_within_host, bytes_between_hosts;
-    double bytes_to_host = 0;  // And back. 0 if the device's memory is the host's.
+    double bytes_to_host = 0;  // In each direction. 0 if the device's memory is the host's.
   };
 
   // The arena bytes that the device's kernel for an op uses while it runs: the op's own scratch,
   // or a library's workspace and packed operands.
   std::function<std::size_t(const Op&)> scratch_bytes;
-  // Replaces that where memory is short, if the device can then do with slower kernels.
+  // Replaces scratch_bytes when memory is short, if the device has slower kernels that need less.
   std::function<std::size_t(const Op&)> lean_scratch_bytes = {};
   Speeds speeds;
   Precision precision = Precision::fp32;
-  // Whether a convolution's result and bias must have the type of its factors.
+  // Whether a convolution's result and bias must have the type of its operands.
   bool convolves_in_one_type = false;
-  // Whether it runs a Collective as it is. Every target runs a Transfer.
+  // Whether it runs a Collective directly. Every target runs a Transfer.
   bool has_collectives = false;
-  // Whether a message within a host is a copy by the cores that compute, which nothing can hide.
+  // Whether the compute cores themselves copy the messages within a host, so that those cannot
+  // overlap with compute.
   bool copies_within_host = false;
   // For the small collectives that compute waits for. On the compute stream they do not queue
   // behind gradients, but two streams that each wait for peers can deadlock a GPU.

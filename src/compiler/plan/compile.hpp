@@ -9,7 +9,7 @@
 
 namespace learner::compiler {
 
-// The rewrites that only save time and memory. Tests leave them out, one at a time.
+// The optional rewrites, which only save time and memory. Tests turn them off one at a time.
 enum class Fusion {
   affine_chains,
   folded_batch_norms,
@@ -30,17 +30,18 @@ inline const std::set<Fusion> kAllFusions{
 struct CompileOptions {
   std::optional<Training> training = {};  // Without it, the program only runs forward.
   std::set<Fusion> left_out = {};
-  int micro_batches = 1;               // Of a batch. The graph is that of one.
-  std::optional<ArenaRoom> room = {};  // For which a training pass recomputes and offloads.
+  int micro_batches = 1;               // Per batch. The graph is for one micro-batch.
+  std::optional<ArenaRoom> room = {};  // A training pass recomputes and offloads to fit into this.
 };
 
-// A library's collectives cannot round only what leaves a host.
+// Whether to use the hierarchical all-reduce. Compression needs it, because a library's collectives
+// cannot round only the data that leaves a host.
 bool goes_by_dimension(const DataParallelConfig& parallel, const Target& target);
 
 // The last passes, which turn a finished graph into one rank's plan.
 Plan make_plan(Graph graph, const DataParallelConfig& parallel, const Target& target);
 
-// The one list of passes. The result is verified.
+// Runs all compiler passes, and verifies the result.
 Program compile(Graph graph, const ParameterTable& table, const StateLayout& state,
                 const Target& target, const CompileOptions& options);
 

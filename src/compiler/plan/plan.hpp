@@ -35,11 +35,11 @@ struct Step {
 // returns to it, so whatever follows on that stream is ordered after the whole plan.
 struct Plan {
   const Tensor& operator[](TensorId id) const { return tensors.at(slot(id)); }
-  // The tensor whose memory it is, or is some columns of.
+  // The tensor that owns its memory: itself, or the wider tensor whose columns it is.
   TensorId owner(TensorId id) const { return (*this)[id].within ? (*this)[id].within->whole : id; }
   // Using some columns of a tensor counts as using all of it.
   std::vector<Access> accesses(const Step& step) const;
-  // What a step reads and writes at the least.
+  // The least number of bytes that a step reads and writes.
   std::size_t operand_bytes(const Step& step) const;
 
   std::vector<Tensor> tensors;
@@ -53,14 +53,14 @@ struct Plan {
 Plan schedule(const Graph& graph, const Target& target);
 
 // Adds the fewest waits that keep that order between streams wherever two steps share bytes. It
-// follows placement, because reused memory ties steps together too.
+// runs after placement, because reusing memory also creates dependencies.
 void add_events(Plan& plan);
 
 // Gives the arena tensors and the steps' scratch memory their offsets. Two of them share bytes only
-// if their lifetimes are apart, or if an op overwrites an input that dies with it.
+// if their lifetimes do not overlap, or if an op overwrites an input that has no later use.
 void place(Plan& plan);
 
-// A fault in the compiler, never in the user's files.
+// A bug in the compiler, never in the user's files.
 class InvalidPlan : public std::logic_error {
  public:
   using std::logic_error::logic_error;

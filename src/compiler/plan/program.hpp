@@ -10,9 +10,9 @@
 
 namespace learner::compiler {
 
-// Where the parameters lie in the weights region: those that learn, in the order in which backward
-// finishes them; then the running sums; then the frozen ones. A parameter's history, and its
-// gradient or deposit, have the same offset in their own regions.
+// Where the parameters lie in the weights region: first the trained ones, in the order in which the
+// backward pass finishes them; then the running sums; then the frozen ones. A parameter's optimizer
+// state, and its gradient or accumulated statistic, have the same offset in their own regions.
 struct StateLayout {
   // Without a training graph, every parameter is frozen.
   StateLayout(const ParameterTable& table, const Graph* training, int histories = 1);
@@ -20,7 +20,8 @@ struct StateLayout {
 
   bool learns(ParameterId id) const { return offsets[id] < learned_end; }
 
-  // The history region has each history in turn, and then one float for each blob that learns.
+  // The history region holds each buffer of optimizer state in turn, and then one float for each
+  // trained blob.
   std::size_t cosines_offset() const { return histories * learned_end; }
   std::size_t history_bytes() const { return cosines_offset() + learned.size() * sizeof(float); }
 
@@ -37,8 +38,9 @@ std::size_t padded_bytes(const Parameter& parameter);
 
 constexpr Index floats_in(std::size_t bytes) { return static_cast<Index>(bytes / sizeof(float)); }
 
-// What a step tells the host, as offsets in the exchange region. It follows the gradients, so that
-// [begin, shared_end) is summed over the ranks with their last bucket; the rest is the rank's own.
+// The result that a step returns to the host, as offsets in the exchange region. It follows the
+// gradients, so that [begin, shared_end) is summed over the ranks with their last bucket; the rest
+// is the rank's own.
 struct ResultLayout {
   struct Output {
     bool operator==(const Output&) const = default;
@@ -62,7 +64,7 @@ struct ResultLayout {
   std::size_t begin = 0;
   std::size_t requests = 0, error_flag = 0, loss = 0;
   std::vector<Output> outputs;
-  std::vector<Probe> probes;  // One for each of the graph's.
+  std::vector<Probe> probes;  // One for each of the graph's probes.
   std::size_t shared_end = 0;
   std::vector<Output> recordings;
   std::size_t gate = 0;
@@ -71,17 +73,17 @@ struct ResultLayout {
 };
 
 // A net compiled for one target. A training step runs `accumulate` for each pass but the last, then
-// `last`, then `update`. A net that only runs forward has no update. Before any of
-// them, `setup` fills the derived region, and it runs again whenever others change the weights.
+// `last`, then `update`. A net that only runs forward has no update. Before any of them, `setup`
+// fills the derived region, and it runs again whenever the weights are changed from outside.
 struct Program {
-  // A collective of `last`, as it was before it became messages.
+  // A collective of `last`, as it was before it was lowered to messages.
   struct Exchange {
     std::string op;
     NodeLabel label;
     std::size_t bytes;
   };
 
-  // Those of a step.
+  // The plans of one step.
   std::vector<const Plan*> plans() const;
   int iter_size() const { return passes / micro_batches; }
   std::size_t arena_bytes() const;
@@ -100,9 +102,9 @@ struct Program {
   std::vector<Graph::RecurrentState> recurrent_state;
   std::vector<std::byte> constants;
   std::size_t host_bytes = 0;
-  int passes = 1;               // Of a step: iter_size times the slices.
-  int micro_batches = 1;        // Of a batch. The report adds them up.
-  DataParallelConfig parallel;  // The report is the sum over its ranks.
+  int passes = 1;               // Per step: iter_size times micro_batches.
+  int micro_batches = 1;        // Per batch. The step's result adds them up.
+  DataParallelConfig parallel;  // The step's result is the sum over these ranks.
   std::vector<Exchange> exchanges;
 };
 

@@ -13,16 +13,17 @@ struct Training {
   int passes = 1;  // iter_size
 };
 
-// Lays the report out from `begin`, and emits the ops that fill it.
+// Lays out the step's result from offset `begin`, and emits the ops that fill it.
 ResultLayout emit_result(Graph& graph, std::size_t begin, int passes, int micro_batches);
 
-// Emits backward as far as the graph's `differentiated` tensors, and makes their gradients outputs.
+// Emits the backward pass as far as the graph's `differentiated` tensors, and makes their gradients
+// outputs.
 void emit_gradient_outputs(Graph& graph);
 
-// Emits backward, and deposits gradients and batch statistics in the exchange region.
+// Emits the backward pass, which accumulates gradients and batch statistics in the exchange region.
 void emit_gradients(Graph& graph, const StateLayout& state, int passes, ResultLayout& result);
 
-// Emits the ops that turn the exchange region into new weights, history and running sums.
+// Emits the ops that turn the exchange region into new weights, optimizer state and running sums.
 void emit_update(Graph& graph, const ParameterTable& table, const StateLayout& state,
                  const ResultLayout& result, const Training& training, TensorId bf16_copy);
 

@@ -9,8 +9,8 @@
 
 namespace learner::data {
 
-// What is drawn for one sample's geometry. The part `source` of the image is resized to `resized`,
-// and `crop` is cut from that; where the crop reaches outside, there is padding.
+// The random geometry of one sample. The part `source` of the image is resized to `resized`, and
+// `crop` is cut from that; where the crop reaches outside, there is padding.
 struct Framing {
   Rect source;
   caffe::Size resized;
@@ -19,17 +19,17 @@ struct Framing {
   bool mirrored;
 };
 
-// `random` is the sample's own.
+// `random` is the sample's own generator.
 Framing draw_framing(const caffe::Transform& transform, caffe::Size stored, const Random& random);
 
-// What the sample shows, in fractions of the stored image and before any mirroring.
+// The region that the sample shows, in fractions of the stored image and before any mirroring.
 ops::Box view_of(const Framing& framing, caffe::Size stored);
 
-// Writes the transformed picture to `out`, decoding only what that shows.
+// Writes the transformed picture to `out`, decoding only the part that it needs.
 ops::SampleWindow augment(const Picture& picture, const caffe::Transform& transform,
                           const Random& random, const Pixels& out);
 
-// Its parts.
+// The steps of `augment`.
 void paint(const Picture& picture, const caffe::Transform& transform, const Framing& framing,
            const Random& random, const Pixels& out);
 void jitter(const Pixels& pixels, const caffe::Transform& transform, const Random& random);
@@ -39,7 +39,7 @@ inline float between(caffe::Range range, const Random& random, std::uint64_t dra
   return range.lower + (range.upper - range.lower) * random.uniform(draw);
 }
 
-// As `augment`. It adds AnnotatedData's two fields to `values`, for the batch's `row`.
+// Like `augment`. It also adds AnnotatedData's two fields to `values`, for the batch's `row`.
 ops::SampleWindow augment_with_boxes(const Picture& picture, const Annotations& annotations,
                                      const caffe::Transform& transform, const Random& random,
                                      Index row, const Pixels& out, std::vector<float>& values);

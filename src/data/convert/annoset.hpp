@@ -15,12 +15,12 @@ namespace learner::data {
 
 struct AnnotatedImage {
   struct Object {
-    std::string name;  // Of its class.
+    std::string name;  // The name of its class.
     ops::Box box;      // In pixels.
     bool is_difficult = false;
     std::optional<float> area = {};
     std::vector<caffe::Joint> joints = {};
-    bool is_numbered = false;  // The name is the number of its class.
+    bool is_numbered = false;  // Whether the name is a class number.
   };
 
   std::string where;                     // The annotation's file, and its place there.
@@ -34,20 +34,21 @@ struct AnnotationSet {
   std::vector<AnnotatedImage> images;
   std::vector<std::string> classes = {};  // Empty if the format lists none.
   std::vector<std::string> joint_names = {};
-  bool has_other_joints = false;  // Some class has, than those.
+  bool has_other_joints = false;  // Whether some class has different joints from these.
 };
 
-// CVAT gives a turned box as it was before, with the degrees by which it turns about its centre.
-// This is the upright box around it.
+// CVAT stores a rotated box as the unrotated box and an angle in degrees about its centre. This
+// returns the axis-aligned box around the rotated one.
 ops::Box turned_box(const ops::Box& box, float degrees);
 
-// A file with the objects of one image, in Pascal VOC's XML or the SSD fork's JSON. They add the
-// image's name, if the file has one, to its `files`.
+// These read a file with the objects of one image, in Pascal VOC's XML or the SSD fork's JSON. They
+// add the image's name, if the file has one, to its `files`.
 void read_voc_file(const Path& file, AnnotatedImage& image);
 void read_json_file(const Path& file, const Encoding& encoding, AnnotatedImage& image);
 
-// One XML file, a folder of them, or a list with "IMAGE FILE" or a VOC id on each line. Its paths
-// count from `root`. `format` is "xml", "json" or "txt", or empty for each file's extension.
+// Reads one XML file, a folder of them, or a list with "IMAGE FILE" or a VOC id on each line. Its
+// paths are relative to `root`. `format` is "xml", "json" or "txt", or empty for each file's
+// extension.
 AnnotationSet read_annotation_files(const Path& path, const Path& root, const std::string& format,
                                     const Encoding& encoding);
 
@@ -60,10 +61,12 @@ struct AnnosetOptions {
   Path root, annotations, database;
   Path labels = {};               // Without it, the annotations name the classes.
   std::optional<Kind> kind = {};  // Without it, keypoints if there are any.
-  std::string format = {};  // Of the files that a list names; by default, each one's extension.
+  // The format of the files that a list names; by default, each file's extension.
+  std::string format = {};
   Encoding encoding = {};
   RecordOptions record = {.encoded = true};
-  // The SSD fork's: the shorter side grows to the first, and the longer one shrinks to the second.
+  // As in the SSD fork, the shorter side is enlarged to least_side, and the longer side is shrunk
+  // to most_side.
   Index least_side = 0, most_side = 0;
   bool checks_size = false;
   bool shuffles = false;

@@ -17,9 +17,9 @@ struct Extent {
 struct ArchiveEntry {
   enum class Kind { file, folder, link };
 
-  std::string name;  // Normal: without "./" or a last slash.
+  std::string name;  // Normalised: without "./" or a trailing slash.
   Kind kind;
-  std::string target = {};  // Of a link, as a name in the archive.
+  std::string target = {};  // A link's target, as a name in the archive.
   // A file's bytes are either in the archive's own file, or have been unpacked to the spool.
   bool is_spooled = false;
   Extent extent = {};
@@ -31,12 +31,12 @@ void walk_archive(const Descriptor& file, Extent extent,
                   const std::function<std::size_t(std::string_view)>& spool,
                   const std::function<void(ArchiveEntry, std::size_t bytes_walked)>& visit);
 
-// What gzip or a like program packed, or the bytes themselves if they are not packed.
+// Decompresses gzip or a similar format. Uncompressed bytes are returned unchanged.
 std::string unpacked(const std::string& bytes);
 
 // The files of a folder, an archive, or a folder in one, as in "pets.zip/train". Where it holds
-// archives in place of subfolders, as ImageNet's does, each of those stands for a subfolder. What
-// is compressed is unpacked to a nameless file in `scratch`.
+// archives instead of subfolders, as ImageNet's does, each of those stands for a subfolder.
+// Compressed data is unpacked to an unnamed temporary file in `scratch`.
 std::unique_ptr<FileTree> open_tree(const std::string& root, const Path& scratch);
 
 // The name without ".tar", ".tar.gz", ".zip" or the like; empty if it has no such ending.

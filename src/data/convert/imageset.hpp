@@ -17,22 +17,22 @@ struct RecordOptions {
 
   bool grey = false;
   caffe::Size size = {0, 0};  // Resize to this, exactly as Caffe does.
-  Index shorter_side = 0;     // Or keep the proportions, and average the pixels that merge.
+  Index shorter_side = 0;     // Or keep the aspect ratio, and average the pixels that merge.
   bool encoded = false;
-  std::string encoding = {};  // "JPEG" or "PNG"; without one, a JPEG stays one.
+  std::string encoding = {};  // "JPEG" or "PNG"; if empty, a JPEG stays a JPEG.
 };
 
 struct ImageRecord {
   std::string datum;
   Shape shape;
-  std::optional<Image> pixels;  // If they were asked for: as a reader of the record will see them.
+  std::optional<Image> pixels;  // If requested, the pixels as a reader of the record will see them.
 };
 
 // It decodes even a file that it stores unchanged, to find damage now and not in training.
 ImageRecord make_record(std::string file, int label, const RecordOptions& options,
                         bool gives_pixels);
 
-// Of pixels in C x H x W order.
+// Makes a Datum from pixels in C x H x W order.
 std::string raw_datum(const Shape& shape, std::string planes, int label);
 
 struct ImagesetOptions {
@@ -47,8 +47,8 @@ struct ImagesetOptions {
   bool checks_size = false;
   double val_fraction = 0;
   Path val_database = {};
-  Path mean_file = {};        // Of the records in `database`.
-  bool skips_broken = false;  // However many there are.
+  Path mean_file = {};        // For the mean of the records in `database`.
+  bool skips_broken = false;  // Skips unreadable images without a limit.
   Encoding encoding = {};
   bool overwrites = false;
   int threads = 1;

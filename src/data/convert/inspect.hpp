@@ -12,7 +12,7 @@
 namespace learner::data {
 
 // Goes through all records on several threads, and shows its progress. `add(part, number)` adds a
-// record to a copy of `empty`, and `take(part)` gets those in order. The parts do not depend on
+// record to a copy of `empty`, and `take(part)` gets the parts in order. The parts do not depend on
 // the threads, and so neither does any rounding.
 template <class Part, class Add, class Take>
 void scan_records(const Source& source, int threads, const Part& empty, const Add& add,
@@ -51,7 +51,8 @@ std::string draw_contact_sheet(const Database& database, const ClassNames& class
 // The mean of images of one shape. Sums of bytes are exact, so their order does not matter.
 class MeanImage {
  public:
-  // With a `square_side`, images may differ in size; once they do, their middles are averaged.
+  // With a `square_side`, images may differ in size; once they do, their central squares are
+  // averaged.
   explicit MeanImage(Index square_side = 0) : square_side_(square_side) {}
 
   void add(const Pixels& pixels);
@@ -76,7 +77,7 @@ struct ChannelStatistics {
 };
 ChannelStatistics compute_channel_statistics(const Database& database, int threads);
 
-// As Caffe's "mean_value channel [0]: 104.007".
+// Logs lines like Caffe's "mean_value channel [0]: 104.007".
 void log_channel_values(std::string_view name, const std::vector<float>& values);
 
 }  // namespace learner::data

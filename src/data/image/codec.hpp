@@ -1,6 +1,7 @@
 #pragma once
 
-// What each image library gives to picture.cpp. Sizes and parts are as stored, before any turning.
+// The interface of each image library to picture.cpp. Sizes and regions are as stored, before any
+// EXIF rotation.
 
 #include <algorithm>
 #include <cstdint>
@@ -17,7 +18,7 @@ struct Header {
   bool has_alpha = false;
 };
 
-// A codec may ignore any of these wishes.
+// A codec may ignore any of these hints.
 struct DecodeOptions {
   Rect needed;
   int reduction;
@@ -28,7 +29,7 @@ struct DecodeOptions {
 
 struct Codec {
   Header (*read_header)(std::string_view file);
-  // Gives grey or colour, or colour and alpha if that is wished.
+  // Returns grey or colour pixels, or colour and alpha if the options ask for that.
   Image (*decode)(std::string_view file, const DecodeOptions& options);
 };
 
@@ -41,11 +42,11 @@ extern const Codec kMagick;
 // GraphicsMagick's name for the file's format, if it is one that we let it read; or else empty.
 std::string_view magick_format(std::string_view file);
 
-// Sees the values of a 16-bit image, of which only the upper 8 bits are kept.
+// Checks the values of a 16-bit image, of which only the upper 8 bits are kept.
 class DeepValues {
  public:
   void add(std::uint16_t value) {
-    if (value == UINT16_MAX) return;  // Masks have it for "no class".
+    if (value == UINT16_MAX) return;  // Masks use this value for "no class".
     most_ = std::max(most_, value);
     balance_ += value == 0 ? 0 : value < 256 ? 1 : -1;
   }
@@ -55,7 +56,8 @@ class DeepValues {
 
  private:
   std::uint16_t most_ = 0;
-  Index balance_ = 0;  // The values that become 0, less the others that are not 0.
+  // The number of values that become 0, minus the number of other nonzero values.
+  Index balance_ = 0;
 };
 
 std::string encode_jpeg(const Pixels& pixels);

@@ -9,7 +9,7 @@
 #include "caffe/format/sample.hpp"
 
 // For a loop over pixels: g++ also compiles it for AVX2, and the program picks one as it loads. The
-// function must not throw. ThreadSanitizer is not yet loaded then, and would crash.
+// function must not throw. ThreadSanitizer is not yet loaded at that point, and would crash.
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define LEARNER_VECTORISED [[gnu::target_clones("avx2", "default"), gnu::flatten]]
 #else
@@ -42,7 +42,7 @@ struct Pixels : caffe::PixelFormat {
   Index row_bytes;
 };
 
-// Its pixels start undefined.
+// Its pixels are uninitialised at first.
 class Image : public Pixels {
  public:
   explicit Image(const caffe::PixelFormat& format);
@@ -54,7 +54,7 @@ class Image : public Pixels {
 // Throws if the size is empty or past kMaxImagePixels.
 void check_image_size(caffe::Size size);
 
-// The two have one format.
+// Both must have the same format.
 void copy_pixels(const Pixels& from, const Pixels& to, bool mirrored = false);
 // One value for each channel.
 void fill_pixels(const Pixels& pixels, std::span<const float> colour);

@@ -20,11 +20,11 @@ class Picture {
   virtual Image decode(const Rect& needed, int reduction) const = 0;
   Image decode_all() const { return decode(Rect::whole(format_.size), 1); }
 
-  // Throws if the picture is damaged, for less work than decoding it all.
+  // Throws if the picture is damaged. It is cheaper than a full decode.
   void check_whole() const;
 
-  // The part `kept` of what resizing the part `source` to `size` gives. A JPEG that shrinks by two
-  // or more is first reduced while it is decoded.
+  // Resizes the region `source` to `size`, and keeps the region `kept` of the result. A JPEG that
+  // shrinks by two or more is first reduced while it is decoded.
   struct Resized {
     Image image;
     Pixels kept;
@@ -39,23 +39,23 @@ class Picture {
   caffe::PixelFormat format_;
 };
 
-enum class Colours { as_stored, grey, bgr };  // Only as stored can there be alpha.
+enum class Colours { as_stored, grey, bgr };  // Only as_stored can have alpha.
 // A JPEG may have lost data in its middle, and decodes with a grey or shifted part. Caffe and
-// PyTorch train on those, so a run does not end for one; the tools report them.
+// PyTorch train on such files, so training tolerates them, but the data tools report them.
 enum class Flaws { tolerated, refused };
 enum class ExifRotation { applied, ignored };
 
 // "JPEG", "PNG", "BMP", "TIFF", "WebP", "GIF" or "PNM", by the first bytes; or else empty.
 std::string_view image_format(std::string_view file);
-// As many as that needs.
+// The number of bytes that image_format needs.
 constexpr std::size_t kImageSignatureBytes = 18;
 
-// Reads the header. The picture has 8 bits a channel.
+// Reads the header. The picture has 8 bits per channel.
 std::unique_ptr<Picture> open_picture(std::string file, Colours colours,
                                       Flaws flaws = Flaws::tolerated,
                                       ExifRotation rotation = ExifRotation::applied);
 
-// Of values in C x H x W order.
+// Makes a picture from values in C x H x W order.
 std::unique_ptr<Picture> planar_picture(const caffe::PixelFormat& format, std::string planes);
 
 std::unique_ptr<Picture> decoded_picture(Image image);

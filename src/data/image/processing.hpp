@@ -1,6 +1,6 @@
 #pragma once
 
-// What OpenCV does for us. Each function runs on the calling thread alone.
+// The image processing that uses OpenCV. Each function runs only on the calling thread.
 
 #include <array>
 #include <string>
@@ -14,11 +14,11 @@ namespace learner::data {
 Image resized(const Pixels& pixels, caffe::Size size, caffe::Interpolation interpolation);
 
 // Pixel (x, y) of `to` is interpolated at (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]) of
-// `from`, beyond which all has the colour `fill`.
+// `from`, outside which every pixel has the colour `fill`.
 void warp(const Pixels& from, const std::array<float, 6>& m, std::span<const float> fill,
           const Pixels& to);
 
-// Between grey and colour.
+// Converts between grey and colour.
 Image with_channels(Image image, Index channels);
 
 // How an image must be turned to stand upright: transposed, and then flipped.
@@ -36,11 +36,11 @@ struct Orientation {
   bool transposes = false, flips_rows = false, flips_columns = false;
 };
 
-// Of byte pixels. A grey image takes only the brightness and the contrast.
+// For 8-bit pixels. A grey image takes only the brightness and the contrast.
 struct ColourChange {
   float brightness = 0;  // Added.
-  float contrast = 1;    // A factor.
-  float saturation = 1;  // A factor.
+  float contrast = 1;    // A multiplier.
+  float saturation = 1;  // A multiplier.
   int hue = 0;           // Added; 180 is a full turn.
   bool contrast_is_last = false;
   std::array<int, 3> channel_order{0, 1, 2};
@@ -50,7 +50,7 @@ void change_colours(const Pixels& pixels, const ColourChange& change);
 // One line of light text, as much of it as fits. Only ASCII has glyphs.
 void draw_text(const Pixels& pixels, const std::string& text);
 
-// On a colour image, in a colour that goes with the number `kind`.
+// Draws on a colour image. The number `kind` selects the colour.
 void draw_labelled_box(const Pixels& pixels, const ops::Box& box, const std::string& label,
                        int kind);
 

@@ -15,14 +15,15 @@ namespace learner::data {
 // Where a batch is written.
 struct BatchBuffer {
   std::byte* bytes;
-  // By feed and row: a sample that has another size than the first record, and so no place there.
+  // Indexed by feed and row: samples whose size differs from the first record's, so they do not fit
+  // in the buffer.
   std::vector<std::vector<std::optional<Image>>> other_sizes = {};
 };
 
 // How one data layer turns records into its part of a batch. Offsets are in the batch's buffer.
 struct Feed {
   struct Images {
-    caffe::PixelFormat first;  // Of the first record.
+    caffe::PixelFormat first;  // The first record's format.
     caffe::Transform transform;
     Random random;
     std::size_t pixels, windows;
@@ -32,7 +33,7 @@ struct Feed {
     std::size_t offset;
   };
 
-  // Writes a record as the batch's `row`. `number` is the sample's global one.
+  // Writes a record as the batch's `row`. `number` is the sample's global number.
   void write_sample(Index number, Index record, Index row, BatchBuffer& buffer) const;
   // About how many values it handles for one sample.
   Index sample_values() const;
@@ -44,33 +45,35 @@ struct Feed {
   std::optional<Images> images = {};
 
   std::vector<Field> fields = {};  // The record's first fields.
-  std::size_t index = 0;           // Among the loader's feeds, which sets it.
+  std::size_t index = 0;           // Its index among the loader's feeds. The loader sets it.
 };
 
-// Whether the record cannot be read, for a cause that says nothing of the others.
+// Whether the record is unreadable for a reason that does not affect other records.
 bool is_damaged(const Source& source, Index record);
 
-// Skips damaged records: another sample takes the place of one that has such a record. Which one
+// Skips damaged records: a sample that has one is replaced by another sample. The replacement
 // depends only on the sample's number, so it is the same on any number of ranks and after a resume.
 // Any thread may use it.
 class DamagedRecordPolicy {
  public:
-  // `most_damaged` is the share of a source's records that may be.
+  // `most_damaged` is the fraction of a source's records that may be damaged.
   DamagedRecordPolicy(const std::vector<Feed>& feeds, float most_damaged)
       : feeds_(feeds), most_damaged_(most_damaged) {}
 
-  // For a sample that one of the feeds could not write. All feeds write the row again, so that an
-  // image keeps its target. Throws if the cause is no damaged record, or if there are too many.
+  // Replaces a sample that one of the feeds could not write. All feeds write the row again, so that
+  // an image keeps its target. Throws if the cause is not a damaged record, or if there are too
+  // many.
   void fill(const Feed& failed, Index sample, Index row, BatchBuffer& buffer);
 
-  // What took the place of a recent sample, or else that sample itself.
+  // The replacement of a recent sample, or the sample itself if it was not replaced.
   Index sample_for(Index sample) const;
 
  private:
   struct Damage {
     std::set<Index> named;
     Index skips = 0;
-    Index next_survey = 1;  // It is repeated, ever more rarely, in case the records decay.
+    // The survey repeats at growing intervals, in case more records become damaged.
+    Index next_survey = 1;
   };
 
   // False if the record is damaged and may be skipped.

@@ -20,7 +20,8 @@ class Loader : Immovable {
   struct Batch {
     const BatchBuffer* buffer;
     Index first_sample;
-    std::string damage = {};  // Of a record for which nothing stands in. Its row is then void.
+    // Describes a damaged record that has no replacement. Its row is then invalid.
+    std::string damage = {};
   };
 
   Loader(std::vector<Feed> feeds, const Shard& shard, const std::vector<std::byte*>& buffers,
@@ -32,7 +33,7 @@ class Loader : Immovable {
   // Frees the buffer of the oldest batch that was taken.
   void give_back();
 
-  // Waits up to `seconds` for the threads to end, which the destructor does without a limit.
+  // Waits up to `seconds` for the threads to end, whereas the destructor waits without a limit.
   bool stop(double seconds);
 
   // The record that a feed puts in `row` of the batch that starts at `first_sample`.
@@ -61,13 +62,13 @@ class Loader : Immovable {
   void work();
   Failures fill(const Part& part, Index batch, BatchBuffer& buffer) const;
   void fill_failed_rows(Index batch, Slot& slot);
-  // Throws if the sample has another fault.
+  // Throws if the sample has any other error.
   static std::string damage_of(const Feed& feed, Index sample, Index row, BatchBuffer& buffer);
   Slot& slot_of(Index batch) { return slots_[batch % slots_.size()]; }
 
   std::vector<Feed> feeds_;
   const Shard shard_;
-  std::vector<Part> parts_;  // Of each batch.
+  std::vector<Part> parts_;  // The parts of each batch.
   DamagedRecordPolicy damaged_records_{feeds_, shard_.most_damaged.value_or(0)};
 
   std::mutex mutex_;

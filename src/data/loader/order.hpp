@@ -8,7 +8,7 @@
 
 namespace learner::data {
 
-// Which samples a rank reads. The job reads consecutive batches in rounds, and deals each round's
+// Which samples a rank reads. The job reads consecutive batches in rounds, and assigns each round's
 // batches to the ranks in turn. A round is one training pass of all ranks, or one test pass.
 struct Shard {
   // How many batches of each round are this rank's.
@@ -16,7 +16,7 @@ struct Shard {
     return rank < ranks ? divide_up<Index>(round_batches - rank, ranks) : 0;
   }
 
-  // The global number of the first sample of this rank's slice number `index`.
+  // The global number of the first sample of this rank's micro-batch number `index`.
   Index first_sample(Index index) const {
     const Index round = repeats ? 0 : index / micro_batches / own_batches();
     const Index turn = index / micro_batches % own_batches();
@@ -31,19 +31,19 @@ struct Shard {
   }
 
   Index start = 0;  // Samples that were read before.
-  Index batch = 1;  // Of one slice.
+  Index batch = 1;  // The size of one micro-batch.
   Index round_batches = 1;
   int rank = 0;
-  int ranks = 1;          // Those that read; any others have no batches.
-  int micro_batches = 1;  // In which a rank reads each of its batches.
-  Index streams = 1;      // In which a text is read.
-  bool repeats = false;   // Each round reads the first one's samples.
-  // The share of damaged records for which others may stand in. Without one, as in a test, whose
-  // score must be of the records that it says, a batch only reports its damage.
+  int ranks = 1;          // The ranks that read; any others have no batches.
+  int micro_batches = 1;  // The number of micro-batches in each batch.
+  Index streams = 1;      // The number of streams in which a text is read.
+  bool repeats = false;   // Each round reads the first round's samples.
+  // The fraction of records that may be damaged and replaced. If it is unset, a batch only reports
+  // its damage. A test needs that, because its score must cover exactly the stated records.
   std::optional<float> most_damaged = 0.01F;
 };
 
-// Which record each sample of a run is. That depends on nothing but the sample's number.
+// Maps each sample of a run to a record. The mapping depends only on the sample's number.
 class Order {
  public:
   // `groups` are the sizes of runs of records that a shuffle keeps together. With `shuffle`, each
@@ -51,15 +51,15 @@ class Order {
   explicit Order(const std::vector<Index>& groups, std::optional<Random> shuffle = {},
                  Index skipped = 0);
 
-  // Sample n goes on with stream n % `streams`. The streams start evenly spread over the records,
-  // and each reads on through all of them.
+  // Sample n continues stream n % `streams`. The streams start evenly spread over the records, and
+  // each reads through all of them.
   static Order in_streams(Index records, Index streams);
 
-  // Those of `count` samples from number `first` on.
+  // The records of `count` samples, starting at sample `first`.
   std::vector<Index> records(Index first, Index count) const;
 
  private:
-  std::vector<Index> starts_{0};  // Of each group, and then the number of records.
+  std::vector<Index> starts_{0};  // The start of each group, and then the number of records.
   std::optional<Random> shuffle_;
   Index skipped_;
   Index streams_ = 1;

@@ -19,8 +19,8 @@ class ClassNames {
   ClassNames(std::vector<std::string> names, Path file);
   // Numbers the distinct words in the order of their bytes.
   static ClassNames sorted(const std::set<std::string>& words);
-  // From a file with one name a line, the SSD fork's label map, or the labels.txt in a database's
-  // folder.
+  // Reads a file with one name per line, the SSD fork's label map, or the labels.txt in a
+  // database's folder.
   static ClassNames read(const Path& path, const Encoding& encoding = {},
                          const JobFiles& files = {});
 
@@ -30,9 +30,9 @@ class ClassNames {
   bool has(const std::string& word) const;
   // Throws unless exactly one class has that name.
   int number(const std::string& word) const;
-  // Throws unless there is a name for each of the classes that a blob scores, and no other.
+  // Throws unless there is exactly one name for each class that the blob scores.
   void check_count(Index classes, const std::string& blob) const;
-  // As the file holds them.
+  // The names in the format of the file.
   std::string text() const;
 
  private:
@@ -42,7 +42,7 @@ class ClassNames {
   std::multimap<std::string, int> numbers_;
 };
 
-// Whether a name is, or ends in, that of a part of a data set, such as "train" or "val_images".
+// Whether a name is, or ends in, the name of a data set's split, such as "train" or "val_images".
 bool names_split(const std::string& name);
 
 }  // namespace learner::data

@@ -12,8 +12,8 @@
 
 namespace learner::data {
 
-// What our tools say of a database beside its records. It stands in files beside data.mdb, and
-// again behind that file's last page, where LMDB does not look.
+// The metadata that our tools store with a database. It is in files beside data.mdb, and also after
+// that file's last page, where LMDB does not look.
 
 constexpr const char* kInfoFile = "info.prototxt";
 constexpr const char* kLabelsFile = "labels.txt";
@@ -21,18 +21,19 @@ constexpr const char* kSkippedFile = "skipped.txt";
 
 // The content of kInfoFile, with its format version.
 std::string info_text(wire::DatabaseInfo info);
-// What goes behind the last page.
+// The bytes that go after the last page.
 std::string trailer_bytes(const wire::DatabaseInfo& info, const ClassNames& classes);
 
-// `file` is the one that marks the database. Both are empty for one from elsewhere.
+// `file` is the file that marks the database. Both results are empty for a database made by other
+// tools.
 wire::DatabaseInfo stored_info(const Path& file);
-// The user may edit kLabelsFile, so that wins.
+// The user may edit kLabelsFile, so that file takes precedence.
 ClassNames stored_classes(const Path& file);
 
-// Those in which a layer wants its encoded records.
+// The colours in which a layer wants its encoded records.
 Colours colours_of(const caffe::LayerParameter& param);
 
-// The settings apply to an encoded one.
+// The settings apply only to an encoded datum.
 std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws flaws,
                                     ExifRotation rotation = ExifRotation::applied);
 
@@ -40,7 +41,7 @@ std::unique_ptr<Picture> picture_of(caffe::Datum datum, Colours colours, Flaws f
 struct StoredRecord {
   // Its label, or the classes of its boxes. A Record's float would round a large label.
   std::set<int> labels() const;
-  // The SSD fork also wraps an image and its label so.
+  // The SSD fork also wraps an image and its label in an AnnotatedDatum.
   bool is_of_one_class() const;
 
   caffe::Datum datum;
@@ -50,8 +51,8 @@ struct StoredRecord {
 // An LMDB or a LevelDB of Datums or AnnotatedDatums.
 class Database : public Source {
  public:
-  // `colours` applies to encoded records. As stored, they are all grey only if none is in colour,
-  // and have alpha only if all have.
+  // `colours` applies to encoded records. With as_stored, they are read as grey only if none is in
+  // colour, and with alpha only if all have it.
   explicit Database(const Path& path, Colours colours = Colours::as_stored,
                     const JobFiles& job = {});
 
@@ -63,11 +64,12 @@ class Database : public Source {
   void prefetch(Index number) const override { reader_->prefetch(number); }
   std::optional<int> label(Index number) const override;
   ClassNames classes() const override;
-  // Empty for a database from elsewhere.
+  // Empty for a database made by other tools.
   wire::DatabaseInfo storage() const override { return info_; }
   bool has_image_files() const override;
 
-  // They take the place of its own names, and an object of any other class is then damage.
+  // Replaces the database's own class names. A record with an object of any other class then counts
+  // as damaged.
   void expect_classes(ClassNames classes) { expected_ = std::move(classes); }
 
   std::string key(Index number) const override { return reader_->key(number); }

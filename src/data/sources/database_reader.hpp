@@ -16,27 +16,28 @@ class DatabaseReader : Immovable {
  public:
   virtual ~DatabaseReader() = default;
 
-  // The one that marks its folder as a database.
+  // The file that marks its folder as a database.
   virtual const Path& file() const = 0;
   virtual Index size() const = 0;
   virtual std::string key(Index number) const = 0;
   virtual std::string value(Index number) const = 0;
   virtual void prefetch(Index /*number*/) const {}
-  // Of what the records hold, judging by some of them, and not of where they lie.
+  // A hash of the content of some records. It does not depend on where they are stored.
   virtual std::uint64_t fingerprint() const = 0;
 };
 
-// Its files show which kind it is. One process of `job` makes the index.
+// Detects the kind of database from its files. One process of `job` builds the index.
 std::unique_ptr<const DatabaseReader> open_database(const Path& path, const JobFiles& job);
 
 // The file that every LevelDB's folder has.
 constexpr const char* kLevelDbMark = "CURRENT";
 
-// LevelDB keeps keys among their values, so making the index reads the whole database.
+// LevelDB stores keys together with their values, so building the index reads the whole database.
 std::unique_ptr<const DatabaseReader> open_leveldb(const Path& folder, const JobFiles& job);
 
 // LMDB itself is used only to find where the records lie. They are then read from the file and not
-// through a map, so that none stays in the process's memory, and a failing disk is an error.
+// through a memory map, so that they do not stay in the process's memory, and a failing disk gives
+// an error instead of a signal.
 class LmdbReader : public DatabaseReader {
  public:
   // `path` is the folder, or its data.mdb. One process of `job` makes the index, and the others

@@ -13,14 +13,14 @@ class FileTree {
  public:
   virtual ~FileTree() = default;
 
-  // All that are not hidden, in no order. The name of a folder ends in a slash.
+  // All names that are not hidden, in no particular order. The name of a folder ends in a slash.
   virtual std::vector<std::string> names() const = 0;
   // The tree's own name for a file, if it has that one.
   virtual std::optional<std::string> locate(const std::string& name) const = 0;
   // Errors do not name the file.
   std::string read(const std::string& name) const { return read_start(name, SIZE_MAX); }
   virtual std::string read_start(const std::string& name, std::size_t bytes) const = 0;
-  // As Source::prefetch.
+  // Like Source::prefetch.
   virtual void prefetch(const std::string& name) const = 0;
   // For messages.
   virtual std::string describe(const std::string& name) const = 0;
@@ -28,8 +28,8 @@ class FileTree {
   // Locates a file that a list names, perhaps as another system spells it, or without its
   // extension.
   std::optional<std::string> find(const std::string& listed) const;
-  // For one that it lacks: a sentence that names a file which an end of the path would find, or
-  // else nothing.
+  // For a missing file: a hint that names a file which a shorter path would find, or else an empty
+  // string.
   std::string shorter_path_hint(const std::string& listed) const;
 
  protected:
@@ -39,7 +39,8 @@ class FileTree {
 
 class Folder : public FileTree {
  public:
-  // Caffe puts the root before a name as it is; a folder without its last slash is meant as one.
+  // As in Caffe, the root is prepended to each name unchanged, but a folder gets its trailing slash
+  // if it lacks one.
   explicit Folder(std::string root);
 
   std::vector<std::string> names() const override;
@@ -54,7 +55,8 @@ class Folder : public FileTree {
   std::string root_;
 };
 
-// Whether a file or a folder on the way to it starts with a dot, or is one that systems leave.
+// Whether a file or a folder on the way to it starts with a dot, or is clutter that an operating
+// system creates.
 bool is_hidden(std::string_view name);
 
 bool has_image_extension(std::string_view name);

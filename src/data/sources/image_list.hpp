@@ -11,7 +11,7 @@
 
 namespace learner::data {
 
-// One image's line of a list. `text` points into the list's.
+// One image's line of a list. `text` points into the list's text.
 struct ListRow {
   // `wanted` is the kind of label that it lacks.
   [[noreturn]] void refuse(const Path& file, std::string_view wanted) const;
@@ -21,7 +21,7 @@ struct ListRow {
   std::string path, label;  // They may keep their quotes.
 };
 
-// Paths and labels stand apart by blanks, a comma or a semicolon. A title and a header may come
+// Paths and labels are separated by blanks, a comma or a semicolon. A title and a header may come
 // first, and the header allows other columns. `file` is for messages.
 enum class Labels { required, optional };
 std::vector<ListRow> read_list_rows(std::string_view text, const Path& file,
@@ -41,16 +41,16 @@ struct ImageList {
   ClassNames classes;  // None if the labels were numbers and no names were given.
 };
 
-// One image a line, as in list_rows.hpp. Words as labels are numbered by `classes`, or else in
-// sorted order.
+// Parses a list with one image per line. Labels that are words are numbered by `classes`, or else
+// in sorted order.
 ImageList parse_image_list(std::string_view text, const Path& file,
                            const std::optional<ClassNames>& classes);
 
 // Whether some of the images are in `tree`.
 bool has_some(const FileTree& tree, const std::vector<ListedImage>& images);
 
-// For images that are not: a sentence that says with which start of their paths left out they
-// would be, or else nothing.
+// For images that are missing: a hint that says which prefix to remove from their paths, or else an
+// empty string.
 std::string shorter_path_hint(const FileTree& tree, const std::vector<ListedImage>& images);
 
 }  // namespace learner::data

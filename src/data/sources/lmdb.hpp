@@ -32,8 +32,8 @@ class Environment {
   Owned<MDB_env*, mdb_env_close> handle_;
 };
 
-// LMDB trusts its file: a page that is damaged, missing or unreadable makes it fault. While a guard
-// lives, a fault inside `call` becomes the status MDB_CORRUPTED.
+// LMDB trusts its file: a page that is damaged, missing or unreadable makes it crash with a signal.
+// While a guard lives, such a signal inside `call` becomes the status MDB_CORRUPTED.
 class FaultGuard : Immovable {
  public:
   FaultGuard();

@@ -15,7 +15,7 @@
 
 namespace learner::data {
 
-// What a record says of its image, beyond a label.
+// A record's annotations of its image, apart from a label.
 struct Annotations {
   struct Object {
     int label;
@@ -26,7 +26,7 @@ struct Annotations {
   };
 
   std::vector<Object> objects;
-  std::vector<caffe::Joint> joints = {};  // Of the first object.
+  std::vector<caffe::Joint> joints = {};  // The joints of the first object.
   int image_number = 0;
 };
 
@@ -51,25 +51,25 @@ struct Record {
   std::optional<Annotations> annotations = {};
 };
 
-// Gives record number i, to any thread.
+// Reads records by number, from any thread.
 class Source {
  public:
   virtual ~Source() = default;
 
   virtual Index size() const = 0;
-  // That of the first record that is not damaged. By default an image, and a label if it has a
-  // value.
+  // The format of the first undamaged record. By default it is an image, and a label if the record
+  // has a value.
   virtual caffe::RecordFormat format() const;
-  // An error says what is wrong with the record, but not which it is.
+  // An error says what is wrong with the record, but not which record it is.
   virtual Record read(Index number) const = 0;
   // `record "00000017" of train_lmdb`.
   virtual std::string describe(Index number) const = 0;
 
-  // Equal on two hosts if they have the same records in the same order, as far as a quick look
-  // shows.
+  // Equal on two hosts if they have the same records in the same order, as far as a quick check can
+  // tell.
   virtual std::uint64_t fingerprint() const = 0;
 
-  // Says that the record will be read soon. It does not wait for the disk, and never throws.
+  // Hints that the record will be read soon. It does not wait for the disk, and never throws.
   virtual void prefetch(Index /*number*/) const {}
   // The sizes of runs of records that are much quicker to read together.
   virtual std::vector<Index> groups() const { return {size()}; }
@@ -79,10 +79,10 @@ class Source {
   virtual ClassNames classes() const { return {}; }
   // A text's words, or the headings of a table's inputs, by their numbers.
   virtual std::vector<std::string> vocabulary() const { return {}; }
-  // That of a database's record.
+  // The key of a database's record.
   virtual std::string key(Index /*number*/) const { return ""; }
 
-  // How image files became its records, as far as that is known.
+  // How image files were converted to its records, as far as that is known.
   virtual wire::DatabaseInfo storage() const { return {}; }
   // Whether its records are encoded images.
   virtual bool has_image_files() const { return false; }
@@ -109,15 +109,15 @@ struct RegisterSource {
   explicit RegisterSource(const SourceReader& reader);
 };
 
-// Up to `most` numbers below `size`, evenly spread, with the last among them.
+// Up to `most` numbers below `size`, evenly spread, including the last one.
 std::vector<Index> spread_sample(Index size, Index most);
 
 // Whether the records of a class mostly follow each other, judging by a few of them.
 bool is_sorted_by_class(const Source& source);
 
 // Random records with label 0, for measuring without a database. With a shape of (C, H, W) they are
-// images, each filled by one object of class 1 that has so many `joints`. With any other they are
-// zeros and ones, which can be indices too.
+// images, each filled by one object of class 1 that has this many `joints`. With any other shape
+// they are zeros and ones, which can be indices too.
 std::shared_ptr<const Source> random_source(const Shape& shape, Index joints = 0);
 
 }  // namespace learner::data

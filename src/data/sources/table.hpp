@@ -15,14 +15,14 @@ namespace learner::data {
 
 // A row of a CSV file, as spreadsheets and programs save it.
 struct CsvRow {
-  // Empty beyond the last.
+  // Empty beyond the last cell.
   std::string_view operator[](std::size_t column) const {
     return column < cells.size() ? std::string_view(cells[column]) : "";
   }
 
   int line;
   std::vector<std::string> cells;  // Unquoted and trimmed.
-  std::size_t width = 0;           // How many cells it was written with, the empty ones too.
+  std::size_t width = 0;           // The number of cells in the file's row, including empty ones.
 };
 
 // The cells of one line.
@@ -34,7 +34,7 @@ std::vector<std::string> csv_cells(std::string_view line, char separator);
 char read_csv_rows(const Path& file, const Encoding& encoding, std::size_t max_bytes,
                    const std::function<void(CsvRow)>& take);
 
-// Where a table has what a CSVData layer reads.
+// The columns of a table that a CSVData layer reads.
 struct TableLayout {
   std::string heading(std::size_t column) const;
 
@@ -44,8 +44,9 @@ struct TableLayout {
   std::vector<std::size_t> inputs, targets;
 };
 
-// From the table's first rows, of which it leaves those with values. Inputs that the layer does not
-// list take the order of the `trained` headings, if they are those.
+// Finds the layout from the table's first rows, and leaves only the rows with values in `rows`. If
+// the layer lists no inputs, they take the order of the `trained` headings, provided that the
+// headings are the same.
 TableLayout find_layout(std::vector<CsvRow>& rows, const caffe::CSVDataParameter& param,
                         const std::vector<std::string>& trained);
 

@@ -18,14 +18,14 @@ namespace learner::distributed {
 // fails or stalls.
 class Control : Immovable {
  public:
-  // `hosts` has each rank's. Unless it `exits`, the end of the job only shows as a failure.
+  // `hosts` has each rank's host. If `exits` is false, the end of the job shows only as a failure.
   Control(std::vector<std::string> hosts, double stall_timeout, bool exits);
   ~Control() { stop(); }
 
   // Waits until this rank's peers have also stopped, unless the job has failed.
   void stop();
 
-  // Has rank 0 print the job's first error, and every rank exit with `status`.
+  // Makes rank 0 print the job's first error, and every rank exit with `status`.
   [[noreturn]] void end_job(const std::string& message, int status);
 
   // For a job that does not exit.
@@ -35,8 +35,8 @@ class Control : Immovable {
   const std::string& failure() const { return failure_; }
 
  private:
-  // The tag of a message, after those of heartbeats, which are an Activity. An error's and a quit's
-  // text starts with the exit status.
+  // The tag of a message. Lower tags are heartbeats, which hold an Activity. The text of an error
+  // or a quit starts with the exit status.
   enum Kind : int { kError = static_cast<int>(Activity::still) + 1, kQuit, kQuitStalled, kStopped };
 
   void watch();
@@ -45,7 +45,7 @@ class Control : Immovable {
   void send_to_peers(int tag);
   void tell_all(Kind quit, const std::string& text);
   void let_work_be_saved();
-  // These are called with MPI's turn.
+  // Call these while holding the MPI mutex, turn().
   void announce(const std::string& message, int status, Kind quit = kQuit);
   void note_failure(const std::string& message);
   [[noreturn]] void announce_and_exit(const std::string& message, int status, Kind quit = kQuit);

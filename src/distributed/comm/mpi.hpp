@@ -13,10 +13,10 @@ namespace learner::distributed::mpi {
 // Private to this folder.
 
 // Held around every MPI call. No call blocks, so threads take turns and MPI need not be
-// thread-safe; and a rank that is about to exit keeps it, to fall silent.
+// thread-safe. A rank that is about to exit keeps the mutex, so that it sends nothing more.
 std::mutex& turn();
 
-// One test moves a few fragments of a message, so several are made for each sleep.
+// One MPI test moves only a few fragments of a message, so each poll makes several.
 constexpr int kTestsPerPoll = 8;
 
 void check(int status, const char* call);

@@ -12,11 +12,11 @@ struct RankPlacement {
   std::string host;
   std::string processors;                      // "0-3"
   std::string device;                          // "GPU 0, NVIDIA H100", or "CPU, 4 threads"
-  std::string gpu = {};                        // The UUID of the one that it uses, if any.
+  std::string gpu = {};                        // The UUID of the GPU that it uses, if any.
   std::vector<std::string> visible_gpus = {};  // UUIDs, by ordinal.
-  int threads = 1;                             // That compute, or drive the GPU.
+  int threads = 1;                             // The threads that compute, or that drive the GPU.
   ProcessorSet allowed = {};
-  ProcessorSet offered = {};  // What it would be allowed if its launcher had not bound it.
+  ProcessorSet offered = {};  // The processors that it could use if its launcher had not bound it.
 };
 
 // A heading, and a line for each rank.

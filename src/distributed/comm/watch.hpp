@@ -9,19 +9,19 @@
 
 namespace learner::distributed {
 
-// Decides from heartbeats whether a job has stalled, and whom to blame. Rank 0 hears all ranks, and
-// the others hear only rank 0.
+// Decides from heartbeats whether a job has stalled, and which ranks are the cause. Rank 0 hears
+// all ranks, and the others hear only rank 0.
 class Watch {
  public:
-  // `hosts` has each rank's.
+  // `hosts` has each rank's host.
   Watch(int rank, std::vector<std::string> hosts);
 
-  // Those that this rank exchanges heartbeats with, and that still run.
+  // The running ranks that this rank exchanges heartbeats with.
   std::vector<int> peers() const;
   void hear(int peer, Activity activity);
   void forget(int peer) { peers_.erase(peer); }
 
-  // Lets some seconds pass. Gives the reason to end the job, if there is one.
+  // Advances the clock. Returns the reason to end the job, if there is one.
   std::optional<std::string> advance(double seconds, Activity own, double timeout);
 
   bool spans_hosts() const;

@@ -31,8 +31,9 @@ class World : Immovable {
  public:
   struct Alone {};
 
-  // Whose process it is. In another program's, nothing exits: a job that ends makes each wait on
-  // each rank throw. MPI is then started only if nobody has, and is ended with the process.
+  // Whether learner owns the process, or is a library in another program. A guest never exits: when
+  // the job ends, every wait on every rank throws. It starts MPI only if the program has not, and
+  // MPI then ends with the process.
   enum class Process { own, guest };
   // Messages on one channel never queue behind those on the other.
   enum class Channel { background, foreground };
@@ -44,7 +45,7 @@ class World : Immovable {
 
   // Without a launcher there is one rank, and MPI is not initialised.
   explicit World(double stall_timeout = 600, Process process = Process::own);
-  // A job of only this rank, with the threads that it has in the whole.
+  // A job of only this rank, with the threads that it has in the whole job.
   World(Alone tag, const World& whole);
   // Waits for the other ranks. A rank that fails calls end_job instead.
   ~World();
@@ -53,20 +54,20 @@ class World : Immovable {
   int size() const { return size_; }
   bool is_root() const { return rank_ == 0; }
   int rank_on_host() const { return rank_on_host_; }
-  // As the host names show it, with all hosts in one rack.
+  // Derived from the host names, with all hosts in one rack.
   const compiler::Topology& topology() const { return topology_; }
   const std::string& host_name(int rank) const { return host_names_[rank]; }
   // "rank 2, host b".
   std::string describe(int rank) const;
   int core_share() const { return core_share_; }
-  // This rank's part of the memory that its host has free now, less a reserve for all else.
+  // This rank's part of the memory that its host has free now, minus a reserve for everything else.
   Index memory_share() const;
 
   double stall_timeout() const { return stall_timeout_; }
   // Polls `done`, which depends on other ranks, from any thread. An Error from it ends the job from
   // here: an exception would free memory that a collective still uses.
   void await(const std::function<bool()>& done);
-  // Says that the compute threads wait for such a poll, which may then have their core.
+  // Says that the compute threads are waiting for such a poll, so the poll may use their core.
   void set_idle(bool is_idle) { is_idle_ = is_idle; }
 
   // Each rank's value, by rank.
@@ -81,7 +82,7 @@ class World : Immovable {
   T from_root(const T& own) {
     return gather(own).front();
   }
-  // Each rank's values, one rank after another. All have as many.
+  // Each rank's values, one rank after another. Every rank must give the same number of values.
   std::vector<float> gather_rows(const std::vector<float>& own);
   std::vector<std::string> gather_text(const std::string& own);
   void sum(std::span<double> values);
@@ -95,12 +96,14 @@ class World : Immovable {
 
   // Prints the message once for the whole job, and exits every rank with `status`.
   [[noreturn]] void end_job(const std::string& message, int status);
-  // For a guest: has the other ranks throw the message, since this one will not meet them again.
+  // For a guest: makes the other ranks throw the message, because this rank will join no more
+  // collectives.
   void abandon(const std::string& message);
   // Whether a guest's job has ended. Memory that a message may still use must then never be freed.
   bool has_ended() const;
   void throw_if_ended() const;
-  // `duty` runs once, on any thread, when the job ends for a failure. It must not wait for long.
+  // `duty` runs once, on any thread, when the job ends because of a failure. It must not wait for
+  // long.
   void on_failure(std::function<void()> duty);
 
   // For a rank that knows that another has failed: waits for that rank's message to end the job.

@@ -27,14 +27,14 @@ std::vector<Host> read_hostfile(const Path& file);
 void check_host_name(const std::string& name);
 bool is_this_host(const Host& host);
 
-// Gives `read` the words of each line that has any, and the line's "file:3", which it also puts
-// before an error. `#` starts a comment, and `=` is a word of its own.
+// Calls `read` with the words of each non-empty line and its position, such as "file:3", which also
+// prefixes any error. `#` starts a comment, and `=` is a word of its own.
 using ReadLine =
     std::function<void(const std::vector<std::string>& words, const std::string& where)>;
 void read_lines(const Path& file, const ReadLine& read);
 
-// Deals `ranks` ranks to hosts in turn, each up to its limit, and gives each host's count. Throws
-// if they do not fit.
+// Assigns `ranks` ranks to hosts in turn, each up to its limit, and returns each host's count.
+// Throws if they do not fit.
 std::vector<int> deal_ranks(int ranks, const std::vector<int>& limits);
 
 // The nodes of the Slurm job that this process is in, if it has several.
@@ -55,16 +55,16 @@ struct CoreRange {
 struct Machine {
   CoreRange all_cores() const;
 
-  std::vector<int> sockets;     // The cores of each.
-  std::vector<CoreRange> gpus;  // The cores nearest to each.
+  std::vector<int> sockets;     // The number of cores of each socket.
+  std::vector<CoreRange> gpus;  // The cores nearest to each GPU.
 };
 
 // "2 sockets, 16 cores, 4 GPUs".
 std::string to_string(const Machine& machine);
 
-// As hwloc sees it. `gpu_addresses` are those of CUDA's GPUs on the PCI bus, in its order. If hwloc
-// is told to describe another machine (HWLOC_XMLFILE), that one's GPUs count, in the order of its
-// bus.
+// Describes this machine as hwloc sees it. `gpu_addresses` are those of CUDA's GPUs on the PCI bus,
+// in its order. If hwloc is told to describe another machine (HWLOC_XMLFILE), that one's GPUs
+// count, in the order of its bus.
 Machine this_machine(const std::vector<std::string>& gpu_addresses);
 
 // How a rank file names those cores.
@@ -86,19 +86,21 @@ struct Placement {
 // By rank.
 using RankFile = std::vector<Placement>;
 
-// Each host has a rank for each of its slots. They are dealt to the hosts in turn, as IBM's are.
+// Each host has a rank for each of its slots. They are assigned to the hosts in turn, as in IBM's
+// rank files.
 RankFile place_ranks(const std::vector<Host>& hosts,
                      const std::vector<std::vector<std::string>>& slots);
 
-// An error names the line. Slots come in a spelling that every Open MPI reads as it was meant.
+// An error names the line. Slots are rewritten in a form that every Open MPI version reads
+// correctly.
 RankFile read_rank_file(const Path& file);
 std::string to_text(const RankFile& ranks);
 
 // In the order of their first ranks, and with a slot for each rank.
 std::vector<Host> hosts_of(const RankFile& ranks);
 
-// The slot as every Open MPI reads it rightly on that machine. Throws, naming the line, if it has a
-// socket or a core that the machine lacks.
+// The slot in a form that every Open MPI version reads correctly on that machine. Throws, naming
+// the line, if it has a socket or a core that the machine lacks.
 std::string slot_on(const Placement& placement, const Machine& machine);
 
 }  // namespace learner::distributed::launch

@@ -20,7 +20,7 @@ std::optional<Path> find_on_path(const std::string& program);
 
 // Starts it with its standard error in `log`. No signal from a terminal reaches it.
 pid_t start_in_own_session(const CommandWords& command, int log);
-// Kills all that is left of what such a process has started.
+// Kills every remaining process that such a process has started.
 void kill_session(pid_t leader);
 
 struct Captured {
@@ -34,10 +34,10 @@ Captured run_captured(const CommandWords& command, double seconds);
 // As it would be typed into a shell.
 std::string quote_for_shell(const CommandWords& command);
 
-// A rank file that mpirun can read. It goes with the object, unless it is kept.
+// A rank file that mpirun can read. It is deleted with the object, unless it is kept.
 class WrittenRankFile : Immovable {
  public:
-  // If the user's `original` already has exactly this text, that one serves.
+  // If the user's `original` already has exactly this text, that file is used.
   explicit WrittenRankFile(const RankFile& ranks, const Path& original = {});
   ~WrittenRankFile();
 
@@ -54,7 +54,7 @@ class WrittenRankFile : Immovable {
 // The mpirun on the PATH.
 class Mpirun {
  public:
-  // Throws unless it is Open MPI's.
+  // Throws unless it is from Open MPI.
   Mpirun();
 
   // Runs `program` on those ranks, with this process's environment.
@@ -63,7 +63,8 @@ class Mpirun {
  private:
   std::string program_;
   int version_ = 0;
-  std::map<std::string, std::string> parameters_;  // Of Open MPI 4. In 5, our options win.
+  // For Open MPI 4. In version 5, our options take precedence.
+  std::map<std::string, std::string> parameters_;
 };
 
 // Asks each host what it has, by running `probe` there: a program that prints describe_host.
@@ -77,15 +78,15 @@ std::string describe_host(const Machine& machine, const std::vector<std::string>
 // How one run of mpirun ended.
 struct Outcome {
   int status = 1;             // 0, 1 or 2.
-  bool has_snapshot = false;  // The run has one under its prefix.
+  bool has_snapshot = false;  // The run has a snapshot under its prefix.
   bool is_final = false;      // It succeeded, was stopped, or would fail again.
 };
 
-// Has the ranks of commands that are made from now on send notices.
+// Makes the ranks of all commands that are built from now on send notices.
 void ask_for_notices();
 
-// Runs mpirun out of the terminal's reach, copies its standard error, and passes on the requests
-// that signals make of this process. A job that has failed leaves no process on this host.
+// Runs mpirun detached from the terminal, copies its standard error, and passes on the requests
+// that this process gets as signals. A job that has failed leaves no process on this host.
 Outcome supervise(const CommandWords& mpirun, double stall_timeout);
 
 // False if a signal asks to stop meanwhile.

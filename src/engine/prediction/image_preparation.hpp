@@ -8,7 +8,7 @@
 
 namespace learner::engine {
 
-// What the user says of the preprocessing. It wins over what the net and the weights say.
+// The preprocessing that the user gives. It overrides that of the net and the weights.
 struct GivenPreprocessing {
   std::vector<float> mean_values = {};
   std::optional<caffe::Blob> mean_image = {};
@@ -20,8 +20,9 @@ struct GivenPreprocessing {
   bool keeps_sizes = false;  // They are not resized at all.
 };
 
-// How image files are to become the top of `input`, which is an Input or a data layer.
-// `open_source` opens a data layer's own records, which are asked only if the weights say nothing.
+// Chooses how image files are turned into the top of `input`, which is an Input or a data layer.
+// `open_source` opens a data layer's own records, which are read only if the weights store no
+// preprocessing.
 wire::Preprocessing choose_preprocessing(const caffe::LayerSpec& input,
                                          const std::optional<wire::Preprocessing>& of_weights,
                                          const GivenPreprocessing& given,
@@ -29,14 +30,15 @@ wire::Preprocessing choose_preprocessing(const caffe::LayerSpec& input,
 
 caffe::Transform transform_of(const wire::Preprocessing& preprocessing);
 
-// Whether an image keeps a size of its own until the transform, and is not brought to the first
-// record's.
+// Whether an image keeps its own size until the transform, instead of being resized to the first
+// record's size.
 bool keeps_sizes(const wire::Preprocessing& preprocessing);
 
-// Whether it keeps it to the end, so that the net is reshaped for each image.
+// Whether an image also keeps its size after the transform, so that the net is reshaped for each
+// image.
 bool keeps_own_sizes(const wire::Preprocessing& preprocessing);
 
-// "BGR; resized to 256x256; the middle 227x227; minus a mean image; times 1".
+// "BGR; resized to 256x256; centre crop of 227x227; minus a mean image; times 1".
 std::string describe(const wire::Preprocessing& preprocessing);
 
 }  // namespace learner::engine

@@ -27,19 +27,19 @@ struct ImageSet {
   bool labels_are_folders = false;
 };
 
-// `path` is an image, a list, or a folder, whose subfolders are labels. A list's paths count from
-// `root`, or without one from the working folder or the list's.
+// `path` is an image, a list, or a folder, whose subfolders are labels. A list's paths are relative
+// to `root`, or without one to the working folder or the list's folder.
 ImageSet find_images(const Path& path, const std::string& root, const Encoding& encoding);
 
-// Image files, as the records that a recipe's database would hold of them. A record with other
-// than 1 or 3 channels joins several images in a row.
+// Presents image files as the records that the net's database would hold for them. A record with
+// other than 1 or 3 channels joins several consecutive images.
 class PreparedImages : public data::Source {
  public:
   PreparedImages(const ImageSet& set, const wire::Preprocessing& preprocessing);
 
   Index size() const override { return std::ssize(set_.images) / images_each_; }
   caffe::RecordFormat format() const override { return format_; }
-  // A record that cannot be made is black, and has a complaint.
+  // A record that cannot be made is black, and has an error message.
   data::Record read(Index number) const override;
   std::string describe(Index number) const override;
   std::uint64_t fingerprint() const override;

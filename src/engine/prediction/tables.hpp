@@ -17,23 +17,24 @@ class Table {
 
   virtual std::string header() const = 0;
 
-  // Those of one sample, whose part of the blob has that shape. It has no values if its image could
-  // not be read.
+  // The rows of one sample, whose part of the blob has that shape. `values` is empty if its image
+  // could not be read.
   virtual std::string rows(Index number, const Shape& shape, std::span<const float> values) = 0;
 };
 
-// A row for each image, and how many of them are right.
+// A row for each image, and how many of them are correct.
 class PredictionTable : public Table {
  public:
   struct Columns {
     std::string blob;
-    Index values;             // For each image.
-    Index top_k;              // With 0, the rows hold the values themselves.
-    bool has_shapes = false;  // The number of values differs by image, and each row says it.
+    Index values;  // For each image.
+    Index top_k;   // With 0, the rows hold the values themselves.
+    // The number of values differs by image, and each row gives its shape.
+    bool has_shapes = false;
   };
   struct Tally {
     double labelled = 0, right = 0, right_in_top_k = 0;
-    double unlabelled = 0, of_other_classes = 0;  // Of the images that were read.
+    double unlabelled = 0, of_other_classes = 0;  // Counted among the images that were read.
   };
 
   PredictionTable(const ImageSet& set, const PreparedImages& images, Columns columns,
@@ -42,7 +43,7 @@ class PredictionTable : public Table {
   std::string header() const override;
   std::string rows(Index number, const Shape& shape, std::span<const float> values) override;
   const Tally& tally() const { return tally_; }
-  // The labels that are none of the net's classes.
+  // The labels that are not among the net's classes.
   const std::vector<std::string>& unknown_labels() const { return unknown_labels_; }
 
  private:

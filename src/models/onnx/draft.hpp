@@ -18,7 +18,7 @@ using Value = std::string;
 using ReadParameter = std::function<std::vector<float>(compiler::ParameterId)>;
 using MakeWeights = std::function<std::vector<float>(const ReadParameter&)>;
 
-// Each is a size, or the name of one that is free.
+// Each axis is a size, or the name of a dynamic axis.
 using Axes = std::vector<std::variant<Index, std::string>>;
 
 struct Attribute {
@@ -34,7 +34,7 @@ class Draft {
   void add_input(const std::string& name, const Axes& axes);
   void add_output(const std::string& name, const Value& value, const Axes& axes);
 
-  // What is added from now on is named after it.
+  // Everything that is added from now on is named after this layer.
   void enter_layer(const std::string& name);
 
   Value node(const char* type, const std::vector<Value>& inputs,

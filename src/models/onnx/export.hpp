@@ -9,10 +9,11 @@ namespace learner::models::onnx {
 
 struct ExportOptions {
   std::vector<caffe::Weights> weights;
-  std::string blob = {};          // The one output, in place of the usual ones.
-  std::optional<int> batch = {};  // Without one it is left free, if the net allows.
+  std::string blob = {};          // The one output, instead of the usual ones.
+  std::optional<int> batch = {};  // If unset, the batch axis is dynamic, if the net allows that.
   Shape image =
-      {};  // CxHxW of a data layer's samples. Without it, the weights or the database say.
+      // CxHxW of a data layer's samples. Without it, it comes from the weights or the database.
+      {};
   std::string producer_version = {};
 };
 

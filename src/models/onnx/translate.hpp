@@ -7,11 +7,12 @@
 
 namespace learner::models::onnx {
 
-// The ops that the net's outputs need. Throws for one that ONNX has no equivalent of. With
-// `frees_batch` the graph takes any batch, and it throws for a net that cannot.
+// Translates the ops that the net's outputs need. Throws for an op that has no ONNX equivalent.
+// With `frees_batch` the graph takes any batch, and it throws for a net that cannot.
 Draft translate(const caffe::NetGraph& net, bool frees_batch);
 
-// What a rule for an op sees. A tensor's value has its shape in Caffe's order, whatever its layout.
+// The interface that each op's translation rule uses. A tensor's value has its shape in Caffe's
+// order, whatever its layout.
 class Translator {
  public:
   Translator(const caffe::NetGraph& net, bool frees_batch);
@@ -23,7 +24,7 @@ class Translator {
   Value stored(compiler::TensorId tensor, const Shape& shape);
   void define_stored(compiler::TensorId tensor, const Value& value, const Shape& shape);
 
-  // A vector of channels, shaped to meet axis 1 of a tensor with that many axes.
+  // A vector of channels, shaped to broadcast along axis 1 of a tensor with that many axes.
   Value along_channels(compiler::TensorId vector, std::size_t axes);
 
   // The axis of `shape` whose size follows the batch, if the batch is free and the tensor has
@@ -33,7 +34,7 @@ class Translator {
   std::optional<compiler::ParameterId> parameter(compiler::TensorId tensor) const;
   const compiler::Node* producer(compiler::TensorId tensor) const;
   bool is_needed(compiler::TensorId tensor) const { return readers(tensor) > 0; }
-  // Among the ops that are needed, and the outputs.
+  // The number of readers among the needed ops and the outputs.
   int readers(compiler::TensorId tensor) const {
     return tensor == compiler::TensorId::none ? 0 : readers_[compiler::slot(tensor)];
   }
@@ -52,7 +53,7 @@ class Translator {
   std::vector<int> readers_;
 };
 
-// Each of these has the rules for some kinds of op, and is false for the others.
+// Each of these has the rules for some kinds of op, and returns false for the others.
 bool translate_gemm(Translator& to, const compiler::Node& node);
 bool translate_normalisation(Translator& to, const compiler::Node& node);
 bool translate_pooling(Translator& to, const compiler::Node& node);

@@ -68,8 +68,9 @@ inline Shape with_axis(Shape position, std::size_t axis, Index value) {
   return position;
 }
 
-// Each layer's forward pass as its definition reads, slowly and in double precision. It shares no
-// arithmetic with the ops, apart from the random draws, which are a definition themselves.
+// Each layer's forward pass computed directly from its definition, slowly and in double precision.
+// It shares no arithmetic with the ops, apart from the random numbers, which have no other
+// definition.
 
 using Arrays = std::vector<Array>;
 
@@ -91,7 +92,7 @@ using ReferenceLayer = Arrays (*)(const ReferenceCall&);
 using ReferenceLayers = std::map<std::string, ReferenceLayer>;
 const ReferenceLayers& reference_layers();
 
-// Its parts that have files of their own.
+// The groups of references that have their own files.
 ReferenceLayers window_references();
 ReferenceLayers activation_references();
 ReferenceLayers shape_references();
@@ -112,7 +113,7 @@ inline Array reshaped(Array array, Shape shape) {
 
 // For the files that list cases.
 
-// 29 channels are a full vector, each shorter one and a scalar on any instruction set.
+// On any instruction set, 29 channels use a full vector, each shorter vector and a scalar.
 inline const Shape kImage{2, 29, 5, 4};
 
 // `bottoms` and `tops` are names with spaces between them.
@@ -149,7 +150,7 @@ inline std::string to_channels_last(const std::string& name) {
 // "flags" are 1 where "labels" are above 0.
 inline std::string flags_of_labels() { return layer("Threshold", "labels", "flags"); }
 
-// Each stands beside the references of its layers.
+// Each is defined beside the references of its layers.
 std::vector<Case> activation_cases();
 std::vector<Case> shape_cases();
 std::vector<Case> spatial_cases();

@@ -60,8 +60,8 @@ struct Case {
   std::vector<std::string> layers;  // The text inside each `layer { }`, without a name.
   Shape labels = {};
   bool learns = true;  // Otherwise the net only runs forward, as a test net does.
-  // A ReLU or a maximum follows a product, whose rounding can send a gradient the other way. Such
-  // gradients can be compared only in fp32.
+  // A ReLU or a maximum follows a matmul or a convolution, whose rounding can send a gradient the
+  // other way. Such gradients can be compared only in fp32.
   bool has_kinks = false;
 };
 
@@ -81,15 +81,15 @@ std::string net_text(const Case& tested);
 // What a case's data layer reads.
 std::shared_ptr<const data::Source> source_of(const caffe::LayerSpec& layer);
 
-// Takes a few steps on blobs whose gradients are known, and compares the weights and histories with
-// the rules' definitions.
+// Takes a few steps on blobs whose gradients are known, and compares the weights and optimizer
+// state with the rules' definitions.
 Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent,
                     distributed::World& world, backend::Device& device);
 
-// These need only one rank, which pretends to be all.
+// These need only one rank, which simulates all of them.
 
-// An all-reduce of `count` values and an all-gather of that many from each rank, by dimension.
-// Ranks whose results differ in a bit are infinitely wrong.
+// An all-reduce of `count` values and an all-gather of that many from each rank, with the
+// hierarchical algorithm. The error is infinite unless the ranks' results are bit-identical.
 Errors check_collectives(const compiler::Topology& topology, Index count, bool rounds,
                          backend::Device& device);
 

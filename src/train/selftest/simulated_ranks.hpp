@@ -6,7 +6,7 @@
 
 namespace learner::train::selftest {
 
-// The plans of all ranks of a job, run in turns on one device, with copies in place of messages.
+// The plans of all ranks of a job, run in turns on one device, with copies instead of messages.
 class SimulatedRanks {
  public:
   // `graph_of` gives a rank's graph, which has no tensor outside the arena and the exchange region.
@@ -16,7 +16,7 @@ class SimulatedRanks {
 
   const compiler::Plan& plan(int rank) const { return ranks_[rank].plan; }
 
-  // Both are about the floats at the start of a rank's exchange region.
+  // Both access the floats at the start of a rank's exchange region.
   void write(int rank, const std::vector<float>& values);
   std::vector<float> read(int rank, Index count);
 
@@ -28,11 +28,11 @@ class SimulatedRanks {
     compiler::Plan plan;
     backend::Memory arena, exchange;
     std::size_t next = 0;
-    compiler::Routes open = {};  // What is left of the Transfer that it is in.
+    compiler::Routes open = {};  // What is left of the Transfer that the rank is running.
     compiler::Arguments arguments = {};
   };
 
-  // Each says whether it did anything.
+  // Each returns whether it did anything.
   bool advance(Rank& rank);
   bool deliver(int sender);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The first `count` lanes of a vector, with no access to the memory of the others.
+// Loads and stores the first `count` lanes of a vector, without touching the memory of the others.
 
 #ifdef __AVX512F__
 #include <immintrin.h>
@@ -25,7 +25,7 @@ constexpr bool kHasMasks = true;
   return _mm512_maskz_loadu_ps(first_lanes(count), from);
 }
 
-// Each is the lower half of its word.
+// Each value goes into the lower half of its word.
 [[gnu::always_inline]] inline Words load_first(const ops::Bf16* from, Index count) {
   const __mmask16 mask = first_lanes(count);
   return ops::same_bits<Words>(
