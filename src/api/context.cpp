@@ -11,8 +11,7 @@
 namespace learner::api {
 namespace {
 
-// Gives glog the settings of our programs while it lasts, unless the program has set glog up
-// itself.
+// Applies our programs' glog settings while it exists, unless the program has set glog up itself.
 class LogSettingsGuard : Immovable {
  public:
   explicit LogSettingsGuard(int least_level) {

@@ -28,7 +28,7 @@ caffe::NetSpec read_layers(const Path& prototxt, const NetOptions& options, cons
   return caffe::select_layers(caffe::read_net(prototxt, files), state.phase(), state);
 }
 
-// What the weights say of their training stays with them.
+// The training metadata that was stored with the weights is saved with them again.
 wire::WeightsFile notes_for(const engine::Model& model,
                             const std::vector<caffe::Weights>& weights) {
   wire::WeightsFile notes = engine::notes_of(model);
@@ -40,7 +40,7 @@ wire::WeightsFile notes_for(const engine::Model& model,
   return notes;
 }
 
-// Of layers with one name, the first or the last.
+// If several layers have the name, returns the first or the last.
 std::size_t layer_named(const caffe::NetSpec& net, const std::string& name, bool is_last = false) {
   std::vector<std::string> names;
   names.reserve(net.layers.size());
@@ -74,7 +74,7 @@ void check_count(const std::string& what, const Shape& shape, std::size_t values
 
 Array array_of(const caffe::Blob& blob) { return {blob.shape, blob.values}; }
 
-// Calls `action` as a call into the library, and gives its result.
+// Calls `action` as a call into the library, and returns its result.
 template <class Action>
 auto result_of(Net::Implementation& net, const Action& action) {
   decltype(action()) result;
@@ -93,7 +93,7 @@ Net::Net(const Context& context, const Path& prototxt, const NetOptions& options
     const JobFiles files = own.world.root_files();
     const caffe::NetSpec layers = api::read_layers(prototxt, options, files);
     std::vector<caffe::Weights> weights = caffe::read_weights(options.weights, files);
-    // A caller's blobs are whole batches.
+    // No gradient accumulation, because the caller reads and sets blobs as whole batches.
     const engine::Budget budget =
         engine::budget_on(own.world, own.device(), {.accumulates = false});
     const auto loaded = std::make_shared<api::LoadedModel>(

@@ -199,7 +199,7 @@ void Passes::fetch_gradients() {
 }
 
 const Blob& Passes::gradient(const std::string& blob) {
-  // As in Caffe, layers that work in place leave the gradient of the blob's first values.
+  // As in Caffe, after layers that work in place, the gradient is that of the blob's first values.
   TopId top = last_top(blob);
   for (std::optional<TopId> earlier; (earlier = caffe::find_top(spec(), blob, top.layer)) &&
                                      last_->plan->net.top(*earlier) != nullptr;)

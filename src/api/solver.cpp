@@ -18,7 +18,7 @@ struct LastLoss : train::SolverObserver {
 
 train::SolverOptions solver_options(const SolverOptions& given) {
   using From = train::Resume::From;
-  // A caller's blobs are whole batches.
+  // No gradient accumulation, because the caller reads and sets blobs as whole batches.
   train::SolverOptions options{.weights = given.weights, .memory = {.accumulates = false}};
   if (given.snapshot == "auto") {
     options.resume = {From::newest_if_any};

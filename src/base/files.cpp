@@ -58,7 +58,7 @@ void read_pieces(const Path& path, std::size_t max_bytes,
     const ssize_t count = read(file.number(), piece.data(), piece.size());
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_on_file("read", path);
-    check_size(done += count);  // A pipe has no size of its own.
+    check_size(done += count);  // A pipe's size is not known in advance.
     take(std::string_view(piece).substr(0, count));
     if (count == 0) return;
     note_progress();

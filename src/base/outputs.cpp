@@ -23,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The time tells a file from a later one that has got its number.
+// The time distinguishes a file from a later one that reuses its inode number.
 using FileId = std::tuple<dev_t, ino_t, time_t, decltype(timespec::tv_nsec)>;
 
 std::optional<FileId> id_of(const Path& path) {
@@ -68,7 +68,7 @@ bool is_stream(const Path& path) {
          is_standard_stream(path);
 }
 
-// Where the links at the path's end lead.
+// Follows the links at the end of the path.
 Path destination(Path path) {
   constexpr int kMostLinks = 40;
   std::error_code error;
@@ -145,7 +145,7 @@ void note_input(const Path& path) {
   if (!id) return;
   const std::lock_guard lock(ledger().mutex);
   const bool is_output = ledger().outputs.contains(*id);
-  // Whoever reads it may get over the error, so the writer must find it too.
+  // The reader may recover from the error, so the writer must detect it too.
   if (is_output || ledger().inputs.size() < Ledger::kMostInputs) ledger().inputs.insert(*id);
   if (is_output) refuse_input(path);
 }

@@ -17,7 +17,7 @@ namespace {
 
 using Path = std::filesystem::path;
 
-// What each version of control groups calls things.
+// The file names in each version of control groups.
 struct GroupFiles {
   const char *limit, *usage, *prefix;
 };
@@ -57,7 +57,7 @@ std::vector<ControlGroup> control_groups(const std::string& controller,
 
 namespace {
 
-// As they were at the first call.
+// The affinity at the time of the first call.
 const cpu_set_t& first_affinity() {
   static const cpu_set_t allowed = [] {
     cpu_set_t set{};

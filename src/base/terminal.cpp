@@ -27,7 +27,7 @@ void write_to_terminal(std::string_view bytes) {
 }
 
 ssize_t erase_and_write(void* /*cookie*/, const char* bytes, std::size_t count) {
-  if (std::exchange(is_drawn, false)) write_to_terminal(live_line_bytes(""));
+  if (std::exchange(is_drawn, false)) write_to_terminal(progress_line_bytes(""));
   write_to_terminal({bytes, count});
   return static_cast<ssize_t>(count);
 }
@@ -45,12 +45,12 @@ constexpr double kLogInterval = 10;
 
 }  // namespace
 
-bool has_live_line() {
+bool has_progress_line() {
   const char* kind = std::getenv("TERM");
   return isatty(STDERR_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
-std::string live_line_bytes(std::string_view text) {
+std::string progress_line_bytes(std::string_view text) {
   constexpr std::size_t kUsualColumns = 80;
   winsize size{};
   ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
@@ -59,12 +59,13 @@ std::string live_line_bytes(std::string_view text) {
          printable(text.substr(0, (size.ws_col > 0 ? size.ws_col : kUsualColumns) - 1));
 }
 
-void show_live_line(std::string_view text) {
-  if (!has_live_line()) return;
+void show_progress_line(std::string_view text) {
+  if (!has_progress_line()) return;
   static FILE* const stream = take_over_stderr();
   if (stream == nullptr) return;
   flockfile(stream);
-  if (std::exchange(is_drawn, !text.empty()) || is_drawn) write_to_terminal(live_line_bytes(text));
+  if (std::exchange(is_drawn, !text.empty()) || is_drawn)
+    write_to_terminal(progress_line_bytes(text));
   funlockfile(stream);
 }
 
@@ -72,23 +73,23 @@ ProgressMeter::ProgressMeter(std::string verb, Index total, std::string things)
     : verb_(std::move(verb)),
       things_(std::move(things)),
       total_(total),
-      is_terminal_(has_live_line()) {}
+      is_terminal_(has_progress_line()) {}
 
 void ProgressMeter::reach(Index done) {
   check_interrupt();
   const double seconds = watch_.seconds();
   if (seconds < next_seconds_ || done == 0) return;
-  next_seconds_ = seconds + (is_terminal_ ? kSecondsBetweenLiveLines : kLogInterval);
+  next_seconds_ = seconds + (is_terminal_ ? kSecondsBetweenProgressLines : kLogInterval);
   const double rate = static_cast<double>(done) / seconds;
   const std::string line = fmt::format("{} {} of {} {} ({}%), {:.0f} per second, {} left", verb_,
                                        done, total_, things_, 100 * done / total_, rate,
                                        format_duration(static_cast<double>(total_ - done) / rate));
   LOG_IF(INFO, !is_terminal_) << line;
-  if (is_terminal_) show_live_line(line);
+  if (is_terminal_) show_progress_line(line);
 }
 
 ProgressMeter::~ProgressMeter() {
-  if (is_terminal_) show_live_line("");
+  if (is_terminal_) show_progress_line("");
 }
 
 }  // namespace learner::inline base

@@ -11,16 +11,16 @@ namespace learner::inline base {
 
 // The progress line: one line at the bottom of a terminal that is updated in place.
 
-constexpr double kSecondsBetweenLiveLines = 0.25;
+constexpr double kSecondsBetweenProgressLines = 0.25;
 
 // Whether standard error is a terminal that can show a progress line.
-bool has_live_line();
+bool has_progress_line();
 
 // The bytes that replace the line with `text`, cut to the terminal's width. Empty text erases it.
-std::string live_line_bytes(std::string_view text);
+std::string progress_line_bytes(std::string_view text);
 
 // Draws the progress line. Anything else that is written to `stderr` erases it.
-void show_live_line(std::string_view text);
+void show_progress_line(std::string_view text);
 
 // Shows how far a long task is, and the time left: as one line that changes on a terminal, and as
 // occasional log lines elsewhere. A task that ends within a second shows nothing.

@@ -15,7 +15,7 @@ namespace {
 using Take = std::function<void(std::string_view)>;
 using Converter = Owned<UConverter*, ucnv_close>;
 
-// Removes a byte-order mark, and gives the encoding that it names.
+// Removes a byte-order mark, and returns the encoding that it names.
 const char* take_mark(std::string_view& bytes) {
   UErrorCode status = U_ZERO_ERROR;
   std::int32_t length = 0;
@@ -84,7 +84,8 @@ std::string decode_all(std::string_view bytes, Decoder&& decoder) {
   return text;
 }
 
-// Bare carriage returns would make it one line, and a first comment would hide all the rest.
+// Bare carriage returns would make the text one line, and a leading comment would then hide all of
+// it.
 std::string with_line_feeds(std::string text) {
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   return text;

@@ -33,7 +33,7 @@ bool find_flag(const std::string& name, gflags::CommandLineFlagInfo& info) {
   fail<UsageError>("unknown flag --{}{}", name, did_you_mean(name, names));
 }
 
-// Sets the flag at `index`, and moves that past its value. Returns its name.
+// Sets the flag at `index`, and advances `index` past its value. Returns its name.
 std::string set_flag(const std::vector<std::string>& arguments, std::size_t& index) {
   std::string name = arguments[index];
   name.erase(0, name.starts_with("--") ? 2 : 1);
@@ -112,7 +112,7 @@ void start_logging(const char* program) {
   // Caffe's default: with --log_dir, lines go to a file there too.
   FLAGS_alsologtostderr = true;
   FLAGS_logtostderr = FLAGS_log_dir.empty();
-  FLAGS_log_year_in_prefix = false;  // Caffe's log parser expects none.
+  FLAGS_log_year_in_prefix = false;  // Caffe's log parser expects no year.
   google::InitGoogleLogging(program);
 }
 

@@ -138,7 +138,8 @@ int run_learner(int argc, char** argv) {
   } catch (const std::exception&) {
     const Failure failure = current_failure();
     try {
-      // Wrong usage is found before the ranks have met, and they meet to say it only once.
+      // Usage errors are found before the ranks have connected, so they connect to print the error
+      // only once.
       if (!world && failure.status == 2) world.emplace();
     } catch (const Error& error) {
       print_error(error.what());

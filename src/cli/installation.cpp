@@ -9,7 +9,7 @@
 namespace learner::cli {
 namespace {
 
-// It counts from the program, so that an installation can be moved.
+// The path is relative to the program, so that an installation can be moved.
 Path shipped_files() {
   std::error_code error;
   const Path program = std::filesystem::read_symlink("/proc/self/exe", error);

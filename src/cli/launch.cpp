@@ -62,7 +62,7 @@ struct Job {
   distributed::launch::Mpirun mpirun = {};
 };
 
-// A dry run asks no host, and takes each to be like this one.
+// A dry run contacts no host, and assumes that each is like this one.
 std::vector<Machine> machines_of(const Job& job, const std::vector<Host>& hosts) {
   const bool is_local = std::ranges::all_of(hosts, distributed::launch::is_this_host);
   if (is_local || FLAGS_dry_run) {
@@ -89,7 +89,7 @@ std::vector<std::vector<int>> gpus_of(const std::vector<Machine>& machines) {
   return gpus;
 }
 
-// What the flags say of the number of ranks.
+// The number of ranks that the flags ask for.
 std::optional<int> wanted_ranks(const std::vector<Host>& hosts, std::optional<int> given) {
   if (given > compiler::Grid::kMostRanks)
     fail<UsageError>("-n is at most {}", compiler::Grid::kMostRanks);
@@ -147,7 +147,7 @@ std::vector<Host> chosen_hosts() {
   return hosts;
 }
 
-// Unlike `auto`, `latest` never starts afresh.
+// Unlike `auto`, `latest` never starts a fresh run.
 std::vector<std::string> resuming(std::vector<std::string> arguments) {
   std::erase(arguments, "--");
   arguments.emplace_back("--snapshot=latest");
@@ -212,7 +212,7 @@ std::optional<int> start_ranks_for_gpus(const std::vector<std::string>& argument
   const int visible =
       FLAGS_device == "cpu" ? 0 : static_cast<int>(backend::cuda::visible_gpus().gpus.size());
   const int ranks = backend::cuda::requested_gpus(FLAGS_gpu, visible);
-  // One rank can say by itself that there is no GPU.
+  // A single rank can report by itself that there is no GPU.
   if (ranks < 2 || (visible == 0 && device_options().kind == engine::DeviceOptions::Kind::cuda))
     return std::nullopt;
   distributed::launch::check_is_only_task();

@@ -21,7 +21,7 @@ compiler::ExchangeOptions exchange_options(const DdlOptions& ddl) {
           .divides_batch = is_given("global_batch")};
 }
 
-// Only rank 0 opens files, so of those flags it only counts how many files they name.
+// Only rank 0 opens files, so for flags that name files, only the number of files must agree.
 std::vector<std::string> shared_settings(const std::string& command) {
   std::vector<std::string> settings{"the command " + command,
                                     counted(std::ssize(weights_files()), "file") + " for --weights",

@@ -104,7 +104,7 @@ void test_command(distributed::World& world) {
   std::optional<engine::ClassCounter> counter;
   if (counts_classes()) counter.emplace(chosen.spec, request);
   if (world.is_root()) prepare_class_files();
-  // With a number of batches, each counts alike, as in Caffe.
+  // With a number of batches, each batch has the same weight, as in Caffe.
   engine::CountedMeans means;
   if (!is_given("iterations")) means.fetch_labels(chosen.spec, request);
   const TestSize size = test_size(chosen);
@@ -116,7 +116,7 @@ void test_command(distributed::World& world) {
                                               engine::budget_on(world, *device, memory_options()),
                                               request});
   engine::Replica replica(world, *device, model, 0);
-  monitor::log_memory_pass(replica);
+  monitor::log_memory_fitting(replica);
   if (counter && is_given("labels")) counter->check_names(shown, model.nets.front().net);
   engine::load_all_weights(replica, std::move(weights));
 

@@ -69,7 +69,7 @@ class Timer {
     LOG(INFO) << fmt::format("Timing {} {} at batch {} on {}", iterations_,
                              compiled.program.update ? "training steps" : "forward passes",
                              compiled.batch(), device_->description());
-    monitor::log_memory_pass(replica);
+    monitor::log_memory_fitting(replica);
     for (const std::string& line : monitor::exchange_summary(compiled.program, device_->target())) {
       LOG(INFO) << line;
     }
@@ -81,9 +81,9 @@ class Timer {
             .forward_share = share};
   }
 
-  // Gives the share of the forward pass.
+  // Returns the forward pass's fraction of the time.
   double show_ops(engine::NetTimer& timer, const engine::DeviceLimits& limits) {
-    world_.barrier();  // The hosts' clocks have nothing else in common.
+    world_.barrier();  // The hosts' clocks have no other common reference.
     const auto origin = std::chrono::steady_clock::now();
     const auto steps = timer.trace_steps(iterations_);
     for (const std::string& line : monitor::time_tables(steps, limits)) LOG(INFO) << line;

@@ -11,8 +11,8 @@ using caffe::Role;
 
 namespace {
 
-// A score says what its author wants counted, and a softmax loss is likelier the main one than
-// others.
+// A layer such as Accuracy shows what the net's author wants counted. Among losses, a softmax loss
+// is most likely the main one.
 std::size_t find_classifier(const caffe::NetSpec& net) {
   std::optional<std::size_t> best;
   int best_rank = 0;

@@ -44,7 +44,7 @@ void log_placements(const std::vector<RankPlacement>& placements) {
   for (const std::string& sentence : distributed::idle_gpus(placements)) LOG(WARNING) << sentence;
   const std::vector<std::string> shared = distributed::shared_gpus(placements);
   if (shared.empty()) return;
-  // With this variable, NCCL takes ranks for separate hosts: a way to test on one GPU. Otherwise it
+  // With this variable, NCCL treats ranks as separate hosts: a way to test on one GPU. Otherwise it
   // refuses, without saying which ranks or what to do.
   if (std::getenv("NCCL_HOSTID") == nullptr) {
     fail("{}; start one rank for each GPU, or give --device cpu", fmt::join(shared, ", "));

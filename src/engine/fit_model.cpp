@@ -15,8 +15,9 @@ using caffe::NetRequest;
 
 namespace {
 
-// A batch with few divisors may offer only slices that are this much smaller than the next larger
-// ones. Recomputing those is then tried first, because tiny slices leave a device idle.
+// A batch with few divisors may offer only micro-batches that are this much smaller than the next
+// larger ones. Activation checkpointing with the larger ones is then tried first, because tiny
+// micro-batches leave a device idle.
 constexpr int kMostRefinement = 4;
 
 class ModelFitter {
@@ -88,8 +89,8 @@ class ModelFitter {
     return budget_.least_of_ranks(model_.room_within(limit_).arena_bytes - arena) >= 0;
   }
 
-  // Gives a net the fewest slices with which the nets from `first` on fit, or else the most, and
-  // says which of its counts that is.
+  // Gives a net the fewest micro-batches with which the nets from `first` on fit, or else the most,
+  // and returns the index of that count.
   std::size_t split(std::size_t index, std::size_t first) {
     const std::vector<int>& counts = splitters_[index].counts();
     const auto chosen =
@@ -111,7 +112,7 @@ class ModelFitter {
     for (std::size_t i = first_forward_net(); i < fits_.size(); ++i) split(i, first);
   }
 
-  // Squeezing takes all the room that there is, so the test nets choose before it.
+  // Activation checkpointing uses all the memory that is left, so the test nets choose first.
   bool train_in(int micro_batches) {
     compile_net(0, micro_batches);
     split_forward_nets(0);
@@ -144,7 +145,8 @@ class ModelFitter {
     if ((is_too_fine && train_in(counts[chosen - 1])) || train_in(counts[chosen])) return true;
     if (chosen == 0) return false;
 
-    // Slices need room for a gradient before they add it, which may be more than they save.
+    // Micro-batches need memory for a gradient before accumulating it, which may be more than they
+    // save.
     const auto split_bytes = static_cast<Index>(model_.memory_use().device_bytes());
     if (train_in(counts.front())) return true;
     const Index gain = split_bytes - static_cast<Index>(model_.memory_use().device_bytes());
@@ -204,7 +206,7 @@ bool BatchSplitter::split_for_blob_limit(compiler::ParameterTable& table, const 
     }
     table_ = table;
     fewest_ = micro_batches;
-    // It must take some other batch than this one, to show that it does not depend on the batch.
+    // It must accept some other batch size, to show that it does not depend on the batch size.
     return counts().size() > 1 || (obstacle_.empty() && !find_obstacle(2 * batch_ / micro_batches));
   }
   return false;

@@ -51,7 +51,7 @@ double recomputed_share(const Program& program, const compiler::Target::Speeds& 
   return repeated / forward;
 }
 
-std::vector<std::string> memory_fit_lines(const Program& program, Index slice,
+std::vector<std::string> memory_fit_lines(const Program& program, Index micro_batch_size,
                                           const MemoryFitSummary& memory_fit,
                                           const compiler::Target::Speeds& speeds) {
   const Index repeats = count_steps(program, [](const Node& node) { return node.label.is_repeat; });
@@ -62,10 +62,10 @@ std::vector<std::string> memory_fit_lines(const Program& program, Index slice,
 
   if (!memory_fit.obstacle.empty()) lines.push_back(not_split_text(memory_fit));
   if (program.micro_batches > 1) {
-    lines.push_back(
-        fmt::format("Gradient accumulation runs the batch of {} as {} micro-batches of {}",
-                    slice * program.micro_batches, program.micro_batches, slice));
-    if (slice == 1)
+    lines.push_back(fmt::format(
+        "Gradient accumulation runs the batch of {} as {} micro-batches of {}",
+        micro_batch_size * program.micro_batches, program.micro_batches, micro_batch_size));
+    if (micro_batch_size == 1)
       lines.back() += "; a batch size with more divisors may allow larger and faster ones";
   }
   if (repeats > 0) {

@@ -38,7 +38,7 @@ std::string not_split_text(const MemoryFitSummary& memory_fit);
 double recomputed_share(const compiler::Program& program, const compiler::Target::Speeds& speeds);
 
 // Log lines that say what memory fitting did to a net. There are none if it did nothing.
-std::vector<std::string> memory_fit_lines(const compiler::Program& program, Index slice,
+std::vector<std::string> memory_fit_lines(const compiler::Program& program, Index micro_batch_size,
                                           const MemoryFitSummary& memory_fit,
                                           const compiler::Target::Speeds& speeds);
 

@@ -13,7 +13,8 @@ using compiler::Graph;
 
 namespace {
 
-// A plan that has run so often will probably run long enough to repay timing its convolutions.
+// A plan that has run so often will probably run long enough to justify autotuning its
+// convolutions.
 constexpr Index kPassesBeforeAutotuning = 200;
 
 // Follows a tensor back through the first input of each op.

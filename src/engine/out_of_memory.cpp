@@ -15,7 +15,7 @@ std::size_t hungriest_net(const Model& model) {
   const auto bytes = [](const CompiledNet& net) {
     return net.program.arena_bytes() + backend::Executor::own_bytes(net.program);
   };
-  // Ranks with other kernels may see another one.
+  // Ranks with other kernels may choose a different net.
   return model.budget.least_of_ranks(std::ranges::max_element(model.nets, {}, bytes) -
                                      model.nets.begin());
 }
@@ -38,7 +38,8 @@ std::string shortage(const Model& model) {
                      bytes(budget.device_bytes()));
 }
 
-// Nothing if the net has no such batch, as when BatchNorm's groups do not divide it.
+// Returns nothing if the net cannot have that batch size, as when BatchNorm's groups do not divide
+// it.
 std::optional<bool> fits_at(ModelSpec model_spec, std::size_t net, Index batch, bool caps_others) {
   note_progress();
   model_spec.budget.earlier_micro_batches.reset();
@@ -61,7 +62,7 @@ std::string advice(const Model& model, const ModelSpec& model_spec, std::size_t 
   if (const Index batch = largest_batch(model_spec, net, most); batch > 0) {
     std::string fits = fmt::format("The largest batch that fits is {}", batch);
     if (!model.nets[net].program.update) return fits;
-    // A further pass reads on in the same streams, and adds none.
+    // Another pass continues in the same streams, so iter_size adds no streams.
     return fmt::format("{}; {}more ranks can make up the rest", fits,
                        caffe::reads_streams(model_spec.specs[net]) ? "" : "iter_size or ");
   }

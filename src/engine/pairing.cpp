@@ -20,7 +20,8 @@ using Sources = std::set<std::size_t>;
 // The data layers behind a blob's rows. A Concat along the batch puts several such parts in a row.
 using Parts = std::vector<Sources>;
 
-// The draws that move a layer's pixels, and all that they depend on. Empty if there are none.
+// The random choices that move a layer's pixels, and all that they depend on. Empty if there are
+// none.
 std::string geometry_of(const DataInputs& inputs) {
   if (!inputs.images) return "";
   const Transform& transform = inputs.images->transform;
@@ -49,7 +50,8 @@ bool blends_pixels(const DataInputs::Images& images) {
          (transform.shrinking != nearest || transform.enlarging != nearest);
 }
 
-// Two databases from our converter, in whose keys a gap or the shuffle shows. Gives such a record.
+// For two databases from our converter, whose keys reveal gaps and shuffling. Returns a record at
+// which they differ.
 std::optional<Index> find_out_of_step(const data::Source& a, const data::Source& b) {
   constexpr Index kSampledKeys = 512;
   constexpr std::size_t kDigits = 8;
@@ -106,7 +108,7 @@ class Pairing {
   struct Blob {
     Parts parts;
     Shape shape;
-    Sources pixels;  // Those whose pixels reach it through no weights.
+    Sources pixels;  // The sources whose pixels reach it without passing through any weights.
   };
 
   Sources pixels_of(const NetGraph::Layer& layer) {

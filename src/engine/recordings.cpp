@@ -55,7 +55,7 @@ void append(Recordings& all, const Recordings& more) {
 }
 
 Recordings gather_recordings(World& world, const std::vector<Recordings>& own_batches) {
-  // Rank 0 is dealt the first batch of each round.
+  // Rank 0 gets the first batch of each round.
   const std::size_t rounds = world.from_root(own_batches.size());
   Recordings all(world.from_root(own_batches.empty() ? 0 : own_batches.front().size()));
   for (std::size_t round = 0; round < rounds; ++round) {

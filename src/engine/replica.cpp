@@ -19,7 +19,7 @@ using distributed::World;
 
 namespace {
 
-// The ranks that have each of the values, in the order of their lowest.
+// The ranks that have each of the values, in the order of their lowest rank.
 template <class T>
 std::vector<std::vector<int>> groups_of(const std::vector<T>& values) {
   std::map<T, std::size_t> numbers;
@@ -32,7 +32,7 @@ std::vector<std::vector<int>> groups_of(const std::vector<T>& values) {
   return groups;
 }
 
-// Empty if all ranks have the same value. `detail(rank)` follows the names of that rank's camp.
+// Empty if all ranks have the same value. `detail(rank)` follows the names of that rank's group.
 template <class T, class Detail>
 std::string disagreement(const World& world, const std::vector<T>& values, Detail detail) {
   std::vector<std::string> sides;

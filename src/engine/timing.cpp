@@ -28,7 +28,7 @@ void run_steps(Net& net, int count) {
   while (net.pending_results() > 0) net.take_result();
 }
 
-// Of a probe on a typical device of the kind.
+// The length of a probe on a typical device of this kind.
 constexpr double kProbeSeconds = 0.01;
 constexpr int kRuns = 6;
 
@@ -86,7 +86,8 @@ double measure_memory_bytes(Device& device, double seconds) {
 }  // namespace
 
 NetTimer::NetTimer(Replica& replica) : replica_(replica), net_(replica) {
-  run_steps(net_, 2);  // The first touches memory and opens connections; the second is captured.
+  // The first step touches memory and opens connections; the second is captured.
+  run_steps(net_, 2);
 }
 
 std::vector<std::vector<backend::PlanSpans>> NetTimer::trace_steps(int iterations) {

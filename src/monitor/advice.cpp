@@ -16,7 +16,7 @@ namespace {
 
 using Kind = Advice::Kind;
 
-constexpr double kDominant = 1.0 / 3;  // Of a step.
+constexpr double kDominant = 1.0 / 3;  // A fraction of a step.
 constexpr double kSlowerRank = 1.5;
 // A core that shares its hardware with another machine's comes close to this now and then.
 constexpr double kClearlySlowerRank = 1.9;
@@ -34,7 +34,7 @@ struct Job {
   double share(std::size_t rank, double StepTimes::*part) const {
     return ranks[rank].times.*part / ranks[rank].times.whole();
   }
-  // From the least of `part` to the most.
+  // The ranks, in ascending order of `part`.
   std::vector<std::size_t> order_by(double StepTimes::*part) const {
     std::vector<std::size_t> order(size());
     std::iota(order.begin(), order.end(), 0);
@@ -77,7 +77,7 @@ HostUse use_of(const Job& job, const std::string& host) {
   return use;
 }
 
-// If mpirun left processors of the rank's host unused.
+// Returns a remedy if mpirun left processors of the rank's host unused.
 std::optional<std::string> binding_remedy(const Job& job, std::size_t rank) {
   const RankPlacement& placement = job.layout.placements[rank];
   const HostUse use = use_of(job, placement.host);

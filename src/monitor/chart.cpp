@@ -15,9 +15,9 @@ constexpr double kLeft = 50, kRight = kWidth - 20, kTop = 8, kBottom = kHeight -
 constexpr std::size_t kMostPoints = 600;
 constexpr std::size_t kMostMarkedPoints = 30;
 
-std::vector<UnaryOp::Point> thinned(const std::vector<UnaryOp::Point>& points) {
+std::vector<Curve::Point> thinned(const std::vector<Curve::Point>& points) {
   const std::size_t each = (points.size() + kMostPoints - 1) / kMostPoints;
-  std::vector<UnaryOp::Point> means;
+  std::vector<Curve::Point> means;
   for (std::size_t i = 0; i < points.size(); ++i) {
     if (i % each == 0) means.push_back({0, 0});
     const auto count = static_cast<double>(i % each + 1);
@@ -68,7 +68,7 @@ std::string grid(const Axis& steps, const Axis& values) {
   return svg;
 }
 
-std::string line(const UnaryOp& curve, const Axis& steps, const Axis& values) {
+std::string line(const Curve& curve, const Axis& steps, const Axis& values) {
   std::string corners;
   std::string marks;
   for (const auto& [step, value] : curve.points) {
@@ -105,7 +105,7 @@ std::string html_table(const std::vector<std::vector<std::string>>& rows) {
 }
 
 std::string_view run_colour(std::size_t run) {
-  // Okabe and Ito's, which colour-blind readers tell apart.
+  // Okabe and Ito's palette, which colour-blind readers can tell apart.
   constexpr std::array kColours{"#0072b2", "#d55e00", "#009e73", "#cc79a7",
                                 "#e69f00", "#56b4e9", "#808080"};
   return kColours.at(run % kColours.size());
@@ -116,12 +116,12 @@ std::string legend_entry(std::string_view colour, std::string_view text) {
                      escaped(text));
 }
 
-std::string chart(const std::string& title, const std::vector<UnaryOp>& curves) {
-  std::vector<UnaryOp> drawn;
+std::string chart(const std::string& title, const std::vector<Curve>& curves) {
+  std::vector<Curve> drawn;
   std::string last_values;
-  UnaryOp::Point low{INFINITY, INFINITY};
-  UnaryOp::Point high{-INFINITY, -INFINITY};
-  for (const UnaryOp& curve : curves) {
+  Curve::Point low{INFINITY, INFINITY};
+  Curve::Point high{-INFINITY, -INFINITY};
+  for (const Curve& curve : curves) {
     drawn.push_back({curve.run, thinned(curve.points)});
     for (const auto& [step, value] : drawn.back().points) {
       low = {std::min(low.step, step), std::min(low.value, value)};
@@ -133,7 +133,7 @@ std::string chart(const std::string& title, const std::vector<UnaryOp>& curves) 
   const Axis steps(low.step, high.step, 1);
   const Axis values(low.value, high.value, low.value == 0 && high.value == 0 ? 1 : 1e-40);
   std::string svg = grid(steps, values);
-  for (const UnaryOp& curve : drawn) svg += line(curve, steps, values);
+  for (const Curve& curve : drawn) svg += line(curve, steps, values);
   return fmt::format(
       R"(<figure><figcaption><b>{0}</b>{1}</figcaption><svg viewBox="0 0 {2} {3}" role="img" aria-label="{0} by step">{4}</svg></figure>)"
       "\n",

@@ -9,7 +9,8 @@
 namespace learner::monitor {
 namespace {
 
-constexpr std::size_t kMostWrittenClasses = 16381;  // A spreadsheet has three more columns.
+// Three less than a spreadsheet's limit on columns.
+constexpr std::size_t kMostWrittenClasses = 16381;
 constexpr std::size_t kMostDrawnClasses = 40;
 constexpr std::size_t kMostListedMistakes = 40;
 

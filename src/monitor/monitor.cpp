@@ -11,7 +11,7 @@
 namespace learner::monitor {
 namespace {
 
-// An output with more is a whole blob, which makes no curves.
+// An output with more values is a whole blob, which is not plotted.
 constexpr std::size_t kMostValuesOfOutput = 100;
 
 constexpr int kUsualInterval = 100;

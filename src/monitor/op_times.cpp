@@ -31,7 +31,7 @@ struct LayerTime {
   double backward_seconds = 0;
 };
 
-// The passes that run one plan are added up, so that a sliced batch has no longer a table.
+// The passes that run the same plan are added up, so that micro-batches do not lengthen the table.
 std::vector<OpTime> mean_op_times(const std::vector<std::vector<PlanSpans>>& steps) {
   // Images of other sizes have other plans.
   const auto is_like_first = [&](const std::vector<PlanSpans>& step) {
@@ -55,7 +55,7 @@ std::vector<OpTime> mean_op_times(const std::vector<std::vector<PlanSpans>>& ste
   return ops;
 }
 
-// The limit that the op is nearer to is the one that binds it.
+// The op is bound by the limit that it is nearer to.
 std::string share_of_limit(const OpTime& op, const engine::DeviceLimits& limits) {
   const compiler::OpTraits traits = op.step->node.op->traits();
   if (traits.is_collective || op.step->node.stream != compiler::StreamId::compute ||

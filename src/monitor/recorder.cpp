@@ -16,7 +16,7 @@
 namespace learner::monitor {
 namespace {
 
-// One write for many displays costs less, where they come quickly.
+// When displays come quickly, one write for many of them is cheaper.
 constexpr std::chrono::milliseconds kBetweenWrites(200);
 
 constexpr double kSecondsToFlush = 1;
@@ -24,7 +24,7 @@ constexpr double kSecondsToFlush = 1;
 constexpr double kLeastPatienceSeconds = 10;
 constexpr double kSecondsAfterFailure = 5;
 
-// Bytes that cannot be written wait for the next ones, and leave no torn record.
+// Bytes that cannot be written are retried with the next write, so no record is left incomplete.
 class GrowingFile {
  public:
   explicit GrowingFile(Path path) : path_(std::move(path)) {}
@@ -71,7 +71,7 @@ class Recorder::Writer {
     ++added_;
   }
 
-  // Gives how many have been added.
+  // Returns how many have been added.
   Index wake(bool finishes) {
     const std::lock_guard guard(mutex_);
     (finishes ? is_finishing_ : is_hurried_) = true;

@@ -54,7 +54,7 @@ constexpr std::array<TimePart, 3> kTimeParts{
      {"compute", "#56b4e9", &StepTimes::compute},
      {"communication", "#cc79a7", &StepTimes::communication}}};
 
-// The loss, the tests, the rate and the speed come first. A negative place is for no chart.
+// The loss, the tests, the learning rate and the speed come first. A negative place means no chart.
 int place_of(const std::string& name) {
   if (name.ends_with("/epoch") || name.starts_with("step_ms/") || name == "train/output/loss")
     return -1;
@@ -66,12 +66,12 @@ int place_of(const std::string& name) {
 }
 
 std::string charts(const std::vector<Run>& runs) {
-  std::map<std::pair<int, std::string>, std::vector<UnaryOp>> by_name;
+  std::map<std::pair<int, std::string>, std::vector<Curve>> by_name;
   for (std::size_t run = 0; run < runs.size(); ++run) {
     for (const Metrics& metrics : runs[run].metrics) {
       for (const auto& [name, value] : scalars(metrics)) {
         if (place_of(name) < 0 || !std::isfinite(static_cast<float>(value))) continue;
-        std::vector<UnaryOp>& curves = by_name[{place_of(name), name}];
+        std::vector<Curve>& curves = by_name[{place_of(name), name}];
         if (curves.empty() || curves.back().run != run) curves.push_back({run});
         curves.back().points.push_back({static_cast<double>(metrics.step), value});
       }

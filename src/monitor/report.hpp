@@ -21,7 +21,7 @@ std::string_view run_colour(std::size_t run);
 // A coloured mark, and then text.
 std::string legend_entry(std::string_view colour, std::string_view text);
 
-struct UnaryOp {
+struct Curve {
   struct Point {
     double step, value;
   };
@@ -31,7 +31,7 @@ struct UnaryOp {
 };
 
 // A figure with an SVG plot. A long curve is drawn as the means of neighbouring points.
-std::string chart(const std::string& title, const std::vector<UnaryOp>& curves);
+std::string chart(const std::string& title, const std::vector<Curve>& curves);
 
 // A line for each class that has samples.
 std::vector<std::string> class_lines(const Confusion& confusion);

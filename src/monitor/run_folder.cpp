@@ -97,7 +97,7 @@ std::optional<Record> read_if_sound(const Path& file, Record (*parse)(std::strin
   }
 }
 
-// Gives the events of the lines that stay. A resumed run repeats the test of its first step too.
+// Returns the events of the lines that stay. A resumed run repeats the test of its first step too.
 std::string cut_metrics(const Path& folder, Index step) {
   std::string kept;
   std::string superseded;

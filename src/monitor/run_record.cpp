@@ -14,7 +14,7 @@
 namespace learner::monitor {
 namespace {
 
-// A name may count from the file that gives it, and the record lies elsewhere.
+// A name may be relative to the file that gives it, and the run's record is in another folder.
 std::string as_found(const std::string& name, const caffe::Origin& origin) {
   try {
     return find_named_path(name, origin.file(), "the file");

@@ -140,7 +140,7 @@ void warn_of_missed_share(const Model& model) {
                      format_bytes(static_cast<std::size_t>(aim)));
 }
 
-void log_memory_pass(const Replica& replica) {
+void log_memory_fitting(const Replica& replica) {
   const Model& model = replica.model;
   warn_of_missed_share(model);
   std::vector<std::string> lines;
@@ -163,7 +163,7 @@ void log_start(const Replica& replica, const caffe::SolverSpec& solver, double s
   LOG(INFO) << fmt::format("{}; rank 0 uses {} on {}", counted(replica.world.size(), "rank"),
                            format_bytes(replica.model.memory_use().device_bytes()),
                            replica.device.description());
-  log_memory_pass(replica);
+  log_memory_fitting(replica);
   for (const std::string& line :
        short_net_table(layer_rows(replica.model.nets.front().net, replica.model.table)))
     LOG(INFO) << line;

@@ -18,7 +18,7 @@ std::vector<std::string> short_net_table(const std::vector<LayerRow>& rows);
 void warn_of_data(const engine::Model& model);
 
 // Logs what memory fitting did, if anything.
-void log_memory_pass(const engine::Replica& replica);
+void log_memory_fitting(const engine::Replica& replica);
 void warn_of_missed_share(const engine::Model& model);
 
 // Logs what a training run is about to do. `samples` is how many it will have read when it ends.

@@ -16,8 +16,8 @@ namespace {
 
 // Under `learner launch`, the terminal is that program's.
 void show_progress(std::string_view line) {
-  distributed::send_notice(distributed::Notice::live_line, line);
-  show_live_line(line);
+  distributed::send_notice(distributed::Notice::progress_line, line);
+  show_progress_line(line);
 }
 
 }  // namespace
@@ -69,7 +69,7 @@ void ProgressLine::reach(Index steps, Index first_sample, double loss) {
     since_drawn_.restart();
   }
   const double seconds = since_drawn_.seconds();
-  if (seconds < kSecondsBetweenLiveLines || steps == drawn_steps_) return;
+  if (seconds < kSecondsBetweenProgressLines || steps == drawn_steps_) return;
   since_drawn_.restart();
   const double all_seconds = since_first_.seconds();
   const double latest = seconds / static_cast<double>(steps - std::exchange(drawn_steps_, steps));

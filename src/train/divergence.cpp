@@ -53,7 +53,7 @@ std::string find_divergence(distributed::World& world, engine::Net& net, Index f
     key.mode = engine::PlanKey::Mode::diagnose;
     key.request.has_probes = true;
     net.reshape(key);
-    net.set_recurrent_state({});  // The step has spoilt it.
+    net.set_recurrent_state({});  // The failed step has corrupted it.
   } catch (const Error& error) {
     obstacle = error.what();
   }

@@ -49,7 +49,7 @@ std::vector<Path> solver_weights(const caffe::SolverSpec& spec) {
   return files;
 }
 
-// Whether two types keep the same kind of history.
+// Whether two types keep the same kind of optimizer state.
 bool can_resume(const std::string& saved, const std::string& type) {
   return std::ranges::count(caffe::kSolverTypes, saved) > 0 &&
          ops::Descent{descent_method(saved)}.slots() == ops::Descent{descent_method(type)}.slots();

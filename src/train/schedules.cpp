@@ -22,7 +22,7 @@ double stepped(const Param& param, int iteration) {
   return std::pow(param.gamma(), steps);
 }
 
-// As in Caffe, they are passed in the order of the file, and one in an iteration.
+// As in Caffe, they are passed in the order of the file, and at most one per iteration.
 int stepvalues_reached(const Param& param, int iteration) {
   int count = 0;
   for (Index at = -1; count < param.stepvalue_size(); ++count) {
@@ -156,7 +156,8 @@ double RateSchedule::momentum(int iteration, double rate) const {
   return value;
 }
 
-// The history holds the earlier rate, and Intel's warm-up brings it to this one.
+// The momentum buffer includes the previous learning rate, and Intel's warm-up rescales it to this
+// one.
 double RateSchedule::history_gain(int iteration, double rate) const {
   if (iteration == 0 || iteration >= param_.warmup_iter()) return 1;
   const double earlier = std::max<double>(warm_up_rate(iteration - 1), param_.min_lr());

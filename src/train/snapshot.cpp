@@ -18,7 +18,7 @@ using engine::Model;
 
 namespace {
 
-// A model beside the state comes first, so that snapshots can be moved, copied and renamed.
+// A weights file beside the state is preferred, so that snapshots can be moved, copied and renamed.
 Path find_weights(const Path& file, const std::string& named, const JobFiles& files) {
   std::string twin = file.filename();
   constexpr std::string_view kKind = ".solverstate";
@@ -31,13 +31,14 @@ Path find_weights(const Path& file, const std::string& named, const JobFiles& fi
   return with_context(file.string(), [&] { return files.find(named, file, "its weights file"); });
 }
 
-// The first net was built first, so its parameters start the table, in the order that Caffe's
-// history has.
+// The first net was built first, so its parameters start the table, in the order of Caffe's
+// optimizer state.
 std::size_t trained_parameters(const Model& model) {
   return model.nets.front().net.graph.parameters.size();
 }
 
-// The trained parameters in the order of a history, whose net had these layers with blobs.
+// The trained parameters, in the order of the optimizer state of a net that had these layers with
+// blobs.
 std::vector<ParameterId> history_order(const NetGraph& net,
                                        const std::vector<std::string>& layers) {
   std::map<std::string, std::size_t> earlier;  // How many of each name.
@@ -62,7 +63,7 @@ std::vector<std::string> layers_of(const NetGraph& net) {
   return names;
 }
 
-// An HDF5 snapshot that does not list its layers can only be taken to be of this net.
+// An HDF5 snapshot that does not list its layers must be assumed to belong to this net.
 std::vector<ParameterId> history_order(const NetGraph& net, const Snapshot& snapshot) {
   std::vector<std::string> layers;
   if (const auto& position = snapshot.state.position)
@@ -101,7 +102,7 @@ void check_names_fit_hdf5(const NetGraph& net) {
   }
 }
 
-// Gives the file's checksum.
+// Returns the file's checksum.
 std::uint64_t write_model(OutputFile& file, const Model& model, const backend::StateCopy& copy,
                           const SnapshotOptions& options) {
   const std::string bytes = caffe::weights_bytes(
@@ -168,7 +169,7 @@ std::string SnapshotOptions::name(int iteration, const char* kind) const {
 void check_weights_fit_format(const Model& model, const SnapshotOptions& options) {
   const NetGraph& net = model.nets.front().net;
   if (options.format == caffe::SolverParameter::HDF5) check_names_fit_hdf5(net);
-  // The history may be larger than the weights.
+  // The optimizer state may be larger than the weights.
   const int copies = std::max(options.has_diffs ? 2 : 1, model.layout.histories);
   std::size_t bytes = net.name.size() + options.notes.ByteSizeLong();
   for (const NetGraph::Layer& layer : net.layers) {

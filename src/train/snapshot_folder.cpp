@@ -111,7 +111,7 @@ std::optional<Path> SnapshotFolder::newest_whole() const {
   for (auto file = all.rbegin(); file != all.rend(); ++file) {
     if (!file->is_state || file->is_partial) continue;
     distributed::send_notice(
-        distributed::Notice::has_snapshot);  // Already, in case the job dies while it reads.
+        distributed::Notice::has_snapshot);  // Sent now, in case the job dies while it reads.
     for (const File& part : all) {
       if (part.iteration == file->iteration && !part.is_partial)
         const Descriptor reachable(part.path);
@@ -214,8 +214,8 @@ Path SnapshotFolder::move_aside(const std::vector<Path>& files,
   return folder;
 }
 
-// A model without a state is one that somebody chose to keep, so it stays. A state goes before its
-// model for that to be all that a kill can leave.
+// Weights without a state are kept, because somebody chose to keep them. A state is deleted before
+// its weights, so that a kill never leaves a state without them.
 void SnapshotFolder::keep_newest(int count) const {
   const std::vector<File> all = files();
   std::set<Index> iterations;

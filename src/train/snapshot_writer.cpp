@@ -72,7 +72,7 @@ SnapshotWriter::SnapshotWriter(const engine::Replica& replica, const caffe::Solv
   }
   if (!plans_snapshots(param_)) return;
 
-  copy_.take();  // So that its memory is known to be there, and the first pause is like the others.
+  copy_.take();  // Allocates its memory now, so that the first pause is like the others.
   claim_folder();
 }
 

@@ -104,7 +104,7 @@ void Snapshots::take() {
   try {
     if (world.size() > 1) engine::check_same_weights(world, checksum);
   } catch (const MachineError&) {
-    // A mismatch must not also cost the steps since the last snapshot.
+    // A mismatch must not also lose the steps since the last snapshot.
     if (writer_) writer_->wait();
     world.barrier();
     throw;
@@ -132,7 +132,7 @@ void Snapshots::after_step() {
   if (solver_.is_due(param_.snapshot()) || is_requested_) take();
 }
 
-// Whatever a test does to any rank, the training so far is safe by then.
+// The training so far is on the disk before a test can make any rank fail.
 void Snapshots::before_tests() {
   if (is_requested_) take();
   if (writer_) writer_->wait();
@@ -150,7 +150,7 @@ void Snapshots::test_ended(std::size_t net, const engine::Scores& scores) {
   writer_->offer_best(score, best_output_->is_higher_better);
 }
 
-// It must not also cost the steps since the last snapshot.
+// The failure must not also lose the steps since the last snapshot.
 void Snapshots::test_failed() {
   if (solver_.iteration() > 0 && plans_snapshots(param_)) take();
   if (writer_) writer_->wait();

@@ -14,7 +14,7 @@
 namespace learner::train {
 namespace {
 
-// Gives the training net its first parameters, and says where it reads on.
+// Gives the training net its first parameters, and returns where it continues reading.
 data::Shard begin_run(engine::Replica& replica, const caffe::SolverSpec& solver, Start& start,
                       Index samples) {
   check_trainable(replica.model);
@@ -40,7 +40,7 @@ Solver::Solver(distributed::World& world, backend::Device& device, caffe::Solver
       model_(training_model(world, device, spec_, options, start_)),
       replica_(world, device, model_, choose_seed(param(), start_.snapshot, world)),
       iteration_(start_.snapshot ? start_.snapshot->state.iteration : 0),
-      // Of a snapshot of Caffe's, only the iteration is known.
+      // A snapshot from Caffe records only the iteration.
       samples_(start_.position().has_samples()
                    ? start_.position().samples()
                    : iteration_ * model_.nets.front().batch() * param().iter_size() * world.size()),
@@ -55,7 +55,8 @@ Solver::~Solver() {
   while (!observers_.empty()) observers_.pop_back();
 }
 
-// A resumed run may have had another batch, so its steps count from where it stands.
+// A resumed run may have had another batch size, so its steps are counted from its current
+// position.
 void Solver::set_epochs(double epochs) {
   const engine::CompiledNet& net = model_.nets.front();
   if (net.sources.empty()) net.net.origin.fail("", "--epochs needs a training net with a database");
@@ -96,7 +97,7 @@ void Solver::step() {
                        .first_sample = samples_,
                        .rate = size.rate,
                        .is_displayed = is_due(param().display())});
-  // The device keeps one step in hand, so every rank acts on step k before it queues step k + 2.
+  // One step is always in flight, so every rank acts on step k before it queues step k + 2.
   read_results(enqueued_.back().is_displayed ? 0 : 1);
 
   ++iteration_;
@@ -110,7 +111,7 @@ void Solver::solve() {
   pause();
   notify(&SolverObserver::steps_ended);
 
-  // One more pass also shows whether the last snapshot is sound, so that older ones may go.
+  // One more pass also shows whether the last snapshot is valid, so that older ones may be deleted.
   const bool shows_loss = !is_stopped_ && is_due(param().display());
   std::optional<double> loss;
   if (shows_loss || param().snapshot_keep() > 0) {

@@ -11,7 +11,7 @@ using caffe::NetSpec;
 
 namespace {
 
-// NVIDIA's Caffe divides batch_size among the GPUs, where this program gives it to each.
+// NVIDIA's Caffe divides batch_size among the GPUs, whereas this program uses it on each.
 void refuse_nvidia_batch(const caffe::SolverSpec& solver, const NetSpec& net) {
   std::optional<std::string> field = caffe::find_nvidia_field(solver.param);
   if (!field) field = caffe::find_nvidia_field(net.settings);
@@ -26,7 +26,7 @@ void refuse_nvidia_batch(const caffe::SolverSpec& solver, const NetSpec& net) {
                      *field, caffe::batch_size(net));
 }
 
-// A net that cuts its batch into parts, such as anchors and positives, relies on their places.
+// A net that splits its batch into parts, such as anchors and positives, relies on their positions.
 void refuse_divided_parts(const engine::CompiledNet& trained, const NetSpec& spec) {
   const compiler::DataParallelConfig& parallel = trained.program.parallel;
   if (parallel.ranks() == 1 || !parallel.options.divides_batch) return;
@@ -64,7 +64,8 @@ engine::Budget training_budget(distributed::World& world, const backend::Device&
                                const caffe::SolverParameter& param,
                                const engine::MemoryOptions& options, const NetSpec& net,
                                const Start& start) {
-  constexpr double kStatesInSnapshot = 3;  // The copy, its messages, and their bytes.
+  // The copy, its protobuf messages, and their serialised bytes.
+  constexpr double kStatesInSnapshot = 3;
   engine::Budget budget = engine::budget_on(world, device, options);
   budget.marks_weights = param.snapshot_diff();
   // Rank 0 takes them, from the memory of all the ranks on its host.

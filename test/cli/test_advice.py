@@ -89,7 +89,7 @@ def test_a_healthy_run_gets_no_advice(heavy):
 
 
 @pytest.mark.parametrize("launcher", [[], ["launch", "-n", "2", "--"]])
-def test_a_terminal_has_a_live_line_that_leaves_no_trace(heavy, launcher):
+def test_a_terminal_has_a_progress_line_that_leaves_no_trace(heavy, launcher):
     ours, theirs = pty.openpty()
     command = heavy.command("learner", *launcher, TRAIN[1], LONG)
     shown = b""

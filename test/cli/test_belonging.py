@@ -129,7 +129,7 @@ def test_weights_carry_their_vocabulary(job, form, ending):
 
 
 @pytest.mark.parametrize("ending", ["", ".h5"])
-def test_history_goes_to_layers_by_name(job, ending):
+def test_optimizer_state_goes_to_layers_by_name(job, ending):
     def head(name, weight):
         net = layer("InnerProduct", "x", name, "inner_product_param { num_output: 5 }")
         return net + layer("SoftmaxWithLoss", f"{name} label", f"loss_{name}", f"loss_weight: {weight}")

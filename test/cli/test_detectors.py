@@ -37,7 +37,7 @@ layer { name: "data" type: "AnnotatedData" top: "data" top: "label" data_param {
     expand_param { max_expand_ratio: 1.5 } }
   annotated_data_param { batch_sampler { sampler { min_scale: 0.6 } max_sample: 1 } } }
 """
-JUDGES = """
+LOSS_AND_METRIC = """
 layer { name: "loss" type: "MultiBoxLoss" bottom: ["offsets", "scores", "anchors", "label"] top: "loss"
   loss_param { normalization: BATCH_SIZE } multibox_loss_param { num_classes: 3 code_type: CENTER_SIZE } }
 layer { name: "mAP" type: "DetectionEvaluate" bottom: ["found", "label"] top: "mAP" include { phase: TEST }
@@ -55,7 +55,7 @@ def detector(job):
 
     write_coco(job, [(32, 28)] * 11, boxes, [{"id": 1, "name": "=even"}, {"id": 2, "name": "odd"}], paint)
     job.run("convert_annoset", "images", "set.json", "db")
-    (job.folder / "net.prototxt").write_text(DATA + BODY + OUTPUT + JUDGES)
+    (job.folder / "net.prototxt").write_text(DATA + BODY + OUTPUT + LOSS_AND_METRIC)
     job.edit("solver.prototxt", "base_lr", 'eval_type: "detection" snapshot_best: "mAP" snapshot: 3 base_lr')
     return job
 

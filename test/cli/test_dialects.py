@@ -64,7 +64,7 @@ def test_only_the_flag_sets_the_training_level(job):
     job.run("learner", "--solver", "solver.prototxt", "--level", 1, status=1)
 
 
-def test_a_history_of_another_kind_is_refused(job):
+def test_optimizer_state_of_another_kind_is_refused(job):
     job.train()
     resume = ("--snapshot", "out/small_iter_6.solverstate", "--set", "type: 'AdaGrad' momentum: 0")
     assert "optimizer state of SGD, which AdaGrad" in job.error(

@@ -20,31 +20,31 @@ def numbers(log):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_sliced_training_and_tests_log_what_whole_ones_do(job, ranks):
+def test_micro_batches_log_what_whole_batches_do(job, ranks):
     job.edit("net.prototxt", "batch_size: 4", "batch_size: 900")
     job.edit("net.prototxt", '"accuracy"\n  include { phase: TEST }', '"accuracy"')
     flags = (BATCH, "--set", "iter_size: 2")
     whole = job.train(*flags, ranks=ranks)
     weights = job.weights("out/small_iter_6.caffemodel")
-    sliced = job.train(*flags, "--memory_limit=300KiB", ranks=ranks)
+    split = job.train(*flags, "--memory_limit=300KiB", ranks=ranks)
 
     assert "Memory fitting" not in whole
-    assert re.search(r"\] +Gradient accumulation runs the batch of 600 as \d+ micro-batches", sliced)
-    assert "Test net #0: Gradient accumulation runs the batch of 900 as" in sliced
-    assert "Expected cost" in sliced
-    assert f"Batch 600 per rank, global batch {600 * ranks} in each of 2 passes" in sliced
+    assert re.search(r"\] +Gradient accumulation runs the batch of 600 as \d+ micro-batches", split)
+    assert "Test net #0: Gradient accumulation runs the batch of 900 as" in split
+    assert "Expected cost" in split
+    assert f"Batch 600 per rank, global batch {600 * ranks} in each of 2 passes" in split
     assert len(numbers(whole)) > 10
-    assert numbers(sliced) == pytest.approx(numbers(whole), rel=1e-3, abs=1e-3)
+    assert numbers(split) == pytest.approx(numbers(whole), rel=1e-3, abs=1e-3)
     assert job.weights("out/small_iter_6.caffemodel") == pytest.approx(weights, abs=1e-5)
 
 
-def test_test_and_time_slice_too(job):
+def test_test_and_time_use_micro_batches_too(job):
     job.train()
     test = ("test", "--model=net.prototxt", "--weights=out/small_iter_6.caffemodel", BATCH, "--iterations=2")
-    whole, sliced = (job.run("learner", *test, *more).stderr for more in ([], ["--memory_limit=200KiB"]))
-    assert "Gradient accumulation" in sliced
-    assert "Tested 1200 samples" in sliced
-    assert numbers(sliced) == pytest.approx(numbers(whole), rel=1e-4)
+    whole, split = (job.run("learner", *test, *more).stderr for more in ([], ["--memory_limit=200KiB"]))
+    assert "Gradient accumulation" in split
+    assert "Tested 1200 samples" in split
+    assert numbers(split) == pytest.approx(numbers(whole), rel=1e-4)
 
     timed = job.run("learner", "time", "--model=net.prototxt", BATCH, "--memory_limit=200KiB").stderr
     assert "steps at batch 600" in timed

@@ -14,9 +14,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 with contextlib.redirect_stdout(sys.stderr):
     truth = COCO(sys.argv[1] + "/set.json")
-    judge = COCOeval(truth, truth.loadRes(sys.argv[1] + "/found.json"), sys.argv[2])
-    judge.evaluate(), judge.accumulate(), judge.summarize()
-print(json.dumps(list(judge.stats)))
+    evaluator = COCOeval(truth, truth.loadRes(sys.argv[1] + "/found.json"), sys.argv[2])
+    evaluator.evaluate(), evaluator.accumulate(), evaluator.summarize()
+print(json.dumps(list(evaluator.stats)))
 """
 CLASSES = [{"id": 7, "name": "cat"}, {"id": 9, "name": "dog"}, {"id": 12, "name": "owl"}]
 TRANSFORM = "transform_param { resize_param { height: 16 width: 12 } }"
@@ -190,7 +190,7 @@ def test_joint_error_and_pcp(job):
 def test_perplexity_is_of_all_labels_and_not_a_mean_over_batches(job, batch):
     odds = numpy.array([[0.5, 0.5], [0.25, 0.75], [0.9, 0.1], [0.3, 0.7], [0.875, 0.125]])
     save_arrays(job, scores=numpy.log(odds), labels=[0, 0, -1, 1, 1])
-    judge = layer("Perplexity", "scores labels", "perplexity", "accuracy_param { ignore_label: -1 }")
-    (scores,) = blobs_of(job, arrays_layer("scores labels", batch) + judge, ["scores"], ranks=2)
+    metric = layer("Perplexity", "scores labels", "perplexity", "accuracy_param { ignore_label: -1 }")
+    (scores,) = blobs_of(job, arrays_layer("scores labels", batch) + metric, ["scores"], ranks=2)
     assert scores == pytest.approx(numpy.log(odds))
     assert figures_in(job.log) == {"perplexity": pytest.approx((2 * 4 / 0.7 * 8) ** (1 / 4), rel=1e-5)}

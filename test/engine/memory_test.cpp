@@ -8,7 +8,7 @@ namespace learner::testing {
 namespace {
 
 constexpr int kBatch = 48;
-constexpr MemoryOptions kUnsliced{.accumulates = false};
+constexpr MemoryOptions kNoAccumulation{.accumulates = false};
 
 struct Outcome {
   std::vector<float> state;
@@ -63,7 +63,7 @@ SolverSpec job_with(const Scratch& scratch, const std::string& net, unsigned see
   return spec;
 }
 
-// Without its BatchNorm layers, any random net can be sliced.
+// Without its BatchNorm layers, any random net can run in micro-batches.
 std::string without_batch_norm(std::string net) {
   const std::string type = "'BatchNorm'";
   for (std::size_t at = 0; (at = net.find(type, at)) != std::string::npos;)
@@ -71,7 +71,7 @@ std::string without_batch_norm(std::string net) {
   return net;
 }
 
-TEST_CASE("recomputing and offloading keep every bit, on random nets and limits",
+TEST_CASE("checkpointing and offloading are bit-identical, on random nets and limits",
           "[engine][ranks]") {
   int recomputing = 0;
   int offloading = 0;
@@ -82,11 +82,11 @@ TEST_CASE("recomputing and offloading keep every bit, on random nets and limits"
     const Trial random{job_with(scratch, net, seed), seed,
                        seed % 3 == 2 ? Precision::bf16 : Precision::fp32};
     const Outcome roomy = random.run(TestDevice::kUsualCapacity);
-    const std::size_t least = random.least_bytes(kUnsliced);
+    const std::size_t least = random.least_bytes(kNoAccumulation);
     const std::size_t most = std::ranges::max(world().gather(roomy.bytes));
     for (const std::size_t capacity : {least, least + Random(seed).below(0, most - least + 1)}) {
       CAPTURE(seed, net, capacity, least, most);
-      const Outcome tight = random.run(capacity, kUnsliced);
+      const Outcome tight = random.run(capacity, kNoAccumulation);
       CHECK(hash_of(tight.state) == hash_of(roomy.state));
       recomputing += tight.checkpoints ? 1 : 0;
       offloading += tight.offloads ? 1 : 0;
@@ -96,7 +96,7 @@ TEST_CASE("recomputing and offloading keep every bit, on random nets and limits"
   CHECK(offloading >= static_cast<int>(nets / 2));
 }
 
-TEST_CASE("slices match the whole batch, on random nets and limits", "[engine][ranks]") {
+TEST_CASE("micro-batches match the whole batch, on random nets and limits", "[engine][ranks]") {
   const unsigned seed = GENERATE(range(100U, 115U));
   const Scratch scratch;
   const std::string net = without_batch_norm(random_net(seed));
@@ -107,14 +107,14 @@ TEST_CASE("slices match the whole batch, on random nets and limits", "[engine][r
   const std::size_t capacity =
       world().from_root(least + Random(seed).below(0, (whole.bytes - least) * 3 / 4));
   CAPTURE(seed, net, capacity);
-  const Outcome sliced = trial.run(capacity);
-  CHECK(sliced.micro_batches > 1);
-  // The history is nothing but gradients, so no large weight hides a wrong one.
+  const Outcome accumulated = trial.run(capacity);
+  CHECK(accumulated.micro_batches > 1);
+  // The optimizer state holds only gradients, so no large weight hides a wrong one.
   const auto history = [](const Outcome& outcome) {
     return std::vector(outcome.state.begin() + std::ssize(outcome.state) / 2, outcome.state.end());
   };
-  CHECK(relative_distance(sliced.state, whole.state) < 1e-4);
-  CHECK(relative_distance(history(sliced), history(whole)) < 1e-4);
+  CHECK(relative_distance(accumulated.state, whole.state) < 1e-4);
+  CHECK(relative_distance(history(accumulated), history(whole)) < 1e-4);
 }
 
 TEST_CASE("ranks with more memory take the plan of the rank with the least", "[engine][ranks]") {
@@ -129,7 +129,7 @@ TEST_CASE("ranks with more memory take the plan of the rank with the least", "[e
   CHECK(hash_of(unequal.state) == hash_of(equal.state));
 }
 
-TEST_CASE("a batch recomputes if its slices would need more than they save", "[engine]") {
+TEST_CASE("checkpointing is used if micro-batches would need more than they save", "[engine]") {
   const Scratch scratch;
   Trial trial{write_job(scratch, false)};
   trial.options.batch_size = 6;
@@ -138,7 +138,8 @@ TEST_CASE("a batch recomputes if its slices would need more than they save", "[e
   CHECK(tight.checkpoints);
 }
 
-TEST_CASE("a resumed run keeps its slices, and so its bits, when more memory is free", "[engine]") {
+TEST_CASE("a resumed run keeps its micro-batches, and so its bits, when more memory is free",
+          "[engine]") {
   const Scratch scratch;
   const SolverSpec spec = write_job(
       scratch, false,
@@ -152,11 +153,11 @@ TEST_CASE("a resumed run keeps its slices, and so its bits, when more memory is 
                      solver.replica().model.memory_use().device_bytes());
   };
   const auto whole = solve(TestDevice::kUsualCapacity, {});
-  const auto sliced = solve(whole.second * 2 / 3, {});
+  const auto accumulated = solve(whole.second * 2 / 3, {});
   const auto resumed =
       solve(TestDevice::kUsualCapacity, {Resume::From::file, scratch / "run_iter_2.solverstate"});
-  REQUIRE(sliced.first != whole.first);
-  CHECK(resumed.first == sliced.first);
+  REQUIRE(accumulated.first != whole.first);
+  CHECK(resumed.first == accumulated.first);
 }
 
 TEST_CASE("a recurrent net keeps its bits and its state when it recomputes", "[engine]") {

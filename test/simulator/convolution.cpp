@@ -1,4 +1,4 @@
-// Each sample and group is one matrix product of its patches.
+// Each sample and group is one matmul of its patches.
 
 #include "simulator/convolution.hpp"
 

@@ -18,6 +18,6 @@ void* real_cudnn_function(const char* name);
 
 }  // namespace learner::simulator
 
-// The cast has the compiler check the stand-in against NVIDIA's declaration.
+// The cast has the compiler check the replacement against NVIDIA's declaration.
 #define LEARNER_STAND_IN(function, replacement) \
   { #function, reinterpret_cast < void*>(static_cast <decltype(&(function))>(replacement)) }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The arithmetic that the stand-ins for cuBLAS and cuDNN share.
+// The arithmetic that the replacements for cuBLAS and cuDNN share.
 
 #include <cstddef>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Streams, events and capture, as the stand-ins for the libraries use them.
+// Streams, events and capture, as the replacements for the libraries use them.
 
 #include <cuda_runtime_api.h>
 

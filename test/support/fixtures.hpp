@@ -39,7 +39,7 @@ void write_database(const Path& path, Index records, const Shape& shape);
 // With `batch_norm`, the samples of a batch affect each other.
 SolverSpec write_job(const Scratch& scratch, bool batch_norm, const std::string& overrides = "");
 
-// All parameters and then all history, as one list.
+// All parameters and then all optimizer state, as one list.
 std::vector<float> state_values(const Replica& replica);
 
 // Trains to the end with the usual observers.

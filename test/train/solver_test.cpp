@@ -69,9 +69,9 @@ TEST_CASE("passes of a small batch match one large batch, crops and dropout incl
   const Scratch scratch;
   TestDevice device(world(), 0);
   const auto whole = train_steps(device, write_job(scratch, false), 5, {.batch_size = 6});
-  const auto sliced =
+  const auto accumulated =
       train_steps(device, write_job(scratch, false, "iter_size: 3"), 5, {.batch_size = 2});
-  CHECK(relative_distance(sliced, whole) < 1e-5);
+  CHECK(relative_distance(accumulated, whole) < 1e-5);
   CHECK(relative_distance(train_steps(device, write_job(scratch, false, "random_seed: 6"), 5),
                           whole) > 0.1);
 }

@@ -62,7 +62,7 @@ bool scales(const LayerSpec* next, const LayerSpec& layer) {
          std::ranges::equal(next->param.bottom(), layer.param.top());
 }
 
-// Intel's Caffe folds the next Scale into a BatchNorm, whose `filler` then starts that scale.
+// Intel's Caffe folds the next Scale into a BatchNorm, whose `filler` then initialises that scale.
 void move_filler_to_scale(const LayerSpec& layer, LayerSpec* next) {
   const caffe::FillerParameter& filler = layer.param.batch_norm_param().filler();
   if (scales(next, layer)) {

@@ -23,7 +23,7 @@ hid_t open_file(const char* path) {
   const Id access(H5Pcreate, H5P_FILE_ACCESS);
   H5Pset_file_locking(*access, false, true);
   H5Pset_cache(*access, 0, kChunkCacheSlots, kChunkCacheBytes, 1);
-  H5Pset_sieve_buf_size(*access, 0);  // It would read 64 KB for each row.
+  H5Pset_sieve_buf_size(*access, 0);  // The sieve buffer would read 64 KB for each row.
   const hid_t file = H5Fopen(path, H5F_ACC_RDONLY, *access);
   if (file < 0) fail("it is not a complete HDF5 file: {}", last_error());
   return file;
@@ -120,7 +120,7 @@ void Hdf5File::read_row(std::size_t dataset, Index row, std::vector<float>& valu
       H5Sselect_hyperslab(*stored, H5S_SELECT_SET, start.data(), nullptr, sizes.data(), nullptr) >=
           0 &&
       H5Dread(*from.id, H5T_NATIVE_FLOAT, *wanted, *stored, H5P_DEFAULT, &values[before]) >= 0;
-  // The library gives zeros for what lies beyond the end.
+  // The library returns zeros for data beyond the end of the file.
   if (handles_->bytes.size() < handles_->size) fail<DataError>("the file has been truncated");
   if (!is_read)
     fail("its dataset \"{}\" cannot be read ({}); write it again", from.name, last_error());

@@ -33,7 +33,7 @@ void add(hid_t file, const std::string& path, hid_t type, const Shape& shape, co
   const Id space(H5Screate_simple, static_cast<int>(sizes.size()), sizes.data(), nullptr);
   const Id links(H5Pcreate, H5P_LINK_CREATE);
   H5Pset_create_intermediate_group(*links, 1);
-  // Without times in it, equal content gives equal bytes.
+  // Without timestamps, equal content gives equal bytes.
   const Id settings(H5Pcreate, H5P_DATASET_CREATE);
   H5Pset_obj_track_times(*settings, false);
   const Id dataset(H5Dcreate2, file, path.c_str(), type, *space, *links, *settings, H5P_DEFAULT);

@@ -24,7 +24,8 @@ Registry& registry() {
   return all;
 }
 
-// Another case, or in a long name one letter within it that is wrong, missing, extra or swapped.
+// Whether `typed` is a typo of `known`: it differs in case or, in a long name, by one inner letter
+// that is wrong, missing, extra or swapped.
 bool is_slip_for(const std::string& typed, const std::string& known) {
   constexpr std::size_t kLeastLetters = 6;
   const std::string a = to_lower(typed);
@@ -74,7 +75,7 @@ const LayerType& layer_type(const std::string& name) {
 const LayerType& known_layer_type(const std::string& name) {
   if (const LayerType& type = layer_type(name); type.emit != nullptr) return type;
   const std::vector<std::string> known = layer_type_names();
-  // Forks' layers have names close to Caffe's, so only a slip of one key counts as a misspelling.
+  // Forks' layers have names close to Caffe's, so only a one-letter typo counts as a misspelling.
   for (const std::string& other : known) {
     if (is_slip_for(name, other))
       fail_in("type", "unknown layer type \"{}\"; did you mean \"{}\"?", name, other);

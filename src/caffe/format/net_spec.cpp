@@ -48,7 +48,7 @@ void mark_silenced_labels(NetSpec& net) {
     layer.has_silenced_labels = layer.param.top_size() == 2 && is_silenced[layer.param.top(1)];
 }
 
-// A fork's layer has a fork's fields, and its type is the cause.
+// A fork's layer also has unknown fields, but its unknown type is the real cause.
 void refuse_unknown_types(const caffe::NetParameter& net, const Path& file) {
   std::set<std::string> types;
   for (const caffe::LayerParameter& layer : net.layer()) {
@@ -72,7 +72,7 @@ void replace_first_axes(Shapes& shapes, Index old_size, Index size) {
   }
 }
 
-// What a layer says of the batch, most telling first.
+// The batch sizes that a layer implies, the most reliable first.
 std::array<Index, 3> batch_claims(const caffe::LayerParameter& param) {
   const caffe::DummyDataParameter& dummy = param.dummy_data_param();
   const std::optional<DataSpec> data = data_spec(param);
@@ -98,7 +98,7 @@ std::string LayerSpec::where(const std::string& field) const {
 }
 
 std::uint64_t LayerSpec::random_key() const {
-  // Names need not be unique, but a layer's tops tell it from its namesakes.
+  // Names need not be unique, but a layer's tops distinguish it from others of the same name.
   return stable_hash(fmt::format("{}/{}/{}", param.name(), fmt::join(param.top(), ","),
                                  caffe::Phase_Name(param.phase())));
 }
@@ -135,7 +135,7 @@ std::vector<bool> layers_needed_for(const NetSpec& net, const std::vector<TopId>
                                     const std::set<TopId>& given) {
   const std::set<TopId> wanted(tops.begin(), tops.end());
   std::vector<bool> needed(net.layers.size());
-  std::set<std::string> read;  // By the needed layers after this one.
+  std::set<std::string> read;  // The blobs that the needed layers after this one read.
   for (std::size_t layer = needed.size(); layer-- > 0;) {
     const caffe::LayerParameter& param = net.layers[layer].param;
     for (int i = 0; i < param.top_size(); ++i) {

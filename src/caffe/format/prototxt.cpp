@@ -138,7 +138,7 @@ void take_string(std::string_view& rest, bool is_path, std::string& out) {
     rest.remove_prefix(std::min(count, rest.size()));
   };
   take(1);
-  // A share starts with two backslashes, written as they are or doubled.
+  // A Windows network share starts with two backslashes, written as they are or doubled.
   if (is_path && rest.starts_with(R"(\\)")) out += '/';
   while (!rest.empty() && rest[0] != quote && rest[0] != '\n') {
     if (rest[0] != '\\') {

@@ -81,7 +81,7 @@ std::string hdf5_bytes(const caffe::NetParameter& net, const wire::WeightsFile& 
 constexpr std::uint32_t kFormatVersion = 2;
 constexpr std::size_t kChecksumFieldBytes = 9;
 constexpr int kMostForkField = 15;
-// Far beyond any run, and far enough below an overflow to add to.
+// Far beyond any run, and far enough below an overflow that adding to it is safe.
 constexpr Index kMostSamples = Index{1} << 60;
 constexpr const char* kPositionDataset = "learner_position";
 
@@ -187,8 +187,8 @@ std::string weights_bytes(const caffe::NetParameter& net, wire::WeightsFile extr
   if (extra.has_preprocessing())
     extra.mutable_preprocessing()->set_format_version(kPreprocessingVersion);
   if (format == caffe::SolverParameter::HDF5) return hdf5_bytes(net, extra);
-  // Two messages in a row read as one. With ours first, a file that is cut short never lacks only
-  // it.
+  // Two concatenated messages parse as one. Ours comes first, so that a truncated file never lacks
+  // only our part.
   std::string bytes = extra.SerializeAsString();
   if (!net.AppendToString(&bytes)) fail("Caffe's binary format holds at most 2 GiB");
   return bytes;
@@ -228,7 +228,7 @@ std::string solver_state_bytes(const caffe::SolverState& state, wire::RunPositio
   position.set_checksum(checksum(position.SerializeAsString()));
   if (format == caffe::SolverParameter::HDF5)
     return hdf5_bytes(state, position.SerializeAsString());
-  // With the position first, a file that is cut short never passes for one of Caffe's.
+  // The position comes first, so that a truncated file is never mistaken for one of Caffe's.
   caffe::SolverState head;
   head.set_position(position.SerializeAsString());
   std::string bytes = head.SerializeAsString();

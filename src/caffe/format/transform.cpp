@@ -202,7 +202,7 @@ caffe::TransformationParameter without_draws(caffe::TransformationParameter para
   if (param.has_img_rand_resize_upper())
     param.set_img_rand_resize_upper(param.img_rand_resize_lower());
   if (param.has_random_aspect_ratio_param()) {
-    // Nets that train on random areas of 224 pixels are tested on the middle of 256.
+    // Nets that train on random areas of 224 pixels are tested on a centre crop from 256.
     caffe::RandomResizeParameter& resize = *param.mutable_random_resize_param();
     resize.set_min_size(param.crop_size() * 256 / 224);
     *resize.mutable_resize_param() = param.random_aspect_ratio_param().resize_param();

@@ -1,4 +1,4 @@
-// Layers that change each value alone.
+// Elementwise layers.
 
 #include <cmath>
 
@@ -81,7 +81,7 @@ void log_layer(Layer& layer) {
 
 void power_layer(Layer& layer) {
   const caffe::PowerParameter& param = layer.param().power_param();
-  if (param.scale() == 0) {  // A constant, even where the power has no slope.
+  if (param.scale() == 0) {  // The result is a constant, even where the power has no derivative.
     return layer.add_top(
         ops::linear(layer.graph(), layer.bottom(0), 0, std::pow(param.shift(), param.power())));
   }

@@ -10,7 +10,7 @@
 namespace learner::caffe {
 namespace {
 
-constexpr Index kMostGroups = 1024;  // Each has ops of its own.
+constexpr Index kMostGroups = 1024;  // Each group has its own ops.
 
 // Caffe overrides three `param` entries, as old files have them, and rejects other ways to learn.
 void check_multipliers(const caffe::LayerParameter& param) {
@@ -23,7 +23,8 @@ void check_multipliers(const caffe::LayerParameter& param) {
   }
 }
 
-using Sums = std::array<Graph::ParameterUse, 3>;  // Of the mean, the variance and their weight.
+// The sums of the mean, the variance and their weight.
+using Sums = std::array<Graph::ParameterUse, 3>;
 
 // With scale_bias the sums are averages, whose weight tends to 1 or stays there.
 TensorId normalise_by_batch(Graph& graph, TensorId x, const caffe::BatchNormParameter& param,

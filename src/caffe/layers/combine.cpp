@@ -9,7 +9,7 @@
 namespace learner::caffe {
 namespace {
 
-// Layers that make one top of several bottoms.
+// Layers that make one top from several bottoms.
 
 void eltwise_layer(Layer& layer) {
   const caffe::EltwiseParameter& param = layer.param().eltwise_param();
@@ -71,7 +71,7 @@ Operand operand_of(Layer& layer, const Param& param, const std::string& field, f
   const Shape& shape = layer.shape(0);
   const bool is_learned = layer.bottoms().size() == 1;
   const bool is_scalar = is_learned ? param.num_axes() == 0 : layer.shape(1).empty();
-  // Even from axis 0, each sample only meets its own values.
+  // Even from axis 0, this does not combine different samples.
   const std::size_t axis = is_scalar ? 0 : Layer::about(field + ".axis", [&] {
     return canonical_axis(shape, param.axis());
   });

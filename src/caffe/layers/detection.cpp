@@ -35,7 +35,7 @@ struct Detector {
 };
 
 Detector detector_of(const Layer& layer, const Fields& fields, Index classes) {
-  constexpr Index kMostAnchors = Index{1} << 24;  // They are counted in floats.
+  constexpr Index kMostAnchors = Index{1} << 24;  // Anchors are counted in floats.
   const Shape& given = layer.shape(2);
   if (given.size() < 3 || given[0] != 1 || given[1] != 2 || element_count(given) % 8 != 0)
     fail("its third bottom of shape {} must be PriorBox's 1x2x4B anchors", to_string(given));
@@ -159,7 +159,7 @@ void multibox_loss_layer(Layer& layer) {
   const TensorId matches = ops::linear(graph, ops::total(graph, targets.matched), 0.25F);
   const TensorId divisor =
       loss_divisor(layer, caffe::LossParameter::VALID, {matches, places, detector.images});
-  // `ease` is the higher, the surer an anchor is of being background.
+  // The higher `ease` is, the more surely an anchor is background.
   const auto chosen_classes = [&](TensorId ease) {
     const TensorId classes =
         !mines(p)

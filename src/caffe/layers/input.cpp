@@ -47,7 +47,7 @@ void dummy_data_layer(Layer& layer) {
     const caffe::FillerParameter filler =
         fillers.empty() ? caffe::FillerParameter() : for_top(layer, fillers, top, field);
     const auto distribution = Layer::about(field, [&] { return read_filler(filler, shape); });
-    // These scale their values by the first axis.
+    // These fillers scale their values by the first axis.
     if (filler.variance_norm() != caffe::FillerParameter::FAN_IN || filler.sparse() >= 0)
       layer.treats_samples(NetGraph::SampleUse::coupled);
     layer.add_top(ops::fill(layer.graph(), shape, distribution, layer.spec().random_key() + top,

@@ -17,7 +17,7 @@ namespace {
 
 using Unary = ops::UnaryOp::Kind;
 
-// As in Caffe, a probability of zero costs a finite amount.
+// As in Caffe, a probability of zero gives a finite loss.
 constexpr ops::UnaryOp kLogOfProbability{Unary::floored_log, 1e-20F};
 
 Index samples(const Layer& layer) { return compiler::ChannelSplit(layer.shape(0)).outer; }
@@ -51,8 +51,8 @@ TensorId squared_differences(const Layer& layer) {
   return ops::power(layer.graph(), differences(layer), 2);
 }
 
-// A third bottom has the first axes of the terms, and each of its values weighs all that lie under
-// it.
+// A third bottom has the first axes of the terms, and each of its values is the weight of all terms
+// under it.
 TensorId weighted(const Layer& layer, TensorId terms) {
   if (layer.bottoms().size() < 3) return terms;
   Graph& graph = layer.graph();
@@ -199,8 +199,8 @@ void infogain_layer(Layer& layer) {
     layer.add_top(ops::reshape(graph, ops::stop_gradient(graph, probabilities), layer.shape(0)));
 }
 
-// The fork moves the centres by a rule of its own, which is the gradient of a second term. Its
-// value is taken off again.
+// The fork moves the centres by a rule of its own, which is the gradient of a second term. That
+// term's value is subtracted again.
 void center_layer(Layer& layer) {
   const caffe::CenterLossParameter& param = layer.param().center_loss_param();
   Graph& graph = layer.graph();

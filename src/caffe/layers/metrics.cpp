@@ -1,4 +1,4 @@
-// Layers whose tops are figures of a whole test, which the host computes from recorded values.
+// Layers whose tops are results over a whole test, which the host computes from recorded values.
 
 #include <cmath>
 #include <numeric>

@@ -100,7 +100,7 @@ class NetBuilder {
     return request_.runs(index) && !is_replaced;
   }
 
-  // The file's, unless all samples come from the caller.
+  // The file's batch size, unless all samples come from the caller.
   Index batch_of(const NetSpec& spec) const {
     for (std::size_t i = 0; i < spec.layers.size(); ++i) {
       if (spec.layers[i].role() == Role::source && must_run(i, spec.layers[i]))
@@ -149,8 +149,8 @@ class NetBuilder {
           stops == 0 || param.propagate_down(i) || net_.settings.force_backward();
       TensorId x = propagates ? blob.tensor : ops::stop_gradient(graph_, blob.tensor);
       if (net_.settings.debug_info()) x = ops::branch(graph_, x);
-      // A function of a whole batch's value, as a Dice loss is, differs from the mean of each
-      // rank's.
+      // A function of a whole batch's value, such as a Dice loss, differs from the mean of that
+      // function over the ranks.
       if (param.phase() == caffe::TRAIN && graph_[x].shape.empty() &&
           graph_[x].samples != compiler::Samples{}) {
         x = ops::over_ranks(graph_, x, ops::OverRanks::Kind::mean);

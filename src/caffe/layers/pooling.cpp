@@ -40,12 +40,12 @@ ops::PoolingWindow read_pooling_window(const caffe::PoolingParameter& p, const S
   return window;
 }
 
-// Outside training, a window gives what a draw from it would on average.
+// Outside training, a window gives the expected value of its random choice.
 TensorId pool_stochastically(const Layer& layer, TensorId x, const ops::PoolingWindow& window) {
   constexpr float kLeastMean = 1e-30F;
   Graph& graph = layer.graph();
   if (layer.is_training()) {
-    // SPP's levels each have draws of their own.
+    // Each level of SPP has its own random numbers.
     const Index level = element_count(window.kernel);
     return ops::stochastic_pool(graph, x, window, layer.spec().random_key() + level);
   }
@@ -94,7 +94,7 @@ TensorId pool_by_axis(const Layer& layer) {
   const Shape stride = read("stride_shape", p.stride_shape(), 1);
   const Shape pad = read("pad_shape", p.pad_shape(), 0);
   TensorId y = ops::to_layout(graph, layer.bottom(0), Layout::channels_last);
-  // From the last, so that the first of equal maxima wins.
+  // Starts from the last axis, so that the first of equal maxima wins.
   for (std::size_t i = kernel.size(); i-- > 0;) {
     if (kernel[i] == 1 && stride[i] == 1 && pad[i] == 0) continue;
     const Shape image{shape[0] * element_count(shape, 2, 2 + i), shape[1], shape[2 + i],
@@ -127,7 +127,7 @@ void pooling_layer(Layer& layer) {
   layer.add_top(pooled.positions);
 }
 
-// Level n pools into 2^n bins a side.
+// Level n pools into 2^n bins per side.
 void spp_layer(Layer& layer) {
   const caffe::SPPParameter& param = layer.param().spp_param();
   Graph& graph = layer.graph();

@@ -26,7 +26,7 @@ void check_list(const char* name, const google::protobuf::RepeatedField<float>& 
   for (const float value : values) Layer::positive(field(name), value);
 }
 
-// Those other than a square's, each once.
+// The aspect ratios other than 1, without duplicates.
 std::vector<double> aspect_ratios(const Param& param) {
   constexpr double kSame = 1e-6;
   std::vector<double> ratios;
@@ -39,7 +39,7 @@ std::vector<double> aspect_ratios(const Param& param) {
   return ratios;
 }
 
-// In pixels. The SSD fork drops the fractions of the sizes, and its weights were trained so.
+// In pixels. The SSD fork drops the fractions of the sizes, and its weights were trained that way.
 std::vector<Extent> boxes_of_cell(const Param& param) {
   if (param.min_size().empty()) Layer::fail(field("min_size"), "it needs a min_size");
   if (!param.max_size().empty() && param.max_size_size() != param.min_size_size())

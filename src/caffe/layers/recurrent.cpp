@@ -25,7 +25,7 @@ class Recurrence {
   // A state has `parts` tensors, of which the first is the hidden one.
   Recurrence(Layer& layer, std::size_t parts) : layer_(layer), parts_(parts) {
     check_bottoms();
-    layer.treats_samples(NetGraph::SampleUse::coupled);  // A slice would get another's state.
+    layer.treats_samples(NetGraph::SampleUse::coupled);  // A micro-batch would get another's state.
   }
 
   // Calls next(sums, state, flags) for each step's state, where a row of `sums` has `gates` values
@@ -71,7 +71,7 @@ class Recurrence {
   Index steps() const { return layer_.shape(0)[param_.streams_first() ? 1 : 0]; }
   Index streams() const { return layer_.shape(0)[param_.streams_first() ? 0 : 1]; }
 
-  // Between the order of the layer's blobs and that with the steps first.
+  // Converts between the axis order of the layer's blobs and the order with the steps first.
   TensorId swapped(TensorId x) const {
     if (!param_.streams_first()) return x;
     Shape order(graph_[x].shape.size());
@@ -121,7 +121,7 @@ class Recurrence {
                         {rows, element_count(layer_.shape(bottom)) / rows});
   }
 
-  // One product for all steps.
+  // One matmul for all steps.
   TensorId input_sums(Index outputs) const {
     const TensorId sums = inner_product(as_rows(0, steps() * streams()), outputs);
     if (first_exposed() < 3) return sums;

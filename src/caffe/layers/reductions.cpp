@@ -13,7 +13,7 @@
 namespace learner::caffe {
 namespace {
 
-// Layers that look at whole axes.
+// Layers that reduce or normalise over whole axes.
 
 void reduction_layer(Layer& layer) {
   using Param = caffe::ReductionParameter;

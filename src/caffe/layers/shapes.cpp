@@ -1,4 +1,4 @@
-// Layers that move values, and compute none.
+// Layers that only move values.
 
 #include <fmt/ranges.h>
 
@@ -13,15 +13,14 @@
 namespace learner::caffe {
 namespace {
 
-// `shape` with `middle` in place of its axes [first, last).
+// `shape` with `middle` instead of its axes [first, last).
 Shape with_middle(Shape shape, Index first, Index last, const Shape& middle) {
   shape.erase(shape.begin() + first, shape.begin() + last);
   shape.insert(shape.begin() + first, middle.begin(), middle.end());
   return shape;
 }
 
-// Whether a Reshape, whose `dims` replace the axes [first, last), would put another batch
-// elsewhere.
+// Whether a Reshape, whose `dims` replace the axes [first, last), hard-codes the batch size.
 bool spells_out_batch(const Layer& layer, const Shape& dims, Index first, Index last) {
   const compiler::Tensor& x = layer.graph()[layer.bottom(0)];
   const std::optional<Index> from = x.sample_axis();
@@ -77,7 +76,7 @@ void flatten_layer(Layer& layer) {
   layer.add_top(ops::reshape(layer.graph(), layer.bottom(0), shape));
 }
 
-// Silence is one with no tops.
+// Silence is a Split with no tops.
 void split_layer(Layer& layer) {
   for (int top = 0; top < layer.param().top_size(); ++top) layer.add_top(layer.bottom(0));
 }

@@ -53,7 +53,8 @@ ops::PixelMean centred(const Blob& mean, Size size, const std::vector<float>& co
   return result;
 }
 
-// Among images of many sizes no pixel has a place in the mean image, so its middle is used.
+// When images differ in size, pixels have no fixed position in the mean image, so its centre is
+// used.
 ops::PixelMean image_mean(const Layer& layer, const RecordFormat& records, Transform& transform) {
   const PixelFormat& format = *records.image;
   const std::string& name = layer.param().transform_param().mean_file();
@@ -80,7 +81,7 @@ ops::PixelMean image_mean(const Layer& layer, const RecordFormat& records, Trans
   return centred(mean, {size.height + border, size.width + border}, transform.fill);
 }
 
-// It also tells `transform` what it needs to know of the mean.
+// It also tells `transform` what it needs to know about the mean.
 ops::PixelMean pixel_mean(const Layer& layer, const RecordFormat& records, Transform& transform) {
   const PixelFormat& format = *records.image;
   const caffe::TransformationParameter& param = layer.param().transform_param();

@@ -116,7 +116,7 @@ void upsample_layer(Layer& layer) {
   layer.add_top(ops::resample(layer.graph(), layer.bottom(0), sides, interpolation_of(param)));
 }
 
-// The mean position along one axis, for each row of `odds`. A matrix product could round to bf16.
+// The mean position along one axis, for each row of `odds`. A matmul could round to bf16.
 TensorId mean_position(Graph& graph, TensorId odds, const Shape& sides, std::size_t axis) {
   const Index rows = graph[odds].shape[0];
   const Index before = element_count(sides, 0, axis);
@@ -133,7 +133,7 @@ TensorId mean_position(Graph& graph, TensorId odds, const Shape& sides, std::siz
 }
 
 void soft_argmax_layer(Layer& layer) {
-  constexpr Index kMaxSide = Index{1} << 24;  // Beyond it, floats skip positions.
+  constexpr Index kMaxSide = Index{1} << 24;  // Beyond this, a float cannot hold every position.
   const float beta =
       Layer::positive("soft_argmax_param.beta", layer.param().soft_argmax_param().beta());
   Graph& graph = layer.graph();

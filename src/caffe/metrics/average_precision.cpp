@@ -14,7 +14,8 @@ bool is_of(CocoFigure::Sizes sizes, double area) {
   return area >= least && area <= most;
 }
 
-// A found thing takes the likest truth that is free, and an ignored one only for lack of another.
+// A detection matches the most similar free ground truth, and an ignored one only if there is no
+// other.
 void match_as_coco(const Scene& scene, const CocoFigure& figure, double threshold,
                    Matches& matches) {
   const auto counts = [&](const Scene::Truth& truth) {

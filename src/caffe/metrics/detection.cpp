@@ -14,7 +14,7 @@ using ops::ObjectRow;
 
 namespace {
 
-// What there is of one class in one image.
+// The detections and objects of one class in one image.
 struct Sight {
   std::vector<ObjectRow> objects;
   std::vector<double> areas;
@@ -59,7 +59,8 @@ std::map<Index, std::vector<Sight>> sights_of(const DetectionSet& set) {
   return all;
 }
 
-// A detection is of the object that it overlaps most, even if a better one has taken that.
+// A detection matches the object that it overlaps most, even if a better detection has already
+// matched it.
 void match_as_voc(const Sight& sight, const VocRule& rule, Matches& matches) {
   const auto counts = [&](const ObjectRow& row) {
     return rule.counts_difficult || row.difficult == 0;

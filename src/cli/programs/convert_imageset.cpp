@@ -25,7 +25,7 @@ std::string val_database(const std::string& database) {
   return FLAGS_val_db;
 }
 
-// Each of the two forms is the other with a word too many or too few.
+// One argument too many or too few turns one form of the command into the other.
 void check_words(const std::vector<std::string>& words) {
   if (words[1].empty() || words.back().empty()) fail<UsageError>("LIST and DB must not be empty");
   if (words[0] == "true" || words[0] == "false")

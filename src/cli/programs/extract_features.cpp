@@ -1,4 +1,4 @@
-// Caffe's name and words for `learner extract`, which stands beside it.
+// Caffe's name and arguments for `learner extract`. It runs the `learner` in the same folder.
 
 #include <unistd.h>
 

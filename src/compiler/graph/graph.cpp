@@ -11,7 +11,7 @@
 namespace learner::compiler {
 namespace {
 
-// Where a result has the samples that an operand has apart.
+// Where the samples lie in a result, given an operand that keeps them apart.
 Samples passed_on(const Tensor& operand, const Tensor& result, bool is_view) {
   const Shape from = operand.stored_shape();
   const Shape to = result.stored_shape();

@@ -14,16 +14,16 @@ namespace {
 using Id = Dataflow::Id;
 using Policies = std::vector<ActivationPolicy>;
 
-// Each round of the descent aims at this share of the last peak.
+// Each round of the descent aims at this fraction of the last peak.
 constexpr double kDescent = 0.85;
 constexpr int kMostSweeps = 3;
-// The descent ends with a round that gains less than this share.
+// The descent ends with a round that gains less than this fraction.
 constexpr double kLeastGain = 0.01;
-// Neighbours in a long chain of repeats are much alike, so a sweep tries to cut only so many.
+// Neighbours in a long chain of recomputations are similar, so a sweep tries only this many cuts.
 constexpr std::size_t kMostCuts = 64;
-// Each attempt plays the whole pass, so a long net has its values changed several at a time.
+// Each attempt simulates the whole pass, so in a long net several values are changed at a time.
 constexpr std::size_t kMostAttempts = 512;
-// Placement leaves gaps, which only trying shows.
+// Placement leaves gaps, whose size is only known after trying it.
 constexpr int kMostPlacements = 4;
 
 void remove_views(Graph& graph) {
@@ -44,7 +44,7 @@ std::vector<std::span<const Id>> in_batches(const std::vector<Id>& values) {
   return batches;
 }
 
-// Changes the fate of one value at a time, or of a few.
+// Changes the ActivationPolicy of one value at a time, or of a few.
 class Search {
  public:
   Search(const Dataflow& flow, const ArenaRoom& room)
@@ -55,7 +55,7 @@ class Search {
       if (value.is_repeatable) cheapest_first_.push_back(id);
       if (value.bytes >= room.least_offloaded_bytes && value.bytes <= host_room_)
         bulkiest_first_.push_back(id);
-      // Backward does not read it, but a repeat may.
+      // The backward pass does not read it, but a recomputed op may.
       if (value.is_repeatable && !value.is_read_backward)
         policies_[id] = ActivationPolicy::recomputed;
     }
@@ -74,7 +74,7 @@ class Search {
     return timeline_;
   }
 
-  // Takes each change that brings the pass nearer to `level`.
+  // Accepts each change that brings the pass nearer to `level`.
   void approach(Index level, bool offloads) {
     double excess = played().excess_over(level);
     const auto is_nearer = [&] {
@@ -100,7 +100,7 @@ class Search {
           return policies_[id] == ActivationPolicy::recomputed && !skips(id);
         });
         attempt(batch, [](Id) { return ActivationPolicy::recomputed; });
-        // Keeping a value again cuts a chain of repeats that has grown too long.
+        // Keeping a value again cuts a chain of recomputations that has grown too long.
         attempt(cuts, [](Id) { return ActivationPolicy::kept; });
       }
       for (const std::span<const Id> batch : in_batches(bulkiest_first_)) {
@@ -113,7 +113,7 @@ class Search {
     }
   }
 
-  // Undoes what `level` does not call for, the dearest first.
+  // Undoes the changes that `level` does not need, the most expensive first.
   void relax(Index level) {
     const auto keep = [&](const std::vector<Id>& order, ActivationPolicy undone) {
       const std::vector<std::span<const Id>> batches = in_batches(order);
@@ -129,7 +129,7 @@ class Search {
   }
 
  private:
-  // Gives the values their new fates, and takes those back unless they are good.
+  // Gives the values their new policies, and undoes that unless `is_good` accepts the result.
   void change_if(std::span<const Id> values, const auto& policy_of, const auto& is_good) {
     std::vector<std::pair<Id, ActivationPolicy>> before;
     for (const Id id : values) {

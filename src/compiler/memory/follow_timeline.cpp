@@ -13,7 +13,7 @@ class Follower {
       : graph_(graph), flow_(flow), policies_(policies), nodes_(std::exchange(graph.nodes, {})) {}
 
   void run(const Timeline& timeline) {
-    std::multimap<Dataflow::Id, Node> copies;  // By the moment that they precede.
+    std::multimap<Dataflow::Id, Node> copies;  // Keyed by the schedule slot that they precede.
     std::vector<TensorId> on_host;
     for (const Timeline::Offload& transfer : timeline.offloads()) {
       const TensorId tensor = flow_.values[transfer.value].tensor;
@@ -64,7 +64,7 @@ class Follower {
     return node;
   }
 
-  // The tensor that holds the same values when they have come back in that way.
+  // The tensor that holds the same values after they are restored under that policy.
   TensorId twin(TensorId id, ActivationPolicy origin) {
     if (origin == ActivationPolicy::kept) return id;
     const TensorId made = twin_alone(id, origin);

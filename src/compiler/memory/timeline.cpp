@@ -24,7 +24,7 @@ bool may_change(const Graph& graph, TensorId id) {
          0;
 }
 
-// Batch statistics are small and stay, so that no rank has to ask the others for them again.
+// Batch statistics are small and are kept, so that no rank has to ask the others for them again.
 bool is_repeatable(const Graph& graph, const Node& node) {
   const auto lasts = [&](TensorId id) { return id != TensorId::none && !graph[id].in_arena(); };
   return !node.op->traits().couples_samples && std::ranges::none_of(node.outputs, lasts) &&
@@ -160,7 +160,7 @@ void Timeline::count_bytes(const std::vector<ActivationPolicy>& policies) {
   for (const Offload& transfer : offloads_)
     first_use_[tensor_of(transfer.value, ActivationPolicy::offloaded)] = transfer.returns;
 
-  // First the changes from one moment to the next.
+  // First, the changes from one schedule slot to the next.
   live_bytes_.assign(moments_.size() + 1, 0);
   const auto occupy = [&](Id first, Id last, Index bytes) {
     live_bytes_[first] += bytes;
@@ -187,7 +187,7 @@ void Timeline::count_bytes(const std::vector<ActivationPolicy>& policies) {
 // A stream starts a copy to the host as soon as the value is written, so the copy's place in the
 // plan only says when its memory may be used again.
 void Timeline::make_time_for_copies(Index level, double bytes_per_second) {
-  std::vector<double> starts{0};  // Of each moment, if nothing waits.
+  std::vector<double> starts{0};  // The start of each slot, if nothing waits.
   for (const ScheduleSlot& moment : moments_)
     starts.push_back(starts.back() + flow_.tasks[moment.task].seconds);
   const auto seconds_of = [&](const Offload& transfer) {
@@ -230,7 +230,7 @@ Index Timeline::host_bytes() const {
   return bytes;
 }
 
-// Repeats count with the task that they are for, so that their number alone changes nothing.
+// Recomputations count with the task that needs them, so that their number alone changes nothing.
 double Timeline::excess_over(Index level) const {
   double sum = 0;
   Index most = 0;

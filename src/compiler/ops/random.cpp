@@ -63,7 +63,7 @@ TensorId fill(Graph& graph, Shape shape, const Distribution& distribution, std::
   const Index slices = ChannelSplit(graph[y].shape).outer;
   graph.emit(Fill({distribution, SampleRandom(layer_key, graph, y), slices, count / slices}),
              {graph.pass_values}, {y});
-  graph[y].samples = samples;  // No operand of the op has them.
+  graph[y].samples = samples;  // The op has no operand to inherit the samples from.
   return y;
 }
 

@@ -6,13 +6,13 @@
 
 namespace learner::compiler::ops {
 
-OpTraits Accumulate::traits() const { return {.name = "Deposit"}; }
+OpTraits Accumulate::traits() const { return {.name = "Accumulate"}; }
 
 RecurrentState::RecurrentState(Graph& graph, Shape shape) : graph_(graph) {
   const Index count = element_count(shape);
   address_ = graph.reserve_derived(count * sizeof(float));
   graph.recurrent_state.push_back({address_.offset, count});
-  // A copy, because backward reads it after the next values have taken its place.
+  // A copy, because backward reads it after the next values have overwritten it.
   received_ = view(graph, in_fp32(graph, graph.add_range(address_, count)), std::move(shape));
 }
 

@@ -16,7 +16,7 @@ using Tap = Resample::Tap;
 // Each position has entries in a table.
 constexpr Index kMaxResampledSide = Index{1} << 20;
 
-// Whole numbers keep a position that falls on an old one exactly there.
+// Integer arithmetic keeps a new position that falls on an old one exactly there.
 std::vector<Tap> taps_of(Index from, Index to, Interpolation interpolation) {
   std::vector<Tap> taps;
   for (Index i = 0; i < to; ++i) {

@@ -73,7 +73,7 @@ struct UnaryOp {
     differs,      // 1 unless x is a.
   };
 
-  static constexpr const char* kName = "Curve";
+  static constexpr const char* kName = "Unary";
   static constexpr int kInputs = 1;
 
   template <class V>
@@ -163,7 +163,7 @@ struct UnaryOp {
 };
 
 struct UnaryGradient {
-  static constexpr const char* kName = "CurveGradient";
+  static constexpr const char* kName = "UnaryGradient";
   static constexpr int kInputs = 2;
   template <class V>
   LEARNER_KERNEL V operator()(V dy, V value) const {

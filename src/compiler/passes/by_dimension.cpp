@@ -12,8 +12,8 @@ namespace {
 
 // Pieces are cut where they stay aligned, in bf16 too.
 constexpr Index kGrain = 64;
-// A longer buffer is summed in slices, which bounds the memory for what arrives.
-constexpr Index kMostSliceValues = Index{8} << 20;
+// A longer buffer is summed in chunks, which bounds the memory for received data.
+constexpr Index kMostChunkValues = Index{8} << 20;
 
 // Values of a collective's buffer.
 struct Span {
@@ -66,9 +66,9 @@ class Lowering {
     const Index count = graph_[buffer_.tensor].count();
     const std::vector<int>& neighbours = topology_.ranks_on(host_);
     const std::size_t own = std::ranges::find(neighbours, rank_) - neighbours.begin();
-    const Index slices = divide_up(count, kMostSliceValues);
-    for (Index i = 0; i < slices; ++i) {
-      const Group host{piece_of({0, count}, i, slices), neighbours, own};
+    const Index chunks = divide_up(count, kMostChunkValues);
+    for (Index i = 0; i < chunks; ++i) {
+      const Group host{piece_of({0, count}, i, chunks), neighbours, own};
       reduce_scatter(host, buffer_, work_);
       for (const Span lane : lanes_of(host)) sum_across_hosts(host.span, lane);
       gather_pieces(host, buffer_);
@@ -93,7 +93,7 @@ class Lowering {
   }
 
  private:
-  // Hosts with different numbers of ranks cut a slice differently. A lane is a part of this rank's
+  // Hosts with different numbers of ranks cut a chunk differently. A lane is a part of this rank's
   // piece that has one owner on every host; with equal hosts, the piece is one lane.
   std::vector<Span> lanes_of(const Group& host) const {
     const Span own = host.piece(host.own);
@@ -115,14 +115,14 @@ class Lowering {
     return lanes;
   }
 
-  int owner_on(int host, Span slice, Span lane) const {
+  int owner_on(int host, Span chunk, Span lane) const {
     const std::vector<int>& ranks = topology_.ranks_on(host);
     Index i = 0;
-    while (piece_of(slice, i, std::ssize(ranks)).end <= lane.begin) ++i;
+    while (piece_of(chunk, i, std::ssize(ranks)).end <= lane.begin) ++i;
     return ranks[i];
   }
 
-  void sum_across_hosts(Span slice, Span lane) {
+  void sum_across_hosts(Span chunk, Span lane) {
     const Holder wire = rounds_ ? rounded_copy(lane) : buffer_;
     const std::size_t inbox =
         work_ + (rounds_ ? round_up(graph_[wire.tensor].bytes(), kAlignment) : 0);
@@ -132,7 +132,7 @@ class Lowering {
       if (topology_.extent(dimension) == 1) continue;
       Group group{own, {}, static_cast<std::size_t>(topology_.position(host_, dimension))};
       for (int position = 0; position < topology_.extent(dimension); ++position) {
-        group.ranks.push_back(owner_on(topology_.host_at(host_, dimension, position), slice, lane));
+        group.ranks.push_back(owner_on(topology_.host_at(host_, dimension, position), chunk, lane));
       }
       convert(own, buffer_, wire);
       reduce_scatter(group, wire, inbox);
@@ -141,7 +141,8 @@ class Lowering {
     }
     convert(own, buffer_, wire);
     for (; !groups.empty(); groups.pop_back()) gather_pieces(groups.back(), wire);
-    convert(lane, wire, buffer_);  // The owner too takes the rounded sum, to have the same bits.
+    // The owner also uses the rounded sum, so that all ranks get the same bits.
+    convert(lane, wire, buffer_);
   }
 
   // Sends each member its piece of `source`, and adds what they send to this rank's piece.
@@ -180,7 +181,7 @@ class Lowering {
     for (std::size_t step = 1; step < size; ++step) visit((group.own + step) % size);
   }
 
-  // The one rank of a host that takes in a source's part of an all-gather, and passes it on.
+  // The one rank of a host that receives a source's part of an all-gather, and passes it on.
   int relay_on(int host, int source) const {
     const std::vector<int>& home = topology_.ranks_on(topology_.host_of(source));
     const std::vector<int>& here = topology_.ranks_on(host);

@@ -67,7 +67,8 @@ bool is_worthwhile(const ops::MatMul::Params& params, const DataParallelConfig& 
   if (values_saved <= 0 || parallel.options.factors == FactorUse::never) return false;
   if (parallel.options.factors == FactorUse::always) return true;
   const int hosts = parallel.topology.hosts();
-  // Priced in fp32 also under --compress, which would otherwise make some layers send more.
+  // The cost is computed for fp32 even under --compress, which would otherwise make some layers
+  // send more.
   const double seconds_for_value =
       4 * share_from_others(divide_up(parallel.ranks(), hosts)) / speeds.bytes_within_host +
       4 * share_from_others(hosts) / speeds.bytes_between_hosts;
@@ -128,7 +129,7 @@ std::vector<std::size_t> exchange_factors(Graph& graph, const DataParallelConfig
     offsets.push_back(graph[node.outputs[0]].address.offset);
     matmuls.push_back(std::move(node));
   }
-  // There the factors have long arrived, and the products overlap the last bucket.
+  // At the end the factors have long since arrived, and the matmuls overlap the last bucket.
   graph.nodes.insert(graph.nodes.end(), matmuls.begin(), matmuls.end());
   return offsets;
 }

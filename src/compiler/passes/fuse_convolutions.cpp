@@ -57,7 +57,7 @@ std::optional<Fold> take_fold(const Graph& graph, const Node& affine, const Link
   return fold;
 }
 
-// The new bias is what the Affine makes of the old one.
+// The new bias is the Affine applied to the old one.
 void emit_fold(Graph& graph, Fold fold, Node affine) {
   const ops::AffineParams params = affine.as<Affine>()->params;
   const TensorId moments = std::exchange(affine.inputs[Affine::kMoments], kNone);

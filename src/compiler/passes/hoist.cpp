@@ -54,7 +54,8 @@ class Hoister {
     graph_[conversion.outputs[0]].address = address;
   }
 
-  // What comes from constants alone is cheap, and may be as large as an activation.
+  // Values computed from constants alone are cheap, and may be as large as an activation, so they
+  // are not hoisted.
   bool is_steady(const Node& node) const {
     if (node.op->traits().is_collective) return false;
     bool reads_weights = false;

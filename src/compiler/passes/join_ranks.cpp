@@ -47,7 +47,7 @@ void weigh_running_sums(Graph& graph, const DataParallelConfig& parallel) {
   for (const Node& node : graph.nodes) {
     for (const TensorId output : node.outputs) writers[output] = &node;
   }
-  std::vector<Team> teams;  // Of each sum. The weight's is that of the variance before it.
+  std::vector<Team> teams;  // One for each sum. The weight uses the team of the variance before it.
   std::map<ParameterId, int> groups;
   for (const Graph::RunningSum& sum : graph.running_sums) {
     auto writer = writers.find(sum.value);

@@ -15,17 +15,17 @@ bool is_gemm(const Node& node) {
   return node.as<ops::Convolution>() != nullptr || node.as<ops::MatMul>() != nullptr;
 }
 
-// What is known of each piece of memory, by the tensor that owns it.
+// What is known about each piece of memory, by the tensor that owns it.
 struct Usage {
   bool may_be_bf16 = true;
   bool is_gemm_operand = false;
   bool is_bf16 = false;
-  // It is the user's numbers, or is made of them with no product. Their size may dwarf what a net
-  // adds to them, as a series' level dwarfs its forecast change.
+  // It holds the user's data, or is computed from it without a matmul or a convolution. Such values
+  // may dwarf what a net adds to them, as a time series' level dwarfs its forecast change.
   bool is_raw = false;
 };
 
-// The parts of a sum that leaves the pass, as those of a shared weight's gradient do.
+// The terms of a sum that leaves the pass, such as the terms of a shared weight's gradient.
 std::vector<bool> find_summands_of_results(const Graph& graph,
                                            const std::vector<TensorId>& owners) {
   std::vector<bool> is_summand(owners.size());
@@ -40,7 +40,8 @@ std::vector<bool> find_summands_of_results(const Graph& graph,
   return is_summand;
 }
 
-// Labels and indices, from where they are made: bf16 has no whole number 257.
+// Labels and indices, from where they are made. They must stay in fp32, because bf16 cannot hold
+// the integer 257.
 std::vector<bool> find_carriers_of_indices(const Graph& graph,
                                            const std::vector<TensorId>& owners) {
   std::vector<bool> carries(owners.size());

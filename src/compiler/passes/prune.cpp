@@ -55,7 +55,8 @@ void elide_accumulations(Graph& graph) {
   }
   std::erase_if(graph.nodes, [&](const Node& node) {
     const auto* accumulate = node.as<ops::Accumulate>();
-    // A deposit that does not restart follows another in the same place, and keeps its turn.
+    // An Accumulate that does not restart adds to an earlier one in the same place, so it must stay
+    // in order.
     if (accumulate == nullptr || accumulate->params.keep != 0 || !accumulate->params.restarts)
       return false;
     const TensorId value = roots[slot(node.inputs[0])];

@@ -17,14 +17,14 @@ bool is_plain_sum(const Node* node) {
   return node != nullptr && node->as<Add>() != nullptr && node->as<Add>()->formula.is_plain_sum();
 }
 
-// Its factors have a row for each step of the depth, and are less to keep than its result.
+// Its operands have a row for each step of the depth, and take less memory than its result.
 bool is_thin(const MatMul::Params& params) {
   return params.a_transposed && !params.b_transposed &&
          params.depth * (params.rows + params.columns) < params.rows * params.columns;
 }
 
-// Takes the products that only `sum` adds up out of the graph, with the sums between them. If any
-// of its terms is something else, it takes nothing.
+// Removes from the graph the matmuls that only `sum` adds up, and the sums between them. If any
+// term is not a matmul, it removes nothing.
 std::vector<Node> take_matmuls(const Node& sum, const Links& links) {
   std::vector<Node> matmuls;
   std::vector<Node*> taken;
@@ -46,7 +46,7 @@ std::vector<Node> take_matmuls(const Node& sum, const Links& links) {
   return matmuls;
 }
 
-// A product reads its factors as they lie in memory, whose layout `ops::concat` might change.
+// A matmul reads its operands in their memory order, which `ops::concat` might change.
 TensorId stack(Graph& graph, const std::vector<Node>& matmuls, std::size_t operand, Index width) {
   std::vector<TensorId> parts;
   Shape counts;

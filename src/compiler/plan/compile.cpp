@@ -10,8 +10,8 @@
 namespace learner::compiler {
 namespace {
 
-// The gradients that are not `factored`, and then the statistics and the report, which users read
-// and which are therefore never rounded.
+// The gradients that are not `factored`, and then the statistics and the step's result, which users
+// read and which are therefore never rounded.
 std::vector<Summand> summands(const ParameterTable& table, const StateLayout& state,
                               const ResultLayout& result, const DataParallelConfig& parallel,
                               const std::vector<std::size_t>& factored) {
@@ -35,7 +35,7 @@ std::vector<Program::Exchange> list_exchanges(const Graph& graph) {
   return exchanges;
 }
 
-// Turns the layers' forward ops into all that one rank computes in a pass.
+// Turns the layers' forward ops into everything that one rank computes in a pass.
 ResultLayout complete_pass(Graph& graph, const StateLayout& state, const Target& target,
                            const CompileOptions& options, int passes) {
   const auto fuse = [&](Fusion fusion, void (*pass)(Graph&)) {
@@ -131,10 +131,10 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
 
   if (training) {
     graph.nodes.clear();
-    Training sliced{training->rule, parallel, program.passes};
-    sliced.rule.clip_norm *=
-        static_cast<float>(program.micro_batches);  // It meets the sum of all passes.
-    emit_update(graph, table, state, program.result, sliced, hoisted.bf16_copy);
+    Training accumulated{training->rule, parallel, program.passes};
+    accumulated.rule.clip_norm *=
+        static_cast<float>(program.micro_batches);  // It is compared with the sum over all passes.
+    emit_update(graph, table, state, program.result, accumulated, hoisted.bf16_copy);
     program.update = make_plan(graph, parallel, target);
   }
   graph.nodes = std::move(hoisted.nodes);

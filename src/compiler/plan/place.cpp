@@ -16,7 +16,7 @@ struct Buffer {
   std::size_t offset = 0;
 };
 
-// An arena that is no more than this share above the least that it could be is good enough.
+// An arena is good enough if it is no more than this fraction above its lower bound.
 constexpr double kTolerableWaste = 0.02;
 // Each attempt places all the buffers, so a long plan gets fewer.
 constexpr std::size_t kMostAttempts = 64;
@@ -32,7 +32,7 @@ std::vector<std::size_t> last_uses(const Plan& plan) {
   return last;
 }
 
-// An input that dies at `position` and that the node's first output may replace.
+// An input whose last use is at `position` and that the node's first output may replace.
 TensorId replaceable_input(const Plan& plan, std::size_t position,
                            const std::vector<std::size_t>& last_use) {
   const Node& node = plan.steps[position].node;
@@ -44,7 +44,7 @@ TensorId replaceable_input(const Plan& plan, std::size_t position,
         last_use[slot(input)] != position || plan[input].bytes() != plan[node.outputs[0]].bytes()) {
       continue;
     }
-    // The same tensor may also be an input that the op reads out of turn.
+    // The same tensor may also be an input that the op reads in another order.
     const auto as_allowed =
         std::ranges::count_if(allowed, [&](std::size_t i) { return node.inputs[i] == input; });
     const auto in_all = std::ranges::count_if(
@@ -114,7 +114,7 @@ std::size_t most_live_bytes(const std::vector<Buffer>& buffers, std::size_t step
 }  // namespace
 
 // The largest go first, and the small ones fill the gaps that they leave. Where that wastes memory,
-// each of the next largest gets a try at going first.
+// it tries placing each of the next largest first.
 void place(Plan& plan) {
   std::vector<Buffer> buffers = collect_buffers(plan);
   if (buffers.empty()) return;

@@ -64,7 +64,7 @@ Traffic traffic_of(const Step& step, const DataParallelConfig& parallel) {
     const int laps = collective->kind == ops::Collective::Kind::all_reduce ? 2 : 1;
     const double ring = static_cast<double>(laps * collective->count * sizeof(float)) *
                         (topology.ranks() - 1) / topology.ranks();
-    // Where latency counts, libraries use a tree.
+    // Where latency dominates, libraries use a tree.
     traffic.rounds = laps * static_cast<int>(std::ceil(std::log2(topology.ranks())));
     if (neighbours > 1) traffic.bytes.front() = ring;
     const int hosts = topology.hosts();

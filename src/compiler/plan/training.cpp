@@ -22,7 +22,7 @@ void accumulate(Graph& graph, TensorId value, std::size_t offset, float keep, bo
              {graph.add_range({Region::exchange, offset}, count)});
 }
 
-// With one pass there is nothing to keep, which lets the deposit be elided.
+// With one pass there is nothing to keep, which lets the Accumulate be elided.
 float keep_between(int passes, float keep) { return passes > 1 ? keep : 0; }
 
 void accumulate_magnitude(Graph& graph, TensorId x, std::size_t offset, int passes) {
@@ -37,7 +37,8 @@ ops::Run chunks_of(const ParameterTable& table, const StateLayout& state, Parame
           static_cast<std::int32_t>(padded_bytes(table.parameters[id]) / kAlignment)};
 }
 
-// What a whole step keeps of each running sum: every deposit of every pass takes its share.
+// The fraction of each running sum that a whole step keeps: the product over every Accumulate of
+// every pass.
 TensorId keep_table(Graph& graph, const ParameterTable& table, const StateLayout& state,
                     int passes) {
   std::vector<float> keeps((state.sums_end - state.learned_end) / kAlignment, 1);
@@ -55,7 +56,7 @@ struct Flat {
   TensorId gradients, weights, bf16_copy, history, gate;
 };
 
-// The multipliers that LARS or LARC puts in place of those that were `given`.
+// The multipliers that LARS or LARC uses instead of the `given` ones.
 TensorId trusted_multipliers(Graph& graph, const ParameterTable& table, const StateLayout& state,
                              const ops::UpdateRule& rule, const Flat& flat, TensorId given) {
   constexpr auto kMost = static_cast<std::int32_t>(ops::PieceSums::kMostChunks);

@@ -12,7 +12,8 @@ std::string describe(const Step& step) {
   return fmt::format("{} of \"{}\"", step.node.op->traits().name, step.node.label.layer);
 }
 
-// Follows which steps are known to be complete when a step starts, with one vector clock a stream.
+// Follows which steps are known to be complete when a step starts, with one vector clock per
+// stream.
 class OrderProof {
  public:
   void run(const Plan& plan) {

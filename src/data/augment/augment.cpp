@@ -60,7 +60,7 @@ Rect draw_area(const Transform::RandomArea& rule, Size stored, const Random& ran
     return {up_to(stored.height - size.height, draws, 2),
             up_to(stored.width - size.width, draws, 3), size};
   }
-  // The largest central part whose proportions are allowed.
+  // The largest central part whose aspect ratio is allowed.
   const double ratio = std::exp(2.0 * widest);
   const Size longest = Size{stored.width, stored.height}.scaled(ratio, ratio);
   const Size size{std::min(stored.height, longest.height), std::min(stored.width, longest.width)};

@@ -15,7 +15,7 @@ namespace {
 
 using Objects = std::vector<Annotations::Object>;
 
-// Resumed runs depend on these numbers. They are apart from those of `augment`.
+// Resumed runs depend on these numbers. They differ from those of `augment`.
 enum BoxDraw : std::uint64_t { kExpansion = 1000, kSamplers, kProposal };
 
 // Sides below 1 lie anywhere inside the whole, and sides above it anywhere around it.

@@ -16,7 +16,7 @@ using ops::Box;
 
 namespace {
 
-// Resumed runs depend on these numbers. They are apart from those of `augment`.
+// Resumed runs depend on these numbers. They differ from those of `augment`.
 enum PersonDraw : std::uint64_t {
   kScale = 2000,
   kShiftX,
@@ -31,7 +31,8 @@ enum PersonDraw : std::uint64_t {
 Box draw_box(const caffe::PersonRule& rule, const std::vector<Joint>& joints, const Box& whole,
              const Random& random) {
   constexpr Index kMostJointsOfPart = 8;
-  constexpr float kUpperChance = 0.69F;  // That of a normal draw below 0.5, as HRNet has it.
+  // The chance that a normal variate is below 0.5, as in HRNet.
+  constexpr float kUpperChance = 0.69F;
   if (random.uniform(kHalfBody) >= rule.half_body_probability ||
       std::ranges::count_if(joints, &Joint::is_given) <= kMostJointsOfPart)
     return whole;

@@ -81,7 +81,8 @@ void add_boxes(caffe::AnnotatedDatum& record, const AnnotatedImage& image, Size 
   for (auto& [label, group] : groups) *record.add_annotation_group() = std::move(group);
 }
 
-// For an image that is stored at `growth` times its area, where a pixel of slack is another share.
+// For an image that is stored at `growth` times its area, where a pixel of slack is a different
+// fraction.
 void settle(caffe::Annotation& annotation, Size size, double growth) {
   if (growth == 1) return;
   caffe::NormalizedBBox& corners = *annotation.mutable_bbox();
@@ -146,7 +147,7 @@ ClassNames classes_of(const AnnotationSet& set, const AnnosetOptions& options) {
   return {names, "the annotations"};
 }
 
-// For mistakes that each image alone would pass.
+// Finds mistakes that no single image would reveal.
 void check_boxes(const AnnotationSet& set, const Path& file) {
   std::optional<float> reach;
   bool has_complaints = false;
@@ -287,7 +288,7 @@ class AnnosetConversion {
     bare.mutable_datum()->ParseFromString(stored.datum);
     bare.set_type(0);
     const auto add = [&](const caffe::AnnotatedDatum& record) {
-      read_annotations(record, size, 0);  // What the loader would refuse is refused now.
+      read_annotations(record, size, 0);  // Refuses now what the loader would refuse later.
       outcome.records.push_back(record.SerializeAsString());
     };
     if (!takes_people_) {
@@ -354,7 +355,7 @@ class AnnosetConversion {
   AnnotationSet set_;
   const Folder folder_;
   bool takes_people_ = false;
-  ClassNames names_;  // Of the classes, or of the joints.
+  ClassNames names_;  // The names of the classes, or of the joints.
   Index written_ = 0;
   Shape first_shape_;
   std::vector<std::string> broken_;

@@ -1,4 +1,4 @@
-// Sets that have a file of annotations for each image.
+// Data sets that have one annotation file for each image.
 
 #include <algorithm>
 #include <cmath>
@@ -13,7 +13,7 @@
 namespace learner::data {
 namespace {
 
-// The SSD fork's: a class's number and four corners, in pixels, for each object.
+// The SSD fork's format: a class's number and four corners, in pixels, for each object.
 void read_text_boxes(const Path& file, const Encoding& encoding, AnnotatedImage& image) {
   std::string text = read_text_file(file, encoding);
   std::ranges::replace_if(

@@ -16,7 +16,7 @@ namespace {
 
 std::string first_folder(const std::string& name) { return name.substr(0, name.find('/')); }
 
-// One class may well be "train", among cars and boats.
+// A single class may really be called "train", among cars and boats.
 void check_folders_are_classes(const std::set<std::string>& filled,
                                const std::vector<ListedImage>& images, const std::string& root) {
   std::set<std::string> inner;
@@ -48,7 +48,7 @@ bool is_note(const std::string& name) {
   return std::regex_match(name, note);
 }
 
-// `others` are the files that are no images. An archive may stay beside what was unpacked from it.
+// `others` are the files that are not images. An archive may stay beside what was unpacked from it.
 void check_no_class_is_lost(const FileTree& tree, const std::vector<ListedImage>& images,
                             const std::set<std::string>& filled,
                             const std::vector<std::string>& others) {

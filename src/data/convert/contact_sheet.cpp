@@ -17,7 +17,8 @@ constexpr Index kTile = 128, kCaption = 18, kGap = 4;
 constexpr std::size_t kShownKeyBytes = 17;
 constexpr std::array kBackground{40.F, 40.F, 40.F};
 
-// Floats are stretched to the range of bytes. Of other than three channels, the first is shown.
+// Floats are stretched to the range of bytes. Unless there are three channels, only the first is
+// shown.
 Image as_bgr_bytes(const Pixels& pixels, bool is_rgb) {
   const auto value = [&](Index pixel, Index c) -> float {
     const Index i = pixel * pixels.channels + (pixels.channels != 3 ? 0 : is_rgb ? 2 - c : c);
@@ -92,7 +93,7 @@ std::string draw_contact_sheet(const Database& database, const ClassNames& class
       caption.clear();
       for (const int label : stored.labels()) caption += label_text(label, classes) + " ";
     } catch (const Error&) {
-      // The report says what is wrong with it.
+      // inspect_db's output says what is wrong with it.
     }
     draw_text(sheet.part({y + kTile, x, {kCaption, kTile}}), caption);
     const std::string key = database.key(numbers[i]);

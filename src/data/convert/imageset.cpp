@@ -34,7 +34,7 @@ void shuffle(std::vector<T>& items, const Random& random) {
   for (std::size_t i = items.size(); i > 1; --i) std::swap(items[i - 1], items[random.below(i, i)]);
 }
 
-// Takes that share of each class out of `images`, and leaves each at least one.
+// Takes that fraction of each class out of `images`, and leaves each at least one.
 Images take_validation_part(Images& images, double fraction, std::uint64_t seed) {
   std::map<int, std::vector<std::size_t>> classes;
   // A list may repeat a file, which must not be on both sides.
@@ -202,14 +202,14 @@ class ImagesetConversion {
   Index listed_ = 0;
   std::vector<std::string> skipped_;
   Shape first_shape_;
-  std::string size_mismatch_;  // The first one.
+  std::string size_mismatch_;  // The first mismatch.
 };
 
 bool is_inside(const Path& path, const Path& folder) {
   return *normal(path).lexically_relative(normal(folder)).begin() != "..";
 }
 
-// Those of the images that the keys name.
+// The names of the images, from the keys.
 std::set<std::string> image_names(const Database& database) {
   std::set<std::string> names;
   for (Index i = 0; i < database.size(); ++i) {
@@ -227,7 +227,8 @@ std::optional<Database> database_at(const Path& path) {
   }
 }
 
-// An earlier split's validation images must not end up in the training set while it is still there.
+// An earlier split's validation images must not end up in the training set while its validation
+// database still exists.
 void check_earlier_splits(const ImagesetOptions& options, const FileTree& tree,
                           const Images& training) {
   const std::optional<Database> old = database_at(options.database);
@@ -272,7 +273,7 @@ bool awaits_its_folder(const ImagesetOptions& options) {
          (options.val_fraction > 0 && will_hold(options.val_database));
 }
 
-// Whatever can fail at the end is tried before the work.
+// Checks before the work starts whatever could fail at its end.
 void check_outputs(const ImagesetOptions& options) {
   const bool splits = options.val_fraction > 0;
   if (splits && (is_inside(options.val_database, options.database) ||
@@ -320,8 +321,8 @@ void convert_imageset(const ImagesetOptions& options) {
   MeanImage mean(options.record.shorter_side);
   training.write(*tree, std::move(list.images), list.classes,
                  options.mean_file.empty() ? nullptr : &mean, losses);
-  // The mean goes first, because it alone can still fill the disk, unless its folder is yet to
-  // come.
+  // The mean is written first, because only it can still fill the disk, unless its folder does not
+  // exist yet.
   const bool has_mean = !options.mean_file.empty();
   const bool is_mean_last = has_mean && awaits_its_folder(options);
   if (has_mean && !is_mean_last) caffe::write_mean(options.mean_file, mean.result());

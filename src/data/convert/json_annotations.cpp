@@ -19,7 +19,7 @@ using Object = AnnotatedImage::Object;
 
 constexpr int kMostDepth = 100;
 
-// Without the library's code for it.
+// The message without the library's error code.
 std::string message_of(const Json::exception& error) {
   const std::string_view text = error.what();
   return std::string(text.substr(text.find("] ") + 2));
@@ -210,7 +210,8 @@ AnnotationSet read_mpii(const Json& people, const Path& file) {
 AnnotationSet parse(const std::string& text, const Path& file) {
   CocoReader coco(file);
   std::string list;
-  // COCO's entries are taken as they come, because their outlines would fill gigabytes.
+  // COCO's entries are processed while parsing, because their segmentation outlines would fill
+  // gigabytes.
   const auto take = [&](int depth, Json::parse_event_t event, const Json& value) {
     if (depth > kMostDepth) fail("it is nested more than {} levels deep", kMostDepth);
     if (depth == 1 && event == Json::parse_event_t::key) list = value;

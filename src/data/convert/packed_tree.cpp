@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Member {
-  std::string name;  // A folder's ends in a slash.
+  std::string name;  // A folder's name ends in a slash.
   int file;          // An index into PackedTree::files_, or kSpool.
   Extent extent;
 };
@@ -56,7 +56,7 @@ std::string strip_wrappers(Members& members) {
   return wrappers;
 }
 
-// Of members with one name, the last counts, as when they are unpacked.
+// If several members have the same name, the last one wins, as it does when they are unpacked.
 void sort_by_name(Members& members) {
   std::ranges::reverse(members);
   std::ranges::stable_sort(members, {}, &Member::name);
@@ -75,7 +75,7 @@ void follow(const ArchiveEntry& link, const Members& sorted, Members& linked) {
     return linked.push_back({link.name, file->file, file->extent});
   }
   const std::string folder = link.target + (link.target.empty() ? "" : "/");
-  if (link.name.starts_with(folder)) return;  // It would lead in a circle.
+  if (link.name.starts_with(folder)) return;  // Following it would loop.
   const std::size_t before = linked.size();
   for (auto inner = std::ranges::lower_bound(sorted, folder, {}, &Member::name);
        inner != sorted.end() && inner->name.starts_with(folder); ++inner) {

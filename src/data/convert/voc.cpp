@@ -92,7 +92,7 @@ void read_voc_file(const Path& file, AnnotatedImage& image) {
     image.size = caffe::Size{side("height"), side("width")};
   for (const xmlNode* node : children(top, "object")) {
     std::vector<const xmlNode*> boxes = children(node, "bndbox");
-    if (boxes.empty()) boxes.push_back(nullptr);  // For its error.
+    if (boxes.empty()) boxes.push_back(nullptr);  // So that the error is reported.
     for (const xmlNode* box : boxes) image.objects.push_back(read_object(node, box));
   }
 }

@@ -124,7 +124,7 @@ class JpegDecoder : Immovable {
   }
 
  private:
-  // Rows above are only parsed, and those below not even that.
+  // Rows above are only parsed, and rows below are not read at all.
   void read_rows(const Rect& needed, const Pixels& image) {
     auto left = static_cast<JDIMENSION>(needed.x);
     auto width = static_cast<JDIMENSION>(needed.size.width);

@@ -34,7 +34,7 @@ class OneThread : Immovable {
 };
 
 // A binary PGM or PPM states its largest value, to which GraphicsMagick would scale it. Caffe keeps
-// the values, which in a mask are classes. Gives a copy that states 255, or else nothing.
+// the values, which in a mask are classes. Returns a copy that states 255, or else nothing.
 std::string with_full_range(std::string_view file) {
   static const std::regex header(R"(P[56](?:(?:\s|#.*[\r\n])+\d+){2}(?:\s|#.*[\r\n])+(\d{1,3})\s)");
   const std::string_view head = file.substr(0, 512);

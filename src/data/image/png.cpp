@@ -16,7 +16,8 @@ class PngDecoder : Immovable {
         png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, on_error, on_warning)),
         info_(png_create_info_struct(png_)) {
     png_set_read_fn(png_, &unread_, supply);
-    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // Ours is on their product.
+    // Our own limit is on width times height.
+    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
   }
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 

@@ -12,7 +12,7 @@ namespace {
   fail("its WebP data cannot be decoded: it is truncated or damaged");
 }
 
-// Of an animation, the first frame counts.
+// For an animation, it decodes the first frame.
 class WebpDecoder : Immovable {
  public:
   explicit WebpDecoder(std::string_view file)

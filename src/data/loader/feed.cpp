@@ -27,7 +27,7 @@ void check_format(const Feed::Images& images, const caffe::PixelFormat& format) 
   }
 }
 
-// The fields of a record with annotations follow from what is drawn.
+// The fields of a record with annotations depend on the random augmentation.
 ops::SampleWindow transform_record(Record& record, const caffe::Transform& transform,
                                    const Random& random, Index row, const Pixels& out) {
   if (std::holds_alternative<std::monostate>(transform.annotations))
@@ -56,7 +56,8 @@ void write_image(const Feed& feed, Record& record, Index number, Index row, Batc
   std::memcpy(buffer.bytes + images.windows + row * sizeof(window), &window, sizeof(window));
 }
 
-// The limit is judged from a fixed set of records. A count of those met would differ by rank.
+// The limit is checked on a fixed set of records. A count of the damaged records seen so far would
+// differ between ranks.
 constexpr Index kSurveyedRecords = 1000;
 constexpr Index kSkipsBeforeSecondSurvey = 40;
 constexpr int kMostAttempts = 64;
@@ -65,7 +66,7 @@ constexpr std::size_t kMostNamed = 100;
 constexpr std::size_t kMostRecent = 1 << 14;
 
 void check_limit(const Source& source, float most_damaged, const std::string& complaint) {
-  // One from each stretch, at no fixed place in it, because damage may have a period.
+  // One record from each stretch, at a varying offset, because damage may be periodic.
   std::vector<Index> surveyed = spread_sample(source.size(), kSurveyedRecords);
   for (Index start = 0; Index & record : surveyed) {
     const Index first = std::exchange(start, record + 1);
@@ -110,7 +111,7 @@ bool is_damaged(const Source& source, Index record) {
     if (const Record content = source.read(record); content.picture) content.picture->decode_all();
     return false;
   } catch (const MachineError&) {
-    throw;  // An outage says nothing of the record.
+    throw;  // A machine failure does not mean that the record is damaged.
   } catch (const DataError&) {
     return false;
   } catch (const Error&) {
@@ -119,7 +120,7 @@ bool is_damaged(const Source& source, Index record) {
 }
 
 void DamagedRecordPolicy::fill(const Feed& failed, Index sample, Index row, BatchBuffer& buffer) {
-  // Among batches of different sizes, nothing says which rows belong together.
+  // If the feeds' batch sizes differ, it is unknown which rows belong together.
   if (std::ranges::count(feeds_, failed.batch, &Feed::batch) < std::ssize(feeds_)) {
     return failed.write_sample(sample, failed.order.records(sample, 1).front(), row, buffer);
   }
@@ -165,7 +166,7 @@ void DamagedRecordPolicy::accept_damage(const Feed& feed, Index record,
   }
   ++skips;
   if (named.size() == kMostNamed || !named.insert(record).second) return;
-  // As an error, because the other ranks log nothing less.
+  // Logged as an error, because the other ranks log only errors.
   LOG(ERROR) << fmt::format(
       "{}. It is skipped, and another record takes its place{}", complaint,
       named.size() == kMostNamed ? "; further damaged records are not logged" : "");

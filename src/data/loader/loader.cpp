@@ -11,9 +11,9 @@
 namespace learner::data {
 namespace {
 
-// A part should be worth a thread's waking up.
+// A part should be large enough to be worth waking a thread.
 constexpr Index kValuesPerPart = Index{1} << 19;
-// How far the disk is asked ahead of the decoding: the further of the two.
+// How far prefetching runs ahead of the decoding. The larger of the two limits applies.
 constexpr Index kBatchesPrefetched = 2;
 constexpr Index kRecordsPrefetched = 64;
 
@@ -72,7 +72,7 @@ std::optional<Loader::Batch> Loader::take(double seconds) {
   std::unique_lock lock(mutex_);
   CHECK_LT(taken_ - given_back_, std::ssize(slots_));
   Slot& slot = slot_of(taken_);
-  // The wait is counted in short spells, so that time spent suspended hardly counts.
+  // The wait is counted in short intervals, so that time spent suspended hardly counts.
   constexpr std::chrono::duration<double> kInterval(0.25);
   while (!has_batch_.wait_for(lock, kInterval, [&] { return slot.parts_done == parts_.size(); })) {
     seconds -= kInterval.count();
@@ -133,7 +133,7 @@ void Loader::work() {
     failures.failed_rows.insert(failures.failed_rows.end(), met.failed_rows.begin(),
                                 met.failed_rows.end());
     if (!failures.error) failures.error = met.error;
-    // A stand-in writes the rows of all feeds, so it waits for the last part.
+    // A replacement writes the rows of all feeds, so it waits for the last part.
     if (slot.parts_done + 1 == parts_.size() && !failures.failed_rows.empty()) {
       lock.unlock();
       fill_failed_rows(batch, slot);

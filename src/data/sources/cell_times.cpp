@@ -83,7 +83,7 @@ std::optional<std::pair<Index, Index>> period_of(std::string_view cell) {
                                  std::stol(parts[is_first ? 2 : 1]));
 }
 
-// A date without a day gets "#1" behind it.
+// A date without a day gets "#1" appended.
 TimeReader::TimeReader(bool day_first) {
   const std::string order = day_first ? "%d %m" : "%m %d";
   for (const std::string& format : std::initializer_list<std::string>{

@@ -18,7 +18,7 @@ std::string normal_name(std::string_view word) {
   return name.empty() ? "?" : name;
 }
 
-// Without what people vary in typing a name.
+// The name without the details that people vary when they type it.
 std::string outline(const std::string& name) {
   std::string letters = folded(name);
   std::erase_if(letters, [](char c) { return c == ' ' || c == '.' || c == '_' || c == '-'; });
@@ -46,7 +46,7 @@ ClassNames ClassNames::sorted(const std::set<std::string>& words) {
   std::vector<std::string> alike;
   for (const std::string& name : distinct) {
     const auto [first, is_new] = by_outline.emplace(outline(name), name);
-    // Letters are classes in both their cases.
+    // Single letters in upper and lower case are different classes.
     if (!is_new && name.size() > 1)
       alike.push_back(fmt::format("\"{}\" and \"{}\"", first->second, name));
   }

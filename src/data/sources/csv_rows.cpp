@@ -13,7 +13,7 @@
 namespace learner::data {
 namespace {
 
-// libcsv, fed a line at a time so that each row knows its own.
+// libcsv, fed a line at a time so that each row knows its line number.
 class Parser : Immovable {
  public:
   Parser(char separator, std::function<void(CsvRow)> take)

@@ -14,7 +14,7 @@ namespace {
 
 using Param = caffe::CSVDataParameter;
 
-constexpr Index kMostRows = Index{1} << 20;  // Of a window.
+constexpr Index kMostRows = Index{1} << 20;  // Per window.
 
 using SeriesColumns = google::protobuf::RepeatedPtrField<wire::Series::Column>;
 
@@ -92,7 +92,7 @@ class Windows : public Source {
   std::uint64_t fingerprint() const override { return checksum(series_.SerializeAsString()); }
 
  private:
-  // A later value would give the future away. Gives the first row in which all columns have one.
+  // A later value would leak the future. Returns the first row in which all columns have a value.
   Index carry_forward() {
     Index first_full = 0;
     for (SeriesColumns* columns : {series_.mutable_inputs(), series_.mutable_targets()}) {

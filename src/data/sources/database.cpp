@@ -20,7 +20,7 @@ namespace {
 constexpr std::uint32_t kInfoVersion = 3;
 constexpr std::size_t kPageBytes = 4096;
 
-// The last bytes of the file. The message stands before them.
+// The last bytes of the file. The message comes before them.
 struct TrailerEnd {
   static constexpr std::uint64_t kMark = 0x3172'656e'7261'656c;  // "learner1".
 

@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kTransactionBytes = std::size_t{16} << 20;
-// No reader takes a folder without a data.mdb for a database.
+// Without a data.mdb, no reader mistakes the folder for a database.
 constexpr const char* kUnfinishedFile = "data.unfinished";
 constexpr const char* kClaimFile = "claim";
 
@@ -29,7 +29,7 @@ bool lock(const Descriptor& claim) {
   return claim.is_open() && flock(claim.number(), LOCK_EX | LOCK_NB) == 0;
 }
 
-// What a killed conversion left can be most of the disk.
+// The leftovers of a killed conversion can take up most of the disk.
 void remove_abandoned(const Path& prefix) {
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(fs::absolute(prefix).parent_path(), error)) {
@@ -92,7 +92,7 @@ void DatabaseWriter::claim_room(bool overwrites) {
   aside_ = prefix + std::to_string(getpid());
   prepare_folder_of(aside_ / kClaimFile);
   claim_ = std::make_unique<Descriptor>(aside_ / kClaimFile, O_RDWR | O_CREAT);
-  lock(*claim_);  // Where there are no locks, nothing is taken for abandoned either.
+  lock(*claim_);  // Without locks, no folder is ever treated as abandoned either.
 }
 
 DatabaseWriter::~DatabaseWriter() {
@@ -177,7 +177,8 @@ void DatabaseWriter::finish() {
   rename_durably(aside_, path_);
 }
 
-// The old records go first and the new ones come last, so that neither meets the other's labels.
+// The old records are removed first and the new ones are added last, so that neither is ever paired
+// with the other's labels.
 void DatabaseWriter::replace_old() {
   std::error_code error;
   is_only_copy_ = true;

@@ -103,7 +103,7 @@ std::optional<std::string> Folder::locate(const std::string& name) const {
                                                                             : name;
 }
 
-// A path may repeat the folders at the root's end, and so count from above it.
+// A path may repeat the folders at the root's end, and so be relative to a folder above the root.
 std::optional<std::string> Folder::locate_from_above(const std::string& name) const {
   std::error_code error;
   const std::string root = fs::absolute(root_.empty() ? "./" : root_, error).lexically_normal();
@@ -141,8 +141,8 @@ bool is_hidden(std::string_view name) {
 }
 
 bool has_image_extension(std::string_view name) {
-  // Those from .heic on cannot be decoded. They count, so that they are reported and not passed
-  // over.
+  // Those from .heic on cannot be decoded. They count, so that they are reported and not silently
+  // ignored.
   constexpr std::array kExtensions{".jpg"sv, ".jpeg"sv, ".jpe"sv,  ".jfif"sv, ".png"sv,  ".bmp"sv,
                                    ".tif"sv, ".tiff"sv, ".webp"sv, ".gif"sv,  ".ppm"sv,  ".pgm"sv,
                                    ".pbm"sv, ".pnm"sv,  ".heic"sv, ".heif"sv, ".avif"sv, ".jxl"sv,

@@ -65,7 +65,7 @@ class Hdf5Files : public Source {
     return fmt::format("row {} of {}", number - starts_[index], files_[index].string());
   }
 
-  // By custom, a last top of one whole number is the label.
+  // By convention, a last top of one whole number is the label.
   std::optional<int> label(Index number) const override {
     if (fields_.size() < 2 || element_count(fields_.back()) != 1) return std::nullopt;
     try {
@@ -165,7 +165,7 @@ std::vector<Path> listed_files(const Path& list, const Encoding& encoding, const
   return files;
 }
 
-// Each top is a field. The list is the job's, and the files are this host's.
+// Each top is a field. The list is read once for the job, but each host reads its own files.
 std::shared_ptr<const Source> open_hdf5_files(const SourceRequest& request) {
   const caffe::LayerSpec& layer = request.layer;
   const JobFiles& job = layer.origin.files();

@@ -174,7 +174,7 @@ int numeric_label(const ListRow& row, const Path& file, const ClassNames& classe
   return static_cast<int>(*number);
 }
 
-// A class may be called "747", but one word among many numbers is a slip.
+// A class may be called "747", but one word among many numbers is a typo.
 bool labels_are_words(const std::vector<ListRow>& rows, const std::optional<ClassNames>& classes) {
   const auto is_named = [&](const ListRow& row) { return classes->has(unquoted(row.label)); };
   if (classes &&

@@ -87,7 +87,7 @@ class ImageFiles : public Source {
   ClassNames classes_;
   Folder folder_;
   Colours colours_;
-  caffe::Size size_;  // 0 x 0 keeps each image's own.
+  caffe::Size size_;  // 0 x 0 keeps each image's own size.
 };
 
 // From the working folder as in Caffe, or else from the net's folder, or else from the list's.
@@ -99,7 +99,7 @@ Folder image_folder(const std::string& root, const ImageList& list, const Path& 
   return Folder(root);
 }
 
-// The list is the job's, and the files are this host's.
+// The list is read once for the job, but each host reads its own files.
 std::shared_ptr<const Source> open_image_files(const SourceRequest& request) {
   const caffe::LayerSpec& layer = request.layer;
   const caffe::ImageDataParameter& param = layer.param.image_data_param();

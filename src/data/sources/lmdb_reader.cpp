@@ -25,7 +25,7 @@ Path data_file(const Path& path) {
   fail("{} is not an LMDB or a LevelDB: it has no data.mdb and no CURRENT", path.string());
 }
 
-// Where the file that is mapped at `inside` begins. LMDB does not tell.
+// Where the file that is mapped at `inside` begins. LMDB has no call for that.
 char* start_of_map(void* inside) {
   const auto address = reinterpret_cast<std::uintptr_t>(inside);
   std::ifstream maps("/proc/self/maps");
@@ -65,7 +65,7 @@ std::vector<Entry> walk_keys(const lmdb::Environment& environment, const Path& f
     MDB_val value;
     const int status =
         lmdb::FaultGuard::call([&] { return mdb_cursor_get(handle, &key, &value, MDB_NEXT); });
-    // Where LMDB's assertions are compiled out, a damaged page yields records without end.
+    // Where LMDB's assertions are compiled out, a damaged page yields records endlessly.
     const bool has_all = index.size() == statistics.ms_entries;
     if (has_all != (status == MDB_NOTFOUND)) lmdb::fail_damaged(file);
     if (has_all) return index;
@@ -91,7 +91,7 @@ std::vector<Entry> make_index(const Path& file, std::size_t file_bytes) {
   try {
     return walk_keys(environment, file, std::min(used, file_bytes));
   } catch (const Error&) {
-    // A whole file may be shorter too, by pages that were freed before they were written.
+    // A complete file may be shorter too, by pages that were freed before they were written.
     if (file_bytes >= used) throw;
     fail("{} is truncated: it has {} of its {} bytes; copy or convert it again", file.string(),
          file_bytes, used);

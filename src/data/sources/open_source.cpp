@@ -23,8 +23,8 @@ std::map<std::string, decltype(SourceReader::open)>& readers() {
   return all;
 }
 
-// That of the weights, or else of the job's first layer of that kind with the same first top. A net
-// may have texts in two languages, which their tops tell apart.
+// The vocabulary of the weights, or else of the job's first layer of that kind with the same first
+// top. A net may have texts in two languages, which their tops tell apart.
 const wire::Vocabulary* vocabulary_for(const LayerSpec& layer,
                                        const std::vector<wire::Vocabulary>& of_weights,
                                        const std::vector<wire::Vocabulary>& of_job) {
@@ -61,7 +61,8 @@ void reshape_input(caffe::NetSpec& net, const Shape& shape) {
   }
 }
 
-// All that decides a layer's records. It holds no path that was found, which may differ by host.
+// Everything that determines a layer's records. It holds no path that was found, which may differ
+// by host.
 std::string identity_of(const LayerSpec& layer) {
   caffe::LayerParameter param = layer.param;
   google::protobuf::Message& fields = caffe::source_message(param);

@@ -15,7 +15,8 @@ using Param = caffe::CSVDataParameter;
 constexpr std::size_t kMaxTableBytes = std::size_t{256} << 20;
 constexpr std::size_t kRowsForLayout = 1000;
 
-// A column's text, which becomes numbers once all of the table has shown how it writes them.
+// A column's text. It is converted to numbers only when the whole table has shown its number
+// format.
 class Cells {
  public:
   void add(std::string_view cell) {
@@ -75,7 +76,7 @@ class Table {
   }
 
  private:
-  // A few equal times are slips; many are several series.
+  // A few equal times are mistakes; many mean that the table has several series.
   static constexpr std::size_t kRowsForEachRepeat = 20;
 
   void settle_layout() {
@@ -107,7 +108,7 @@ class Table {
     for (auto& [column, cells] : columns_) cells.add(row[column]);
   }
 
-  // The first number that shows it decides for all.
+  // The decimal mark of the whole table is that of the first number in which it is unambiguous.
   char decimal_mark(char separator) const {
     const std::string& given = param_.decimal_mark();
     if (given == "." || given == ",") return given[0];
@@ -201,8 +202,8 @@ class Table {
          layout_.heading(layout_.time), complaint);
   }
 
-  // Only a date with its whole year is surely read right. Any other time that is out of order may
-  // be misread, or no time at all.
+  // Only a date with a full year is certain to be parsed correctly. Any other time that is out of
+  // order may be misread, or may not be a time at all.
   RowTimes checked_order(RowTimes times) const {
     const std::string_view date = times_[0].substr(0, times_[0].find(':'));
     const auto is_digit = [](char c, char) { return c >= '0' && c <= '9'; };
@@ -247,7 +248,7 @@ class Table {
                 "set time_column");
   }
 
-  // Of two readings in one order, the right one has the fewer gaps.
+  // If both readings are in order, the correct one has fewer gaps.
   RowTimes surer_of(const RowTimes& day_first, const RowTimes& month_first) const {
     const std::vector<std::size_t> order = day_first.order();
     if (order != month_first.order()) {

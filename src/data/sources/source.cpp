@@ -27,7 +27,7 @@ std::vector<caffe::Joint> joints_of(const caffe::Annotation& given) {
 
 constexpr Index kRecords = 4096;
 
-// Each image is another stretch of one pool of bytes.
+// Each image is a different range of one pool of bytes.
 class RandomSource : public Source {
  public:
   RandomSource(const Shape& shape, Index joints)

@@ -20,7 +20,7 @@ bool is_any_time(std::string_view cell) {
   return is_any_number(cell) || TimeReader(false).read(cell) || TimeReader(true).read(cell);
 }
 
-// Perhaps a mistyped one.
+// The value may be mistyped.
 bool is_value(std::string_view cell) { return starts_as_number(cell) || is_any_time(cell); }
 
 class LayoutFinder {
@@ -91,7 +91,7 @@ class LayoutFinder {
     return best;
   }
 
-  // Titles may stand above the header, and units below it.
+  // Titles may be above the header, and units below it.
   void take_header() {
     const auto header = find_header();
     const auto has_value = [](const CsvRow& row) {
@@ -121,7 +121,7 @@ class LayoutFinder {
              std::ranges::none_of(param_.input(), is_it) &&
              std::ranges::none_of(param_.target(), is_it);
     };
-    // A date wins over a period, and that over a number with a time's heading.
+    // A date is preferred to a period, and a period to a number under a heading that names a time.
     const auto take_first = [&](const auto& is_time) {
       for (std::size_t column = rows_[0].cells.size(); column-- > 0;) {
         if (is_time(column)) layout_.time = column;

@@ -20,7 +20,7 @@ namespace {
 using TextParam = caffe::TextDataParameter;
 
 constexpr std::size_t kMaxTextBytes = std::size_t{1} << 30;
-constexpr Index kMostWords = Index{1} << 24;  // They travel as floats.
+constexpr Index kMostWords = Index{1} << 24;  // Word numbers are stored as floats.
 constexpr Index kMostSteps = 1 << 16;
 constexpr const char* kEndOfLine = "<eos>";
 constexpr const char* kUnknown = "<unk>";
@@ -92,7 +92,7 @@ bool is_word_list(std::string_view text) {
   return split(text.substr(0, 12), '\n') == std::vector<std::string>{kEndOfLine, kUnknown};
 }
 
-// It replaces no text, and keeps another list, which earlier weights may need.
+// It never overwrites a text, and it keeps an existing word list, which earlier weights may need.
 void write_word_list(const Path& file, const std::vector<std::string>& words) {
   const std::string list = fmt::format("{}\n", fmt::join(words, "\n"));
   std::error_code absent;
@@ -106,7 +106,7 @@ void write_word_list(const Path& file, const std::vector<std::string>& words) {
   write_output(file, list, Existing::renewed);
 }
 
-// Of equally frequent words, the first in the order of their bytes comes first.
+// Equally frequent words are ordered by their bytes.
 std::vector<std::string> read_vocabulary(const LayerSpec& layer, const Path& file, Index size) {
   std::string text = read_text(layer, file);
   std::ranges::replace(text, '\r', '\n');

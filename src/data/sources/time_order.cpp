@@ -45,7 +45,7 @@ double day_of_week(double time) {
   return 7 * (weeks - std::floor(weeks));
 }
 
-// Of the rows that are `late`, removes those that are so at the same place of most periods.
+// Removes from `late` the rows that are late at the same place in most periods.
 void excuse_regular(const RowTimes& times, double usual, double period, std::size_t least,
                     std::vector<std::size_t>& late) {
   const std::vector<double>& values = times.values;

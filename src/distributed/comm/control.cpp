@@ -16,9 +16,9 @@ constexpr auto kTick = 20ms;
 constexpr double kHeartbeatSeconds = 0.25;
 // Short enough that MPI sends it at once, without waiting for the receiver.
 constexpr std::size_t kMaxText = 3000;
-// How long a failed rank waits for rank 0 to speak for it.
+// How long a failed rank waits for rank 0 to print its error.
 constexpr auto kPatience = 8s;
-// Time for every rank to fall silent, so that none finds a peer gone and complains of that.
+// Time for every rank to stop sending, so that none finds a peer gone and reports that as an error.
 constexpr double kQuietSeconds = 0.2;
 
 // Longer than `learner launch` gives mpirun, so that one need not explain a death by signal.
@@ -62,7 +62,7 @@ void Control::watch() {
       has_stopped = true;
     }
     if (since_heartbeat.seconds() < kHeartbeatSeconds) continue;
-    // A long gap is time for which the job was suspended as a whole.
+    // A long gap means that the whole job was suspended.
     const double seconds = std::min(since_heartbeat.seconds(), 2 * kHeartbeatSeconds);
     since_heartbeat.restart();
     const Activity own = take_activity();
@@ -97,7 +97,7 @@ void Control::receive_all() {
   }
 }
 
-// Nothing here can do better than go on if a send fails: the deadlines still end the job.
+// A failed send is ignored, because the deadlines still end the job.
 void Control::send(int rank, int tag, const std::string& text) {
   const char* bytes = text.empty() ? nullptr : sent_.emplace_back(text).data();
   MPI_Request request = MPI_REQUEST_NULL;

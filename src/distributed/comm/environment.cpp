@@ -73,7 +73,7 @@ std::optional<HeardNotice> extract_notice(std::string& log, const std::string& m
 void end_launcher_within(double seconds) {
   const pid_t launcher = getppid();
   if (!is_this_jobs_launcher(launcher)) return;
-  // Unlike its number, this never comes to mean another process.
+  // Unlike a pid, this handle can never refer to another process.
   const auto handle = static_cast<int>(syscall(kPidfdOpen, launcher, 0));
   // fork() would run handlers that take locks.
   if (handle < 0 || syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) != 0) return;

@@ -19,7 +19,7 @@ enum class Notice {
   has_none,       // It has no usable snapshot after all, because each is damaged.
   not_retryable,  // The failure that follows would repeat in a retry.
   ending,         // The ranks exit now, because of a failure.
-  live_line,      // Its text is the progress line.
+  progress_line,  // Its text is the progress line.
 };
 
 // Whether a `learner` started this job's mpirun.

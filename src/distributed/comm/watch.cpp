@@ -9,7 +9,7 @@
 namespace learner::distributed {
 namespace {
 
-// The ranks speak up in turn, so that the first silences the others.
+// The ranks report one after another, so that the first report stops the others.
 constexpr double kTurnSeconds = 0.5;
 constexpr int kMostTurns = 5;
 // A rank that waits for its data, or is silent, gets a better message, which must come first.

@@ -51,16 +51,17 @@ std::vector<T> gather_at_start(const T& own, MPI_Comm comm, int size) {
   return all;
 }
 
-// Two machines may have one name, so a host is also told by the lowest rank that shares its memory.
+// Two machines may have one name, so a host is also identified by the lowest rank that shares its
+// memory.
 struct HostIdentity {
   std::array<char, 256> name{};
   int first_rank = 0;
 };
 
-// Our threads take turns. But given that level, Open MPI before 4.1.7 and 5.0.4 tells UCX that
-// there is only one, and UCX then leaves out a flush that InfiniBand needs between two. Later
-// versions get no more than is needed, which also suits a UCX that was built without support for
-// threads.
+// Our threads call MPI one at a time. But at that thread level, Open MPI before 4.1.7 and 5.0.4
+// tells UCX that there is only one, and UCX then leaves out a flush that InfiniBand needs between
+// two threads. Later versions get no more than is needed, which also suits a UCX that was built
+// without support for threads.
 int thread_level() {
   std::array<int, 3> version{};
   std::istringstream words(World::library_version());

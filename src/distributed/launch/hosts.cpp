@@ -156,7 +156,7 @@ std::vector<Host> slurm_hosts() {
 void check_is_only_task() {
   // The one rank of an mpirun inherits the variables of whatever started that.
   if (count_in("OMPI_COMM_WORLD_SIZE") == 1) return;
-  // Of the tasks of `srun --pty`, only one has the terminal.
+  // Among the tasks of `srun --pty`, only one has the terminal.
   if (count_in("SLURM_PTY_PORT") > 0) return;
   if (const Index tasks = count_in("SLURM_STEP_NUM_TASKS"); tasks > 1) {
     fail(

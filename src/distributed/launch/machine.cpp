@@ -119,7 +119,7 @@ std::vector<std::string> slots_for(const Machine& machine, int ranks,
   for (auto own = wanted.begin(); own != wanted.end(); ++own) {
     const auto rivals = static_cast<int>(std::ranges::count(wanted, *own));
     const auto place = static_cast<int>(std::count(wanted.begin(), own, *own));
-    // Equal parts, because the rank with the fewest cores sets the pace.
+    // Equal parts, because the rank with the fewest cores limits the speed.
     const CoreRange part{own->first + own->count * place / rivals, own->count / rivals};
     slots.push_back(slot_of(machine, part.count > 0 ? part : *own));
   }

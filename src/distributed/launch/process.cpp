@@ -17,7 +17,7 @@
 namespace learner::distributed::launch {
 namespace {
 
-// mpirun takes a few seconds to take its daemons with it.
+// mpirun needs a few seconds to stop its daemons.
 constexpr double kSecondsToStop = 5;
 
 void drop_input() { dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO); }

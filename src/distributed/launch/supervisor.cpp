@@ -68,23 +68,23 @@ class Supervisor : Immovable {
   }
 
  private:
-  // Says whether there was any.
+  // Returns whether there was any.
   bool read_log(int milliseconds) {
     pollfd wanted{.fd = pipe_[0], .events = POLLIN, .revents = 0};
     poll(&wanted, 1, milliseconds);
     std::array<char, 1 << 14> bytes{};
     const ssize_t count = read(pipe_[0], bytes.data(), bytes.size());
     if (count > 0) unwritten_.append(bytes.data(), count);
-    std::optional<std::string> live_line;
+    std::optional<std::string> progress_line;
     while (std::optional<HeardNotice> heard = extract_notice(unwritten_, mark_)) {
-      if (heard->notice == Notice::live_line) live_line = std::move(heard->text);
+      if (heard->notice == Notice::progress_line) progress_line = std::move(heard->text);
       hear(heard->notice);
     }
     // The rest of a line may be the start of a notice.
     const std::size_t whole = count > 0 ? unwritten_.rfind('\n') + 1 : unwritten_.size();
     print(std::string_view(unwritten_).substr(0, whole));
     unwritten_.erase(0, whole);
-    if (live_line) draw(*live_line);
+    if (progress_line) draw(*progress_line);
     return count > 0;
   }
 
@@ -94,13 +94,13 @@ class Supervisor : Immovable {
     backlog_ += lines;
   }
 
-  void draw(const std::string& live_line) {
-    if (!has_live_line() || backlog_.size() >= kMostBacklogBytes) return;
-    if (std::exchange(is_drawn_, !live_line.empty()) || is_drawn_)
-      backlog_ += live_line_bytes(live_line);
+  void draw(const std::string& progress_line) {
+    if (!has_progress_line() || backlog_.size() >= kMostBacklogBytes) return;
+    if (std::exchange(is_drawn_, !progress_line.empty()) || is_drawn_)
+      backlog_ += progress_line_bytes(progress_line);
   }
 
-  // A reader that pauses must not hold up the signals, and one that is gone is no reason to stop.
+  // A reader that pauses must not delay the signals, and one that is gone is no reason to stop.
   void write_what_fits() {
     pollfd wanted{.fd = STDERR_FILENO, .events = POLLOUT, .revents = 0};
     std::size_t done = 0;

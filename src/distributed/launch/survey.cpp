@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kMark = "learner-host ";
 
-// A shell runs the probe, so that a host without it answers too. Each line says whose it is.
+// A shell runs the probe, so that a host without it answers too. Each line is marked with its rank.
 constexpr const char* kWrapper =
     R"("$0" "$@" 2>&1 | sed "s/^/learner-host $OMPI_COMM_WORLD_RANK /")";
 
@@ -60,8 +60,8 @@ Captured ask(const Mpirun& mpirun, const std::vector<Host>& hosts, const Command
   return run_captured(mpirun.command(file, program), seconds);
 }
 
-// mpirun puts its message between lines of dashes. If ssh or the far shell has spoken before that,
-// its last line is the cause, and any earlier ones are a banner.
+// mpirun puts its message between lines of dashes. If ssh or the remote shell has printed something
+// before that, its last line is the cause, and any earlier ones are a banner.
 std::string reason_in(const std::string& output) {
   const std::size_t rule = output.find("-----");
   const std::vector<std::string> before = split(trim(output.substr(0, rule)), '\n');

@@ -62,7 +62,7 @@ caffe::TransformationParameter only_normalisation(const caffe::TransformationPar
   return transform;
 }
 
-// Leaves the mean and the scale, and takes the middle `size` of the records.
+// Keeps the mean and the scale, and takes a centre crop of `size` from the records.
 void crop_to(Preprocessing& preprocessing, Size size, const LayerSpec& input) {
   const std::optional<Blob> mean = mean_of(preprocessing);
   const Size stored = record_size(preprocessing);
@@ -178,7 +178,7 @@ Preprocessing described_records(const LayerSpec& input, const Preprocessing& tra
   return preprocessing;
 }
 
-// Rank 0 decides what is there, since only its files count.
+// Rank 0 decides whether it exists, because only its files are read.
 bool can_find(const LayerSpec& layer, const std::string& name, std::string& complaint) {
   complaint = layer.origin.files().once([&]() -> std::string {
     try {

@@ -24,8 +24,8 @@ namespace {
 
 constexpr Index kUsualTopK = 5;
 
-// Puts a source of image files in the place of the net's input layer. A deploy net keeps its batch,
-// which a Reshape may depend on.
+// Replaces the net's input layer with a source of image files. A deploy net keeps its batch, which
+// a Reshape may depend on.
 caffe::NetSpec fed_with_images(caffe::NetSpec net, std::size_t input,
                                const wire::Preprocessing& preprocessing, Index images,
                                std::optional<int> batch) {
@@ -103,8 +103,8 @@ void log_accuracy(distributed::World& world, const PredictionTable& table, Index
                      static_cast<double>(images) - labelled, images, fmt::join(causes, ", and "));
 }
 
-// A net may have more scores than its training had classes. Those of the weights do not name a blob
-// with fewer, or one that was trained on other labels.
+// A net may have more scores than its training had classes. The weights' class names do not apply
+// to a blob with fewer, or one that was trained on other labels.
 ClassNames classes_for(const NetGraph& net, Index count, const std::string& blob,
                        const std::optional<ClassNames>& given,
                        const wire::Preprocessing& preprocessing) {
@@ -123,7 +123,7 @@ ClassNames classes_for(const NetGraph& net, Index count, const std::string& blob
                               : ClassNames({names.begin(), names.end()}, "the weights");
 }
 
-// Gives the number of images that could not be read.
+// Returns the number of images that could not be read.
 Index write_rows(Replica& replica, const PreparedImages& images, Table& table,
                  const std::function<void(const std::string&)>& write) {
   constexpr Index kMostLoggedFailures = 20;

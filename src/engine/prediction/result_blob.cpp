@@ -26,7 +26,7 @@ bool gives_input(const LayerSpec& layer) {
                   printable(join_first({blobs.begin(), blobs.end()}, ", ")));
 }
 
-// The blob that metrics of boxes or joints rate, if there are any.
+// The blob that the metrics of boxes or joints evaluate, if there are any.
 std::optional<ResultBlob> measured_blob(const NetSpec& net) {
   std::set<std::string> measured;
   for (const LayerSpec& layer : net.layers) {
@@ -41,7 +41,8 @@ std::optional<ResultBlob> measured_blob(const NetSpec& net) {
   return ResultBlob{*measured.begin(), {caffe::top_named(net, *measured.begin())}};
 }
 
-// Of several losses against one target, such as GoogLeNet's, the others only help the heaviest.
+// Among several losses with the same target, as in GoogLeNet, the one with the largest weight is
+// the main one.
 std::optional<std::size_t> main_loss(const NetSpec& net) {
   std::vector<const LayerSpec*> losses;
   for (const LayerSpec& layer : net.layers) {
@@ -77,7 +78,7 @@ ResultBlob scores_of_loss(const NetSpec& net, std::size_t loss) {
   return result;
 }
 
-// What a score such as Accuracy rates counts in place of its top.
+// For a layer such as Accuracy, the blob that it evaluates counts instead of its top.
 ResultBlob only_output(const NetSpec& net) {
   std::map<std::string, const LayerSpec*> unread;
   std::set<std::string> scored;
@@ -148,7 +149,8 @@ ResultBlob find_result_blob(const NetSpec& net, const std::string& blob) {
       blob.empty() ? usual_blob(net) : ResultBlob{blob, {caffe::top_named(net, blob)}};
   result.layers = caffe::layers_needed_for(net, {result.fetch.top});
 
-  // Targets may be images too, and come first, so it is the first top that is needed that counts.
+  // Targets may be images too, and may come first, so the input is the first top that the result
+  // needs.
   const std::vector<TopId> inputs = needed_inputs(net, result);
   const auto images = std::ranges::find(inputs, 0, &TopId::index);
   result.input = images != inputs.end()

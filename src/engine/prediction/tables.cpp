@@ -20,7 +20,7 @@ using ops::DetectionRow;
 
 namespace {
 
-// The shortest text that gives the float back.
+// The shortest text that parses back to the same float.
 std::string value_cell(float value) { return fmt::format(",{}", value); }
 
 }  // namespace

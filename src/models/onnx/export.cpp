@@ -18,7 +18,7 @@ using caffe::Role;
 
 namespace {
 
-// Those of ONNX 1.8, which TensorRT 8 and every later runtime read.
+// The versions of ONNX 1.8, which TensorRT 8 and every later runtime read.
 constexpr int kOpset = 13;
 constexpr int kIrVersion = 7;
 
@@ -68,8 +68,8 @@ Deployed deployed(const caffe::NetSpec& net, const ExportOptions& options) {
   return result;
 }
 
-// A batch of 1 would hide among other axes of that size. One that the net's file does not have also
-// shows whatever else is tied to the file's.
+// A batch size of 1 could not be told from other axes of that size. A size that differs from the
+// file's also reveals anything else that is tied to the file's size.
 Index trial_batch(const caffe::NetGraph& net) {
   Index batch = 2;
   const auto has_it = [&](const auto& input) {

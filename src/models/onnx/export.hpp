@@ -11,9 +11,8 @@ struct ExportOptions {
   std::vector<caffe::Weights> weights;
   std::string blob = {};          // The one output, instead of the usual ones.
   std::optional<int> batch = {};  // If unset, the batch axis is dynamic, if the net allows that.
-  Shape image =
-      // CxHxW of a data layer's samples. Without it, it comes from the weights or the database.
-      {};
+  // CxHxW of a data layer's samples. If it is empty, it comes from the weights or the database.
+  Shape image = {};
   std::string producer_version = {};
 };
 

@@ -96,7 +96,7 @@ void resample(Translator& to, const Node& node, const ops::Resample& op) {
   to.define_stored(node.outputs[0], to.draft.node("Sum", terms), {outer, length, inner});
 }
 
-// Of equal values Caffe takes the last, and TopK the first, so it sees them reversed.
+// Among equal values Caffe takes the last and TopK the first, so TopK gets them reversed.
 void largest(Translator& to, const Node& node, const ops::FindLargest::Params& params) {
   const auto one = [&](Index value) { return to.draft.integers({value}); };
   const Value x = to.draft.node(

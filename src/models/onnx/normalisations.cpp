@@ -53,7 +53,7 @@ Value by_own_statistics(Draft& draft, const Value& x, std::size_t axes, float ep
       "Div", {centred, draft.node("Sqrt", {draft.node("Add", {variance, draft.scalar(epsilon)})})});
 }
 
-// A bias that follows a product is that node's third input.
+// A bias that follows a matmul or a convolution is that node's third input.
 bool join_bias(Translator& to, const Node& node) {
   const TensorId x = node.inputs[Affine::kX];
   const TensorId shift = node.inputs[Affine::kShift];

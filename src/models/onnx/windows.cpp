@@ -7,7 +7,7 @@
 namespace learner::models::onnx {
 namespace {
 
-// Caffe's way of rounding an output's size up is not every runtime's, so padding spells it out.
+// Runtimes do not all round an output's size up as Caffe does, so explicit padding is used instead.
 
 // How far the last window reaches beyond the image.
 Index end_pad(const ops::PoolingAxis& axis) {

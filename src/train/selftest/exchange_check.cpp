@@ -15,7 +15,7 @@ std::vector<float> normal_values(int rank, Index count) {
   return values;
 }
 
-// To eight significant bits, and to the even one of two.
+// Rounds to eight significant bits, with ties to even.
 double rounded_to_bf16(double value) {
   int exponent = 0;
   const double fraction = std::frexp(value, &exponent);
@@ -37,7 +37,7 @@ class CollectiveTrial {
     for (int rank = 0; rank < size_; ++rank) errors.note_ops(ranks_.plan(rank));
   }
 
-  // Gives the result that all ranks have.
+  // Returns the result that all ranks have.
   std::vector<float> run(const std::function<std::vector<float>(int rank)>& values_of) {
     for (int rank = 0; rank < size_; ++rank) ranks_.write(rank, values_of(rank));
     ranks_.run();

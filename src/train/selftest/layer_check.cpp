@@ -22,7 +22,7 @@ constexpr ops::UpdateRule kRule{.weight_decay = 0.01F};
 constexpr Index kDifferencesPerBlob = 10;
 constexpr double kDifferenceStep = 1e-6;
 
-// Stands in for files of numbers.
+// A substitute for files of numbers.
 class RandomRows : public Source {
  public:
   Index size() const override { return 64; }
@@ -134,7 +134,7 @@ class LayerTrial {
     for (const backend::OutputValues& output : result.outputs) {
       compare(errors.forward, output.values, expected.blobs.at(output.name).values);
     }
-    // A sum of many terms may be near zero, so the loss is measured beside them.
+    // A sum of many terms may be near zero, so the loss is measured relative to the terms.
     std::vector<double> terms = expected.blobs.at("objective").values;
     std::vector<double> terms_and_loss = terms;
     terms.push_back(expected.objective);
@@ -160,7 +160,7 @@ class LayerTrial {
     return (objective_at(kDifferenceStep) - objective_at(-kDifferenceStep)) / (2 * kDifferenceStep);
   }
 
-  // The new history shows the gradient that the step found.
+  // The new optimizer state shows the gradient that the step found.
   void check_parameter(ParameterId id, const Evaluation& expected, Errors& errors) const {
     const std::vector<float> step = replica_.state.read(State::Part::history, id);
     std::vector<double> updated = expected.parameters[id].values;

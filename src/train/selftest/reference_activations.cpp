@@ -1,4 +1,4 @@
-// The layers that change each value alone, and their cases.
+// The elementwise layers, and their cases.
 
 #include <algorithm>
 #include <cmath>

@@ -70,7 +70,7 @@ std::vector<Index> pair_off(const Array& overlaps) {
   return matches;
 }
 
-// Gives the image's cost, and adds to `matched`.
+// Returns the image's cost, and adds to `matched`.
 double image_cost(const ReferenceCall& call, Index image, double& matched) {
   const Loss& p = call.param().multibox_loss_param();
   const Arrays& in = call.bottoms;

@@ -8,7 +8,7 @@
 namespace learner::train::selftest {
 namespace {
 
-// What old position `from` gives to new position `to`, on an axis that goes from m to n values.
+// The weight of old position `from` in new position `to`, on an axis that goes from m to n values.
 double share(const caffe::UpsampleParameter& p, double from, double to, double m, double n) {
   if (p.mode() == caffe::UpsampleParameter::NEAREST) return std::floor(to * m / n) == from ? 1 : 0;
   const double place = p.align_corners() ? to * (m - 1) / (n - 1) : (to + 0.5) * m / n - 0.5;

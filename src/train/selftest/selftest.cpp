@@ -89,7 +89,7 @@ void check_unfamiliar_gpu(const World& world, Device& device, const std::string&
   const std::string key =
       fmt::format("selftest of build {:016x} on {}, {}", checksum(read_file(library_file())), model,
                   device.kernel_identity());
-  // A failure is not kept, since it may be that of one GPU among many.
+  // A failure is not cached, since it may be that of one GPU among many.
   backend::ChoiceCache(backend::ChoiceCache::usual_folder()).find(key, 1, [&] {
     LOG(INFO) << fmt::format("Running selftest, since this build has not yet run on {}",
                              device.description());

@@ -48,7 +48,7 @@ void check_plans(Params params, std::size_t workspace, const Setting& setting,
   const Precision precision = setting.precision;
   const std::string gpu = described(setting.gpu);
   CAPTURE(setting.gpu, describe(params), workspace, name_of(precision));
-  // A large one also has a fused engine, and each has one for the product alone.
+  // A large one also has a fused engine, and each has one for the convolution alone.
   if (params.adds_bias && is_large(params) && params.window.groups == 1) {
     CHECK(cuda::ConvolutionPlans(params, gpu, {precision}, workspace).engines().size() == 1);
   }

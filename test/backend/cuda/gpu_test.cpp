@@ -158,7 +158,7 @@ TEST_CASE("on a GPU, a whole run matches the CPU's and repeats bit for bit", "[g
   CHECK(world().gather(hash) == std::vector(world().size(), hash));
 }
 
-TEST_CASE("on a GPU, recomputing and offloading keep every bit", "[gpu][slow]") {
+TEST_CASE("on a GPU, checkpointing and offloading are bit-identical", "[gpu][slow]") {
   const auto gpu =
       open_gpu({GENERATE(Precision::fp32, Precision::bf16), true, GENERATE(true, false)});
   if (!gpu) return;

@@ -25,7 +25,7 @@ struct Outcome {
   double loss;
 };
 
-// One step at a rate of 1, so that the history is the gradient.
+// One step at a learning rate of 1, so that the momentum buffer is the gradient.
 Outcome run(const std::string& net, const std::vector<Values>& inputs) {
   TestDevice device(world(), 0);
   const Model model({net_from_text(net)}, {}, device.target(), {.training = Training{}});

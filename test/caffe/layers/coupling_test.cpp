@@ -13,8 +13,8 @@ std::string obstacle_of(const std::string& layers) {
                                        "layer { type: 'Silence' bottom: ['x', 'label'] }" +
                                        layers),
                          {}, table, nullptr, true);
-  const bool is_sliced = splitter.counts() == std::vector{1, 2, 3, 6};
-  CHECK(is_sliced == splitter.obstacle().empty());
+  const bool is_split = splitter.counts() == std::vector{1, 2, 3, 6};
+  CHECK(is_split == splitter.obstacle().empty());
   return splitter.obstacle();
 }
 
@@ -33,7 +33,7 @@ std::string scored(const std::string& type, const std::string& settings = "") {
       type, settings);
 }
 
-TEST_CASE("a batch may be sliced where each sample goes its own way", "[layers]") {
+TEST_CASE("a batch may be split into micro-batches if its samples are independent", "[layers]") {
   const std::string layers = GENERATE(
       layer("Dropout"), layer("MVN"), layer("Softmax"), layer("Normalize"), layer("Upsample"),
       layer("SoftArgmax"), layer("PriorBox", "bottom: 'x' prior_box_param { min_size: 1 }"),
@@ -47,7 +47,7 @@ TEST_CASE("a batch may be sliced where each sample goes its own way", "[layers]"
   CHECK(obstacle_of(layers).empty());
 }
 
-TEST_CASE("whatever would give slices another result is named", "[layers]") {
+TEST_CASE("whatever would give micro-batches another result is named", "[layers]") {
   const std::string couples = "layer \"it\" combines different samples";
   const auto [layers, obstacle] = GENERATE_COPY(table<std::string, std::string>({
       {layer("BatchNorm"), couples},

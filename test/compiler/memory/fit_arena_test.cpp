@@ -25,7 +25,8 @@ Index device_bytes(const Model& model) {
   return static_cast<Index>(model.memory_use().device_bytes());
 }
 
-TEST_CASE("AlexNet plans in 16 GiB at batch 2,400 as it is, and at 12,000 in slices", "[plan]") {
+TEST_CASE("AlexNet plans in 16 GiB at batch 2,400 as it is, and at 12,000 in micro-batches",
+          "[plan]") {
   CHECK(device_bytes(Model(on_gpu(alexnet(), 2400, kOff))) <= 16 * kGiB);
 
   const Model model(on_gpu(alexnet(), 12000));
@@ -34,11 +35,11 @@ TEST_CASE("AlexNet plans in 16 GiB at batch 2,400 as it is, and at 12,000 in sli
   CHECK(net.batch() == 12000);
   CHECK(net.net.tops.front().shape.front() == 12000);
   CHECK(recomputed_share(net.program, cuda::target().speeds) == 0);
-  // No fewer slices would do.
+  // No fewer micro-batches would do.
   CHECK(12000 / (net.program.micro_batches - 1) > largest_batch(on_gpu(alexnet(), 1, kOff), 0));
 }
 
-TEST_CASE("a prime batch recomputes before it runs in slices of one", "[plan]") {
+TEST_CASE("a prime batch uses checkpointing before micro-batches of one", "[plan]") {
   const Index fits = largest_batch(
       on_gpu(alexnet(), 1, {.limit = 2 * kGiB, .accumulates = false, .checkpoints = false}), 0);
   const auto is_prime = [](Index number) {

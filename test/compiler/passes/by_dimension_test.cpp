@@ -35,7 +35,7 @@ TEST_CASE("collectives are right for any topology, order of ranks and size", "[p
   }
 }
 
-TEST_CASE("a long buffer is summed in slices", "[passes]") {
+TEST_CASE("a long buffer is summed in chunks", "[passes]") {
   const auto device = cpu::make_device(world(), 2);
   CHECK(selftest::check_collectives(Topology({"a", "b"}), (8 << 20) + 65, false, *device).worst() ==
         0);

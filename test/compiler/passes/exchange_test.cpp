@@ -57,7 +57,7 @@ TEST_CASE("backward never waits for the exchange", "[passes]") {
   CHECK(has_waited);
 }
 
-TEST_CASE("a GPU goes by dimension only when it is asked to", "[passes]") {
+TEST_CASE("a GPU uses the hierarchical all-reduce only on request", "[passes]") {
   const auto uses_messages = [](const std::string& grid, const ExchangeOptions& options) {
     const auto model = shipped_models()[0].compile(cuda::target(), 2, parallel_over(grid, options));
     const Names names = op_names(model->nets.front().program.last);

@@ -131,10 +131,10 @@ TEST_CASE("on a GPU, a fused net gives the same", "[gpu]") {
 
 TEST_CASE("bf16 rounds, and stays near fp32", "[passes]") {
   const std::string overrides = GENERATE("", "iter_size: 2");
-  TestDevice wide(world(), 0);
-  TestDevice narrow(world(), 0, Precision::bf16);
-  const Outcome exact = train_and_test(wide, {}, overrides);
-  const Outcome rounded = train_and_test(narrow, {}, overrides);
+  TestDevice fp32_device(world(), 0);
+  TestDevice bf16_device(world(), 0, Precision::bf16);
+  const Outcome exact = train_and_test(fp32_device, {}, overrides);
+  const Outcome rounded = train_and_test(bf16_device, {}, overrides);
   CHECK(relative_distance(rounded.state, exact.state) > 1e-5);
   CHECK(relative_distance(rounded.state, exact.state) < 5e-3);
   CHECK(relative_distance(rounded.history(), exact.history()) < 0.1);

@@ -24,7 +24,7 @@ std::string verdict(const std::vector<std::optional<Activity>>& ranks, int rank 
   return "";
 }
 
-TEST_CASE("slow work is no stall, and only rank 0 judges stillness", "[comm]") {
+TEST_CASE("slow work is not a stall, and only rank 0 detects a lack of progress", "[comm]") {
   CHECK(verdict({kWaiting, kWaiting, kWorking, kWaiting}).empty());
   CHECK(verdict({kWorking, kWaiting, kWaiting, kStill}).empty());
 
