@@ -62,12 +62,12 @@ struct Job {
   distributed::launch::Mpirun mpirun = {};
 };
 
-// A dry run asks no host, and takes each to be like this one.
+// A dry run contacts no host, and assumes that each is like this one.
 std::vector<Machine> machines_of(const Job& job, const std::vector<Host>& hosts) {
   const bool is_local = std::ranges::all_of(hosts, distributed::launch::is_this_host);
   if (is_local || FLAGS_dry_run) {
     const Machine machine = distributed::launch::this_machine(backend::cuda::gpu_addresses());
-    LOG_IF(INFO, !is_local) << "Each host is taken to be like this one: " << to_string(machine);
+    LOG_IF(INFO, !is_local) << "Assuming that each host is like this one: " << to_string(machine);
     return {hosts.size(), machine};
   }
   std::vector<std::string> probe = named_databases(job.kind.usual_phase);
@@ -89,7 +89,7 @@ std::vector<std::vector<int>> gpus_of(const std::vector<Machine>& machines) {
   return gpus;
 }
 
-// What the flags say of the number of ranks.
+// The number of ranks that the flags ask for.
 std::optional<int> wanted_ranks(const std::vector<Host>& hosts, std::optional<int> given) {
   if (given > compiler::Grid::kMostRanks)
     fail<UsageError>("-n is at most {}", compiler::Grid::kMostRanks);
@@ -147,7 +147,7 @@ std::vector<Host> chosen_hosts() {
   return hosts;
 }
 
-// Unlike `auto`, `latest` never starts afresh.
+// Unlike `auto`, `latest` never starts a fresh run.
 std::vector<std::string> resuming(std::vector<std::string> arguments) {
   std::erase(arguments, "--");
   arguments.emplace_back("--snapshot=latest");
@@ -169,7 +169,8 @@ int run_with_restarts(const Job& job, const distributed::launch::WrittenRankFile
     has_snapshot = has_snapshot || outcome.has_snapshot;
     LOG(WARNING) << fmt::format(
         "The job failed. Restart {} of {} follows in {:g} s, {}", restarts, FLAGS_restarts, pause,
-        has_snapshot ? "from the last snapshot" : "as it has no snapshot yet, from where it began");
+        has_snapshot ? "from the last snapshot"
+                     : "from where it began, because it has no snapshot yet");
     if (!distributed::launch::pause_unless_stopped(pause)) return outcome.status;
   }
 }
@@ -187,7 +188,7 @@ int start(const Job& job, const RankFile& ranks) {
 
 int launch_command(const std::vector<std::string>& words) {
   if (distributed::World::has_launcher())
-    fail<UsageError>("`learner launch` starts mpirun itself; run it alone");
+    fail<UsageError>("`learner launch` starts mpirun itself; run it without mpirun");
   distributed::launch::check_is_only_task();
   const std::array sources{"H", "hostfile", "rankfile"};
   if (std::ranges::count_if(sources, is_given) > 1) {
@@ -211,7 +212,7 @@ std::optional<int> start_ranks_for_gpus(const std::vector<std::string>& argument
   const int visible =
       FLAGS_device == "cpu" ? 0 : static_cast<int>(backend::cuda::visible_gpus().gpus.size());
   const int ranks = backend::cuda::requested_gpus(FLAGS_gpu, visible);
-  // One rank can say by itself that there is no GPU.
+  // A single rank can report by itself that there is no GPU.
   if (ranks < 2 || (visible == 0 && device_options().kind == engine::DeviceOptions::Kind::cuda))
     return std::nullopt;
   distributed::launch::check_is_only_task();

@@ -46,8 +46,8 @@ TestSize test_size(ChosenNet& chosen) {
       continue;
     whole.data_layer(i).fail(
         "",
-        "its {} records do not end with the {} of the first data layer; test them in "
-        "nets of their own, or give --iterations",
+        "it has {} records, so it does not end together with the first data layer, which has {}; "
+        "test them in separate nets, or give --iterations",
         own, records);
   }
   const Index batch = caffe::batch_size(chosen.spec);
@@ -60,7 +60,7 @@ TestSize test_size(ChosenNet& chosen) {
   } catch (const Error& error) {
     fail(
         "{} records leave a last batch of {}, which the net cannot take; write 0 where a Reshape "
-        "spells out the batch, or give --iterations: {}",
+        "hard-codes the batch size, or give --iterations: {}",
         records, rest, error.what());
   }
   if (records > batch) return {records / batch, rest};
@@ -104,7 +104,7 @@ void test_command(distributed::World& world) {
   std::optional<engine::ClassCounter> counter;
   if (counts_classes()) counter.emplace(chosen.spec, request);
   if (world.is_root()) prepare_class_files();
-  // With a number of batches, each counts alike, as in Caffe.
+  // With a number of batches, each batch has the same weight, as in Caffe.
   engine::CountedMeans means;
   if (!is_given("iterations")) means.fetch_labels(chosen.spec, request);
   const TestSize size = test_size(chosen);
@@ -116,7 +116,7 @@ void test_command(distributed::World& world) {
                                               engine::budget_on(world, *device, memory_options()),
                                               request});
   engine::Replica replica(world, *device, model, 0);
-  monitor::log_memory_pass(replica);
+  monitor::log_memory_fitting(replica);
   if (counter && is_given("labels")) counter->check_names(shown, model.nets.front().net);
   engine::load_all_weights(replica, std::move(weights));
 

@@ -11,8 +11,8 @@ using caffe::Role;
 
 namespace {
 
-// A score says what its author wants counted, and a softmax loss is likelier the main one than
-// others.
+// A layer such as Accuracy shows what the net's author wants counted. Among losses, a softmax loss
+// is most likely the main one.
 std::size_t find_classifier(const caffe::NetSpec& net) {
   std::optional<std::size_t> best;
   int best_rank = 0;
@@ -28,7 +28,9 @@ std::size_t find_classifier(const caffe::NetSpec& net) {
     best_rank = rank;
   }
   if (best) return *best;
-  net.origin.fail("", "the net has no Accuracy layer and no loss over classes to count them by");
+  net.origin.fail("",
+                  "the net has no Accuracy layer and no classification loss, so there are no "
+                  "results per class");
 }
 
 }  // namespace

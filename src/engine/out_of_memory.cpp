@@ -15,7 +15,7 @@ std::size_t hungriest_net(const Model& model) {
   const auto bytes = [](const CompiledNet& net) {
     return net.program.arena_bytes() + backend::Executor::own_bytes(net.program);
   };
-  // Ranks with other kernels may see another one.
+  // Ranks with other kernels may choose a different net.
   return model.budget.least_of_ranks(std::ranges::max_element(model.nets, {}, bytes) -
                                      model.nets.begin());
 }
@@ -29,8 +29,8 @@ std::string shortage(const Model& model) {
   const bool exceeds_limit =
       is_limited && static_cast<Index>(use.device_bytes()) > budget.device_bytes();
   if (!exceeds_limit && static_cast<Index>(on_host) > budget.free_host_bytes) {
-    return fmt::format("{} of host memory, and {} are free for a rank", format_bytes(on_host),
-                       bytes(budget.free_host_bytes));
+    return fmt::format("{} of host memory, but only {} are free for each rank",
+                       format_bytes(on_host), bytes(budget.free_host_bytes));
   }
   return fmt::format(fmt::runtime(is_limited ? "{} ({} bytes), and --memory_limit is {}"
                                              : "{} ({} bytes), and the device has {} free"),
@@ -38,7 +38,8 @@ std::string shortage(const Model& model) {
                      bytes(budget.device_bytes()));
 }
 
-// Nothing if the net has no such batch, as when BatchNorm's groups do not divide it.
+// Returns nothing if the net cannot have that batch size, as when BatchNorm's groups do not divide
+// it.
 std::optional<bool> fits_at(ModelSpec model_spec, std::size_t net, Index batch, bool caps_others) {
   note_progress();
   model_spec.budget.earlier_micro_batches.reset();
@@ -61,14 +62,14 @@ std::string advice(const Model& model, const ModelSpec& model_spec, std::size_t 
   if (const Index batch = largest_batch(model_spec, net, most); batch > 0) {
     std::string fits = fmt::format("The largest batch that fits is {}", batch);
     if (!model.nets[net].program.update) return fits;
-    // A further pass reads on in the same streams, and adds none.
+    // Another pass continues in the same streams, so iter_size adds no streams.
     return fmt::format("{}; {}more ranks can make up the rest", fits,
                        caffe::reads_streams(model_spec.specs[net]) ? "" : "iter_size or ");
   }
   const Index batch = model.nets.size() > 1 ? largest_batch(model_spec, net, most, true) : 0;
   if (batch == 0) return "No smaller batch fits";
-  return fmt::format("The largest batch that fits is {}, if the job's other nets have no more",
-                     batch);
+  return fmt::format(
+      "The largest batch that fits is {}, if no other net of the job has a larger batch", batch);
 }
 
 }  // namespace
@@ -97,9 +98,9 @@ void refuse_for_memory(const Model& model, const ModelSpec& model_spec) {
   std::string text = fmt::format("at batch {}{} the job needs {}", compiled.batch(),
                                  index > 0 ? " of this test net" : "", shortage(model));
   if (!options.accumulates && !options.checkpoints)
-    text += "\n  --lms -1 has turned the memory pass off";
+    text += "\n  --lms -1 has turned memory fitting off";
   if (use.device_bytes() < model.unfitted_bytes)
-    text += fmt::format("\n  Without the memory pass it would need {}",
+    text += fmt::format("\n  Without memory fitting it would need {}",
                         format_bytes(model.unfitted_bytes));
   if (!compiled.memory_fit.obstacle.empty()) text += "\n  " + not_split_text(compiled.memory_fit);
   text += fmt::format("\n  {}\n  The largest tensors:", memory_text(use));

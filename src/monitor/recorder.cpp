@@ -16,7 +16,7 @@
 namespace learner::monitor {
 namespace {
 
-// One write for many displays costs less, where they come quickly.
+// When displays come quickly, one write for many of them is cheaper.
 constexpr std::chrono::milliseconds kBetweenWrites(200);
 
 constexpr double kSecondsToFlush = 1;
@@ -24,7 +24,7 @@ constexpr double kSecondsToFlush = 1;
 constexpr double kLeastPatienceSeconds = 10;
 constexpr double kSecondsAfterFailure = 5;
 
-// Bytes that cannot be written wait for the next ones, and leave no torn record.
+// Bytes that cannot be written are retried with the next write, so no record is left incomplete.
 class GrowingFile {
  public:
   explicit GrowingFile(Path path) : path_(std::move(path)) {}
@@ -38,7 +38,7 @@ class GrowingFile {
       failure.clear();
     } catch (const Error& error) {
       LOG_IF(WARNING, !std::exchange(has_warned_, true))
-          << error.what() << ". Training goes on, and so do the attempts";
+          << error.what() << ". Training continues, and the write will be retried";
       failure = error.what();
     }
   }
@@ -71,7 +71,7 @@ class Recorder::Writer {
     ++added_;
   }
 
-  // Gives how many have been added.
+  // Returns how many have been added.
   Index wake(bool finishes) {
     const std::lock_guard guard(mutex_);
     (finishes ? is_finishing_ : is_hurried_) = true;
@@ -124,7 +124,7 @@ Recorder::Recorder(const Path& folder)
     : folder_(folder), writer_(std::make_shared<Writer>(folder)) {
   prepare_folder_of(folder / kMetricsFile);
   if (!poll_until(1, [&] { return writer_->lock.try_lock(); }))
-    fail("a job that still runs ({}) records in {}", writer_->lock.holder(), folder.string());
+    fail("a running job ({}) is recording to {}", writer_->lock.holder(), folder.string());
 }
 
 Recorder::~Recorder() { finish(kSecondsAfterFailure); }
@@ -162,7 +162,7 @@ double Recorder::finish(double patience) {
   });
   has_ended ? thread_.join() : thread_.detach();
   failure_ = has_ended ? writer_->failure
-                       : fmt::format("the disk of {} has not answered in {:g} seconds",
+                       : fmt::format("the disk of {} has not responded in {:g} seconds",
                                      folder_.string(), patience);
   return writer_->busy_seconds;
 }

@@ -18,7 +18,7 @@ using engine::Model;
 
 namespace {
 
-// A model beside the state comes first, so that snapshots can be moved, copied and renamed.
+// A weights file beside the state is preferred, so that snapshots can be moved, copied and renamed.
 Path find_weights(const Path& file, const std::string& named, const JobFiles& files) {
   std::string twin = file.filename();
   constexpr std::string_view kKind = ".solverstate";
@@ -28,16 +28,17 @@ Path find_weights(const Path& file, const std::string& named, const JobFiles& fi
   }
   Path beside = file.parent_path() / Path(named).filename();
   if (files.has_file(beside)) return beside;
-  return with_context(file.string(), [&] { return files.find(named, file, "its model"); });
+  return with_context(file.string(), [&] { return files.find(named, file, "its weights file"); });
 }
 
-// The first net was built first, so its parameters start the table, in the order that Caffe's
-// history has.
+// The first net was built first, so its parameters start the table, in the order of Caffe's
+// optimizer state.
 std::size_t trained_parameters(const Model& model) {
   return model.nets.front().net.graph.parameters.size();
 }
 
-// The trained parameters in the order of a history, whose net had these layers with blobs.
+// The trained parameters, in the order of the optimizer state of a net that had these layers with
+// blobs.
 std::vector<ParameterId> history_order(const NetGraph& net,
                                        const std::vector<std::string>& layers) {
   std::map<std::string, std::size_t> earlier;  // How many of each name.
@@ -62,7 +63,7 @@ std::vector<std::string> layers_of(const NetGraph& net) {
   return names;
 }
 
-// An HDF5 snapshot that does not list its layers can only be taken to be of this net.
+// An HDF5 snapshot that does not list its layers must be assumed to belong to this net.
 std::vector<ParameterId> history_order(const NetGraph& net, const Snapshot& snapshot) {
   std::vector<std::string> layers;
   if (const auto& position = snapshot.state.position)
@@ -97,11 +98,11 @@ void check_names_fit_hdf5(const NetGraph& net) {
       is_free = is_free && paths.insert(fmt::format("{}/{}", name, i)).second;
     if (!is_free)
       layer.spec.fail("name",
-                      "HDF5 snapshots need a plain name that no other layer with blobs has");
+                      "HDF5 snapshots need a simple, unique name for each layer that has blobs");
   }
 }
 
-// Gives the file's checksum.
+// Returns the file's checksum.
 std::uint64_t write_model(OutputFile& file, const Model& model, const backend::StateCopy& copy,
                           const SnapshotOptions& options) {
   const std::string bytes = caffe::weights_bytes(
@@ -134,8 +135,8 @@ void restore(engine::Replica& replica, const Snapshot& snapshot) {
   const std::size_t count = trained_parameters(replica.model) * replica.model.layout.histories;
   if (history.size() != count) {
     fail(
-        "{} has history for {} blobs, but the net has {}; to start a changed net or solver type "
-        "from it, give its .caffemodel to --weights",
+        "{} has optimizer state for {} blobs, but the net has {}; to start a changed net or solver "
+        "type from it, give its .caffemodel to --weights",
         snapshot.file.string(), history.size(), count);
   }
   for (const std::string& layer : engine::initialise_weights(replica, {snapshot.weights}).filled) {
@@ -149,7 +150,7 @@ void restore(engine::Replica& replica, const Snapshot& snapshot) {
     const compiler::Parameter& parameter = replica.model.table.parameters[id];
     const caffe::Blob& stored = *next++;
     if (!stored.fits(parameter.shape)) {
-      fail("{} has history of shape {} for {}, which has shape {}", snapshot.file.string(),
+      fail("{} has optimizer state of shape {} for {}, which has shape {}", snapshot.file.string(),
            to_string(stored.shape), parameter.name, to_string(parameter.shape));
     }
     replica.state.write(part, id, stored.values);
@@ -168,7 +169,7 @@ std::string SnapshotOptions::name(int iteration, const char* kind) const {
 void check_weights_fit_format(const Model& model, const SnapshotOptions& options) {
   const NetGraph& net = model.nets.front().net;
   if (options.format == caffe::SolverParameter::HDF5) check_names_fit_hdf5(net);
-  // The history may be larger than the weights.
+  // The optimizer state may be larger than the weights.
   const int copies = std::max(options.has_diffs ? 2 : 1, model.layout.histories);
   std::size_t bytes = net.name.size() + options.notes.ByteSizeLong();
   for (const NetGraph::Layer& layer : net.layers) {
@@ -178,7 +179,7 @@ void check_weights_fit_format(const Model& model, const SnapshotOptions& options
       bytes += copies * compiler::padded_bytes(model.table.parameters[id]);
   }
   if (bytes > kMaxFileBytes) {
-    net.origin.fail("", "a snapshot would have a file of {}, but each holds at most 2 GiB",
+    net.origin.fail("", "a snapshot would have a file of {}, but a file holds at most 2 GiB",
                     format_bytes(bytes));
   }
 }

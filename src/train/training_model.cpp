@@ -11,7 +11,7 @@ using caffe::NetSpec;
 
 namespace {
 
-// NVIDIA's Caffe divides batch_size among the GPUs, where this program gives it to each.
+// NVIDIA's Caffe divides batch_size among the GPUs, whereas this program uses it on each.
 void refuse_nvidia_batch(const caffe::SolverSpec& solver, const NetSpec& net) {
   std::optional<std::string> field = caffe::find_nvidia_field(solver.param);
   if (!field) field = caffe::find_nvidia_field(net.settings);
@@ -19,14 +19,14 @@ void refuse_nvidia_batch(const caffe::SolverSpec& solver, const NetSpec& net) {
     if (!field) field = caffe::find_nvidia_field(layer.param);
   }
   if (!field) return;
-  solver.origin.fail(
-      "",
-      "{0} is a field of NVIDIA's Caffe, which divides batch_size among the GPUs. Give "
-      "--global_batch {1} to train as that does, or --batch_size {1} for so many on each rank",
-      *field, caffe::batch_size(net));
+  solver.origin.fail("",
+                     "{0} is a field of NVIDIA's Caffe, which divides batch_size among the GPUs. "
+                     "Give --global_batch {1} to train as NVIDIA's Caffe does, or --batch_size {1} "
+                     "for that batch size on each rank",
+                     *field, caffe::batch_size(net));
 }
 
-// A net that cuts its batch into parts, such as anchors and positives, relies on their places.
+// A net that splits its batch into parts, such as anchors and positives, relies on their positions.
 void refuse_divided_parts(const engine::CompiledNet& trained, const NetSpec& spec) {
   const compiler::DataParallelConfig& parallel = trained.program.parallel;
   if (parallel.ranks() == 1 || !parallel.options.divides_batch) return;
@@ -36,7 +36,7 @@ void refuse_divided_parts(const engine::CompiledNet& trained, const NetSpec& spe
     const caffe::TopId bottom = caffe::top_behind(spec, &layer - trained.net.layers.data(), 0);
     if (trained.net.top(bottom)->shape.front() != trained.net.graph.batch) continue;
     layer.spec.fail("",
-                    "it cuts the batch into parts, which --global_batch would mix up; give "
+                    "it splits the batch into parts, which --global_batch would mix up; give "
                     "--batch_size, so that each rank has whole batches");
   }
 }
@@ -64,7 +64,8 @@ engine::Budget training_budget(distributed::World& world, const backend::Device&
                                const caffe::SolverParameter& param,
                                const engine::MemoryOptions& options, const NetSpec& net,
                                const Start& start) {
-  constexpr double kStatesInSnapshot = 3;  // The copy, its messages, and their bytes.
+  // The copy, its protobuf messages, and their serialised bytes.
+  constexpr double kStatesInSnapshot = 3;
   engine::Budget budget = engine::budget_on(world, device, options);
   budget.marks_weights = param.snapshot_diff();
   // Rank 0 takes them, from the memory of all the ranks on its host.

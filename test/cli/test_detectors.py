@@ -37,7 +37,7 @@ layer { name: "data" type: "AnnotatedData" top: "data" top: "label" data_param {
     expand_param { max_expand_ratio: 1.5 } }
   annotated_data_param { batch_sampler { sampler { min_scale: 0.6 } max_sample: 1 } } }
 """
-JUDGES = """
+LOSS_AND_METRIC = """
 layer { name: "loss" type: "MultiBoxLoss" bottom: ["offsets", "scores", "anchors", "label"] top: "loss"
   loss_param { normalization: BATCH_SIZE } multibox_loss_param { num_classes: 3 code_type: CENTER_SIZE } }
 layer { name: "mAP" type: "DetectionEvaluate" bottom: ["found", "label"] top: "mAP" include { phase: TEST }
@@ -55,7 +55,7 @@ def detector(job):
 
     write_coco(job, [(32, 28)] * 11, boxes, [{"id": 1, "name": "=even"}, {"id": 2, "name": "odd"}], paint)
     job.run("convert_annoset", "images", "set.json", "db")
-    (job.folder / "net.prototxt").write_text(DATA + BODY + OUTPUT + JUDGES)
+    (job.folder / "net.prototxt").write_text(DATA + BODY + OUTPUT + LOSS_AND_METRIC)
     job.edit("solver.prototxt", "base_lr", 'eval_type: "detection" snapshot_best: "mAP" snapshot: 3 base_lr')
     return job
 
@@ -77,9 +77,10 @@ def test_ranks_agree_and_a_resumed_run_ends_with_the_same_bits(detector):
 
 
 @pytest.mark.parametrize(
-    ("normalization", "relief"), [("BATCH_SIZE", "slices"), ("VALID", "couples its samples")]
+    ("normalization", "expected_text"),
+    [("BATCH_SIZE", "Gradient accumulation"), ("VALID", "combines different samples")],
 )
-def test_only_a_loss_that_counts_no_matches_is_sliced(detector, normalization, relief):
+def test_only_a_loss_that_counts_no_matches_uses_micro_batches(detector, normalization, expected_text):
     detector.edit("net.prototxt", "BATCH_SIZE", normalization)
     words = (
         "learner",
@@ -93,11 +94,11 @@ def test_only_a_loss_that_counts_no_matches_is_sliced(detector, normalization, r
     )
     limit = f"--memory_limit={plan['peak_bytes'] // 2}"
     if normalization == "VALID":
-        assert relief in detector.run(*words, limit, status=1).stderr
+        assert expected_text in detector.run(*words, limit, status=1).stderr
         return
     detector.run(*words)
     whole = detector.weights("out/small_iter_6.caffemodel")
-    assert relief in detector.run(*words, limit, "--overwrite").stderr
+    assert expected_text in detector.run(*words, limit, "--overwrite").stderr
     assert detector.weights("out/small_iter_6.caffemodel") == pytest.approx(whole, abs=1e-5)
 
 

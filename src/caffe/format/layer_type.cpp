@@ -24,7 +24,8 @@ Registry& registry() {
   return all;
 }
 
-// Another case, or in a long name one letter within it that is wrong, missing, extra or swapped.
+// Whether `typed` is a typo of `known`: it differs in case or, in a long name, by one inner letter
+// that is wrong, missing, extra or swapped.
 bool is_slip_for(const std::string& typed, const std::string& known) {
   constexpr std::size_t kLeastLetters = 6;
   const std::string a = to_lower(typed);
@@ -42,12 +43,12 @@ bool is_slip_for(const std::string& typed, const std::string& known) {
 
 // By layer type.
 const std::map<std::string, std::string>& refused_types() {
-  static const std::string own = "it belongs to one project's Caffe";
+  static const std::string own = "it is specific to one project's fork of Caffe";
   static const std::map<std::string, std::string> types{
       {"Python", "build it from other layers, or prepare its data as HDF5"},
       {"MemoryData", "use Input, or HDF5Data for data of your own"},
-      {"WindowData", "cut the windows out, and use ImageData"},
-      {"Filter", "shapes are fixed; give unwanted samples the loss's ignore_label"},
+      {"WindowData", "crop the windows to image files, and use ImageData"},
+      {"Filter", "shapes cannot depend on the data; give unwanted samples the loss's ignore_label"},
       {"VideoData", "store the clips as HDF5, and use HDF5Data"},
       {"ROIPooling", own},
       {"ScaleTanH", own},
@@ -74,7 +75,7 @@ const LayerType& layer_type(const std::string& name) {
 const LayerType& known_layer_type(const std::string& name) {
   if (const LayerType& type = layer_type(name); type.emit != nullptr) return type;
   const std::vector<std::string> known = layer_type_names();
-  // Forks' layers have names close to Caffe's, so only a slip of one key counts as a misspelling.
+  // Forks' layers have names close to Caffe's, so only a one-letter typo counts as a misspelling.
   for (const std::string& other : known) {
     if (is_slip_for(name, other))
       fail_in("type", "unknown layer type \"{}\"; did you mean \"{}\"?", name, other);
@@ -106,7 +107,7 @@ void refuse_unsupported(const std::vector<caffe::LayerParameter>& layers,
   std::string list;
   for (const auto& [need, names] : needs)
     list += fmt::format("\n  {} in {}: {}", need.first, join_first(names, ", "), need.second);
-  fail("{}: the net needs what is not supported:{}", where, list);
+  fail("{}: the net uses features that are not supported:{}", where, list);
 }
 
 }  // namespace learner::caffe

@@ -45,7 +45,7 @@ void read_warp(const Param& all, Transform& transform) {
   const caffe::ResizeParameter& param = all.resize_param();
   if (param.resize_mode() != caffe::ResizeParameter::WARP) {
     fail_in(in_transform("resize_param.resize_mode"),
-            "only WARP is supported; to keep the proportions, use random_resize_param");
+            "only WARP is supported; to keep the aspect ratio, use random_resize_param");
   }
   if (param.prob() != 1) fail_in(in_transform("resize_param.prob"), "prob must be 1");
   transform.resize = Transform::Warp{{side("resize_param.height", param.height(), 1),
@@ -104,7 +104,8 @@ void read_resize(const Param& param, Transform& transform) {
   offer(param.img_rand_resize_lower() > 0 || param.img_rand_resize_upper() > 0 || stretches,
         "img_rand_resize_lower", read_nvidia_resize);
   if (param.crop_size() == 0 && !transform.resized_size({1, 1})) {
-    fail_in(in_transform(chosen), "{} needs a crop_size, to give all samples one size", chosen);
+    fail_in(in_transform(chosen), "{} needs a crop_size, so that all samples have the same size",
+            chosen);
   }
 }
 
@@ -201,7 +202,7 @@ caffe::TransformationParameter without_draws(caffe::TransformationParameter para
   if (param.has_img_rand_resize_upper())
     param.set_img_rand_resize_upper(param.img_rand_resize_lower());
   if (param.has_random_aspect_ratio_param()) {
-    // Nets that train on random areas of 224 pixels are tested on the middle of 256.
+    // Nets that train on random areas of 224 pixels are tested on a centre crop from 256.
     caffe::RandomResizeParameter& resize = *param.mutable_random_resize_param();
     resize.set_min_size(param.crop_size() * 256 / 224);
     *resize.mutable_resize_param() = param.random_aspect_ratio_param().resize_param();

@@ -10,7 +10,7 @@
 namespace learner::caffe {
 namespace {
 
-constexpr Index kMostGroups = 1024;  // Each has ops of its own.
+constexpr Index kMostGroups = 1024;  // Each group has its own ops.
 
 // Caffe overrides three `param` entries, as old files have them, and rejects other ways to learn.
 void check_multipliers(const caffe::LayerParameter& param) {
@@ -18,12 +18,13 @@ void check_multipliers(const caffe::LayerParameter& param) {
   for (int i = 0; i < param.param_size(); ++i) {
     if (param.param(i).lr_mult() == 0) continue;
     Layer::fail(indexed("param", i),
-                "BatchNorm's blobs are statistics and cannot learn; set lr_mult: 0, and add a "
+                "BatchNorm's blobs are statistics and cannot be trained; set lr_mult: 0, and add a "
                 "Scale layer for a learned scale and shift");
   }
 }
 
-using Sums = std::array<Graph::ParameterUse, 3>;  // Of the mean, the variance and their weight.
+// The sums of the mean, the variance and their weight.
+using Sums = std::array<Graph::ParameterUse, 3>;
 
 // With scale_bias the sums are averages, whose weight tends to 1 or stays there.
 TensorId normalise_by_batch(Graph& graph, TensorId x, const caffe::BatchNormParameter& param,
@@ -48,7 +49,7 @@ Shape group_sizes(const caffe::BatchNormParameter& param, Index batch) {
     fail("its statistics are over groups of {} samples, which do not divide the batch of {}", size,
          batch);
   if (batch / size > kMostGroups)
-    fail("its statistics are over {} groups, and the limit is {}", batch / size, kMostGroups);
+    fail("its statistics are over {} groups, but the limit is {}", batch / size, kMostGroups);
   Shape sizes(batch / size, size);
   return sizes;
 }
@@ -121,8 +122,8 @@ void bn_layer(Layer& layer) {
                           p.has_eps() || p.has_frozen();
   if (is_pspnets == (p.has_scale_filler() || p.has_shift_filler() || p.has_bn_mode())) {
     Layer::fail("bn_param",
-                "forks differ in what BN is; give it PSPNet's slope_filler and bias_filler, or "
-                "else SegNet's scale_filler and shift_filler");
+                "forks of Caffe define BN differently; give it either PSPNet's slope_filler and "
+                "bias_filler, or SegNet's scale_filler and shift_filler");
   }
   Graph& graph = layer.graph();
   const Index channels = layer.shape(0)[layer.axis("bottom", 1)];

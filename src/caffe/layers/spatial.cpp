@@ -55,7 +55,7 @@ void unpool_layer(Layer& layer) {
   check_shape({layer.shape(0)[0], layer.shape(0)[1], sides[0], sides[1]});
   const ops::CheckedLabels places = ops::check_indices(
       layer.graph(), layer.bottom(1), element_count(sides), std::nullopt,
-      layer.spec().where() + ": the place",
+      layer.spec().where() + ": the position",
       fmt::format(
           "is outside its top of {}; set upsample_h and upsample_w to the size before the pooling",
           to_string(sides)));
@@ -98,7 +98,8 @@ void upsample_layer(Layer& layer) {
   const caffe::UpsampleParameter& param = layer.param().upsample_param();
   if (param.has_scale_h() || param.has_scale_w() || param.has_upsample_h() ||
       param.has_upsample_w() || param.pad_out_h() || param.pad_out_w())
-    Layer::fail("upsample_param", "it has SegNet's fields, which need a mask as its second bottom");
+    Layer::fail("upsample_param",
+                "it uses SegNet's fields, which need a mask as its second bottom");
   Shape sides = sides_of(layer);
   if (param.size().empty()) {
     const Shape scales = WindowSetting{.field = "upsample_param.scale",
@@ -115,7 +116,7 @@ void upsample_layer(Layer& layer) {
   layer.add_top(ops::resample(layer.graph(), layer.bottom(0), sides, interpolation_of(param)));
 }
 
-// The mean position along one axis, for each row of `odds`. A matrix product could round to bf16.
+// The mean position along one axis, for each row of `odds`. A matmul could round to bf16.
 TensorId mean_position(Graph& graph, TensorId odds, const Shape& sides, std::size_t axis) {
   const Index rows = graph[odds].shape[0];
   const Index before = element_count(sides, 0, axis);
@@ -132,12 +133,12 @@ TensorId mean_position(Graph& graph, TensorId odds, const Shape& sides, std::siz
 }
 
 void soft_argmax_layer(Layer& layer) {
-  constexpr Index kMaxSide = Index{1} << 24;  // Beyond it, floats skip positions.
+  constexpr Index kMaxSide = Index{1} << 24;  // Beyond this, a float cannot hold every position.
   const float beta =
       Layer::positive("soft_argmax_param.beta", layer.param().soft_argmax_param().beta());
   Graph& graph = layer.graph();
   const Shape sides = sides_of(layer);
-  if (std::ranges::max(sides) > kMaxSide) fail("it takes axes of up to {} values", kMaxSide);
+  if (std::ranges::max(sides) > kMaxSide) fail("it supports axes of up to {} values", kMaxSide);
   const compiler::ChannelSplit split(layer.shape(0));
   const TensorId scores = ops::in_fp32(
       graph, ops::reshape(graph, layer.bottom(0), {split.outer * split.channels, split.inner}));

@@ -14,7 +14,7 @@ using ops::ObjectRow;
 
 namespace {
 
-// What there is of one class in one image.
+// The detections and objects of one class in one image.
 struct Sight {
   std::vector<ObjectRow> objects;
   std::vector<double> areas;
@@ -33,7 +33,7 @@ std::map<Index, std::vector<Sight>> sights_of(const DetectionSet& set) {
     std::map<Index, Sight> own;
     const auto sight_of = [&](float label) -> Sight& {
       if (!(label >= 0 && label < static_cast<float>(set.classes)))
-        fail("it is given the class {:g}, but num_classes is {}", label, set.classes);
+        fail("it received the class {:g}, but num_classes is {}", label, set.classes);
       return own[static_cast<Index>(label)];
     };
     Index number = 0;
@@ -59,7 +59,8 @@ std::map<Index, std::vector<Sight>> sights_of(const DetectionSet& set) {
   return all;
 }
 
-// A detection is of the object that it overlaps most, even if a better one has taken that.
+// A detection matches the object that it overlaps most, even if a better detection has already
+// matched it.
 void match_as_voc(const Sight& sight, const VocRule& rule, Matches& matches) {
   const auto counts = [&](const ObjectRow& row) {
     return rule.counts_difficult || row.difficult == 0;

@@ -10,11 +10,11 @@
 #include "caffe/format/prototxt.hpp"
 #include "cli/command_line.hpp"
 
-DEFINE_bool(overwrite, false, "replace an output that exists");
+DEFINE_bool(overwrite, false, "overwrite the output if it exists");
 
 namespace learner::cli {
 
-// `upgrade` gives the bytes to write for a file. `kind` is as in Caffe's last line.
+// `upgrade` gives the bytes to write for a file. `kind` is the text for Caffe's last log line.
 inline int run_upgrade(int argc, char** argv, const Usage& usage, const char* kind,
                        std::string (*upgrade)(const Path&)) {
   return run_tool(argc, argv, usage, 2, 2, [&](const auto& words) {

@@ -24,8 +24,8 @@ struct Team {
         batches == 0 || batches >= parallel.ranks() ? parallel.ranks() : static_cast<int>(batches);
     if (size < parallel.ranks() && (size != batches || parallel.ranks() % size != 0)) {
       fail(
-          "layer \"{}\": with --sync_bn its stats_batch_size must divide a rank's batch, or be a "
-          "multiple of that which divides the global batch",
+          "layer \"{}\": with --sync_bn its stats_batch_size must divide a rank's batch size, or "
+          "be a multiple of it that divides the global batch",
           statistics.label.layer);
     }
     number = parallel.rank / size;
@@ -47,7 +47,7 @@ void weigh_running_sums(Graph& graph, const DataParallelConfig& parallel) {
   for (const Node& node : graph.nodes) {
     for (const TensorId output : node.outputs) writers[output] = &node;
   }
-  std::vector<Team> teams;  // Of each sum. The weight's is that of the variance before it.
+  std::vector<Team> teams;  // One for each sum. The weight uses the team of the variance before it.
   std::map<ParameterId, int> groups;
   for (const Graph::RunningSum& sum : graph.running_sums) {
     auto writer = writers.find(sum.value);

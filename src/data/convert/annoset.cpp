@@ -81,7 +81,8 @@ void add_boxes(caffe::AnnotatedDatum& record, const AnnotatedImage& image, Size 
   for (auto& [label, group] : groups) *record.add_annotation_group() = std::move(group);
 }
 
-// For an image that is stored at `growth` times its area, where a pixel of slack is another share.
+// For an image that is stored at `growth` times its area, where a pixel of slack is a different
+// fraction.
 void settle(caffe::Annotation& annotation, Size size, double growth) {
   if (growth == 1) return;
   caffe::NormalizedBBox& corners = *annotation.mutable_bbox();
@@ -96,7 +97,7 @@ void settle(caffe::Annotation& annotation, Size size, double growth) {
 // Where a person is cut off, a joint may be given a little beyond the image.
 void check_person(const Object& person, Size size, const std::vector<std::string>& names) {
   if (person.joints.size() != names.size())
-    fail("a person has {} joints, and {} are named", person.joints.size(), names.size());
+    fail("a person has {} joints, but {} joints are named", person.joints.size(), names.size());
   const Box bounds = in_pixels({-0.1F, -0.1F, 1.1F, 1.1F}, size);
   if (person.box.within(in_pixels(ops::kWholeImage, size)).area() == 0)
     check_box(in_fractions(person.box, size), size);
@@ -122,7 +123,7 @@ void add_person(caffe::AnnotatedDatum& record, const AnnotatedImage& image, cons
   for (const Object& other : image.objects) {
     if (has_joints(other) || other.name != person.name) continue;
     if (group.annotation_size() > caffe::PersonRow::kMostOthers)
-      fail("it has over {} people without joints", caffe::PersonRow::kMostOthers);
+      fail("it has more than {} people without joints", caffe::PersonRow::kMostOthers);
     fill(*group.add_annotation(), other, size);
   }
 }
@@ -146,7 +147,7 @@ ClassNames classes_of(const AnnotationSet& set, const AnnosetOptions& options) {
   return {names, "the annotations"};
 }
 
-// For mistakes that each image alone would pass.
+// Finds mistakes that no single image would reveal.
 void check_boxes(const AnnotationSet& set, const Path& file) {
   std::optional<float> reach;
   bool has_complaints = false;
@@ -157,12 +158,14 @@ void check_boxes(const AnnotationSet& set, const Path& file) {
   }
   if (!reach && !has_complaints) fail("{} has no boxes", file.string());
   if (reach && *reach <= 2)
-    fail("{} seems to have boxes in fractions; they must be in pixels", file.string());
+    fail("{} seems to give its boxes as fractions of the image; they must be in pixels",
+         file.string());
 }
 
 ClassNames joints_of(const AnnotationSet& set, std::size_t count, const AnnosetOptions& options) {
   if (set.has_other_joints)
-    fail("the classes in {} have different joints; give each a file", options.annotations.string());
+    fail("the classes in {} have different joints; put each class in its own file",
+         options.annotations.string());
   std::vector<std::string> names = set.joint_names;
   if (options.labels.empty()) {
     while (names.size() < count) names.push_back(fmt::format("joint_{}", names.size()));
@@ -170,7 +173,7 @@ ClassNames joints_of(const AnnotationSet& set, std::size_t count, const AnnosetO
   }
   ClassNames given = ClassNames::read(options.labels, options.encoding);
   if (!names.empty() && given.names() != names)
-    fail("{} names the joints otherwise than {} does, and --labels cannot reorder them",
+    fail("{} names the joints differently from {}, and --labels cannot reorder them",
          options.labels.string(), options.annotations.string());
   return given;
 }
@@ -193,7 +196,8 @@ class AnnosetConversion {
     }
     if (person == nullptr) fail("{} has no keypoints", options.annotations.string());
     if (options.record.resizes() || options.least_side + options.most_side > 0)
-      fail<UsageError>("images with keypoints keep their size; give no flag that resizes them");
+      fail<UsageError>(
+          "images with keypoints cannot be resized; remove the flags that resize them");
     names_ = joints_of(set_, person->joints.size(), options);
   }
 
@@ -275,14 +279,16 @@ class AnnosetConversion {
     });
     outcome.shape = stored.shape;
     if (image.size && *image.size != size) {
-      fail("it is for an image {} wide and {} high, but {} is {} wide and {} high when upright",
-           image.size->width, image.size->height, outcome.file, size.width, size.height);
+      fail(
+          "it is for an image {} wide and {} high, but {} is {} wide and {} high when turned "
+          "upright",
+          image.size->width, image.size->height, outcome.file, size.width, size.height);
     }
     caffe::AnnotatedDatum bare;
     bare.mutable_datum()->ParseFromString(stored.datum);
     bare.set_type(0);
     const auto add = [&](const caffe::AnnotatedDatum& record) {
-      read_annotations(record, size, 0);  // What the loader would refuse is refused now.
+      read_annotations(record, size, 0);  // Refuses now what the loader would refuse later.
       outcome.records.push_back(record.SerializeAsString());
     };
     if (!takes_people_) {
@@ -349,7 +355,7 @@ class AnnosetConversion {
   AnnotationSet set_;
   const Folder folder_;
   bool takes_people_ = false;
-  ClassNames names_;  // Of the classes, or of the joints.
+  ClassNames names_;  // The names of the classes, or of the joints.
   Index written_ = 0;
   Shape first_shape_;
   std::vector<std::string> broken_;
@@ -360,7 +366,8 @@ class AnnosetConversion {
 void convert_annoset(const AnnosetOptions& options) {
   std::error_code error;
   if (!std::filesystem::is_directory(options.root, error))
-    fail("{} is no folder; give that of the images first", options.root.string());
+    fail("{} is not a folder; the first argument must be the folder of the images",
+         options.root.string());
   const bool is_json = to_lower(options.annotations.extension().string()) == ".json";
   AnnosetConversion(options, is_json ? read_json_annotations(options.annotations, options.encoding)
                                      : read_annotation_files(options.annotations, options.root,

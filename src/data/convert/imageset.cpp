@@ -34,7 +34,7 @@ void shuffle(std::vector<T>& items, const Random& random) {
   for (std::size_t i = items.size(); i > 1; --i) std::swap(items[i - 1], items[random.below(i, i)]);
 }
 
-// Takes that share of each class out of `images`, and leaves each at least one.
+// Takes that fraction of each class out of `images`, and leaves each at least one.
 Images take_validation_part(Images& images, double fraction, std::uint64_t seed) {
   std::map<int, std::vector<std::size_t>> classes;
   // A list may repeat a file, which must not be on both sides.
@@ -56,7 +56,8 @@ Images take_validation_part(Images& images, double fraction, std::uint64_t seed)
   Images taken;
   for (std::size_t i = 0; i < images.size(); ++i)
     (is_taken[first_of[i]] ? taken : kept).push_back(std::move(images[i]));
-  if (taken.empty()) fail("--val_fraction {:g} takes no image from any class; raise it", fraction);
+  if (taken.empty())
+    fail("--val_fraction {:g} selects no image from any class; raise it", fraction);
   images = std::move(kept);
   return taken;
 }
@@ -78,11 +79,11 @@ class Losses {
     const char* remedy =
         "so nothing is written; correct them, or leave them out with --skip_broken";
     if (--left_[image.label] == 0)
-      fail("no image of class {} can be read, {}. One is {}",
+      fail("no image of class {} can be read, {}. For example, {}",
            label_text(image.label, list_.classes), remedy, line);
     if (lost_ * kImagesForEachLost > listed_)
-      fail("more than 1 in {} of the {} images cannot be read, {}. One is {}", kImagesForEachLost,
-           listed_, remedy, line);
+      fail("more than 1 in {} of the {} images cannot be read, {}. For example, {}",
+           kImagesForEachLost, listed_, remedy, line);
   }
 
  private:
@@ -167,7 +168,8 @@ class ImagesetConversion {
         "{} has shape {}, but the first image has {}; give --resize_height and --resize_width",
         printable(file), to_string(shape), to_string(first_shape_));
     if (options_.checks_size) throw Error(size_mismatch_);
-    if (has_mean && !options_.record.resizes()) fail("a mean needs one size: {}", size_mismatch_);
+    if (has_mean && !options_.record.resizes())
+      fail("a mean image needs images of the same size: {}", size_mismatch_);
   }
 
   wire::DatabaseInfo info() const {
@@ -200,14 +202,14 @@ class ImagesetConversion {
   Index listed_ = 0;
   std::vector<std::string> skipped_;
   Shape first_shape_;
-  std::string size_mismatch_;  // The first one.
+  std::string size_mismatch_;  // The first mismatch.
 };
 
 bool is_inside(const Path& path, const Path& folder) {
   return *normal(path).lexically_relative(normal(folder)).begin() != "..";
 }
 
-// Those of the images that the keys name.
+// The names of the images, from the keys.
 std::set<std::string> image_names(const Database& database) {
   std::set<std::string> names;
   for (Index i = 0; i < database.size(); ++i) {
@@ -225,7 +227,8 @@ std::optional<Database> database_at(const Path& path) {
   }
 }
 
-// An earlier split's validation images must not end up in the training set while it is still there.
+// An earlier split's validation images must not end up in the training set while its validation
+// database still exists.
 void check_earlier_splits(const ImagesetOptions& options, const FileTree& tree,
                           const Images& training) {
   const std::optional<Database> old = database_at(options.database);
@@ -270,12 +273,13 @@ bool awaits_its_folder(const ImagesetOptions& options) {
          (options.val_fraction > 0 && will_hold(options.val_database));
 }
 
-// Whatever can fail at the end is tried before the work.
+// Checks before the work starts whatever could fail at its end.
 void check_outputs(const ImagesetOptions& options) {
   const bool splits = options.val_fraction > 0;
   if (splits && (is_inside(options.val_database, options.database) ||
                  is_inside(options.database, options.val_database))) {
-    fail<UsageError>("--val_db must lie apart from {}", options.database.string());
+    fail<UsageError>("--val_db and {} must be separate folders, neither inside the other",
+                     options.database.string());
   }
   if (options.mean_file.empty()) return;
   if (is_inside(options.database, options.mean_file))
@@ -300,7 +304,7 @@ void convert_imageset(const ImagesetOptions& options) {
   const std::unique_ptr<FileTree> tree = open_tree(options.root, training.scratch());
   if (options.list.empty()) list = list_class_folders(*tree, options, classes);
   if (!has_some(*tree, list.images)) {
-    fail("none of the {} listed images could be read; is \"{}\" their folder? One is {}{}",
+    fail("none of the {} listed images could be read; is \"{}\" their folder? For example, {}{}",
          list.images.size(), options.root, printable(tree->describe(list.images.front().name)),
          shorter_path_hint(*tree, list.images));
   }
@@ -317,8 +321,8 @@ void convert_imageset(const ImagesetOptions& options) {
   MeanImage mean(options.record.shorter_side);
   training.write(*tree, std::move(list.images), list.classes,
                  options.mean_file.empty() ? nullptr : &mean, losses);
-  // The mean goes first, because it alone can still fill the disk, unless its folder is yet to
-  // come.
+  // The mean is written first, because only it can still fill the disk, unless its folder does not
+  // exist yet.
   const bool has_mean = !options.mean_file.empty();
   const bool is_mean_last = has_mean && awaits_its_folder(options);
   if (has_mean && !is_mean_last) caffe::write_mean(options.mean_file, mean.result());

@@ -43,7 +43,7 @@ struct Complaints : jpeg_error_mgr {
     const bool lacks_data = self.msg_code == JWRN_HIT_MARKER || self.msg_code == JWRN_MUST_RESYNC;
     if (self.file_has_ended &&
         (lacks_data || (self.has_several_scans && !is_in_last_scan(state)))) {
-      fail("its JPEG data cannot be decoded: it is cut short");
+      fail("its JPEG data cannot be decoded: it is truncated");
     }
     if (lacks_data && self.refuses_flaws) fail("a part of its JPEG data is missing");
   }
@@ -124,7 +124,7 @@ class JpegDecoder : Immovable {
   }
 
  private:
-  // Rows above are only parsed, and those below not even that.
+  // Rows above are only parsed, and rows below are not read at all.
   void read_rows(const Rect& needed, const Pixels& image) {
     auto left = static_cast<JDIMENSION>(needed.x);
     auto width = static_cast<JDIMENSION>(needed.size.width);

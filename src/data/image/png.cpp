@@ -16,7 +16,8 @@ class PngDecoder : Immovable {
         png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, on_error, on_warning)),
         info_(png_create_info_struct(png_)) {
     png_set_read_fn(png_, &unread_, supply);
-    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // Ours is on their product.
+    // Our own limit is on width times height.
+    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
   }
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
@@ -69,7 +70,7 @@ class PngDecoder : Immovable {
   static void on_warning(png_structp /*png*/, const char* /*text*/) {}
   static void supply(png_structp png, png_bytep to, std::size_t count) {
     std::string_view& unread = *static_cast<std::string_view*>(png_get_io_ptr(png));
-    if (count > unread.size()) png_error(png, "it is cut short");
+    if (count > unread.size()) png_error(png, "it is truncated");
     unread.remove_prefix(unread.copy(reinterpret_cast<char*>(to), count));
   }
 

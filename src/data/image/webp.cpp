@@ -9,10 +9,10 @@ namespace learner::data::codec {
 namespace {
 
 [[noreturn]] void complain() {
-  fail("its WebP data cannot be decoded: it is cut short or damaged");
+  fail("its WebP data cannot be decoded: it is truncated or damaged");
 }
 
-// Of an animation, the first frame counts.
+// For an animation, it decodes the first frame.
 class WebpDecoder : Immovable {
  public:
   explicit WebpDecoder(std::string_view file)

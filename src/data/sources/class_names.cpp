@@ -18,7 +18,7 @@ std::string normal_name(std::string_view word) {
   return name.empty() ? "?" : name;
 }
 
-// Without what people vary in typing a name.
+// The name without the details that people vary when they type it.
 std::string outline(const std::string& name) {
   std::string letters = folded(name);
   std::erase_if(letters, [](char c) { return c == ' ' || c == '.' || c == '_' || c == '-'; });
@@ -46,14 +46,14 @@ ClassNames ClassNames::sorted(const std::set<std::string>& words) {
   std::vector<std::string> alike;
   for (const std::string& name : distinct) {
     const auto [first, is_new] = by_outline.emplace(outline(name), name);
-    // Letters are classes in both their cases.
+    // Single letters in upper and lower case are different classes.
     if (!is_new && name.size() > 1)
       alike.push_back(fmt::format("\"{}\" and \"{}\"", first->second, name));
   }
   if (!alike.empty()) {
     fail(
-        "these classes are spelt almost alike: {}; spell them alike if they are one, or else list "
-        "all classes in a file of labels",
+        "these class names are almost the same: {}; spell them identically if they are the same "
+        "class, or else list all classes in a file of labels",
         join_first(alike, ", "));
   }
   return {{distinct.begin(), distinct.end()}, {}};
@@ -74,7 +74,7 @@ ClassNames ClassNames::read(const Path& path, const Encoding& encoding, const Jo
   for (const std::string& line : split(text, '\n')) {
     if (!trim(line).empty()) names.push_back(normal_name(unquoted(trim(line))));
   }
-  if (names.empty()) fail("{} names no classes; it should have one name a line", file.string());
+  if (names.empty()) fail("{} names no classes; it should have one name per line", file.string());
   return {std::move(names), file};
 }
 
@@ -122,7 +122,7 @@ int ClassNames::number(const std::string& word) const {
          name, file_.string(), did_you_mean(name, names_));
   }
   if (numbers_.count(name) > 1) {
-    fail("the class \"{}\" stands more than once in {}; give each its own name", name,
+    fail("the class \"{}\" appears more than once in {}; give each its own name", name,
          file_.string());
   }
   return numbers_.find(name)->second;

@@ -14,7 +14,7 @@ namespace {
 
 using Param = caffe::CSVDataParameter;
 
-constexpr Index kMostRows = Index{1} << 20;  // Of a window.
+constexpr Index kMostRows = Index{1} << 20;  // Per window.
 
 using SeriesColumns = google::protobuf::RepeatedPtrField<wire::Series::Column>;
 
@@ -46,10 +46,10 @@ class Windows : public Source {
         over_gaps == 0 ? ""
                        : fmt::format(
                              ". {} would span a gap in time or a repeated time, first in line {}; "
-                             "span_gaps: true keeps those",
+                             "span_gaps: true keeps them",
                              counted(over_gaps, "window"), series_.lines(series_.gaps(0)));
     if (targets_.empty()) {
-      fail("its {} give no window of {} with {} after it, between begin and end{}",
+      fail("its {} are too few, between begin and end, for a window of {} followed by {}{}",
            counted(rows, "row"), window_, counted(horizon_, "full row"), left_out);
     }
     LOG(INFO) << fmt::format("{} gives {} from {}, with {}; {} filled from the row above{}",
@@ -92,7 +92,7 @@ class Windows : public Source {
   std::uint64_t fingerprint() const override { return checksum(series_.SerializeAsString()); }
 
  private:
-  // A later value would give the future away. Gives the first row in which all columns have one.
+  // A later value would leak the future. Returns the first row in which all columns have a value.
   Index carry_forward() {
     Index first_full = 0;
     for (SeriesColumns* columns : {series_.mutable_inputs(), series_.mutable_targets()}) {

@@ -20,7 +20,7 @@ namespace {
 constexpr std::uint32_t kInfoVersion = 3;
 constexpr std::size_t kPageBytes = 4096;
 
-// The last bytes of the file. The message stands before them.
+// The last bytes of the file. The message comes before them.
 struct TrailerEnd {
   static constexpr std::uint64_t kMark = 0x3172'656e'7261'656c;  // "learner1".
 
@@ -96,7 +96,7 @@ wire::DatabaseInfo stored_info(const Path& file) {
   // The file beside it may be another database's.
   if (const auto trailer = read_trailer(file)) info = trailer->info();
   if (std::max(version, info.format_version()) > kInfoVersion)
-    fail("{}: a later release of learner made this database; use that",
+    fail("{}: a later release of learner made this database; use that release",
          (version > kInfoVersion ? beside : file).string());
   return info;
 }

@@ -65,7 +65,7 @@ class Hdf5Files : public Source {
     return fmt::format("row {} of {}", number - starts_[index], files_[index].string());
   }
 
-  // By custom, a last top of one whole number is the label.
+  // By convention, a last top of one whole number is the label.
   std::optional<int> label(Index number) const override {
     if (fields_.size() < 2 || element_count(fields_.back()) != 1) return std::nullopt;
     try {
@@ -105,7 +105,7 @@ class Hdf5Files : public Source {
     const std::vector<Shape> fields = fields_of(file);
     for (std::size_t i = 0; i < datasets_.size(); ++i) {
       if (fields[i] != fields_[i]) {
-        fail("a row of \"{}\" has shape {}, but in {} it has {}; they must be alike", datasets_[i],
+        fail("a row of \"{}\" has shape {}, but in {} it has {}; they must be equal", datasets_[i],
              to_string(fields[i]), files_[0].string(), to_string(fields_[i]));
       }
       if (file.shape(i)[0] != file.shape(0)[0]) {
@@ -127,7 +127,7 @@ class Hdf5Files : public Source {
     std::unique_ptr<Hdf5File> file;
     try {
       file = std::make_unique<Hdf5File>(files_[index], datasets_);
-      if (checked_rows(*file) != rows_[index]) fail("it has other rows");
+      if (checked_rows(*file) != rows_[index]) fail("its number of rows is different");
     } catch (const MachineError&) {
       throw;
     } catch (const Error& error) {
@@ -153,7 +153,7 @@ std::vector<Path> listed_files(const Path& list, const Encoding& encoding, const
   }
   const std::string text = job.read_text(list, encoding, kMaxListBytes);
   if (text.find('\0') != std::string::npos) {
-    fail("{} is not text; it should name one HDF5 file a line", list.string());
+    fail("{} is not text; it should name one HDF5 file per line", list.string());
   }
   std::vector<Path> files;
   for (const std::string& line : split(text, '\n')) {
@@ -161,11 +161,11 @@ std::vector<Path> listed_files(const Path& list, const Encoding& encoding, const
     std::ranges::replace(name, '\\', '/');
     if (!name.empty()) files.push_back(find_named_path(name, list, "the HDF5 file"));
   }
-  if (files.empty()) fail("{} is empty; it should name one HDF5 file a line", list.string());
+  if (files.empty()) fail("{} is empty; it should name one HDF5 file per line", list.string());
   return files;
 }
 
-// Each top is a field. The list is the job's, and the files are this host's.
+// Each top is a field. The list is read once for the job, but each host reads its own files.
 std::shared_ptr<const Source> open_hdf5_files(const SourceRequest& request) {
   const caffe::LayerSpec& layer = request.layer;
   const JobFiles& job = layer.origin.files();

@@ -20,7 +20,7 @@ namespace {
 using TextParam = caffe::TextDataParameter;
 
 constexpr std::size_t kMaxTextBytes = std::size_t{1} << 30;
-constexpr Index kMostWords = Index{1} << 24;  // They travel as floats.
+constexpr Index kMostWords = Index{1} << 24;  // Word numbers are stored as floats.
 constexpr Index kMostSteps = 1 << 16;
 constexpr const char* kEndOfLine = "<eos>";
 constexpr const char* kUnknown = "<unk>";
@@ -92,20 +92,21 @@ bool is_word_list(std::string_view text) {
   return split(text.substr(0, 12), '\n') == std::vector<std::string>{kEndOfLine, kUnknown};
 }
 
-// It replaces no text, and keeps another list, which earlier weights may need.
+// It never overwrites a text, and it keeps an existing word list, which earlier weights may need.
 void write_word_list(const Path& file, const std::vector<std::string>& words) {
   const std::string list = fmt::format("{}\n", fmt::join(words, "\n"));
   std::error_code absent;
   const std::string old = std::filesystem::is_regular_file(file, absent) ? read_file(file) : "";
   if (old == list) return;
   if (!old.empty() && !is_word_list(old))
-    fail("vocabulary_output names {}, which is no list of words; name another file", file.string());
+    fail("vocabulary_output names {}, which is not a list of words; choose another file",
+         file.string());
   if (!old.empty()) write_output(first_free_name(file.string() + ".old"), old);
   prepare_output(file, Existing::renewed);
   write_output(file, list, Existing::renewed);
 }
 
-// Of equally frequent words, the first in the order of their bytes comes first.
+// Equally frequent words are ordered by their bytes.
 std::vector<std::string> read_vocabulary(const LayerSpec& layer, const Path& file, Index size) {
   std::string text = read_text(layer, file);
   std::ranges::replace(text, '\r', '\n');
@@ -180,7 +181,9 @@ std::shared_ptr<const Source> open_text(const SourceRequest& request) {
   const JobFiles& job = layer.origin.files();
   const auto steps = caffe::within<Index>("text_data_param.steps", param.steps(), 1, kMostSteps);
   if (param.vocabulary().empty() && trained == nullptr)
-    fail("it needs a vocabulary: the training text, so that all nets number the words alike");
+    fail(
+        "it needs a vocabulary; give the training text, so that all nets number the words in the "
+        "same way");
   const Path file = job.find(param.source(), layer.origin.file(), "the text");
   const auto most = caffe::within<Index>("text_data_param.vocabulary_size", param.vocabulary_size(),
                                          3, kMostWords);
@@ -199,10 +202,10 @@ std::shared_ptr<const Source> open_text(const SourceRequest& request) {
   });
   const Index count = std::ssize(words) - 1;
   if (count < steps)
-    fail("{} has {}, and steps is {}", file.string(), counted(count, "word"), steps);
+    fail("{} has only {}, but steps is {}", file.string(), counted(count, "word"), steps);
   LOG(INFO) << fmt::format("{} has {} words, of which {} are {} in {} vocabulary of {}",
                            file.string(), count, std::ranges::count(words, kUnknownNumber),
-                           kUnknown, trained == nullptr ? "a" : "the training's", known.size());
+                           kUnknown, trained == nullptr ? "a" : "the training net's", known.size());
   if (param.has_vocabulary_output()) {
     job.once([&] {
       write_word_list(param.vocabulary_output(), known);

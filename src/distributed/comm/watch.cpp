@@ -9,7 +9,7 @@
 namespace learner::distributed {
 namespace {
 
-// The ranks speak up in turn, so that the first silences the others.
+// The ranks report one after another, so that the first report stops the others.
 constexpr double kTurnSeconds = 0.5;
 constexpr int kMostTurns = 5;
 // A rank that waits for its data, or is silent, gets a better message, which must come first.
@@ -87,7 +87,7 @@ std::optional<std::string> Watch::blame_stillness(Activity own, double timeout) 
   if (still.empty()) {
     return fmt::format(
         "all ranks have waited for each other for {:g} seconds (--stall_timeout); a GPU hangs, or "
-        "a link that only gradients take is down",
+        "a network link that only the gradients use is down",
         timeout);
   }
   return fmt::format("{} made no progress for {:g} seconds (--stall_timeout)", describe(still),

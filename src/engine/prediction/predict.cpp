@@ -24,8 +24,8 @@ namespace {
 
 constexpr Index kUsualTopK = 5;
 
-// Puts a source of image files in the place of the net's input layer. A deploy net keeps its batch,
-// which a Reshape may depend on.
+// Replaces the net's input layer with a source of image files. A deploy net keeps its batch, which
+// a Reshape may depend on.
 caffe::NetSpec fed_with_images(caffe::NetSpec net, std::size_t input,
                                const wire::Preprocessing& preprocessing, Index images,
                                std::optional<int> batch) {
@@ -57,9 +57,11 @@ PredictionTable::Columns choose_columns(const ResultBlob& result, const NetGraph
       std::ranges::find(net.layers, NetGraph::SampleUse::reordered, &NetGraph::Layer::samples);
   const bool is_mixed_up = graph.batch > 1 && !blob.samples.are_outermost();
   if (is_mixed_up && mover != net.layers.end())
-    mover->spec.fail("", "it mixes up the rows of a batch's images; give --batch_size 1");
+    mover->spec.fail("", "it mixes the rows of different images in a batch; give --batch_size 1");
   if (shape.empty() || shape[0] % graph.batch != 0 || is_mixed_up) {
-    net.origin.fail("", "\"{}\" has shape {} for {}, and so no row for each; choose a --blob",
+    net.origin.fail("",
+                    "\"{}\" has shape {} for {}, so it does not have a row for each image; choose "
+                    "another with --blob",
                     result.name, to_string(shape), counted(graph.batch, "image"));
   }
   const Index values = element_count(shape) / graph.batch;
@@ -91,17 +93,18 @@ void log_accuracy(distributed::World& world, const PredictionTable& table, Index
   if (failures > 0) causes.push_back(fmt::format("{} cannot be read", failures));
   if (unlabelled > 0) causes.push_back(fmt::format("{:.0f} have no label", unlabelled));
   if (of_other_classes > 0) {
-    causes.push_back(fmt::format(
-        "{:.0f} have labels that are none of the net's classes ({}); --labels names those",
-        of_other_classes, join_first(table.unknown_labels(), ", ")));
+    causes.push_back(
+        fmt::format("{:.0f} have labels that are not among the net's classes ({}); name the "
+                    "classes with --labels",
+                    of_other_classes, join_first(table.unknown_labels(), ", ")));
   }
   LOG_IF(WARNING, !causes.empty())
       << fmt::format("The accuracy leaves out {:.0f} of the {} images: {}",
                      static_cast<double>(images) - labelled, images, fmt::join(causes, ", and "));
 }
 
-// A net may have more scores than its training had classes. Those of the weights do not name a blob
-// with fewer, or one that was trained on other labels.
+// A net may have more scores than its training had classes. The weights' class names do not apply
+// to a blob with fewer, or one that was trained on other labels.
 ClassNames classes_for(const NetGraph& net, Index count, const std::string& blob,
                        const std::optional<ClassNames>& given,
                        const wire::Preprocessing& preprocessing) {
@@ -120,7 +123,7 @@ ClassNames classes_for(const NetGraph& net, Index count, const std::string& blob
                               : ClassNames({names.begin(), names.end()}, "the weights");
 }
 
-// Gives the number of images that could not be read.
+// Returns the number of images that could not be read.
 Index write_rows(Replica& replica, const PreparedImages& images, Table& table,
                  const std::function<void(const std::string&)>& write) {
   constexpr Index kMostLoggedFailures = 20;
@@ -182,7 +185,8 @@ void predict_images(distributed::World& world, backend::Device& device, const ca
                 result.request()});
   Replica replica(world, device, model, 0);
   load_all_weights(replica, std::move(options.weights));
-  LOG(INFO) << fmt::format("Preprocessing{}: {}", stored ? ", with that of the weights" : "",
+  LOG(INFO) << fmt::format("Preprocessing{}: {}",
+                           stored ? ", using the settings stored in the weights" : "",
                            describe(preprocessing));
 
   if (result.has_boxes) {

@@ -9,10 +9,10 @@ namespace learner::models::onnx {
 
 struct ExportOptions {
   std::vector<caffe::Weights> weights;
-  std::string blob = {};          // The one output, in place of the usual ones.
-  std::optional<int> batch = {};  // Without one it is left free, if the net allows.
-  Shape image =
-      {};  // CxHxW of a data layer's samples. Without it, the weights or the database say.
+  std::string blob = {};          // The one output, instead of the usual ones.
+  std::optional<int> batch = {};  // If unset, the batch axis is dynamic, if the net allows that.
+  // CxHxW of a data layer's samples. If it is empty, it comes from the weights or the database.
+  Shape image = {};
   std::string producer_version = {};
 };
 

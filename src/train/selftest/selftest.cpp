@@ -89,7 +89,7 @@ void check_unfamiliar_gpu(const World& world, Device& device, const std::string&
   const std::string key =
       fmt::format("selftest of build {:016x} on {}, {}", checksum(read_file(library_file())), model,
                   device.kernel_identity());
-  // A failure is not kept, since it may be that of one GPU among many.
+  // A failure is not cached, since it may be that of one GPU among many.
   backend::ChoiceCache(backend::ChoiceCache::usual_folder()).find(key, 1, [&] {
     LOG(INFO) << fmt::format("Running selftest, since this build has not yet run on {}",
                              device.description());
@@ -97,8 +97,8 @@ void check_unfamiliar_gpu(const World& world, Device& device, const std::string&
     const Outcome outcome = run_all_checks(alone, device);
     if (outcome.faults.empty()) return std::size_t{0};
     fail<MachineError>(
-        "{} fails {} of the {} cases of `learner selftest`, the first being {}; try other NVIDIA "
-        "libraries or another GPU, or give --check_gpu=false to run on it all the same",
+        "{} fails {} of the {} cases of `learner selftest`, starting with {}; try other NVIDIA "
+        "libraries or another GPU, or give --check_gpu=false to run on it anyway",
         device.description(), outcome.faults.size(), outcome.cases, outcome.faults.front());
   });
 }
