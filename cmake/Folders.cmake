@@ -1,7 +1,7 @@
 set(LEARNER_WARNINGS -Wall -Wextra $<$<BOOL:${LEARNER_WERROR}>:-Werror>)
 
 # No other library replaces our functions, so calls within ours can be direct and inlined.
-set(LEARNER_LIBRARY_FLAGS -fPIC -fno-semantic-interposition )
+set(LEARNER_LIBRARY_FLAGS -fPIC -fno-semantic-interposition)
 
 # What all of the project's code is compiled with.
 add_library(learner_common INTERFACE)

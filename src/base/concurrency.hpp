@@ -13,7 +13,8 @@
 
 #include "base/shape.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 class Stopwatch {
  public:
@@ -97,4 +98,5 @@ void run_in_order(Index count, int threads, const Make& make, const Take& take) 
   }
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

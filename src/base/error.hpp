@@ -9,7 +9,8 @@
 
 #include "learner/error.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 // The programs print an Error once, and exit with status 1.
 
@@ -60,4 +61,5 @@ decltype(auto) with_context(const std::string& context, Action&& action) {
   }
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

@@ -15,7 +15,8 @@
 #include "base/outputs.hpp"
 #include "base/process.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 namespace {
 
 // A file in examples/mnist names its neighbour "examples/mnist/net.prototxt", wherever that tree
@@ -163,4 +164,5 @@ std::uint64_t checksum(std::string_view bytes, std::uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

@@ -9,7 +9,8 @@
 
 #include "base/owned.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 using Path = std::filesystem::path;
 
@@ -73,4 +74,5 @@ class Descriptor : Immovable {
 // XXH3, which is as fast as memory. To chain two pieces, pass the first result as `seed`.
 std::uint64_t checksum(std::string_view bytes, std::uint64_t seed = 0);
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

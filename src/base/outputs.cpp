@@ -18,7 +18,8 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 namespace {
 
 namespace fs = std::filesystem;
@@ -284,4 +285,5 @@ std::string FileLock::holder() const {
   return line.empty() ? "another process" : printable(line.substr(0, 300));
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

@@ -5,7 +5,8 @@
 
 #include "base/files.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 // Every file that a program writes goes through here, so that no output overwrites an input of the
 // same run, a database, a device or a FIFO.
@@ -97,4 +98,5 @@ class FileLock : Immovable {
   std::shared_ptr<const Descriptor> file_;
 };
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

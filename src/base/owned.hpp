@@ -3,7 +3,8 @@
 #include <memory>
 #include <type_traits>
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 template <auto Destroy>
 struct DestroyWith {
@@ -25,4 +26,5 @@ class Immovable {
   Immovable& operator=(const Immovable&) = delete;
 };
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

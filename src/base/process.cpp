@@ -10,7 +10,8 @@
 
 #include "base/error.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 namespace {
 
 std::atomic<bool> stop_requested = false;
@@ -102,4 +103,5 @@ Activity take_activity() {
   return waits > 0 ? Activity::waiting : Activity::still;
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

@@ -4,7 +4,8 @@
 
 #include "base/owned.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 enum class SignalEffect { none, stop, snapshot };
 
@@ -62,4 +63,5 @@ enum class Activity { working, waiting, still };
 // Returns the activity since the last call.
 Activity take_activity();
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

@@ -8,7 +8,8 @@
 
 #include "base/shape.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 // Counter-based random numbers. Each number is a pure function of a key and an index, so it does
 // not depend on which rank, thread or device computes it. The generator is SplitMix64.
@@ -94,4 +95,5 @@ class Permutation {
   Random random_;
 };
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

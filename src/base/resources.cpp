@@ -12,7 +12,8 @@
 
 #include "base/text.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 namespace {
 
 using Path = std::filesystem::path;
@@ -161,4 +162,5 @@ Index free_host_bytes(const Path& root) {
   return std::max<Index>(free, 0);
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

@@ -7,7 +7,8 @@
 
 #include "base/shape.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 struct ControlGroup {
   std::filesystem::path folder;
@@ -60,4 +61,5 @@ int core_share(const CoreSet& own, const std::vector<CoreSet>& on_host, double q
 // process's control groups. Cached files count as free. `root` is where /proc and /sys are.
 Index free_host_bytes(const std::filesystem::path& root = "/");
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

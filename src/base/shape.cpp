@@ -4,7 +4,8 @@
 
 #include "base/error.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 Index element_count(const Shape& shape) { return element_count(shape, 0, shape.size()); }
 
@@ -40,4 +41,5 @@ std::string to_string(const Shape& shape) {
   return shape.empty() ? "scalar" : fmt::format("{}", fmt::join(shape, "x"));
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

@@ -14,7 +14,8 @@
 #define LEARNER_KERNEL [[gnu::always_inline]] inline
 #endif
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 using Index = std::int64_t;
 
@@ -69,4 +70,5 @@ class Divisor {
   std::uint32_t divisor_, shift_, factor_;
 };
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

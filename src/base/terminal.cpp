@@ -13,7 +13,8 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 namespace {
 
 bool is_drawn = false;  // The lock of `stderr` guards it.
@@ -92,4 +93,5 @@ ProgressMeter::~ProgressMeter() {
   if (is_terminal_) show_progress_line("");
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

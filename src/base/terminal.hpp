@@ -7,7 +7,8 @@
 #include "base/owned.hpp"
 #include "base/shape.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 // The progress line: one line at the bottom of a terminal that is updated in place.
 
@@ -41,4 +42,5 @@ class ProgressMeter : Immovable {
   double next_seconds_ = 1;
 };
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

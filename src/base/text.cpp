@@ -13,7 +13,8 @@
 #include <cstdint>
 #include <numeric>
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 namespace {
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {
@@ -255,4 +256,5 @@ std::string csv_path(std::string_view path) {
   return quoted((needs_mark ? "./" : "") + std::string(path));
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

@@ -8,7 +8,8 @@
 
 #include "base/shape.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 // `; did you mean "x"?` for the known name nearest to a misspelt one, or nothing if none is near.
 std::string did_you_mean(std::string_view name, const std::vector<std::string>& known);
@@ -89,4 +90,5 @@ std::string csv_text(std::string_view text);
 // number or a date, so it still names its file.
 std::string csv_path(std::string_view path);
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

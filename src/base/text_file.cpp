@@ -9,7 +9,8 @@
 #include "base/error.hpp"
 #include "base/owned.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 namespace {
 
 using Take = std::function<void(std::string_view)>;
@@ -143,4 +144,5 @@ Path JobFiles::find(const std::string& name, const Path& naming_file, std::strin
   return ask_([&] { return find_named_path(name, naming_file, what).string(); });
 }
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

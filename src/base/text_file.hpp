@@ -6,7 +6,8 @@
 
 #include "base/files.hpp"
 
-namespace learner::inline base {
+namespace learner {
+inline namespace base {
 
 // How a file's bytes become text.
 struct Encoding {
@@ -54,4 +55,5 @@ class JobFiles {
   Ask ask_ = [](const Look& look) { return look(); };
 };
 
-}  // namespace learner::inline base
+}  // namespace base
+}  // namespace learner

@@ -13,7 +13,7 @@ using distributed::DdlOptions;
 namespace {
 
 compiler::ExchangeOptions exchange_options(const DdlOptions& ddl) {
-  return {.by_dimension = ddl.by_dimension,
+  return {.is_hierarchical = ddl.is_hierarchical,
           .compresses = choice("compress", FLAGS_compress, {"none", "bf16"}) == 1,
           .shares_statistics = FLAGS_sync_bn,
           .factors = static_cast<compiler::FactorUse>(

@@ -250,9 +250,12 @@ const std::vector<int>& BatchSplitter::counts() {
 }
 
 std::optional<std::string> BatchSplitter::find_obstacle(Index batch) {
+  // A net of one sample would not show where its samples lie.
+  const bool is_smaller = batch <= coarsest_.graph.batch;
+  if (auto coupling = is_smaller ? caffe::find_coupling(coarsest_) : std::nullopt) return coupling;
   try {
     const NetGraph other = rebuild(batch);
-    return caffe::find_coupling(batch > coarsest_.graph.batch ? other : coarsest_);
+    return is_smaller ? std::nullopt : caffe::find_coupling(other);
   } catch (const Error& error) {
     return fmt::format("the net needs the whole batch ({})", error.what());
   }

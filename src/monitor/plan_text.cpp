@@ -109,11 +109,11 @@ std::vector<std::string> factored_layers(const Program& program) {
 std::vector<std::string> exchange_summary(const Program& program, const compiler::Target& target) {
   const compiler::DataParallelConfig& parallel = program.parallel;
   if (parallel.ranks() == 1) return {};
-  std::vector<std::string> lines{
-      fmt::format("Topology {}: gradients are summed {}{}", parallel.topology.name(),
-                  compiler::goes_by_dimension(parallel, target) ? "by the hierarchical all-reduce"
+  std::vector<std::string> lines{fmt::format(
+      "Topology {}: gradients are summed {}{}", parallel.topology.name(),
+      compiler::uses_hierarchical_collectives(parallel, target) ? "by the hierarchical all-reduce"
                                                                 : "by NCCL over all ranks",
-                  parallel.rounds_between_hosts() ? ", and cross hosts in bf16" : "")};
+      parallel.rounds_between_hosts() ? ", and cross hosts in bf16" : "")};
   if (parallel.options.compresses && !parallel.rounds_between_hosts()) {
     lines.emplace_back("--compress has no effect, because all ranks are on one host");
   }

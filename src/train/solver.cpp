@@ -17,7 +17,6 @@ namespace {
 // Gives the training net its first parameters, and returns where it continues reading.
 data::Shard begin_run(engine::Replica& replica, const caffe::SolverSpec& solver, Start& start,
                       Index samples) {
-  check_trainable(replica.model);
   if (start.snapshot) {
     resume_from(*start.snapshot, replica, solver);
   } else {
@@ -38,7 +37,8 @@ Solver::Solver(distributed::World& world, backend::Device& device, caffe::Solver
       take_requests_(options.take_requests),
       start_(find_start(world, spec_, options.resume, options.weights)),
       model_(training_model(world, device, spec_, options, start_)),
-      replica_(world, device, model_, choose_seed(param(), start_.snapshot, world)),
+      replica_(world, device, trainable(model_, spec_),
+               choose_seed(param(), start_.snapshot, world)),
       iteration_(start_.snapshot ? start_.snapshot->state.iteration : 0),
       // A snapshot from Caffe records only the iteration.
       samples_(start_.position().has_samples()

@@ -30,8 +30,8 @@ engine::ModelSpec training_model(distributed::World& world, backend::Device& dev
                                  const caffe::SolverSpec& spec, const SolverOptions& options,
                                  const Start& start);
 
-// Throws unless the model's first net can be trained as it is divided among the ranks.
-void check_trainable(const engine::Model& model);
+// Returns the model, or throws if its first net cannot be trained on these ranks or saved.
+const engine::Model& trainable(const engine::Model& model, const caffe::SolverSpec& spec);
 
 // Takes the steps of one rank's part of a training run. Its observers do everything else. All ranks
 // make the same calls.

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include "caffe/format/dialect.hpp"
+#include "train/snapshot_writer.hpp"
 #include "train/solver.hpp"
 
 namespace learner::train {
@@ -93,11 +94,13 @@ engine::ModelSpec training_model(distributed::World& world, backend::Device& dev
   return model;
 }
 
-void check_trainable(const engine::Model& model) {
+const engine::Model& trainable(const engine::Model& model, const caffe::SolverSpec& spec) {
   const engine::CompiledNet& trained = model.nets.front();
   if (!trained.program.update)
     trained.net.origin.fail("", "the training net has no loss layer and no loss_weight");
   refuse_divided_parts(trained, model.specs.front());
+  snapshot_options(spec, model);  // It refuses a huge net before the parameters take any memory.
+  return model;
 }
 
 }  // namespace learner::train

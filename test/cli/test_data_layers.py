@@ -221,7 +221,7 @@ def test_image_data_names_its_missing_and_damaged_files(job):
     assert "the image b.png: it is not a JPEG" in error_of(job, data)
     Image.new("RGB", (2, 9)).save(job.folder / "b.png")
     assert "the image b.png: its size 9x2 is smaller than crop_size 3" in error_of(job, data)
-    assert "b.png: it has shape 3x9x2, but the first" in error_of(job, layer("ImageData", "source: 'list'"))
+    assert "b.png has shape 3x9x2, but the first" in error_of(job, layer("ImageData", "source: 'list'"))
 
 
 def test_hdf5_rows_run_through_files_of_any_number_type(job):

@@ -25,7 +25,8 @@ WEIGHTS = "--weights=out/small_iter_60.caffemodel"
 
 
 def deploy_net(height, width):
-    return f'layer {{ type: "Input" top: "x" input_param {{ shape {{ dim: [1, 3, {height}, {width}] }} }} }}{LAYERS}'
+    shape = f"shape {{ dim: [1, 3, {height}, {width}] }}"
+    return f'layer {{ type: "Input" top: "x" input_param {{ {shape} }} }}{LAYERS}'
 
 
 @pytest.fixture

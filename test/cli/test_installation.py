@@ -55,7 +55,7 @@ def test_the_version_lists_the_libraries(job):
 
 
 def test_the_program_starts_without_nvidias_libraries(prefix):
-    needed = subprocess.run(["readelf", "-d", prefix / "bin/learner"], capture_output=True, text=True).stdout
+    needed = subprocess.run(["ldd", prefix / "bin/learner"], capture_output=True, text=True).stdout
     assert "libmpi" in needed
     assert not re.search("libcuda|libcublas|libcudnn|libnccl", needed)
 

@@ -81,7 +81,7 @@ GemmKernel in_fp32(const MatMul::Params& params) {
           }};
 }
 
-// Our products of pairs are for AMD's processors. Intel's have their bf16 speed in AMX, which only
+// Our bf16 kernels are for AMD's processors. Intel's have their bf16 speed in AMX, which only
 // oneDNN uses.
 bool multiplies_pairs() {
 #ifdef __x86_64__
@@ -113,7 +113,7 @@ std::optional<GemmKernel> in_bf16(const MatMul::Params& params) {
   return GemmKernel{"bf16 matmul", kernel->scratch_bytes, kernel->bind};
 }
 
-// The numbers of values in the two factors and in the result.
+// The numbers of values in the two operands and in the result.
 using Counts = std::array<Index, 3>;
 
 Counts counts_of(const Convolution::Params& params) {

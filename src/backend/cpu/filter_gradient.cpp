@@ -6,7 +6,7 @@ namespace {
 using ops::Bf16;
 using Params = ops::Convolution::Params;
 
-// Of one product.
+// For one matrix multiplication.
 constexpr Index kPixels = 128;
 constexpr Index kPixelPairs = Patches::kMostInChunk / 2;
 // A filter's values whose patches are paired at once.
@@ -71,7 +71,7 @@ void FilterGradient::multiply_floats(const float* x, const float* dy, const Piec
                      .adds = p.adds});
 }
 
-// Pairing copies both factors, so here the gradient comes out as it is stored.
+// Pairing copies both operands, so here the gradient comes out as it is stored.
 void FilterGradient::multiply_pairs(const Bf16* x, const Bf16* dy, const Piece& p) const {
   float* paired_dy = p.own;
   float* paired_x = p.own + kPixelPairs * row_stride(filters_);

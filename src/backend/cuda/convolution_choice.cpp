@@ -41,7 +41,7 @@ Kernel prepare_epilogue(Device& device, const Params& params, const Arguments& a
 
 }  // namespace
 
-// Of the engines for the product alone, and then those that also have the bias and the ReLU.
+// Of the engines for the convolution alone, and then those that also have the bias and the ReLU.
 std::vector<ConvolutionChooser::Way> ConvolutionChooser::engine_ways(const Params& params,
                                                                      const Arguments& arguments,
                                                                      Groups groups) const {

@@ -41,7 +41,7 @@ struct StepResult {
   bool updated = false;
 };
 
-// `bytes` is a copy of the exchange region from program.report.begin.
+// `bytes` is a copy of the exchange region from program.result.begin.
 StepResult read_result(const compiler::Program& program, const std::byte* bytes);
 
 }  // namespace learner::backend

@@ -82,7 +82,7 @@ enum class FactorUse {
 // How the ranks combine their work. All of them make the same choices.
 struct ExchangeOptions {
   // Uses the hierarchical all-reduce even if the target has its own collectives.
-  bool by_dimension = false;
+  bool is_hierarchical = false;
   bool compresses = false;  // Gradients and the matrices of factor exchange cross hosts in bf16.
   bool shares_statistics = false;
   FactorUse factors = FactorUse::priced;

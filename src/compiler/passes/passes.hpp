@@ -121,6 +121,6 @@ void exchange_in_buckets(Graph& graph, const std::vector<Summand>& summands, boo
 // each sends 2 (H - 1) / H times the buffer, however many ranks it has. Along one dimension every
 // rank sends straight to every other, so a sum is rounded once for each dimension, and has one
 // owner.
-void lower_collectives_by_dimension(Graph& graph, const DataParallelConfig& parallel);
+void lower_collectives_hierarchically(Graph& graph, const DataParallelConfig& parallel);
 
 }  // namespace learner::compiler

@@ -88,13 +88,14 @@ void plan_passes(Program& program, Graph& graph, const ParameterTable& table,
 
 }  // namespace
 
-bool goes_by_dimension(const DataParallelConfig& parallel, const Target& target) {
-  return !target.has_collectives || parallel.options.by_dimension ||
+bool uses_hierarchical_collectives(const DataParallelConfig& parallel, const Target& target) {
+  return !target.has_collectives || parallel.options.is_hierarchical ||
          parallel.rounds_between_hosts();
 }
 
 Plan make_plan(Graph graph, const DataParallelConfig& parallel, const Target& target) {
-  if (goes_by_dimension(parallel, target)) lower_collectives_by_dimension(graph, parallel);
+  if (uses_hierarchical_collectives(parallel, target))
+    lower_collectives_hierarchically(graph, parallel);
   Plan plan = schedule(graph, target);
   place(plan);
   add_events(plan);

@@ -36,7 +36,7 @@ struct CompileOptions {
 
 // Whether to use the hierarchical all-reduce. Compression needs it, because a library's collectives
 // cannot round only the data that leaves a host.
-bool goes_by_dimension(const DataParallelConfig& parallel, const Target& target);
+bool uses_hierarchical_collectives(const DataParallelConfig& parallel, const Target& target);
 
 // The last passes, which turn a finished graph into one rank's plan.
 Plan make_plan(Graph graph, const DataParallelConfig& parallel, const Target& target);

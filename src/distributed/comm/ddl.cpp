@@ -14,11 +14,11 @@ namespace {
 
 void read_mode(const std::string& value, DdlOptions& options) {
   constexpr std::string_view kFlat = "np";
-  constexpr std::string_view kByDimension = "brmc";
+  constexpr std::string_view kHierarchical = "brmc";
   const std::size_t colon = value.find(':');
   const std::string letter = to_lower(value.substr(0, colon));
-  options.by_dimension = kByDimension.find(letter) != std::string::npos;
-  if (letter.size() != 1 || (!options.by_dimension && kFlat.find(letter) == std::string::npos)) {
+  options.is_hierarchical = kHierarchical.find(letter) != std::string::npos;
+  if (letter.size() != 1 || (!options.is_hierarchical && kFlat.find(letter) == std::string::npos)) {
     fail<UsageError>(
         "--ddl: -mode is \"{}\"; give n, p, b, r, m or c, a colon and the topology, as in n:4x1x1",
         value);

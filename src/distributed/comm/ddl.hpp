@@ -9,7 +9,7 @@ namespace learner::distributed {
 // The options of IBM's Distributed Deep Learning library, which --ddl takes.
 struct DdlOptions {
   std::optional<compiler::Grid> grid;
-  bool by_dimension = false;  // Uses the hierarchical all-reduce even if a library has its own.
+  bool is_hierarchical = false;  // Uses the hierarchical all-reduce even if a library has its own.
   int dump_interval = 0;
   int verbosity = 0;
   bool asks_to_rebind = false;

@@ -25,7 +25,7 @@ SimulatedRanks::SimulatedRanks(
     const std::function<compiler::Graph(const compiler::DataParallelConfig&)>& graph_of)
     : device_(device) {
   for (int rank = 0; rank < topology.ranks(); ++rank) {
-    const compiler::DataParallelConfig parallel{topology, rank, {.by_dimension = true}};
+    const compiler::DataParallelConfig parallel{topology, rank, {.is_hierarchical = true}};
     compiler::Plan plan = compiler::make_plan(graph_of(parallel), parallel, device.target());
     compiler::verify({&plan});
     backend::Memory arena = device.allocate(plan.arena_bytes, backend::MemoryKind::device);

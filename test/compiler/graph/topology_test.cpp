@@ -32,11 +32,11 @@ TEST_CASE("all of DDL's options are read", "[comm]") {
   CHECK(options.verbosity == 1);
   CHECK(options.asks_to_rebind);
   for (const char mode : std::string("npbrmc")) {
-    CHECK(distributed::parse_ddl(fmt::format("-mode {}:4x1", mode)).by_dimension ==
+    CHECK(distributed::parse_ddl(fmt::format("-mode {}:4x1", mode)).is_hierarchical ==
           (mode != 'n' && mode != 'p'));
   }
   CHECK_FALSE(distributed::parse_ddl("-mode b").grid);
-  CHECK_FALSE(distributed::parse_ddl("").by_dimension);
+  CHECK_FALSE(distributed::parse_ddl("").is_hierarchical);
 }
 
 TEST_CASE("a wrong option of DDL's is named", "[comm]") {

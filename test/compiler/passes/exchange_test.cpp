@@ -67,7 +67,7 @@ TEST_CASE("a GPU uses the hierarchical all-reduce only on request", "[passes]") 
   };
   CHECK_FALSE(uses_messages("2x2x1", {}));
   CHECK_FALSE(uses_messages("4x1x1", {.compresses = true}));
-  CHECK(uses_messages("2x2x1", {.by_dimension = true}));
+  CHECK(uses_messages("2x2x1", {.is_hierarchical = true}));
   CHECK(uses_messages("2x2x1", {.compresses = true}));
 }
 

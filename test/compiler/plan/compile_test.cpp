@@ -3,6 +3,7 @@
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 #include "support/test_device.hpp"
+#include "train/testing.hpp"
 
 namespace learner::testing {
 namespace {
@@ -60,8 +61,9 @@ TEST_CASE("a plan's memory figure is what the device is asked for", "[plan]") {
   const Scratch scratch;
   const SolverSpec spec = write_job(scratch, true);
   TestDevice device(world(), 0);
-  const std::size_t planned =
-      Solver(world(), device, spec, {}).replica().model.memory_use().device_bytes();
+  Solver solver(world(), device, spec, {});
+  solver.add<Tests>();
+  const std::size_t planned = solver.replica().model.memory_use().device_bytes();
   CHECK(device.peak_bytes() == planned);
   TestDevice smaller(world(), 0, planned - 1);
   CHECK_THROWS_WITH(

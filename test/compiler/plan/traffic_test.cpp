@@ -6,11 +6,11 @@
 namespace learner::testing {
 namespace {
 
-ScalingEstimate resnet_on(const std::string& grid, bool by_dimension, std::vector<double> speeds,
+ScalingEstimate resnet_on(const std::string& grid, bool is_hierarchical, std::vector<double> speeds,
                           double latency = 0) {
   const ShippedModel& resnet = shipped_models()[2];
   const DataParallelConfig parallel =
-      parallel_over(grid, {.by_dimension = by_dimension, .factors = FactorUse::never});
+      parallel_over(grid, {.is_hierarchical = is_hierarchical, .factors = FactorUse::never});
   return estimate_scaling(resnet.compile(cuda::target(), 32, parallel)->nets.front().program,
                           resnet.compile(cuda::target(), 32)->nets.front().program, 1,
                           {std::move(speeds), latency}, cuda::target().speeds);

@@ -43,7 +43,7 @@ struct SmallLoader {
                shard, {memory[0].data(), memory[1].data()}, threads) {}
 
   std::vector<int> next() {
-    const auto* values = reinterpret_cast<const float*>(loader.take(60).value().buffer);
+    const auto* values = reinterpret_cast<const float*>(loader.take(60).value().buffer->bytes);
     std::vector<int> records(values, values + 2);
     loader.give_back();
     return records;

@@ -258,7 +258,7 @@ class Lowering {
 
 }  // namespace
 
-void lower_collectives_by_dimension(Graph& graph, const DataParallelConfig& parallel) {
+void lower_collectives_hierarchically(Graph& graph, const DataParallelConfig& parallel) {
   for (const StreamId stream : {StreamId::compute, StreamId::communication}) {
     const std::size_t work = graph.exchange_bytes;
     for (Node& node : std::exchange(graph.nodes, {})) {
