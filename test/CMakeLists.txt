@@ -78,6 +78,9 @@ foreach(script IN LISTS scripts)
   add_test(NAME ${name} COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
 endforeach()
 
+# These judge how much of the cores a job gets.
+set_tests_properties(programs/advice PROPERTIES RUN_SERIAL ON)
+
 # A test program that passes, but has skipped anything, says why and ends with status 77.
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${tests} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77

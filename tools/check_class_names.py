@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # clang-format starts each of these at the margin.
-OPENS = re.compile(r"(?:inline )?namespace ((?:[\w:]|inline )*) ?\{$")
+OPENS = re.compile(r"(?:inline )?namespace ((?:[\w:]|inline )*) ?\{( +//.*)?$")
 CLOSES = re.compile(r"\}  // namespace")
 DEFINES = re.compile(r"(?:struct|class) (\w+)(?: final)?(?: : .*| \{.*)?$")
 

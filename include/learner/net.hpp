@@ -71,6 +71,7 @@ class Net {
   // A layer's parameters are numbered as its blobs are in Caffe: the weights, and then the bias.
   int parameter_count(const std::string& layer) const;
   Array parameter(const std::string& layer, int index) const;
+  // For the net of a solver, all ranks must set the same values.
   void set_parameter(const std::string& layer, int index, std::vector<float> values);
   Array parameter_gradient(const std::string& layer, int index);
 

@@ -29,7 +29,7 @@ class Solver {
   double step(int count = 1);
   // Trains until max_iter, and takes the last snapshot and test. No step may follow.
   void solve();
-  // Takes a snapshot, and returns when rank 0 has it on the disk.
+  // Takes a snapshot, and returns when it is on the disk.
   void snapshot();
 
   int iteration() const;

@@ -192,7 +192,7 @@ void Net::set_parameter(const std::string& layer, int index, std::vector<float> 
   const compiler::Parameter& parameter = replica.model.table.parameters[id];
   api::check_count(parameter.name, parameter.shape, values.size());
   implementation_->context->call(
-      [&] { replica.state.write(backend::State::Part::weights, id, std::move(values)); });
+      [&] { implementation_->passes.set_parameter(id, std::move(values)); });
 }
 
 Array Net::parameter_gradient(const std::string& layer, int index) {

@@ -10,6 +10,28 @@ using caffe::NetRequest;
 using caffe::Role;
 using caffe::TopId;
 
+namespace {
+
+constexpr auto kWeights = backend::State::Part::weights;
+
+// The blobs that the layers from `first` to `last` read from earlier ones, each with its first
+// reader.
+std::map<std::string, std::size_t> read_from_before(const caffe::NetSpec& net, std::size_t first,
+                                                    std::size_t last) {
+  std::map<std::string, std::size_t> readers;
+  std::set<std::string> written;
+  for (std::size_t layer = first; layer <= last; ++layer) {
+    const caffe::LayerParameter& param = net.layers[layer].param;
+    for (const std::string& name : param.bottom()) {
+      if (!written.contains(name)) readers.emplace(name, layer);
+    }
+    written.insert(param.top().begin(), param.top().end());
+  }
+  return readers;
+}
+
+}  // namespace
+
 std::map<TopId, Shape> Passes::input_shapes() const {
   const caffe::NetGraph& first = replica_.model.nets.front().net;
   std::map<TopId, Shape> usual;
@@ -39,6 +61,7 @@ void Passes::set_input(const std::string& blob, Blob values) {
     given_[blob] = std::move(values);
     return;
   }
+  fresh_inputs_[blob] = top;
   Blob& input = inputs_[top];
   if (input.values.empty() || input.shape != values.shape) shaped_.reset();
   input = std::move(values);
@@ -51,33 +74,47 @@ void Passes::feed(engine::Net& other) {
   for (const auto& [top, blob] : inputs_) other.set_input(top, blob.values);
 }
 
-Passes::Blobs Passes::blobs_before(std::size_t first, std::size_t last) {
-  const std::vector<caffe::LayerSpec>& layers = spec().layers;
-  std::map<std::string, Blob> given = std::exchange(given_, {});
-  std::set<std::string> seen;
+void Passes::set_parameter(compiler::ParameterId id, std::vector<float> values) {
+  backend::State& state = replica_.state;
+  const bool can_repeat = last_ && last_->parameter_version == state.version();
+  if (can_repeat && !last_->parameters.contains(id))
+    last_->parameters[id] = state.read(kWeights, id);
+  state.write(kWeights, id, std::move(values));
+  if (can_repeat) last_->parameter_version = state.version();
+}
+
+Passes::Blobs Passes::blobs_before(std::size_t first) {
+  const bool can_repeat = last_ && last_->parameter_version == replica_.state.version();
+  const std::map<std::string, TopId> fresh_inputs = std::exchange(fresh_inputs_, {});
   Blobs blobs;
-  for (std::size_t layer = first; layer <= last; ++layer) {
-    for (const std::string& name : layers[layer].param.bottom()) {
-      if (!seen.insert(name).second) continue;
-      const TopId top = caffe::top_named(spec(), name, first);
-      if (auto own = given.extract(name)) {
-        blobs[top] = std::move(own.mapped());
-      } else if (inputs_.contains(top)) {
-        blobs[top] = inputs_[top];
-      } else if (last_ && last_->plan->net.top(top) != nullptr) {
-        blobs[top] = values_of(top);
-      } else {
-        layers[layer].fail(
-            "", "its bottom \"{}\" has no values yet; set them, or run the layers before it", name);
-      }
+  for (const auto& [name, reader] : read_from_before(spec(), first, spec().layers.size() - 1)) {
+    const TopId top = caffe::top_named(spec(), name, first);
+    if (given_.contains(name)) {
+      blobs[top] = given_[name];
+    } else if (fresh_inputs.contains(name)) {  // Even behind a layer that works on it in place.
+      blobs[top] = inputs_[fresh_inputs.at(name)];
+    } else if (inputs_.contains(top)) {
+      blobs[top] = inputs_[top];
+    } else if (last_ && last_->earlier.contains(top)) {
+      blobs[top] = last_->earlier[top];
+    } else if (last_ && last_->plan->net.top(top) != nullptr &&
+               (can_repeat || last_->values.contains(top))) {
+      blobs[top] = values_of(top);
     }
-    seen.insert(layers[layer].param.top().begin(), layers[layer].param.top().end());
   }
-  if (!given.empty()) {
-    fail(
-        "the blob \"{}\" was set, but these layers would not read those values; start `forward` at "
-        "a layer that reads it",
-        given.begin()->first);
+  return blobs;
+}
+
+Passes::Blobs Passes::inputs_of_range(const Blobs& earlier, std::size_t first,
+                                      std::size_t last) const {
+  Blobs blobs;
+  for (const auto& [name, reader] : read_from_before(spec(), first, last)) {
+    const auto found = earlier.find(caffe::top_named(spec(), name, first));
+    if (found == earlier.end()) {
+      spec().layers[reader].fail(
+          "", "its bottom \"{}\" has no values; set them, or run the layers before it", name);
+    }
+    blobs.insert(*found);
   }
   return blobs;
 }
@@ -91,8 +128,16 @@ std::vector<TopId> Passes::among(const std::set<TopId>& tops, const NetRequest& 
 
 double Passes::forward(std::size_t first, std::size_t last) {
   const std::size_t layers = spec().layers.size();
-  Blobs before = blobs_before(first, last);
-  LastPass pass{.request = {.inputs = input_shapes()}, .end = last + 1};
+  LastPass pass{
+      .request = {.inputs = input_shapes()}, .end = last + 1, .earlier = blobs_before(first)};
+  for (const auto& [name, blob] : std::exchange(given_, {})) {
+    if (read_from_before(spec(), first, last).contains(name)) continue;
+    fail(
+        "the blob \"{}\" was set, but these layers would not read those values; start `forward` at "
+        "a layer that reads it",
+        name);
+  }
+  Blobs before = inputs_of_range(pass.earlier, first, last);
   NetRequest& request = pass.request;
   if (first > 0 || pass.end < layers) {
     for (std::size_t layer = 0; layer < layers; ++layer)
@@ -103,15 +148,13 @@ double Passes::forward(std::size_t first, std::size_t last) {
   for (const auto& [top, blob] : before) request.inputs[top] = blob.shape;
   for (const TopId top : among(kept_values_, request)) request.fetched.push_back({top});
 
+  const bool continues = last_ && first >= last_->end;
   last_.reset();
   if (!net_) net_.emplace(replica_);
   net_->reshape({request});
   for (const auto& [top, blob] : inputs_) net_->set_input(top, blob.values);
   for (auto& [top, blob] : before) net_->set_input(top, std::move(blob.values));
-  pass.recurrent_state = net_->recurrent_state();
-  pass.parameter_version = replica_.state.version();
-  net_->enqueue_pass();
-  engine::PassResult result = net_->take_result();
+  engine::PassResult result = run(continues, pass);
 
   pass.plan = result.plan;
   for (const backend::OutputValues& output : result.outputs) {
@@ -123,6 +166,32 @@ double Passes::forward(std::size_t first, std::size_t last) {
     pass.values[request.fetched[i].top] = std::move(result.fetched[i]);
   last_ = std::move(pass);
   return result.loss;
+}
+
+engine::PassResult Passes::run(bool continues, LastPass& pass) {
+  const std::vector<std::size_t> owners = net_->plan().net.recurrent_layers;
+  std::map<std::size_t, std::size_t> taken;
+  for (const std::size_t layer : owners) {
+    std::vector<std::vector<float>>& parts = recurrent_state_[layer];
+    if (taken[layer] == parts.size()) parts.emplace_back();
+    pass.recurrent_state.push_back(parts[taken[layer]++]);
+  }
+  net_->set_recurrent_state(pass.recurrent_state);
+  pass.parameter_version = replica_.state.version();
+
+  const bool reads_records = !net_->plan().sources.empty();
+  if (continues && (has_records_ || !reads_records)) {
+    net_->repeat_pass();
+  } else {
+    has_records_ = reads_records;
+    net_->enqueue_pass();
+  }
+  engine::PassResult result = net_->take_result();
+
+  std::vector<std::vector<float>> parts = net_->recurrent_state();
+  for (std::size_t i = owners.size(); i-- > 0;)
+    recurrent_state_[owners[i]][--taken[owners[i]]] = std::move(parts[i]);
+  return result;
 }
 
 Passes::LastPass& Passes::last_pass() {
@@ -142,11 +211,26 @@ TopId Passes::last_top(const std::string& blob) {
 
 std::vector<Blob> Passes::repeat(const NetRequest& request) {
   if (last_->parameter_version != replica_.state.version())
-    fail("the parameters have changed since the last pass; call `forward` again");
+    fail(
+        "a solver or a weights file has changed the parameters since the last pass; call `forward` "
+        "again");
   net_->reshape({request});
   net_->set_recurrent_state(last_->recurrent_state);
-  net_->repeat_pass();
-  return net_->take_result().fetched;
+  const auto swap_parameters = [&] {
+    for (auto& [id, values] : last_->parameters)
+      replica_.state.write(kWeights, id, std::exchange(values, replica_.state.read(kWeights, id)));
+    last_->parameter_version = replica_.state.version();
+  };
+  swap_parameters();
+  try {
+    net_->repeat_pass();
+    std::vector<Blob> fetched = net_->take_result().fetched;
+    swap_parameters();
+    return fetched;
+  } catch (const Error&) {
+    swap_parameters();
+    throw;
+  }
 }
 
 const Blob& Passes::values_of(TopId top) {

@@ -21,6 +21,8 @@ class Passes : Immovable {
   // Copies the inputs that were set to another net of the same model, such as the training net.
   void feed(engine::Net& other);
 
+  void set_parameter(compiler::ParameterId id, std::vector<float> values);
+
   double forward(std::size_t first, std::size_t last);
   const caffe::Blob& blob(const std::string& name) { return values_of(last_top(name)); }
 
@@ -38,6 +40,9 @@ class Passes : Immovable {
     std::shared_ptr<const engine::CompiledNet> plan = {};
     std::uint64_t parameter_version = 0;
     std::vector<std::vector<float>> recurrent_state = {};  // As it was before the pass.
+    // The values that the pass saw of the parameters that have been set since.
+    std::map<compiler::ParameterId, std::vector<float>> parameters = {};
+    Blobs earlier = {};  // From the layers before its range, for the layers from there on.
     Blobs values = {};
     std::map<caffe::TopId, std::vector<float>> seeds = {};  // Gradients for the next backward pass.
     std::optional<std::vector<caffe::TopId>> seeded =
@@ -48,8 +53,12 @@ class Passes : Immovable {
 
   // The shapes of the inputs that were set, unless they all equal the shapes in the net's file.
   std::map<caffe::TopId, Shape> input_shapes() const;
-  // The blobs that the range reads from the layers before it.
-  Blobs blobs_before(std::size_t first, std::size_t last);
+  // The known blobs of the layers before `first` that any layer from there on reads.
+  Blobs blobs_before(std::size_t first);
+  // Those of them that the range reads. It throws if one is missing.
+  Blobs inputs_of_range(const Blobs& earlier, std::size_t first, std::size_t last) const;
+  // Runs the present plan, on the batch of the last pass if it `continues` that one.
+  engine::PassResult run(bool continues, LastPass& pass);
   LastPass& last_pass();
   caffe::TopId last_top(const std::string& blob);
   const caffe::Blob& values_of(caffe::TopId top);
@@ -62,8 +71,11 @@ class Passes : Immovable {
   engine::Replica& replica_;
   std::optional<engine::Net> net_;
   Blobs inputs_;
-  std::map<std::string, caffe::Blob> given_;  // Non-input blobs set for the next pass.
-  std::optional<caffe::NetGraph> shaped_;     // For the current input shapes.
+  std::map<std::string, caffe::Blob> given_;          // Non-input blobs set for the next pass.
+  std::map<std::string, caffe::TopId> fresh_inputs_;  // Those that were set since the last pass.
+  std::map<std::size_t, std::vector<std::vector<float>>> recurrent_state_;  // By layer.
+  bool has_records_ = false;               // The present batch was read from the data layers.
+  std::optional<caffe::NetGraph> shaped_;  // For the current input shapes.
   std::set<caffe::TopId> kept_values_, kept_gradients_;
   bool keeps_parameter_gradients_ = false;
   std::optional<LastPass> last_;

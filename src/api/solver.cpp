@@ -39,14 +39,26 @@ struct Training {
             solver, options,
             monitor::JobInfo{.weights = given.weights, .placements = context.opened.placements})) {}
 
+  // All ranks call it before the solver works, since the caller may have set parameters.
+  void check_parameters(distributed::World& world) {
+    const backend::State& state = solver.replica().state;
+    if (std::ranges::max(world.gather(state.version() != version ? 1 : 0)) == 0) return;
+    snapshots.note_changed_parameters();
+    const std::uint64_t own = world.size() > 1 ? state.checksum() : 0;
+    if (std::ranges::count(world.gather(own), own) != world.size())
+      fail("the ranks have different parameters; set the same values on every rank");
+  }
+
   const train::SolverOptions options;
   train::Solver solver;
   const LastLoss& last;
   train::Snapshots& snapshots;
+  std::uint64_t version = solver.replica().state.version();  // As the solver left it.
 };
 
 void check_same_shapes(distributed::World& world, const engine::CompiledNet& own) {
   const std::array form{static_cast<std::uint64_t>(own.batch()),
+                        static_cast<std::uint64_t>(own.shared_statistics_rows()),
                         own.program.collective_signature()};
   if (std::ranges::count(world.gather(form), form) == world.size()) return;
   fail("the ranks have different batch sizes or output sizes; give every rank the same batch size");
@@ -66,8 +78,10 @@ class Solver::Implementation {
       engine::Net& trained = training->solver.net();
       net->passes.feed(trained);
       api::check_same_shapes(net->context->world, trained.plan());
+      training->check_parameters(net->context->world);
       try {
         action();
+        training->version = net->replica.state.version();
       } catch (const std::exception& error) {
         failure = error.what();
         throw;
@@ -109,9 +123,11 @@ void Solver::solve() {
 }
 
 void Solver::snapshot() {
-  implementation_->train([&] { implementation_->training->snapshots.take(); });
-  implementation_->net->context->call_together(
-      [&] { implementation_->training->snapshots.wait(); });
+  implementation_->train([&] {
+    implementation_->training->snapshots.take();
+    implementation_->training->snapshots.wait();
+    implementation_->net->context->world.barrier();
+  });
 }
 
 int Solver::iteration() const { return implementation_->training->solver.iteration(); }

@@ -108,6 +108,7 @@ void Batches::end_for_stall() {
 }
 
 std::map<std::size_t, caffe::Size> Batches::other_sizes(const Loader::Batch& batch) const {
+  loader_->check_sizes(batch);
   std::map<std::size_t, caffe::Size> sizes;
   for (std::size_t i = 0; i < net_.net.data.size() && batch.damage.empty(); ++i) {
     if (const std::optional<data::Image>& image = batch.buffer->other_sizes[i].front())

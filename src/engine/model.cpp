@@ -4,6 +4,7 @@
 
 #include "backend/runtime/executor.hpp"
 #include "base/text.hpp"
+#include "compiler/ops/statistics.hpp"
 #include "engine/batches.hpp"
 #include "engine/fit_model.hpp"
 
@@ -51,6 +52,14 @@ Model::Model(Trial /*tag*/, const ModelSpec& model_spec)
   fit_model(*this, splitters);
 }
 
+Index CompiledNet::shared_statistics_rows() const {
+  Index rows = 0;
+  for (const compiler::Step& step : program.last.steps) {
+    if (const auto* join = step.node.as<ops::JoinStatistics>()) rows += join->params.rows_each;
+  }
+  return rows;
+}
+
 caffe::NetGraph Model::rebuild(std::size_t index, const caffe::NetRequest& request) const {
   const CompiledNet& first = nets[index];
   const auto describe = [&](const caffe::LayerSpec&, std::size_t layer) {
@@ -63,10 +72,12 @@ CompiledNet Model::recompile(std::size_t index, const PlanKey& key) const {
   const CompiledNet& first = nets[index];
   CompiledNet compiled{
       .net = rebuild(index, key.request), .sources = {}, .program = {}, .key = key};
+  std::map<std::size_t, std::size_t> leaders;  // A leader may be among the layers that do not run.
   for (const caffe::DataInputs& inputs : compiled.net.data) {
     const std::size_t same = first.net.data_index(inputs.layer);
     compiled.sources.push_back(first.sources[same]);
-    compiled.leaders.push_back(first.leaders[same]);
+    compiled.leaders.push_back(
+        leaders.emplace(first.leaders[same], compiled.leaders.size()).first->second);
   }
   compiler::CompileOptions own{key.mode == PlanKey::Mode::forward ? std::nullopt : options.training,
                                options.left_out, key.micro_batches};

@@ -67,6 +67,10 @@ struct CompiledNet {
   // The samples of all micro-batches.
   Index batch() const { return net.graph.batch * program.micro_batches; }
 
+  // The values of one channel that its BatchNorm layers pool with other ranks. Every rank's share
+  // has the same weight there, so the ranks must agree on this number.
+  Index shared_statistics_rows() const;
+
   caffe::NetGraph net;  // Its graph is that of one micro-batch.
   std::vector<std::shared_ptr<const data::Source>> sources;  // One for each of net.data.
   compiler::Program program;

@@ -35,6 +35,8 @@ void check_same_outputs(const CompiledNet& usual, const CompiledNet& other) {
     fail("its output \"{}\" would change from {} to {}; pass it to a Silence layer",
          graph.outputs[i].name, to_string(graph[graph.outputs[i].tensor].shape), to_string(shape));
   }
+  if (other.shared_statistics_rows() != usual.shared_statistics_rows())
+    fail("--sync_bn needs blobs of the same size on every rank; leave it out");
   if (other.program.collective_signature() != usual.program.collective_signature())
     fail("the ranks would exchange different amounts; give --factor_exchange off");
 }
@@ -94,6 +96,10 @@ void Net::read(const data::Shard& shard) {
 
 void Net::take_batch() {
   if (!plan_->sources.empty()) {
+    if (batches_held_ > backend::Executor::kInFlight) {  // A batch was taken and then refused.
+      replica_.device.synchronize();
+      for (; batches_held_ > 0; --batches_held_) batches_->give_back();
+    }
     batch_ = batches_->take();
     ++batches_held_;
     if (damage_.empty()) damage_ = batch_.damage;
@@ -216,6 +222,7 @@ PassResult Net::take_result() {
   const std::shared_ptr<const CompiledNet> plan = std::move(pending_.front());
   pending_.pop_front();
   PassResult result{executor_.take_result(plan->program), {}, plan};
+  if (plan->net.graph.objective == compiler::TensorId::none) result.loss = 0;
   // A caller may try again with other labels. In training, the flags keep later steps from
   // updating.
   if (result.failed_check && plan_->key.mode == PlanKey::Mode::forward) executor_.clear_faults();

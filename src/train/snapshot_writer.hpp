@@ -35,6 +35,7 @@ class SnapshotWriter : Immovable {
   bool is_due();
   // Waits for earlier writes, and copies the State unless it already has a copy for that iteration.
   const backend::StateCopy& copy_state(int iteration);
+  void forget_copy() { copied_iteration_.reset(); }
   // The writing thread calls `first` before it writes.
   void begin(
       Progress progress, std::function<void()> first = [] {});

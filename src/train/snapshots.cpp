@@ -114,6 +114,11 @@ void Snapshots::take() {
   VLOG(1) << fmt::format("The snapshot paused training for {:.1f} ms", 1e3 * pause.seconds());
 }
 
+void Snapshots::note_changed_parameters() {
+  last_iteration_.reset();
+  if (writer_) writer_->forget_copy();
+}
+
 void Snapshots::wait() {
   if (writer_) writer_->finish();
 }

@@ -17,6 +17,8 @@ class Snapshots : public SolverObserver {
   void take();
   // Waits until the newest snapshot is on the disk, and throws if it cannot be written.
   void wait();
+  // After a change between two steps, `take` writes that iteration again. All ranks call it.
+  void note_changed_parameters();
 
   void open() override;
   void enqueuing(NextStep& step) override;

@@ -123,7 +123,7 @@ TEST_CASE("backward gives the gradients of blobs and parameters", "[api]") {
   check_gradients(net);
 }
 
-TEST_CASE("on a GPU too", "[gpu]") {
+TEST_CASE("on a GPU, backward gives those gradients", "[gpu]") {
   if (!has_gpu()) return;
   const Scratch scratch;
   Net net = small_net(
@@ -157,8 +157,9 @@ TEST_CASE("a mistake throws, and the net goes on", "[api]") {
   CHECK_THROWS_WITH(net.parameter("fc", 2), Catch::Contains("has 2 parameters"));
   CHECK_THROWS_WITH(net.set_input("x", {{2, 3}, {1}}), Catch::Contains("there are 1 values"));
   CHECK_THROWS_WITH(net.forward({"fc", "conv"}), Catch::Contains("comes before"));
-  net.set_parameter("fc", 1, net.parameter("fc", 1).values);
-  CHECK_THROWS_WITH(net.blob("h"), Catch::Contains("parameters have changed"));
+  net.save_weights(scratch / "saved.caffemodel");
+  net.load_weights(scratch / "saved.caffemodel");
+  CHECK_THROWS_WITH(net.blob("h"), Catch::Contains("changed the parameters"));
   net.reshape("x", {2, 5, 4, 4});
   CHECK_THROWS_WITH(net.forward(), Catch::Contains("layer \"conv\": the shapes of its weights"));
   net.set_input("x", random_array({2, 3, 4, 4}));
@@ -166,6 +167,77 @@ TEST_CASE("a mistake throws, and the net goes on", "[api]") {
   CHECK_THROWS_WITH(net.forward(), Catch::Contains("the label 5"));
   net.set_input("label", {{2}, {1, 4}});
   CHECK(net.forward() == loss);
+}
+
+TEST_CASE("layer by layer, a net gives what its whole passes do", "[api]") {
+  const Scratch scratch;
+  write_database(scratch / "db", 9, {1, 1, 2});
+  const Path file = scratch.write("net.prototxt", R"(
+    layer { name: "a" type: "Data" top: ["x", "a"] transform_param { scale: 0.01 } data_param { source: "db" batch_size: 1 } }
+    layer { name: "b" type: "Data" top: ["z", "b"] data_param { source: "db" batch_size: 1 } }
+    layer { name: "quiet" type: "Silence" bottom: "z" }
+    layer { name: "in" type: "Input" top: "goes_on" input_param { shape { dim: [1, 1] } } }
+    layer { name: "lstm" type: "LSTM" bottom: ["x", "goes_on"] top: "h"
+      recurrent_param { num_output: 8 weight_filler { type: "uniform" min: -1 } } }
+    layer { name: "drop" type: "Dropout" bottom: "h" top: "dropped" }
+    layer { name: "skip" type: "Eltwise" bottom: ["h", "dropped"] top: "y" }
+    layer { name: "apart" type: "EuclideanLoss" bottom: ["a", "b"] })");
+  Net whole(cpu_context(), file, {.phase = NetOptions::Phase::train});
+  Net parts(cpu_context(), file, {.phase = NetOptions::Phase::train});
+  for (Net* net : {&whole, &parts}) net->set_input("goes_on", {{1, 1}, {1}});
+  for (int pass = 0; pass < 3; ++pass) {
+    whole.forward();
+    for (const std::string& layer : parts.layer_names()) {
+      CHECK(parts.forward({layer, layer}) == 0);
+      if (layer == "skip") CHECK(parts.blob("y").values == whole.blob("y").values);
+    }
+  }
+}
+
+TEST_CASE("an input that is set counts behind a layer that works on it in place", "[api]") {
+  const Scratch scratch;
+  Net net(cpu_context(), scratch.write("net.prototxt", R"(
+    layer { type: "Input" top: "x" input_param { shape { dim: 1 } } }
+    layer { type: "Power" bottom: "x" top: "x" power_param { scale: 2 } }
+    layer { name: "last" type: "Power" bottom: "x" top: "y" loss_weight: 3 })"));
+  net.set_input("x", {{1}, {1}});
+  CHECK(net.forward() == 6);
+  CHECK(net.forward({.first = "last"}) == 6);
+  net.set_input("x", {{1}, {5}});
+  CHECK(net.forward({.first = "last"}) == 15);
+  net.backward();
+  CHECK(net.gradient("y").values == std::vector<float>{3});
+}
+
+TEST_CASE("a pass can be read after its parameters are set", "[api]") {
+  const Scratch scratch;
+  Net net = small_net(scratch);
+  Net untouched = small_net(scratch);
+  for (Net* each : {&net, &untouched}) {
+    each->forward();
+    each->backward();
+  }
+  const std::vector<float> zeros(net.parameter("fc", 0).values.size());
+  net.set_parameter("fc", 0, zeros);
+  CHECK(net.blob("s").values == untouched.blob("s").values);
+  CHECK(net.parameter_gradient("conv", 0).values == untouched.parameter_gradient("conv", 0).values);
+  CHECK(net.parameter("fc", 0).values == zeros);
+  CHECK(net.forward({.first = "fc"}) == Approx(std::log(5)));
+}
+
+TEST_CASE("a snapshot has the parameters that were set after the last step", "[api]") {
+  const Scratch scratch;
+  write_job(scratch, false);
+  Solver solver(cpu_context(), scratch / "solver.prototxt", {.overrides = "snapshot: 2"});
+  solver.step(2);
+  const std::vector<float> sevens(solver.net().parameter("a", 0).values.size(), 7);
+  solver.net().set_parameter("a", 0, sevens);
+  solver.snapshot();
+  const Solver resumed(
+      cpu_context(), scratch / "solver.prototxt",
+      {.snapshot = scratch / "solver_iter_2.solverstate",
+       .overrides = fmt::format("snapshot_prefix: '{}'", (scratch / "again").string())});
+  CHECK(resumed.net().parameter("a", 0).values == sevens);
 }
 
 TEST_CASE("saved weights load again", "[api]") {

@@ -118,3 +118,10 @@ def test_what_cannot_follow_the_sizes_is_named(segmenter, old, new, cause):
     message = segmenter.error("learner", "--solver=solver.prototxt")
     assert cause in message
     assert "images_db has shape" in message
+
+
+def test_statistics_are_not_shared_between_ranks_with_different_sizes(segmenter):
+    norm = 'layer { type: "BatchNorm" bottom: "scores" top: "scores" }'
+    segmenter.edit("net.prototxt", 'layer { name: "loss"', norm + 'layer { name: "loss"')
+    message = segmenter.error("learner", "--solver=solver.prototxt", "--sync_bn", ranks=2)
+    assert "--sync_bn needs blobs of the same size" in message

@@ -31,8 +31,8 @@ def test_the_example_builds_against_the_installed_package(job):
     assert result == pytest.approx([1, 3, 5], abs=0.02)
 
 
-def guest(job, *words):
-    (job.folder / "net.prototxt").write_text(NET)
+def guest(job, *words, net=NET):
+    (job.folder / "net.prototxt").write_text(net)
     solver = 'net: "net.prototxt" base_lr: 0.1 lr_policy: "fixed" max_iter: 9 snapshot_prefix: "out/guest"'
     (job.folder / "solver.prototxt").write_text(solver)
     return job.run("library_guest", "solver.prototxt", *words, ranks=2).stdout
@@ -48,9 +48,28 @@ def test_ranks_train_one_model_whoever_starts_mpi(job, mpi):
     assert output.count("alive 2") == 2
 
 
-def test_a_failure_on_one_rank_throws_on_all_and_ends_no_process(job):
-    output = guest(job, "starts", "fails")
-    assert len(re.findall(r"caught .*the label 9", output)) == 2
+@pytest.mark.parametrize("habit", ["idles", "global"])
+def test_a_program_may_pause_or_keep_its_solver_until_it_exits(job, habit):
+    output = guest(job, "leaves", habit)
+    assert output.count("weight") == output.count("no handler") == 2
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_net_goes_on_after_batches_that_it_refuses(job, batch):
+    job.write_records("sizes_db", {i: job.datum(0, side=3 if i < 4 else i) for i in range(40)})
+    data = f'layer {{ type: "Data" top: ["x", "label"] data_param {{ source: "sizes_db" batch_size: {batch} }} }}'
+    output = guest(job, "leaves", "retries", net=data + NET.split("\n", 2)[2])
+    assert output.count("loss ") == 4 // batch
+    assert output.count("refused ") == 20 - 4 // batch
+
+
+@pytest.mark.parametrize(
+    ("mpi", "habit", "cause"),
+    [("starts", "fails", "the label 9"), ("leaves", "differs", "different parameters")],
+)
+def test_a_failure_on_one_rank_throws_on_all_and_ends_no_process(job, mpi, habit, cause):
+    output = guest(job, mpi, habit)
+    assert len(re.findall(f"caught .*{cause}", output)) == 2
     assert output.count("alive 2") == 2
 
 

@@ -16,7 +16,7 @@ function(learner_translate_kernels target)
       DEPENDS ${stem}.ptx ${folder}/translate_ptx.py ${folder}/ptx_instructions.py
       COMMAND ${LEARNER_TEST_PYTHON} -B ${folder}/translate_ptx.py ${stem}.ptx ${stem}.cpp)
     target_sources(${target} PRIVATE ${stem}.cpp)
-    set_source_files_properties(${stem}.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+    set_source_files_properties(${stem}.cpp PROPERTIES
       COMPILE_OPTIONS "-O1;-w;-fwrapv;-fno-strict-aliasing;-fno-math-errno;-ffp-contract=off")
   endforeach()
 endfunction()
@@ -24,7 +24,6 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/ptx)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(simulator OBJECT ${sources})
-set_target_properties(simulator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 get_target_property(kernel_sources learner_cuda_kernels SOURCES)
 learner_translate_kernels(simulator ${kernel_sources})
 target_include_directories(simulator PUBLIC ..)

@@ -78,10 +78,10 @@ unsigned blank_windows(const winograd::Patch& patch, Index kernel, Index channel
     const auto windows_over = [=](Index i) {
       return ((1U << kernel) - 1) << i >> (kernel - 1) & 15;
     };
-    constexpr auto parallel = [](unsigned b) {
+    constexpr auto spread = [](unsigned b) {
       return (b & 1) | (b & 2) << 3 | (b & 4) << 6 | (b & 8) << 9;
     };
-    const unsigned windows = parallel(windows_over(row)) * windows_over(column);
+    const unsigned windows = spread(windows_over(row)) * windows_over(column);
     if ((blank & windows) != 0 && !is_blank(patch, row, column, channels)) blank &= ~windows;
   };
   // Each window has one of these four, which nearly always settle it.

@@ -116,7 +116,7 @@ class NetBuilder {
     if (!own.runs) {
       for (int i = 0; i < param.top_size(); ++i) blobs_.erase(param.top(i));
       for (int i = 0; i < param.top_size(); ++i) {
-        if (is_given(top_id(i))) name_top(i, given_top(i), 0);
+        if (is_given(top_id(i))) name_top(i, with_own_gradient(i, given_top(i)), 0);
       }
       return;
     }
@@ -130,6 +130,7 @@ class NetBuilder {
     if (type.role == Role::loss) layer.treats_samples(NetGraph::SampleUse::averaged);
     type.emit(layer);
     layer.check_blob_count();
+    net_.recurrent_layers.resize(graph_.recurrent_state.size(), net_.layers.size() - 1);
     if (!own.parameters.empty()) net_.blob_layers.emplace(param.name(), net_.layers.size() - 1);
     if (net_.settings.debug_info()) add_probes(context_, layer);
     own.metric ? name_metrics(param) : name_tops(layer);
@@ -192,7 +193,7 @@ class NetBuilder {
                   param.loss_weight_size(), tops.size());
     }
     for (int i = 0; i < std::ssize(tops); ++i) {
-      const TensorId top = is_given(top_id(i)) ? given_top(i) : tops[i];
+      const TensorId top = with_own_gradient(i, is_given(top_id(i)) ? given_top(i) : tops[i]);
       const float default_weight = layer.spec().role() == Role::loss && i == 0 ? 1 : 0;
       const float weight = param.loss_weight().empty() ? default_weight : param.loss_weight(i);
       if (weight != 0 && request_.has_outputs) {
@@ -210,11 +211,15 @@ class NetBuilder {
     }
   }
 
+  // A fetched gradient is that of the top's own readers and loss weight, even if the layer only
+  // passed a bottom on.
+  TensorId with_own_gradient(int index, TensorId top) {
+    const bool is_fetched = std::ranges::count(request_.fetched_gradients, top_id(index)) > 0;
+    return is_fetched ? ops::branch(graph_, top) : top;
+  }
+
   void name_top(int index, TensorId tensor, float loss_weight) {
     const std::string& name = net_.layers.back().spec.param.top(index);
-    // Its gradient is then that of its own readers, even if the layer only passed a bottom on.
-    if (std::ranges::count(request_.fetched_gradients, top_id(index)) > 0)
-      tensor = ops::branch(graph_, tensor);
     blobs_[name] = {tensor, loss_weight, !request_.runs(net_.layers.size() - 1)};
     net_.tops.push_back({name, top_id(index), graph_[tensor].shape, tensor});
   }

@@ -137,7 +137,8 @@ struct NetGraph {
   std::vector<Top> tops;  // In the order of their ids.
   // What the caller fills: the tops of Input layers and those of the request, and its gradients.
   std::map<TopId, TensorId> inputs, given_gradients;
-  std::vector<Shape> fetched_shapes;  // The shapes of the last recorded outputs.
+  std::vector<Shape> fetched_shapes;          // The shapes of the last recorded outputs.
+  std::vector<std::size_t> recurrent_layers;  // The layer of each part of the recurrent state.
   std::vector<DataInputs> data;
 };
 

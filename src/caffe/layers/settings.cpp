@@ -24,7 +24,7 @@ float fan(const caffe::FillerParameter& filler, const Shape& shape) {
 
 Distribution uniform(float low, float high) {
   if (!(low <= high)) fail("the uniform filler's min {} is above its max {}", low, high);
-  return {.kind = Distribution::Kind::uniform, .offset = low, .parallel = high - low};
+  return {.kind = Distribution::Kind::uniform, .offset = low, .spread = high - low};
 }
 
 Distribution gaussian(const caffe::FillerParameter& filler, const Shape& shape) {
@@ -32,7 +32,7 @@ Distribution gaussian(const caffe::FillerParameter& filler, const Shape& shape) 
   const auto outputs = static_cast<float>(compiler::ChannelSplit(shape).outer);
   return {.kind = Distribution::Kind::normal,
           .offset = filler.mean(),
-          .parallel = filler.std(),
+          .spread = filler.std(),
           .density = filler.sparse() < 0 ? 1 : static_cast<float>(filler.sparse()) / outputs};
 }
 
@@ -45,7 +45,7 @@ Distribution read_filler(const caffe::FillerParameter& filler, const Shape& shap
   if (type == "constant") return {.offset = filler.value()};
   if (type == "uniform") return uniform(filler.min(), filler.max());
   if (type == "msra")
-    return {.kind = Distribution::Kind::normal, .parallel = std::sqrt(2 / fan(filler, shape))};
+    return {.kind = Distribution::Kind::normal, .spread = std::sqrt(2 / fan(filler, shape))};
   if (type == "xavier") {
     const float bound = std::sqrt(3 / fan(filler, shape));
     return uniform(-bound, bound);
@@ -54,7 +54,7 @@ Distribution read_filler(const caffe::FillerParameter& filler, const Shape& shap
     // Above zero, so that no slice sums to zero.
     return {.kind = Distribution::Kind::uniform,
             .offset = 0x1p-24F,
-            .parallel = 1,
+            .spread = 1,
             .slices_sum_to_one = true};
   }
   if (type == "bilinear") {

@@ -89,8 +89,8 @@ struct Distribution {
 
   LEARNER_KERNEL float draw(const Random& random, std::uint64_t number) const {
     if (density < 1 && random.fork(0).uniform(number) >= density) return 0;
-    if (kind == Kind::uniform) return offset + parallel * random.uniform(number);
-    if (kind == Kind::normal) return offset + parallel * random.normal(number);
+    if (kind == Kind::uniform) return offset + spread * random.uniform(number);
+    if (kind == Kind::normal) return offset + spread * random.normal(number);
     if (kind == Kind::bilinear) return tent(number % side) * tent(number / side % side);
     return offset;
   }
@@ -103,9 +103,9 @@ struct Distribution {
 
   Kind kind = Kind::constant;
   float offset = 0;
-  float parallel = 0;
-  float density = 1;               // The fraction of values that are not zeroed.
-  std::uint64_t side = 1;          // Of a bilinear kernel.
+  float spread = 0;        // The width of a uniform distribution, or the deviation of a normal one.
+  float density = 1;       // The fraction of values that are not zeroed.
+  std::uint64_t side = 1;  // Of a bilinear kernel.
   bool slices_sum_to_one = false;  // Each slice along the first axis is then divided by its sum.
 };
 

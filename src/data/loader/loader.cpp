@@ -79,13 +79,15 @@ std::optional<Loader::Batch> Loader::take(double seconds) {
     if (seconds <= 0) return std::nullopt;
   }
   if (slot.failures.error) std::rethrow_exception(slot.failures.error);
-  Batch batch{&slot.buffer, shard_.first_sample(taken_++), std::exchange(slot.failures.damage, {})};
-  lock.unlock();
+  return Batch{&slot.buffer, shard_.first_sample(taken_++),
+               std::exchange(slot.failures.damage, {})};
+}
+
+void Loader::check_sizes(const Batch& batch) const {
   for (const Feed& feed : feeds_) {
     if (feed.images && feed.images->transform.keeps_any_size() && batch.damage.empty())
       check_one_size(feed, batch);
   }
-  return batch;
 }
 
 void Loader::check_one_size(const Feed& feed, const Batch& batch) const {

@@ -30,6 +30,8 @@ class Loader : Immovable {
 
   // Waits up to `seconds` for the next batch. A record's error is thrown when its batch is taken.
   std::optional<Batch> take(double seconds);
+  // Throws if a feed's images in that batch have different sizes.
+  void check_sizes(const Batch& batch) const;
   // Frees the buffer of the oldest batch that was taken.
   void give_back();
 

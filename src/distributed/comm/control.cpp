@@ -40,7 +40,7 @@ void move_sends(MPI_Comm comm, double seconds, const std::function<bool()>& done
 }  // namespace
 
 Control::Control(std::vector<std::string> hosts, double stall_timeout, bool exits)
-    : watch_(comm_.rank(), std::move(hosts)),
+    : watch_(comm_.rank(), std::move(hosts), !exits),
       stall_timeout_(stall_timeout),
       exits_(exits),
       thread_([this] { watch(); }) {}

@@ -17,7 +17,8 @@ constexpr double kStillnessDelaySeconds = 1.5;
 
 }  // namespace
 
-Watch::Watch(int rank, std::vector<std::string> hosts) : rank_(rank), hosts_(std::move(hosts)) {
+Watch::Watch(int rank, std::vector<std::string> hosts, bool may_idle)
+    : rank_(rank), hosts_(std::move(hosts)), may_idle_(may_idle) {
   if (rank != 0) peers_[0] = {};
   for (int peer = 1; rank == 0 && peer < std::ssize(hosts_); ++peer) peers_[peer] = {};
 }
@@ -36,7 +37,9 @@ void Watch::hear(int peer, Activity activity) {
 
 std::optional<std::string> Watch::advance(double seconds, Activity own, double timeout) {
   for (auto& [rank, peer] : peers_) peer.silence += seconds;
-  stillness_ = own == Activity::working ? 0 : stillness_ + seconds;
+  const auto waits = [](const auto& peer) { return peer.second.activity == Activity::waiting; };
+  const bool is_idle = may_idle_ && own != Activity::waiting && std::ranges::none_of(peers_, waits);
+  stillness_ = own == Activity::working || is_idle ? 0 : stillness_ + seconds;
   const std::optional<std::string> reason = blame_silence(timeout);
   return reason || rank_ != 0 ? reason : blame_stillness(own, timeout);
 }

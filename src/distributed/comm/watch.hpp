@@ -13,8 +13,9 @@ namespace learner::distributed {
 // all ranks, and the others hear only rank 0.
 class Watch {
  public:
-  // `hosts` has each rank's host.
-  Watch(int rank, std::vector<std::string> hosts);
+  // `hosts` has each rank's host. With `may_idle`, the ranks may all do nothing for any time, as
+  // they do while the library's caller runs its own code.
+  Watch(int rank, std::vector<std::string> hosts, bool may_idle = false);
 
   // The running ranks that this rank exchanges heartbeats with.
   std::vector<int> peers() const;
@@ -40,6 +41,7 @@ class Watch {
 
   const int rank_;
   const std::vector<std::string> hosts_;
+  const bool may_idle_;
   std::map<int, Peer> peers_;
   double stillness_ = 0;  // Seconds since any rank made progress.
 };

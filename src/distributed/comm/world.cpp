@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <csignal>
 #include <optional>
 #include <sstream>
 #include <utility>
@@ -86,13 +87,34 @@ bool has_mpi_started() {
   return has_started != 0;
 }
 
-// After a failure the ranks cannot meet in MPI_Finalize, and mpirun ends the job when one exits.
-std::atomic<bool> has_guest_failed = false;
+// The guests that still live. A global of the program's may outlive the handler that ends MPI.
+std::vector<World*>& live_guests() {
+  static auto& guests = *new std::vector<World*>;
+  return guests;
+}
 
-void finalize_at_exit() {
+// A rank that fails must not wait for the others; mpirun ends the job when it exits.
+void finalize_at_exit(int status, void* /*argument*/) {
   int has_ended = 0;
   MPI_Finalized(&has_ended);
-  if (has_ended == 0 && !has_guest_failed) MPI_Finalize();
+  if (has_ended != 0) return;
+  for (World* world : std::exchange(live_guests(), {})) {
+    if (status != 0) world->abandon(fmt::format("the program has exited with status {}", status));
+    world->leave();
+  }
+  if (status == 0) MPI_Finalize();
+}
+
+// Open MPI would install its own handlers for these signals.
+void start_mpi_as_guest() {
+  constexpr std::array kSignals{SIGABRT, SIGBUS, SIGFPE, SIGSEGV};
+  std::array<struct sigaction, kSignals.size()> handlers{};
+  for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], nullptr, &handlers[i]);
+  adapt_to_container();
+  int provided = 0;
+  mpi::check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init");
+  for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &handlers[i], nullptr);
+  on_exit(finalize_at_exit, nullptr);
 }
 
 // The program may call MPI while our threads do.
@@ -100,11 +122,7 @@ void join_mpi() {
   int provided = 0;
   MPI_Finalized(&provided);
   if (provided != 0) fail("the program has already called MPI_Finalize");
-  if (!has_mpi_started()) {
-    adapt_to_container();
-    mpi::check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init");
-    std::atexit(finalize_at_exit);
-  }
+  if (!has_mpi_started()) start_mpi_as_guest();
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   MPI_Query_thread(&provided);
@@ -225,6 +243,7 @@ World::World(double stall_timeout, Process process)
   topology_ = compiler::Topology(keys);
   core_share_ = learner::core_share(cores, cores_on_host, core_quota());
   if (size_ > 1) peers_ = std::make_unique<Peers>(*this);
+  if (peers_ && process == Process::guest) live_guests().push_back(this);
 }
 
 World::World(Alone /*tag*/, const World& whole)
@@ -233,17 +252,25 @@ World::World(Alone /*tag*/, const World& whole)
       host_names_{whole.host_name(whole.rank_)},
       stall_timeout_(whole.stall_timeout()) {}
 
-World::~World() {
-  if (process_ == Process::guest && std::uncaught_exceptions() > 0)
-    abandon("the program has thrown an exception");
+void World::leave() {
   try {
     barrier();
+    peers_.reset();
   } catch (const Error&) {
-    has_guest_failed = true;
-    peers_.release()->control().stop();
+    peers_.release()->control().stop();  // Messages may still use its memory.
+  }
+}
+
+World::~World() {
+  if (process_ == Process::guest) {
+    if (!peers_) return;
+    std::erase(live_guests(), this);
+    if (std::uncaught_exceptions() > 0) abandon("the program has thrown an exception");
+    leave();
     return;
   }
-  if (!uses_mpi_ || process_ == Process::guest) return;
+  if (!uses_mpi_) return;
+  barrier();
   const Deadline deadline(stall_timeout_, "ended");
   peers_.reset();
   MPI_Finalize();

@@ -99,6 +99,8 @@ class World : Immovable {
   // For a guest: makes the other ranks throw the message, because this rank will join no more
   // collectives.
   void abandon(const std::string& message);
+  // For a guest whose process is ending: waits for the other ranks, and then uses MPI no more.
+  void leave();
   // Whether a guest's job has ended. Memory that a message may still use must then never be freed.
   bool has_ended() const;
   void throw_if_ended() const;
