@@ -42,6 +42,8 @@ foreach(source IN LISTS sources)
 endforeach()
 # Catch2's macros take long to optimise, and the tests' own code need not be fast.
 target_compile_options(test_cases PRIVATE -O0)
+set_source_files_properties(backend/cpu/convolution_test.cpp support/test_device.cpp
+  PROPERTIES COMPILE_OPTIONS -O2)  # But these loop over whole tensors.
 
 add_executable(learner_tests)
 target_link_libraries(learner_tests PRIVATE test_cases learner_library)
@@ -78,11 +80,20 @@ foreach(script IN LISTS scripts)
   add_test(NAME ${name} COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
 endforeach()
 
+# The longest start first, also in a new build folder, where ctest knows no times yet.
+set_tests_properties(programs/simulated_gpu programs/failures programs/hosts programs/models
+  programs/export PROPERTIES COST 1000)
 # These judge how much of the cores a job gets.
 set_tests_properties(programs/advice PROPERTIES RUN_SERIAL ON)
+
+set(environment LEARNER_BUILD_DIR=${PROJECT_BINARY_DIR} LEARNER_CACHE=${PROJECT_BINARY_DIR}/cache
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  # Tests run side by side, so idle threads must not spin.
+  OMP_WAIT_POLICY=passive
+  # Open MPI starts in half the time if it does not look for fabrics.
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp)
 
 # A test program that passes, but has skipped anything, says why and ends with status 77.
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${tests} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT
-  "LEARNER_BUILD_DIR=${PROJECT_BINARY_DIR};LEARNER_CACHE=${PROJECT_BINARY_DIR}/cache;OMP_WAIT_POLICY=passive;OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT "${environment}")

@@ -125,19 +125,24 @@ def test_each_layer_is_exported(job, readers, first):
 @pytest.mark.usefixtures("images")
 def test_a_shipped_model_is_exported_as_it_was_trained(job, readers, model, source, flags):
     (job.folder / "list.txt").write_text("0.png cat\n1.png dog\n2.png cat\n")
-    net = f"models/{model}/train_val.prototxt"
-    for database in {word for word in (job.root / net).read_text().split('"') if f"data/{source}" in word}:
+    net = "shipped.prototxt"
+    # tools/check_onnx.py exports AlexNet with all its weights, which takes long.
+    text = (job.root / f"models/{model}/train_val.prototxt").read_text().replace(": 4096", ": 64")
+    (job.folder / net).write_text(text)
+    for database in {word for word in text.split('"') if f"data/{source}" in word}:
         job.run("convert_imageset", *flags, "images", "list.txt", database)
     settings = "--set=max_iter: 2 base_lr: 1e-4 test_interval: 0 display: 0 snapshot_prefix: 'out/net'"
+    settings += f" net: '{net}'"
     job.run("learner", f"--solver=models/{model}/solver.prototxt", settings, "--batch_size=3", "--device=cpu")
     files = [f"--model={net}", "--weights=out/net_iter_2.caffemodel"]
-    result = exported(job, readers, files, predict(job, files, "data"))
+    inputs = predict(job, files, "data")
+    result = exported(job, readers, files, inputs)
     assert result["notes"]["classes"] == "cat\ndog\n"
     ((name, probabilities),) = result["outputs"].items()
     table = job.run("learner", "predict", *files, "--images=images", "--top_k=1").stdout
     best = [float(row["score_1"]) for row in csv.DictReader(table.splitlines())]
     assert [max(row) for row in probabilities] == pytest.approx(best, rel=1e-4)
-    scores = exported(job, readers, files, predict(job, files, "data"), f"--blob={name}")["outputs"]
+    scores = exported(job, readers, files, inputs, f"--blob={name}")["outputs"]
     assert scores[name] == close_to(predict(job, files, name))
 
 

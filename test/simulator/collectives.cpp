@@ -37,6 +37,10 @@ std::byte* result_of(const Operation& operation) {
                                      "the buffer to receive in");
 }
 
+bool is_all_zero(std::string_view bytes) {
+  return bytes.empty() || (bytes[0] == 0 && bytes.starts_with(bytes.substr(1)));
+}
+
 void take(const Operation& operation, int rank, const std::string& answer) {
   const Kind kind = operation.kind;
   const Kind counterpart =
@@ -49,11 +53,13 @@ void take(const Operation& operation, int rank, const std::string& answer) {
   const char* values = answer.data() + kHeadBytes;
   const std::size_t bytes = operation.bytes();
   std::byte* result = result_of(operation);
+  const bool is_zero = answer.size() == kHeadBytes;
   if (kind == Kind::all_reduce && rank > 0) {
-    for (std::size_t i = 0; i < operation.count; ++i)
+    for (std::size_t i = 0; !is_zero && i < operation.count; ++i)
       reinterpret_cast<float*>(result)[i] += reinterpret_cast<const float*>(values)[i];
   } else {
-    std::memcpy(result + (kind == Kind::all_gather ? rank * bytes : 0), values, bytes);
+    if (kind == Kind::all_gather) result += rank * bytes;
+    is_zero ? std::memset(result, 0, bytes) : std::memcpy(result, values, bytes);
   }
 }
 
@@ -82,8 +88,12 @@ class Flight : Immovable {
     const Clique& clique = *operation.clique;
     require(!clique.is_destroyed, operation.call(), "its communicator has been destroyed");
     std::string own = head_of(operation, operation.kind);
-    if (operation.kind != Kind::receive)
-      own.append(reinterpret_cast<const char*>(source_of(operation)), operation.bytes());
+    if (operation.kind != Kind::receive) {
+      const std::string_view values(reinterpret_cast<const char*>(source_of(operation)),
+                                    operation.bytes());
+      // Zeros are left out, because every job starts by sending many of them to connect its ranks.
+      if (!is_all_zero(values)) own.append(values);
+    }
     const auto tag = [&](Kind of_readiness) {
       return clique.tag(operation.kind == of_readiness ? Clique::kReadiness : Clique::kData);
     };

@@ -28,6 +28,23 @@ void* map_pages(std::size_t bytes, int protection, void* at = nullptr) {
   return start;
 }
 
+// Private copies of one file of garbage, so that pages which nothing writes cost no time.
+void map_garbage(unsigned char* at, std::size_t bytes) {
+  constexpr std::size_t kFileBytes = std::size_t{2} << 20;
+  static const int file = [] {
+    const int made = memfd_create("garbage", MFD_CLOEXEC);
+    const std::string garbage(kFileBytes, static_cast<char>(kGarbage));
+    require(write(made, garbage.data(), kFileBytes) == kFileBytes, "write", "{}",
+            system_error_text());
+    return made;
+  }();
+  for (std::size_t done = 0; done < bytes; done += kFileBytes) {
+    void* start = mmap(at + done, std::min(kFileBytes, bytes - done), kReadWrite,
+                       MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, file, 0);
+    require(start != MAP_FAILED, "mmap", "{}", system_error_text());
+  }
+}
+
 std::uint64_t number_of(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
 
 GpuModel read_model() {
@@ -98,7 +115,7 @@ void* Gpu::allocate(std::size_t bytes) {
   next_offset_ += round_up<std::uint64_t>(bytes, kPageBytes) + kPageBytes;
   require(next_offset_ <= AddressSpace::kBytes, "cudaMalloc",
           "the simulation has no more addresses");
-  std::memset(map_pages(bytes, kReadWrite, space_.storage + offset), kGarbage, bytes);
+  map_garbage(space_.storage + offset, bytes);
   allocations_[offset] = bytes;
   set_ends(offset, bytes, offset + bytes);
   return reinterpret_cast<void*>(space_.first + offset);  // NOLINT(performance-no-int-to-ptr)

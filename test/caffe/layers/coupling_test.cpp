@@ -66,7 +66,7 @@ TEST_CASE("whatever would give micro-batches another result is named", "[layers]
       {layer("ReLU", "loss_weight: 1"), "adds a value for each sample to the loss"},
       {scored("HingeLoss") + "layer { type: 'Exp' bottom: 'y' top: 'z' }", "reads a mean"},
       {layer("Scale", "scale_param { axis: 0 }"), "the shapes of its weights"},
-      {layer("Reshape", "reshape_param { shape { dim: [6, 16] } }"), "spells out the size"},
+      {layer("Reshape", "reshape_param { shape { dim: [6, 16] } }"), "hard-codes the batch size"},
       {"layer { type: 'ReLU' bottom: 'x' top: 'y' }",
        "the output \"y\" has values for each sample"},
       {"layer { type: 'DummyData' top: 'z' dummy_data_param { shape { dim: 5 } "

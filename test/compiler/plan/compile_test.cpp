@@ -61,9 +61,11 @@ TEST_CASE("a plan's memory figure is what the device is asked for", "[plan]") {
   const Scratch scratch;
   const SolverSpec spec = write_job(scratch, true);
   TestDevice device(world(), 0);
-  Solver solver(world(), device, spec, {});
-  solver.add<Tests>();
-  const std::size_t planned = solver.replica().model.memory_use().device_bytes();
+  const std::size_t planned = [&] {
+    Solver solver(world(), device, spec, {});
+    solver.add<Tests>();
+    return solver.replica().model.memory_use().device_bytes();
+  }();
   CHECK(device.peak_bytes() == planned);
   TestDevice smaller(world(), 0, planned - 1);
   CHECK_THROWS_WITH(
