@@ -139,7 +139,7 @@ class Zoo:
         if named:
             (folder / "net.prototxt").write_text(MADE_UP_NET)
             short = f"{prefix} {named['field']}: '{folder}/net.prototxt' max_iter: 2"
-            self.run(*solver, short, cwd=self.folder / root)
+            self.run(*solver, f"{short} snapshot_after_train: true", cwd=self.folder / root)
             expect("the last snapshots", len(list(folder.glob("run_iter_2.caffemodel*"))), 1)
 
     def check_outputs(self, file: Path) -> None:

@@ -36,9 +36,8 @@ Solver::Solver(distributed::World& world, backend::Device& device, caffe::Solver
     : spec_(std::move(spec)),
       take_requests_(options.take_requests),
       start_(find_start(world, spec_, options.resume, options.weights)),
-      model_(training_model(world, device, spec_, options, start_)),
-      replica_(world, device, trainable(model_, spec_),
-               choose_seed(param(), start_.snapshot, world)),
+      model_(world, device, spec_, options, start_),
+      replica_(world, device, model_, choose_seed(param(), start_.snapshot, world)),
       iteration_(start_.snapshot ? start_.snapshot->state.iteration : 0),
       // A snapshot from Caffe records only the iteration.
       samples_(start_.position().has_samples()

@@ -25,13 +25,12 @@ struct SolverOptions {
   std::function<SignalRequests()> take_requests = [] { return SignalRequests{}; };
 };
 
-// The training net and then the test nets, with the memory that they may use. All ranks call it.
-engine::ModelSpec training_model(distributed::World& world, backend::Device& device,
-                                 const caffe::SolverSpec& spec, const SolverOptions& options,
-                                 const Start& start);
-
-// Returns the model, or throws if its first net cannot be trained on these ranks or saved.
-const engine::Model& trainable(const engine::Model& model, const caffe::SolverSpec& spec);
+// The training net and then the test nets, fitted into the memory. All ranks construct it. It
+// throws if the training net cannot be trained on these ranks, or cannot be saved.
+struct TrainingModel : engine::Model {
+  TrainingModel(distributed::World& world, backend::Device& device, const caffe::SolverSpec& spec,
+                const SolverOptions& options, const Start& start);
+};
 
 // Takes the steps of one rank's part of a training run. Its observers do everything else. All ranks
 // make the same calls.
@@ -98,7 +97,7 @@ class Solver : Immovable {
   const RateSchedule schedule_{spec_};
   const std::function<SignalRequests()> take_requests_;
   Start start_;
-  const engine::Model model_;
+  const TrainingModel model_;
   engine::Replica replica_;
   int iteration_;
   Index samples_;

@@ -79,11 +79,9 @@ engine::Budget training_budget(distributed::World& world, const backend::Device&
   return budget;
 }
 
-}  // namespace
-
-engine::ModelSpec training_model(distributed::World& world, backend::Device& device,
-                                 const caffe::SolverSpec& spec, const SolverOptions& options,
-                                 const Start& start) {
+engine::ModelSpec model_spec_of(distributed::World& world, backend::Device& device,
+                                const caffe::SolverSpec& spec, const SolverOptions& options,
+                                const Start& start) {
   engine::ModelSpec model{
       .specs = all_nets(spec, options, world.size()), .open_source = {}, .target = device.target()};
   const NetSpec& trained = model.specs.front();
@@ -94,13 +92,17 @@ engine::ModelSpec training_model(distributed::World& world, backend::Device& dev
   return model;
 }
 
-const engine::Model& trainable(const engine::Model& model, const caffe::SolverSpec& spec) {
-  const engine::CompiledNet& trained = model.nets.front();
+}  // namespace
+
+TrainingModel::TrainingModel(distributed::World& world, backend::Device& device,
+                             const caffe::SolverSpec& spec, const SolverOptions& options,
+                             const Start& start)
+    : Model(model_spec_of(world, device, spec, options, start)) {
+  const engine::CompiledNet& trained = nets.front();
   if (!trained.program.update)
     trained.net.origin.fail("", "the training net has no loss layer and no loss_weight");
-  refuse_divided_parts(trained, model.specs.front());
-  snapshot_options(spec, model);  // It refuses a huge net before the parameters take any memory.
-  return model;
+  refuse_divided_parts(trained, specs.front());
+  snapshot_options(spec, *this);  // It refuses a huge net before the parameters take any memory.
 }
 
 }  // namespace learner::train

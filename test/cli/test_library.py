@@ -57,7 +57,8 @@ def test_a_program_may_pause_or_keep_its_solver_until_it_exits(job, habit):
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_net_goes_on_after_batches_that_it_refuses(job, batch):
     job.write_records("sizes_db", {i: job.datum(0, side=3 if i < 4 else i) for i in range(40)})
-    data = f'layer {{ type: "Data" top: ["x", "label"] data_param {{ source: "sizes_db" batch_size: {batch} }} }}'
+    fields = f'data_param {{ source: "sizes_db" batch_size: {batch} }}'
+    data = f'layer {{ type: "Data" top: ["x", "label"] {fields} }}'
     output = guest(job, "leaves", "retries", net=data + NET.split("\n", 2)[2])
     assert output.count("loss ") == 4 // batch
     assert output.count("refused ") == 20 - 4 // batch

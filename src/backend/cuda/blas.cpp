@@ -62,6 +62,8 @@ void Blas::multiply(const ops::MatMul::Params& params, const compiler::Arguments
              "cublasGemmEx");
 }
 
-void Blas::destroy(cublasHandle_t handle) { LEARNER_LOADED(cublasDestroy)(handle); }
+void Blas::destroy(cublasHandle_t handle) {
+  release_quietly([&] { LEARNER_LOADED(cublasDestroy)(handle); });
+}
 
 }  // namespace learner::backend::cuda

@@ -52,7 +52,9 @@ bool is_ready(cudaError_t status) {
   return true;
 }
 
-void destroy_cudnn(cudnnHandle_t handle) { LEARNER_LOADED(cudnnDestroy)(handle); }
+void destroy_cudnn(cudnnHandle_t handle) {
+  release_quietly([&] { LEARNER_LOADED(cudnnDestroy)(handle); });
+}
 
 struct CudaEvent : Event {
   CudaEvent() {

@@ -38,7 +38,7 @@ class Descriptor {
 
  private:
   static void destroy(cudnnBackendDescriptor_t handle) {
-    LEARNER_LOADED(cudnnBackendDestroyDescriptor)(handle);
+    release_quietly([&] { LEARNER_LOADED(cudnnBackendDestroyDescriptor)(handle); });
   }
 
   Owned<cudnnBackendDescriptor_t, destroy> handle_;

@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "base/error.hpp"
+
 namespace learner::backend::cuda {
 
 // Looks in the library that the name's prefix indicates. Throws if the library or the function is
@@ -15,6 +17,16 @@ std::string missing_library();
 
 // A number such as 22809. Throws if NCCL cannot be used; a single rank does not need it.
 int nccl_version();
+
+// For destructors, which must not throw if a library lacks the function that frees a handle.
+template <class Release>
+void release_quietly(const Release& release) {
+  try {
+    release();
+  } catch (const Error&) {
+    // The handle then stays until the process ends.
+  }
+}
 
 }  // namespace learner::backend::cuda
 

@@ -56,13 +56,12 @@ NcclCommunicator::NcclCommunicator(distributed::World& world, cudaStream_t strea
 NcclCommunicator::~NcclCommunicator() {
   // An exception is on its way to end the job, and the peers take no part in an orderly end.
   if (std::uncaught_exceptions() > 0 || world_.has_ended()) return;
-  try {
+  // Finalising also throws if a guest's job ends meanwhile.
+  release_quietly([&] {
     complete("ncclCommFinalize", LEARNER_LOADED(ncclCommFinalize));
-  } catch (const Error&) {
-    return;  // A guest's job has ended meanwhile.
-  }
-  in_turn([](ncclComm_t& comm) {
-    return LEARNER_LOADED(ncclCommDestroy)(std::exchange(comm, nullptr));
+    in_turn([](ncclComm_t& comm) {
+      return LEARNER_LOADED(ncclCommDestroy)(std::exchange(comm, nullptr));
+    });
   });
 }
 

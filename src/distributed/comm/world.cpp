@@ -261,6 +261,8 @@ void World::leave() {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only a guest's barrier throws, and `leave` catches
+// that.
 World::~World() {
   if (process_ == Process::guest) {
     if (!peers_) return;
