@@ -200,6 +200,12 @@ def test_a_resumed_run_repeats_recurrent_state_tests_and_smoothed_losses(recurre
     assert losses(resumed) == losses(whole)[-5:]
 
 
+def test_each_test_for_the_best_weights_starts_without_recurrent_state(recurrent):
+    log = recurrent.train("--set=base_lr: 0 snapshot_best: 'loss'")
+    first, *later = re.findall(r"Test net output #\d: loss = (\S+)", log)
+    assert later == [first, first]
+
+
 def test_recurrent_state_follows_its_streams_to_other_ranks(recurrent):
     recurrent.train("--global_batch=12", ranks=2)
     expected = recurrent.weights(FINAL)

@@ -116,6 +116,15 @@ def test_the_last_loss_is_of_one_pass(job):
     assert logged_values(in_passes)[-1] == logged_values(in_steps)[-1]
 
 
+def test_a_steps_loss_is_the_mean_of_its_passes(job):
+    def losses(settings):
+        log = job.train("--overwrite", "--set", f"base_lr: 0 test_interval: 0 display: 1 {settings}")
+        return [float(loss) for loss in re.findall(r"Iteration \d.* loss = (\S+)", log)]
+
+    first, second, _ = losses("max_iter: 2")
+    assert losses("max_iter: 1 iter_size: 2")[0] == pytest.approx((first + second) / 2, rel=1e-4)
+
+
 def test_openmps_variables_neither_hang_a_rank_nor_take_its_cores(job):
     assert "CPU, 1 thread," in job.train("--threads=2", env=os.environ | {"OMP_THREAD_LIMIT": "1"})
     bound = job.run("learner", "device_query", env=os.environ | {"OMP_PROC_BIND": "true"})

@@ -146,6 +146,34 @@ TEST_CASE("the cache of plans is bounded, and a plan that it dropped gives the s
   CHECK(again.fetched.at(0).values == first.fetched.at(0).values);
 }
 
+TEST_CASE("the cache keeps fewer plans if their constants are large", "[engine]") {
+  const auto device = cpu::make_device(world(), 1);
+  const Model model({net_from_text(R"(
+    layer { type: "Input" top: "x" input_param { shape { dim: [1, 1, 1, 1] } } }
+    layer { type: "PriorBox" bottom: ["x", "x"] top: "anchors" prior_box_param { min_size: 1 } })")},
+                    {}, device->target(), {});
+  Replica replica(world(), *device, model, 1);
+  Net net(replica);
+  // Each position has an anchor of 32 bytes, so two plans fit and three do not.
+  for (const Index width : {600, 601, 602})
+    net.reshape({{.inputs = {{{0, 0}, {1, 1, 700, width}}}}});
+  CHECK(net.cached_plans() == 1 + 2);
+}
+
+TEST_CASE("a plan without the first data layer still pairs the others", "[engine]") {
+  const Scratch scratch;
+  write_database(scratch / "db", 3, {1, 1, 1});
+  const std::string data = R"(
+    layer { type: "Data" top: "a" data_param { source: "db" batch_size: 1 } }
+    layer { type: "Data" top: "b" data_param { source: "db" batch_size: 1 } }
+    layer { type: "Data" top: "c" data_param { source: "db" batch_size: 1 } }
+    layer { type: "EuclideanLoss" bottom: ["b", "c"] })";
+  const Model model({select_layers(read_net(scratch.write("net.prototxt", data)), caffe::TEST, {})},
+                    source_opener({}), cpu::target(), {});
+  CHECK(model.recompile(0, {{.inputs = {{{0, 0}, {1, 1, 1, 1}}}}}).leaders ==
+        std::vector<std::size_t>{0, 0});
+}
+
 TEST_CASE("a shape that does not fit the memory is refused, and the net goes on", "[engine]") {
   TestDevice device(world(), 0);
   const Model model(
