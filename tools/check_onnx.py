@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy
+import onnx
 import onnxruntime
 from check_zoo import DATA_LAYER, LEARNER, REFUSED, MismatchError, Row
-
-import onnx
 
 TOLERANCE = 1e-4
 # Probabilities of 1,000 classes are small, so a wrong net could pass on that alone.
