@@ -1,8 +1,7 @@
 #include "compiler/ops/affine.hpp"
 
-#include <glog/logging.h>
-
 #include "compiler/graph/graph.hpp"
+#include "compiler/ops/layout.hpp"
 
 namespace learner::compiler::ops {
 namespace {
@@ -13,7 +12,7 @@ TensorId only_if(bool condition, TensorId tensor) { return condition ? tensor : 
 
 TensorId affine(Graph& graph, TensorId x, const AffineOperands& operands) {
   const ChannelSplit split(graph[x].shape);
-  CHECK(graph[x].layout == Layout::channels_last || split.layouts_agree());
+  if (!split.layouts_agree()) x = to_layout(graph, x, Layout::channels_last);
   const AffineParams params{.rows = split.outer * split.inner,
                             .channels = split.channels,
                             .moments_are_of_x = operands.moments_are_of_x};

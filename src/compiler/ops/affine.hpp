@@ -71,7 +71,7 @@ struct AffineOperands {
   TensorId shift = TensorId::none;
 };
 
-// Normalises, scales and shifts each channel of a channels-last tensor.
+// Normalises, scales and shifts each channel. The result is channels-last.
 TensorId affine(Graph& graph, TensorId x, const AffineOperands& operands);
 
 struct AffineParams {

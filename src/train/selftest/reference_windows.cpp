@@ -20,10 +20,14 @@ Index setting(const google::protobuf::RepeatedField<std::uint32_t>& values, Inde
 Array convolve(const caffe::ConvolutionParameter& p, const Array& x, const Arrays& blobs) {
   const Array& w = blobs[0];
   const std::size_t channel_axis = p.axis();
+  Shape stride, pad, dilation;
+  for (std::size_t axis = 0; axis + 2 < w.shape.size(); ++axis) {
+    stride.push_back(setting(p.stride(), p.stride_h(), p.stride_w(), axis, 1));
+    pad.push_back(setting(p.pad(), p.pad_h(), p.pad_w(), axis, 0));
+    dilation.push_back(setting(p.dilation(), 0, 0, axis, 1));
+  }
   const auto source = [&](std::size_t axis, Index out, Index tap) {
-    return out * setting(p.stride(), p.stride_h(), p.stride_w(), axis, 1) -
-           setting(p.pad(), p.pad_h(), p.pad_w(), axis, 0) +
-           tap * setting(p.dilation(), 0, 0, axis, 1);
+    return out * stride[axis] - pad[axis] + tap * dilation[axis];
   };
   Shape shape = with_axis(x.shape, channel_axis, p.num_output());
   for (std::size_t axis = 0; axis + 2 < w.shape.size(); ++axis) {
@@ -35,10 +39,11 @@ Array convolve(const caffe::ConvolutionParameter& p, const Array& x, const Array
   return tabulate(shape, [&](const Shape& out) {
     const Index filter = out[channel_axis];
     double sum = p.bias_term() ? blobs[1].values[filter] : 0;
+    const Index first_channel = filter / (p.num_output() / p.group()) * w.shape[1];
     Shape in = out;
     const double* weight = &w.values[filter * element_count(one_filter)];
     for_positions(one_filter, [&](const Shape& tap) {
-      in[channel_axis] = filter / (p.num_output() / p.group()) * w.shape[1] + tap[1];
+      in[channel_axis] = first_channel + tap[1];
       for (std::size_t axis = 0; axis + 2 < tap.size(); ++axis) {
         in[channel_axis + 1 + axis] = source(axis, out[channel_axis + 1 + axis], tap[axis + 2]);
       }
