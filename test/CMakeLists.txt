@@ -83,6 +83,7 @@ endforeach()
 # The longest start first, also in a new build folder, where ctest knows no times yet.
 set_tests_properties(programs/simulated_gpu programs/failures programs/hosts programs/models
   programs/export PROPERTIES COST 1000)
+set_tests_properties(ranks-3 programs/train programs/snapshots programs/sequences PROPERTIES COST 100)
 # These judge how much of the cores a job gets.
 set_tests_properties(programs/advice PROPERTIES RUN_SERIAL ON)
 

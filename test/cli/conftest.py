@@ -24,6 +24,7 @@ SKIPPED_STATUS = 77
 
 TRAIN = ("learner", "--solver=solver.prototxt")
 ENDLESS = ("--set", "max_iter: 2000000000 display: 0 test_interval: 0")
+LONG = "--set=max_iter: 2000000000 display: 20 test_interval: 0"
 
 NET = """name: "Small"
 layer { name: "data" type: "Data" top: "data" top: "label" include { phase: TRAIN }
@@ -271,3 +272,17 @@ def images(job):
 def simulated():
     if not (BUILD / "bin/learner_simulated").exists():
         pytest.skip("this build has no CUDA device")
+
+
+@pytest.fixture
+def heavy(job):
+    """Its steps are mostly compute, and take some milliseconds."""
+    job.write_records("train_db", {i: job.datum(i % 5, seed=i, side=48) for i in range(50)})
+    job.edit("net.prototxt", "crop_size: 6 mirror", "crop_size: 48 mirror")
+    job.edit("net.prototxt", "num_output: 4 kernel_size: 3", "num_output: 128 kernel_size: 5")
+    pool = 'layer { type: "Pooling" bottom: "conv" top: "pool" pooling_param { global_pooling: true } }'
+    job.edit("net.prototxt", 'layer { name: "scores"', f'{pool} layer {{ name: "scores"')
+    job.edit("net.prototxt", '"InnerProduct" bottom: "conv"', '"InnerProduct" bottom: "pool"')
+    job.edit("net.prototxt", "crop_size: 6 scale", "scale")
+    job.edit("solver.prototxt", "base_lr: 0.02", "base_lr: 0.0001")
+    return job

@@ -1,34 +1,18 @@
-"""What a run shows of itself while it goes on."""
+"""The advice that a slow run gets. These tests need the cores to themselves."""
 
 import contextlib
 import io
 import os
-import pty
 import re
 import signal
 import subprocess
 import time
 
 import pytest
-from conftest import TRAIN
+from conftest import LONG, TRAIN
 from PIL import Image
 
 ADVICE = re.compile(r"^W.*monitor.*\] (.*)", re.MULTILINE)
-LONG = "--set=max_iter: 2000000000 display: 20 test_interval: 0"
-
-
-@pytest.fixture
-def heavy(job):
-    """Its steps are mostly compute, and take some milliseconds."""
-    job.write_records("train_db", {i: job.datum(i % 5, seed=i, side=48) for i in range(50)})
-    job.edit("net.prototxt", "crop_size: 6 mirror", "crop_size: 48 mirror")
-    job.edit("net.prototxt", "num_output: 4 kernel_size: 3", "num_output: 128 kernel_size: 5")
-    pool = 'layer { type: "Pooling" bottom: "conv" top: "pool" pooling_param { global_pooling: true } }'
-    job.edit("net.prototxt", 'layer { name: "scores"', f'{pool} layer {{ name: "scores"')
-    job.edit("net.prototxt", '"InnerProduct" bottom: "conv"', '"InnerProduct" bottom: "pool"')
-    job.edit("net.prototxt", "crop_size: 6 scale", "scale")
-    job.edit("solver.prototxt", "base_lr: 0.02", "base_lr: 0.0001")
-    return job
 
 
 def test_slow_input_is_named_with_the_binding_that_worsens_it(job):
@@ -86,36 +70,3 @@ def test_a_healthy_run_gets_no_advice(heavy):
         log = running.finish()
     assert not ADVICE.findall(log)
     assert "\r" not in log and "\033" not in log
-
-
-@pytest.mark.parametrize("launcher", [[], ["launch", "-n", "2", "--"]])
-def test_a_terminal_has_a_progress_line_that_leaves_no_trace(heavy, launcher):
-    ours, theirs = pty.openpty()
-    command = heavy.command("learner", *launcher, TRAIN[1], LONG)
-    shown = b""
-    with heavy.start(command, stderr=theirs, env={**os.environ, "TERM": "xterm"}) as running:
-        os.close(theirs)
-        while shown.count(b" left") < 4:
-            shown += os.read(ours, 4096)
-        running.send_signal(signal.SIGINT)
-        with contextlib.suppress(OSError):  # As a terminal ends.
-            while more := os.read(ours, 4096):
-                shown += more
-    os.close(ours)
-    text = shown.decode()
-    assert re.search(r"\033\[Kstep \d+/2000000000  epoch [\d.]+  loss \S+  \d+ images/s  \d.* left\r", text)
-    screen = [line.split("\r\033[K")[-1] for line in text.split("\r\n")]
-    assert not [line for line in screen if " left" in line or "notice-" in line]
-    assert "Optimization stopped early." in screen[-2]
-    assert screen[-1] == ""
-
-
-def test_start_up_is_short_for_a_long_net(job):
-    with (job.folder / "net.prototxt").open("a") as net:
-        net.write('layer { type: "ReLU" bottom: "data" top: "a" }\n')
-        net.write('layer { type: "ReLU" bottom: "a" top: "a" }\n' * 300)
-        net.write('layer { type: "Silence" bottom: "a" }\n')
-    start = job.train().split("Solving")[0]
-    assert re.search(r"conv +Convolution +12x4x4x4 +112\n", start)
-    assert "308 layers, 437 parameters" in start
-    assert start.count("\n") < 40

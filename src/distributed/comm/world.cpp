@@ -261,8 +261,8 @@ void World::leave() {
   }
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only a guest's barrier throws, and `leave` catches
-// that.
+// Only a guest's barrier throws, and `leave` catches that.
+// NOLINTNEXTLINE(bugprone-exception-escape)
 World::~World() {
   if (process_ == Process::guest) {
     if (!peers_) return;
