@@ -372,5 +372,7 @@ void World::await_end() {
 
 #ifdef __SANITIZE_ADDRESS__
 // Open MPI leaks from modules that it has unloaded by then, so no suppression can name them.
-extern "C" int __lsan_is_turned_off() { return distributed::World::has_launcher() ? 1 : 0; }
+extern "C" int __lsan_is_turned_off() {
+  return learner::distributed::World::has_launcher() ? 1 : 0;
+}
 #endif
