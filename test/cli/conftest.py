@@ -94,9 +94,9 @@ def pytest_sessionfinish(session, exitstatus):
         session.exitstatus = SKIPPED_STATUS
 
 
-def skip_with_sanitizers():
+def skip_with_sanitizers(reason="a library with sanitizers cannot be preloaded into mpirun"):
     if "-fsanitize" in (BUILD / "CMakeCache.txt").read_text():
-        pytest.skip("a library with sanitizers cannot be preloaded into mpirun")
+        pytest.skip(reason)
 
 
 def wait_until(condition):
@@ -232,6 +232,7 @@ class Job:
 
     def peak_kib(self, program, *words, status=0):
         """A run's largest resident memory. GNU time starts it, since a child of ours would count ours."""
+        skip_with_sanitizers("sanitizers keep memory that was freed")
         command = ["/usr/bin/time", "--quiet", "--format=%M", *self.command(program, *words)]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=60)
         assert done.returncode == status, done.stderr

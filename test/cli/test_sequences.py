@@ -225,6 +225,13 @@ def test_the_hour_that_repeats_when_clocks_go_back_keeps_its_place(job, minutes,
     assert future.ravel().tolist() == list(range(2, len(rows)))
 
 
+def test_times_in_different_zones_are_put_in_order(job):
+    clocks = {3: "07:30-05:30", 1: "11:00Z", 4: "06:00 -0800", 2: "13:00+01:00", 5: "12:00-3"}
+    table = "t,value\n" + "".join(f"2020-01-01T{clock},{value}\n" for value, clock in clocks.items())
+    assert blobs_of(job, table_net(job, table), ["future"])[0].ravel().tolist() == [3, 4, 5]
+    assert "12:00-3+01:00" in job.error(*trial(job, table_net(job, table.replace("-3,", "-3+01:00,"))))
+
+
 @pytest.mark.parametrize(
     ("content", "settings", "expected"),
     [

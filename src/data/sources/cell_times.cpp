@@ -126,9 +126,12 @@ std::optional<double> TimeReader::clock_of(std::string text) {
   replace_once(text, ",", ".");
   replace_once(text, "\u202f", " ");
   for (const char* greenwich : {"z", "utc", "gmt"}) replace_once(text, greenwich, "");
+  // The library overflows on a minus sign that too few digits follow, so it is given none.
+  const int sign = text.find('-') < text.size() ? -1 : 1;
+  std::ranges::replace(text, '-', '+');
   const std::optional<Clock> found = parse<Clock>(std::string(trim(text)), clocks_);
   if (!found) return std::nullopt;
-  return std::chrono::duration<double>(found->time - found->offset).count() +
+  return std::chrono::duration<double>(found->time - sign * found->offset).count() +
          (is_next_day ? kDay : 0);
 }
 
