@@ -18,12 +18,6 @@ std::optional<learner::Solver> kept;  // It outlives the library's handler for e
 
 void say(const std::string& line) { std::cout << line + "\n" << std::flush; }
 
-auto crash_handler() {
-  struct sigaction action {};
-  sigaction(SIGSEGV, nullptr, &action);
-  return action.sa_handler;
-}
-
 void train(const char* file, const std::string& habit) {
   const learner::Context context(
       {.device = "cpu", .threads = 1, .quiet = true, .stall_timeout = habit == "idles" ? 1. : 20});
@@ -54,7 +48,9 @@ void train(const char* file, const std::string& habit) {
 int main(int /*argc*/, char** argv) {
   const std::string start = argv[2];
   const std::string habit = argv[3];
-  const auto first_handler = crash_handler();  // A sanitizer has one of its own.
+#ifdef __SANITIZE_ADDRESS__
+  std::signal(SIGSEGV, SIG_DFL);  // The sanitizer's handler would be taken for the library's.
+#endif
   int level = 0;
   if (start != "leaves")
     MPI_Init_thread(nullptr, nullptr, start == "single" ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE,
@@ -65,7 +61,7 @@ int main(int /*argc*/, char** argv) {
   } catch (const learner::Error& error) {
     say(std::string("caught ") + error.what());
   }
-  if (crash_handler() == first_handler) say("same handler");
+  if (std::signal(SIGSEGV, SIG_DFL) == SIG_DFL) say("no handler");
   int ranks = 1;
   MPI_Allreduce(MPI_IN_PLACE, &ranks, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   say("alive " + std::to_string(ranks));

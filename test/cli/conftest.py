@@ -232,7 +232,6 @@ class Job:
 
     def peak_kib(self, program, *words, status=0):
         """A run's largest resident memory. GNU time starts it, since a child of ours would count ours."""
-        skip_with_sanitizers("sanitizers keep memory that was freed")
         command = ["/usr/bin/time", "--quiet", "--format=%M", *self.command(program, *words)]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=60)
         assert done.returncode == status, done.stderr

@@ -51,7 +51,7 @@ def test_ranks_train_one_model_whoever_starts_mpi(job, mpi):
 @pytest.mark.parametrize("habit", ["idles", "global"])
 def test_a_program_may_pause_or_keep_its_solver_until_it_exits(job, habit):
     output = guest(job, "leaves", habit)
-    assert output.count("weight") == output.count("same handler") == 2
+    assert output.count("weight") == output.count("no handler") == 2
 
 
 @pytest.mark.parametrize("batch", [1, 2])

@@ -8,6 +8,7 @@ import h5py
 import numpy
 import pytest
 from annotated import arrays_layer, blobs_of, figures_in, layer, save_arrays, trial
+from conftest import skip_with_sanitizers
 
 TEXT = "the cat sat\n\nthe dog sat down\nthe end\n"
 TABLE = """day,value,warmth
@@ -290,6 +291,8 @@ def test_no_window_spans_a_gap_and_regular_gaps_are_none(job, kind):
 
 
 def test_a_tables_memory_grows_only_with_the_numbers_that_are_read(job):
+    skip_with_sanitizers("sanitizers keep memory that was freed")
+
     def peak_kib(other_cells):
         rows = "".join(f"{i},{i % 7}{other_cells}\n" for i in range(40000))
         net = table_net(job, "t,value" + ",note" * other_cells.count(",") + "\n" + rows, 'input: "value"')
