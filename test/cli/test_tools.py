@@ -100,6 +100,16 @@ def test_the_mean_file_has_the_legacy_shape(job):
     assert 'record "00000009" of test_db: it has shape 3x7x7' in job.error("compute_image_mean", "test_db")
 
 
+def test_the_mean_of_many_white_images_is_white(job):
+    (job.folder / "white").mkdir()
+    Image.new("L", (2, 2), 255).save(job.folder / "white/0.png")
+    (job.folder / "list.txt").write_text("0.png 0\n" * 600)
+    job.run("convert_imageset", "--gray", "--mean_file=mean.binaryproto", "white/", "list.txt", "db")
+    job.run("compute_image_mean", "db", "again.binaryproto")
+    for name in ("mean.binaryproto", "again.binaryproto"):
+        assert list(job.caffe.BlobProto.FromString((job.folder / name).read_bytes()).data) == [255] * 4
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_idx_files_are_read_plain_or_gzipped(job, pack):
     pixels = struct.pack(">4I", 2051, 2, 1, 3) + bytes([1, 2, 3, 4, 5, 255])

@@ -66,7 +66,11 @@ class MeanImage {
   Index square_side_;
   caffe::PixelFormat format_{};
   Index count_ = 0;
-  std::vector<double> sums_;  // Channels-last.
+  // Channels-last, and either may be empty. The latest images of bytes are summed in 16 bits, which
+  // stay in the cache.
+  std::vector<double> sums_;
+  std::vector<std::uint16_t> short_sums_;
+  int in_short_sums_ = 0;
 };
 
 caffe::Blob compute_mean(const Database& database, int threads);

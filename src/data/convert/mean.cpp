@@ -1,5 +1,7 @@
 #include <glog/logging.h>
 
+#include <utility>
+
 #include "base/error.hpp"
 #include "data/convert/inspect.hpp"
 #include "data/image/image.hpp"
@@ -22,12 +24,19 @@ void for_each_row(const Pixels& pixels, const Visit& visit) {
   }
 }
 
-LEARNER_VECTORISED void add_values(const Pixels& pixels, double* sums) {
+template <class Sum>
+LEARNER_VECTORISED void add_values(const Pixels& pixels, Sum* sums) {
   const Index width = pixels.size.width * pixels.channels;
   for_each_row(pixels, [=](Index y, const auto* __restrict values) {
-    double* __restrict row = sums + y * width;
-    for (Index i = 0; i < width; ++i) row[i] += values[i];
+    Sum* __restrict row = sums + y * width;
+    for (Index i = 0; i < width; ++i) row[i] += static_cast<Sum>(values[i]);
   });
+}
+
+template <class Sum>
+void add_sums(const std::vector<Sum>& more, std::vector<double>& sums) {
+  sums.resize(std::max(sums.size(), more.size()));
+  std::ranges::transform(more, sums, sums.begin(), std::plus());
 }
 
 struct Moments {
@@ -98,6 +107,7 @@ Rect MeanImage::middle_of(caffe::Size size) const {
 void MeanImage::keep_middle() {
   const Rect middle = middle_of(format_.size);
   if (middle.size == format_.size) return;
+  add_sums(std::exchange(short_sums_, {}), sums_);
   std::vector<double> kept;
   for (Index y = middle.y; y < middle.bottom(); ++y) {
     const auto row = sums_.begin() + (y * format_.size.width + middle.x) * format_.channels;
@@ -108,13 +118,18 @@ void MeanImage::keep_middle() {
 }
 
 void MeanImage::add(const Pixels& pixels) {
-  if (count_++ == 0) {
-    format_ = pixels;
-    sums_.resize(element_count(format_.shape()));
-  }
+  if (count_++ == 0) format_ = pixels;
   const bool differs = pixels.size != format_.size;
   if (differs) keep_middle();
-  add_values(differs ? pixels.part(middle_of(pixels.size)) : pixels, sums_.data());
+  const Pixels part = differs ? pixels.part(middle_of(pixels.size)) : pixels;
+  if (pixels.is_float) {
+    sums_.resize(element_count(format_.shape()));
+    return add_values(part, sums_.data());
+  }
+  if (short_sums_.empty()) in_short_sums_ = 0;
+  short_sums_.resize(element_count(format_.shape()));
+  add_values(part, short_sums_.data());
+  if (++in_short_sums_ == UINT16_MAX / UINT8_MAX) add_sums(std::exchange(short_sums_, {}), sums_);
 }
 
 void MeanImage::add(MeanImage other) {
@@ -124,14 +139,17 @@ void MeanImage::add(MeanImage other) {
     other.keep_middle();
   }
   count_ += other.count_;
-  std::ranges::transform(sums_, other.sums_, sums_.begin(), std::plus());
+  add_sums(other.sums_, sums_);
+  add_sums(other.short_sums_, sums_);
 }
 
 caffe::Blob MeanImage::result() const {
+  std::vector<double> sums = sums_;
+  add_sums(short_sums_, sums);
   caffe::Blob mean{.shape = format_.shape(), .values = {}};
   for (Index c = 0; c < format_.channels; ++c) {
-    for (std::size_t i = c; i < sums_.size(); i += format_.channels) {
-      mean.values.push_back(static_cast<float>(sums_[i] / static_cast<double>(count_)));
+    for (std::size_t i = c; i < sums.size(); i += format_.channels) {
+      mean.values.push_back(static_cast<float>(sums[i] / static_cast<double>(count_)));
     }
   }
   return mean;
