@@ -40,26 +40,38 @@ std::string blame(const std::vector<compiler::Graph::Probe>& probes,
                      largest, probes[*steepest].layer);
 }
 
-}  // namespace
-
-std::string find_divergence(distributed::World& world, engine::Net& net, Index first_sample) {
+// Returns what kept any rank from it.
+std::optional<std::string> prepare(distributed::World& world, engine::Net& net,
+                                   const engine::PlanKey& key, const data::Shard& shard) {
   std::optional<std::string> obstacle;
   try {
     net.discard_results();
-    data::Shard shard = net.shard();
-    shard.start = first_sample;
-    net.read(shard);
-    engine::PlanKey key = net.plan().key;
-    key.mode = engine::PlanKey::Mode::diagnose;
-    key.request.has_probes = true;
     net.reshape(key);
+    net.read(shard);
     net.set_recurrent_state({});  // The failed step has corrupted it.
   } catch (const Error& error) {
     obstacle = error.what();
   }
-  if (std::ranges::max(world.gather(obstacle.has_value() ? 1 : 0)) == 1) {
-    return fmt::format("The step could not be run again to find the layer ({})",
-                       obstacle.value_or("it failed on another rank"));
+  if (std::ranges::max(world.gather(obstacle.has_value() ? 1 : 0)) == 0) return std::nullopt;
+  return obstacle.value_or("it failed on another rank");
+}
+
+}  // namespace
+
+std::string find_divergence(distributed::World& world, engine::Net& net, Index first_sample) {
+  data::Shard shard = net.shard();
+  shard.start = first_sample;
+  engine::PlanKey key = net.plan().key;
+  key.mode = engine::PlanKey::Mode::diagnose;
+  key.request.has_probes = true;
+  while (const std::optional<std::string> obstacle = prepare(world, net, key, shard)) {
+    // Unfused ops need more memory, so a batch that runs in micro-batches takes smaller ones.
+    if (key.micro_batches == 1 || shard.batch == 1)
+      return fmt::format("The step could not be run again to find the layer ({})", *obstacle);
+    int parts = 2;
+    while (shard.batch % parts != 0) ++parts;
+    key.request.batch = shard.batch /= parts;
+    key.micro_batches = shard.micro_batches *= parts;
   }
   net.enqueue_step({});
   const engine::PassResult result = net.take_result();
