@@ -12,7 +12,7 @@ learner_folder(caffe/format LIBRARIES PkgConfig::hdf5)
 learner_folder(caffe/metrics)
 learner_folder(caffe/layers)
 
-learner_folder(distributed/comm LIBRARIES MPI::MPI_CXX)
+learner_folder(distributed/comm LIBRARIES MPI::MPI_CXX OpenMP::OpenMP_CXX)
 learner_folder(distributed/launch LIBRARIES PkgConfig::hwloc)
 
 learner_folder(backend/runtime)

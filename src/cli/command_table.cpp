@@ -58,7 +58,8 @@ std::vector<Command> commands_on_a_device() {
        extract_command},
       {"time",
        {"learner time --model F", "Times each op, each layer and the whole training step.",
-        Flags{"model", "weights", "iterations", "input_shape", "data_only", "trace", "phase"} +
+        Flags{"model", "weights", "iterations", "input_shape", "data_only", "lockstep", "trace",
+              "phase"} +
             kJob,
         "learner time --model models/resnet50/train_val.prototxt --input_shape 3x224x224"},
        time_command},

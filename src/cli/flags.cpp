@@ -52,6 +52,9 @@ DEFINE_int32(stall_timeout, 600,
              "end the job after this many seconds without progress or data (600)");
 DEFINE_string(input_shape, "",
               "the shape of a sample, as in 3x224x224, so that no database or mean file is needed");
+DEFINE_bool(
+    lockstep, false,
+    "on several ranks, also time steps that end in a barrier instead of the gradient exchange");
 DEFINE_bool(data_only, false, "time only the data loader, without running the layers");
 DEFINE_string(phase, "", "TRAIN or TEST");
 DEFINE_int32(level, 0, "the net's level");

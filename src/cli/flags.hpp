@@ -41,6 +41,7 @@ DECLARE_int32(iterations);
 DECLARE_int32(stall_timeout);
 DECLARE_string(sigint_effect);
 DECLARE_string(sighup_effect);
+DECLARE_bool(lockstep);
 DECLARE_bool(data_only);
 DECLARE_bool(json);
 DECLARE_double(step_ms);

@@ -99,6 +99,7 @@ class Timer {
   // On rank 0, while the others sleep. All of them build the model, because that reads files.
   double time_alone(const ChosenNet& net) {
     const engine::Model model(model_spec(net, {}));
+    if (FLAGS_lockstep && !FLAGS_data_only) log_lockstep(model);
     double seconds = 0;
     if (world_.is_root()) {
       World alone(World::Alone{}, world_);
@@ -107,6 +108,15 @@ class Timer {
     }
     world_.barrier();
     return seconds;
+  }
+
+  void log_lockstep(const engine::Model& model) {
+    World alone(World::Alone{}, world_);
+    engine::Replica replica(alone, *device_, model, 0);
+    engine::initialise_weights(replica, weights_);
+    const double seconds = engine::NetTimer(replica).time_steps_in_lockstep(iterations_, world_);
+    LOG(INFO) << fmt::format("With a barrier in place of the exchange, a step takes {:g} ms",
+                             1e3 * seconds);
   }
 
   double time_steps(World& world, const engine::Model& model) {

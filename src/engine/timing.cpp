@@ -107,6 +107,18 @@ double NetTimer::time_steps(int iterations) {
   return std::ranges::max(replica_.world.gather(watch.seconds())) / iterations;
 }
 
+double NetTimer::time_steps_in_lockstep(int iterations, distributed::World& job) {
+  job.barrier();
+  const Stopwatch watch;
+  for (int i = 0; i < iterations; ++i) {
+    run_steps(net_, 1);
+    job.set_idle(true);
+    job.barrier();
+  }
+  job.set_idle(false);
+  return watch.seconds() / iterations;
+}
+
 double time_loader(distributed::World& world, Device& device, const Model& model, int iterations) {
   const CompiledNet& net = model.nets.front();
   if (net.sources.empty()) net.net.origin.fail("", "--data_only needs a net with a data layer");

@@ -16,6 +16,8 @@ class NetTimer {
 
   // The seconds for a whole step as training runs it, on the slowest rank.
   double time_steps(int iterations);
+  // The same for a replica that is alone, if it waits for all ranks of `job` after each step.
+  double time_steps_in_lockstep(int iterations, distributed::World& job);
 
  private:
   Replica& replica_;

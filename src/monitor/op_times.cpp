@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -55,14 +56,46 @@ std::vector<OpTime> mean_op_times(const std::vector<std::vector<PlanSpans>>& ste
   return ops;
 }
 
+// Its steps hand their tensors on in the cache, so each tensor counts once.
+std::size_t sweep_bytes(const compiler::Plan& plan, const compiler::Step& first) {
+  if (first.sweep.steps == 1) return plan.operand_bytes(first);
+  std::set<std::pair<std::size_t, compiler::Region>> written;
+  std::set<compiler::TensorId> counted;
+  std::size_t bytes = 0;
+  for (const compiler::Step& step : std::span(&first, first.sweep.steps)) {
+    for (const auto* operands : {&step.node.inputs, &step.node.outputs}) {
+      for (const compiler::TensorId id : *operands) {
+        if (id == compiler::TensorId::none || !counted.insert(id).second) continue;
+        const compiler::Tensor& tensor = plan[id];
+        if (operands == &step.node.inputs || tensor.within ||
+            written.emplace(tensor.address.offset, tensor.address.region).second)
+          bytes += tensor.bytes();
+      }
+    }
+  }
+  return bytes;
+}
+
+// A sweep counts towards its convolution, or else towards its first op.
+const compiler::Node& leader_of(const compiler::Step& first) {
+  return (&first)[first.sweep.feeders].node;
+}
+
+std::string sweep_name(const compiler::Step& first) {
+  std::vector<std::string> names;
+  for (const compiler::Step& step : std::span(&first, first.sweep.steps))
+    names.push_back(engine::op_name(step.node));
+  return fmt::format("{}", fmt::join(names, "+"));
+}
+
 // The op is bound by the limit that it is nearer to.
 std::string share_of_limit(const OpTime& op, const engine::DeviceLimits& limits) {
-  const compiler::OpTraits traits = op.step->node.op->traits();
+  const compiler::OpTraits traits = leader_of(*op.step).op->traits();
   if (traits.is_collective || op.step->node.stream != compiler::StreamId::compute ||
       op.seconds <= 0)
     return "";
   const double arithmetic = traits.flops / limits.flops;
-  const double memory = static_cast<double>(op.plan->operand_bytes(*op.step)) / limits.memory_bytes;
+  const double memory = static_cast<double>(sweep_bytes(*op.plan, *op.step)) / limits.memory_bytes;
   return fmt::format("  {:4.0f}% of {}", 100 * op.runs * std::max(arithmetic, memory) / op.seconds,
                      arithmetic > memory ? "arithmetic" : "memory");
 }
@@ -103,10 +136,11 @@ std::vector<std::string> time_tables(const std::vector<std::vector<PlanSpans>>& 
                   limits.flops / 1e9, limits.memory_bytes / 1e9)};
   std::vector<LayerTime> layers;
   for (const OpTime& op : mean_op_times(steps)) {
-    const compiler::NodeLabel& label = op.step->node.label;
-    lines.push_back(fmt::format("{:>24}  {:<26} {:9.3f} ms{}", label.layer,
-                                engine::op_name(op.step->node), 1e3 * op.seconds,
-                                share_of_limit(op, limits)));
+    const compiler::NodeLabel& label = leader_of(*op.step).label;
+    if (op.step->sweep.steps > 0) {
+      lines.push_back(fmt::format("{:>24}  {:<26} {:9.3f} ms{}", label.layer, sweep_name(*op.step),
+                                  1e3 * op.seconds, share_of_limit(op, limits)));
+    }
     auto layer = std::ranges::find(layers, label.layer, &LayerTime::name);
     if (layer == layers.end()) layer = layers.insert(layer, {label.layer});
     (label.backward ? layer->backward_seconds : layer->forward_seconds) += op.seconds;

@@ -86,8 +86,9 @@ std::string step_lines(const compiler::Plan& plan) {
     const auto& outputs = step.node.outputs;
     const auto result = std::ranges::find_if(
         outputs, [](compiler::TensorId id) { return id != compiler::TensorId::none; });
-    text += fmt::format("  {:<26} {:<24} {}\n", engine::op_name(step.node), step.node.label.layer,
-                        to_string(plan[*result].shape));
+    text += fmt::format("  {:<26} {:<24} {}\n",
+                        (step.sweep.steps == 0 ? "+" : "") + engine::op_name(step.node),
+                        step.node.label.layer, to_string(plan[*result].shape));
   }
   return text;
 }

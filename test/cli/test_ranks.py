@@ -35,6 +35,25 @@ def test_ddls_command_line_runs_with_all_its_options(job):
     assert re.search(r"AllReduce +exchange ", done.stderr)
 
 
+@pytest.mark.parametrize("limited", ["0", "1", "*"])
+def test_ranks_that_cannot_share_memory_log_the_same_losses(job, limited):
+    """Shared memory is a file, which a limit on the size of files forbids."""
+    job.edit("net.prototxt", "num_output: 5", "num_output: 100000")
+    flags = [
+        "--solver=solver.prototxt",
+        "--factor_exchange=off",
+        "--set=snapshot_after_train: false display: 1",
+    ]
+    shared = job.run("learner", *flags, ranks=3).stderr
+    *launcher, program = job.command("learner", ranks=3)
+    script = f'case $OMPI_COMM_WORLD_RANK in {limited}) ulimit -f 10000;; esac; exec "$@"'
+    command = [*launcher, "bash", "-c", script, "-", program, *flags]
+    private = subprocess.run(command, cwd=job.folder, capture_output=True, text=True, check=True).stderr
+    losses = [re.findall(r"loss = (\S+)", log) for log in (shared, private)]
+    assert len(losses[0]) > 6
+    assert losses[0] == losses[1]
+
+
 def test_epochs_set_max_iter_also_after_a_resume_at_another_batch(job):
     log = job.train("--epochs=2", "--global_batch=12", "--set", "iter_size: 2", ranks=2)
     assert "--epochs 2 sets max_iter: 5" in log

@@ -14,10 +14,14 @@ HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 def test_each_op_has_its_time_and_its_share_of_a_limit(job):
     log = job.run(*TIME).stderr
     assert re.search(r"limits of [1-9]\d* GFLOP/s and [\d.]+ GB/s", log)
-    ops = re.findall(r"\] +(\S+) +(\w+) +([\d.]+) ms +\d+% of (?:arithmetic|memory)$", log, re.MULTILINE)
+    ops = re.findall(r"\] +(\S+) +([\w+]+) +([\d.]+) ms +\d+% of (?:arithmetic|memory)$", log, re.MULTILINE)
     plan = job.run("learner", "plan", "--model", "net.prototxt", "--device", "cpu").stdout
     planned = [line.split()[:2] for line in plan.split("Ops (")[1].split("\n\n")[0].splitlines()[1:]]
-    assert [[op, layer] for layer, op, _ in ops] == planned
+    sweeps = []
+    for op, layer in planned:
+        sweeps.append([sweeps[-1][0] + op, sweeps.pop()[1]] if op.startswith("+") else [op, layer])
+    assert len(sweeps) < len(planned)
+    assert [[op, layer] for layer, op, _ in ops] == sweeps
     forward, backward = re.search(r"conv +forward: +(\S+) ms +backward: +(\S+) ms", log).groups()
     in_ops = sum(float(ms) for layer, _, ms in ops if layer == "conv")
     assert float(forward) + float(backward) == pytest.approx(in_ops, abs=0.005)
@@ -63,3 +67,8 @@ def test_a_gpu_plan_in_bf16_takes_about_half_the_arena(job):
         return json.loads(job.run("learner", "plan", "--json", *words).stdout)["arena_bytes"]
 
     assert 0.5 <= arena("bf16") / arena("tf32") < 0.56
+
+
+def test_lockstep_times_ranks_that_only_meet(job):
+    log = job.run(*TIME, "--lockstep", ranks=2).stderr
+    assert float(re.search(r"in place of the exchange, a step takes (\S+) ms", log).group(1)) > 0

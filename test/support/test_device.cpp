@@ -30,13 +30,14 @@ TestDevice::~TestDevice() {
 // As on a GPU, only one stream may wait for other ranks.
 Target TestDevice::target() const {
   Target target = cpu::target(settings_);
-  target.copies_within_host = false;
+  target.copies_within_host = target.adds_within_host = false;
   target.speeds.bytes_to_host = target.speeds.bytes_within_host;
   target.urgent_stream = StreamId::communication;
   return target;
 }
 
 Memory TestDevice::allocate(std::size_t bytes, MemoryKind kind) {
+  if (kind == MemoryKind::exchange) kind = MemoryKind::device;
   const std::size_t counted = kind == MemoryKind::device ? bytes : 0;
   if (used_bytes_ + counted > capacity_) fail("the test device is out of memory");
   used_bytes_ += counted;

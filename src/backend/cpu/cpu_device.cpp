@@ -13,6 +13,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "compiler/ops/library.hpp"
+#include "distributed/comm/shared_memory.hpp"
 
 namespace learner::backend::cpu {
 
@@ -67,21 +68,22 @@ class CpuDevice : public Device {
 
   std::string kernel_identity() const override {
     return fmt::format("{}, {}, {}", processor_name(), counted(threads_, "thread"),
-                       matmul_library());
+                       onednn_description());
   }
 
   void make_current() override { use_threads(threads_); }
 
   Index free_bytes() const override { return world_.memory_share(); }
 
-  Memory allocate(std::size_t bytes, MemoryKind /*kind*/) override {
+  Memory allocate(std::size_t bytes, MemoryKind kind) override {
     bytes = std::max(bytes, compiler::kAlignment);
     // Linux would grant more than it has, and kill the process when the pages are touched.
     const auto machine = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-    void* memory = allocated_ + bytes > machine ? MAP_FAILED
-                                                : mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
+    std::byte* memory =
+        allocated_ + bytes > machine
+            ? nullptr
+            : distributed::map_memory(bytes, kind == MemoryKind::exchange && has_neighbours());
+    if (memory == nullptr) {
       fail(
           "out of memory: the job needs at least {}, and the machine has {}; use a smaller batch "
           "with a larger iter_size",
@@ -89,8 +91,7 @@ class CpuDevice : public Device {
     }
     madvise(memory, bytes, MADV_HUGEPAGE);
     allocated_ += bytes;
-    return {static_cast<std::byte*>(memory),
-            [this, bytes](std::byte* freed) { release(freed, bytes); }};
+    return {memory, [this, bytes](std::byte* freed) { release(freed, bytes); }};
   }
 
   void clear(StreamId stream, std::byte* to, std::size_t bytes) override {
@@ -136,7 +137,15 @@ class CpuDevice : public Device {
     return [this, work = std::move(work)] { worker_.push(work); };
   }
 
+  Kernel prepare_sweep(const std::vector<BoundOp>& ops, const compiler::Sweep& sweep) override {
+    return prepare_sweep_work(ops, sweep, settings_);
+  }
+
  private:
+  bool has_neighbours() const {
+    return world_.topology().ranks_on(world_.topology().host_of(world_.rank())).size() > 1;
+  }
+
   void release(std::byte* memory, std::size_t bytes) noexcept {
     try {
       synchronize();
@@ -144,7 +153,7 @@ class CpuDevice : public Device {
       VLOG(1) << "while stopping: " << error.what();  // The first failure is already on its way.
     }
     if (world_.has_ended()) return;
-    munmap(memory, bytes);
+    distributed::unmap_memory(memory, bytes);
     allocated_ -= bytes;
   }
 
@@ -165,8 +174,25 @@ class CpuDevice : public Device {
   Worker worker_;
 };
 
+GemmKernel checked_kernel(const compiler::Op& op, const compiler::Arguments& arguments,
+                          const Settings& settings) {
+  GemmKernel kernel = gemm_kernel(op, settings.bf16).value();
+  CHECK_LE(kernel.scratch_bytes, arguments.scratch_bytes);
+  return kernel;
+}
+
+// Packing takes a share of a convolution's time that falls with the number of its pixels.
+std::size_t useful_packed_bytes(const compiler::Op& op, Bf16Arithmetic bf16) {
+  constexpr Index kManyPixels = 4096;
+  constexpr std::size_t kFewBytes = 1 << 20;
+  const Shape& y = dynamic_cast<const ops::PackFilters&>(op).params.y;
+  const std::size_t bytes = gemm_kernel(op, bf16).value().packed_bytes;
+  return element_count(y) / y[1] < kManyPixels || bytes <= kFewBytes ? bytes : 0;
+}
+
 struct LibraryWork {
   Work operator()(const ops::Convolution* op) const { return gemm(*op); }
+  Work operator()(const ops::PackFilters* op) const { return gemm(*op); }
   Work operator()(const ops::MatMul* op) const { return gemm(*op); }
 
   Work operator()(const ops::Collective* /*op*/) const {
@@ -177,14 +203,13 @@ struct LibraryWork {
     const World::Channel channel =
         stream == StreamId::compute ? World::Channel::foreground : World::Channel::background;
     return [&ranks = world.host_communicator(channel), op, arguments = arguments] {
-      ranks.transfer(op->routes, arguments.in<std::byte>(0), arguments.out<std::byte>(0));
+      (ranks.*(op->adds ? &distributed::Communicator::add : &distributed::Communicator::transfer))(
+          op->routes, arguments.in<std::byte>(0), arguments.out<std::byte>(0));
     };
   }
 
   Work gemm(const compiler::Op& op) const {
-    const GemmKernel kernel = gemm_kernel(op, settings.bf16).value();
-    CHECK_LE(kernel.scratch_bytes, arguments.scratch_bytes);
-    return kernel.bind(arguments);
+    return checked_kernel(op, arguments, settings).bind(arguments, {});
   }
 
   const compiler::Arguments& arguments;
@@ -202,12 +227,16 @@ compiler::Target target(const Settings& settings) {
   };
   // A few cores, and 10-gigabit Ethernet.
   return {.scratch_bytes = scratch_bytes,
+          .packed_bytes = [bf16 = settings.bf16](
+                              const compiler::Op& op) { return useful_packed_bytes(op, bf16); },
           .speeds = {.flops = 1e11,
                      .memory_bytes = 1e10,
                      .bytes_within_host = 5e9,
                      .bytes_between_hosts = 1.25e9},
           .precision = settings.precision,
+          .runs_sweeps = true,
           .copies_within_host = !settings.always_overlaps,
+          .adds_within_host = true,
           .urgent_stream = StreamId::compute};
 }
 
@@ -215,8 +244,37 @@ Work prepare_work(const compiler::Op& op, const compiler::Arguments& arguments, 
                   World& world, const Settings& settings) {
   if (const std::optional<ops::LibraryOp> library_op = ops::as_library_op(op))
     return std::visit(LibraryWork{arguments, stream, world, settings}, *library_op);
-  return
-      [run = functor_table(settings.instructions).find(op), &op, arguments] { run(op, arguments); };
+  return [run = functor_table(settings.instructions).find(op), &op, arguments] {
+    run(op, arguments, nullptr);
+  };
+}
+
+Work prepare_sweep_work(const std::vector<BoundOp>& ops, const compiler::Sweep& sweep,
+                        const Settings& settings) {
+  const auto leader = ops.begin() + static_cast<Index>(sweep.feeders);
+  const auto& [op, arguments] = *leader;
+  const bool is_led = ops::as_library_op(*op).has_value();
+  std::vector<Work> parts;
+  Neighbours neighbours;
+  if (std::vector following(leader + (is_led ? 1 : 0), ops.end()); !following.empty()) {
+    const auto followers = std::make_shared<Followers>(std::move(following), sweep.rows,
+                                                       is_led ? arguments.outputs[0].data : nullptr,
+                                                       settings.instructions);
+    neighbours.followers = followers.get();
+    parts.emplace_back([followers] { followers->finish(); });
+  }
+  if (!is_led) return parts.front();
+  const GemmKernel kernel = checked_kernel(*op, arguments, settings);
+  if (sweep.feeders > 0) {
+    const auto feeders = std::make_shared<Feeders>(
+        std::vector(ops.begin(), leader), sweep.fed_rows,
+        arguments.inputs[op->traits().by_rows.fed_input.value()], settings.instructions);
+    parts.emplace(parts.begin(), [feeders] { feeders->finish(); });
+    if (kernel.takes_feed) neighbours.feed = Feed(feeders.get());
+  }
+  const bool feeds_first = sweep.feeders > 0 && !kernel.takes_feed;
+  parts.insert(parts.begin() + (feeds_first ? 1 : 0), kernel.bind(arguments, neighbours));
+  return in_turn(parts);
 }
 
 std::unique_ptr<Device> make_device(World& world, int threads, const Settings& settings) {

@@ -27,6 +27,9 @@ Work prepare_work(const compiler::Op& op, const compiler::Arguments& arguments,
                   compiler::StreamId stream, distributed::World& world,
                   const Settings& settings = {});
 
+Work prepare_sweep_work(const std::vector<BoundOp>& ops, const compiler::Sweep& sweep,
+                        const Settings& settings = {});
+
 std::unique_ptr<Device> make_device(distributed::World& world, int threads,
                                     const Settings& settings = {});
 

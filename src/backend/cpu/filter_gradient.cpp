@@ -1,4 +1,5 @@
 #include "backend/cpu/direct_convolution.hpp"
+#include "backend/cpu/threads.hpp"
 
 namespace learner::backend::cpu {
 namespace {
@@ -7,12 +8,16 @@ using ops::Bf16;
 using Params = ops::Convolution::Params;
 
 // For one matrix multiplication.
-constexpr Index kPixels = 128;
 constexpr Index kPixelPairs = Patches::kMostInChunk / 2;
 // A filter's values whose patches are paired at once.
 constexpr Index kPairedValues = 256;
 constexpr Index kLongShare = 256;
 constexpr Index kMostSummedFloats = Index{1} << 23;
+
+// For one matrix multiplication, whose part of dy should stay in the second cache.
+Index pixels_at_once(Index filters) {
+  return std::clamp<Index>((Index{128} << 10) / filters, 32, 128);
+}
 
 // An odd multiple of the alignment: rows a large power of two apart would evict each other.
 Index row_stride(Index columns) { return aligned_floats(columns) | aligned_floats(1); }
@@ -26,15 +31,7 @@ bool FilterGradient::can_run(const Params& params) {
 
 bool FilterGradient::pays_off(const Params& params) {
   if (!can_run(params)) return false;
-  const Index channels = params.w[1];
-  const Index filters = params.w[0] / params.window.groups;
-  if (filters < 8) return false;
-  if (params.types.operands == compiler::ElementType::bf16) return true;
-  const bool is_pointwise = params.w[2] * params.w[3] == 1;
-  // With AVX-512 oneDNN is near the limit, unless it has to pad the channels.
-  if (best_instruction_set() == InstructionSet::avx512)
-    return !is_pointwise && (channels % 16 != 0 || filters % 16 != 0);
-  return !is_pointwise || std::min(channels, filters) >= 256;
+  return params.w[0] / params.window.groups >= 8;
 }
 
 FilterGradient::FilterGradient(Params params, int threads, InstructionSet instructions)
@@ -44,21 +41,24 @@ FilterGradient::FilterGradient(Params params, int threads, InstructionSet instru
       groups_(params_.window.groups),
       filters_(params_.w[0] / groups_),
       patches_(params_),
-      padded_floats_(
-          aligned_floats(divide_up<Index>(patches_.padded_values(), has_pairs_ ? 2 : 1))),
       part_floats_(aligned_floats(element_count(params_.w))),
-      own_floats_(has_pairs_ ? kPixelPairs * (row_stride(filters_) + row_stride(kPairedValues))
-                             : aligned_floats(kernel_->packed_floats(kPixels, filters_))) {
+      own_floats_(
+          has_pairs_ ? kPixelPairs * (row_stride(filters_) + row_stride(kPairedValues))
+                     : aligned_floats(kernel_->packed_floats(pixels_at_once(filters_), filters_))) {
   const Index most_parts = std::clamp<Index>(kMostSummedFloats / part_floats_, 1, patches_.count());
-  // Each share packs dy again, so a short filter is divided only to save memory.
-  shares_ = patches_.length() >= kLongShare * threads
-                ? threads
-                : std::min(divide_up<Index>(threads, most_parts), patches_.length());
+  // Each share pads x and packs dy again, so filters are divided only if they outweigh those, or to
+  // save memory.
+  shares_ =
+      patches_.length() >= kLongShare * threads && threads * part_floats_ > element_count(params_.y)
+          ? threads
+          : std::min(divide_up<Index>(threads, most_parts), patches_.length());
   parts_ = std::min(threads / shares_, most_parts);
+  padded_floats_ = aligned_floats(divide_up<Index>(
+      patches_.padded_values(divide_up(patches_.count(), parts_)), has_pairs_ ? 2 : 1));
 }
 
 // It gives a group's gradient transposed, with a row for each value of a patch.
-void FilterGradient::multiply_floats(const float* x, const float* dy, const Piece& p) const {
+void FilterGradient::multiply(const float* x, const float* dy, const Piece& p) const {
   kernel_->pack({dy + p.first_pixel * params_.y[1] + p.group * filters_, params_.y[1]}, p.pixels,
                 filters_, p.own);
   kernel_->multiply({.size = {p.end_value - p.first_value, filters_, p.pixels},
@@ -68,11 +68,12 @@ void FilterGradient::multiply_floats(const float* x, const float* dy, const Piec
                      .b = p.own,
                      .y = p.sums + (p.group * patches_.length() + p.first_value) * filters_,
                      .y_rows = {filters_},
-                     .adds = p.adds});
+                     .adds = p.adds,
+                     .ahead = p.ahead});
 }
 
 // Pairing copies both operands, so here the gradient comes out as it is stored.
-void FilterGradient::multiply_pairs(const Bf16* x, const Bf16* dy, const Piece& p) const {
+void FilterGradient::multiply(const Bf16* x, const Bf16* dy, const Piece& p) const {
   float* paired_dy = p.own;
   float* paired_x = p.own + kPixelPairs * row_stride(filters_);
   kernel_->pair_rows(
@@ -96,7 +97,8 @@ void FilterGradient::multiply_pairs(const Bf16* x, const Bf16* dy, const Piece& 
                        .y_rows = {patches_.length()},
                        .adds = p.adds,
                        .has_pairs = true,
-                       .b_stride = row_stride(end - first)});
+                       .b_stride = row_stride(end - first),
+                       .ahead = p.ahead});
   }
 }
 
@@ -110,45 +112,53 @@ void FilterGradient::add_parts(float* parts, float* dw) const {
     const Index first_row = item % strips * kStrip;
     const Index rows = std::min(kStrip, length - first_row);
     const Index start = group_start + first_row * filters_;
-    float* sums = (has_pairs_ ? dw : parts) + start;
+    float* sums = (has_pairs_ ? dw : part_sums().of(0, parts)) + start;
     for (Index part = 1; part < parts_; ++part) {
-      const float* more = parts + part * part_floats_ + start;
+      const float* more = part_sums().of(part, parts) + start;
 #pragma omp simd
       for (Index i = 0; i < rows * filters_; ++i) sums[i] += more[i];
     }
     if (!has_pairs_)
-      transpose({sums, filters_}, rows, filters_, dw + group_start + first_row, length);
+      kernel_->transpose({sums, filters_}, rows, filters_, dw + group_start + first_row, length);
   });
 }
 
+template <class T>
+void FilterGradient::sum_part(const T* x, const T* dy, Feed feed, Index thread, float* sums,
+                              float* own) const {
+  const Index part = thread / shares_;
+  const Index begin = patches_.count() * part / parts_;
+  const Index first_value = patches_.length() * (thread % shares_) / shares_;
+  const Index end_value = patches_.length() * (thread % shares_ + 1) / shares_;
+  Lookahead ahead;
+  const auto add_chunk = [&](Index first, Index count, Offsets corners, const T* padded) {
+    const Index bytes = count * params_.y[1] * Index{sizeof(T)};
+    feed.need(dy + first * params_.y[1], bytes);
+    feed.look_ahead(dy + (first + count) * params_.y[1], bytes, ahead);
+    ahead.spread_over(groups_ * kernel_->rounds({end_value - first_value, filters_,
+                                                 has_pairs_ ? count / 2 : count}));
+    for (Index group = 0; group < groups_; ++group)
+      multiply(padded, dy,
+               {group, first, count, corners, first_value, end_value, sums, own + padded_floats_,
+                first > begin, &ahead});
+  };
+  patches_.for_padded_chunks(
+      x, {}, reinterpret_cast<T*>(own), begin, patches_.count() * (part + 1) / parts_,
+      has_pairs_ ? 2 * kPixelPairs : pixels_at_once(filters_), ahead, add_chunk);
+}
+
 void FilterGradient::run(const FloatOperands& operands, float* scratch) const {
-  const auto as_bf16 = [](float* values) { return reinterpret_cast<Bf16*>(values); };
-  const Bf16* bf16_x =
-      has_pairs_ ? patches_.padded<Bf16>(as_bf16(operands.x), as_bf16(scratch)) : nullptr;
-  const float* x = has_pairs_ ? nullptr : patches_.padded<float>(operands.x, scratch);
-  float* parts = scratch + padded_floats_;
   parallel_for(parts_ * shares_, kMaxElements, [&](Index thread) {
     const Index part = thread / shares_;
-    const Index begin = patches_.count() * part / parts_;
-    const auto add_chunk = [&](Index first, Index count, Offsets corners) {
-      for (Index group = 0; group < groups_; ++group) {
-        const Piece piece{group,
-                          first,
-                          count,
-                          corners,
-                          patches_.length() * (thread % shares_) / shares_,
-                          patches_.length() * (thread % shares_ + 1) / shares_,
-                          has_pairs_ && part == 0 ? operands.w : parts + part * part_floats_,
-                          parts + parts_ * part_floats_ + thread * own_floats_,
-                          first > begin};
-        has_pairs_ ? multiply_pairs(bf16_x, as_bf16(operands.y), piece)
-                   : multiply_floats(x, operands.y, piece);
-      }
-    };
-    patches_.for_chunks(begin, patches_.count() * (part + 1) / parts_,
-                        has_pairs_ ? 2 * kPixelPairs : kPixels, add_chunk);
+    float* sums = has_pairs_ && part == 0 ? operands.w : part_sums().of(part, scratch);
+    float* own = own_parts().of(thread, scratch + part_sums().floats());
+    has_pairs_
+        ? sum_part(reinterpret_cast<const Bf16*>(operands.x),
+                   reinterpret_cast<const Bf16*>(operands.y), operands.neighbours.feed, thread,
+                   sums, own)
+        : sum_part<float>(operands.x, operands.y, operands.neighbours.feed, thread, sums, own);
   });
-  add_parts(parts, operands.w);
+  add_parts(scratch, operands.w);
 }
 
 }  // namespace learner::backend::cpu

@@ -5,7 +5,7 @@
 
 #include "backend/cpu/threads.hpp"
 #include "backend/cpu/width.hpp"
-#include "compiler/ops/loops.hpp"
+#include "compiler/ops/usual_operands.hpp"
 
 namespace learner::backend::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
@@ -15,12 +15,12 @@ using ops::store;
 
 // Calls visit(V, i) over [begin, end), with the widest V that fits and that is at most `Width`.
 template <int Width, class Visit>
-void sweep(Index begin, Index end, const Visit& visit) {
+void across(Index begin, Index end, const Visit& visit) {
   if constexpr (Width < 4) {
     for (; begin < end; ++begin) visit(0.0F, begin);
   } else {
     for (; begin + Width <= end; begin += Width) visit(ops::Vector<float, Width>{}, begin);
-    sweep<Width / 2>(begin, end, visit);
+    across<Width / 2>(begin, end, visit);
   }
 }
 
@@ -80,7 +80,7 @@ struct Team {
 
   template <class G>
   void each(const G& visit) const {
-    sweep<kWidth>(0, columns, visit);
+    across<kWidth>(0, columns, visit);
   }
   template <class G>
   float sum(const G& term) const {
@@ -99,26 +99,66 @@ struct Team {
   Index columns;
 };
 
+// A function of its own, whose copy of the functor can live in registers.
+template <class Assumed, class F, class Loop>
+[[gnu::noinline, gnu::flatten]] void loop_assuming(const F& given, const Loop& given_loop,
+                                                   Index first, Index end) {
+  F f = given;
+  const Loop loop = given_loop;
+  Assumed::apply(f);
+  loop(f, first, end);
+}
+
+// Calls loop(f, first, end), in a version that was compiled for f's operands if they are usual.
+template <class F, class Loop>
+void loop_over(F f, const Loop& loop, Index first, Index end) {
+  if constexpr (ops::HasUsualOperands<F> && kInstructions != InstructionSet::baseline) {
+    ops::OperandSurvey survey;
+    f.visit_operands(survey);
+    // Only processors with AVX-512 train in bf16.
+    if (ops::launch_as_surveyed<F, kInstructions == InstructionSet::avx512>(
+            survey, [&]<class Assumed>(Assumed) { loop_assuming<Assumed>(f, loop, first, end); })) {
+      return;
+    }
+  }
+  loop_assuming<ops::AssumingNothing>(f, loop, first, end);
+}
+
 class Loops {
  public:
-  explicit Loops(std::byte* scratch) : partials_(reinterpret_cast<float*>(scratch)) {}
+  Loops(std::byte* scratch, const Portion* portion)
+      : partials_(reinterpret_cast<float*>(scratch)), portion_(portion) {}
 
   template <class F>
   void map(Index count, const F& f) const {
     // With fixed blocks, each value gets the same vector type V on any number of threads.
     static constexpr Index kBlock = 1024;
-    parallel_for(divide_up(count, kBlock), count, [=](Index block) {
-      sweep<kWidthFor<F, Index>>(block * kBlock, std::min(count, (block + 1) * kBlock),
-                                 [&]<class V>(V, Index i) { ops::call<V>(f, i); });
+    const auto loop = [](const F& own, Index first, Index end) {
+      across<kWidthFor<F, Index>>(first, end, [&]<class V>(V, Index i) { ops::call<V>(own, i); });
+    };
+    if (portion_ != nullptr) return loop_over_portion(f, loop, count);
+    parallel_ranges(divide_up(count, kBlock), count, [&](Index first, Index end) {
+      loop_over(f, loop, std::min(count, first * kBlock), std::min(count, end * kBlock));
     });
   }
 
   template <class F>
   void map(Index rows, Index columns, const F& f) const {
-    parallel_for(rows, rows * columns, [=](Index row) {
-      sweep<kWidthFor<F, Index, Index>>(
-          0, columns, [&]<class V>(V, Index column) { ops::call<V>(f, row, column); });
-    });
+    const auto loop = [columns](const F& own, Index first, Index end) {
+      for (Index row = first; row < end; ++row) {
+        if constexpr (ops::Locates<F>) {
+          across<kWidth>(0, columns, [&, place = own.locate(row)](auto lanes, Index column) {
+            own(lanes, place, column);
+          });
+        } else {
+          across<kWidthFor<F, Index, Index>>(
+              0, columns, [&]<class V>(V, Index column) { ops::call<V>(own, row, column); });
+        }
+      }
+    };
+    if (portion_ != nullptr) return loop_over_portion(f, loop, rows);
+    parallel_ranges(rows, rows * columns,
+                    [&](Index first, Index end) { loop_over(f, loop, first, end); });
   }
 
   template <class F>
@@ -132,11 +172,11 @@ class Loops {
     float* partials = partials_;
     parallel_for(blocks, count, [=](Index block) {
       Sum sums[F::kSums];
-      sweep<kWidthFor<F, Index>>(count * block / blocks, count * (block + 1) / blocks,
-                                 [&]<class V>(V, Index i) {
-                                   const auto terms = ops::call<V>(f, i);
-                                   for (int k = 0; k < F::kSums; ++k) sums[k].add(terms[k]);
-                                 });
+      across<kWidthFor<F, Index>>(count * block / blocks, count * (block + 1) / blocks,
+                                  [&]<class V>(V, Index i) {
+                                    const auto terms = ops::call<V>(f, i);
+                                    for (int k = 0; k < F::kSums; ++k) sums[k].add(terms[k]);
+                                  });
       for (int k = 0; k < F::kSums; ++k) partials[block * F::kSums + k] = sums[k].result();
     });
     ops::Sums<double, F::kSums> totals{};
@@ -146,31 +186,46 @@ class Loops {
 
   template <class F>
   void reduce_columns(Index rows, Index columns, const F& f) const {
-    // These rows are summed in registers. The prefetcher can follow only one long row at a time.
-    const Index rows_at_once = columns < 64 ? 8 : 1;
     const Index blocks = ops::column_reduction_blocks(rows);
-    float* partials = partials_;
-    parallel_for(blocks, rows * columns, [=](Index block) {
+    // Its rows lie in one block.
+    const auto loop = [=, partials = partials_](const F& own, Index first, Index end) {
+      const Index block = ((first + 1) * blocks - 1) / rows;
       float* sums = partials + block * F::kSums * columns;
-      std::memset(sums, 0, F::kSums * columns * sizeof(float));
-      const Index end = rows * (block + 1) / blocks;
-      for (Index first = rows * block / blocks; first < end; first += rows_at_once) {
-        sweep<kWidthFor<F, Index, Index>>(0, columns, [&]<class V>(V, Index column) {
-          ops::Sums<V, F::kSums> terms{};
-          for (Index row = first; row < std::min(first + rows_at_once, end); ++row) {
-            const auto more = ops::call<V>(f, row, column);
-            for (int k = 0; k < F::kSums; ++k) terms[k] += more[k];
-          }
-          for (int k = 0; k < F::kSums; ++k) {
-            store(sums + k * columns + column, load<V>(sums + k * columns + column) + terms[k]);
-          }
-        });
-      }
-    });
+      if (first == rows * block / blocks) std::memset(sums, 0, F::kSums * columns * sizeof(float));
+      for (; first < end; first += kRowsSummedAtOnce)
+        add_rows(own, first, std::min(first + kRowsSummedAtOnce, end), columns, sums);
+    };
+    if (portion_ == nullptr) {
+      parallel_for(blocks, rows * columns, [&](Index block) {
+        loop_over(f, loop, rows * block / blocks, rows * (block + 1) / blocks);
+      });
+    } else if (portion_->first < portion_->end) {
+      return loop_over_portion(f, loop, rows);
+    }
     finish_columns(blocks, columns, f);
   }
 
  private:
+  template <class F, class Loop>
+  void loop_over_portion(const F& f, const Loop& loop, Index count) const {
+    const Index each = count / portion_->rows;
+    loop_over(f, loop, portion_->first * each, portion_->end * each);
+  }
+
+  template <class F>
+  static void add_rows(const F& f, Index first, Index end, Index columns, float* sums) {
+    across<kWidthFor<F, Index, Index>>(0, columns, [&]<class V>(V, Index column) {
+      ops::Sums<V, F::kSums> terms{};
+      for (Index row = first; row < end; ++row) {
+        const auto more = ops::call<V>(f, row, column);
+        for (int k = 0; k < F::kSums; ++k) terms[k] += more[k];
+      }
+      for (int k = 0; k < F::kSums; ++k) {
+        store(sums + k * columns + column, load<V>(sums + k * columns + column) + terms[k]);
+      }
+    });
+  }
+
   template <class F>
   void finish_columns(Index blocks, Index columns, const F& f) const {
     static constexpr Index kTile = 32;
@@ -191,11 +246,13 @@ class Loops {
   }
 
   float* partials_;
+  const Portion* portion_;
 };
 
 template <class Kind>
-[[gnu::flatten]] void run_functors(const compiler::Op& op, const compiler::Arguments& arguments) {
-  static_cast<const Kind&>(op).run(Loops(arguments.scratch), arguments);
+[[gnu::flatten]] void run_functors(const compiler::Op& op, const compiler::Arguments& arguments,
+                                   const Portion* portion) {
+  static_cast<const Kind&>(op).run(Loops(arguments.scratch, portion), arguments);
 }
 
 // This runs at start-up on any processor, so it must only pass pointers on.

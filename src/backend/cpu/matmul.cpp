@@ -1,66 +1,62 @@
 #include "backend/cpu/matmul.hpp"
 
-#include <oneapi/dnnl/dnnl.h>
-
 #include <algorithm>
 #include <array>
-
-#include "backend/cpu/convolution.hpp"
-#include "base/error.hpp"
-#include "compiler/ops/lanes.hpp"
+#include <bit>
 
 namespace learner::backend::cpu {
 namespace {
 
 std::array<TileKernel, kInstructionSets> kernels;
 
+template <class Bits, class T>
+bool have_only_signs(const T* values, Index count) {
+  for (Index first = 0; first < count; first += kLine) {
+    Bits bits = 0;
+#pragma omp simd reduction(| : bits)
+    for (Index i = first; i < std::min(first + kLine, count); ++i)
+      bits |= std::bit_cast<Bits>(values[i]);
+    if (static_cast<Bits>(bits << 1) != 0) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
-std::string matmul_library() {
-  return fmt::format("oneDNN {} with instruction set {:#x}", onednn_version(),
-                     static_cast<unsigned>(dnnl_get_effective_cpu_isa()));
+bool are_zeros(const float* values, Index count) {
+  return have_only_signs<std::uint32_t>(values, count);
+}
+bool are_zeros(const ops::Bf16* values, Index count) {
+  return have_only_signs<std::uint16_t>(values, count);
 }
 
-void multiply(MatMulSize size, MatrixView a, MatrixView b, float* y, Index y_stride) {
-  const dnnl_status_t status =
-      dnnl_sgemm(a.is_transposed ? 'T' : 'N', b.is_transposed ? 'T' : 'N', size.rows, size.columns,
-                 size.depth, 1, a.values, a.stride, b.values, b.stride, 0, y, y_stride);
-  if (status != dnnl_success) fail("oneDNN's matmul failed with status {}", int{status});
-}
-
-void transpose(MatrixView from, Index rows, Index columns, float* to, Index to_stride) {
-  using Four = ops::Vector<float, 4>;
-  const Index whole_rows = rows / 4 * 4;
-  Index column = 0;
-  for (; column + 4 <= columns; column += 4) {
-    for (Index row = 0; row < whole_rows; row += 4) {
-      const auto in = [&](Index i) {
-        return ops::load<Four>(from.values + (row + i) * from.stride + column);
-      };
-      const Four low01 = __builtin_shufflevector(in(0), in(1), 0, 4, 1, 5);
-      const Four high01 = __builtin_shufflevector(in(0), in(1), 2, 6, 3, 7);
-      const Four low23 = __builtin_shufflevector(in(2), in(3), 0, 4, 1, 5);
-      const Four high23 = __builtin_shufflevector(in(2), in(3), 2, 6, 3, 7);
-      float* out = to + column * to_stride + row;
-      ops::store(out, __builtin_shufflevector(low01, low23, 0, 1, 4, 5));
-      ops::store(out + to_stride, __builtin_shufflevector(low01, low23, 2, 3, 6, 7));
-      ops::store(out + 2 * to_stride, __builtin_shufflevector(high01, high23, 0, 1, 4, 5));
-      ops::store(out + 3 * to_stride, __builtin_shufflevector(high01, high23, 2, 3, 6, 7));
-    }
+void TileKernel::pack(MatrixView b, Index depth, Index columns, float* panels,
+                      const Terms& terms) const {
+  if (!b.is_transposed)
+    return copy_rows({b, depth, columns, panels, panel, panel, depth * panel, terms});
+  if (terms.count == 1) {
+    for (Index column = 0; column < columns; column += panel)
+      transpose({b.values + terms.all[0].offset + column * b.stride, b.stride},
+                std::min(panel, columns - column), depth, panels + column * depth, panel);
+    return;
   }
-  for (Index row = column < columns ? 0 : whole_rows; row < rows; ++row) {
-    for (Index rest = row < whole_rows ? column : 0; rest < columns; ++rest) {
-      to[rest * to_stride + row] = from.values[row * from.stride + rest];
+  constexpr Index kColumns = 16;
+  constexpr Index kDepth = 256;
+  alignas(compiler::kAlignment) std::array<float, kColumns * kDepth> sums;
+  const Index strip = std::min(panel, kColumns);
+  for (Index column = 0; column < columns; column += strip) {
+    const Index width = std::min(strip, columns - column);
+    for (Index k = 0; k < depth; k += kDepth) {
+      const Index length = std::min(kDepth, depth - k);
+      copy_rows({.from = {b.values + column * b.stride + k, b.stride},
+                 .rows = width,
+                 .columns = length,
+                 .to = sums.data(),
+                 .to_stride = kDepth,
+                 .terms = terms});
+      transpose({sums.data(), kDepth}, width, length,
+                panels + (column / panel * depth + k) * panel + column % panel, panel);
     }
-  }
-}
-
-void TileKernel::pack(MatrixView b, Index depth, Index columns, float* panels) const {
-  for (Index first = 0; first < columns; first += panel) {
-    const Index width = std::min(panel, columns - first);
-    float* to = panels + first * depth;
-    b.is_transposed ? transpose({b.values + first * b.stride, b.stride}, width, depth, to, panel)
-                    : copy_rows({b.values + first, b.stride}, depth, width, to, panel);
   }
 }
 
@@ -68,7 +64,7 @@ const TileKernel& tile_kernel(InstructionSet instructions) {
   return kernels.at(static_cast<std::size_t>(instructions));
 }
 
-bool add_tile_kernel(InstructionSet instructions, TileKernel kernel) {
+bool add_tile_kernel(InstructionSet instructions, const TileKernel& kernel) {
   kernels.at(static_cast<std::size_t>(instructions)) = kernel;
   return true;
 }

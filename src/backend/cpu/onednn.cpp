@@ -166,18 +166,30 @@ Choice choose_kernel(const Params& params) {
   return {weights, weights.diff_weights_desc()};
 }
 
-// Each direction has its own packed layout and uses it once in a pass, so packed weights are
-// scratch memory.
-std::size_t packed_bytes(const Params& params, const Choice& choice) {
-  if (choice.packed_weights == stored_weights_desc(params)) return 0;
+// Each direction has its own packed layout, so weights that change are packed in scratch memory.
+std::size_t scratch_for_packing(const Params& params, const Choice& choice) {
+  if (params.has_packed_filters || choice.packed_weights == stored_weights_desc(params)) return 0;
   return round_up(choice.packed_weights.get_size(), compiler::kAlignment);
 }
 
+Work reordering(const memory& from, const memory& to) {
+  return [stream = dnnl::stream(engine()), reorder = dnnl::primitive(dnnl::reorder(from, to)),
+          bound = std::unordered_map<int, memory>{{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}] {
+    reorder.execute(stream, bound);
+  };
+}
+
+Work bind_packing(const Params& params, const Choice& choice, void* w, std::byte* packed) {
+  return reordering({stored_weights_desc(params), engine(), w},
+                    {choice.packed_weights, engine(), packed});
+}
+
 Work bind_convolution(const Params& params, const Choice& choice,
-                      const ops::Convolution::Operands& operands, std::byte* scratch) {
-  const bool packs = packed_bytes(params, choice) > 0;
+                      const ops::Convolution::Operands& operands, std::byte* scratch,
+                      Neighbours /*neighbours*/) {
+  const bool packs = scratch_for_packing(params, choice) > 0;
   const memory stored(stored_weights_desc(params), engine(), operands.w);
-  const memory packed = packs ? memory(choice.packed_weights, engine(), scratch) : stored;
+  const memory packed(choice.packed_weights, engine(), packs ? scratch : operands.w);
   const bool writes_weights = params.direction == Direction::weights;
   std::unordered_map<int, memory> bound{
       {params.direction == Direction::data ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
@@ -186,18 +198,15 @@ Work bind_convolution(const Params& params, const Choice& choice,
        memory(image_desc(params.y, params.y_type()), engine(), operands.y)},
       {writes_weights ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, packed},
       {DNNL_ARG_SCRATCHPAD, memory(choice.primitive.scratchpad_desc(), engine(),
-                                   scratch + packed_bytes(params, choice))}};
+                                   scratch + scratch_for_packing(params, choice))}};
   if (params.adds_bias) bound[DNNL_ARG_BIAS] = memory(bias_desc(params), engine(), operands.bias);
-  const memory from = writes_weights ? packed : stored;
-  const memory to = writes_weights ? stored : packed;
-  const std::unordered_map<int, memory> reordered{{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}};
-
-  return [=, stream = dnnl::stream(engine()), reorder = dnnl::primitive(dnnl::reorder(from, to)),
-          convolve = dnnl::primitive(choice.primitive)] {
-    if (packs && !writes_weights) reorder.execute(stream, reordered);
-    convolve.execute(stream, bound);
-    if (packs && writes_weights) reorder.execute(stream, reordered);
+  Work convolve = [bound, stream = dnnl::stream(engine()),
+                   primitive = dnnl::primitive(choice.primitive)] {
+    primitive.execute(stream, bound);
   };
+  if (!packs) return convolve;
+  return writes_weights ? in_turn({convolve, reordering(packed, stored)})
+                        : in_turn({reordering(stored, packed), convolve});
 }
 
 }  // namespace
@@ -209,8 +218,10 @@ std::optional<ConvolutionKernel> onednn_convolution(const Params& params) {
     if (is_bf16 && is_reference(choice.primitive)) return std::nullopt;
     return ConvolutionKernel{
         choice.primitive.impl_info_str(),
-        packed_bytes(params, choice) + choice.primitive.scratchpad_desc().get_size(),
-        std::bind_front(bind_convolution, params, choice)};
+        scratch_for_packing(params, choice) + choice.primitive.scratchpad_desc().get_size(),
+        std::bind_front(bind_convolution, params, choice),
+        round_up(choice.packed_weights.get_size(), compiler::kAlignment),
+        std::bind_front(bind_packing, params, choice)};
   } catch (const dnnl::error& error) {
     if (is_bf16) return std::nullopt;
     fail("oneDNN cannot run the {}: {}", describe(params), error.what());
@@ -220,6 +231,11 @@ std::optional<ConvolutionKernel> onednn_convolution(const Params& params) {
 std::string onednn_version() {
   const dnnl_version_t& version = *dnnl_version();
   return fmt::format("{}.{}.{}", version.major, version.minor, version.patch);
+}
+
+std::string onednn_description() {
+  return fmt::format("oneDNN {} with instruction set {:#x}", onednn_version(),
+                     static_cast<unsigned>(dnnl_get_effective_cpu_isa()));
 }
 
 bool has_bf16_instructions() {

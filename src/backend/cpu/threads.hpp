@@ -48,6 +48,17 @@ void parallel_for(Index count, Index values, const Body& body) {
   parallel_for(count, values, run_range<Body>, &body);
 }
 
+// Calls body(begin, end) once on each thread.
+template <class Body>
+void parallel_ranges(Index count, Index values, const Body& body) {
+  parallel_for(
+      count, values,
+      [](const void* context, Index begin, Index end) {
+        (*static_cast<const Body*>(context))(begin, end);
+      },
+      &body);
+}
+
 // A thread that runs tasks in order. After a task has thrown, the rest are skipped, and each wait
 // throws. Waits block instead of spinning.
 class Worker : Immovable {

@@ -2,7 +2,8 @@
 
 // For code that is compiled once for each instruction set. All of it must be private to that
 // compilation or inlined: the linker must never find two versions of one function. A test looks for
-// such symbols.
+// such symbols. What runs at start-up runs on any processor, so it may only pass on pointers to
+// constants.
 
 #include "backend/cpu/functors.hpp"
 

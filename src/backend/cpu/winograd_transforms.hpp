@@ -1,47 +1,71 @@
 #pragma once
 
 // Winograd's minimal filtering. A square of the image and a filter are each turned into as many
-// values as the square has, which are multiplied one by one; turning the products back gives a 4x4
-// tile of the result. The square is 6x6 for a 3x3 filter, and 8x8 for a 5x5 one.
+// values as the square has, its points, which are multiplied one by one; turning the products back
+// gives a tile of the result. A larger square saves more multiplications, and rounds more.
 
 #include "backend/cpu/functors.hpp"
 #include "backend/cpu/matmul.hpp"
 
 namespace learner::backend::cpu::winograd {
 
-constexpr Index kTile = 4;
-constexpr Index kWidestSquare = 8;
+constexpr int kWidestSquare = 8;
+constexpr Index kMostChannels = 128;  // In one transform.
 
-constexpr Index square_side(Index kernel) { return kTile + kernel - 1; }
+struct Form {
+  constexpr int tile() const { return side - kernel + 1; }
+  constexpr Index points() const { return Index{side} * side; }
 
-// A square of pixels or points, each with adjacent channels. Only those in the two ranges exist;
-// the others read as zero, and are not written.
-struct Patch {
-  float* values;
+  int side, kernel;  // Of a square and of a filter.
+};
+
+constexpr Form kForms[] = {{6, 3}, {7, 3}, {8, 3}, {8, 4}, {8, 5}, {8, 7}};
+
+// Where a square or a tile lies in an image. Only the pixels in the two ranges exist; the others
+// read as zero, and are not written.
+struct Place {
+  // Inlined, because each instruction set compiles it.
+  [[gnu::always_inline]] bool has_pixel(Index row, Index column) const {
+    return row >= first_row && row < end_row && column >= first_column && column < end_column;
+  }
+
   Index corner;  // The offset of its first pixel, which need not exist.
-  Index row_stride, column_stride;
   Index first_row = 0, end_row = kWidestSquare, first_column = 0, end_column = kWidestSquare;
 };
 
-// Inlined, because each instruction set compiles them.
-[[gnu::always_inline]] inline bool has_pixel(const Patch& patch, Index row, Index column) {
-  return row >= patch.first_row && row < patch.end_row && column >= patch.first_column &&
-         column < patch.end_column;
-}
+// Floats, or with AVX-512 an image's values in bf16.
+struct Values {
+  Index value_bytes() const { return is_bf16 ? 2 : 4; }
+  Values operator+(Index count) const {
+    return {static_cast<std::byte*>(first) + count * value_bytes(), is_bf16};
+  }
 
-[[gnu::always_inline]] inline float* pixel(const Patch& patch, Index row, Index column,
-                                           Index channel) {
-  return patch.values +
-         (patch.corner + row * patch.row_stride + column * patch.column_stride + channel);
-}
+  void* first;
+  bool is_bf16 = false;
+};
+
+// Pixels or a filter's taps, each with adjacent channels.
+struct Pixels {
+  Values values;
+  Index row_stride, column_stride;
+};
+
+// A matrix for each point, with a row for each square.
+struct Points {
+  float* values;
+  Index row_stride, matrix_stride;
+};
 
 // The last two are the transposes of the two before them, for the gradient of the filters.
 enum class Step { from_image, from_filter, to_result, to_filter, from_result };
 
 struct Transform {
   Step step;
-  Index kernel;  // 3 or 5
-  Patch from, to;
+  Form form;
+  Pixels pixels;
+  const Place* places;
+  Index count;
+  Points points;
   Index channels;
   Epilogue epilogue = {};  // For to_result.
   bool adds = false;       // Whether to_filter accumulates into its output.

@@ -238,6 +238,11 @@ class CudaDevice : public Device {
     return [this, op, arguments] { blas_->multiply(op->params, arguments); };
   }
 
+  static Kernel library_kernel(const ops::PackFilters* /*op*/,
+                               const compiler::Arguments& /*arguments*/) {
+    throw std::logic_error("cuDNN reads filters as they are stored");
+  }
+
   Kernel library_kernel(const ops::Collective* op, const compiler::Arguments& arguments) {
     return [this, op, values = arguments.out(0)] { nccl_->run(*op, values); };
   }

@@ -3,7 +3,7 @@
 // A GPU's loops for the functors of compiler/ops/loops.hpp. Every sum has a fixed order, without
 // atomics. A thread takes a Pack of adjacent values where it can, for loads and stores of 16 bytes.
 
-#include "backend/cuda/usual_operands.cuh"
+#include "compiler/ops/usual_operands.hpp"
 
 namespace learner::backend::cuda {
 
@@ -97,7 +97,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksOnMultiprocessor)
   const Index column = Index{thread % columns} * ops::kPackLanes;
   if (thread / columns >= row_step) return;
 #pragma unroll 1
-  for (Index row = thread / columns; row < rows; row += row_step) f(ops::Pack{}, row, column);
+  for (Index row = thread / columns; row < rows; row += row_step)
+    ops::call<ops::Pack>(f, row, column);
 }
 
 // A warp walks a row, or a whole block does.

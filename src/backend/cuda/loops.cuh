@@ -5,6 +5,20 @@
 
 namespace learner::backend::cuda {
 
+// Calls launch(Assuming<...>{}) and returns true, if the functor's operands are usual and aligned.
+template <class F, class Launch>
+bool launch_if_usual([[maybe_unused]] F f, [[maybe_unused]] Index columns,
+                     [[maybe_unused]] const Launch& launch) {
+  if constexpr (ops::HasUsualOperands<F>) {
+    ops::OperandSurvey survey;
+    f.visit_operands(survey);
+    return columns % ops::kPackLanes == 0 && survey.is_aligned &&
+           ops::launch_as_surveyed<F>(survey, launch);
+  } else {
+    return false;
+  }
+}
+
 // Launches the kernels of loop_kernels.cuh. The grid of a sum depends only on the sizes, so its
 // result is reproducible bit for bit.
 class Loops {
@@ -58,13 +72,13 @@ class Loops {
       reduce_columns_as<Widest<F, Index, Index>, Assumed>(rows, columns, f);
     };
     if (launch_if_usual(f, columns, in_packs)) return;
-    if (columns % ops::kPackLanes == 0) return in_packs(AssumingNothing{});
+    if (columns % ops::kPackLanes == 0) return in_packs(ops::AssumingNothing{});
     reduce_columns_singly(rows, columns, f);
   }
 
   template <class F>
   void reduce_columns_singly(Index rows, Index columns, const F& f) const {
-    reduce_columns_as<float, AssumingNothing>(rows, columns, f);
+    reduce_columns_as<float, ops::AssumingNothing>(rows, columns, f);
   }
 
  private:

@@ -15,13 +15,13 @@ namespace learner::backend::cuda {
 // NCCL's errors while it waits. A failure ends the job from here, because freeing memory that a
 // collective still uses can wait for peers. A job that fails for any reason aborts the
 // communicator.
-class NcclCommunicator : public distributed::Communicator, Immovable {
+class NcclCommunicator : Immovable {
  public:
   // Every rank must construct one at the same point, with its GPU already current.
   NcclCommunicator(distributed::World& world, cudaStream_t stream);
-  ~NcclCommunicator() override;
+  ~NcclCommunicator();
 
-  void transfer(const compiler::Routes& routes, const std::byte* from, std::byte* to) override;
+  void transfer(const compiler::Routes& routes, const std::byte* from, std::byte* to);
   void run(const ops::Collective& collective, float* values);
 
   // Polls `done`. If NCCL fails, ends the job.

@@ -18,6 +18,16 @@ constexpr Index kPeriod = 65521;  // A prime, so that neighbouring rows of a ten
 
 }  // namespace
 
+Kernel Device::prepare_sweep(const std::vector<BoundOp>& ops, const compiler::Sweep& /*sweep*/) {
+  std::vector<Kernel> kernels;
+  kernels.reserve(ops.size());
+  for (const auto& [op, arguments] : ops)
+    kernels.push_back(prepare(*op, arguments, compiler::StreamId::compute));
+  return [kernels] {
+    for (const Kernel& kernel : kernels) kernel();
+  };
+}
+
 void Device::spend_time_on(TimeUse use) {
   const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
   ledger_.turn_to(use, now.count());

@@ -8,7 +8,7 @@
 #include "base/owned.hpp"
 #include "base/shape.hpp"
 #include "compiler/graph/op.hpp"
-#include "compiler/passes/target.hpp"
+#include "compiler/plan/plan.hpp"
 
 namespace learner::backend {
 
@@ -30,7 +30,8 @@ struct TimeLedger {
 
 enum class MemoryKind {
   device,
-  pinned,  // Host memory that a stream can copy while the host goes on.
+  exchange,  // Device memory that collectives send from.
+  pinned,    // Host memory that a stream can copy while the host goes on.
 };
 
 // Freeing waits for the device's queued work. The device must outlive its memory.
@@ -51,6 +52,11 @@ class Timestamp {
 
 // Queues one op on the stream that it was prepared for.
 using Kernel = std::function<void()>;
+
+struct BoundOp {
+  const compiler::Op* op;
+  compiler::Arguments arguments;
+};
 
 // Memory, and streams of work that run in order. Only one thread calls a device.
 class Device : Immovable {
@@ -86,6 +92,9 @@ class Device : Immovable {
   // Does everything that can be done before the first launch. `op` outlives the kernel.
   virtual Kernel prepare(const compiler::Op& op, const compiler::Arguments& arguments,
                          compiler::StreamId stream) = 0;
+
+  // For the ops of a sweep, on the compute stream. As it stands, it runs them in turn.
+  virtual Kernel prepare_sweep(const std::vector<BoundOp>& ops, const compiler::Sweep& sweep);
 
   // A cheaper way to queue the same work many times, where the device has one. The work must start
   // from the compute stream and return to it, and consist of kernels and the events between them.

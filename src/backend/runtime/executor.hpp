@@ -96,7 +96,7 @@ class Executor : Immovable {
   Device& device_;
   State& state_;
   Buffer& arena_;
-  Buffer exchange_{device_, MemoryKind::device}, inputs_{device_, MemoryKind::device};
+  Buffer exchange_{device_, MemoryKind::exchange}, inputs_{device_, MemoryKind::device};
   Buffer derived_{device_, MemoryKind::device}, host_{device_, MemoryKind::pinned};
   std::vector<InputSlot> input_slots_;
   std::vector<ResultSlot> result_slots_;

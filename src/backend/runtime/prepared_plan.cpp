@@ -23,6 +23,16 @@ Kernel prepare(Device& device, const compiler::Node& node, const Arguments& argu
   };
 }
 
+// The first step's kernel runs the whole sweep.
+Kernel prepare_sweep(Device& device, const compiler::Plan& plan, const Step& first,
+                     const RegionBases& bases) {
+  if (first.sweep.steps == 0) return [] {};
+  std::vector<BoundOp> ops;
+  for (const Step& step : std::span(&first, first.sweep.steps))
+    ops.push_back({step.node.op.get(), arguments_of(plan, step, bases)});
+  return device.prepare_sweep(ops, first.sweep);
+}
+
 // If it is a collective in the compute stream.
 Kernel counted_as_exchange(Device& device, const compiler::Node& node, Kernel kernel) {
   if (node.stream != StreamId::compute || !node.op->traits().is_collective) return kernel;
@@ -68,10 +78,11 @@ Arguments arguments_of(const compiler::Plan& plan, const Step& step, const Regio
   const auto operand = [&](TensorId id) -> Arguments::Operand {
     if (id == TensorId::none) return {};
     const compiler::Tensor& tensor = plan[id];
-    if (!tensor.within) return {at(tensor.address), tensor.type, 0, tensor.in_arena()};
+    if (!tensor.within)
+      return {at(tensor.address), tensor.type, 0, tensor.in_arena(), tensor.bytes()};
     const auto [whole, first, row_stride] = *tensor.within;
     return {at(plan[whole].address) + first * compiler::size_of(tensor.type), tensor.type,
-            row_stride, plan[whole].in_arena()};
+            row_stride, plan[whole].in_arena(), tensor.bytes()};
   };
   Arguments arguments;
   for (const TensorId input : step.node.inputs) arguments.inputs.push_back(operand(input));
@@ -86,6 +97,7 @@ PreparedPlan::PreparedPlan(Device& device, const compiler::Plan& plan, const Reg
     : device_(device), plan_(plan), events_(plan.steps.size()) {
   for (const Step& step : plan.steps) {
     kernels_.push_back(with_context(fmt::format("layer \"{}\"", step.node.label.layer), [&] {
+      if (step.sweep.steps != 1) return prepare_sweep(device, plan, step, bases);
       Arguments arguments = arguments_of(plan, step, bases);
       arguments.autotunes = autotunes;
       return counted_as_exchange(device, step.node, prepare(device, step.node, arguments));

@@ -38,6 +38,8 @@ void plain_unary_layer(Layer& layer) {
   add_unary(layer, {kKind});
 }
 
+void relu6_layer(Layer& layer) { add_unary(layer, {Unary::relu6, 0, 6}); }
+
 void elu_layer(Layer& layer) { add_unary(layer, {Unary::elu, layer.param().elu_param().alpha()}); }
 
 void swish_layer(Layer& layer) {
@@ -95,7 +97,7 @@ const RegisterLayer kSigmoid({.name = "Sigmoid", .emit = plain_unary_layer<Unary
 const RegisterLayer kTanh({.name = "TanH", .emit = plain_unary_layer<Unary::tanh>});
 const RegisterLayer kAbsVal({.name = "AbsVal", .emit = plain_unary_layer<Unary::abs>});
 const RegisterLayer kBnll({.name = "BNLL", .emit = plain_unary_layer<Unary::softplus>});
-const RegisterLayer kRelu6({.name = "ReLU6", .emit = plain_unary_layer<Unary::relu6>});
+const RegisterLayer kRelu6({.name = "ReLU6", .emit = relu6_layer});
 const RegisterLayer kMish({.name = "Mish", .emit = plain_unary_layer<Unary::mish>});
 const RegisterLayer kElu({.name = "ELU", .emit = elu_layer});
 const RegisterLayer kSwish({.name = "Swish", .emit = swish_layer});

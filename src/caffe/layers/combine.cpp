@@ -101,9 +101,31 @@ void add_affine(Layer& layer, const Operand& operand, const ops::AffineOperands&
   layer.add_top(ops::reshape(graph, ops::affine(graph, x, operands), layer.shape(0)));
 }
 
+// Whether the operand is a second bottom with a value for each sample and channel, as a gate is.
+// Such a layer leaves an image channels-last.
+bool is_per_plane(const Layer& layer, const Operand& operand) {
+  return layer.bottoms().size() == 2 && operand.axis == 0 && layer.shape(1).size() == 2 &&
+         layer.shape(0).size() > 2;
+}
+
+// values * multiplier + addend, where `values` has one for each sample and channel of `shape`.
+TensorId per_plane(Graph& graph, TensorId values, const Shape& shape, TensorId multiplier,
+                   TensorId addend) {
+  const auto as_rows = [&](TensorId x) {
+    return x == TensorId::none ? x : ops::to_layout(graph, x, Layout::channels_last);
+  };
+  const compiler::ChannelSplit split(shape);
+  return ops::multiply_add_repeated(graph, values, {split.outer, split.inner, split.channels},
+                                    as_rows(multiplier), as_rows(addend));
+}
+
 void scale_layer(Layer& layer) {
   const caffe::ScaleParameter& param = layer.param().scale_param();
   const Operand scale = operand_of(layer, param, "scale_param", 1);
+  if (is_per_plane(layer, scale) && !param.bias_term()) {
+    return layer.add_top(
+        per_plane(layer.graph(), scale.values, layer.shape(0), layer.bottom(0), TensorId::none));
+  }
   ops::AffineOperands operands{.scale = scale.values};
   if (param.bias_term()) {
     operands.shift = layer.weights(layer.graph()[scale.values].shape, param.bias_filler(),
@@ -114,6 +136,10 @@ void scale_layer(Layer& layer) {
 
 void bias_layer(Layer& layer) {
   const Operand bias = operand_of(layer, layer.param().bias_param(), "bias_param", 0);
+  if (is_per_plane(layer, bias)) {
+    return layer.add_top(
+        per_plane(layer.graph(), bias.values, layer.shape(0), TensorId::none, layer.bottom(0)));
+  }
   add_affine(layer, bias, {.shift = bias.values});
 }
 
@@ -134,7 +160,6 @@ void prelu_layer(Layer& layer) {
 
 // a * x + y, where `a` has a value for each sample and channel.
 void axpy_layer(Layer& layer) {
-  Graph& graph = layer.graph();
   const compiler::ChannelSplit of_a(layer.shape(0));
   const compiler::ChannelSplit of_x(layer.shape(1));
   if (layer.shape(1).size() < 2 || of_a.outer != of_x.outer || of_a.channels != of_x.channels ||
@@ -142,10 +167,12 @@ void axpy_layer(Layer& layer) {
     fail("its first bottom of shape {} needs one value for each sample and channel of {}",
          to_string(layer.shape(0)), to_string(layer.shape(1)));
   }
-  const TensorId factors =
-      ops::repeat(graph, layer.bottom(0), {of_x.outer, of_x.inner, of_x.channels}, layer.shape(1),
-                  Layout::channels_last);
-  layer.add_top(ops::add(graph, ops::multiply(graph, factors, layer.bottom(1)), layer.bottom(2)));
+  if (layer.shape(1) != layer.shape(2)) {
+    fail("its bottoms have shapes {} and {}, which must be equal", to_string(layer.shape(1)),
+         to_string(layer.shape(2)));
+  }
+  layer.add_top(
+      per_plane(layer.graph(), layer.bottom(0), layer.shape(1), layer.bottom(1), layer.bottom(2)));
 }
 
 const RegisterLayer kScale(

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,16 @@ struct OperandSet {
   std::vector<std::size_t> inputs = {}, outputs = {};
 };
 
+// How an op's work divides into `rows` equal parts, each of which touches only the same part of
+// these operands. It reads and writes its other operands as a whole.
+struct ByRows {
+  Index rows = 0;  // 0 if its work does not divide.
+  OperandSet operands = {};
+  bool sums_columns = false;  // If so, each part may also read the first row.
+  // An input that it reads from start to end, and can ask for a part at a time.
+  std::optional<std::size_t> fed_input = {};
+};
+
 // What compiler passes and plans need to know about an op, without knowing its type.
 struct OpTraits {
   std::string name;
@@ -79,6 +90,7 @@ struct OpTraits {
   // Matrices with rows of `row_length`, which may be columns of a wider one.
   OperandSet strided = {};
   Index row_length = 0;
+  ByRows by_rows = {};
 };
 
 // An immutable description of one computation. Its tensors are in the Node that holds it.
@@ -97,6 +109,7 @@ struct Arguments {
     ElementType type = ElementType::f32;
     Index row_stride = 0;      // 0 unless it is columns of a wider matrix.
     bool is_in_arena = false;  // If so, it holds nothing between two steps.
+    std::size_t bytes = 0;     // A plan gives this; other callers need not.
   };
 
   template <class T = float>

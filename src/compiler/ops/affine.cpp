@@ -23,12 +23,13 @@ TensorId affine(Graph& graph, TensorId x, const AffineOperands& operands) {
 }
 
 OpTraits Affine::traits() const {
-  return {.name = params.rectifies ? "AffineRelu" : "Affine",
+  return {.name = activation ? "AffineUnary" : (params.rectifies ? "AffineRelu" : "Affine"),
           .differentiable = true,
           .overwrites = {kX, kResidual},
           .bf16_operands = {{kX, kResidual}, {kY}},
           .strided = {.outputs = {kY}},
-          .row_length = params.channels};
+          .row_length = params.channels,
+          .by_rows = {params.rows, {{kX, kResidual}, {kY, kSigns}}}};
 }
 
 OpTraits AffineSums::traits() const {
@@ -39,7 +40,8 @@ OpTraits AffineSums::traits() const {
           .couples_samples = params.moments_are_of_x,
           .bf16_operands = {{kDy, kMoreDy, kY, kX}, {kG}},
           .strided = {.inputs = {kDy, kY}},
-          .row_length = params.channels};
+          .row_length = params.channels,
+          .by_rows = {params.rows, {{kDy, kMoreDy, kY, kSigns, kX}, {kG}}, true}};
 }
 
 OpTraits AffineGradient::traits() const {
@@ -47,7 +49,8 @@ OpTraits AffineGradient::traits() const {
           .overwrites = {kG, kX},
           .bf16_operands = {{kG, kX}, {0}},
           .strided = {.inputs = {kG}},
-          .row_length = params.channels};
+          .row_length = params.channels,
+          .by_rows = {params.rows, {{kG, kSigns, kX}, {0}}}};
 }
 
 OpTraits ScaleFilters::traits() const {
@@ -64,16 +67,18 @@ void Affine::differentiate(Backward& backward) const {
     return backward.wants(input) ? graph.add_like(backward.input(input)) : TensorId::none;
   };
 
-  const TensorId g = params.rectifies ? graph.add_like(dy) : dy;
+  const bool activates = activation.has_value();
+  const TensorId g = params.rectifies || activates ? graph.add_like(dy) : dy;
   const TensorId shift_gradient = gradient_of(kShift);
   const TensorId scale_gradient = gradient_of(kScale);
   const bool through_moments = params.moments_are_of_x && backward.wants(kX);
   const TensorId means = through_moments ? graph.add_like(moments) : TensorId::none;
-  const bool reads_x = through_moments || backward.wants(kScale);
-  graph.emit(AffineSums(params),
+  const bool reads_x = through_moments || backward.wants(kScale) || activates;
+  graph.emit(AffineSums(params, activation),
              {dy, TensorId::none, only_if(params.rectifies, backward.output(kY)), TensorId::none,
-              only_if(reads_x, x), only_if(reads_x, moments)},
-             {only_if(params.rectifies, g), shift_gradient, scale_gradient, means});
+              only_if(reads_x, x), only_if(reads_x, moments), only_if(activates, scale),
+              only_if(activates, backward.input(kShift))},
+             {only_if(g != dy, g), shift_gradient, scale_gradient, means});
   backward.contribute(kShift, shift_gradient);
   backward.contribute(kScale, scale_gradient);
 

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "compiler/ops/elementwise.hpp"
-#include "compiler/ops/lanes.hpp"
+#include <optional>
+
+#include "compiler/ops/unary.hpp"
 
 namespace learner::compiler::ops {
 
@@ -89,8 +90,16 @@ LEARNER_KERNEL V normalised(V x, PerColumn moments, Index channel, Index channel
   return (x - moments.at<V>(channel)) * moments.at<V>(channels + channel);
 }
 
+template <class V>
+LEARNER_KERNEL V scaled_and_shifted(V x, PerColumn scale, PerColumn shift, Index channel) {
+  if (scale) x *= scale.at<V>(channel);
+  if (shift) x += shift.at<V>(channel);
+  return x;
+}
+
 // y = relu((x - mean) / deviation * scale + shift + residual), where each stage is optional. Layers
-// emit one or two stages at a time, and fusion merges them.
+// emit one or two stages at a time, and fusion merges them. Another activation can take the place
+// of the last two stages.
 struct Affine : Op {
   enum Input : std::size_t { kX, kMoments, kScale, kShift, kResidual, kInputs };
   enum Output : std::size_t { kY, kSigns };
@@ -99,17 +108,17 @@ struct Affine : Op {
     template <class V>
     LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
       const Index i = row * params.channels + channel;
-      V value = normalised(load<V>(x + i), moments, channel, params.channels);
-      if (scale) value *= scale.at<V>(channel);
-      if (shift) value += shift.at<V>(channel);
+      V value = scaled_and_shifted(normalised(load<V>(x + i), moments, channel, params.channels),
+                                   scale, shift, channel);
       if (bf16_shift) value += load<V>(bf16_shift + channel);
       if (residual) value += load<V>(residual + i);
       if (signs != nullptr) store_signs(signs, i, value);
       store(y.at(row, channel), params.rectifies ? Relu{params.negative_slope}(value) : value);
     }
 
-    // BatchNorm, with a ReLU, and with a residual sum before that.
-    static constexpr Presence kUsualOperands[]{"++++--+-", "++++--++", "++++-+++"};
+    // BatchNorm or a bias, each with a ReLU and with a residual sum.
+    static constexpr Presence kUsualOperands[]{"++++--+-", "++++--++", "++++-+++", "++++-++-",
+                                               "+--+--+-", "+--+--++", "+--+-++-"};
     template <class Visit>
     LEARNER_KERNEL void visit_operands(Visit& visit) {
       visit(x, moments, scale, shift, bf16_shift, residual, y, signs);
@@ -123,12 +132,45 @@ struct Affine : Op {
     std::uint8_t* signs;
   };
 
-  explicit Affine(const AffineParams& params) : params(params) {}
+  struct Activating {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
+      const V unit =
+          normalised(load<V>(x + (row * channels + channel)), moments, channel, channels);
+      store(y.at(row, channel),
+            function.activation(scaled_and_shifted(unit, scale, shift, channel)));
+    }
+
+    static constexpr Presence kUsualOperands[]{"+++++", "+--++"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(x, moments, scale, shift, y);
+    }
+
+    UnaryOp function;
+    Index channels;
+    In x;
+    PerColumn moments, scale, shift;
+    Rows<Out> y;
+  };
+
+  explicit Affine(const AffineParams& params, std::optional<UnaryOp> activation = {})
+      : params(params), activation(activation) {}
   OpTraits traits() const override;
   void differentiate(Backward& backward) const override;
 
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
+    if (activation) {
+      return loops.map(params.rows, params.channels,
+                       Activating{*activation,
+                                  params.channels,
+                                  a.inputs[kX],
+                                  a.inputs[kMoments],
+                                  a.inputs[kScale],
+                                  a.inputs[kShift],
+                                  {a.outputs[kY], params.channels}});
+    }
     // A bias that was meant for cuDNN may be in bf16.
     const bool is_bf16 = a.inputs[kShift].type == ElementType::bf16;
     loops.map(params.rows, params.channels,
@@ -144,13 +186,15 @@ struct Affine : Op {
   }
 
   AffineParams params;
+  std::optional<UnaryOp> activation;
 };
 
 // The first pass of Affine's gradient. It finds g, the gradient before the ReLU, and for each
 // channel the sums of g and of g * normalised x, which are the gradients of shift and scale. The
 // gradient of y may come in two parts, and the ReLU's mask comes from y or from its stored signs.
+// The input of any other activation is computed again from x.
 struct AffineSums : Op {
-  enum Input : std::size_t { kDy, kMoreDy, kY, kSigns, kX, kMoments };
+  enum Input : std::size_t { kDy, kMoreDy, kY, kSigns, kX, kMoments, kScale, kShift };
   enum Output : std::size_t { kG, kShiftGradient, kScaleGradient, kMeans };
 
   struct Functor {
@@ -182,7 +226,7 @@ struct AffineSums : Op {
 
     // The gradients of Affine's usual operands, and of a convolution's bias and ReLU.
     static constexpr Presence kUsualOperands[]{"+---++-", "+--+++-", "+--++++", "++-++++",
-                                               "+-+---+"};
+                                               "+-+-+++", "+-+---+", "+--+--+", "+++---+"};
     template <class Visit>
     LEARNER_KERNEL void visit_operands(Visit& visit) {
       visit(dy, more_dy, y, signs, x, moments, g);
@@ -197,6 +241,28 @@ struct AffineSums : Op {
     PerColumn moments;
     Out g;
     float *shift_gradient, *scale_gradient, *means;
+  };
+
+  struct Activating : Functor {
+    template <class V>
+    LEARNER_KERNEL Sums<V, 2> operator()(V /*lanes*/, Index row, Index channel) const {
+      const Index i = row * params.channels + channel;
+      const V unit = normalised(load<V>(x + i), moments, channel, params.channels);
+      V gradient = load<V>(dy.at(row, channel));
+      if (more_dy) gradient += load<V>(more_dy + i);
+      gradient *= function.activation_slope(scaled_and_shifted(unit, scale, shift, channel));
+      if (g) store(g + i, gradient);
+      return {{gradient, gradient * unit}};
+    }
+
+    static constexpr Presence kUsualOperands[]{"+-+++++"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(dy, more_dy, x, moments, scale, shift, g);
+    }
+
+    UnaryOp function;
+    PerColumn scale, shift;
   };
 
   // For a bias alone, where short rows would spend most of their time on the branches above.
@@ -221,7 +287,8 @@ struct AffineSums : Op {
     float* shift_gradient;
   };
 
-  explicit AffineSums(const AffineParams& params) : params(params) {}
+  explicit AffineSums(const AffineParams& params, std::optional<UnaryOp> activation = {})
+      : params(params), activation(activation) {}
   OpTraits traits() const override;
 
   template <class Loops>
@@ -237,12 +304,17 @@ struct AffineSums : Op {
                       a.out(kShiftGradient),
                       a.out(kScaleGradient),
                       a.out(kMeans)};
+    if (activation) {
+      return loops.reduce_columns(params.rows, params.channels,
+                                  Activating{all, *activation, a.inputs[kScale], a.inputs[kShift]});
+    }
     if (all.more_dy || all.y || all.signs != nullptr || all.x || all.g || all.means != nullptr)
       return loops.reduce_columns(params.rows, params.channels, all);
     loops.reduce_columns(params.rows, params.channels, ShiftOnly{all.dy, all.shift_gradient});
   }
 
   AffineParams params;
+  std::optional<UnaryOp> activation;
 };
 
 // The second pass: the gradient of x, from g and, under batch statistics, the first pass's means.

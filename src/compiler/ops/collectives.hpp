@@ -29,10 +29,11 @@ struct Collective : Op {
 
 // Sends parts of its input and receives parts of its output, which may be the same tensor.
 struct Transfer : Op {
-  explicit Transfer(Routes routes) : routes(std::move(routes)) {}
+  explicit Transfer(Routes routes, bool adds = false) : routes(std::move(routes)), adds(adds) {}
   OpTraits traits() const override { return {.name = "Transfer", .is_collective = true}; }
 
   Routes routes;
+  bool adds;  // Whether it adds the floats that it receives to its output, in order.
 };
 
 // A value over all ranks' batches together. On one rank it equals its input. A pass in

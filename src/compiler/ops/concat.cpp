@@ -99,7 +99,8 @@ OpTraits Split::traits() const {
   return {.name = "Split",
           .differentiable = true,
           .first_optional_output = 0,
-          .bf16_operands = {{0}, parts}};
+          .bf16_operands = {{0}, parts},
+          .by_rows = {rows, {{0}, parts}}};
 }
 
 void Split::differentiate(Backward& backward) const {
@@ -117,10 +118,15 @@ void Split::differentiate(Backward& backward) const {
 OpTraits Concat::traits() const {
   std::vector<std::size_t> parts(widths.size());
   std::iota(parts.begin(), parts.end(), 0);
-  return {.name = "Concat", .differentiable = true, .bf16_operands = {parts, {0}}};
+  return {.name = "Concat",
+          .differentiable = true,
+          .bf16_operands = {parts, {0}},
+          .by_rows = {rows, {parts, {0}}}};
 }
 
-OpTraits Slice::traits() const { return {.name = "Slice", .bf16_operands = {{0}, {0}}}; }
+OpTraits Slice::traits() const {
+  return {.name = "Slice", .bf16_operands = {{0}, {0}}, .by_rows = {rows, {{0}, {0}}}};
+}
 
 void Concat::differentiate(Backward& backward) const {
   Index first = 0;

@@ -28,7 +28,8 @@ OpTraits MatMul::traits() const {
   return {.name = "MatMul",
           .differentiable = true,
           .flops = 2.0 * params.rows * params.columns * params.depth,
-          .bf16_operands = {{0, 1}, {0}}};
+          .bf16_operands = {{0, 1}, {0}},
+          .by_rows = {params.rows, {.outputs = {0}}}};
 }
 
 void MatMul::differentiate(Backward& backward) const {
@@ -75,7 +76,9 @@ TensorId deconvolution(Graph& graph, TensorId x, TensorId weights,
     if (out.back() < 1) fail("its pad of {} leaves its top empty", window.pad[axis]);
   }
   const TensorId y = graph.add_tensor(out, Layout::channels_last);
-  graph.emit(Convolution({Convolution::Direction::data, out, w, in, window}),
+  Convolution::Params params{Convolution::Direction::data, out, w, in, window};
+  params.is_deconvolution = true;
+  graph.emit(Convolution(params),
              {to_layout(graph, x, Layout::channels_last),
               to_layout(graph, weights, Layout::channels_last)},
              {y});
@@ -85,12 +88,19 @@ TensorId deconvolution(Graph& graph, TensorId x, TensorId weights,
 OpTraits Convolution::traits() const {
   constexpr std::array kNames{"Convolution", "ConvolutionDataGradient",
                               "ConvolutionWeightGradient"};
+  const Shape& image = params.direction == Direction::data ? params.x : params.y;
   return {.name = fmt::format("{}{}{}", kNames.at(static_cast<std::size_t>(params.direction)),
                               params.adds_bias ? "Bias" : "", params.rectifies ? "Relu" : ""),
           .differentiable = params.direction != Direction::weights && !params.adds_bias,
           .flops = 2.0 * element_count(params.y) * element_count(params.w, 1, params.w.size()),
-          .bf16_operands = {{0, 1}, {0}}};
+          .bf16_operands = {{0, 1}, {0}},
+          .by_rows = {params.direction == Direction::weights ? 0 : element_count(image) / image[1],
+                      {.outputs = {0}},
+                      false,
+                      params.direction == Direction::weights ? 1 : 0}};
 }
+
+OpTraits PackFilters::traits() const { return {.name = "PackFilters"}; }
 
 void Convolution::differentiate(Backward& backward) const {
   const auto gradient_of = [&](std::size_t input, Direction direction, std::vector<TensorId> from) {

@@ -66,6 +66,13 @@ struct Convolution : Op {
     GemmTypes types = {};
     bool adds_bias = false;
     bool rectifies = false;
+    bool has_packed_filters = false;  // If so, w is the result of a PackFilters.
+    bool is_deconvolution = false;
+
+    // Whether it is its layer's forward pass, and not a gradient.
+    bool makes_activations() const {
+      return direction == (is_deconvolution ? Direction::data : Direction::forward);
+    }
 
     ElementType x_type() const {
       return direction == Direction::data ? types.result : types.operands;
@@ -92,6 +99,15 @@ struct Convolution : Op {
   Operands operands(const Arguments& arguments) const;
 
   Params params;
+};
+
+// A library op. It puts a convolution's filters into the form that its kernel reads, which only the
+// device knows.
+struct PackFilters : Op {
+  explicit PackFilters(Convolution::Params params) : params(std::move(params)) {}
+  OpTraits traits() const override;
+
+  Convolution::Params params;
 };
 
 // For messages: "the forward convolution of 64x3x227x227 with 96x3x11x11 weights".

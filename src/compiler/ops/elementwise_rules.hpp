@@ -39,7 +39,8 @@ OpTraits Elementwise<Formula>::traits() const {
       .name = Formula::kName,
       .differentiable = HasGradient<Formula>,
       .overwrites = inputs,
-      .bf16_operands = std::is_base_of_v<InFp32, Formula> ? OperandSet{} : OperandSet{inputs, {0}}};
+      .bf16_operands = std::is_base_of_v<InFp32, Formula> ? OperandSet{} : OperandSet{inputs, {0}},
+      .by_rows = {flat_rows(count), {inputs, {0}}}};
 }
 
 template <class Formula>

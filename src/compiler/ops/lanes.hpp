@@ -121,6 +121,17 @@ LEARNER_KERNEL void store_vector(T* to, V value) {
   if constexpr (std::is_same_v<T, float>) {
     std::memcpy(to, &value, sizeof(V));
   } else if constexpr (std::is_same_v<T, Bf16>) {
+#ifdef __AVX512F__
+    // As an instruction, so that the rest of the code needs only AVX-512.
+    if constexpr (kLanes<V> == 16) {
+      if (__builtin_expect(__builtin_cpu_supports("avx512bf16"), 1)) {
+        Halves halves;
+        asm volatile("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(value));
+        std::memcpy(to, &halves, sizeof(halves));
+        return;
+      }
+    }
+#endif
     const auto words = rounded_upper_half(same_bits<Vector<std::uint32_t, kLanes<V>>>(value));
     const auto halves = __builtin_convertvector(words, Halves);
     std::memcpy(to, &halves, sizeof(halves));

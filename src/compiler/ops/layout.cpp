@@ -47,7 +47,10 @@ TensorId branch(Graph& graph, TensorId x) { return graph.apply(View(true), {x});
 TensorId stop_gradient(Graph& graph, TensorId x) { return graph.apply(View(false), {x}); }
 
 OpTraits Transpose::traits() const {
-  return {.name = "Transpose", .differentiable = true, .bf16_operands = {{0}, {0}}};
+  return {.name = "Transpose",
+          .differentiable = true,
+          .bf16_operands = {{0}, {0}},
+          .by_rows = {matrices, {{0}, {0}}}};
 }
 
 void Transpose::differentiate(Backward& backward) const {
@@ -109,6 +112,8 @@ TensorId axes_as_channels(Graph& graph, TensorId x, std::size_t first, std::size
   return to_layout(graph, x, Layout::channels_last);
 }
 
-OpTraits ConvertType::traits() const { return {.name = "ConvertType"}; }
+OpTraits ConvertType::traits() const {
+  return {.name = "ConvertType", .by_rows = {flat_rows(count), {{0}, {0}}}};
+}
 
 }  // namespace learner::compiler::ops

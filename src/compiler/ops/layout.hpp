@@ -44,6 +44,31 @@ struct Transpose : Op {
     Divisor by_columns;
   };
 
+  // The result's rows would not fill a vector, as for an image's colours or a shuffle's groups.
+  template <int kRows>
+  struct OfFewRows {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index matrix, Index column) const {
+      V apart[kRows];
+      for (int row = 0; row < kRows; ++row)
+        apart[row] = load<V>(x + ((matrix * kRows + row) * columns + column));
+      for (int part = 0; part < kRows; ++part) {
+        const auto mixed = [&](int lane) {
+          if constexpr (kLanes<V> == 1) {
+            return apart[part];
+          } else {
+            return apart[(part * kLanes<V> + lane) % kRows][(part * kLanes<V> + lane) / kRows];
+          }
+        };
+        store(y + ((matrix * columns + column) * kRows + Index{part} * kLanes<V>),
+              by_lane<V>(mixed));
+      }
+    }
+    In x;
+    Out y;
+    Index columns;
+  };
+
   Transpose(Index matrices, Index rows, Index columns)
       : matrices(matrices), rows(rows), columns(columns), by_columns(columns) {}
   OpTraits traits() const override;
@@ -51,6 +76,10 @@ struct Transpose : Op {
 
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
+    if (rows == 2)
+      return loops.map(matrices, columns, OfFewRows<2>{a.inputs[0], a.outputs[0], columns});
+    if (rows == 3)
+      return loops.map(matrices, columns, OfFewRows<3>{a.inputs[0], a.outputs[0], columns});
     loops.map(matrices * columns, rows,
               Functor{a.inputs[0], a.outputs[0], rows, columns, by_columns});
   }

@@ -10,8 +10,8 @@ namespace learner::compiler::ops {
 
 // The ops that have no functor, because a library runs them. Each device has one overload for each
 // of them, so a device that lacks one does not compile.
-using LibraryOp =
-    std::variant<const Convolution*, const MatMul*, const Collective*, const Transfer*>;
+using LibraryOp = std::variant<const Convolution*, const PackFilters*, const MatMul*,
+                               const Collective*, const Transfer*>;
 
 template <std::size_t kIndex = 0>
 std::optional<LibraryOp> as_library_op(const Op& op) {

@@ -15,8 +15,11 @@
 // column at a time. Reductions add in an order that depends only on the sizes, and keep their
 // partial sums in the op's scratch memory.
 //
+// If a mapped functor has `locate(row)`, it gets that result in place of the row, and a CPU
+// computes it once for all the columns.
+//
 // A functor of rows and columns on which much time is spent lists its `kUsualOperands`, for each of
-// which a GPU has a kernel with no branches; backend/cuda/usual_operands.cuh explains them.
+// which a device has a kernel with no branches; usual_operands.hpp explains them.
 //
 // A header lists its functor ops as `<header>_kernels`, and the build compiles that list for each
 // device and instruction set.
@@ -51,17 +54,29 @@ struct Sums {
   V values[N];
 };
 
+template <class F>
+concept Locates = requires(const F& functor) {
+  functor.locate(Index{});
+};
+
 template <class F, class... Indices>
-constexpr bool kTakesLanes = std::is_invocable_v<const F&, float, Indices...>;
+constexpr bool kTakesLanes = Locates<F> || std::is_invocable_v<const F&, float, Indices...>;
 
 template <class V, class F, class... Indices>
 LEARNER_KERNEL auto call(const F& functor, Indices... indices) {
-  if constexpr (kTakesLanes<F, Indices...>) {
+  if constexpr (Locates<F>) {
+    const Index pair[]{indices...};
+    return functor(V{}, functor.locate(pair[0]), pair[1]);
+  } else if constexpr (kTakesLanes<F, Indices...>) {
     return functor(V{}, indices...);
   } else {
     return functor(indices...);
   }
 }
+
+// The `by_rows` of a loop over `count` values. A CPU computes fewer than four values one by one,
+// with library functions that round differently, so no part may leave such a rest.
+constexpr Index flat_rows(Index count) { return count % 4 == 0 ? count / 4 : 0; }
 
 // The blocks of rows, or of values, that are summed separately: enough to fill a GPU, and short
 // enough to be summed in single precision.

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "compiler/graph/graph.hpp"
 #include "compiler/ops/layout.hpp"
+#include "compiler/ops/repeat.hpp"
 
 namespace learner::compiler::ops {
 namespace {
@@ -40,6 +41,10 @@ PoolingGeometry make_geometry(const Shape& shape, const PoolingWindow& window) {
   return {shape[0], shape[1], make_axis(shape, window, 0), make_axis(shape, window, 1)};
 }
 
+bool spans_input(const PoolingAxis& axis) {
+  return axis.output == 1 && axis.pad == 0 && axis.kernel >= axis.input;
+}
+
 TensorId add_output(Graph& graph, const PoolingGeometry& g, ElementType type = ElementType::f32) {
   return graph.add_tensor({g.images, g.channels, g.h.output, g.w.output}, Layout::channels_last,
                           type);
@@ -63,8 +68,15 @@ MaxPooled max_pool(Graph& graph, TensorId x, const PoolingWindow& window) {
 
 TensorId average_pool(Graph& graph, TensorId x, const PoolingWindow& window) {
   const PoolingGeometry geometry = make_geometry(graph[x].shape, window);
+  x = to_layout(graph, x, Layout::channels_last);
+  if (spans_input(geometry.h) && spans_input(geometry.w)) {
+    const Index pixels = Index{geometry.h.input} * geometry.w.input;
+    return sum_repeats(graph, x,
+                       {geometry.images, pixels, geometry.channels, 1 / static_cast<float>(pixels)},
+                       {geometry.images, geometry.channels, 1, 1}, Layout::channels_last);
+  }
   const TensorId y = add_output(graph, geometry);
-  graph.emit(AveragePool(geometry), {to_layout(graph, x, Layout::channels_last)}, {y});
+  graph.emit(AveragePool(geometry), {x}, {y});
   return y;
 }
 
@@ -86,17 +98,25 @@ OpTraits MaxPool::traits() const {
   return {.name = "MaxPool",
           .differentiable = true,
           .first_optional_output = 1,
-          .bf16_operands = {{0}, {0}}};
+          .bf16_operands = {{0}, {0}},
+          .by_rows = {geometry.output_rows(), {.outputs = {0, 1}}}};
 }
 OpTraits MaxPoolGradient::traits() const {
-  return {.name = "MaxPoolGradient", .bf16_operands = {{0}, {0}}};
+  return {.name = "MaxPoolGradient",
+          .bf16_operands = {{0}, {0}},
+          .by_rows = {geometry.is_tiled() ? 0 : geometry.input_rows(), {.outputs = {0}}}};
 }
 OpTraits MaxPoolPositions::traits() const { return {.name = "MaxPoolPositions"}; }
 OpTraits AveragePool::traits() const {
-  return {.name = "AveragePool", .differentiable = true, .bf16_operands = {{0}, {0}}};
+  return {.name = "AveragePool",
+          .differentiable = true,
+          .bf16_operands = {{0}, {0}},
+          .by_rows = {geometry.output_rows(), {.outputs = {0}}}};
 }
 OpTraits AveragePoolGradient::traits() const {
-  return {.name = "AveragePoolGradient", .bf16_operands = {{0}, {0}}};
+  return {.name = "AveragePoolGradient",
+          .bf16_operands = {{0}, {0}},
+          .by_rows = {geometry.input_rows(), {.outputs = {0}}}};
 }
 
 void MaxPool::differentiate(Backward& backward) const {

@@ -40,6 +40,35 @@ struct PoolingAxis {
   Divisor by_input{input}, by_stride{stride}, by_output{output};
 };
 
+// The pixels of one image that a pixel of the other is computed from.
+struct Reach {
+  LEARNER_KERNEL Index at(int y, int x) const { return corner + y * line_step + x * pixel_step; }
+  LEARNER_KERNEL float tap(int y, int x) const {
+    return first_tap + static_cast<float>(y) * tap_line_step + static_cast<float>(x) * tap_step;
+  }
+
+  Index own, corner, line_step, pixel_step;  // Offsets of values.
+  int rows, columns;
+  float first_tap, tap_line_step, tap_step;
+};
+
+template <int kSide, class Visit>
+LEARNER_KERNEL void for_square(const Visit& visit) {
+  for (int y = 0; y < kSide; ++y) {
+    for (int x = 0; x < kSide; ++x) visit(y, x);
+  }
+}
+
+// Calls visit(y, x) for each pixel. The loops of the usual sizes are unrolled.
+template <class Visit>
+LEARNER_KERNEL void for_taps(const Reach& reach, const Visit& visit) {
+  if (reach.rows == 3 && reach.columns == 3) return for_square<3>(visit);
+  if (reach.rows == 2 && reach.columns == 2) return for_square<2>(visit);
+  for (int y = 0; y < reach.rows; ++y) {
+    for (int x = 0; x < reach.columns; ++x) visit(y, x);
+  }
+}
+
 struct PoolingGeometry {
   struct Pixel {
     Index image;
@@ -64,8 +93,37 @@ struct PoolingGeometry {
   LEARNER_KERNEL float tap(int out_y, int out_x, int y, int x) const {
     return static_cast<float>((y - h.start(out_y)) * w.kernel + x - w.start(out_x) + 1);
   }
+  LEARNER_KERNEL Reach window(Index output_row) const {
+    const Pixel out = output_pixel(output_row);
+    const PoolingAxis::Range ys = h.inside(out.y);
+    const PoolingAxis::Range xs = w.inside(out.x);
+    return {output_row * channels,
+            input_at(out.image, ys.begin, xs.begin),
+            w.input * channels,
+            channels,
+            ys.end - ys.begin,
+            xs.end - xs.begin,
+            tap(out.y, out.x, ys.begin, xs.begin),
+            static_cast<float>(w.kernel),
+            1};
+  }
+  LEARNER_KERNEL Reach windows_over(Index input_row) const {
+    const Pixel in = input_pixel(input_row);
+    const PoolingAxis::Range ys = h.covering(in.y);
+    const PoolingAxis::Range xs = w.covering(in.x);
+    return {input_row * channels,
+            output_at(in.image, ys.begin, xs.begin),
+            w.output * channels,
+            channels,
+            ys.end - ys.begin,
+            xs.end - xs.begin,
+            tap(ys.begin, xs.begin, in.y, in.x),
+            -static_cast<float>(h.stride) * static_cast<float>(w.kernel),
+            -static_cast<float>(w.stride)};
+  }
   LEARNER_KERNEL Index input_rows() const { return images * h.input * w.input; }
   LEARNER_KERNEL Index output_rows() const { return images * h.output * w.output; }
+  LEARNER_KERNEL bool is_tiled() const { return h.is_tiled() && w.is_tiled(); }
   LEARNER_KERNEL bool taps_fit_bytes() const { return Index{h.kernel} * w.kernel <= UINT8_MAX; }
 
   Index images, channels;
@@ -99,25 +157,27 @@ struct PoolingOp : Op {
 struct MaxPool : PoolingOp {
   template <class Tap>
   struct Functor {
+    LEARNER_KERNEL Reach locate(Index row) const { return g.window(row); }
+
     template <class V>
-    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
-      const PoolingGeometry::Pixel out = g.output_pixel(row);
-      const PoolingAxis::Range ys = g.h.inside(out.y);
-      const PoolingAxis::Range xs = g.w.inside(out.x);
+    LEARNER_KERNEL void operator()(V /*lanes*/, const Reach& window, Index channel) const {
       V best = splat<V>(-FLT_MAX);
       V best_tap{};
-      for (int y = ys.begin; y < ys.end; ++y) {
-        Index i = g.input_at(out.image, y, xs.begin) + channel;
-        V tap = splat<V>(g.tap(out.y, out.x, y, xs.begin));
-        for (int x = xs.begin; x < xs.end; ++x, i += g.channels, tap = tap + 1.0F) {
-          const V value = load<V>(input + i);
-          best_tap = select(value > best, tap, best_tap);
-          best = select(value > best, value, best);
-        }
-      }
-      store(output + row * g.channels + channel, best);
-      if (taps != nullptr) store(taps + row * g.channels + channel, best_tap);
+      for_taps(window, [&](int y, int x) {
+        const V value = load<V>(input + (window.at(y, x) + channel));
+        best_tap = select(value > best, splat<V>(window.tap(y, x)), best_tap);
+        best = select(value > best, value, best);
+      });
+      store(output + (window.own + channel), best);
+      if (taps != nullptr) store(taps + window.own + channel, best_tap);
     }
+
+    static constexpr Presence kUsualOperands[]{"+++", "++-"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(input, output, taps);
+    }
+
     PoolingGeometry g;
     In input;
     Out output;
@@ -195,48 +255,44 @@ struct StochasticPool : MaxPool {
 // Windows that tile the image can each write their own pixels, which is faster.
 struct MaxPoolGradient : PoolingOp {
   template <class Tap>
-  struct ByWindow {
+  struct Functor {
+    LEARNER_KERNEL Reach locate(Index row) const { return g.windows_over(row); }
+
     template <class V>
-    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
-      const PoolingGeometry::Pixel out = g.output_pixel(row);
-      const PoolingAxis::Range ys = g.h.inside(out.y);
-      const PoolingAxis::Range xs = g.w.inside(out.x);
-      const V gradient = load<V>(dy + row * g.channels + channel);
-      const V best_tap = load<V>(taps + row * g.channels + channel);
-      for (int y = ys.begin; y < ys.end; ++y) {
-        for (int x = xs.begin; x < xs.end; ++x) {
-          store(dx + g.input_at(out.image, y, x) + channel,
-                select(equal(best_tap, g.tap(out.y, out.x, y, x)), gradient, V{}));
-        }
-      }
+    LEARNER_KERNEL void operator()(V /*lanes*/, const Reach& windows, Index channel) const {
+      V sum{};
+      for_taps(windows, [&](int y, int x) {
+        const Index i = windows.at(y, x) + channel;
+        sum += select(equal(load<V>(taps + i), windows.tap(y, x)), load<V>(dy + i), V{});
+      });
+      store(dx + (windows.own + channel), sum);
     }
+
+    static constexpr Presence kUsualOperands[]{"++"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(dy, dx);
+    }
+
     PoolingGeometry g;
     In dy;
     const Tap* taps;
     Out dx;
   };
+
   template <class Tap>
-  struct Functor {
+  struct ByWindow : Functor<Tap> {
+    LEARNER_KERNEL Reach locate(Index row) const { return this->g.window(row); }
+
     template <class V>
-    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index channel) const {
-      const PoolingGeometry::Pixel in = g.input_pixel(row);
-      const PoolingAxis::Range ys = g.h.covering(in.y);
-      const PoolingAxis::Range xs = g.w.covering(in.x);
-      V sum{};
-      for (int y = ys.begin; y < ys.end; ++y) {
-        Index i = g.output_at(in.image, y, xs.begin) + channel;
-        float tap = g.tap(y, xs.begin, in.y, in.x);
-        for (int x = xs.begin; x < xs.end;
-             ++x, i += g.channels, tap -= static_cast<float>(g.w.stride)) {
-          sum += select(equal(load<V>(taps + i), tap), load<V>(dy + i), V{});
-        }
-      }
-      store(dx + row * g.channels + channel, sum);
+    LEARNER_KERNEL void operator()(V /*lanes*/, const Reach& window, Index channel) const {
+      const V gradient = load<V>(this->dy + (window.own + channel));
+      const V best_tap = load<V>(this->taps + window.own + channel);
+      for_taps(window, [&](int y, int x) {
+        store(this->dx + (window.at(y, x) + channel),
+              select(equal(best_tap, window.tap(y, x)), gradient, V{}));
+      });
     }
-    PoolingGeometry g;
-    In dy;
-    const Tap* taps;
-    Out dx;
   };
 
   using PoolingOp::PoolingOp;
@@ -245,9 +301,9 @@ struct MaxPoolGradient : PoolingOp {
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
     const auto with = [&]<class Tap>(const Tap* taps) {
-      if (geometry.h.is_tiled() && geometry.w.is_tiled()) {
+      if (geometry.is_tiled()) {
         return loops.map(geometry.output_rows(), geometry.channels,
-                         ByWindow<Tap>{geometry, a.inputs[0], taps, a.outputs[0]});
+                         ByWindow<Tap>{{geometry, a.inputs[0], taps, a.outputs[0]}});
       }
       loops.map(geometry.input_rows(), geometry.channels,
                 Functor<Tap>{geometry, a.inputs[0], taps, a.outputs[0]});

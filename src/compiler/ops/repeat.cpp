@@ -11,7 +11,7 @@ TensorId repeat(Graph& graph, TensorId x, const Repeats& repeats, Shape shape, L
   const TensorId y = graph.add_tensor(std::move(shape), layout);
   CHECK_EQ(graph[x].count(), repeats.outer * repeats.inner);
   CHECK_EQ(graph[y].count(), graph[x].count() * repeats.times);
-  graph.emit(Repeat(repeats), {x}, {y});
+  graph.emit(Repeat(repeats), {x, TensorId::none, TensorId::none}, {y});
   graph[y].samples = graph[x].samples.resized(repeats.outer, 1, repeats.times);
   return y;
 }
@@ -20,23 +20,46 @@ TensorId sum_repeats(Graph& graph, TensorId x, const Repeats& repeats, Shape sha
   const TensorId y = graph.add_tensor(std::move(shape), layout);
   CHECK_EQ(graph[y].count(), repeats.outer * repeats.inner);
   CHECK_EQ(graph[x].count(), graph[y].count() * repeats.times);
-  graph.emit(SumRepeats(repeats), {x}, {y});
+  graph.emit(SumRepeats(repeats), {x, TensorId::none}, {y});
   graph[y].samples = graph[x].samples.resized(repeats.outer, repeats.times, 1);
   return y;
 }
 
+TensorId multiply_add_repeated(Graph& graph, TensorId x, const Repeats& repeats,
+                               TensorId multiplier, TensorId addend) {
+  const TensorId y = graph.add_like(multiplier != TensorId::none ? multiplier : addend);
+  CHECK_EQ(graph[x].count(), repeats.outer * repeats.inner);
+  CHECK_EQ(graph[y].count(), graph[x].count() * repeats.times);
+  graph.emit(Repeat(repeats), {x, multiplier, addend}, {y});
+  return y;
+}
+
 OpTraits Repeat::traits() const {
-  return {.name = "Repeat", .differentiable = true, .bf16_operands = {{0}, {0}}};
+  return {.name = "Repeat",
+          .differentiable = true,
+          .overwrites = {kMultiplier, kAddend},
+          .bf16_operands = {{kX, kMultiplier, kAddend}, {0}},
+          .by_rows = {params.outer * (params.inner == 1 ? 1 : params.times),
+                      {{kMultiplier, kAddend}, {0}}}};
 }
 
 OpTraits SumRepeats::traits() const {
-  return {.name = "SumRepeats", .differentiable = true, .bf16_operands = {.inputs = {0}}};
+  return {.name = "SumRepeats",
+          .differentiable = true,
+          .scratch_bytes = strips > 1 ? params.outer * strips * params.inner * sizeof(float) : 0,
+          .bf16_operands = {.inputs = {0, 1}}};
 }
 
 void Repeat::differentiate(Backward& backward) const {
-  const Tensor& x = backward.graph[backward.input(0)];
-  backward.contribute(0,
-                      sum_repeats(backward.graph, backward.gradient(0), params, x.shape, x.layout));
+  Graph& graph = backward.graph;
+  const TensorId x = backward.input(kX);
+  const TensorId dy = backward.gradient(0);
+  const TensorId dx = sum_repeats(graph, dy, params, graph[x].shape, graph[x].layout);
+  graph.nodes.back().inputs[1] = backward.input(kMultiplier);
+  backward.contribute(kX, dx);
+  if (backward.wants(kMultiplier))
+    backward.contribute(kMultiplier, multiply_add_repeated(graph, x, params, dy, TensorId::none));
+  backward.contribute(kAddend, dy);
 }
 
 void SumRepeats::differentiate(Backward& backward) const {

@@ -19,27 +19,48 @@ TensorId repeat(Graph& graph, TensorId x, const Repeats& repeats, Shape shape,
 TensorId sum_repeats(Graph& graph, TensorId x, const Repeats& repeats, Shape shape,
                      Layout layout = Layout::plain);
 
+// repeated x * multiplier + addend. The last two have the result's shape, and either may be absent.
+TensorId multiply_add_repeated(Graph& graph, TensorId x, const Repeats& repeats,
+                               TensorId multiplier, TensorId addend);
+
 struct Repeat : Op {
-  struct OfRows {
+  enum Input : std::size_t { kX, kMultiplier, kAddend };
+
+  struct Operands {
     template <class V>
-    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
-      store(y + (row * params.inner + column),
-            load<V>(x + (by_times.quotient(row) * params.inner + column)) * params.factor);
+    LEARNER_KERNEL void finish(Index i, V value) const {
+      value = value * params.factor;
+      if (multiplier) value *= load<V>(multiplier + i);
+      if (addend) value += load<V>(addend + i);
+      store(y + i, value);
     }
     Repeats params;
-    Divisor by_times;
-    In x;
+    In x, multiplier, addend;
     Out y;
   };
 
-  struct OfValues {
+  struct OfRows : Operands {
     template <class V>
     LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
-      store(y + (row * params.times + column), splat<V>(load<float>(x + row) * params.factor));
+      finish(row * params.inner + column,
+             load<V>(x + (by_times.quotient(row) * params.inner + column)));
     }
-    Repeats params;
-    In x;
-    Out y;
+
+    // A gate, and the gradient of global pooling. The repeated values may have a type of their own.
+    static constexpr Presence kUsualOperands[]{"+-+", "-++"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(multiplier, addend, y);
+    }
+
+    Divisor by_times;
+  };
+
+  struct OfValues : Operands {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
+      finish(row * params.times + column, splat<V>(load<float>(x + row)));
+    }
   };
 
   explicit Repeat(const Repeats& params) : params(params), by_times(params.times) {}
@@ -48,55 +69,87 @@ struct Repeat : Op {
 
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
-    if (params.inner == 1)
-      return loops.map(params.outer, params.times, OfValues{params, a.inputs[0], a.outputs[0]});
-    loops.map(params.outer * params.times, params.inner,
-              OfRows{params, by_times, a.inputs[0], a.outputs[0]});
+    const Operands all{params, a.inputs[kX], a.inputs[kMultiplier], a.inputs[kAddend],
+                       a.outputs[0]};
+    if (params.inner == 1) return loops.map(params.outer, params.times, OfValues{all});
+    loops.map(params.outer * params.times, params.inner, OfRows{all, by_times});
   }
 
   Repeats params;
   Divisor by_times;
 };
 
+// In a gradient, it has a second input, and sums the products of the two.
 struct SumRepeats : Op {
-  struct OfRows {
+  struct Terms {
     template <class V>
-    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
-      V sum{};
-      for (Index i = row * params.times; i < (row + 1) * params.times; ++i)
-        sum += load<V>(x + (i * params.inner + column));
-      store(y + row * params.inner + column, sum * params.factor);
+    LEARNER_KERNEL V term(Index i) const {
+      return multiplier ? load<V>(x + i) * load<V>(multiplier + i) : load<V>(x + i);
     }
     Repeats params;
-    In x;
+    In x, multiplier;
     float* y;
   };
 
-  struct OfValues {
+  // Divides the rows of each sum into `strips`, and gives the sum of each strip.
+  struct OfRows : Terms {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index row, Index column) const {
+      const Index first = by_strips.remainder(row) * length;
+      const Index start = by_strips.quotient(row) * params.times;
+      const Index end = start + (first + length < params.times ? first + length : params.times);
+      V sum{};
+      for (Index i = start + first; i < end; ++i) sum += term<V>(i * params.inner + column);
+      store(y + row * params.inner + column, sum * params.factor);
+    }
+
+    static constexpr Presence kUsualOperands[]{"+-", "++"};
+    template <class Visit>
+    LEARNER_KERNEL void visit_operands(Visit& visit) {
+      visit(x, multiplier);
+    }
+
+    Index length;
+    Divisor by_strips;
+  };
+
+  struct OfValues : Terms {
     static constexpr bool kMayHaveLongRows = true;
     template <class Team>
     LEARNER_KERNEL void operator()(const Team& team, Index row) const {
       const float sum =
-          team.sum([&]<class V>(V, Index i) { return load<V>(x + (row * params.times + i)); });
+          team.sum([&]<class V>(V, Index i) { return term<V>(row * params.times + i); });
       if (team.leads()) y[row] = sum * params.factor;
     }
-    Repeats params;
-    In x;
-    float* y;
   };
 
-  explicit SumRepeats(const Repeats& params) : params(params) {}
+  // Long sums take two stages, so that the first reads memory in order and can fill a GPU.
+  static constexpr Index kStripLength = 16;
+  static constexpr Index kLongSum = 64;
+
+  explicit SumRepeats(const Repeats& params)
+      : params(params),
+        strips(params.inner > 1 && params.times > kLongSum ? divide_up(params.times, kStripLength)
+                                                           : 1),
+        by_strips(strips) {}
   OpTraits traits() const override;
   void differentiate(Backward& backward) const override;
 
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
-    if (params.inner == 1)
-      return loops.for_rows(params.outer, params.times, OfValues{params, a.inputs[0], a.out(0)});
-    loops.map(params.outer, params.inner, OfRows{params, a.inputs[0], a.out(0)});
+    Terms terms{params, a.inputs[0], a.inputs[1], a.out(0)};
+    if (params.inner == 1) return loops.for_rows(params.outer, params.times, OfValues{terms});
+    if (strips > 1) {
+      terms.y = reinterpret_cast<float*>(a.scratch);
+      loops.map(params.outer * strips, params.inner, OfRows{terms, kStripLength, by_strips});
+      terms = {{params.outer, strips, params.inner}, Arguments::Operand{a.scratch}, {}, a.out(0)};
+    }
+    loops.map(params.outer, params.inner, OfRows{terms, terms.params.times, by_one});
   }
 
   Repeats params;
+  Index strips;
+  Divisor by_strips, by_one{1};
 };
 
 // The sum of all values, as a scalar.

@@ -66,7 +66,7 @@ struct UnaryOp {
     elu,          // Down to -a.
     swish,        // x * sigmoid(a * x)
     clip,         // From a to b.
-    relu6,        // A clip from 0 to 6 that has no slope at its ends.
+    relu6,        // A clip that has no slope at its ends.
     mish,         // x * tanh(softplus(x))
     power,        // x ^ a; b is (-1) ^ a.
     above,        // 1 if x > a, or else 0.
@@ -97,20 +97,14 @@ struct UnaryOp {
         return any_logarithm(select(x < a, splat<V>(a), x));
       case Kind::elu:
         return select(x > 0.0F, x, (exponential(x) - 1.0F) * a);
-      case Kind::swish:
-        return x * sigmoid(x * a);
-      case Kind::clip:
-        return select(x < a, splat<V>(a), select(x > b, splat<V>(b), x));
-      case Kind::relu6:
-        return select(x < 0.0F, V{}, select(x > 6.0F, splat<V>(6), x));
-      case Kind::mish:
-        return x * tanh_of_softplus(x);
       case Kind::power:
         return any_power(x, a, b);
       case Kind::above:
         return select(x > a, splat<V>(1), V{});
-      default:
+      case Kind::differs:
         return select(equal(x, a), V{}, splat<V>(1));
+      default:
+        return activation(x);
     }
   }
 
@@ -137,24 +131,44 @@ struct UnaryOp {
         return 1.0F / select(v < a, splat<V>(a), v);
       case Kind::elu:
         return select(v > 0.0F, splat<V>(1), exponential(v) * a);
-      case Kind::swish: {
-        const V gate = sigmoid(v * a);
-        return gate + gate * (1.0F - gate) * v * a;
-      }
-      case Kind::clip:
-        return select(v < a, V{}, select(v > b, V{}, splat<V>(1)));
-      case Kind::relu6:
-        return select(v > 0.0F, select(v < 6.0F, splat<V>(1), V{}), V{});
-      case Kind::mish: {
-        const V gate = tanh_of_softplus(v);
-        return gate + v * (1.0F - gate * gate) * sigmoid(v);
-      }
       case Kind::power:
         return any_power(v, a - 1, -b) * a;
       default:
-        return V{};
+        return kind >= Kind::above ? V{} : activation_slope(v);
     }
   }
+
+  // The kinds that usually follow a BatchNorm. An Affine can apply these itself.
+  bool is_activation() const { return kind >= Kind::swish && kind <= Kind::mish; }
+
+  template <class V>
+  LEARNER_KERNEL V swish_divisor(V x) const {
+    return 1.0F + power_of_two(x * (a * -1.44269504F));
+  }
+
+  template <class V>
+  LEARNER_KERNEL V activation(V x) const {
+    if (kind == Kind::swish) return x / swish_divisor(x);
+    if (kind == Kind::mish) return x * tanh_of_softplus(x);
+    const V low = splat<V>(a);
+    const V high = splat<V>(b);
+    const V raised = select(low > x, low, x);
+    return select(high < raised, high, raised);
+  }
+
+  template <class V>
+  LEARNER_KERNEL V activation_slope(V x) const {
+    if (kind == Kind::relu6) return select(x > a, select(x < b, splat<V>(1), V{}), V{});
+    if (kind == Kind::clip) return select(x < a, V{}, select(x > b, V{}, splat<V>(1)));
+    if (kind == Kind::swish) {
+      const V gate = 1.0F / swish_divisor(x);
+      return gate + gate * (x * a) * (1.0F - gate);
+    }
+    const V gate = tanh_of_softplus(x);
+    return gate + x * (1.0F - gate * gate) * sigmoid(x);
+  }
+
+  bool operator==(const UnaryOp&) const = default;
 
   void differentiate(Backward& backward) const;
 

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "compiler/ops/affine.hpp"
 #include "compiler/ops/concat.hpp"
+#include "compiler/ops/repeat.hpp"
 #include "compiler/ops/softmax.hpp"
 #include "compiler/passes/links.hpp"
 #include "compiler/passes/passes.hpp"
@@ -17,12 +19,14 @@ struct Stages {
   std::vector<TensorId> inputs = std::vector<TensorId>(Affine::kInputs, TensorId::none);
   bool rectifies = false;
   float negative_slope = 0;
+  std::optional<ops::UnaryOp> activation = {};
 
-  // Stages run in the order of Affine's inputs, and the ReLU comes last.
+  // Stages run in the order of Affine's inputs, and the ReLU or other activation comes last.
   bool has(std::size_t stage) const {
-    return stage == Affine::kInputs ? rectifies : inputs[stage] != TensorId::none;
+    return stage == Affine::kInputs ? rectifies || activation : inputs[stage] != TensorId::none;
   }
   bool can_precede(const Stages& next) const {
+    if (next.activation && has(Affine::kResidual)) return false;
     bool next_has_begun = false;
     for (std::size_t stage = Affine::kMoments; stage <= Affine::kInputs; ++stage) {
       next_has_begun = next_has_begun || next.has(stage);
@@ -36,7 +40,8 @@ std::optional<Stages> stages_of(const Node& node, std::size_t input) {
   Stages stages;
   stages.inputs[Affine::kX] = node.inputs[input];
   if (const auto* affine = node.as<Affine>(); affine != nullptr && input == Affine::kX) {
-    return Stages{node.inputs, affine->params.rectifies, affine->params.negative_slope};
+    return Stages{node.inputs, affine->params.rectifies, affine->params.negative_slope,
+                  affine->activation};
   }
   if (const auto* add = node.as<ops::Elementwise<ops::Add>>()) {
     if (!add->formula.is_plain_sum()) return std::nullopt;
@@ -49,7 +54,10 @@ std::optional<Stages> stages_of(const Node& node, std::size_t input) {
     stages.negative_slope = relu->formula.negative_slope;
     return stages;
   }
-  return std::nullopt;
+  const auto* unary = node.as<ops::Elementwise<ops::UnaryOp>>();
+  if (unary == nullptr || !unary->formula.is_activation()) return std::nullopt;
+  stages.activation = unary->formula;
+  return stages;
 }
 
 // The merged node takes the later one's place, where all the operands exist.
@@ -65,12 +73,27 @@ bool absorb(Node& earlier, Node& later, std::size_t input) {
   for (std::size_t stage = Affine::kMoments; stage < Affine::kInputs; ++stage) {
     if (next->has(stage)) earlier.inputs[stage] = next->inputs[stage];
   }
-  later = {std::make_shared<Affine>(params),
+  later = {std::make_shared<Affine>(params, next->activation),
            earlier.inputs,
            {later.outputs[0], TensorId::none},
            earlier.label};
   earlier.op = nullptr;
   return true;
+}
+
+using Add = ops::Elementwise<ops::Add>;
+
+// The sum becomes the Repeat that made one of its terms, which is then never stored.
+void absorb_repeat(Node& sum, const Links& links) {
+  using ops::Repeat;
+  for (const std::size_t term : {1, 0}) {
+    Node* repeat = links.passed_on_by<Repeat>(sum.inputs[term]);
+    if (repeat == nullptr || repeat->inputs[Repeat::kAddend] != TensorId::none) continue;
+    repeat->inputs[Repeat::kAddend] = sum.inputs[1 - term];
+    sum.inputs = repeat->inputs;
+    sum.op = std::exchange(repeat->op, nullptr);
+    return;
+  }
 }
 
 using ops::AffineGradient;
@@ -165,9 +188,10 @@ void fuse_softmax_losses(Graph& graph) {
 }
 
 void fuse_gradient_sums(Graph& graph) {
-  using Add = ops::Elementwise<ops::Add>;
   const Links links(graph);
   for (Node& node : graph.nodes) {
+    if (const auto* sum = node.as<Add>(); sum != nullptr && sum->formula.is_plain_sum())
+      absorb_repeat(node, links);
     if (node.as<AffineSums>() == nullptr) continue;
     Node* sum = links.passed_on_by<Add>(node.inputs[AffineSums::kDy]);
     if (sum == nullptr || !sum->as<Add>()->formula.is_plain_sum()) continue;

@@ -17,7 +17,8 @@ constexpr TensorId kNone = TensorId::none;
 
 bool only_shifts(const Node& affine) {
   return affine.inputs[Affine::kMoments] == kNone && affine.inputs[Affine::kScale] == kNone &&
-         affine.inputs[Affine::kShift] != kNone && affine.inputs[Affine::kResidual] == kNone;
+         affine.inputs[Affine::kShift] != kNone && affine.inputs[Affine::kResidual] == kNone &&
+         !affine.as<Affine>()->activation;
 }
 
 // The convolution whose channels the Affine works on, and whose result `x` nothing else reads.

@@ -52,13 +52,15 @@ struct Holder {
 // the next collective of that stream starts.
 class Lowering {
  public:
-  Lowering(Graph& graph, const DataParallelConfig& parallel, const Node& node, std::size_t work)
+  Lowering(Graph& graph, const DataParallelConfig& parallel, const Target& target, const Node& node,
+           std::size_t work)
       : graph_(graph),
         topology_(parallel.topology),
         rank_(parallel.rank),
         host_(topology_.host_of(rank_)),
         stream_(node.stream),
         rounds_(node.as<ops::Collective>()->rounds_between_hosts),
+        adds_within_host_(target.adds_within_host),
         buffer_{node.outputs[0], 0},
         work_(work) {}
 
@@ -69,7 +71,7 @@ class Lowering {
     const Index chunks = divide_up(count, kMostChunkValues);
     for (Index i = 0; i < chunks; ++i) {
       const Group host{piece_of({0, count}, i, chunks), neighbours, own};
-      reduce_scatter(host, buffer_, work_);
+      adds_within_host_ ? reduce_scatter_in_place(host) : reduce_scatter(host, buffer_, work_);
       for (const Span lane : lanes_of(host)) sum_across_hosts(host.span, lane);
       gather_pieces(host, buffer_);
     }
@@ -163,6 +165,17 @@ class Lowering {
     graph_.emit(ops::AddPieces(others, own.count()), {inbox}, {part(buffer_, own)}, stream_);
   }
 
+  void reduce_scatter_in_place(const Group& group) {
+    Routes routes;
+    for_others(group, [&](std::size_t member) {
+      const int peer = group.ranks[member];
+      routes.sends.push_back(message(peer, buffer_, group.span, group.piece(member)));
+      routes.receives.push_back(message(peer, buffer_, group.span, group.piece(group.own)));
+    });
+    const TensorId whole = part(buffer_, group.span);
+    transfer(std::move(routes), whole, whole, true);
+  }
+
   void gather_pieces(const Group& group, const Holder& holder) {
     Routes routes;
     for_others(group, [&](std::size_t member) {
@@ -219,12 +232,12 @@ class Lowering {
     return {peer, (piece.begin - whole.begin) * size, piece.count() * size};
   }
 
-  void transfer(Routes routes, TensorId from, TensorId to) {
+  void transfer(Routes routes, TensorId from, TensorId to, bool adds = false) {
     for (auto* messages : {&routes.sends, &routes.receives}) {
       std::erase_if(*messages, [](const Routes::Message& sent) { return sent.bytes == 0; });
     }
     if (routes.sends.empty() && routes.receives.empty()) return;
-    graph_.emit(ops::Transfer(std::move(routes)), {from}, {to}, stream_);
+    graph_.emit(ops::Transfer(std::move(routes), adds), {from}, {to}, stream_);
   }
 
   void convert(Span span, const Holder& from, const Holder& to) {
@@ -251,14 +264,15 @@ class Lowering {
   const Topology& topology_;
   const int rank_, host_;
   const StreamId stream_;
-  const bool rounds_;
+  const bool rounds_, adds_within_host_;
   const Holder buffer_;
   const std::size_t work_;
 };
 
 }  // namespace
 
-void lower_collectives_hierarchically(Graph& graph, const DataParallelConfig& parallel) {
+void lower_collectives_hierarchically(Graph& graph, const DataParallelConfig& parallel,
+                                      const Target& target) {
   for (const StreamId stream : {StreamId::compute, StreamId::communication}) {
     const std::size_t work = graph.exchange_bytes;
     for (Node& node : std::exchange(graph.nodes, {})) {
@@ -268,7 +282,7 @@ void lower_collectives_hierarchically(Graph& graph, const DataParallelConfig& pa
         continue;
       }
       graph.label = node.label;
-      Lowering lowering(graph, parallel, node, work);
+      Lowering lowering(graph, parallel, target, node, work);
       if (collective->kind == ops::Collective::Kind::all_reduce) {
         lowering.all_reduce();
       } else {

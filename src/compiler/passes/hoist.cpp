@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include "compiler/ops/convolution.hpp"
 #include "compiler/ops/layout.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -10,8 +11,8 @@ namespace {
 
 class Hoister {
  public:
-  Hoister(Graph& graph, const ChangingWeights& changing)
-      : graph_(graph), changing_(changing), roots_(graph.view_roots()) {
+  Hoister(Graph& graph, const ChangingWeights& changing, const Target& target)
+      : graph_(graph), changing_(changing), target_(target), roots_(graph.view_roots()) {
     for (const Tensor& tensor : graph.tensors) {
       if (tensor.within) joined_.insert(tensor.within->whole);
     }
@@ -29,6 +30,7 @@ class Hoister {
         steady_.insert(node.outputs.begin(), node.outputs.end());
         hoisted_.nodes.push_back(std::move(node));
       } else {
+        pack_steady_filters(node);
         for (const TensorId input : node.inputs) keep_if_hoisted(input);
         graph_.nodes.push_back(std::move(node));
       }
@@ -54,6 +56,31 @@ class Hoister {
     graph_[conversion.outputs[0]].address = address;
   }
 
+  bool has_steady_values(TensorId root) const {
+    const Address& address = graph_[root].address;
+    return (address.region == Region::weights && address.offset >= changing_.bytes) ||
+           steady_.contains(root);
+  }
+
+  void pack_steady_filters(Node& node) {
+    const auto* convolution = node.as<ops::Convolution>();
+    if (convolution == nullptr || !target_.packed_bytes ||
+        convolution->params.direction == ops::Convolution::Direction::weights ||
+        !has_steady_values(roots_[slot(node.inputs[1])])) {
+      return;
+    }
+    ops::Convolution::Params params = convolution->params;
+    params.has_packed_filters = true;
+    const auto pack = std::make_shared<ops::PackFilters>(params);
+    const std::size_t bytes = target_.packed_bytes(*pack);
+    if (bytes == 0) return;
+    const TensorId packed =
+        graph_.add_range(graph_.reserve_derived(bytes), static_cast<Index>(bytes), ElementType::u8);
+    roots_.resize(graph_.tensors.size(), packed);
+    hoisted_.nodes.push_back({pack, {std::exchange(node.inputs[1], packed)}, {packed}, node.label});
+    node.op = std::make_shared<ops::Convolution>(params);
+  }
+
   // Values computed from constants alone are cheap, and may be as large as an activation, so they
   // are not hoisted.
   bool is_steady(const Node& node) const {
@@ -62,10 +89,8 @@ class Hoister {
     for (const TensorId input : node.inputs) {
       if (input == TensorId::none) continue;
       const TensorId root = roots_[slot(input)];
-      const Address& address = graph_[root].address;
-      if (address.region == Region::constants) continue;
-      const bool is_fixed = address.region == Region::weights && address.offset >= changing_.bytes;
-      if (!is_fixed && !steady_.contains(root)) return false;
+      if (graph_[root].address.region == Region::constants) continue;
+      if (!has_steady_values(root)) return false;
       reads_weights = true;
     }
     return reads_weights && std::ranges::all_of(node.outputs, [&](TensorId id) {
@@ -84,15 +109,16 @@ class Hoister {
 
   Graph& graph_;
   const ChangingWeights changing_;
-  const std::vector<TensorId> roots_;
+  const Target& target_;
+  std::vector<TensorId> roots_;
   std::set<TensorId> joined_, steady_;
   Hoisted hoisted_;
 };
 
 }  // namespace
 
-Hoisted hoist_from_passes(Graph& graph, const ChangingWeights& changing) {
-  return Hoister(graph, changing).run();
+Hoisted hoist_from_passes(Graph& graph, const ChangingWeights& changing, const Target& target) {
+  return Hoister(graph, changing, target).run();
 }
 
 }  // namespace learner::compiler

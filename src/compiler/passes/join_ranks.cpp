@@ -100,8 +100,10 @@ void share_gradient_means(Graph& graph, Node node, const Team& team,
   graph.emit(
       ops::Collective(parts == 1 ? Kind::all_reduce : Kind::all_gather, count * parts, false), {},
       {all}, stream);
-  graph.emit(ops::SumRepeats({1, own_parts, count, 1 / static_cast<float>(team.size)}),
-             {graph.add_part(all, count * team.number * own_parts, count * own_parts)}, {means});
+  graph.emit(
+      ops::SumRepeats({1, own_parts, count, 1 / static_cast<float>(team.size)}),
+      {graph.add_part(all, count * team.number * own_parts, count * own_parts), TensorId::none},
+      {means});
 }
 
 void sum_over_ranks(Graph& graph, const Node& node, const DataParallelConfig& parallel,

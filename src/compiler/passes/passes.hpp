@@ -10,7 +10,8 @@
 namespace learner::compiler {
 
 // Merges each chain of normalise, scale, shift, add and ReLU, or any part of one, into one Affine.
-// That covers BatchNorm + Scale + Eltwise + ReLU, and a bias with its ReLU.
+// That covers BatchNorm + Scale + Eltwise + ReLU, and a bias with its ReLU. Without the add, the
+// chain may end in another activation.
 void fuse_affine_chains(Graph& graph);
 
 // Folds a BatchNorm with stored statistics, and a Scale, into the filters and the bias of the
@@ -46,7 +47,8 @@ void stack_matmuls(Graph& graph);
 // write to the destination instead. Without iter_size, no gradient is copied.
 void elide_accumulations(Graph& graph);
 
-// Where an Affine's output gets two gradients, makes its first backward op add them.
+// Where an Affine's output gets two gradients, makes its first backward op add them. Where a Repeat
+// is one term of a sum, as global pooling's gradient is, makes it add the other.
 void fuse_gradient_sums(Graph& graph);
 
 // Makes each Affine with a ReLU keep one bit per value for the backward pass, which then does not
@@ -76,9 +78,9 @@ struct Hoisted {
   TensorId bf16_copy = TensorId::none;
 };
 
-// Hoists out of a pass whatever depends only on frozen weights, and the conversions of the learned
-// weights to bf16. Their results move to the derived region.
-Hoisted hoist_from_passes(Graph& graph, const ChangingWeights& changing);
+// Hoists out of a pass whatever depends only on frozen weights, the packing of such filters, and
+// the conversions of the learned weights to bf16. Their results move to the derived region.
+Hoisted hoist_from_passes(Graph& graph, const ChangingWeights& changing, const Target& target);
 
 // The passes that make several ranks compute the same step as one rank with all their samples.
 
@@ -121,6 +123,7 @@ void exchange_in_buckets(Graph& graph, const std::vector<Summand>& summands, boo
 // each sends 2 (H - 1) / H times the buffer, however many ranks it has. Along one dimension every
 // rank sends straight to every other, so a sum is rounded once for each dimension, and has one
 // owner.
-void lower_collectives_hierarchically(Graph& graph, const DataParallelConfig& parallel);
+void lower_collectives_hierarchically(Graph& graph, const DataParallelConfig& parallel,
+                                      const Target& target);
 
 }  // namespace learner::compiler

@@ -39,15 +39,21 @@ struct Target {
   std::function<std::size_t(const Op&)> scratch_bytes;
   // Replaces scratch_bytes when memory is short, if the device has slower kernels that need less.
   std::function<std::size_t(const Op&)> lean_scratch_bytes = {};
+  // The result of a PackFilters. It is 0 if packing ahead of time would not repay the memory.
+  std::function<std::size_t(const Op&)> packed_bytes = {};
   Speeds speeds;
   Precision precision = Precision::fp32;
   // Whether a convolution's result and bias must have the type of its operands.
   bool convolves_in_one_type = false;
+  // Whether it gains from a Sweep. If not, the device is never given one.
+  bool runs_sweeps = false;
   // Whether it runs a Collective directly. Every target runs a Transfer.
   bool has_collectives = false;
   // Whether the compute cores themselves copy the messages within a host, so that those cannot
   // overlap with compute.
   bool copies_within_host = false;
+  // Whether a Transfer within a host can add what it receives, which then needs no copy.
+  bool adds_within_host = false;
   // For the small collectives that compute waits for. On the compute stream they do not queue
   // behind gradients, but two streams that each wait for peers can deadlock a GPU.
   StreamId urgent_stream = StreamId::communication;

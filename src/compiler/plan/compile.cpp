@@ -95,15 +95,18 @@ bool uses_hierarchical_collectives(const DataParallelConfig& parallel, const Tar
 
 Plan make_plan(Graph graph, const DataParallelConfig& parallel, const Target& target) {
   if (uses_hierarchical_collectives(parallel, target))
-    lower_collectives_hierarchically(graph, parallel);
+    lower_collectives_hierarchically(graph, parallel, target);
   Plan plan = schedule(graph, target);
+  if (target.runs_sweeps) form_sweeps(plan);
   place(plan);
   add_events(plan);
   return plan;
 }
 
-Program compile(Graph graph, const ParameterTable& table, const StateLayout& state,
-                const Target& target, const CompileOptions& options) {
+Program compile(Graph graph, const ParameterTable& table, const StateLayout& state, Target target,
+                const CompileOptions& options) {
+  target.runs_sweeps =
+      target.runs_sweeps && !options.left_out.contains(Fusion::sweeps) && graph.probes.empty();
   const std::optional<Training>& training = options.training;
   Program program;
   program.passes = passes_of(options);
@@ -119,7 +122,8 @@ Program compile(Graph graph, const ParameterTable& table, const StateLayout& sta
   Hoisted hoisted;
   if (!options.left_out.contains(Fusion::hoisting)) {
     hoisted = hoist_from_passes(
-        graph, training ? ChangingWeights{state.learned_end, state.sums_end} : ChangingWeights{});
+        graph, training ? ChangingWeights{state.learned_end, state.sums_end} : ChangingWeights{},
+        target);
   }
   if (parallel.ranks() > 1) join_ranks(graph, parallel, target);
   if (training && options.room) {

@@ -20,12 +20,19 @@ enum class Fusion {
   convolution_epilogues,
   relu_signs,
   hoisting,
+  sweeps,
 };
 
-inline const std::set<Fusion> kAllFusions{
-    Fusion::affine_chains,         Fusion::folded_batch_norms, Fusion::softmax_losses,
-    Fusion::stacked_matmuls,       Fusion::gradient_sums,      Fusion::joins_in_place,
-    Fusion::convolution_epilogues, Fusion::relu_signs,         Fusion::hoisting};
+inline const std::set<Fusion> kAllFusions{Fusion::affine_chains,
+                                          Fusion::folded_batch_norms,
+                                          Fusion::softmax_losses,
+                                          Fusion::stacked_matmuls,
+                                          Fusion::gradient_sums,
+                                          Fusion::joins_in_place,
+                                          Fusion::convolution_epilogues,
+                                          Fusion::relu_signs,
+                                          Fusion::hoisting,
+                                          Fusion::sweeps};
 
 struct CompileOptions {
   std::optional<Training> training = {};  // Without it, the program only runs forward.
@@ -42,7 +49,7 @@ bool uses_hierarchical_collectives(const DataParallelConfig& parallel, const Tar
 Plan make_plan(Graph graph, const DataParallelConfig& parallel, const Target& target);
 
 // Runs all compiler passes, and verifies the result.
-Program compile(Graph graph, const ParameterTable& table, const StateLayout& state,
-                const Target& target, const CompileOptions& options);
+Program compile(Graph graph, const ParameterTable& table, const StateLayout& state, Target target,
+                const CompileOptions& options);
 
 }  // namespace learner::compiler

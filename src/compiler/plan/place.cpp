@@ -32,6 +32,29 @@ std::vector<std::size_t> last_uses(const Plan& plan) {
   return last;
 }
 
+// The first and the last step of each step's sweep.
+std::vector<std::pair<std::size_t, std::size_t>> sweep_bounds(const Plan& plan) {
+  std::vector<std::pair<std::size_t, std::size_t>> bounds;
+  for (const Step& step : plan.steps)
+    bounds.insert(bounds.end(), step.sweep.steps,
+                  {bounds.size(), bounds.size() + step.sweep.steps - 1});
+  return bounds;
+}
+
+// Whether the sweep may still need other rows of a tensor than those that a step works on.
+bool is_read_whole(const Plan& plan, std::size_t position, TensorId input) {
+  std::size_t first = position;
+  while (plan.steps[first].sweep.steps == 0) --first;
+  const std::size_t leader = first + plan.steps[first].sweep.feeders;
+  for (std::size_t earlier = first; earlier < position; ++earlier) {
+    const bool keeps_pace = earlier >= leader || position < leader;
+    for (const Access& access : plan.accesses(plan.steps[earlier])) {
+      if (access.tensor == input && !(access.is_by_rows && keeps_pace)) return true;
+    }
+  }
+  return false;
+}
+
 // An input whose last use is at `position` and that the node's first output may replace.
 TensorId replaceable_input(const Plan& plan, std::size_t position,
                            const std::vector<std::size_t>& last_use) {
@@ -49,17 +72,19 @@ TensorId replaceable_input(const Plan& plan, std::size_t position,
         std::ranges::count_if(allowed, [&](std::size_t i) { return node.inputs[i] == input; });
     const auto in_all = std::ranges::count_if(
         node.inputs, [&](TensorId id) { return id != TensorId::none && plan.owner(id) == input; });
-    if (as_allowed == in_all) return input;
+    if (as_allowed == in_all && !is_read_whole(plan, position, input)) return input;
   }
   return TensorId::none;
 }
 
 std::vector<Buffer> collect_buffers(Plan& plan) {
   const std::vector<std::size_t> last_use = last_uses(plan);
+  const auto sweeps = sweep_bounds(plan);
   std::vector<Buffer> buffers;
   std::vector<std::size_t> buffer_of(plan.tensors.size(), kNoBuffer);
   for (std::size_t position = 0; position < plan.steps.size(); ++position) {
     Step& step = plan.steps[position];
+    const auto [first, last] = sweeps[position];
     for (const TensorId written : step.node.outputs) {
       if (written == TensorId::none || !plan[written].in_arena()) continue;
       const TensorId output = plan.owner(written);
@@ -68,17 +93,17 @@ std::vector<Buffer> collect_buffers(Plan& plan) {
                                     ? replaceable_input(plan, position, last_use)
                                     : TensorId::none;
       if (replaced == TensorId::none) {
-        buffers.push_back({round_up(plan[output].bytes(), kAlignment), position, position, {}});
+        buffers.push_back({round_up(plan[output].bytes(), kAlignment), first, last, {}});
       }
       buffer_of[slot(output)] =
           replaced == TensorId::none ? buffers.size() - 1 : buffer_of[slot(replaced)];
       Buffer& buffer = buffers[buffer_of[slot(output)]];
-      buffer.last = last_use[slot(output)];
+      buffer.last = sweeps[last_use[slot(output)]].second;
       buffer.users.push_back(&plan.tensors[slot(output)].address.offset);
     }
     if (step.scratch_bytes > 0) {
       buffers.push_back(
-          {round_up(step.scratch_bytes, kAlignment), position, position, {&step.scratch_offset}});
+          {round_up(step.scratch_bytes, kAlignment), first, last, {&step.scratch_offset}});
     }
   }
   return buffers;

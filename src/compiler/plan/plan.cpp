@@ -16,16 +16,21 @@ bool conflict(const std::vector<Access>& some, const std::vector<Access>& others
 }  // namespace
 
 std::vector<Access> Plan::accesses(const Step& step) const {
+  const ByRows division = step.node.op->traits().by_rows;
   std::vector<Access> all;
-  const auto add = [&](TensorId id, bool writes) {
-    if (id == TensorId::none) return;
-    id = owner(id);
-    const Address& address = (*this)[id].address;
-    all.push_back(
-        {id, address.region, address.offset, address.offset + (*this)[id].bytes(), writes});
+  const auto add = [&](const std::vector<TensorId>& ids, const std::vector<std::size_t>& by_rows,
+                       bool writes) {
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] == TensorId::none) continue;
+      const TensorId id = owner(ids[i]);
+      const Address& address = (*this)[id].address;
+      all.push_back({id, address.region, address.offset, address.offset + (*this)[id].bytes(),
+                     writes, std::ranges::count(by_rows, i) > 0,
+                     !writes && i == division.fed_input && id == ids[i]});
+    }
   };
-  for (const TensorId input : step.node.inputs) add(input, false);
-  for (const TensorId output : step.node.outputs) add(output, true);
+  add(step.node.inputs, division.operands.inputs, false);
+  add(step.node.outputs, division.operands.outputs, true);
   if (step.scratch_bytes > 0) {
     all.push_back({TensorId::none, Region::arena, step.scratch_offset,
                    step.scratch_offset + step.scratch_bytes, true});
@@ -66,7 +71,10 @@ void add_events(Plan& plan) {
 
   for (Step& step : plan.steps) {
     const auto stream = static_cast<std::size_t>(step.node.stream);
-    accesses.push_back(plan.accesses(step));
+    // The first step of a sweep waits for all of them.
+    accesses.emplace_back();
+    for (const Step& member : std::span(&step, step.sweep.steps))
+      std::ranges::copy(plan.accesses(member), std::back_inserter(accesses.back()));
     for (std::size_t other = 0; other < kStreamCount; ++other) {
       if (other == stream) continue;
       for (std::size_t count = launched[other].size(); count > awaited[stream][other]; --count) {
@@ -82,6 +90,7 @@ void add_events(Plan& plan) {
       step.waits.push_back(launched[kCompute].back());
       awaited[stream][kCompute] = launched[kCompute].size();
     }
+    if (step.sweep.steps != 1) accesses.back() = plan.accesses(step);
     launched[stream].push_back(accesses.size() - 1);
   }
   for (std::size_t other = 0; other < kStreamCount; ++other) {

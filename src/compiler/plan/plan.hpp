@@ -22,6 +22,26 @@ struct Access {
   Region region;
   std::size_t begin, end;
   bool writes;
+  bool is_by_rows = false;
+  bool is_fed = false;
+};
+
+// Neighbouring steps that a device may run together, a few rows at a time, so that each finds in
+// the cache what the ones before it wrote. Only the last may sum over the rows. The results are
+// those of running the steps in turn, bit for bit.
+//
+// A convolution splits its sweep in two. The steps before it feed it the rows that it asks for, and
+// those after it follow the rows that it has finished.
+struct Sweep {
+  struct Rows {
+    Index count = 0;
+    Index bytes = 0;  // Of one, in the largest tensor.
+  };
+
+  std::size_t steps = 1;
+  Rows rows = {};
+  std::size_t feeders = 0;
+  Rows fed_rows = {};
 };
 
 struct Step {
@@ -29,6 +49,7 @@ struct Step {
   std::vector<std::size_t> waits = {};  // Earlier steps, on other streams, whose events it needs.
   std::size_t scratch_offset = 0;
   std::size_t scratch_bytes = 0;
+  Sweep sweep = {};  // The one that it starts. It has 0 steps if this step continues another.
 };
 
 // Steps in launch order, with every address fixed. A plan starts from the compute stream and
@@ -52,12 +73,16 @@ struct Plan {
 // Turns a graph's nodes into steps in the same order. Views disappear.
 Plan schedule(const Graph& graph, const Target& target);
 
+// Joins each step that can to the sweep before it.
+void form_sweeps(Plan& plan);
+
 // Adds the fewest waits that keep that order between streams wherever two steps share bytes. It
 // runs after placement, because reusing memory also creates dependencies.
 void add_events(Plan& plan);
 
 // Gives the arena tensors and the steps' scratch memory their offsets. Two of them share bytes only
-// if their lifetimes do not overlap, or if an op overwrites an input that has no later use.
+// if their lifetimes do not overlap, or if an op overwrites an input that has no later use. All
+// steps of a sweep count as running at once.
 void place(Plan& plan);
 
 // A bug in the compiler, never in the user's files.
@@ -69,6 +94,7 @@ class InvalidPlan : public std::logic_error {
 // Proves, for the plans of one training step run in order and then again, that
 //  - any two accesses to the same bytes, one of them a write, are ordered by streams and events;
 //  - each plan ends with all its work ordered before the compute stream's next;
+//  - the steps of a sweep share only bytes that they all divide into the same rows;
 //  - each arena tensor is aligned, lies in the arena, and still holds its value when it is read.
 void verify(const std::vector<const Plan*>& plans);
 

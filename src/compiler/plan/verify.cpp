@@ -122,6 +122,26 @@ void check_values_survive(const Plan& plan) {
   }
 }
 
+void check_sweep(const Plan& plan, std::span<const Step> sweep) {
+  const std::size_t leader = sweep.front().sweep.feeders;
+  for (std::size_t i = 1; i < sweep.size(); ++i) {
+    if (!sweep[i].waits.empty())
+      fail<InvalidPlan>("{} waits in the middle of a sweep", describe(sweep[i]));
+    for (const Access& later : plan.accesses(sweep[i])) {
+      for (std::size_t k = 0; k < i; ++k) {
+        const bool keeps_pace = k < leader && i >= leader ? later.is_fed : later.is_by_rows;
+        for (const Access& earlier : plan.accesses(sweep[k])) {
+          const bool are_same_rows = earlier.is_by_rows && keeps_pace &&
+                                     earlier.begin == later.begin && earlier.end == later.end;
+          if (earlier.conflicts_with(later) && !are_same_rows)
+            fail<InvalidPlan>("{} shares more than its own rows with its sweep",
+                              describe(sweep[i]));
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void verify(const std::vector<const Plan*>& plans) {
@@ -129,7 +149,12 @@ void verify(const std::vector<const Plan*>& plans) {
   for (int step = 0; step < 2; ++step) {
     for (const Plan* plan : plans) proof.run(*plan);
   }
-  for (const Plan* plan : plans) check_values_survive(*plan);
+  for (const Plan* plan : plans) {
+    check_values_survive(*plan);
+    for (const Step& step : plan->steps) {
+      if (step.sweep.steps > 1) check_sweep(*plan, {&step, step.sweep.steps});
+    }
+  }
 }
 
 }  // namespace learner::compiler

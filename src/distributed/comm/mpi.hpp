@@ -47,11 +47,11 @@ namespace learner::distributed {
 // Private to this folder.
 
 // For host memory. A call returns when its messages are complete.
-class MpiCommunicator : public Communicator {
+class MpiCommunicator {
  public:
   explicit MpiCommunicator(World& world) : world_(world) {}
 
-  void transfer(const compiler::Routes& routes, const std::byte* from, std::byte* to) override;
+  void transfer(const compiler::Routes& routes, const std::byte* from, std::byte* to);
 
  private:
   void start(const compiler::Routes& routes, const std::byte* from, std::byte* to);

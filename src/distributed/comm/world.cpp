@@ -17,6 +17,7 @@
 #include "base/resources.hpp"
 #include "distributed/comm/control.hpp"
 #include "distributed/comm/environment.hpp"
+#include "distributed/comm/host_communicator.hpp"
 #include "distributed/comm/mpi.hpp"
 
 namespace learner::distributed {
@@ -195,7 +196,7 @@ class World::Peers {
   }
 
   World& world_;
-  MpiCommunicator background_, foreground_;
+  HostCommunicator background_, foreground_;
   mpi::Comm small_{mpi::Comm::Span::all_ranks};
   std::vector<char> in_flight_;
   Control control_;

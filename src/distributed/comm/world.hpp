@@ -22,6 +22,8 @@ class Communicator {
 
   // Sends parts of `from` and receives parts of `to`, all at once.
   virtual void transfer(const compiler::Routes& routes, const std::byte* from, std::byte* to) = 0;
+  // The same for floats, but it adds what it receives to `to`, in the order of the messages.
+  virtual void add(const compiler::Routes& routes, const std::byte* from, std::byte* to) = 0;
 };
 
 // The ranks of the job. Its collectives are for small host data, and every rank calls them in the

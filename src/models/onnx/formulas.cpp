@@ -48,9 +48,8 @@ Value unary(Draft& draft, const Value& x, const ops::UnaryOp& formula) {
     case Kind::swish:
       return draft.node("Mul", {x, of("Sigmoid", linear(draft, x, formula.a))});
     case Kind::clip:
-      return draft.node("Clip", {x, draft.scalar(formula.a), draft.scalar(formula.b)});
     case Kind::relu6:
-      return draft.node("Clip", {x, draft.scalar(0), draft.scalar(6)});
+      return draft.node("Clip", {x, draft.scalar(formula.a), draft.scalar(formula.b)});
     case Kind::mish:
       return draft.node("Mul", {x, of("Tanh", of("Softplus", x))});
     case Kind::power:

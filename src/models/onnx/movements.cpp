@@ -56,7 +56,30 @@ Value times(Draft& draft, const Value& x, float factor) {
   return factor == 1 ? x : draft.node("Mul", {x, draft.scalar(factor)});
 }
 
+bool is_global_average(const ops::Repeats& params, const compiler::Tensor& x,
+                       const compiler::Tensor& y) {
+  return x.shape.size() == 4 && x.layout == compiler::Layout::channels_last &&
+         x.shape[0] == params.outer && x.shape[1] == params.inner &&
+         y.shape == Shape{params.outer, params.inner, 1, 1} &&
+         params.factor == 1 / static_cast<float>(params.times);
+}
+
+// Only a gate has a multiplier or an addend, and it repeats its values over the pixels.
+void gate(Translator& to, const Node& node, const ops::Repeats& params) {
+  Shape shape(to.graph[node.outputs[0]].shape.size(), 1);
+  shape[0] = params.outer;
+  shape[1] = params.inner;
+  Value y = times(to.draft, to.stored(node.inputs[ops::Repeat::kX], shape), params.factor);
+  for (const auto& [input, type] :
+       {std::pair{ops::Repeat::kMultiplier, "Mul"}, {ops::Repeat::kAddend, "Add"}}) {
+    if (node.inputs[input] != compiler::TensorId::none)
+      y = to.draft.node(type, {to.value(node.inputs[input]), y});
+  }
+  to.define(node.outputs[0], y);
+}
+
 void repeat(Translator& to, const Node& node, const ops::Repeats& params) {
+  if (std::ranges::count(node.inputs, compiler::TensorId::none) < 2) return gate(to, node, params);
   const Value x =
       times(to.draft, to.stored(node.inputs[0], {params.outer, 1, params.inner}), params.factor);
   to.define_stored(node.outputs[0],
@@ -65,6 +88,10 @@ void repeat(Translator& to, const Node& node, const ops::Repeats& params) {
 }
 
 void sum_repeats(Translator& to, const Node& node, const ops::Repeats& params) {
+  if (is_global_average(params, to.graph[node.inputs[0]], to.graph[node.outputs[0]])) {
+    return to.define(node.outputs[0],
+                     to.draft.node("GlobalAveragePool", {to.value(node.inputs[0])}));
+  }
   const Value x = to.stored(node.inputs[0], {params.outer, params.times, params.inner});
   const Value sums = to.draft.node("ReduceSum", {x, to.draft.integers({1})});
   to.define_stored(node.outputs[0], times(to.draft, sums, params.factor),

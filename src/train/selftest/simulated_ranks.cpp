@@ -26,7 +26,9 @@ SimulatedRanks::SimulatedRanks(
     : device_(device) {
   for (int rank = 0; rank < topology.ranks(); ++rank) {
     const compiler::DataParallelConfig parallel{topology, rank, {.is_hierarchical = true}};
-    compiler::Plan plan = compiler::make_plan(graph_of(parallel), parallel, device.target());
+    compiler::Target target = device.target();
+    target.adds_within_host = false;  // Its messages are the device's copies.
+    compiler::Plan plan = compiler::make_plan(graph_of(parallel), parallel, target);
     compiler::verify({&plan});
     backend::Memory arena = device.allocate(plan.arena_bytes, backend::MemoryKind::device);
     backend::Memory exchange = device.allocate(plan.exchange_bytes, backend::MemoryKind::device);

@@ -6,9 +6,13 @@
 #include <random>
 
 #include "backend/cpu/convolution.hpp"
+#include "backend/cpu/depthwise.hpp"
 #include "backend/cpu/direct_convolution.hpp"
+#include "backend/cpu/phases.hpp"
+#include "backend/cpu/pointwise.hpp"
 #include "backend/cpu/threads.hpp"
 #include "backend/cpu/winograd_convolution.hpp"
+#include "compiler/ops/layout.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 
@@ -84,8 +88,8 @@ void for_products(const Params& f, Visit visit) {
   }
 }
 
-// The last three are taken whether or not they pay off.
-enum class Way { chosen, onednn, direct, winograd };
+// All but the first are taken wherever they can run, whether or not they pay off.
+enum class Way { chosen, onednn, direct, winograd, depthwise, pointwise, strassen };
 
 // Our own kernels take each instruction set of this processor in turn.
 std::optional<cpu::ConvolutionKernel> forced_kernel(const Params& params, Way way,
@@ -95,33 +99,125 @@ std::optional<cpu::ConvolutionKernel> forced_kernel(const Params& params, Way wa
   if (way == Way::onednn) return lacks_type ? std::nullopt : cpu::onednn_convolution(params);
   auto set = static_cast<cpu::InstructionSet>(random() %
                                               (static_cast<int>(cpu::best_instruction_set()) + 1));
-  if (lacks_type) set = std::min(set, cpu::InstructionSet::avx2);
+  if (lacks_type && way == Way::direct) set = std::min(set, cpu::InstructionSet::avx2);
+  if (way == Way::winograd && params.types.operands == ElementType::bf16)
+    set = cpu::best_instruction_set();
+  if (way == Way::depthwise && !cpu::DepthwiseConvolution::can_run(params, set))
+    set = cpu::best_instruction_set();
   const std::string name = fmt::format("our own, instruction set {}", static_cast<int>(set));
   const int threads = cpu::thread_count();
-  if (way == Way::winograd)
-    return cpu::own_kernel(name, cpu::WinogradConvolution(params, threads, set));
+  if (way == Way::winograd) {
+    const Params inner = cpu::on_phases(params).value_or(params);
+    std::vector<cpu::winograd::Form> forms;
+    std::ranges::copy_if(cpu::winograd::kForms, std::back_inserter(forms),
+                         std::bind_front(cpu::WinogradConvolution::can_run, inner));
+    if (forms.empty()) return std::nullopt;
+    const cpu::ConvolutionKernel kernel = cpu::own_kernel(
+        name, cpu::WinogradConvolution(inner, forms[random() % forms.size()], threads, set));
+    return inner == params ? cpu::with_widened_filters(params, kernel)
+                           : cpu::through_phases(params, kernel);
+  }
+  if (way == Way::depthwise)
+    return cpu::own_kernel(name, cpu::DepthwiseConvolution(params, threads, set));
+  if (way == Way::pointwise || way == Way::strassen)
+    return cpu::own_kernel(name,
+                           cpu::PointwiseConvolution(params, way == Way::strassen, threads, set));
   if (cpu::FilterGradient::can_run(params))
     return cpu::own_kernel(name, cpu::FilterGradient(params, threads, set));
   if (!cpu::DirectConvolution::can_run(params)) return std::nullopt;
   return cpu::own_kernel(name, cpu::DirectConvolution(params, threads, set));
 }
 
-cpu::GemmKernel kernel_for(const ops::Convolution& op, Way way, std::mt19937& random) {
-  const auto forced = way == Way::chosen ? std::nullopt : forced_kernel(op.params, way, random);
-  if (!forced) return *cpu::gemm_kernel(op);
-  const cpu::ConvolutionKernel& kernel = *forced;
-  return {kernel.name, kernel.scratch_bytes, [=](const Arguments& arguments) {
-            return kernel.bind(op.operands(arguments), arguments.scratch);
-          }};
+// Memory for a kernel, followed by bytes that must not change.
+class Guarded {
+ public:
+  explicit Guarded(std::size_t bytes)
+      : bytes_(bytes),
+        allocated_(2 * round_up(bytes, kAlignment) + 16 * kGuard),
+        memory_(static_cast<std::byte*>(std::aligned_alloc(kAlignment, allocated_))) {
+    std::memset(get(), 0xff, allocated_);
+  }
+
+  std::byte* get() const { return memory_.get(); }
+  bool is_intact() const {
+    return std::all_of(get() + bytes_, get() + allocated_,
+                       [](std::byte value) { return value == std::byte{0xff}; });
+  }
+
+ private:
+  std::size_t bytes_, allocated_;
+  Owned<std::byte*, std::free> memory_;
+};
+
+// A convolution and the packing of its filters, by one of the ways.
+struct Kernels {
+  Kernels(const Params& params, Way way, std::mt19937& random) {
+    const auto forced = way == Way::chosen ? std::nullopt : forced_kernel(params, way, random);
+    if (!forced) {
+      if (params.has_packed_filters) pack = *cpu::gemm_kernel(ops::PackFilters(params));
+      Params given = params;
+      given.has_packed_filters = pack.packed_bytes > 0;
+      convolve = *cpu::gemm_kernel(ops::Convolution(given));
+      return;
+    }
+    convolve = {forced->name, forced->scratch_bytes,
+                [=](const Arguments& a, cpu::Neighbours neighbours) {
+                  return forced->bind(ops::Convolution(params).operands(a), a.scratch, neighbours);
+                },
+                0, forced->takes_feed};
+    pack.packed_bytes = params.has_packed_filters ? forced->packed_bytes : 0;
+    pack.bind = [=](const Arguments& a, cpu::Neighbours /*neighbours*/) {
+      return forced->bind_packing(a.inputs[0].data, a.out<std::byte>(0));
+    };
+  }
+
+  cpu::GemmKernel pack = {}, convolve = {};
+};
+
+// Only Winograd's way rounds whole numbers. Any missing or misplaced product is off by at least 1.
+// In bf16, its noise may also decide a tie.
+bool agrees(const std::vector<float>& got, const std::vector<float>& want, ElementType type,
+            bool rounds) {
+  if (!rounds) return got == want;
+  const auto values_of = [=](const std::vector<float>& stored) {
+    if (type == ElementType::f32) return stored;
+    std::vector<ops::Bf16> halves(2 * stored.size());
+    std::memcpy(halves.data(), stored.data(), stored.size() * sizeof(float));
+    std::vector<float> values(halves.size());
+    std::ranges::transform(halves, values.begin(),
+                           [](ops::Bf16 half) { return ops::to_float(half); });
+    return values;
+  };
+  const float tolerance = 2e-5F * std::max(std::ranges::max(want), 100.0F);
+  const float last_bit = type == ElementType::bf16 ? 0x1p-7F : 0;
+  return std::ranges::equal(values_of(got), values_of(want), [=](float a, float b) {
+    return std::abs(a - b) <= tolerance + last_bit * std::abs(b);
+  });
 }
 
-// Only Winograd's way rounds. Any missing or misplaced product is off by a whole number.
-bool agrees(const std::vector<float>& got, const std::vector<float>& want, bool rounds) {
-  if (!rounds) return got == want;
-  const float tolerance = 2e-5F * std::max(std::ranges::max(want), 100.0F);
-  return std::ranges::equal(got, want,
-                            [=](float a, float b) { return std::abs(a - b) <= tolerance; });
-}
+// Keeps NaNs in the part of an input that the kernel has not asked for.
+class FedInput {
+ public:
+  FedInput(std::vector<float>& values, const Shape& shape, ElementType type)
+      : source_(values),
+        copy_(element_count(shape)),
+        fed_{values.data(), type, 0, false, element_count(shape) * size_of(type)},
+        feeders_({{&copy_, {{{source_.data(), type}}, {fed_}}}},
+                 {element_count(shape) / shape[1], kMaxElements}, fed_,
+                 cpu::best_instruction_set()) {}
+
+  cpu::Feed feed() { return cpu::Feed(&feeders_); }
+  void withhold() {
+    feeders_.finish();
+    std::memset(fed_.data, 0xff, fed_.bytes);
+  }
+
+ private:
+  std::vector<float> source_;
+  ops::ConvertType copy_;
+  Arguments::Operand fed_;
+  cpu::Feeders feeders_;
+};
 
 // Turns a tensor into bf16 where it lies, and leaves its guard right after it.
 void store_as(ElementType type, std::vector<float>& values) {
@@ -132,17 +228,10 @@ void store_as(ElementType type, std::vector<float>& values) {
   std::memcpy(values.data(), halves.data(), values.size() * sizeof(float));
 }
 
-void check_params(Params params, Way way, std::mt19937& random) {
-  params.adds_bias = params.direction == Direction::forward && random() % 2 == 0;
-  params.rectifies = params.adds_bias && random() % 2 == 0;
-  std::vector<float> bias = random_tensor({params.w[0]}, random);
-  std::vector<float> x = random_tensor(params.x, random);
-  std::vector<float> w = random_tensor(params.w, random);
-  std::vector<float> y = random_tensor(params.y, random);
-  const auto direction = static_cast<std::size_t>(params.direction);
-  const auto [first, second, result] =
-      std::array{std::array{&x, &w, &y}, std::array{&y, &w, &x}, std::array{&x, &y, &w}}[direction];
-  std::vector<float> expected = *result;
+std::vector<float> plain_convolution(const Params& params, const std::vector<float>& x,
+                                     const std::vector<float>& w, const std::vector<float>& y,
+                                     const std::vector<float>& bias) {
+  std::vector<float> expected = *std::array{&y, &x, &w}[static_cast<std::size_t>(params.direction)];
   std::fill(expected.begin(), expected.end() - kGuard, 0);
   const Index channels = params.w[1];
   for_products(
@@ -159,34 +248,64 @@ void check_params(Params params, Way way, std::mt19937& random) {
     expected[i] += bias[i % params.w[0]];
     if (params.rectifies) expected[i] = std::max(expected[i], 0.0F);
   }
+  return expected;
+}
 
+void check_params(Params params, Way way, std::mt19937& random) {
+  params.adds_bias = params.direction == Direction::forward && random() % 2 == 0;
+  params.rectifies = params.adds_bias && random() % 2 == 0;
+  std::vector<float> bias = random_tensor({params.w[0]}, random);
+  std::vector<float> x = random_tensor(params.x, random);
+  std::vector<float> w = random_tensor(params.w, random);
+  std::vector<float> y = random_tensor(params.y, random);
+  const auto direction = static_cast<std::size_t>(params.direction);
+  const auto [first, second, result] =
+      std::array{std::array{&x, &w, &y}, std::array{&y, &w, &x}, std::array{&x, &y, &w}}[direction];
+  std::vector<float> expected = plain_convolution(params, x, w, y, bias);
   for (std::vector<float>* factor : {first, second}) store_as(params.types.operands, *factor);
   for (std::vector<float>* sums : {result, &expected}) store_as(params.types.result, *sums);
 
-  const cpu::GemmKernel kernel = kernel_for(ops::Convolution(params), way, random);
-  const std::size_t scratch_bytes = kernel.scratch_bytes;
-  const std::size_t allocated = 2 * round_up(scratch_bytes, kAlignment) + 16 * kGuard;
-  const Owned<std::byte*, std::free> scratch(
-      static_cast<std::byte*>(std::aligned_alloc(kAlignment, allocated)));
-  std::memset(scratch.get(), 0xff, allocated);
-  const Arguments arguments{{{first->data(), params.types.operands},
-                             {second->data(), params.types.operands},
-                             {bias.data()}},
-                            {{result->data(), params.types.result}},
-                            scratch.get(),
-                            scratch_bytes};
-  const cpu::Work work = kernel.bind(arguments);
+  params.has_packed_filters = params.direction != Direction::weights && random() % 3 == 0;
+  const auto [pack, kernel] = Kernels(params, way, random);
+  const Guarded scratch(kernel.scratch_bytes);
+  const Guarded packed(pack.packed_bytes);
+  if (pack.packed_bytes > 0) pack.bind({{{w.data()}}, {{packed.get()}}}, {})();
+  const Arguments arguments{
+      {{first->data(), params.types.operands},
+       {pack.packed_bytes > 0 ? static_cast<void*>(packed.get()) : second->data(),
+        params.types.operands},
+       {bias.data()}},
+      {{result->data(), params.types.result}},
+      scratch.get(),
+      kernel.scratch_bytes};
+  const bool is_forward = params.direction == Direction::forward;
+  FedInput input(is_forward ? x : y, is_forward ? params.x : params.y, params.types.operands);
+  const bool is_fed = kernel.takes_feed && random() % 2 == 0;
+  const cpu::Work work = kernel.bind(arguments, {is_fed ? input.feed() : cpu::Feed()});
   // A race between threads shows only now and then.
   bool is_right = true;
   for (int repeat = 0; repeat < 8 && is_right; ++repeat) {
+    if (is_fed) input.withhold();
     work();
-    is_right = agrees(*result, expected, way == Way::winograd || kernel.name == "Winograd");
+    is_right = agrees(*result, expected, params.types.result,
+                      way == Way::winograd || kernel.name == "Winograd");
   }
-  CAPTURE(describe(params), params.window.stride, params.window.pad, params.window.dilation,
-          kernel.name);
+  INFO(fmt::format("{}, stride {}, pad {}, dilation {}, packed {}, fed {}, by {} on {} threads",
+                   describe(params), params.window.stride, params.window.pad,
+                   params.window.dilation, params.has_packed_filters, is_fed, kernel.name,
+                   cpu::thread_count()));
   CHECK(is_right);
-  CHECK(std::all_of(scratch.get() + scratch_bytes, scratch.get() + allocated,
-                    [](std::byte value) { return value == std::byte{0xff}; }));
+  CHECK(scratch.is_intact());
+  CHECK(packed.is_intact());
+}
+
+void check_directions(Params params, Way way, std::mt19937& random, bool writes_bf16 = false) {
+  for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
+    params.direction = direction;
+    params.types.result =
+        writes_bf16 && direction != Direction::weights ? ElementType::bf16 : ElementType::f32;
+    check_params(params, way, random);
+  }
 }
 
 void check_random_forms(unsigned seed, int count) {
@@ -198,18 +317,44 @@ void check_random_forms(unsigned seed, int count) {
     cpu::use_threads(threads);
     Params params = random_params(random);
     if (i % 5 < 2) params.types.operands = ElementType::bf16;
-    for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
-      params.direction = direction;
-      const bool writes_bf16 = i % 5 == 0 && direction != Direction::weights;
-      params.types.result = writes_bf16 ? ElementType::bf16 : ElementType::f32;
-      check_params(params, way, random);
-    }
+    check_directions(params, way, random, i % 5 == 0);
   }
   cpu::use_threads(world().core_share());
 }
 
 TEST_CASE("random convolutions are exact, and write nothing else", "[cpu]") {
   check_random_forms(1, 800);
+}
+
+TEST_CASE("so are random depthwise convolutions, and those with narrow groups", "[cpu]") {
+  std::mt19937 random(4);
+  for (int i = 0; i < 200; ++i) {
+    cpu::use_threads(1 + i % 3);
+    Params params = random_params(random);
+    const Index lanes = cpu::tile_kernel(cpu::best_instruction_set()).lanes;
+    params.w[1] = std::min(lanes, Shape{1, 1, 1, 2, 4, 8, 16}[random() % 7]);
+    params.window.groups =
+        std::max<Index>(2, Shape{2, 8, 19, 32, 58, 130}[random() % 6] / params.w[1]);
+    params.x[1] = params.y[1] = params.w[0] = params.window.groups * params.w[1];
+    if (i % 4 < 2) params.types.operands = ElementType::bf16;
+    check_directions(params, Way::depthwise, random, i % 4 == 0);
+  }
+  cpu::use_threads(world().core_share());
+}
+
+TEST_CASE("so are random 1x1 convolutions, with and without Strassen's algorithm", "[cpu]") {
+  std::mt19937 random(5);
+  const auto pick = [&](const Shape& choices) { return choices[random() % choices.size()]; };
+  for (int i = 0; i < 120; ++i) {
+    cpu::use_threads(1 + i % 3);
+    const Index even = 1 + i % 2;
+    const Index in = even * pick({1, 8, 12, 29, 64, 290});
+    const Index out = even * pick({1, 8, 20, 33, 64, 210});
+    const Index pixels = even * pick({1, 7, 49, 130, in * out < 4000 ? 1700 : 3});
+    check_directions({{}, {1, in, pixels}, {out, in, 1}, {1, out, pixels}, {{1}, {0}, {1}}},
+                     even == 2 ? Way::strassen : Way::pointwise, random);
+  }
+  cpu::use_threads(world().core_share());
 }
 
 // The volume has `more` planes than the filters need.
@@ -229,9 +374,9 @@ TEST_CASE("Winograd's convolutions are right but for rounding, and write nothing
     cpu::use_threads(1 + i % 3);
     // Some have more tiles than are transformed at once.
     const bool is_large = i % 12 < 2;
-    const Index kernel = i % 2 == 0 ? 3 : 5;
+    const Index kernel = i % 9 == 8 ? 7 : (i % 2 == 0 ? 3 : 5);
     const Index groups = is_large ? 1 : pick({1, 2});
-    const Index in = is_large ? 16 : pick({3, 16, 29, 80});
+    const Index in = is_large ? 16 : pick({3, 16, 29, 80, kernel == 3 ? 140 : 1});
     const Index out = groups * (is_large ? 16 : pick({1, 16, 50}));
     const Index batch = is_large ? (kernel == 3 ? 103 : 58) : pick({1, 2});
     Params params{{},
@@ -247,19 +392,101 @@ TEST_CASE("Winograd's convolutions are right but for rounding, and write nothing
       params.window.pad.push_back(pad);
     }
     if (i >= 36) add_depth(params, pick({1, 2, 3}), pick({0, 1, 2}), is_large ? 0 : pick({0, 2}));
-    REQUIRE(cpu::WinogradConvolution::can_run(params));
-    for (const Direction direction : {Direction::forward, Direction::data, Direction::weights}) {
-      params.direction = direction;
-      check_params(params, Way::winograd, random);
-    }
+    if (i % 5 < 2 && cpu::best_instruction_set() == cpu::InstructionSet::avx512)
+      params.types.operands = ElementType::bf16;
+    check_directions(params, Way::winograd, random,
+                     params.types.operands == ElementType::bf16 && i % 5 == 0);
   }
   cpu::use_threads(world().core_share());
 }
 
+TEST_CASE("so are they with a stride, on the phases of the image", "[cpu]") {
+  std::mt19937 random(6);
+  const auto pick = [&](const Shape& choices) { return choices[random() % choices.size()]; };
+  for (int i = 0; i < 24; ++i) {
+    cpu::use_threads(1 + i % 3);
+    const auto [kernel, stride] =
+        std::array<std::pair<Index, Index>, 4>{{{7, 2}, {11, 4}, {5, 2}, {9, 2}}}[i % 4];
+    const Index in = pick({1, 3, 4});
+    const Index out = pick({5, 32});
+    Params params{{}, {2, in}, {out, in, kernel, kernel}, {2, out}, {{stride, stride}, {}, {1, 1}}};
+    for (int axis = 0; axis < 2; ++axis) {
+      params.window.pad.push_back(pick({0, 1, kernel / 2}));
+      params.x.push_back(kernel + pick({0, 1, 6, 19}));
+      params.y.push_back((params.x.back() + 2 * params.window.pad.back() - kernel) / stride + 1);
+    }
+    check_directions(params, Way::winograd, random);
+  }
+  cpu::use_threads(world().core_share());
+}
+
+// Errors are fractions of the results' root mean square.
+TEST_CASE("each form of Winograd's algorithm rounds as documented, and leaves blank windows exact",
+          "[cpu]") {
+  const auto [kernel, stride] = GENERATE(table<Index, Index>({{3, 1}, {5, 1}, {7, 1}, {7, 2}}));
+  const Index side = (29 + 2 * (kernel / 2) - kernel) / stride + 1;
+  const Params params{Direction::forward,
+                      {1, 8, 29, 29},
+                      {16, 8, kernel, kernel},
+                      {1, 16, side, side},
+                      {{stride, stride}, {kernel / 2, kernel / 2}, {1, 1}}};
+  std::mt19937 random(7);
+  std::vector<float> x(element_count(params.x));
+  std::vector<float> w(element_count(params.w));
+  for (std::vector<float>* values : {&x, &w})
+    std::ranges::generate(*values, [&] { return std::normal_distribution<float>()(random); });
+  for (Index row = 5; row < 20; ++row) std::fill_n(&x[(row * 29 + 7) * 8], 14 * 8, 0.0F);
+  const auto convolve = [&](Way way) {
+    std::vector<float> y(element_count(params.y));
+    const cpu::GemmKernel chosen = Kernels(params, way, random).convolve;
+    const Guarded scratch(chosen.scratch_bytes);
+    chosen.bind({{{x.data()}, {w.data()}}, {{y.data()}}, scratch.get()}, {})();
+    return y;
+  };
+  const std::vector<float> direct = convolve(Way::direct);
+  REQUIRE(std::ranges::count(direct, 0.0F) > 0);
+  for (int draw = 0; draw < 12; ++draw) {
+    const std::vector<float> y = convolve(Way::winograd);
+    CHECK(relative_distance(y, direct) < 5e-6);
+    CHECK(
+        std::ranges::equal(y, direct, [](float got, float want) { return want != 0 || got == 0; }));
+  }
+}
+
+TEST_CASE("a Deconvolution keeps blank pixels exact, and its samples apart", "[cpu]") {
+  const auto [kernel, channels, side] =
+      GENERATE(table<Index, Index, Index>({{3, 32, 14}, {1, 512, 14}, {1, 512, 7}}));
+  const Shape image{16, channels, side, side};
+  Params params{Direction::data,
+                image,
+                {channels, channels, kernel, kernel},
+                image,
+                {{1, 1}, {kernel / 2, kernel / 2}, {1, 1}}};
+  params.is_deconvolution = true;
+  std::mt19937 random(8);
+  std::vector<float> in(element_count(image));
+  std::vector<float> w(element_count(params.w));
+  for (std::vector<float>* values : {&in, &w})
+    std::ranges::generate(*values, [&] { return std::normal_distribution<float>()(random); });
+  // The second sample starts with three pixels whose windows are blank, after a sample of NaNs.
+  const Index sample = channels * side * side;
+  std::fill_n(in.begin(), sample, NAN);
+  for (Index line = 0; line <= kernel / 2; ++line)
+    std::fill_n(&in[sample + line * side * channels], (3 + kernel / 2) * channels, 0.0F);
+  std::vector<float> out(in.size());
+  const cpu::GemmKernel chosen = *cpu::gemm_kernel(ops::Convolution(params));
+  const Guarded scratch(chosen.scratch_bytes);
+  chosen.bind({{{in.data()}, {w.data()}}, {{out.data()}}, scratch.get()}, {})();
+  CHECK(chosen.name == (kernel == 3 ? "Winograd" : (side == 7 ? "pointwise" : "Strassen")));
+  CHECK(std::count(&out[sample], &out[sample + 3 * channels], 0.0F) == 3 * channels);
+  CHECK(
+      std::none_of(out.begin() + sample, out.end(), [](float value) { return std::isnan(value); }));
+}
+
 TEST_CASE("no kernel's ReLU hides a NaN, or leaves anything but 0 below it", "[cpu]") {
   const Index kernel_size = GENERATE(1, 3);
-  const Way way = GENERATE(Way::onednn, Way::direct, Way::winograd);
-  if (way == Way::winograd && kernel_size == 1) return;
+  const Way way = GENERATE(Way::onednn, Way::direct, Way::winograd, Way::pointwise);
+  if (way == (kernel_size == 1 ? Way::winograd : Way::pointwise)) return;
   const ops::Convolution op({Direction::forward,
                              {1, 16, kernel_size, kernel_size},
                              {16, 16, kernel_size, kernel_size},
@@ -269,16 +496,16 @@ TEST_CASE("no kernel's ReLU hides a NaN, or leaves anything but 0 below it", "[c
                              true,
                              true});
   std::mt19937 random(1);
-  const cpu::GemmKernel kernel = kernel_for(op, way, random);
+  const cpu::GemmKernel kernel = Kernels(op.params, way, random).convolve;
   std::vector<float> zeros(element_count(op.params.w));
   std::vector<float> bias{NAN, -1e9F, 2, -1e-9F, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
   std::vector<float> y(bias.size());
-  const Owned<std::byte*, std::free> scratch(static_cast<std::byte*>(
-      std::aligned_alloc(kAlignment, round_up(kernel.scratch_bytes + 1, kAlignment))));
+  const Guarded scratch(kernel.scratch_bytes);
   kernel.bind({{{zeros.data()}, {zeros.data()}, {bias.data()}},
                {{y.data()}},
                scratch.get(),
-               kernel.scratch_bytes})();
+               kernel.scratch_bytes},
+              {})();
   CHECK(fmt::format("{}", fmt::join(std::span(y).first(4), " ")) == "nan 0 2 0");
 }
 

@@ -51,7 +51,7 @@ struct Outcome {
   }
   std::vector<float> state;
   std::vector<float> test_losses;  // Before and after more training.
-  std::size_t bytes_moved = 0;
+  std::size_t bytes_moved = 0, scratch_bytes = 0;
   std::vector<std::string> ops = {};
 };
 
@@ -77,7 +77,10 @@ Outcome train_and_test(Device& device, const std::set<Fusion>& left_out,
   outcome.state = state_values(replica);
   for (const CompiledNet& compiled : model.nets) {
     const Plan& plan = compiled.program.last;
-    for (const Step& step : plan.steps) outcome.bytes_moved += plan.operand_bytes(step);
+    for (const Step& step : plan.steps) {
+      outcome.bytes_moved += plan.operand_bytes(step);
+      outcome.scratch_bytes += step.scratch_bytes;
+    }
     for (const std::string& op : op_names(plan)) outcome.ops.push_back(op);
   }
   return outcome;
@@ -101,7 +104,10 @@ TEST_CASE("each fusion changes the plans, moves fewer bytes, and leaves the resu
   const Outcome unfused = train_and_test(device, {fusion});
   CHECK(relative_distance(fused.state, unfused.state) < 1e-5);
   CHECK(relative_distance(fused.test_losses, unfused.test_losses) < 1e-5);
-  CHECK(fused.bytes_moved < unfused.bytes_moved);
+  // Hoisted filters are padded by their packing, which otherwise happens in scratch memory.
+  const std::size_t packing =
+      fusion == Fusion::hoisting ? unfused.scratch_bytes - fused.scratch_bytes : 0;
+  CHECK(fused.bytes_moved < unfused.bytes_moved + packing);
   if (!op_that_goes.empty()) {
     CHECK(std::ranges::count(fused.ops, op_that_goes) <
           std::ranges::count(unfused.ops, op_that_goes));
@@ -112,8 +118,35 @@ TEST_CASE("in a test, the BatchNorms of ResNet-50 are in its filters and biases"
   const auto model = shipped_models()[2].compile(cpu::target(), 2, {}, caffe::TEST);
   const Program& program = model->nets.front().program;
   CHECK(std::ranges::count(op_names(program.setup), "ScaleFilters") == 53);
+  CHECK(std::ranges::count(op_names(program.setup), "PackFilters") == 53);
   CHECK(std::ranges::count(op_names(program.last), "ConvolutionBiasRelu") == 33);
   CHECK(std::ranges::count(op_names(program.last), "AffineRelu") == 16);  // The residual sums.
+}
+
+TEST_CASE("a gated block with any activation has no transpose, and no pass for the activation",
+          "[passes]") {
+  const std::string activation = GENERATE("ReLU6", "Swish", "Mish");
+  const NetSpec net = net_from_text(
+      "layer { type: 'DummyData' top: 'x' dummy_data_param { shape { dim: [2, 1, 9, 9] } } }"
+      "layer { name: 'a' type: 'Convolution' bottom: 'x' top: 'a' convolution_param { num_output: "
+      "8 kernel_size: 1 } }"
+      "layer { type: 'BatchNorm' bottom: 'a' top: 'a' }"
+      "layer { type: '" +
+      activation +
+      "' bottom: 'a' top: 'a' }"
+      "layer { type: 'Pooling' bottom: 'a' top: 'b' pooling_param { pool: AVE global_pooling: true "
+      "} }"
+      "layer { name: 'c' type: 'InnerProduct' bottom: 'b' top: 'c' inner_product_param { "
+      "num_output: 8 } }"
+      "layer { type: 'Scale' bottom: ['a', 'c'] top: 'd' scale_param { axis: 0 } }"
+      "layer { type: 'Pooling' bottom: 'd' top: 'e' pooling_param { pool: AVE global_pooling: true "
+      "} loss_weight: 1 }");
+  const Model model({net}, {}, GENERATE(cpu::target(), cuda::target(Precision::bf16)),
+                    {Training{}});
+  const std::vector<std::string> ops = op_names(model.nets.front().program.last);
+  CHECK(std::ranges::count(ops, "AffineUnary") == 1);
+  for (const char* absent : {"Transpose", "Unary", "UnaryGradient", "Multiply", "Add"})
+    CHECK(std::ranges::count(ops, absent) == 0);
 }
 
 TEST_CASE("on a GPU, a fused net gives the same", "[gpu]") {

@@ -77,6 +77,19 @@ TEST_CASE("verify rejects a Concat whose first columns are overwritten before it
   CHECK_THROWS_WITH(verify(program.plans()), Catch::Contains("adds columns"));
 }
 
+TEST_CASE("verify rejects a sweep whose steps need more than each other's rows", "[plan]") {
+  const auto model = shipped_models()[2].compile(cpu::target(), 2, {});
+  Program program = model->nets.front().program;
+  Step& fed = *std::ranges::find_if(program.last.steps, [](const Step& step) {
+    return step.sweep.feeders > 0 && step.sweep.steps > step.sweep.feeders + 1;
+  });
+  SECTION("a convolution does not follow the rows of its input") { fed.sweep.feeders = 0; }
+  SECTION("statistics are not complete until the sweep ends") {
+    fed.sweep.steps += std::exchange((&fed)[fed.sweep.steps].sweep.steps, 0);
+  }
+  CHECK_THROWS_WITH(verify(program.plans()), Catch::Contains("more than its own rows"));
+}
+
 // Stands for any op on another stream that reads arena memory.
 struct Send : Op {
   OpTraits traits() const override { return {.name = "Send"}; }

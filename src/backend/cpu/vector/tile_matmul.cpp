@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "backend/cpu/matmul.hpp"
 #include "backend/cpu/vector/short_vectors.hpp"
 
@@ -7,52 +9,55 @@ namespace {
 using ops::load;
 using ops::store;
 // A tile's sums fill three quarters of the registers.
-constexpr int kRows = kTileRows;
 constexpr int kMostVectors = kWidth == 16 ? 4 : 2;
+constexpr int kShortTileRows = 4;
 constexpr Index kPanel = Index{kMostVectors} * kWidth;
 // A tile's rows of `a` stay in the first cache while a block of `b` streams from the second.
 constexpr Index kMostDepth = 256;
 constexpr Index kBlockFloats = Index{48} << 10;
 
+constexpr Index kFewRows = 256;
+
 constexpr Index kFarApart = 64;
 constexpr Index kPanelsThatRepayGathering = 8;
 
-struct Tile {
-  const float* a[kRows];
-  float* y[kRows];
-  Index rows;
+// A slab of the product's depth.
+struct Slab {
+  const TileMatMul& p;
   const Index* depths;
-  Index depth, b_stride;
-  bool adds;
+  Index depth;
+  const float* b;
+  Index b_step, panel_step;
+  Terms terms;
   Epilogue epilogue;
+  Lookahead& ahead;
 };
 
-template <class V>
-[[gnu::always_inline]] inline void finish(const Tile& tile, float* y, Index column, V sum) {
-  if (tile.adds) sum += load<V>(y + column);
-  store(y + column, tile.epilogue(sum, column));
-}
+// The rows of one tile.
+struct TileRows {
+  const float* a;
+  float* y;
+  const Index *a_offsets, *y_offsets;
+};
 
-void finish_short_row(const Tile& tile, float* y, Index column, Index count, const float* sums) {
-  using Four = ops::Vector<float, 4>;
-  Index i = 0;
-  for (; i + 4 <= count; i += 4) finish(tile, y, column + i, load<Four>(sums + i));
-  for (; i < count; ++i) finish(tile, y, column + i, sums[i]);
-}
-
-[[gnu::always_inline]] inline void finish_first(const Tile& tile, float* y, Index column,
-                                                Index count, Lanes sum) {
-  if (tile.adds) sum += load_first(y + column, count);
-  if (tile.epilogue.bias != nullptr) sum += load_first(tile.epilogue.bias + column, count);
-  store_first(y + column, count, Epilogue{nullptr, tile.epilogue.rectifies}(sum, 0));
-}
+struct Area {
+  Index first_row, end_row, first_column, end_column;
+};
 
 template <bool kPairs>
 [[gnu::always_inline]] inline Lanes add_product(Lanes sum, float a, Lanes b) {
+#ifdef __AVX2__
+  // As instructions, g++ keeps their order and each sum in its register.
+  if constexpr (!kPairs) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(ops::splat<Lanes>(a)), "v"(b));
+    return sum;
+  }
+#else
   if constexpr (!kPairs) return sum + a * b;
+#endif
 #ifdef __AVX512F__
   // As an instruction, so that the rest of this file needs only AVX-512.
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(_mm512_set1_ps(a)), "v"(b));
+  asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(_mm512_set1_ps(a)), "v"(b));
   return sum;
 #else
   using ops::same_bits;
@@ -63,132 +68,404 @@ template <bool kPairs>
 #endif
 }
 
-template <bool kPairs, int kVectors>
-[[gnu::noinline]] void multiply_tile(const Tile& tile, const float* b, Index column,
-                                     Index columns) {
-  Lanes sums[kRows][kVectors] = {};
-  const float* a[kRows];
-  for (int row = 0; row < kRows; ++row) a[row] = tile.a[row];
-#pragma GCC unroll 2
-  for (Index k = 0; k < tile.depth; ++k, b += tile.b_stride) {
-    const Index offset = tile.depths[k];
-    Lanes right[kVectors];
-    for (int v = 0; v < kVectors; ++v) right[v] = load<Lanes>(b + Index{v} * kWidth);
+// For a tile that lacks rows or columns.
+[[gnu::noinline]] void finish_short_tile(const Slab& slab, const Area& area, const float* sums,
+                                         Index stride) {
+  for (int i = 0; i < slab.terms.count; ++i) {
+    const Term term = slab.terms.all[i];
+    const Epilogue epilogue = slab.epilogue;
+    for (Index row = area.first_row; row < area.end_row; ++row) {
+      float* y = slab.p.y + term.offset + slab.p.y_rows[row] + area.first_column;
+      const float* from = sums + (row - area.first_row) * stride;
+      for_vectors(area.end_column - area.first_column, [&](auto access, Index column) {
+        Lanes sum = load<Lanes>(from + column) * term.sign;
+        if (term.adds) sum += access.load(y + column);
+        access.store(y + column, access.finish(epilogue, sum, area.first_column + column));
+      });
+    }
+  }
+}
+
+template <bool kPairs, int kRows, int kVectors>
+struct Tile {
+  template <class Visit>
+  [[gnu::always_inline]] void for_sums(const Visit& visit) {
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) visit(sums[row][v], row, Index{v} * kWidth);
+    }
+  }
+
+  [[gnu::always_inline]] void multiply(const Slab& slab, const TileRows& rows, const Index* depths,
+                                       const float* b) {
+    const float* a[kRows];
+    for (int row = 0; row < kRows; ++row) a[row] = rows.a + rows.a_offsets[row];
+    const Index depth = slab.depth;
+    const Index b_step = slab.b_step;
+    const Index panel_step = slab.panel_step;
+    Lookahead::Turn turn = slab.ahead.take();
+    const auto add_step = [&](Index offset) {
+      Lanes right[kVectors];
       for (int v = 0; v < kVectors; ++v)
-        sums[row][v] = add_product<kPairs>(sums[row][v], a[row][offset], right[v]);
+        right[v] =
+            load<Lanes>(b + v / kMostVectors * panel_step + Index{v % kMostVectors} * kWidth);
+      for_sums([&](Lanes& sum, int row, Index column) {
+        sum = add_product<kPairs>(sum, a[row][offset], right[column / kWidth]);
+      });
+      b = afresh(b + b_step);
+    };
+#pragma GCC unroll 1
+    for (const Index* end = depths + (depth & ~Index{3}); depths != end; depths += 4) {
+      turn.fetch();
+      add_step(depths[0]);
+      add_step(depths[1]);
+      turn.fetch();
+      add_step(depths[2]);
+      add_step(depths[3]);
     }
+    afresh(&slab)->ahead.give_back(turn);
+#pragma GCC unroll 1
+    for (const Index* end = depths + (afresh(&slab)->depth & 3); depths != end; ++depths)
+      add_step(*depths);
   }
-  const Tile own = tile;  // No store can change a copy.
-  constexpr Index kLast = Index{kVectors - 1} * kWidth;
-  const bool is_whole = columns == kLast + kWidth;
-  if (is_whole || kHasMasks) {
-#pragma GCC unroll 6
-    for (int row = 0; row < kRows; ++row) {
-      if (row >= own.rows) break;
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        if (kHasMasks && v == kVectors - 1 && !is_whole) {
-          finish_first(own, own.y[row], column + kLast, columns - kLast, sums[row][v]);
-        } else {
-          finish(own, own.y[row], column + Index{v} * kWidth, sums[row][v]);
+
+  // Calls visit(sum, its place in y). Rows may overlap, so each is visited before the next.
+  template <class Visit>
+  [[gnu::always_inline]] void for_places(float* y, const Index* offsets, const Visit& visit) {
+    float* line = nullptr;
+    for_sums([&](Lanes& sum, int row, Index column) {
+      if (column == 0) line = afresh(y + afresh(offsets)[row]);
+      visit(sum, line + column);
+    });
+  }
+
+  [[gnu::always_inline]] void finish(const Slab& slab, const TileRows& rows, Index first_column) {
+    float* y = rows.y + first_column;
+    const auto store_sum = [](Lanes sum, float* to) { store(to, sum); };
+    if (slab.epilogue.bias == nullptr) {
+#pragma GCC unroll 1
+      for (const Term *term = slab.terms.all, *end = term + slab.terms.count; term != end; ++term) {
+        if (!term->adds) {
+          for_places(y + term->offset, rows.y_offsets, store_sum);
+          continue;
         }
+        const auto sign = ops::splat<Lanes>(term->sign);
+        for_places(y + term->offset, rows.y_offsets,
+                   [&](Lanes sum, float* to) { store(to, load<Lanes>(to) + sum * sign); });
       }
+      return;
     }
-    return;
+    if (slab.terms.all[0].adds)
+      for_places(y, rows.y_offsets,
+                 [](Lanes& sum, const float* from) { sum += load<Lanes>(from); });
+    for_sums([&](Lanes& sum, int, Index column) {
+      sum += load<Lanes>(slab.epilogue.bias + first_column + column);
+    });
+    if (slab.epilogue.rectifies)
+      for_sums([](Lanes& sum, int, Index) { sum = Epilogue{nullptr, true}(sum, 0); });
+    for_places(y, rows.y_offsets, store_sum);
   }
-  float spilt[kRows][kVectors * kWidth];
-#pragma GCC unroll 6
-  for (int row = 0; row < kRows; ++row) {
-    for (int v = 0; v < kVectors; ++v) store(spilt[row] + Index{v} * kWidth, sums[row][v]);
+
+  Lanes sums[kRows][kVectors] = {};
+};
+
+// Walks down the tiles of an area.
+class RowWalk {
+ public:
+  RowWalk(const Slab& slab, const Area& area, Index height)
+      : slab_(slab),
+        first_(area.first_row),
+        end_(area.end_row),
+        height_(height),
+        gathers_(slab.depth > 1 && slab.depths[1] - slab.depths[0] >= kFarApart &&
+                 area.end_column - area.first_column >= kPanelsThatRepayGathering * kPanel),
+        is_even_(!gathers_ && slab.p.a_rows.table == nullptr && slab.p.y_rows.table == nullptr),
+        a_step_(height * slab.p.a_rows.step),
+        y_step_(height * slab.p.y_rows.step) {
+    look_up();
   }
-  for (Index row = 0; row < own.rows; ++row) {
-    finish_short_row(tile, tile.y[row], column, columns, spilt[row]);
+
+  const TileRows& rows() const { return rows_; }
+  const Index* depths() const { return gathers_ ? gathered_depths_ : slab_.depths; }
+  Index first() const { return first_; }
+  bool is_whole() const { return first_ + height_ <= end_; }
+
+  bool next() {
+    first_ += height_;
+    if (is_even_ && is_whole()) {
+      rows_.a += a_step_;
+      rows_.y += y_step_;
+    } else if (first_ < end_) {
+      look_up();
+    }
+    return first_ < end_;
   }
+
+ private:
+  [[gnu::noinline]] void look_up() {
+    const TileMatMul& p = slab_.p;
+    rows_ = {p.a, p.y, list(p.a_rows, a_offsets_), list(p.y_rows, y_offsets_)};
+    if (!gathers_) return;
+    // Values of `a` that are far apart along the depth would evict each other from the cache.
+    const float* a[kTileRows];
+    for (Index row = 0; row < kTileRows; ++row)
+      a[row] = p.a + rows_.a_offsets[least(row, height_ - 1)];
+    for (Index k = 0, depth = slab_.depth; k < depth; ++k) {
+      const Index offset = slab_.depths[k];
+      gathered_depths_[k] = k * kTileRows;
+      for (Index row = 0; row < kTileRows; ++row) gathered_[k * kTileRows + row] = a[row][offset];
+    }
+    for (Index row = 0; row < kTileRows; ++row) a_offsets_[row] = row;
+    rows_.a = gathered_;
+    rows_.a_offsets = a_offsets_;
+  }
+
+  // A short tile repeats its last row, and does not store that.
+  const Index* list(const Offsets offsets, Index* own) const {
+    if (offsets.table != nullptr && is_whole()) return offsets.table + first_;
+    const Index first = first_;
+    const Index last = end_ - 1;
+    for (Index i = 0; i < kTileRows; ++i) own[i] = offsets[least(first + i, last)];
+    return own;
+  }
+
+  const Slab& slab_;
+  TileRows rows_;
+  Index first_, end_, height_;
+  bool gathers_, is_even_;
+  Index a_step_, y_step_;
+  Index a_offsets_[kTileRows], y_offsets_[kTileRows];
+  Index gathered_depths_[kMostDepth];
+  float gathered_[kMostDepth * kTileRows];
+};
+
+template <bool kPairs, int kRows, int kVectors>
+[[gnu::noinline, gnu::flatten]] void multiply_area(const Slab& slab, const Area& area) {
+  constexpr Index kColumns = Index{kVectors} * kWidth;
+  RowWalk walk(slab, area, kRows);
+  const Index* depths = walk.depths();
+  const float* first_panel = slab.b + area.first_column / kPanel * slab.panel_step;
+  do {
+    const float* b = first_panel;
+    for (Index column = area.first_column; column < area.end_column;
+         column += kColumns, b += slab.panel_step) {
+      Tile<kPairs, kRows, kVectors> tile;
+      tile.multiply(*afresh(&slab), afresh(&walk)->rows(), afresh(depths), b);
+      if (walk.is_whole() && column + kColumns <= area.end_column) {
+        tile.finish(*afresh(&slab), afresh(&walk)->rows(), column);
+        continue;
+      }
+      float spilt[kRows * kColumns];
+      tile.for_sums([&](Lanes sum, int row, Index at) { store(spilt + row * kColumns + at, sum); });
+      finish_short_tile(slab,
+                        {walk.first(), least(walk.first() + kRows, area.end_row), column,
+                         least(column + kColumns, area.end_column)},
+                        spilt, kColumns);
+    }
+  } while (walk.next());
 }
 
-// With as few vectors as the columns need.
-template <int kVectors>
-void multiply_panel(const Tile& tile, bool has_pairs, const float* b, Index column, Index columns) {
+// Shorter tiles take the last rows, where whole ones would mostly be empty.
+template <bool kPairs, int kVectors>
+void multiply_columns(const Slab& slab, Index first_column, Index end_column, Index vectors) {
   if constexpr (kVectors > 1) {
-    if (columns <= Index{kVectors - 1} * kWidth) {
-      return multiply_panel<kVectors - 1>(tile, has_pairs, b, column, columns);
-    }
+    if (vectors < kVectors)
+      return multiply_columns<kPairs, kVectors - 1>(slab, first_column, end_column, vectors);
   }
-  has_pairs ? multiply_tile<true, kVectors>(tile, b, column, columns)
-            : multiply_tile<false, kVectors>(tile, b, column, columns);
+  const Index rows = slab.p.size.rows;
+  Index tall = 0;
+  if constexpr (kVectors <= kMostVectors) {
+    const Index rest = rows % kTileRows;
+    tall = rest > kShortTileRows ? rows : rows - rest;
+    if (rest > 0 && tall > 0 && rest + kTileRows <= Index{2} * kShortTileRows) tall -= kTileRows;
+    if (tall > 0)
+      multiply_area<kPairs, kTileRows, kVectors>(slab, {0, tall, first_column, end_column});
+  }
+  if (tall < rows)
+    multiply_area<kPairs, kShortTileRows, kVectors>(slab, {tall, rows, first_column, end_column});
 }
 
-Index least(Index a, Index b) { return a < b ? a : b; }
-
-// Values of `a` that are far apart along the depth would evict each other from the cache.
-void gather_rows(Tile& tile, const Index* depths, float* gathered) {
-  for (Index k = 0; k < tile.depth; ++k) {
-    for (int row = 0; row < kRows; ++row) gathered[k * kRows + row] = tile.a[row][depths[k]];
-  }
-  for (int row = 0; row < kRows; ++row) tile.a[row] = gathered + row;
+template <bool kPairs>
+void multiply_slab(const Slab& slab, Index first_column, Index end_column) {
+  // A tile of one vector waits for its sums, so a lone vector joins the two before it.
+  constexpr int kWidest = kMostVectors == 2 ? 3 : kMostVectors;
+  const Index vectors = divide_up<Index>(end_column - first_column, kWidth);
+  Index last = vectors % kMostVectors;
+  if (kMostVectors == 2 && last == 1 && vectors > 1) last = 3;
+  const Index middle = last == 0 ? end_column : first_column + (vectors - last) * kWidth;
+  if (middle > first_column)
+    multiply_columns<kPairs, kMostVectors>(slab, first_column, middle, kMostVectors);
+  if (last > 0) multiply_columns<kPairs, kWidest>(slab, middle, end_column, last);
 }
 
-void multiply_block(const TileMatMul& p, Tile tile, Index first_k, Index first_column,
-                    Index end_column) {
-  const Index* depths = tile.depths;
-  const bool gathers = tile.depth > 1 && depths[1] - depths[0] >= kFarApart &&
-                       end_column - first_column >= kPanelsThatRepayGathering * kPanel;
-  float gathered[kMostDepth * kRows];
-  Index gathered_depths[kMostDepth];
-  if (gathers) {
-    for (Index k = 0; k < tile.depth; ++k) gathered_depths[k] = k * kRows;
-    tile.depths = gathered_depths;
-  }
-  for (Index first_row = 0; first_row < p.size.rows; first_row += kRows) {
-    tile.rows = least(kRows, p.size.rows - first_row);
-    for (int i = 0; i < kRows; ++i) {
-      // A short tile repeats its last row, and does not store that.
-      const Index row = first_row + least(i, tile.rows - 1);
-      tile.a[i] = p.a + p.a_rows[row];
-      tile.y[i] = p.y + p.y_rows[row];
-    }
-    if (gathers) gather_rows(tile, depths, gathered);
-    for (Index column = first_column; column < end_column; column += kPanel) {
-      const float* b = p.b + column * (p.b_stride > 0 ? 1 : p.size.depth) + first_k * tile.b_stride;
-      multiply_panel<kMostVectors>(tile, p.has_pairs, b, column,
-                                   least(kPanel, end_column - column));
-    }
-  }
+void look_at_next_block(const Slab& slab, Index first_k, Index column, Index block_columns) {
+  const auto [rows, columns, depth] = slab.p.size;
+  const bool goes_deeper = first_k + slab.depth < depth;
+  const Index k = goes_deeper ? first_k + slab.depth : 0;
+  const Index first = goes_deeper ? column : column + block_columns;
+  slab.ahead.clear();
+  for (Index at = first; at < least(columns, first + block_columns); at += kPanel)
+    slab.ahead.add(slab.p.b + at * depth + k * kPanel, slab.depth * kPanel * Index{sizeof(float)});
+  slab.ahead.spread_over(divide_up<Index>(rows, kTileRows) * block_columns / kPanel * slab.depth /
+                         kDepthOfRound);
 }
 
 void multiply_tiles(const TileMatMul& p) {
   const auto [rows, columns, depth] = p.size;
   const Index slabs = divide_up(depth, kMostDepth);
+  const Index slab_depth = slabs == 1 ? depth : round_up(divide_up(depth, slabs), kLine);
   const Index panels = divide_up(columns, kPanel);
-  const Index blocks = divide_up(panels * kPanel * divide_up(depth, slabs), kBlockFloats);
+  const Index blocks = divide_up(panels * kPanel * slab_depth, kBlockFloats);
+  const Index block_columns = (blocks == 1 ? panels : divide_up(panels, blocks)) * kPanel;
+  const Index b_step = p.b_stride > 0 ? p.b_stride : kPanel;
   Index depths[kMostDepth];
-  for (Index block = 0; block < blocks; ++block) {
-    for (Index slab = 0; slab < slabs; ++slab) {
-      const Index first_k = depth * slab / slabs;
-      Tile tile{};
-      tile.depths = depths;
-      tile.depth = depth * (slab + 1) / slabs - first_k;
-      tile.b_stride = p.b_stride > 0 ? p.b_stride : kPanel;
-      tile.adds = p.adds || slab > 0;
-      if (slab + 1 == slabs) tile.epilogue = p.epilogue;
-      for (Index k = 0; k < tile.depth; ++k) depths[k] = p.a_depths[first_k + k];
-      multiply_block(p, tile, first_k, panels * block / blocks * kPanel,
-                     least(columns, panels * (block + 1) / blocks * kPanel));
+  // Few rows spend too little time on a block of `b` to hide the wait for the next one.
+  const bool streams_b = p.b_stride == 0 && rows <= kFewRows && columns * depth > 4 * kBlockFloats;
+  Lookahead own;
+  for (Index column = 0; column < columns; column += block_columns) {
+    for (Index first_k = 0; first_k < depth; first_k += slab_depth) {
+      Slab slab{p,
+                p.a_depths.table != nullptr ? p.a_depths.table + first_k : depths,
+                least(slab_depth, depth - first_k),
+                p.b + first_k * b_step,
+                b_step,
+                p.b_stride > 0 ? kPanel : depth * kPanel,
+                p.y_terms != nullptr ? *p.y_terms : Terms{},
+                first_k + slab_depth >= depth && p.y_terms == nullptr ? p.epilogue : Epilogue{},
+                p.ahead != nullptr && !streams_b ? *p.ahead : own};
+      if (streams_b) look_at_next_block(slab, first_k, column, block_columns);
+      for (int i = 0; i < slab.terms.count; ++i) slab.terms.all[i].adds |= p.adds || first_k > 0;
+      if (p.a_depths.table == nullptr) {
+        for (Index k = 0, offset = first_k * p.a_depths.step, step = p.a_depths.step,
+                   count = slab.depth;
+             k < count; ++k, offset += step)
+          depths[k] = offset;
+      }
+      (p.has_pairs ? multiply_slab<true>
+                   : multiply_slab<false>)(slab, column, least(columns, column + block_columns));
     }
   }
 }
 
-void copy_rows(MatrixView from, Index rows, Index columns, float* to, Index stride) {
-  using Four = ops::Vector<float, 4>;
-  for (const float* row = from.values; rows > 0; --rows, row += from.stride, to += stride) {
-    Index i = 0;
-    for (; i + kWidth <= columns; i += kWidth) store(to + i, load<Lanes>(row + i));
-    for (; i + 4 <= columns; i += 4) store(to + i, load<Four>(row + i));
-    for (; i < columns; ++i) to[i] = row[i];
+// A few rows of `b` come from memory for the first row of `a`, and from the cache for the others.
+[[gnu::flatten]] void multiply_by_dots(const MatMulSize& size, const float* a, const float* b,
+                                       float* y, Index y_stride) {
+  constexpr int kAtOnce = 4;
+  for (Index first = 0; first < size.columns; first += kAtOnce) {
+    const float* right[kAtOnce];
+    for (int i = 0; i < kAtOnce; ++i)
+      right[i] = b + least(first + i, size.columns - 1) * size.depth;
+    for (Index row = 0; row < size.rows; ++row) {
+      Lanes sums[kAtOnce] = {};
+      for_vectors(size.depth, [&](auto access, Index k) {
+        const Lanes left = access.load(a + row * size.depth + k);
+        for (int i = 0; i < kAtOnce; ++i) sums[i] += left * access.load(right[i] + k);
+      });
+      for (Index i = 0; i < least(kAtOnce, size.columns - first); ++i) {
+        float sum = 0;
+        for (int lane = 0; lane < kWidth; ++lane) sum += sums[i][lane];
+        y[row * y_stride + first + i] = sum;
+      }
+    }
   }
+}
+
+// `kStrip` is 0 if the strips have any width.
+template <int kTerms, int kStrip>
+[[gnu::flatten]] void copy_sums(const RowCopy copy) {
+  const auto copy_span = [&](const float* from, float* to, Index width) {
+    const auto sum_at = [&](Index i, const auto& load_from) {
+      auto sum = load_from(from + copy.terms.all[0].offset + i);
+      // A lone term is never negative. It may be pairs of bf16, which arithmetic would flush to
+      // zero.
+      if (kTerms > 1) sum *= copy.terms.all[0].sign;
+      for (int k = 1; k < kTerms; ++k)
+        sum += load_from(from + copy.terms.all[k].offset + i) * copy.terms.all[k].sign;
+      return sum;
+    };
+    const auto copy_values = [&]<class V>(V, Index i) {
+      store(to + i, sum_at(i, [](const float* at) { return load<V>(at); }));
+    };
+    Index i = 0;
+    for (; i + kWidth <= width; i += kWidth) copy_values(Lanes{}, i);
+    if (kInstructions == InstructionSet::avx512 && i < width) {
+      const Access<true> rest{width - i};
+      return rest.store(to + i, sum_at(i, [&](const float* at) { return rest.load(at); }));
+    }
+    for (; i + 4 <= width; i += 4) copy_values(ops::Vector<float, 4>{}, i);
+    for (; i < width; ++i) copy_values(0.0F, i);
+  };
+  // The strips are far apart, so each gets whole cache lines at a time.
+  constexpr Index kRowsAtOnce = kStrip == 0 ? 1 : 4;
+  for (Index first = 0; first < copy.rows; first += kRowsAtOnce) {
+    const Index rows = least(kRowsAtOnce, copy.rows - first);
+    const float* from = copy.from.values + first * copy.from.stride;
+    float* to = copy.to + first * copy.to_stride;
+    Index column = 0;
+    for (; kStrip > 0 && rows == kRowsAtOnce && column + kStrip <= copy.columns;
+         column += kStrip, to += copy.strip_stride) {
+#pragma GCC unroll 4
+      for (Index row = 0; row < kRowsAtOnce; ++row)
+        copy_span(from + row * copy.from.stride + column, to + row * kStrip, kStrip);
+    }
+    for (; column < copy.columns; column += copy.strip, to += copy.strip_stride) {
+      for (Index row = 0; row < rows; ++row)
+        copy_span(from + row * copy.from.stride + column, to + row * copy.to_stride,
+                  least(copy.strip, copy.columns - column));
+    }
+  }
+}
+
+template <int kTerms>
+void copy_sums(const RowCopy& copy) {
+  if (copy.strip == kPanel) return copy_sums<kTerms, kPanel>(copy);
+  copy.strip == kStripOfRows ? copy_sums<kTerms, kStripOfRows>(copy) : copy_sums<kTerms, 0>(copy);
+}
+
+void copy_rows(const RowCopy& copy) {
+  copy.terms.count == 1 ? copy_sums<1>(copy) : copy_sums<Terms::kMost>(copy);
+}
+
+// Shuffling the two halves of a deck together transposes it, once for each bit of its width.
+template <std::size_t... kLane>
+[[gnu::always_inline]] inline void transpose_square(Lanes (&rows)[kWidth],
+                                                    std::index_sequence<kLane...> /*lanes*/) {
+  constexpr int kHalf = kWidth / 2;
+#pragma GCC unroll 4
+  for (int round = 1; round < kWidth; round *= 2) {
+    Lanes mixed[kWidth];
+#pragma GCC unroll 8
+    for (int i = 0; i < kHalf; ++i) {
+      mixed[2 * i] =
+          __builtin_shufflevector(rows[i], rows[kHalf + i], (kLane / 2 + kLane % 2 * kWidth)...);
+      mixed[2 * i + 1] = __builtin_shufflevector(rows[i], rows[kHalf + i],
+                                                 (kHalf + kLane / 2 + kLane % 2 * kWidth)...);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kWidth; ++i) rows[i] = mixed[i];
+  }
+}
+
+[[gnu::flatten]] void transpose_matrix(MatrixView from, Index rows, Index columns, float* to,
+                                       Index to_stride) {
+  for_vectors(rows, [&](auto down, Index row) {
+    for_vectors(columns, [&](auto across, Index column) {
+      Lanes square[kWidth];
+      const float* line = from.values + row * from.stride + column;
+#pragma GCC unroll 16
+      for (int i = 0; i < kWidth; ++i, line = afresh(line + from.stride)) {
+        square[i] = i < down.count ? across.load(line) : Lanes{};
+        __builtin_prefetch(line + 2 * kLine);
+      }
+      transpose_square(square, std::make_index_sequence<kWidth>{});
+      float* out = to + column * to_stride + row;
+#pragma GCC unroll 16
+      for (int i = 0; i < kWidth; ++i, out = afresh(out + to_stride)) {
+        if (i < across.count) down.store(out, square[i]);
+      }
+    });
+  });
 }
 
 void pair_rows(const Bf16Rows& given, float* to, Index stride) {
@@ -212,14 +489,23 @@ void pair_rows(const Bf16Rows& given, float* to, Index stride) {
   }
 }
 
+void apply_epilogue(const Epilogue& given, float* row, Index columns) {
+  const Epilogue epilogue = given;
+  for_vectors(columns, [&](auto access, Index column) {
+    access.store(row + column, access.finish(epilogue, access.load(row + column), column));
+  });
+}
+
 void to_bf16(const float* from, Index count, ops::Bf16* to) {
   Index i = 0;
   for (; i + kWidth <= count; i += kWidth) store(to + i, load<Lanes>(from + i));
   for (; i < count; ++i) store(to + i, from[i]);
 }
 
-[[maybe_unused]] const bool kAddedTiles =
-    add_tile_kernel(kInstructions, {kPanel, multiply_tiles, copy_rows, pair_rows, to_bf16});
+constexpr TileKernel kTileKernel{kWidth,           kPanel,         multiply_tiles,
+                                 multiply_by_dots, copy_rows,      transpose_matrix,
+                                 pair_rows,        apply_epilogue, to_bf16};
+[[maybe_unused]] const bool kAddedTiles = add_tile_kernel(kInstructions, kTileKernel);
 
 }  // namespace
 }  // namespace learner::backend::cpu

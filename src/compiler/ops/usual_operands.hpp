@@ -1,0 +1,115 @@
+#pragma once
+
+// A functor checks whether each operand is present, which type it has and whether it is aligned. On
+// a GPU, each such branch makes one load finish before the next can start, and on a CPU the
+// branches outnumber the arithmetic. So for the operands that a functor declares as usual, a device
+// does these checks once, and picks a kernel that was compiled for the answers. All activations
+// among those operands have the same type.
+
+#include <cstdint>
+
+#include "compiler/ops/loops.hpp"
+
+namespace learner::compiler::ops {
+
+template <class F>
+concept HasUsualOperands = requires {
+  F::kUsualOperands;
+};
+
+// The results of those checks, in which only a functor whose rows are whole Packs can be aligned.
+struct OperandSurvey {
+  template <class... Operands>
+  LEARNER_KERNEL void operator()(const Operands&... operands) {
+    (note(operands), ...);
+  }
+
+  LEARNER_KERNEL void note(const void* data, bool moves_in_packs = false) {
+    present |= data != nullptr ? 1U << count : 0;
+    ++count;
+    if (moves_in_packs && reinterpret_cast<std::uintptr_t>(data) % 16 != 0) is_aligned = false;
+  }
+  LEARNER_KERNEL void note(const PerColumn& values) { note(values.data, true); }
+  template <class Void>
+  LEARNER_KERNEL void note(const Values<Void>& values) {
+    note(values.data, true);
+    if (values) (values.is_bf16 ? has_bf16 : has_fp32) = true;
+  }
+  template <class Pointer>
+  LEARNER_KERNEL void note(const Rows<Pointer>& rows) {
+    note(rows.values);
+    if (rows.stride % kPackLanes != 0) is_aligned = false;
+  }
+
+  int count = 0;
+  unsigned present = 0;
+  bool has_bf16 = false, has_fp32 = false;
+  bool is_aligned = true;
+};
+
+// Writes the answers into a kernel's own copy of the functor, where the compiler sees them as
+// constants.
+template <unsigned kPresent, bool kIsBf16>
+struct Assuming {
+  template <class F>
+  LEARNER_KERNEL static void apply(F& f) {
+    Assuming visit;
+    f.visit_operands(visit);
+  }
+
+  template <class... Operands>
+  LEARNER_KERNEL void operator()(Operands&... operands) {
+    (assume(operands), ...);
+  }
+
+  template <class T>
+  LEARNER_KERNEL void assume(T*& data) {
+    if ((kPresent >> count++ & 1) == 0) {
+      data = nullptr;
+    } else if (data == nullptr) {
+      __builtin_unreachable();
+    }
+  }
+  LEARNER_KERNEL void assume(PerColumn& values) {
+    assume(values.data);
+    values.is_aligned = true;
+  }
+  template <class Void>
+  LEARNER_KERNEL void assume(Values<Void>& values) {
+    assume(values.data);
+    values.is_bf16 = kIsBf16;
+    values.is_aligned = true;
+  }
+  template <class Pointer>
+  LEARNER_KERNEL void assume(Rows<Pointer>& rows) {
+    assume(rows.values);
+  }
+
+  int count = 0;
+};
+
+struct AssumingNothing {
+  template <class F>
+  LEARNER_KERNEL static void apply(F& /*f*/) {}
+};
+
+// Calls launch(Assuming<...>{}) and returns true, if the operands of an F are usual.
+template <class F, bool kMayBeBf16 = true, std::size_t kIndex = 0, class Launch>
+[[gnu::always_inline]] inline bool launch_as_surveyed(const OperandSurvey& survey,
+                                                      const Launch& launch) {
+  if constexpr (kIndex == sizeof(F::kUsualOperands) / sizeof(Presence)) {
+    return false;
+  } else {
+    constexpr unsigned kPresent = F::kUsualOperands[kIndex].bits;
+    if (survey.present != kPresent)
+      return launch_as_surveyed<F, kMayBeBf16, kIndex + 1>(survey, launch);
+    if (survey.has_bf16 == survey.has_fp32) return false;
+    if (survey.has_fp32) launch(Assuming<kPresent, false>{});
+    if constexpr (kMayBeBf16) {
+      if (survey.has_bf16) launch(Assuming<kPresent, true>{});
+    }
+    return kMayBeBf16 || survey.has_fp32;
+  }
+}
+
+}  // namespace learner::compiler::ops
