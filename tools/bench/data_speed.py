@@ -10,14 +10,13 @@ import re
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import photos
-from processes import KEEP_HEAP, run
+from processes import KEEP_HEAP, run, seconds_of
 
 HERE = Path(__file__).resolve().parent
 BIN = HERE.parent.parent / "build" / "bin"
@@ -36,12 +35,6 @@ layer { name: "loss" type: "SoftmaxWithLoss" bottom: "scores" bottom: "label" to
 SOLVER = """net: "{net}" base_lr: 0.01 lr_policy: "fixed" max_iter: 20 display: 20
 snapshot_after_train: false solver_mode: CPU
 """
-
-
-def seconds_of(*command: object) -> float:
-    start = time.perf_counter()
-    run(command)
-    return time.perf_counter() - start
 
 
 def drop_from_cache(path: Path) -> None:

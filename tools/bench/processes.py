@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,6 +29,12 @@ def run(
     if done.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
     return done
+
+
+def seconds_of(*command: object) -> float:
+    start = time.perf_counter()
+    run(command)
+    return time.perf_counter() - start
 
 
 def peak_bytes(command: Sequence[object]) -> int:

@@ -11,9 +11,9 @@ import re
 import sys
 from statistics import median
 
+from contests import MEMORY_FORMATS
 from hosts import Hosts, UnavailableError, make_hosts
 from processes import HERE, KEEP_HEAP, ROOT, run
-from step_speed import MEMORY_FORMATS
 
 BATCH, IMAGE = 16, "3x224x224"
 NET = [f"--model={ROOT}/models/resnet50/train_val.prototxt", f"--input_shape={IMAGE}", "--device=cpu"]
@@ -44,7 +44,7 @@ class Benchmark:
 
     def torch_speed(self, memory_format: str) -> float:
         variables = [f"{name}={value}" for name, value in KEEP_HEAP.items()]
-        words = ["resnet50", f"{BATCH}x{IMAGE}", memory_format, "cpu", str(self.options.iterations)]
+        words = ["resnet50", str(BATCH), memory_format, "cpu", str(self.options.iterations)]
         program = [self.options.python, str(HERE / "torch_step.py"), *words]
         command = ["env", *variables, "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=eth0", *program]
         command += ["--ddp", f"tcp://{self.hosts.address(PLACEMENT[0])}:29500"]

@@ -1,133 +1,98 @@
 #!/usr/bin/env python3
-"""Times a whole training step in learner and in its peers, in turns, and prints the ratios.
+"""Times a training step beside PyTorch's, or a forward pass beside ONNX Runtime's, and prints the ratios.
 
-PyTorch gets its faster memory format. Peak memory is the process's on a CPU, and the tensors' on a GPU.
+The programs take turns. Peak memory is the process's on a CPU, and the tensors' on a GPU.
 """
 
 import argparse
-import json
-import os
-import re
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
-from statistics import median
-from typing import Any
+from statistics import geometric_mean, median
 
-from processes import HERE, KEEP_HEAP, ROOT, peak_bytes, run
-from workloads import WORKLOADS, Workload, for_caffe, training_net
+from contests import Contest, Forward, Training
+from processes import ROOT, run
+from workloads import WORKLOADS, Workload
 
-MEMORY_FORMATS = ("contiguous_format", "channels_last")
-HEADER = """\
-| net, batch | learner, images/s | PyTorch eager | ratio | `torch.compile` | ratio | Caffe | ratio \
-| learner's peak, MiB | PyTorch's |
-|---|---|---|---|---|---|---|---|---|---|"""
+FORWARD_BATCHES = (1, 16)
 
 
-class Contest:
-    def __init__(self, options: argparse.Namespace, work: Workload, folder: Path) -> None:
-        self.options, self.work = options, work
-        net = training_net(work.source(options.zoo))
-        self.model, self.caffe_model = folder / "net.prototxt", folder / "caffe.prototxt"
-        self.model.write_text(net)
-        self.caffe_model.write_text(for_caffe(net, work))
-        self.plan = json.loads(run(self.learner("plan", "--json")).stdout)
+def compare(contest: Contest, rounds: int) -> float:
+    """Prints a row, and returns learner's ratio to the peer's faster way."""
+    contest.choose_iterations()
+    runners = {"learner": contest.learner_speed, **contest.peers, **contest.others}
+    speeds: dict[str, list[float]] = {name: [] for name in runners}
+    for _ in range(rounds):
+        for name, runner in runners.items():
+            speeds[name].append(runner())
+        # A way of the peer's that is far behind its other is not timed again.
+        best = max(median(speeds[name]) for name in contest.peers)
+        for name in contest.peers:
+            if median(speeds[name]) < 0.8 * best:
+                runners.pop(name, None)
+    ours = median(speeds["learner"])
+    peer = max(contest.peers, key=lambda name: median(speeds[name]))
+    cells = [f"{contest.work.name}, {contest.batch}", f"{ours:,.1f}"]
+    for name in (peer, *contest.others):
+        cells += [f"{median(speeds[name]):,.1f}, {name}", f"{ours / median(speeds[name]):.2f}"]
+    if contest.options.memory:
+        cells.append(" and ".join(f"{peak / 2**20:,.0f}" for peak in contest.peaks(peer)) + " MiB")
+    print(f"| {' | '.join(cells)} |", flush=True)
+    if contest.options.ops:
+        print("\n".join(contest.op_table()), flush=True)
+    return ours / median(speeds[peer])
 
-    def learner(self, *words: str) -> list[str]:
-        flags = [
-            f"--model={self.model}",
-            f"--input_shape={self.work.image}",
-            f"--batch_size={self.work.batch}",
-        ]
-        device = [f"--device={self.options.device}", f"--precision={self.options.precision}"]
-        return [self.options.learner, *words, *flags, *device]
 
-    def torch(self, memory_format: str, iterations: int, *flags: str) -> list[str]:
-        words = [self.work.net, f"{self.work.batch}x{self.work.image}", memory_format, self.options.device]
-        program = [self.options.python, str(HERE / "torch_step.py")]
-        return [*program, *words, str(iterations), f"--precision={self.options.precision}", *flags]
+def batches_of(work: Workload, options: argparse.Namespace) -> tuple[int, ...]:
+    if options.forward and not work.reads_images:
+        return ()
+    if options.batch:
+        return tuple(options.batch)
+    if options.forward:
+        return FORWARD_BATCHES
+    return work.batches[:2] if options.device == "cpu" else work.batches[2:]
 
-    def learner_speed(self) -> float:
-        log = run(self.learner("time", f"--iterations={self.work.iterations}")).stderr
-        if "; using fp32" in log:
-            sys.exit(f"{self.options.precision} is not measured, because this device lacks it")
-        return float(re.findall(r"Throughput: (\S+) images/s", log)[-1])
 
-    def torch_result(self, memory_format: str, *flags: str) -> dict[str, Any]:
-        command = self.torch(memory_format, self.work.iterations, *flags)
-        result: dict[str, Any] = json.loads(run(command, KEEP_HEAP).stdout)
-        ours, theirs = self.plan["parameters"], result["parameters"]
-        if ours != theirs:
-            sys.exit(f"{self.work.net} has {ours} parameters here and {theirs} in PyTorch")
-        return result
-
-    def caffe_speed(self) -> float:
-        """Its `time` has no update, which only flatters it."""
-        iterations = max(1, self.work.iterations // 10)
-        log = run([self.options.caffe, "time", "-model", self.caffe_model, "-iterations", iterations]).stderr
-        return 1000 * self.work.batch / float(re.findall(r"Average Forward-Backward: (\S+) ms", log)[-1])
-
-    def peaks(self, memory_format: str) -> tuple[int, int]:
-        """PyTorch is free to give its heap back here."""
-        if self.options.device == "cuda":
-            return self.plan["peak_bytes"], self.torch_result(memory_format)["device_bytes"]
-        return peak_bytes(self.learner("time", "--iterations=1")), peak_bytes(self.torch(memory_format, 1))
-
-    def row(self) -> str:
-        speeds: dict[str, list[float]] = defaultdict(list)
-
-        def faster_format() -> str:
-            return max(MEMORY_FORMATS, key=lambda name: median(speeds[name]))
-
-        for _ in range(self.options.rounds):
-            speeds["learner"].append(self.learner_speed())
-            for name in MEMORY_FORMATS:
-                speeds[name].append(self.torch_result(name)["images_per_second"])
-            if self.options.compile:
-                # On a CPU and a GPU alike, the compiler itself prefers this format.
-                speeds["compiled"].append(
-                    self.torch_result("channels_last", "--compile")["images_per_second"]
-                )
-            if self.options.caffe:
-                speeds["caffe"].append(self.caffe_speed())
-        ours = median(speeds["learner"])
-
-        def beside(peer: str, remark: str = "") -> list[str]:
-            if not speeds[peer]:
-                return ["", ""]
-            return [f"{median(speeds[peer]):,.1f}{remark}", f"{ours / median(speeds[peer]):.2f}"]
-
-        cells = [f"{self.work.net}, {self.work.batch}", f"{ours:,.1f}"]
-        cells += beside(faster_format(), f", {faster_format()}") + beside("compiled") + beside("caffe")
-        cells += [f"{peak / 2**20:,.0f}" for peak in self.peaks(faster_format())]
-        return "| " + " | ".join(cells) + " |"
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", default=sys.executable, help="an interpreter that has the peer")
+    parser.add_argument("--learner", default=str(ROOT / "build" / "bin" / "learner"))
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--precision", choices=("fp32", "tf32", "bf16"), help="fp32, or bf16 on a GPU")
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NET")
+    parser.add_argument("--batch", nargs="+", type=int, metavar="N", help="instead of each net's own sizes")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=3, metavar="N")
+    parser.add_argument("--seconds", type=float, default=1, help="the least length of learner's timing")
+    parser.add_argument("--ops", action="store_true", help="also list learner's ops against their limits")
+    parser.add_argument("--forward", action="store_true", help="time inference, beside ONNX Runtime")
+    parser.add_argument("--memory", action="store_true", help="also measure the peak memory of training")
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--caffe", metavar="PROGRAM", help="also time this Caffe, on the CPU")
+    options = parser.parse_args()
+    options.precision = options.precision or {"cpu": "fp32", "cuda": "bf16"}[options.device]
+    if options.forward and (options.memory or options.compile or options.caffe or options.device != "cpu"):
+        parser.error("--forward runs on a CPU, and without --memory, --compile and --caffe")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", default=sys.executable, help="an interpreter that has PyTorch")
-    parser.add_argument("--learner", default=str(ROOT / "build" / "bin" / "learner"))
-    parser.add_argument("--device", choices=WORKLOADS, default="cpu")
-    parser.add_argument("--precision", choices=("fp32", "tf32", "bf16"), help="fp32, or bf16 on a GPU")
-    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
-    parser.add_argument("--caffe", metavar="PROGRAM", help="also time this Caffe, on the CPU")
-    zoo = Path(os.environ.get("LEARNER_ZOO", ROOT.parent / "shared" / "zoo"))
-    parser.add_argument("--zoo", type=Path, default=zoo, help="the folder with GoogLeNet and MobileNet")
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=3, metavar="N")
-    parser.add_argument("--only", nargs="+", choices=[work.net for work in WORKLOADS["cpu"]])
-    options = parser.parse_args()
-    options.precision = options.precision or {"cpu": "fp32", "cuda": "bf16"}[options.device]
-    version = run([options.python, "-c", "import torch; print(torch.__version__)"]).stdout.strip()
-    print(f"{options.precision} on {options.device}, beside PyTorch {version}\n\n{HEADER}", flush=True)
-    for work in WORKLOADS[options.device]:
-        if options.only and work.net not in options.only:
-            continue
-        if not work.source(options.zoo).exists():
-            print(f"| {work.net}: not measured, for lack of {work.source(options.zoo)} |")
-            continue
+    options = parse_options()
+    peer = "onnxruntime" if options.forward else "torch"
+    version = run([options.python, "-c", f"import {peer}; print({peer}.__version__)"]).stdout.strip()
+    print(f"{options.precision} on {options.device}, beside {peer} {version}")
+    print("| net, batch | learner, samples/s | each peer's speed, and learner's ratio to it |", flush=True)
+    ratios = {}
+    for work in map(WORKLOADS.__getitem__, options.only):
         with tempfile.TemporaryDirectory() as folder:
-            print(Contest(options, work, Path(folder)).row(), flush=True)
+            for batch in batches_of(work, options):
+                contest = (Forward if options.forward else Training)(options, work, batch, Path(folder))
+                ratio = compare(contest, options.rounds)
+                if not work.reads_text:
+                    ratios[f"{work.name} at batch {batch}"] = ratio
+    if ratios:
+        worst = min(ratios, key=ratios.__getitem__)
+        print(f"The convolutional nets' geometric mean is {geometric_mean(ratios.values()):.2f}.", end=" ")
+        print(f"The worst is {worst}, with {ratios[worst]:.2f}.")
 
 
 if __name__ == "__main__":

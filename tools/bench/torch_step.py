@@ -7,13 +7,21 @@ import time
 
 import torch
 from torch import Tensor, nn
-from torch_nets import NETS
+from torch_net import Lstm, TorchNet
+from workloads import WORKLOADS, Workload
+
+
+def random_inputs(work: Workload, batch: int) -> dict[str, Tensor]:
+    if work.reads_text:
+        return {name: torch.randint(1000, (batch, *work.sample)) for name in (work.input, "label", "goes_on")}
+    labels = torch.zeros(batch, *(work.label or ()), dtype=torch.long)
+    return {work.input: torch.randn(batch, *work.sample), "label": labels, "classes": labels}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("net", choices=NETS)
-    parser.add_argument("shape", help="NxCxHxW")
+    parser.add_argument("net", choices=WORKLOADS)
+    parser.add_argument("batch", type=int)
     parser.add_argument("memory_format", choices=("contiguous_format", "channels_last"))
     parser.add_argument("device", choices=("cpu", "cuda"))
     parser.add_argument("iterations", type=int)
@@ -22,26 +30,31 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="with torch.compile, not eagerly")
     options = parser.parse_args()
 
+    torch.set_flush_denormal(True)  # As learner does. A sharp softmax makes many.
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = options.precision != "fp32"
-    place = {"device": options.device, "memory_format": getattr(torch, options.memory_format)}
-    net = NETS[options.net]().to(**place)
+    work = WORKLOADS[options.net]
+    is_volume = len(work.sample) == 4 and options.memory_format == "channels_last"
+    layout = getattr(torch, "channels_last_3d" if is_volume else options.memory_format)
+    net = TorchNet(work.training_net(options.batch), random_inputs(work, 2))
+    for module in net.modules():
+        if isinstance(module, Lstm):
+            module.state = None  # It is of the batch that found the shapes.
+    parameters = net.parameter_count()
+    net.to(options.device, memory_format=layout)
+    inputs = {name: value.to(options.device) for name, value in random_inputs(work, options.batch).items()}
+    inputs[work.input] = inputs[work.input].contiguous(memory_format=layout)
     rank, ranks = 0, 1
     if options.ddp:
         rank, ranks = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
         torch.distributed.init_process_group(init_method=options.ddp, rank=rank, world_size=ranks)
         net = nn.parallel.DistributedDataParallel(net, broadcast_buffers=False, gradient_as_bucket_view=True)
-    images = torch.randn(*map(int, options.shape.split("x"))).to(**place)
-    labels = torch.zeros(len(images), dtype=torch.long, device=options.device)
     # A rate of 0, as in `learner time`: the work is the same, and the values stay ordinary.
     optimiser = torch.optim.SGD(net.parameters(), lr=0, momentum=0.9, weight_decay=5e-4, fused=True)
 
     def find_loss() -> Tensor:
         with torch.autocast(options.device, torch.bfloat16, enabled=options.precision == "bf16"):
-            scores = net(images)
-            if isinstance(scores, Tensor):
-                return nn.functional.cross_entropy(scores, labels)
-            return sum(weight * nn.functional.cross_entropy(each, labels) for weight, each in scores)
+            return net(inputs)
 
     forward = torch.compile(find_loss) if options.compile else find_loss
 
@@ -57,10 +70,9 @@ def main() -> None:
 
     seconds_for(max(2, options.iterations // 5))
     result = {
-        "images_per_second": ranks * len(images) * options.iterations / seconds_for(options.iterations),
-        "parameters": sum(tensor.numel() for tensor in net.state_dict().values()),
+        "images_per_second": ranks * options.batch * options.iterations / seconds_for(options.iterations),
+        "parameters": parameters,
         "device_bytes": torch.cuda.max_memory_allocated() if options.device == "cuda" else 0,
-        "version": torch.__version__,
     }
     if rank == 0:
         print(json.dumps(result))

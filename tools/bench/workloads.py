@@ -1,65 +1,127 @@
-"""The nets that the step benchmark times, as prototxt for learner and for Caffe."""
+"""The nets that the speed benchmarks time. Both learner's prototxt and PyTorch's module come from these."""
 
-import re
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from processes import ROOT
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-ZOO_FILES = {
-    "googlenet": "BVLC-caffe/models/bvlc_googlenet/train_val.prototxt",
-    "mobilenet_v2": "shicai-MobileNet-Caffe/mobilenet_v2_deploy.prototxt",
-}
-DATA_LAYER = 'layer { name: "data" type: "Data" top: "data" top: "label" data_param { batch_size: 1 } }\n'
+import architectures
+from nets import classifiers, detection, pose, sequences
+from nets.builder import Fields, Net, Word
+
+__all__ = ["WORKLOADS", "Fields", "Net", "Workload", "listed"]
+
+Body = Callable[[Net], str | list[str]]
+
+
+def listed(names: str | list[str]) -> list[str]:
+    return names if isinstance(names, list) else [names]
+
+
+def shipped(model: Callable[[], Net], *results: str) -> Body:
+    """The layers of a shipped model that lie between its data and these blobs."""
+
+    def add(net: Net) -> list[str]:
+        needed = set(results)
+        kept: list[Fields] = []
+        for layer in reversed(model().layers):
+            if layer["bottom"] and needed & set(listed(layer["top"])):
+                needed |= set(listed(layer["bottom"]))
+                kept.insert(0, layer)
+        net.layers += kept
+        return list(results)
+
+    return add
+
+
+def constant(net: Net, name: str, shape: list[int]) -> str:
+    return net.add(name, "DummyData", [], dummy_data_param={"shape": {"dim": shape}})
 
 
 @dataclass(frozen=True)
 class Workload:
-    net: str
-    image: str
-    batch: int
-    iterations: int
+    """Its loss is a cross-entropy with labels of shape `label`, or else the results' sum of squares."""
 
-    def source(self, zoo: Path) -> Path:
-        if self.net in ZOO_FILES:
-            return zoo / ZOO_FILES[self.net]
-        return ROOT / "models" / self.net / "train_val.prototxt"
+    name: str
+    body: Body
+    sample: tuple[int, ...]
+    batches: tuple[int, ...]  # A small and a large one for a CPU, and one for a GPU.
+    label: tuple[int, ...] | None = ()
+    input: str = "data"
+
+    @property
+    def reads_images(self) -> bool:
+        return len(self.sample) == 3
+
+    @property
+    def reads_text(self) -> bool:
+        return len(self.sample) == 1
+
+    def forward_net(self, batch: int) -> Net:
+        net = Net(self.name, "")
+        net.add(self.input, "Input", [], input_param={"shape": {"dim": [batch, *self.sample]}})
+        self.body(net)
+        return net
+
+    def training_net(self, batch: int, text: str = "", uses_loader: bool = True) -> Net:
+        """`learner time --input_shape` gives a Data layer random images."""
+        net, label = Net(self.name, ""), "label"
+        if self.reads_text:
+            read = {"source": text, "batch_size": batch, "steps": self.sample[0], "tokens": Word("SPACED")}
+            read |= {"vocabulary": text, "vocabulary_size": sequences.Language().words}
+            net.source("TextData", "TRAIN", [self.input, label, "goes_on"], text_data_param=read)
+        elif self.reads_images and uses_loader:
+            net.data("TRAIN", "random", batch, {"scale": 1 / 64, "mean_value": 128})
+            if self.label != ():
+                net.add("unused", "Silence", label, top=[])
+        else:
+            noise = {"shape": {"dim": [batch, *self.sample]}, "data_filler": {"type": "uniform"}}
+            net.add(self.input, "DummyData", [], dummy_data_param=noise)
+        if self.label is not None and not self.reads_text and (self.label or not uses_loader):
+            label = constant(net, "classes", [batch, *self.label])
+        for result in listed(self.body(net)):
+            if self.label is None:
+                squares = {"operation": Word("SUMSQ")}
+                net.add(f"{result}_loss", "Reduction", result, reduction_param=squares, loss_weight=1e-6)
+            else:
+                axis = {"axis": 2 if self.reads_text else 1}
+                net.add("loss", "SoftmaxWithLoss", [result, label], softmax_param=axis)
+        return net
 
 
+PHOTO = (3, 224, 224)
 WORKLOADS = {
-    "cpu": [
-        Workload("lenet", "1x28x28", 64, 400),
-        Workload("alexnet", "3x227x227", 64, 3),
-        Workload("resnet50", "3x224x224", 16, 2),
-        Workload("googlenet", "3x224x224", 16, 3),
-        Workload("mobilenet_v2", "3x224x224", 16, 4),
-    ],
-    "cuda": [
-        Workload("lenet", "1x28x28", 256, 500),
-        Workload("alexnet", "3x227x227", 256, 30),
-        Workload("resnet50", "3x224x224", 256, 15),
-        Workload("googlenet", "3x224x224", 256, 15),
-        Workload("mobilenet_v2", "3x224x224", 256, 15),
-    ],
-}
-
-
-def training_net(source: Path) -> str:
-    """A deploy net gets a data layer, batch statistics, and a loss in place of its Softmax."""
-    text = source.read_text()
-    if "SoftmaxWithLoss" in text:
-        return text
-    text = re.sub(r"^(input(_dim)?| *use_global_stats):.*\n", "", text, flags=re.MULTILINE)
-    return DATA_LAYER + re.sub(r'"Softmax"(\s*bottom: \S+)', r'"SoftmaxWithLoss"\1 bottom: "label"', text)
-
-
-def for_caffe(net: str, work: Workload) -> str:
-    """With constant images in place of the data layers, and without NVIDIA's label smoothing."""
-    blocks = re.split(r"^(?=layer \{)", net, flags=re.MULTILINE)
-    layers = "".join(block for block in blocks if 'type: "Data"' not in block)
-    images = ", ".join([str(work.batch), *work.image.split("x")])
-    shapes = f"shape {{ dim: [{images}] }} shape {{ dim: {work.batch} }} data_filler {{ value: 1 }}"
-    data = (
-        f'layer {{ name: "data" type: "DummyData" top: ["data", "label"] dummy_data_param {{ {shapes} }} }}'
+    work.name: work
+    for work in (
+        Workload("lenet", shipped(classifiers.lenet, "ip2"), (1, 28, 28), (64, 256, 256)),
+        Workload("alexnet", shipped(classifiers.alexnet, "fc8"), (3, 227, 227), (16, 64, 256)),
+        Workload("vgg16", architectures.vgg16, PHOTO, (2, 8, 128)),
+        Workload("googlenet", architectures.googlenet, PHOTO, (4, 16, 256)),
+        Workload("resnet18", architectures.resnet18, PHOTO, (4, 32, 256)),
+        Workload("resnet20", shipped(classifiers.cifar10_resnet20, "fc"), (3, 32, 32), (32, 128, 256)),
+        Workload("resnet50", shipped(classifiers.resnet50, "fc"), PHOTO, (4, 16, 256)),
+        Workload("resnext50", architectures.resnext50, PHOTO, (4, 16, 128)),
+        Workload("densenet121", architectures.densenet121, PHOTO, (4, 16, 128)),
+        Workload("mobilenet_v2", architectures.mobilenet_v2, PHOTO, (4, 32, 256)),
+        Workload("efficientnet_b0", architectures.efficientnet_b0, PHOTO, (4, 32, 256)),
+        Workload("shufflenet_v2", architectures.shufflenet_v2, PHOTO, (8, 64, 256)),
+        Workload("unet", architectures.unet, (3, 128, 128), (2, 16, 128), label=(128, 128)),
+        Workload(
+            "ssd",
+            shipped(detection.ssd_mobilenet, "mbox_loc", "mbox_conf"),
+            (3, 300, 300),
+            (4, 16, 128),
+            None,
+        ),
+        Workload("hrnet", shipped(pose.hrnet, "heatmaps"), (3, 256, 192), (2, 8, 64), None),
+        Workload(
+            "voxelpose", shipped(pose.voxelpose, "positions"), (15, 64, 64, 64), (1, 2, 2), None, "volumes"
+        ),
+        Workload("squeezenet", architectures.squeezenet, PHOTO, (4, 32, 256)),
+        Workload("regnet_y", architectures.regnet_y, PHOTO, (4, 32, 256)),
+        Workload("darknet19", architectures.darknet19, PHOTO, (4, 16, 128)),
+        Workload("lstm", shipped(sequences.lstm_lm, "scores"), (20,), (20, 80, 20), input="words"),
     )
-    return data + "\n" + re.sub(r"label_smoothing: [\d.]+", "", layers)
+}
