@@ -254,27 +254,29 @@ Work prepare_sweep_work(const std::vector<BoundOp>& ops, const compiler::Sweep& 
   const auto leader = ops.begin() + static_cast<Index>(sweep.feeders);
   const auto& [op, arguments] = *leader;
   const bool is_led = ops::as_library_op(*op).has_value();
-  std::vector<Work> parts;
-  Neighbours neighbours;
+  std::shared_ptr<Followers> followers;
   if (std::vector following(leader + (is_led ? 1 : 0), ops.end()); !following.empty()) {
-    const auto followers = std::make_shared<Followers>(std::move(following), sweep.rows,
-                                                       is_led ? arguments.outputs[0].data : nullptr,
-                                                       settings.instructions);
-    neighbours.followers = followers.get();
-    parts.emplace_back([followers] { followers->finish(); });
+    followers = std::make_shared<Followers>(std::move(following), sweep.rows,
+                                            is_led ? arguments.outputs[0].data : nullptr,
+                                            settings.instructions);
   }
-  if (!is_led) return parts.front();
-  const GemmKernel kernel = checked_kernel(*op, arguments, settings);
+  if (!is_led) return [followers] { followers->finish(); };
+  std::shared_ptr<Feeders> feeders;
   if (sweep.feeders > 0) {
-    const auto feeders = std::make_shared<Feeders>(
-        std::vector(ops.begin(), leader), sweep.fed_rows,
-        arguments.inputs[op->traits().by_rows.fed_input.value()], settings.instructions);
-    parts.emplace(parts.begin(), [feeders] { feeders->finish(); });
-    if (kernel.takes_feed) neighbours.feed = Feed(feeders.get());
+    feeders = std::make_shared<Feeders>(std::vector(ops.begin(), leader), sweep.fed_rows,
+                                        arguments.inputs[op->traits().by_rows.fed_input.value()],
+                                        settings.instructions);
   }
-  const bool feeds_first = sweep.feeders > 0 && !kernel.takes_feed;
-  parts.insert(parts.begin() + (feeds_first ? 1 : 0), kernel.bind(arguments, neighbours));
-  return in_turn(parts);
+  const GemmKernel kernel = checked_kernel(*op, arguments, settings);
+  const bool is_fed = feeders && kernel.takes_feed;
+  const Work lead =
+      kernel.bind(arguments, {is_fed ? Feed(feeders.get()) : Feed(), followers.get()});
+  return [=] {
+    if (feeders && !is_fed) feeders->finish();
+    lead();
+    if (is_fed) feeders->finish();
+    if (followers) followers->finish();
+  };
 }
 
 std::unique_ptr<Device> make_device(World& world, int threads, const Settings& settings) {
