@@ -22,6 +22,8 @@ find_package(fmt REQUIRED)
 find_package(PNG REQUIRED)
 find_package(leveldb REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(CURL 7.68 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(ICU REQUIRED COMPONENTS uc)
 find_package(LibXml2 REQUIRED)
 find_path(DATE_INCLUDE_DIR date/date.h REQUIRED)
@@ -86,4 +88,5 @@ string(JOIN "," LEARNER_LIBRARIES
   "LMDB=${lmdb_VERSION}" "LevelDB=${leveldb_VERSION}" "HDF5=${hdf5_VERSION}" "glog=${glog_VERSION}"
   "gflags=${gflags_VERSION}" "fmt=${fmt_VERSION}" "hwloc=${hwloc_VERSION}" "libjpeg=${jpeg_VERSION}"
   "libpng=${PNG_VERSION_STRING}" "libwebp=${webp_libwebp_VERSION}" "libarchive=${archive_VERSION}"
-  "GraphicsMagick=${magick_VERSION}" "libxml2=${LIBXML2_VERSION_STRING}" "ICU=${ICU_VERSION}")
+  "GraphicsMagick=${magick_VERSION}" "libxml2=${LIBXML2_VERSION_STRING}" "ICU=${ICU_VERSION}"
+  "libcurl=${CURL_VERSION_STRING}" "OpenSSL=${OPENSSL_VERSION}")

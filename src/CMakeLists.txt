@@ -51,10 +51,15 @@ learner_folder(engine)
 learner_folder(engine/prediction)
 learner_folder(train)
 learner_folder(train/selftest LIBRARIES ${CMAKE_DL_LIBS})
-learner_folder(monitor LIBRARIES nlohmann_json::nlohmann_json)
+learner_folder(monitor LIBRARIES nlohmann_json::nlohmann_json OpenSSL::Crypto)
 target_compile_definitions(learner_monitor PRIVATE
   LEARNER_VERSION="${PROJECT_VERSION}" LEARNER_LIBRARIES="${LEARNER_LIBRARIES}")
 learner_folder(models/onnx)
+learner_folder(models/nets)
+learner_folder(models/pretrained LIBRARIES CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto)
+learner_folder(models/zoo)
+learner_folder(models/importer)
+learner_folder(models/jobs)
 learner_folder(api)
 
 # All of the above is the library. The tests link the same objects with a simulated GPU.

@@ -50,5 +50,6 @@ install_build_packages() {
     libopenmpi-dev openmpi-bin libdnnl-dev libprotobuf-dev protobuf-compiler libfmt-dev \
     libgoogle-glog-dev libgflags-dev libhwloc-dev libxxhash-dev libicu-dev libcsv-dev libhowardhinnant-date-dev \
     liblmdb-dev libleveldb-dev libsnappy-dev libhdf5-dev libarchive-dev libxml2-dev zlib1g-dev \
-    libjpeg-dev libpng-dev libwebp-dev libexif-dev libgraphicsmagick1-dev libopencv-imgproc-dev
+    libjpeg-dev libpng-dev libwebp-dev libexif-dev libgraphicsmagick1-dev libopencv-imgproc-dev \
+    libcurl4-openssl-dev libssl-dev
 }

@@ -33,4 +33,11 @@ struct Half {
   std::uint16_t bits;
 };
 
+// A bfloat16 in a file: the upper half of a float.
+struct BrainHalf {
+  explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+  std::uint16_t bits;
+};
+
 }  // namespace learner

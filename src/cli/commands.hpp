@@ -20,6 +20,8 @@ void device_query_command(distributed::World& world);
 void selftest_command(distributed::World& world);
 
 // These run outside any job. They take the arguments after their name, and return the exit status.
+int new_command(const std::vector<std::string>& words);
+int import_command(const std::vector<std::string>& words);
 int launch_command(const std::vector<std::string>& words);
 int report_command(const std::vector<std::string>& words);
 int describe_host_command(const std::vector<std::string>& words);

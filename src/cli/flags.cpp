@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
+#include <cmath>
+
 #include "base/text.hpp"
 #include "cli/installation.hpp"
 
@@ -14,15 +16,15 @@ DEFINE_string(snapshot, "",
               "a .solverstate to resume from; auto takes the newest if there is one, and latest "
               "fails if there is none");
 DEFINE_bool(overwrite, false,
-            "a fresh run deletes an earlier run's files instead of moving them aside");
+            "replace an earlier job, or delete an earlier run's files instead of moving them aside");
 DEFINE_string(run_dir, "",
               "the folder for metrics and the report; the default for `train` is PREFIX_run");
-DEFINE_string(output, "", "the file to write");
+DEFINE_string(output, "", "the file to write, or the folder of a new job (job)");
 DEFINE_string(blob, "", "the blob to output, instead of the net's last blob or its class scores");
 DEFINE_string(labels, "",
               "a file with one class name per line; overrides the names in the weights");
 DEFINE_string(encoding, "",
-              "the text encoding of --labels and of a list of images, if it is not UTF-8");
+              "the text encoding of labels, lists and folder names, if it is not UTF-8");
 DEFINE_string(set, "",
               "solver fields that override the file's, as in 'max_iter: 100 base_lr: 0.1'");
 DEFINE_string(device, "auto", "auto, cpu or cuda; overrides --gpu and solver_mode");
@@ -38,11 +40,11 @@ DEFINE_string(trace, "",
               "write a timeline of all ranks to this JSON file, for viewing in Perfetto");
 DEFINE_bool(deterministic, false,
             "on a GPU, use only algorithms that give bit-identical results in every run");
-DEFINE_int32(threads, 0, "compute threads of a CPU rank; the default is its share of the cores");
+DEFINE_int32(threads, 0, "threads of a CPU rank or a conversion; the default is its share of the cores");
 DEFINE_string(batch_size, "",
               "the batch size of each rank; overrides the net's. `time` takes a list");
 DEFINE_string(global_batch, "", "the batch size of all ranks together, instead of --batch_size");
-DEFINE_double(epochs, 0, "the number of epochs to train; overrides max_iter");
+DEFINE_double(epochs, 0, "the number of epochs to train, instead of the usual length");
 DEFINE_string(ddl, "", "DDL's options, as in \"-mode n:4x1x1\": ranks per host x hosts x racks");
 DEFINE_bool(bvlc, false, "accepted for compatibility with IBM's Caffe, and ignored");
 DEFINE_bool(sync_bn, false, "compute BatchNorm's statistics over the batches of all ranks");
@@ -112,6 +114,12 @@ Shape sizes_in(const char* flag, const std::string& text, const char* example) {
   if (shape.empty() || std::ranges::min(shape) < 1 || std::ranges::max(shape) > kMaxElements)
     fail<UsageError>("--{} is \"{}\"; give sizes separated by x, such as {}", flag, text, example);
   return shape;
+}
+
+std::optional<double> given_epochs() {
+  if (!is_given("epochs")) return std::nullopt;
+  if (!(FLAGS_epochs > 0 && std::isfinite(FLAGS_epochs))) fail<UsageError>("--epochs is {:g}; it must be above 0", FLAGS_epochs);
+  return FLAGS_epochs;
 }
 
 Shape input_shape() { return sizes_in("input_shape", FLAGS_input_shape, "3x224x224"); }

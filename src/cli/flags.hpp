@@ -74,6 +74,8 @@ std::size_t choice(const char* flag, const std::string& value,
 
 Encoding text_encoding();
 
+std::optional<double> given_epochs();
+
 std::vector<Path> weights_files();
 
 // The solver of --solver, with --set, --level and --stage applied.

@@ -25,47 +25,13 @@ namespace {
 // Caffe's default, for a net with no database.
 constexpr Index kUsualBatches = 50;
 
-// The batches of a test.
-struct TestSize {
-  Index batches;
-  Index rest = 0;  // The records that do not fill a last batch.
-};
-
-// It makes the batch smaller if there are not enough records for one.
-TestSize test_size(ChosenNet& chosen) {
+engine::TestSize test_size(const ChosenNet& chosen) {
   if (const auto batches = positive("iterations", FLAGS_iterations)) return {*batches};
   compiler::ParameterTable table;
   engine::BatchSplitter splitter(chosen.spec, chosen.open_source, table, nullptr, true);
   if (splitter.sources().empty()) return {kUsualBatches};
-  const Index records = splitter.sources().front()->size();
-  const caffe::NetGraph whole = splitter.net(splitter.fewest());
-  for (std::size_t i = 1; i < whole.data.size(); ++i) {
-    const Index own = splitter.sources()[i]->size();
-    if (own * whole.data[0].batch == records * whole.data[i].batch ||
-        whole.data[i].batch % own == 0)
-      continue;
-    whole.data_layer(i).fail(
-        "",
-        "it has {} records, so it does not end together with the first data layer, which has {}; "
-        "test them in separate nets, or give --iterations",
-        own, records);
-  }
-  const Index batch = caffe::batch_size(chosen.spec);
-  const Index rest = records % batch;
-  if (rest == 0) return {records / batch};
-  caffe::NetSpec shorter = chosen.spec;
-  caffe::set_batch_size(shorter, static_cast<int>(rest));
-  try {
-    engine::BatchSplitter(shorter, chosen.open_source, table, &whole, true);
-  } catch (const Error& error) {
-    fail(
-        "{} records leave a last batch of {}, which the net cannot take; write 0 where a Reshape "
-        "hard-codes the batch size, or give --iterations: {}",
-        records, rest, error.what());
-  }
-  if (records > batch) return {records / batch, rest};
-  chosen.spec = shorter;
-  return {1};
+  return engine::whole_test_size(splitter.net(splitter.fewest()), caffe::batch_size(chosen.spec),
+                                 splitter.sources(), "--iterations");
 }
 
 bool counts_classes() { return FLAGS_per_class || is_given("confusion") || is_given("run_dir"); }
@@ -77,8 +43,7 @@ void prepare_class_files() {
   if (is_given("confusion")) prepare_output(FLAGS_confusion);
 }
 
-void write_classes(monitor::Confusion confusion) {
-  for (std::string& name : confusion.names) name = composed(name);
+void write_classes(const monitor::Confusion& confusion) {
   for (const std::string& line : class_lines(confusion)) LOG_IF(INFO, FLAGS_per_class) << line;
   if (is_given("run_dir")) write_output(classes_file(), to_text(confusion));
   if (is_given("confusion")) write_output(FLAGS_confusion, confusion_csv(confusion));
@@ -100,42 +65,30 @@ void test_command(distributed::World& world) {
                                      : stored.classes;
   if (!stored.is_binding) stored.classes = shown;
   chosen.open_source = data::source_opener(std::move(stored));
-  caffe::NetRequest request;
-  std::optional<engine::ClassCounter> counter;
-  if (counts_classes()) counter.emplace(chosen.spec, request);
+  const engine::Tallies tallies(chosen.spec, !is_given("iterations"), counts_classes());
   if (world.is_root()) prepare_class_files();
-  // With a number of batches, each batch has the same weight, as in Caffe.
-  engine::CountedMeans means;
-  if (!is_given("iterations")) means.fetch_labels(chosen.spec, request);
-  const TestSize size = test_size(chosen);
+  const engine::TestSize size = test_size(chosen);
   const std::unique_ptr<backend::Device> device = open_checked_device(world).device;
   const engine::Model model(engine::ModelSpec{{chosen.spec},
                                               chosen.open_source,
                                               device->target(),
                                               {},
                                               engine::budget_on(world, *device, memory_options()),
-                                              request});
+{tallies.request}});
   engine::Replica replica(world, *device, model, 0);
   monitor::log_memory_fitting(replica);
-  if (counter && is_given("labels")) counter->check_names(shown, model.nets.front().net);
+  if (tallies.classes && is_given("labels")) tallies.classes->check_names(shown, model.nets.front().net);
   engine::load_all_weights(replica, std::move(weights));
 
-  engine::Evaluator evaluator(replica, 0, size.batches, 0, [&](const engine::PassResult& result) {
-    if (counter) counter->count(result);
-    means.count(result);
-  });
-  engine::Scores scores = evaluator.run();
+  engine::Scores scores = engine::Evaluator(replica, 0, size, {}, tallies).run();
   monitor::log_probes(model.nets.front().net.graph, scores.probes);
-  if (size.rest > 0) scores.merge(evaluator.run_shorter_batch(size.rest));
-  means.correct(world, scores);
   engine::add_metrics(world, model.nets.front().net, scores.recordings, scores.outputs);
   LOG(INFO) << fmt::format("Tested {} samples on {}", scores.samples, device->description());
   engine::write_recordings(world, model.nets.front().net, scores.recordings);
 
   monitor::caffe_log::scores(scores.loss, scores.outputs);
-  if (!counter) return;
-  monitor::Confusion confusion{FLAGS_weights, shown.names(), counter->gather(world)};
-  if (world.is_root()) write_classes(std::move(confusion));
+  if (scores.classes && world.is_root())
+    write_classes(monitor::confusion_of(*scores.classes, FLAGS_weights, shown.names()));
 }
 
 }  // namespace learner::cli

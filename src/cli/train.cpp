@@ -15,12 +15,6 @@ using train::Resume;
 
 namespace {
 
-std::optional<double> epochs() {
-  if (!is_given("epochs")) return std::nullopt;
-  if (!(FLAGS_epochs > 0)) fail<UsageError>("--epochs is {:g}; it must be above 0", FLAGS_epochs);
-  return FLAGS_epochs;
-}
-
 Resume chosen_resume() {
   if (FLAGS_snapshot.empty()) return {};
   if (FLAGS_snapshot == "auto") return {Resume::From::newest_if_any};
@@ -38,7 +32,7 @@ void train_command(distributed::World& world) {
                                      .resume = chosen_resume(),
                                      .overwrites = FLAGS_overwrite,
                                      .batch_size = one_batch_size(world.size()),
-                                     .epochs = epochs(),
+                                     .epochs = given_epochs(),
                                      .parallel = job_parallel_config(world),
 
                                      .memory = memory_options(),

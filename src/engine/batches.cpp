@@ -15,6 +15,23 @@ using data::Loader;
 
 namespace {
 
+std::vector<std::vector<Index>> records_by_class(const CompiledNet& compiled, std::size_t index) {
+  const data::Source& source = *compiled.sources[index];
+  std::map<int, std::vector<Index>> by_label;
+  for (Index record = 0; record < source.size(); ++record) {
+    note_progress();
+    if (const std::optional<int> label = source.label(record)) by_label[*label].push_back(record);
+  }
+  if (by_label.empty()) {
+    compiled.net.data_layer(index).fail(compiled.net.data_spec(index).field("balance_classes"),
+                                        "balance_classes needs records with a label");
+  }
+  std::vector<std::vector<Index>> classes;
+  classes.reserve(by_label.size());
+  for (auto& [label, records] : by_label) classes.push_back(std::move(records));
+  return classes;
+}
+
 // Paired layers get one order, which is shuffled if any of them asks for that. Other layers on the
 // same source get different ones, so that a siamese net gets pairs.
 data::Order make_order(const CompiledNet& compiled, std::size_t index, std::uint64_t seed,
@@ -25,18 +42,20 @@ data::Order make_order(const CompiledNet& compiled, std::size_t index, std::uint
   if (compiled.net.data_layer(index).reads_streams())
     return data::Order::in_streams(compiled.sources[index]->size(),
                                    streams * spec.batch / compiled.net.graph.batch);
+  const auto earlier = std::count(compiled.sources.begin(), source, *source);
+  const Random random = Random(seed).fork(stable_hash("order")).fork(earlier);
   std::vector<Index> groups;
   bool shuffles = false;
   Index most_skipped = 1;
   for (std::size_t other = 0; other < compiled.sources.size(); ++other) {
     if (compiled.leaders[other] != compiled.leaders[index]) continue;
+    if (compiled.net.data_spec(other).balances)
+      return data::Order::balanced(records_by_class(compiled, other), random.fork(0));
     if (std::vector<Index> own = compiled.sources[other]->groups(); own.size() > groups.size())
       groups = std::move(own);
     shuffles = shuffles || compiled.net.data_spec(other).shuffles;
     most_skipped = std::max(most_skipped, compiled.net.data_spec(other).most_skipped);
   }
-  const auto earlier = std::count(compiled.sources.begin(), source, *source);
-  const Random random = Random(seed).fork(stable_hash("order")).fork(earlier);
   return data::Order(groups, shuffles ? std::optional(random.fork(0)) : std::nullopt,
                      static_cast<Index>(random.below(1, most_skipped)));
 }
@@ -140,9 +159,12 @@ void Batches::copy(const Loader::Batch& batch, const caffe::NetGraph& other,
   }
 }
 
+Index Batches::record_at(std::size_t layer, Index first_sample, Index row) const {
+  return loader_->record_at(net_.net.data_index(layer), first_sample, row);
+}
+
 std::string Batches::describe_record(std::size_t layer, Index first_sample, Index row) const {
-  const std::size_t index = net_.net.data_index(layer);
-  return net_.sources[index]->describe(loader_->record_at(index, first_sample, row));
+  return net_.sources[net_.net.data_index(layer)]->describe(record_at(layer, first_sample, row));
 }
 
 }  // namespace learner::engine

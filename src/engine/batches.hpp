@@ -33,6 +33,7 @@ class Batches : Immovable {
             std::byte* buffer) const;
 
   // The record that a source put in `row` of the batch that starts at `first_sample`.
+  Index record_at(std::size_t layer, Index first_sample, Index row) const;
   std::string describe_record(std::size_t layer, Index first_sample, Index row) const;
 
  private:

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "engine/class_counts.hpp"
 #include "engine/net.hpp"
 
 namespace learner::engine {
@@ -16,6 +17,7 @@ struct Scores {
   std::vector<backend::OutputValues> outputs;
   std::vector<backend::Magnitudes> probes = {};
   backend::Recordings recordings = {};  // Of all the samples, on rank 0.
+  std::optional<ClassResults> classes = {};
 };
 
 // Every rank throws it at the same point.
@@ -33,33 +35,41 @@ data::Shard test_shard(const distributed::World& world, const CompiledNet& net,
 // ranks call it.
 void refuse_damage(distributed::World& world, const Net& net);
 
+struct TestSize {
+  Index batches;
+  Index rest = 0;  // The records that do not fill a last batch.
+};
+
+// For a test that reads every record once. If the net's sources do not end together, the error
+// suggests the `remedy`.
+TestSize whole_test_size(const caffe::NetGraph& net, Index batch,
+                         const std::vector<std::shared_ptr<const data::Source>>& sources, const char* remedy);
+
 // Tests one net of a model. The ranks share the batches, and all get the scores. A text's batches
 // each need the state from the previous batch, so rank 0 runs them all.
 class Evaluator {
  public:
-  // Is called with each of this rank's batches.
-  using Observer = std::function<void(const PassResult&)>;
-
-  // Without a `start`, each test starts at the first record.
-  Evaluator(Replica& replica, std::size_t index, Index batches, std::optional<Index> start = 0,
-            Observer observe = {});
+  // Without a `start`, each test starts at the first record. A test with a rest has none.
+  Evaluator(Replica& replica, std::size_t index, TestSize size, std::optional<Index> start = {},
+            Tallies tallies = {});
 
   // Each test continues where the last one stopped. `gives_up` is called every few batches. If it
   // returns true on any rank, the scores cover no samples, and the evaluator must not run again. A
   // damaged record throws DamagedTest.
   Scores run(const std::function<bool()>& gives_up = [] { return false; });
 
-  // Tests one last batch, which is shorter than the net's.
-  Scores run_shorter_batch(Index samples);
-
   Index position() const { return position_; }
   Net& net() { return net_; }
 
  private:
+  Scores run_batches(const std::function<bool()>& gives_up);
+  void shorten_batch();
+
   Replica& replica_;
   const std::size_t index_;
   Net net_;
-  const Observer observe_;
+  const TestSize size_;
+  Tallies tallies_;
   Index position_;
 };
 

@@ -87,8 +87,8 @@ struct ModelSpec {
   compiler::Target target;
   compiler::CompileOptions options = {};
   Budget budget = {};
-  caffe::NetRequest request =
-      {};  // For the first net. Layers that it leaves out get no parameters.
+  // For the first nets. Layers that they leave out get no parameters.
+  std::vector<caffe::NetRequest> requests = {};
 };
 
 // The nets of a job, their parameters, and the first plan of each, fitted into the memory. It needs

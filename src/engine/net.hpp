@@ -82,6 +82,11 @@ class Net : Immovable {
   // changed.
   bool scatter_recurrent_state(const wire::RunPosition::RecurrentState& all);
 
+  // The record that a data layer read into a row of this rank's batch number `batch`.
+  Index record_at(std::size_t layer, Index batch, Index row) const {
+    return batches_->record_at(layer, shard_.first_sample(batch * shard_.micro_batches), row);
+  }
+
   // What is wrong with the first damaged record that was not replaced, if there was one.
   const std::string& damage() const { return damage_; }
   double seconds_waited_for_batches() const { return batches_ ? batches_->seconds_waited() : 0; }

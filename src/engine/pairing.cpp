@@ -40,6 +40,8 @@ std::string geometry_of(const DataInputs& inputs) {
   if (transform.crops_at_random && (transform.pad > 0 || transform.output_size(stored) != size))
     add(fmt::format("a crop of {} from {}x{} with a pad of {}",
                     transform.output_size(stored).height, size.height, size.width, transform.pad));
+  if (transform.policy) add("TrivialAugment or RandAugment");
+  if (transform.mixing) add("mixup or cutmix");
   return text;
 }
 
@@ -121,7 +123,14 @@ class Pairing {
   void check_mask(const caffe::LayerSpec& layer) {
     if (!layer.classifier() || !layer.classifier()->has_one_label()) return;
     for (const std::size_t source : blobs_[layer.param.bottom(1)].pixels) {
-      if (!blends_pixels(net_.data[source].images.value())) continue;
+      const DataInputs::Images& images = net_.data[source].images.value();
+      if (images.transform.policy || images.transform.mixing || images.transform.erase_probability > 0) {
+        net_.data_layer(source).fail("transform_param",
+                                     "its pixels are the labels of \"{}\", which TrivialAugment, "
+                                     "RandAugment, erasing and mixing would change",
+                                     layer.param.name());
+      }
+      if (!blends_pixels(images)) continue;
       net_.data_layer(source).fail("transform_param",
                                    "its pixels are the labels of \"{}\", and resizing would blend "
                                    "them into other classes; give "

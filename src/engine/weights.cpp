@@ -103,12 +103,14 @@ WeightsOrigins initialise_weights(Replica& replica, std::vector<Weights> files) 
       if (has_filled) origins.filled.push_back(layer.spec.param.name());
     }
   }
+  replica.state.restart_average();
   return origins;
 }
 
 void load_weights(Replica& replica, Weights file) {
   std::vector<bool> is_set(replica.model.table.parameters.size());
   load_file(replica, file, is_set);
+  replica.state.restart_average();
 }
 
 void load_all_weights(Replica& replica, std::vector<Weights> files) {
@@ -140,7 +142,7 @@ caffe::NetParameter net_with_weights(const Model& model, const backend::StateCop
     for (const compiler::ParameterId id : layer.parameters) {
       caffe::BlobProto& blob = *param.add_blobs();
       caffe::to_proto(model.table.parameters[id].shape,
-                      state.read(backend::State::Part::weights, id), blob);
+                      state.read(backend::State::Part::average, id), blob);
       if (!has_diffs) continue;
       const std::vector<float> diff = state.decrease(id);
       blob.mutable_diff()->Add(diff.begin(), diff.end());

@@ -32,7 +32,7 @@ void load_all_weights(Replica& replica, std::vector<caffe::Weights> files);
 
 void log_finetuning(const WeightsOrigins& origins);
 
-// The first net, as a .caffemodel holds it.
+// The first net, as a .caffemodel holds it: with the average of its weights, if one is kept.
 caffe::NetParameter net_with_weights(const Model& model, const backend::StateCopy& state,
                                      bool has_diffs);
 

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "distributed/comm/environment.hpp"
+#include "monitor/report.hpp"
 #include "train/snapshot_writer.hpp"
 
 namespace learner::monitor {
@@ -114,6 +115,15 @@ void Monitor::test_ended(std::size_t net, const engine::Scores& scores) {
   Metrics metrics = metrics_at(solver_.iteration(), solver_.samples(), scores.outputs);
   metrics.test_net = static_cast<int>(net);
   record(std::move(metrics));
+  if (net == 0 && param_.snapshot_best().empty())
+    record_classes(fmt::format("the weights of iteration {}", solver_.iteration()), scores);
+}
+
+void Monitor::best_kept(const Path& weights, const engine::Scores& scores) { record_classes(weights, scores); }
+
+void Monitor::record_classes(std::string weights, const engine::Scores& scores) {
+  if (recorder_ && scores.classes)
+    recorder_->set(confusion_of(*scores.classes, std::move(weights), scores.classes->source->classes().names()));
 }
 
 void Monitor::snapshot_began(const std::string& /*weights*/, const std::string& /*state*/,

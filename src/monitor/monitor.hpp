@@ -24,6 +24,7 @@ class Monitor : public train::SolverObserver {
   void pause() override { clock_.pause(); }
   void test_began(std::size_t net) override;
   void test_ended(std::size_t net, const engine::Scores& scores) override;
+  void best_kept(const Path& weights, const engine::Scores& scores) override;
   // The records are flushed first, or a run that resumes from the snapshot could lack the lines
   // before it.
   void snapshot_began(const std::string& weights, const std::string& state,
@@ -34,7 +35,11 @@ class Monitor : public train::SolverObserver {
   void finish() override;
   void abort() override;
 
+  // Empty unless this rank records the run.
+  Path folder() const { return recorder_ ? folder_ : Path(); }
+
  private:
+  void record_classes(std::string weights, const engine::Scores& scores);
   // `samples` were read before that step.
   Metrics metrics_at(int step, Index samples,
                      const std::vector<backend::OutputValues>& outputs) const;

@@ -7,6 +7,7 @@
 
 #include "monitor/caffe_log.hpp"
 #include "monitor/monitor.hpp"
+#include "monitor/next_steps.hpp"
 #include "monitor/start_log.hpp"
 #include "train/testing.hpp"
 
@@ -92,7 +93,7 @@ void TrainingLog::last_loss(std::optional<double> /*loss*/, std::optional<double
       << fmt::format("{} of this job's {} steps overflowed in fp16, and did not train the net",
                      skipped_steps_, steps_);
   if (shown) caffe_log::final_loss(solver_.iteration(), *shown);
-  has_stopped_early_ = solver_.is_stopped();  // A stop in the last test comes too late to count.
+  has_stopped_early_ = solver_.was_interrupted();  // A stop in the last test comes too late to count.
 }
 
 void TrainingLog::finish() { has_stopped_early_ ? caffe_log::stopped_early() : caffe_log::done(); }
@@ -100,10 +101,12 @@ void TrainingLog::finish() { has_stopped_early_ ? caffe_log::stopped_early() : c
 train::Snapshots& add_usual_observers(train::Solver& solver, const train::SolverOptions& options,
                                       const std::optional<JobInfo>& job) {
   solver.add<TrainingLog>(job ? job->timing_interval : 0);
-  solver.add<Monitor>(job, train::deletes_earlier_run(options));
+  const Monitor& monitor = solver.add<Monitor>(job, train::deletes_earlier_run(options));
   solver.add<train::Tests>();
   train::Snapshots& snapshots = solver.add<train::Snapshots>(options);
+  solver.add<train::Patience>();
   solver.add<train::OutputFiles>();
+  if (job && job->owns_terminal) solver.add<NextSteps>(snapshots, monitor.folder());
   solver.open();
   return snapshots;
 }

@@ -53,6 +53,15 @@ class GrowingFile {
   bool has_warned_ = false;
 };
 
+// `learner test` can make the file again, so its loss does not fail the run.
+void write_classes(const Path& folder, const Confusion& confusion) {
+  try {
+    write_output(folder / kClassesFile, to_text(confusion), Existing::renewed);
+  } catch (const Error& error) {
+    LOG(WARNING) << error.what();
+  }
+}
+
 double thread_seconds() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -71,6 +80,11 @@ class Recorder::Writer {
     ++added_;
   }
 
+  void set(Confusion confusion) {
+    const std::lock_guard guard(mutex_);
+    confusion_ = std::move(confusion);
+  }
+
   // Returns how many have been added.
   Index wake(bool finishes) {
     const std::lock_guard guard(mutex_);
@@ -87,6 +101,7 @@ class Recorder::Writer {
       std::unique_lock guard(mutex_);
       has_news_.wait_for(guard, kBetweenWrites, [&] { return is_finishing_ || is_hurried_; });
       const std::vector<Metrics> news = std::exchange(queued_, {});
+      const std::optional<Confusion> confusion = std::exchange(confusion_, {});
       const bool syncs = std::exchange(is_hurried_, false);
       is_last = is_finishing_;
       guard.unlock();
@@ -98,6 +113,7 @@ class Recorder::Writer {
         lines.write();
         events.write();
       }
+      if (confusion) write_classes(opening.folder, *confusion);
       written += std::ssize(news);
       if (syncs) lines.sync();
     }
@@ -115,6 +131,7 @@ class Recorder::Writer {
   std::mutex mutex_;
   std::condition_variable has_news_;
   std::vector<Metrics> queued_;
+  std::optional<Confusion> confusion_;
   Index added_ = 0;
   bool is_hurried_ = false;
   bool is_finishing_ = false;
@@ -144,6 +161,8 @@ void Recorder::open(Opening opening) {
 void Recorder::add(Metrics metrics) {
   if (!writer_->has_ended) writer_->add(std::move(metrics));
 }
+
+void Recorder::set(Confusion confusion) { writer_->set(std::move(confusion)); }
 
 std::function<void()> Recorder::flush() {
   return [writer = writer_, added = writer_->wake(false)] {

@@ -79,6 +79,13 @@ struct Confusion {
     Index samples = 0, right = 0;
   };
 
+  struct Mistake {
+    std::string record;  // Its file, or else its place in the data.
+    Index label = 0, prediction = 0;
+    double confidence = 0;
+    std::string picture;  // A small JPEG in Base64, if the record can be shown.
+  };
+
   // By label, for the labels that have samples.
   std::map<Index, Tally> by_class() const;
   // All classes that occur as a label or a prediction, in order.
@@ -88,6 +95,7 @@ struct Confusion {
   std::string weights;
   std::vector<std::string> names;
   std::map<std::pair<Index, Index>, Index> counts;  // By label and prediction.
+  std::vector<Mistake> mistakes = {};  // The most confident ones.
 };
 
 // Each is one or more whole lines.

@@ -14,7 +14,8 @@ namespace {
 
 constexpr const char* kHead = R"(<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
 :root { color-scheme: light dark; --line: #8884; }
 body { font: 14px/1.45 system-ui, sans-serif; max-width: 1160px; margin: 20px auto; padding: 0 16px;
@@ -26,6 +27,8 @@ p { margin: 4px 0; }
 .charts { display: grid; gap: 14px 22px; margin-top: 16px;
   grid-template-columns: repeat(auto-fill, minmax(300px, 1fr)); }
 figure { margin: 0; }
+.pictures { display: grid; gap: 14px; grid-template-columns: repeat(auto-fill, minmax(170px, 1fr)); }
+.pictures img { width: 100%; height: 140px; object-fit: contain; background: var(--line); }
 figcaption b, .key { margin-right: 12px; }
 .key i { display: inline-block; width: 10px; height: 10px; margin-right: 5px; border-radius: 2px; }
 svg text { font-size: 10px; fill: currentColor; opacity: 0.75; }

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/class_counts.hpp"
 #include "monitor/records.hpp"
 #include "monitor/run_folder.hpp"
 
@@ -33,13 +34,16 @@ struct Curve {
 // A figure with an SVG plot. A long curve is drawn as the means of neighbouring points.
 std::string chart(const std::string& title, const std::vector<Curve>& curves);
 
+// It reads the records of the mistakes, for their pictures.
+Confusion confusion_of(const engine::ClassResults& results, std::string weights, std::vector<std::string> names);
+
 // A line for each class that has samples.
 std::vector<std::string> class_lines(const Confusion& confusion);
 
 // A row for each label, and a column for each prediction.
 std::string confusion_csv(const Confusion& confusion);
 
-// Accuracies, and the matrix or, for many classes, its largest entries.
+// Accuracies, the matrix or, for many classes, its largest entries, and the worst mistakes.
 std::string confusion_html(const Confusion& confusion);
 
 // One HTML page that needs no other file, and runs no script.

@@ -63,6 +63,8 @@ class Recorder : Immovable {
 
   void open(Opening opening);
   void add(Metrics metrics);
+  // Replaces the folder's results for each class.
+  void set(Confusion confusion);
   // Starts to write everything that was added. The returned function waits briefly for that, on any
   // thread.
   std::function<void()> flush();

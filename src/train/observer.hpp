@@ -58,6 +58,8 @@ class SolverObserver {
   virtual void save(wire::RunPosition& /*position*/) {}
   virtual void snapshot_began(const std::string& /*weights*/, const std::string& /*state*/,
                               std::vector<std::function<void()>>& /*first*/) {}
+  // On rank 0, after the test that gave these scores.
+  virtual void best_kept(const Path& /*weights*/, const engine::Scores& /*scores*/) {}
 
   // The end of `solve`, in this order. `loss` is that of one more pass, if one was needed, and
   // `shown` its running mean, if a display is due.

@@ -78,7 +78,7 @@ RateSchedule::RateSchedule(const caffe::SolverSpec& solver)
     : param_(solver.param), origin_(solver.origin) {
   const std::map<std::string, Factor> policies{
       {"fixed", fixed}, {"step", stepped},    {"multistep", multistep}, {"exp", exponential},
-      {"inv", inverse}, {"poly", polynomial}, {"sigmoid", sigmoid},     {"cosine", cosine}};
+      {"inv", inverse}, {"poly", polynomial}, {"sigmoid", sigmoid},     {"cosine", cosine}, {"plateau", fixed}};
   const auto policy = policies.find(param_.lr_policy());
   if (policy == policies.end()) {
     std::vector<std::string> names;
@@ -88,7 +88,7 @@ RateSchedule::RateSchedule(const caffe::SolverSpec& solver)
                        fmt::join(names, ", "));
   }
   factor_ = policy->second;
-  if (factor_ == stepped && param_.stepsize() < 1) {
+  if (factor_ == stepped && param_.stepsize() < 1 && param_.stepsize_epochs() == 0) {
     solver.origin.fail("stepsize", "lr_policy \"step\" needs a stepsize of at least 1");
   }
   if (!std::isfinite(param_.gamma()) || (factor_ != sigmoid && param_.gamma() < 0)) {
@@ -104,7 +104,8 @@ void RateSchedule::check_fields() const {
   if (!param_.has_base_lr())
     origin_.fail("base_lr", "it has no base_lr, so the learning rate would be 0");
   const bool uses_gamma = factor_ == stepped || factor_ == multistep || factor_ == exponential;
-  if (uses_gamma && !param_.has_gamma() && factor_(param_, param_.max_iter() - 1) == 0) {
+  const bool would_stall = param_.lr_policy() == "plateau" || (uses_gamma && factor_(param_, param_.max_iter() - 1) == 0);
+  if (would_stall && !param_.has_gamma()) {
     origin_.fail("lr_policy",
                  "lr_policy \"{}\" needs a gamma, such as 0.1; without one the learning rate would "
                  "fall to 0",
@@ -127,7 +128,9 @@ compiler::StepSize RateSchedule::at(int iteration) const {
       std::sqrt(1 - std::pow(param_.momentum2(), steps)) / (1 - std::pow(keep, steps));
   return {static_cast<float>(rate), static_cast<float>(keep),
           static_cast<float>(history_gain(iteration, rate)),
-          param_.type().starts_with("Adam") ? static_cast<float>(correction) : 1};
+          descent_method(param_.type()) >= ops::Descent::Method::adam ? static_cast<float>(correction) : 1,
+          // Early on, the average must forget the first weights quickly.
+          std::min(param_.average_decay(), static_cast<float>(steps / (steps + 9)))};
 }
 
 // Intel's is linear, and NVIDIA's quadratic.
@@ -141,7 +144,8 @@ double RateSchedule::warm_up_rate(int iteration) const {
 
 double RateSchedule::policy_rate(int iteration) const {
   const double end = factor_ == polynomial || factor_ == cosine ? param_.min_lr() : 0;
-  return (param_.base_lr() - end) * factor_(param_, iteration) + end;
+  const double drops = param_.lr_policy() == "plateau" ? std::pow(param_.gamma(), plateaus_) : 1;
+  return (param_.base_lr() - end) * factor_(param_, iteration) * drops + end;
 }
 
 double RateSchedule::momentum(int iteration, double rate) const {
@@ -174,7 +178,8 @@ ops::UpdateRule update_rule_of(const caffe::SolverParameter& param) {
           .l1_decay = param.regularization_type() == "L1",
           .clip_norm = param.clip_gradients(),
           .trust = trust_of(param),
-          .descent = descent_of(param)};
+          .descent = descent_of(param),
+.averages = param.average_decay() > 0};
 }
 
 }  // namespace learner::train

@@ -17,6 +17,9 @@ class RateSchedule {
 
   compiler::StepSize at(int iteration) const;
 
+  // How often the policy "plateau" has lowered the rate so far.
+  void set_plateaus(int count) { plateaus_ = count; }
+
   // Caffe's current_step, which snapshots hold, once that iteration has begun.
   int step(int iteration) const;
 
@@ -31,6 +34,7 @@ class RateSchedule {
   const caffe::SolverParameter& param_;
   const caffe::Origin& origin_;
   Factor factor_ = nullptr;
+  int plateaus_ = 0;
 };
 
 // For one of kSolverTypes.

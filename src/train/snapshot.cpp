@@ -75,12 +75,19 @@ std::vector<ParameterId> history_order(const NetGraph& net, const Snapshot& snap
   return order.size() == net.graph.parameters.size() ? order : history_order(net, layers_of(net));
 }
 
+// The lists of a .solverstate.
+std::vector<State::Part> stored_parts(const Model& model, bool has_trained_weights) {
+  std::vector parts{State::Part::history};
+  if (model.layout.histories > 1) parts.push_back(State::Part::second_history);
+  if (has_trained_weights) parts.push_back(State::Part::weights);
+  return parts;
+}
+
 // Calls visit(part, parameter) in the order of a .solverstate.
 template <class Visit>
-void for_histories(const Model& model, const std::vector<ParameterId>& order, const Visit& visit) {
-  for (int i = 0; i < model.layout.histories; ++i) {
-    for (const ParameterId id : order)
-      visit(i == 0 ? State::Part::history : State::Part::second_history, id);
+void for_histories(const std::vector<State::Part>& parts, const std::vector<ParameterId>& order, const Visit& visit) {
+  for (const State::Part part : parts) {
+    for (const ParameterId id : order) visit(part, id);
   }
 }
 
@@ -115,7 +122,7 @@ std::uint64_t write_model(OutputFile& file, const Model& model, const backend::S
 }  // namespace
 
 bool plans_snapshots(const caffe::SolverParameter& param) {
-  return param.snapshot() > 0 || param.snapshot_after_train() || param.snapshot_minutes() > 0 ||
+  return param.snapshot() > 0 || param.snapshot_epochs() > 0 || param.snapshot_after_train() || param.snapshot_minutes() > 0 ||
          !param.snapshot_best().empty();
 }
 
@@ -132,7 +139,9 @@ Snapshot read_snapshot(const Path& file, const JobFiles& files) {
 
 void restore(engine::Replica& replica, const Snapshot& snapshot) {
   const std::vector<caffe::Blob>& history = snapshot.state.history;
-  const std::size_t count = trained_parameters(replica.model) * replica.model.layout.histories;
+  const auto& position = snapshot.state.position;
+  const std::vector<State::Part> parts = stored_parts(replica.model, position && position->weights_are_averaged());
+  const std::size_t count = trained_parameters(replica.model) * parts.size();
   if (history.size() != count) {
     fail(
         "{} has optimizer state for {} blobs, but the net has {}; to start a changed net or solver "
@@ -146,7 +155,7 @@ void restore(engine::Replica& replica, const Snapshot& snapshot) {
   }
   auto next = history.begin();
   const std::vector<ParameterId> order = history_order(replica.model.nets.front().net, snapshot);
-  for_histories(replica.model, order, [&](State::Part part, ParameterId id) {
+  for_histories(parts, order, [&](State::Part part, ParameterId id) {
     const compiler::Parameter& parameter = replica.model.table.parameters[id];
     const caffe::Blob& stored = *next++;
     if (!stored.fits(parameter.shape)) {
@@ -155,7 +164,6 @@ void restore(engine::Replica& replica, const Snapshot& snapshot) {
     }
     replica.state.write(part, id, stored.values);
   });
-  const auto& position = snapshot.state.position;
   if (!position || position->larc_cosines_size() != std::ssize(order)) return;
   std::vector<float> cosines(order.size());
   for (int i = 0; i < std::ssize(order); ++i) cosines[order[i]] = position->larc_cosines(i);
@@ -170,7 +178,7 @@ void check_weights_fit_format(const Model& model, const SnapshotOptions& options
   const NetGraph& net = model.nets.front().net;
   if (options.format == caffe::SolverParameter::HDF5) check_names_fit_hdf5(net);
   // The optimizer state may be larger than the weights.
-  const int copies = std::max(options.has_diffs ? 2 : 1, model.layout.histories);
+  const int copies = std::max<int>(options.has_diffs ? 2 : 1, stored_parts(model, model.layout.average_bytes > 0).size());
   std::size_t bytes = net.name.size() + options.notes.ByteSizeLong();
   for (const NetGraph::Layer& layer : net.layers) {
     bytes +=
@@ -196,7 +204,8 @@ void write_snapshot(const Model& model, const backend::StateCopy& copy,
   const NetGraph& net = model.nets.front().net;
   const std::vector<std::string> layers = layers_of(net);
   for (const std::string& name : layers) progress.position.add_layers(name);
-  for_histories(model, history_order(net, layers), [&](State::Part part, ParameterId id) {
+  if (model.layout.average_bytes > 0) progress.position.set_weights_are_averaged(true);
+  for_histories(stored_parts(model, progress.position.weights_are_averaged()), history_order(net, layers), [&](State::Part part, ParameterId id) {
     caffe::to_proto(model.table.parameters[id].shape, copy.read(part, id), *state.add_history());
   });
   std::vector<float> cosines = copy.cosines();

@@ -161,12 +161,12 @@ void SnapshotWriter::remove_old() {
   LOG_IF(WARNING, !failure.empty()) << "snapshot_keep: " << failure;
 }
 
-void SnapshotWriter::offer_best(const wire::Score& score, bool is_higher_better) {
+bool SnapshotWriter::offer_best(const wire::Score& score, bool is_higher_better) {
   wait();
   const double sign = is_higher_better ? 1 : -1;
   if (!std::isfinite(score.value()) || (best_ && sign * score.value() <= sign * best_->value())) {
     if (!unwritten_best_.empty()) run_in_background([this] { write_best(); });
-    return;
+    return false;
   }
   copy_state(score.iteration());
   LOG(INFO) << fmt::format("The best {} so far is {:g}; keeping the weights in {}", score.output(),
@@ -182,6 +182,7 @@ void SnapshotWriter::offer_best(const wire::Score& score, bool is_higher_better)
     });
     if (best_failure_.empty()) write_best();
   });
+  return true;
 }
 
 void SnapshotWriter::write_best() {

@@ -43,7 +43,10 @@ class SnapshotWriter : Immovable {
   void trust_newest();
 
   // Keeps the weights in PREFIX_best.caffemodel, unless that holds a score that is as good.
-  void offer_best(const wire::Score& score, bool is_higher_better);
+  // Returns whether it keeps them.
+  bool offer_best(const wire::Score& score, bool is_higher_better);
+  // The score of that file. It may be read only after `wait`.
+  const std::optional<wire::Score>& best() const { return best_; }
 
   // Waits until all writes have finished, however slow the disk is.
   void wait();

@@ -5,51 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "base/text.hpp"
-
 namespace learner::train {
-namespace {
-
-using BestOutput = Snapshots::BestOutput;
-
-bool is_accuracy(const caffe::NetSpec& net, const std::string& top) {
-  const caffe::LayerSpec& layer = net.layers[caffe::top_named(net, top).layer];
-  return layer.role() == caffe::Role::score && layer.classifier();
-}
-
-// Throws if the solver names one that no test will give.
-std::optional<BestOutput> find_best_output(const caffe::SolverSpec& solver,
-                                           const engine::Model& model) {
-  const auto& [param, origin] = solver;
-  const std::string& name = param.snapshot_best();
-  if (name.empty()) return std::nullopt;
-  if (model.nets.size() == 1 || param.test_interval() == 0)
-    origin.fail("snapshot_best", "snapshot_best needs tests; set test_iter and test_interval");
-  std::vector<std::string> names;
-  for (std::size_t net = 1; net < model.nets.size(); ++net) {
-    if (param.test_iter(static_cast<int>(net) - 1) == 0) continue;
-    const std::vector<compiler::ResultLayout::Output>& outputs =
-        model.nets[net].program.result.outputs;
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (outputs[i].count != 1) continue;
-      if (outputs[i].name == name)
-        return BestOutput{net - 1, i, is_accuracy(model.specs[net], name)};
-      names.push_back(outputs[i].name);
-    }
-    std::size_t next = outputs.size();  // A test gives its metrics after the others.
-    for (const caffe::NetGraph::Layer& layer : model.nets[net].net.layers) {
-      for (int i = 0; layer.metric && i < layer.spec.param.top_size(); ++i, ++next) {
-        names.push_back(layer.spec.param.top(i));
-        if (names.back() == name) return BestOutput{net - 1, next, i >= layer.metric->errors};
-      }
-    }
-  }
-  origin.fail("snapshot_best",
-              "snapshot_best is \"{}\", but the test outputs with one value are: {}", name,
-              join_first(names, ", "));
-}
-
-}  // namespace
 
 Snapshots::Snapshots(Solver& solver, const SolverOptions& options)
     : solver_(solver),
@@ -69,8 +25,8 @@ void Snapshots::open() {
     const engine::CompiledNet& tested = solver_.replica().model.nets[best_output_->test_net + 1];
     for (const auto& source : tested.sources) tested_fingerprint_ += source->fingerprint();
     earlier.data_fingerprint = tested_fingerprint_;
-    earlier.test_samples =
-        tested.batch() * param_.test_iter(static_cast<int>(best_output_->test_net));
+    const std::optional<int> batches = caffe::test_batches(param_, best_output_->test_net);
+    earlier.test_samples = batches ? tested.batch() * *batches : tested.sources.front()->size();
   }
   const wire::RunPosition& position = solver_.start().position();
   if (position.has_inherited_best()) earlier.inherited = position.inherited_best();
@@ -134,7 +90,7 @@ void Snapshots::step_ended(const EndedStep& step) {
 }
 
 void Snapshots::after_step() {
-  if (solver_.is_due(param_.snapshot()) || is_requested_) take();
+  if (solver_.is_due(param_.snapshot(), param_.snapshot_epochs()) || is_requested_) take();
 }
 
 // The training so far is on the disk before a test can make any rank fail.
@@ -152,7 +108,15 @@ void Snapshots::test_ended(std::size_t net, const engine::Scores& scores) {
   score.set_iteration(solver_.iteration());
   score.set_samples(scores.samples);
   score.set_data_fingerprint(tested_fingerprint_);
-  writer_->offer_best(score, best_output_->is_higher_better);
+  if (writer_->offer_best(score, best_output_->is_higher_better))
+    solver_.notify(&SolverObserver::best_kept, solver_.start().folder->best_file(), scores);
+}
+
+std::optional<Snapshots::Result> Snapshots::result() const {
+  if (!writer_) return std::nullopt;
+  if (writer_->best()) return Result{solver_.start().folder->best_file(), writer_->best()};
+  if (last_iteration_ != solver_.iteration()) return std::nullopt;
+  return Result{options_.name(*last_iteration_, "caffemodel")};
 }
 
 // The failure must not also lose the steps since the last snapshot.

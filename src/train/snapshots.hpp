@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "train/patience.hpp"
 #include "train/snapshot_writer.hpp"
 #include "train/solver.hpp"
 
@@ -32,12 +33,12 @@ class Snapshots : public SolverObserver {
   void conclude() override;
   void abort() override;
 
-  // The test output that snapshot_best names, in the first test net that has it.
-  struct BestOutput {
-    std::size_t test_net;
-    std::size_t output;
-    bool is_higher_better;
+  // On rank 0 after the run: the best weights if they are kept, or else the last ones, if any.
+  struct Result {
+    std::string weights;
+    std::optional<wire::Score> score = {};
   };
+  std::optional<Result> result() const;
 
  private:
   Solver& solver_;

@@ -45,7 +45,7 @@ Solver::Solver(distributed::World& world, backend::Device& device, caffe::Solver
                    : iteration_ * model_.nets.front().batch() * param().iter_size() * world.size()),
       net_(replica_, 0, begin_run(replica_, spec_, start_, samples_)) {
   for (const double loss : start_.position().recent_losses()) smoothed_loss(loss);
-  if (options.epochs) set_epochs(*options.epochs);
+  resolve_epochs(options.epochs);
   schedule_.check_fields();
   restore_recurrent_state(net_, start_.position(), 0);
   start_loss_scale(replica_, start_.position());
@@ -55,19 +55,49 @@ Solver::~Solver() {
   while (!observers_.empty()) observers_.pop_back();
 }
 
-// A resumed run may have had another batch size, so its steps are counted from its current
-// position.
-void Solver::set_epochs(double epochs) {
+Index Solver::samples_in(double epochs, const std::string& setting) const {
   const engine::CompiledNet& net = model_.nets.front();
-  if (net.sources.empty()) net.net.origin.fail("", "--epochs needs a training net with a database");
+  if (net.sources.empty()) net.net.origin.fail("", "{} needs a training net with a database", setting);
   const double samples = std::round(epochs * static_cast<double>(net.sources.front()->size()));
-  const double steps = std::ceil((samples - static_cast<double>(samples_)) /
+  if (samples / static_cast<double>(samples_per_step()) + iteration_ >= INT32_MAX)
+    fail("{} {:g} takes more steps than the limit of {}", setting, epochs, INT32_MAX);
+  return static_cast<Index>(samples);
+}
+
+// A resumed run may have had another batch size, so steps are counted from its current position.
+int Solver::iteration_after(double epochs, const std::string& setting) const {
+  const double steps = std::ceil(static_cast<double>(samples_in(epochs, setting) - samples_) /
                                  static_cast<double>(samples_per_step()));
-  if (iteration_ + steps > INT32_MAX) {
-    fail("--epochs {:g} takes more steps than the limit of {}", epochs, INT32_MAX);
+  return static_cast<int>(std::max(iteration_ + steps, 0.0));
+}
+
+void Solver::resolve_epochs(std::optional<double> given) {
+  caffe::SolverParameter& own = spec_.param;
+  if (given || own.has_epochs()) {
+    const char* setting = given ? "--epochs" : "epochs";
+    const double epochs = given.value_or(own.epochs());
+    own.set_max_iter(std::max(iteration_after(epochs, setting), iteration_));
+    LOG(INFO) << fmt::format("{} {:g} sets max_iter: {}", setting, epochs, own.max_iter());
   }
-  spec_.param.set_max_iter(iteration_ + static_cast<int>(std::max(steps, 0.0)));
-  LOG(INFO) << fmt::format("--epochs {:g} sets max_iter: {}", epochs, param().max_iter());
+  if (own.has_warmup_epochs()) own.set_warmup_iter(iteration_after(own.warmup_epochs(), "warmup_epochs"));
+  for (const double epochs : own.stepvalue_epochs()) own.add_stepvalue(iteration_after(epochs, "stepvalue_epochs"));
+  if (own.has_stepsize_epochs()) {
+    const Index samples = samples_in(own.stepsize_epochs(), "stepsize_epochs");
+    own.set_stepsize(static_cast<int>(std::max<Index>(divide_up(samples, samples_per_step()), 1)));
+  }
+  if (own.test_epochs() > 0) samples_in(own.test_epochs(), "test_epochs");
+  if (own.snapshot_epochs() > 0) samples_in(own.snapshot_epochs(), "snapshot_epochs");
+  // The run folder keeps this solver, which must not have both forms of a field.
+  own.clear_epochs();
+  own.clear_warmup_epochs();
+  own.clear_stepvalue_epochs();
+  own.clear_stepsize_epochs();
+}
+
+// An interval in epochs is due after the step in which it ends.
+bool Solver::is_due(int steps, double epochs) const {
+  if (epochs == 0) return steps > 0 && iteration_ % steps == 0;
+  return samples_ % std::max<Index>(samples_in(epochs, ""), 1) < samples_per_step();
 }
 
 void Solver::open() {

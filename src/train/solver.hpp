@@ -17,7 +17,7 @@ struct SolverOptions {
   Resume resume = {};
   bool overwrites = false;             // A fresh run deletes an earlier one's snapshots.
   std::optional<int> batch_size = {};  // Of the training net.
-  std::optional<double> epochs = {};   // Overrides max_iter.
+  std::optional<double> epochs = {};   // Overrides the solver's length.
   std::optional<compiler::DataParallelConfig> parallel =
       {};  // By default the world's hosts, with the usual exchange.
   std::set<compiler::Fusion> left_out = {};
@@ -67,7 +67,10 @@ class Solver : Immovable {
   compiler::Requests& own_requests();
   // All ranks call it at the same point.
   void stop() { is_stopped_ = true; }
+  // The same, for a run that has nothing more to gain.
+  void finish_early() { is_stopped_ = has_finished_early_ = true; }
   bool is_stopped() const { return is_stopped_; }
+  bool was_interrupted() const { return is_stopped_ && !has_finished_early_; }
 
   // How far the run has got, including what the observers add.
   Progress progress();
@@ -84,17 +87,23 @@ class Solver : Immovable {
   Index samples_per_step() const {
     return net_.plan().batch() * param().iter_size() * world().size();
   }
-  bool is_due(int interval) const { return interval > 0 && iteration_ % interval == 0; }
+  RateSchedule& schedule() { return schedule_; }
+  // For an interval in steps, or else in epochs. 0 means never.
+  bool is_due(int steps, double epochs = 0) const;
 
  private:
-  void set_epochs(double epochs);
+  Index samples_in(double epochs, const std::string& setting) const;
+  // The first iteration by which the run has trained for that long.
+  int iteration_after(double epochs, const std::string& setting) const;
+  // Sets the fields that count steps from those that count epochs.
+  void resolve_epochs(std::optional<double> given);
   // Reads the results of all queued steps except the last `unread`.
   void read_results(std::size_t unread);
   [[noreturn]] void diverge(const EndedStep& step);
   double smoothed_loss(double loss);
 
   caffe::SolverSpec spec_;
-  const RateSchedule schedule_{spec_};
+  RateSchedule schedule_{spec_};
   const std::function<SignalRequests()> take_requests_;
   Start start_;
   const TrainingModel model_;
@@ -105,7 +114,7 @@ class Solver : Immovable {
   std::deque<EndedStep> enqueued_;
   std::deque<double> recent_losses_;
   compiler::Requests own_requests_;
-  bool is_stopped_ = false;
+  bool is_stopped_ = false, has_finished_early_ = false;
   std::vector<std::unique_ptr<SolverObserver>> observers_;
 };
 

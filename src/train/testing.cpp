@@ -4,27 +4,37 @@
 
 namespace learner::train {
 
+engine::Tallies tallies_of_test(const caffe::SolverParameter& param, const caffe::NetSpec& net) {
+  if (!param.test_iter().empty()) return {};
+  return {net, true, engine::ClassCounter::labels_whole_images(net)};
+}
+
 Tests::Tests(Solver& solver) : solver_(solver) {
   const wire::RunPosition& position = solver.start().position();
-  for (int i = 0; i < param_.test_iter_size(); ++i) {
+  const engine::Model& model = solver.replica().model;
+  for (int i = 0; i + 1 < std::ssize(model.nets); ++i) {
+    const std::optional<int> batches = caffe::test_batches(param_, i);
+    const engine::CompiledNet& net = model.nets[i + 1];
+    if (!batches && net.sources.empty())
+      solver.spec().origin.fail("test_iter", "test net #{} reads no records, so it needs a test_iter", i);
     // Only scores of the same records can be compared.
     std::optional<Index> start;
-    if (param_.snapshot_best().empty())
+    if (batches && param_.snapshot_best().empty())
       start = i < position.test_samples_size() ? position.test_samples(i) : 0;
-    engine::Evaluator& evaluator =
-        evaluators_.emplace_back(solver.replica(), i + 1, param_.test_iter(i), start);
+    engine::Evaluator& evaluator = evaluators_.emplace_back(
+        solver.replica(), i + 1,
+        batches ? engine::TestSize{*batches} : engine::whole_test_size(net.net, net.batch(), net.sources, "a test_iter"),
+        start, tallies_of_test(param_, model.specs[i + 1]));
     restore_recurrent_state(evaluator.net(), position, i + 1);
   }
 }
 
 void Tests::before_step() {
-  if (solver_.is_due(param_.test_interval()) &&
-      (solver_.iteration() > 0 || param_.test_initialization()))
-    run();
+  if (is_due() && (solver_.iteration() > 0 || param_.test_initialization())) run();
 }
 
 void Tests::conclude() {
-  if (!solver_.is_stopped() && solver_.is_due(param_.test_interval())) run();
+  if (!solver_.is_stopped() && (is_due() || param_.test_epochs() > 0)) run();
 }
 
 void Tests::run() {
@@ -32,7 +42,7 @@ void Tests::run() {
   solver_.notify(&SolverObserver::before_tests);
   before_tests_ = gather_position();
   for (std::size_t i = 0; i < evaluators_.size() && !solver_.is_stopped(); ++i) {
-    if (param_.test_iter(static_cast<int>(i)) == 0) continue;
+    if (caffe::test_batches(param_, i) == 0) continue;
     solver_.notify(&SolverObserver::test_began, i);
     engine::Scores scores = evaluate(evaluators_[i]);
     if (scores.samples == 0) return solver_.stop();
@@ -43,9 +53,14 @@ void Tests::run() {
 }
 
 engine::Scores Tests::evaluate(engine::Evaluator& evaluator) {
+  backend::State& state = solver_.replica().state;
+  state.swap_with_average();
   try {
-    return evaluator.run([this] { return solver_.own_requests().stop > 0; });
+    engine::Scores scores = evaluator.run([this] { return solver_.own_requests().stop > 0; });
+    state.swap_with_average();
+    return scores;
   } catch (const engine::DamagedTest&) {
+    state.swap_with_average();
     solver_.notify(&SolverObserver::test_failed);
     throw;
   }

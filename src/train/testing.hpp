@@ -7,7 +7,10 @@
 
 namespace learner::train {
 
-// Runs the solver's test nets every test_interval steps.
+// A test of all records also counts the classes of a net that classifies images.
+engine::Tallies tallies_of_test(const caffe::SolverParameter& param, const caffe::NetSpec& net);
+
+// Runs the solver's test nets at their intervals, on the average of the weights if one is kept.
 class Tests : public SolverObserver {
  public:
   explicit Tests(Solver& solver);
@@ -18,6 +21,7 @@ class Tests : public SolverObserver {
   void conclude() override;
 
  private:
+  bool is_due() const { return solver_.is_due(param_.test_interval(), param_.test_epochs()); }
   void run();
   engine::Scores evaluate(engine::Evaluator& evaluator);
   wire::RunPosition gather_position();

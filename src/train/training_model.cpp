@@ -4,7 +4,7 @@
 
 #include "caffe/format/dialect.hpp"
 #include "train/snapshot_writer.hpp"
-#include "train/solver.hpp"
+#include "train/testing.hpp"
 
 namespace learner::train {
 
@@ -42,11 +42,25 @@ void refuse_divided_parts(const engine::CompiledNet& trained, const NetSpec& spe
   }
 }
 
+bool divides_own_batch(const caffe::SolverParameter& param, const SolverOptions& options) {
+  return param.batch_is_global() && !options.batch_size;
+}
+
+int share_of_batch(const NetSpec& net, int ranks) {
+  const Index batch = caffe::batch_size(net);
+  const auto share = static_cast<int>(divide_up<Index>(batch, ranks));
+  LOG_IF(WARNING, batch % ranks != 0) << fmt::format(
+      "{} ranks cannot divide the batch of {} evenly, so it becomes {}", ranks, batch, share * ranks);
+  return share;
+}
+
 std::vector<NetSpec> all_nets(const caffe::SolverSpec& spec, const SolverOptions& options,
                               int ranks) {
   std::vector<NetSpec> nets{caffe::train_net(spec)};
-  if (ranks > 1 && !options.batch_size) refuse_nvidia_batch(spec, nets.front());
-  if (options.batch_size) caffe::set_batch_size(nets.front(), *options.batch_size);
+  std::optional<int> batch = options.batch_size;
+  if (divides_own_batch(spec.param, options)) batch = share_of_batch(nets.front(), ranks);
+  if (ranks > 1 && !batch) refuse_nvidia_batch(spec, nets.front());
+  if (batch) caffe::set_batch_size(nets.front(), *batch);
   for (NetSpec& net : caffe::test_nets(spec)) nets.push_back(std::move(net));
   return nets;
 }
@@ -55,6 +69,8 @@ compiler::Training training_of(const caffe::SolverParameter& param, const Solver
                                distributed::World& world, backend::Device& device) {
   compiler::DataParallelConfig parallel =
       options.parallel.value_or(compiler::DataParallelConfig{world.topology(), world.rank()});
+  parallel.options.divides_batch |= divides_own_batch(param, options);
+  parallel.options.shares_statistics |= param.sync_bn();
   parallel.options = engine::agree_on_exchange(world, device, parallel.options);
   engine::connect_ranks(device, parallel);
   return {
@@ -88,6 +104,9 @@ engine::ModelSpec model_spec_of(distributed::World& world, backend::Device& devi
   model.open_source = data::source_opener(start.names_for(trained));
   model.options = {.training = training_of(spec.param, options, world, device),
                    .left_out = options.left_out};
+  model.requests.emplace_back();
+  for (std::size_t i = 1; i < model.specs.size(); ++i)
+    model.requests.push_back(tallies_of_test(spec.param, model.specs[i]).request);
   model.budget = training_budget(world, device, spec.param, options.memory, trained, start);
   return model;
 }

@@ -88,8 +88,32 @@ GemmKernel transposed_matmul(const MatMul::Params& params) {
           }};
 }
 
+// Each thread takes whole matrices, unless there are too few.
+GemmKernel stacked_matmul(const MatMul::Params& p) {
+  const int threads = thread_count();
+  const Index shares = p.matrices < threads ? 1 : threads;
+  const auto gemm = std::make_shared<const Gemm>(
+      Gemm::Problem{{p.rows, p.columns, p.depth}, p.a_transposed, p.b_transposed},
+      shares == 1 ? threads : 1);
+  const OwnParts parts(gemm->scratch_floats(), shares, p.matrices * p.rows * p.columns);
+  const auto run = [=](const Arguments& a) {
+    parallel_for(shares, kMaxElements, [&](Index share) {
+      for (Index i = p.matrices * share / shares; i < p.matrices * (share + 1) / shares; ++i) {
+        gemm->run({a.in(0) + i * p.rows * p.depth, a.in(1) + i * p.depth * p.columns,
+                   a.out(0) + i * p.rows * p.columns},
+                  parts.of(share, reinterpret_cast<float*>(a.scratch)));
+      }
+    });
+  };
+  return {"matmul", parts.floats() * sizeof(float),
+          [run](const Arguments& arguments, Neighbours /*neighbours*/) {
+            return std::bind_front(run, arguments);
+          }};
+}
+
 GemmKernel in_fp32(const MatMul::Params& params) {
   constexpr Index kSmallBatch = 128;
+  if (params.matrices > 1) return stacked_matmul(params);
   if (!params.a_transposed && params.b_transposed) {
     if (params.rows <= kMostRowsOfDots) {
       return {"dot products", 0, [params](const Arguments& a, Neighbours /*neighbours*/) {
@@ -174,7 +198,8 @@ Counts counts_of(const Convolution::Params& params) {
 }
 
 Counts counts_of(const MatMul::Params& params) {
-  return {params.rows * params.depth, params.depth * params.columns, params.rows * params.columns};
+  return {params.matrices * params.rows * params.depth, params.matrices * params.depth * params.columns,
+          params.matrices * params.rows * params.columns};
 }
 
 // Runs `fp32` on copies in scratch memory.

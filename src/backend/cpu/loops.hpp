@@ -195,7 +195,12 @@ class Loops {
 
   template <class F>
   void for_rows(Index rows, Index columns, const F& f) const {
-    parallel_for(rows, rows * columns, [=](Index row) { f(Team{columns}, row); });
+    const auto loop = [columns](const F& own, Index first, Index end) {
+      for (Index row = first; row < end; ++row) own(Team{columns}, row);
+    };
+    if (portion_ != nullptr) return loop_over_portion(f, loop, rows);
+    parallel_ranges(rows, rows * columns,
+                    [&](Index first, Index end) { loop_over(f, loop, first, end); });
   }
 
   template <class F>

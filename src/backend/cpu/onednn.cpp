@@ -244,7 +244,11 @@ bool has_bf16_instructions() {
 }
 
 std::optional<MatMulKernel> onednn_matmul(const ops::MatMul::Params& params) {
-  const auto matrix = [](Index rows, Index columns, ElementType type, bool is_transposed) {
+  const auto matrix = [&](Index rows, Index columns, ElementType type, bool is_transposed) {
+    if (params.matrices > 1) {
+      return memory::desc({params.matrices, rows, columns}, data_type(type),
+                          is_transposed ? memory::format_tag::acb : memory::format_tag::abc);
+    }
     return memory::desc({rows, columns}, data_type(type),
                         is_transposed ? memory::format_tag::ba : memory::format_tag::ab);
   };

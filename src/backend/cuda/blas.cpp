@@ -24,6 +24,12 @@ Gemm gemm() {
   return found;
 }
 
+StackedGemm stacked_gemm() {
+  static const auto found = reinterpret_cast<decltype(StackedGemm{cublasGemmStridedBatchedEx})>(
+      find_function("cublasGemmStridedBatchedEx"));
+  return found;
+}
+
 }  // namespace
 
 Blas::Blas(cudaStream_t stream, compiler::Precision precision)
@@ -49,18 +55,34 @@ int Blas::version() const {
 void Blas::multiply(const ops::MatMul::Params& params, const compiler::Arguments& arguments) const {
   const float one = 1;
   const float zero = 0;
+  const auto rows = static_cast<int>(params.rows);
   const auto columns = static_cast<int>(params.columns);
+  const auto depth = static_cast<int>(params.depth);
+  const auto a_stride = static_cast<int>(params.a_stride());
+  const auto b_stride = static_cast<int>(params.b_stride());
+  const void* a = arguments.inputs[0].data;
+  const void* b = arguments.inputs[1].data;
+  void* y = arguments.outputs[0].data;
   const cudaDataType operands = data_type(params.types.operands);
+  const cudaDataType result = data_type(params.types.result);
+  const cublasComputeType_t arithmetic = operands == CUDA_R_32F ? arithmetic_ : CUBLAS_COMPUTE_32F;
   check_blas(
       LEARNER_LOADED(cublasSetWorkspace)(handle_.get(), arguments.scratch, arguments.scratch_bytes),
       "cublasSetWorkspace");
-  check_blas(gemm()(handle_.get(), operation(params.b_transposed), operation(params.a_transposed),
-                    columns, static_cast<int>(params.rows), static_cast<int>(params.depth), &one,
-                    arguments.inputs[1].data, operands, static_cast<int>(params.b_stride()),
-                    arguments.inputs[0].data, operands, static_cast<int>(params.a_stride()), &zero,
-                    arguments.outputs[0].data, data_type(params.types.result), columns,
-                    operands == CUDA_R_32F ? arithmetic_ : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
-             "cublasGemmEx");
+  if (params.matrices == 1) {
+    return check_blas(
+        gemm()(handle_.get(), operation(params.b_transposed), operation(params.a_transposed),
+               columns, rows, depth, &one, b, operands, b_stride, a, operands, a_stride, &zero, y,
+               result, columns, arithmetic, CUBLAS_GEMM_DEFAULT),
+        "cublasGemmEx");
+  }
+  check_blas(stacked_gemm()(handle_.get(), operation(params.b_transposed),
+                            operation(params.a_transposed), columns, rows, depth, &one, b, operands,
+                            b_stride, params.depth * params.columns, a, operands, a_stride,
+                            params.rows * params.depth, &zero, y, result, columns,
+                            params.rows * params.columns, static_cast<int>(params.matrices),
+                            arithmetic, CUBLAS_GEMM_DEFAULT),
+             "cublasGemmStridedBatchedEx");
 }
 
 void Blas::destroy(cublasHandle_t handle) {

@@ -7,11 +7,16 @@
 
 namespace learner::backend::cuda {
 
-// The header overloads cublasGemmEx; the library has the one that takes a cublasComputeType_t.
+// The header overloads cublasGemmEx and cublasGemmStridedBatchedEx; the library has the ones that
+// take a cublasComputeType_t.
 using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
                                 const void*, const void*, cudaDataType, int, const void*,
                                 cudaDataType, int, const void*, void*, cudaDataType, int,
                                 cublasComputeType_t, cublasGemmAlgo_t);
+using Stride = long long;  // NOLINT(google-runtime-int)
+using StackedGemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+    const void*, const void*, cudaDataType, int, Stride, const void*, cudaDataType, int, Stride,
+    const void*, void*, cudaDataType, int, Stride, int, cublasComputeType_t, cublasGemmAlgo_t);
 
 // Runs matmuls on one stream.
 class Blas {

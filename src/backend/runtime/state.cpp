@@ -47,6 +47,7 @@ void State::download(void* to, const std::byte* from, std::size_t bytes) const {
 }
 
 std::vector<float> State::read(Part part, ParameterId id) const {
+  if (part == Part::average && !holds(part, id)) part = Part::weights;
   std::vector<float> values(element_count(table_.parameters.at(id).shape));
   if (!holds(part, id)) return values;
   download(values.data(), memory(part) + layout_.offsets[id], values.size() * sizeof(float));
@@ -58,6 +59,24 @@ std::vector<float> State::unpack(const std::byte* values, ParameterId id) const 
   const auto* first = reinterpret_cast<const float*>(values);
   return compiler::to_caffe_order({first, first + element_count(parameter.shape)}, parameter.shape,
                                   parameter.layout);
+}
+
+void State::restart_average() {
+  if (layout_.average_bytes > 0)
+    device_.copy(StreamId::compute, memory(Part::average), weights_.get(), layout_.average_bytes);
+}
+
+void State::swap_with_average() {
+  constexpr std::size_t kSwappedBytes = std::size_t{1} << 20;
+  if (layout_.average_bytes == 0) return;
+  if (!swapped_piece_) swapped_piece_ = device_.allocate(kSwappedBytes, MemoryKind::device);
+  for (std::size_t done = 0; done < layout_.average_bytes; done += kSwappedBytes) {
+    const std::size_t bytes = std::min(kSwappedBytes, layout_.average_bytes - done);
+    device_.copy(StreamId::compute, swapped_piece_.get(), weights_.get() + done, bytes);
+    device_.copy(StreamId::compute, weights_.get() + done, memory(Part::average) + done, bytes);
+    device_.copy(StreamId::compute, memory(Part::average) + done, swapped_piece_.get(), bytes);
+  }
+  ++version_;
 }
 
 void State::mark_weights() {
@@ -140,6 +159,7 @@ bool StateCopy::is_finite() const {
 }
 
 std::vector<float> StateCopy::read(State::Part part, ParameterId id) const {
+  if (part == State::Part::average && !state_.holds(part, id)) part = State::Part::weights;
   if (!state_.holds(part, id))
     return std::vector<float>(element_count(state_.table_.parameters.at(id).shape));
   const std::size_t offset = state_.layout_.offsets[id];

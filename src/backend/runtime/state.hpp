@@ -11,13 +11,15 @@ namespace learner::backend {
 // The loss scale is here too. Values come and go in Caffe's order, after the work that is queued.
 class State {
  public:
-  enum class Part { weights, history, second_history };
+  // The average of a parameter that has none is its weights.
+  enum class Part { weights, history, second_history, average };
 
   State(Device& device, const compiler::ParameterTable& table, const compiler::StateLayout& layout);
 
   const compiler::ParameterTable& table() const { return table_; }
   std::byte* memory(Part part) const {
     if (part == Part::weights) return weights_.get();
+    if (part == Part::average) return history_.get() + layout_.average_offset();
     return history_.get() + (part == Part::history ? 0 : layout_.learned_end);
   }
 
@@ -27,6 +29,10 @@ class State {
 
   // Gives a parameter its filler's values, which depend on nothing but the seed and its name.
   void fill(compiler::ParameterId id, std::uint64_t seed);
+
+  // Both do nothing unless an average is kept. The first sets it to the weights.
+  void restart_average();
+  void swap_with_average();
 
   // Queues a copy of the weights, against which a StateCopy shows how they have changed since.
   void mark_weights();
@@ -51,6 +57,7 @@ class State {
   std::vector<float> unpack(const std::byte* values, compiler::ParameterId id) const;
   void download(void* to, const std::byte* from, std::size_t bytes) const;
   bool holds(Part part, compiler::ParameterId id) const {
+    if (part == Part::average) return layout_.offsets[id] < layout_.average_bytes;
     return part == Part::weights ||
            (layout_.learns(id) && (part == Part::history || layout_.histories > 1));
   }
@@ -61,6 +68,7 @@ class State {
   Memory weights_;
   Memory history_;
   Memory marked_weights_;
+  Memory swapped_piece_;
   std::uint64_t version_ = 0;
 };
 

@@ -93,6 +93,8 @@ struct LayerType {
   // Intel's Caffe folds it into a preceding layer that has running sums.
   bool scales_channels = false;
   bool embeds_words = false;  // Its weights depend on a vocabulary.
+  bool has_matrix = false;  // It learns a matrix or filters, and not only a value for each channel.
+  bool takes_mixed_labels = false;  // It knows what to do with the labels of mixup and cutmix.
   // Takes defaults for a test net's layer from the solver.
   void (*inherit)(caffe::LayerParameter&, const caffe::SolverParameter&) = nullptr;
 };

@@ -187,6 +187,7 @@ NetFile parse_net(const std::string& text, const Path& name, const JobFiles& fil
     }
     throw;
   }
+  if (net.param.paths_from_file()) anchor_paths(net.param, name);
   return net;
 }
 
@@ -270,6 +271,9 @@ std::optional<DataSpec> data_spec(const caffe::LayerParameter& param) {
                 read.GetUInt32(fields, field_of(fields, "batch_size"))};
   if (const auto* shuffle = field_of(fields, "shuffle"))
     spec.shuffles = read.GetBool(fields, shuffle);
+  if (const auto* balance = field_of(fields, "balance_classes"))
+    spec.balances = read.GetBool(fields, balance) && param.phase() == caffe::TRAIN;
+  spec.shuffles = spec.shuffles || spec.balances;
   if (source->skips_at_random)
     spec.most_skipped = read.GetUInt32(fields, field_of(fields, "rand_skip"));
   return spec;

@@ -17,7 +17,10 @@ struct LayerSpec {
   caffe::LayerParameter param;  // Its phase is always set.
   Origin origin;
   bool has_silenced_labels = false;  // Only a sink reads its second top.
+  float rate_factor = 1;             // The solver's, on top of each lr_mult.
 
+  // Its statistics then stay as they are too.
+  bool is_frozen() const { return rate_factor == 0; }
   const LayerType& type() const { return layer_type(param.type()); }
   Role role() const { return type().role; }
   std::optional<Classifier> classifier() const;
@@ -101,7 +104,7 @@ struct DataSpec {
   std::string source;
   Index batch;
   bool shuffles = false;
-
+  bool balances = false;  // It then shuffles too.
   Index most_skipped = 0;  // A random number of records, below this, is skipped at the start.
 };
 

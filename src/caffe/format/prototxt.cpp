@@ -215,6 +215,25 @@ Origin parse_prototxt(const std::string& text, const Path& file, pb::Message& me
   return {file, std::move(lines), files};
 }
 
+void anchor_paths(pb::Message& message, const Path& file) {
+  const pb::Reflection& access = *message.GetReflection();
+  std::vector<const pb::FieldDescriptor*> fields;
+  access.ListFields(message, &fields);
+  const auto anchored = [&](const std::string& path) { return (file.parent_path() / path).string(); };
+  for (const pb::FieldDescriptor* field : fields) {
+    const bool is_message = field->cpp_type() == pb::FieldDescriptor::CPPTYPE_MESSAGE;
+    const bool is_path = field->cpp_type() == pb::FieldDescriptor::CPPTYPE_STRING && names_file(field->name());
+    for (int i = 0; field->is_repeated() && i < access.FieldSize(message, field); ++i) {
+      if (is_message) anchor_paths(*access.MutableRepeatedMessage(&message, field, i), file);
+      if (is_path)
+        access.SetRepeatedString(&message, field, i, anchored(access.GetRepeatedString(message, field, i)));
+    }
+    if (field->is_repeated()) continue;
+    if (is_message) anchor_paths(*access.MutableMessage(&message, field), file);
+    if (is_path) access.SetString(&message, field, anchored(access.GetString(message, field)));
+  }
+}
+
 std::string prototxt_of(const pb::Message& message) {
   std::string text;
   std::ignore = pb::TextFormat::PrintToString(message, &text);

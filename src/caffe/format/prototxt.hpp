@@ -29,6 +29,9 @@ bool parse_known_fields(const std::string& text, google::protobuf::Message& mess
 // refuse "C:\data", and find a tab in "data\train".
 std::string with_forward_slashes(const std::string& text);
 
+// Puts the folder of `file` before each relative path in the message.
+void anchor_paths(google::protobuf::Message& message, const Path& file);
+
 // The kinds of file that users mix up.
 enum class FileKind { net, solver, weights, solver_state, blob };
 

@@ -30,7 +30,9 @@ struct Size {
   Index height, width;
 };
 
-enum class Interpolation { linear, area, nearest, cubic, lanczos };
+enum class Interpolation { linear, area, nearest, cubic, lanczos, pillow_linear, pillow_cubic };
+
+constexpr bool is_pillows(Interpolation kind) { return kind >= Interpolation::pillow_linear; }
 
 struct PixelFormat {
   Shape shape() const { return {channels, size.height, size.width}; }

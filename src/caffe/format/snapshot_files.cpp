@@ -12,7 +12,7 @@
 namespace learner::caffe {
 namespace {
 
-constexpr std::uint32_t kPreprocessingVersion = 1;
+constexpr std::uint32_t kPreprocessingVersion = 2;  // Version 2 adds `to_rgb` and Pillow's resizing.
 constexpr const char* kPreprocessingDataset = "learner_preprocessing";
 constexpr const char* kVocabularyDataset = "learner_vocabulary";
 
@@ -225,12 +225,15 @@ std::string solver_state_bytes(const caffe::SolverState& state, wire::RunPositio
   position.set_format_version(kFormatVersion);
   position.set_history_checksum(history_checksum(state));
   position.clear_checksum();
-  position.set_checksum(checksum(position.SerializeAsString()));
-  if (format == caffe::SolverParameter::HDF5)
-    return hdf5_bytes(state, position.SerializeAsString());
+  // Protobuf orders fields by their numbers, but the checksum must come last.
+  std::string position_bytes = position.SerializeAsString();
+  wire::RunPosition end;
+  end.set_checksum(checksum(position_bytes));
+  position_bytes += end.SerializeAsString();
+  if (format == caffe::SolverParameter::HDF5) return hdf5_bytes(state, position_bytes);
   // The position comes first, so that a truncated file is never mistaken for one of Caffe's.
   caffe::SolverState head;
-  head.set_position(position.SerializeAsString());
+  head.set_position(position_bytes);
   std::string bytes = head.SerializeAsString();
   if (!state.AppendToString(&bytes)) fail("Caffe's binary format holds at most 2 GiB");
   return bytes;

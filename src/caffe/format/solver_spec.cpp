@@ -1,6 +1,7 @@
 #include "caffe/format/solver_spec.hpp"
 
 #include <fmt/ranges.h>
+#include <glog/logging.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,6 +11,25 @@
 
 namespace learner::caffe {
 namespace {
+
+// A field that counts steps, and the one that counts epochs instead.
+using Twins = std::pair<std::string, std::string>;
+const std::array<Twins, 6> kEpochFields{{{"max_iter", "epochs"},
+                                         {"test_interval", "test_epochs"},
+                                         {"snapshot", "snapshot_epochs"},
+                                         {"warmup_iter", "warmup_epochs"},
+                                         {"stepsize", "stepsize_epochs"},
+                                         {"stepvalue", "stepvalue_epochs"}}};
+
+const google::protobuf::FieldDescriptor* solver_field(const std::string& name) {
+  return caffe::SolverParameter::descriptor()->FindFieldByName(name);
+}
+
+bool has_field(const caffe::SolverParameter& param, const std::string& name) {
+  const google::protobuf::Reflection& reflection = *caffe::SolverParameter::GetReflection();
+  const auto* field = solver_field(name);
+  return field->is_repeated() ? reflection.FieldSize(param, field) > 0 : reflection.HasField(param, field);
+}
 
 void apply_overrides(SolverSpec& solver, const std::string& text) {
   caffe::SolverParameter overrides;
@@ -21,6 +41,10 @@ void apply_overrides(SolverSpec& solver, const std::string& text) {
     // Merging alone would append to a repeated field.
     reflection.ClearField(&solver.param, field);
     solver.origin.mark_overridden(std::string(field->name()));
+  }
+  for (const auto& [steps, epochs] : kEpochFields) {
+    if (has_field(overrides, steps)) reflection.ClearField(&solver.param, solver_field(epochs));
+    if (has_field(overrides, epochs)) reflection.ClearField(&solver.param, solver_field(steps));
   }
   solver.param.MergeFrom(overrides);
 }
@@ -94,10 +118,49 @@ void check_values(const SolverSpec& solver) {
   }
 }
 
+void check_epoch_fields(const SolverSpec& solver) {
+  constexpr double kMostEpochs = 1e9;
+  const auto& [param, origin] = solver;
+  for (const auto& [steps, epochs] : kEpochFields) {
+    if (!has_field(param, epochs)) continue;
+    if (has_field(param, steps)) origin.fail(epochs, "give {} or {}, not both", steps, epochs);
+    std::vector<double> values(param.stepvalue_epochs().begin(), param.stepvalue_epochs().end());
+    if (!solver_field(epochs)->is_repeated())
+      values = {caffe::SolverParameter::GetReflection()->GetDouble(param, solver_field(epochs))};
+    for (const double value : values) {
+      if (!(value >= 0 && value <= kMostEpochs))
+        origin.fail(epochs, "{} is {:g}; it must be from 0 to {:g}", epochs, value, kMostEpochs);
+    }
+  }
+}
+
+void check_recipe_fields(const SolverSpec& solver) {
+  const auto& [param, origin] = solver;
+  if (!(param.layer_decay() > 0 && param.layer_decay() <= 1))
+    origin.fail("layer_decay", "layer_decay is {:g}; it must be above 0 and at most 1", param.layer_decay());
+  if (!(param.average_decay() >= 0 && param.average_decay() < 1)) {
+    origin.fail("average_decay", "average_decay is {:g}; it must be at least 0 and below 1",
+                param.average_decay());
+  }
+  if (!(param.min_improvement() >= 0))
+    origin.fail("min_improvement", "min_improvement is {:g}; it must be at least 0", param.min_improvement());
+  if (param.plateau_patience() == 0) origin.fail("plateau_patience", "plateau_patience must be at least 1");
+  if (watches_tests(param) && param.snapshot_best().empty()) {
+    origin.fail(param.stop_patience() > 0 ? "stop_patience" : "lr_policy",
+                "it needs snapshot_best, to name the test output that it watches");
+  }
+  const bool has_trust = param.larc() || param.local_lr_auto();
+  if (has_trust && (param.type() == "LAMB" || param.layer_decay() != 1)) {
+    origin.fail(param.larc() ? "larc" : "local_lr_auto",
+                "it sets each blob's learning rate, so it cannot be combined with LAMB or layer_decay");
+  }
+}
+
 void check_large_batch_fields(const SolverSpec& solver) {
   const auto& [param, origin] = solver;
-  if (param.rampup_interval() > 0 && param.warmup_iter() > 0) {
-    origin.fail("warmup_iter", "warmup_iter and rampup_interval both set a warm-up; keep one");
+  if (param.rampup_interval() > 0 && (param.warmup_iter() > 0 || param.warmup_epochs() > 0)) {
+    const char* field = param.has_warmup_iter() ? "warmup_iter" : "warmup_epochs";
+    origin.fail(field, "{} and rampup_interval both set a warm-up; keep one", field);
   }
   if (param.larc() && param.local_lr_auto()) {
     origin.fail("larc", "larc and local_lr_auto both set each blob's learning rate; keep one");
@@ -140,6 +203,26 @@ NetFile main_net(const SolverSpec& solver) {
   return {param.train_net_param(), origin.child("train_net_param")};
 }
 
+// Caffe runs no tests without a test_iter, so its solvers may name data that was never made.
+bool has_own_test_data(const SolverSpec& solver) {
+  if (!solver.param.has_net() && !solver.param.has_net_param()) return false;
+  const auto& states = solver.param.test_state();
+  const NetSpec net = select_layers(main_net(solver), caffe::TEST, states.empty() ? NetState() : states[0]);
+  const auto source = std::ranges::find(net.layers, Role::source, &LayerSpec::role);
+  const bool has_data =
+      source != net.layers.end() && source->param.include_size() + source->param.exclude_size() > 0;
+  if (solver.param.has_test_epochs() && !has_data)
+    solver.origin.fail("test_epochs", "test_epochs needs a data layer for the TEST phase, or a test_iter");
+  if (!has_data || solver.param.has_test_epochs()) return has_data;
+  try {
+    source->origin.find("", data_spec(source->param)->source, "its data");
+    return true;
+  } catch (const Error& error) {
+    LOG(WARNING) << "There will be no tests: " << error.what();
+    return false;
+  }
+}
+
 }  // namespace
 
 SolverSpec read_solver(const Path& file, const std::string& overrides, const JobFiles& files) {
@@ -151,9 +234,12 @@ SolverSpec read_solver(const Path& file, const std::string& overrides, const Job
     refuse_other_kind(text, file, FileKind::solver);
     throw;
   }
+  if (solver.param.paths_from_file()) anchor_paths(solver.param, file);
   apply_overrides(solver, overrides);
   settle_type(solver);
   check_values(solver);
+  check_epoch_fields(solver);
+  check_recipe_fields(solver);
   check_large_batch_fields(solver);
   return solver;
 }
@@ -161,6 +247,7 @@ SolverSpec read_solver(const Path& file, const std::string& overrides, const Job
 NetSpec train_net(const SolverSpec& solver) {
   NetSpec net = select_layers(main_net(solver), caffe::TRAIN, solver.param.train_state());
   if (solver.param.debug_info()) net.settings.set_debug_info(true);
+  set_rate_factors(solver, net);
   return net;
 }
 
@@ -177,23 +264,30 @@ std::vector<NetSpec> test_nets(const SolverSpec& solver) {
   while ((param.has_net() || param.has_net_param()) && std::ssize(files) < param.test_iter_size()) {
     files.push_back(main_net(solver));
   }
-  if (std::ssize(files) != param.test_iter_size()) {
+  if (param.test_iter().empty()) {
+    if (files.empty() && has_test_times(param) && has_own_test_data(solver)) files.push_back(main_net(solver));
+  } else if (std::ssize(files) != param.test_iter_size()) {
     origin.fail("test_iter", "there are {} test nets and {} test_iter values; give one for each",
                 files.size(), param.test_iter_size());
   }
-  if (!param.test_state().empty() && param.test_state_size() != param.test_iter_size()) {
+  if (!param.test_state().empty() && param.test_state_size() != std::ssize(files)) {
     origin.fail("test_state", "there are {} test nets and {} test_state values; give one for each",
                 files.size(), param.test_state_size());
   }
   std::vector<NetSpec> nets;
   nets.reserve(files.size());
-  for (int i = 0; i < param.test_iter_size(); ++i) {
+  for (int i = 0; i < std::ssize(files); ++i) {
     const caffe::NetState state =
         param.test_state().empty() ? caffe::NetState() : param.test_state(i);
     nets.push_back(select_layers(files[i], caffe::TEST, state));
   }
   if (!nets.empty()) apply_eval_fields(solver, nets);
   return nets;
+}
+
+std::optional<int> test_batches(const caffe::SolverParameter& param, std::size_t test_net) {
+  if (param.test_iter().empty()) return std::nullopt;
+  return param.test_iter(static_cast<int>(test_net));
 }
 
 std::string snapshot_prefix(const SolverSpec& solver) {

@@ -36,7 +36,7 @@ void read_interpolations(const caffe::ResizeParameter& param, Transform& transfo
   transform.shrinking.clear();
   for (const int mode : param.interp_mode()) {
     transform.shrinking.push_back(
-        static_cast<Interpolation>(mode - caffe::ResizeParameter::LINEAR));
+        static_cast<Interpolation>(caffe::ResizeParameter::Interp_mode_descriptor()->FindValueByNumber(mode)->index()));
   }
   transform.enlarging = transform.shrinking;
 }
@@ -137,6 +137,29 @@ Transform::Jitter read_jitter(const caffe::DistortionParameter& param) {
           chance("random_order", param.random_order_prob(), shift(0))};
 }
 
+std::optional<Transform::Policy> read_policy(const Param& all) {
+  constexpr float kFullMagnitude = 30;
+  constexpr Index kMostOperations = 100;
+  if (all.trivial_augment() && all.has_rand_augment_param())
+    fail_in(in_transform("trivial_augment"), "give trivial_augment or rand_augment_param, not both");
+  if (all.trivial_augment()) return Transform::Policy{1, {0, 1}, 0, true};
+  if (!all.has_rand_augment_param()) return std::nullopt;
+  const caffe::RandAugmentParameter& param = all.rand_augment_param();
+  const auto strength = [&](const std::string& field, float value) {
+    return within("rand_augment_param." + field, value, 0, kFullMagnitude) / kFullMagnitude;
+  };
+  const float mean = strength("magnitude", param.magnitude());
+  return Transform::Policy{within<Index>("rand_augment_param.num_ops", param.num_ops(), 0, kMostOperations),
+                           {mean, mean}, strength("magnitude_std", param.magnitude_std()), false};
+}
+
+std::optional<Transform::Mixing> read_mixing(const Param& param) {
+  const Transform::Mixing mixing{within("mixup_alpha", param.mixup_alpha(), 0, kMostFactor),
+                                 within("cutmix_alpha", param.cutmix_alpha(), 0, kMostFactor),
+                                 within("mix_prob", param.mix_prob(), 0, 1)};
+  return mixing.mixup_alpha + mixing.cutmix_alpha > 0 ? std::optional(mixing) : std::nullopt;
+}
+
 void keep_first_interpolation(caffe::ResizeParameter& param) {
   if (!param.interp_mode().empty()) param.mutable_interp_mode()->Truncate(1);
 }
@@ -155,7 +178,7 @@ Size Transform::output_size(Size stored) const {
 bool Transform::takes_any_size() const { return resizes() || (crop > 0 && !follows_mean_image); }
 
 bool Transform::keeps_any_size() const {
-  return !resizes() && crop == 0 && !follows_mean_image &&
+  return !resizes() && crop == 0 && !follows_mean_image && !mixing &&
          std::holds_alternative<std::monostate>(annotations);
 }
 
@@ -164,8 +187,12 @@ Transform read_transform(const caffe::LayerParameter& layer) {
   Transform transform{.pad = side("pad", param.pad()),
                       .crop = side("crop_size", param.crop_size()),
                       .crops_at_random = layer.phase() == caffe::TRAIN,
+                      .reverses_channels = param.to_rgb(),
+                      .mirrors = param.mirror(),
+                      .policy = read_policy(param),
                       .cutout = side("cutout_size", param.cutout_size()),
-                      .mirrors = param.mirror()};
+                      .erase_probability = caffe::within(in_transform("erase_prob"), param.erase_prob(), 0, 1)};
+  if (layer.phase() == caffe::TRAIN) transform.mixing = read_mixing(param);
   read_resize(param, transform);
   if (param.has_distort_param()) transform.jitter = read_jitter(param.distort_param());
   return transform;
@@ -192,6 +219,12 @@ void set_mean_image(caffe::TransformationParameter& param, const Blob& mean) {
 caffe::TransformationParameter without_draws(caffe::TransformationParameter param) {
   param.clear_mirror();
   param.clear_cutout_size();
+  param.clear_trivial_augment();
+  param.clear_rand_augment_param();
+  param.clear_erase_prob();
+  param.clear_mixup_alpha();
+  param.clear_cutmix_alpha();
+  param.clear_mix_prob();
   param.clear_distort_param();
   param.clear_expand_param();
   param.clear_emit_constraint();

@@ -81,6 +81,18 @@ struct Transform {
     Chance brightness, contrast, saturation, hue, channel_order;
   };
 
+  // TrivialAugment or RandAugment. Strengths are from 0 to 1.
+  struct Policy {
+    Index operations;
+    Range strength;
+    float noise;
+    bool is_wide;
+  };
+  // An alpha of 0 turns that kind off.
+  struct Mixing {
+    float mixup_alpha, cutmix_alpha, probability;
+  };
+
   bool resizes() const { return !std::holds_alternative<std::monostate>(resize); }
   // The size after resizing, unless that is random for each sample.
   std::optional<Size> resized_size(Size stored) const;
@@ -97,8 +109,12 @@ struct Transform {
   Index crop = 0;  // 0: the size before padding.
   bool crops_at_random = false;
   std::optional<Jitter> jitter = {};
-  Index cutout = 0;
+  bool reverses_channels = false;
   bool mirrors = false;
+  std::optional<Policy> policy = {};
+  Index cutout = 0;
+  float erase_probability = 0;
+  std::optional<Mixing> mixing = {};
 
   std::variant<std::monostate, BoxRule, PersonRule> annotations = {};
 

@@ -4,6 +4,7 @@
 
 #include "caffe/layers/layer.hpp"
 #include "compiler/ops/random.hpp"
+#include "compiler/ops/repeat.hpp"
 #include "compiler/ops/unary.hpp"
 
 namespace learner::caffe {
@@ -29,6 +30,25 @@ void dropout_layer(Layer& layer) {
   layer.add_top(ops::linear(layer.graph(), y, param.scale_train() ? 1 : 1 - ratio));
 }
 
+void stochastic_depth_layer(Layer& layer) {
+  const float ratio = layer.param().stochastic_depth_param().ratio();
+  if (!(ratio >= 0 && ratio < 1)) {
+    Layer::fail("stochastic_depth_param.ratio", "ratio is {}; it must be at least 0 and below 1",
+                ratio);
+  }
+  const TensorId x = layer.bottom(0);
+  if (!layer.is_training() || ratio == 0) return layer.add_top(x);
+  Graph& graph = layer.graph();
+  const Index samples = compiler::ChannelSplit(layer.shape(0)).outer;
+  if (graph[x].samples.are_apart() && !graph[x].samples.are_outermost())
+    Layer::fail("bottom", "the samples of its bottom must lie along the first axis");
+  const TensorId factors =
+      ops::fill(graph, {samples}, {.offset = 1 / (1 - ratio), .density = 1 - ratio},
+                layer.spec().random_key(), graph[x].samples);
+  layer.add_top(ops::multiply_add_repeated(graph, factors, {samples, graph[x].count() / samples, 1},
+                                           x, TensorId::none));
+}
+
 void add_unary(Layer& layer, const ops::UnaryOp& unary) {
   layer.add_top(ops::unary(layer.graph(), layer.bottom(0), unary));
 }
@@ -45,6 +65,17 @@ void elu_layer(Layer& layer) { add_unary(layer, {Unary::elu, layer.param().elu_p
 void swish_layer(Layer& layer) {
   add_unary(layer, {Unary::swish, layer.param().swish_param().beta()});
 }
+
+void gelu_layer(Layer& layer) {
+  add_unary(layer, {layer.param().gelu_param().approximate() ? Unary::cubic_gelu : Unary::gelu});
+}
+
+void hard_sigmoid_layer(Layer& layer) {
+  const caffe::HardSigmoidParameter& param = layer.param().hard_sigmoid_param();
+  add_unary(layer, {Unary::hard_sigmoid, param.alpha(), param.beta()});
+}
+
+void hard_swish_layer(Layer& layer) { add_unary(layer, {Unary::hard_swish, 1.0F / 6, 0.5F}); }
 
 void threshold_layer(Layer& layer) {
   add_unary(layer, {Unary::above, layer.param().threshold_param().threshold()});
@@ -101,6 +132,10 @@ const RegisterLayer kRelu6({.name = "ReLU6", .emit = relu6_layer});
 const RegisterLayer kMish({.name = "Mish", .emit = plain_unary_layer<Unary::mish>});
 const RegisterLayer kElu({.name = "ELU", .emit = elu_layer});
 const RegisterLayer kSwish({.name = "Swish", .emit = swish_layer});
+const RegisterLayer kGelu({.name = "GELU", .emit = gelu_layer});
+const RegisterLayer kHardSigmoid({.name = "HardSigmoid", .emit = hard_sigmoid_layer});
+const RegisterLayer kHardSwish({.name = "HardSwish", .emit = hard_swish_layer});
+const RegisterLayer kStochasticDepth({.name = "StochasticDepth", .emit = stochastic_depth_layer});
 const RegisterLayer kThreshold({.name = "Threshold", .emit = threshold_layer});
 const RegisterLayer kClip({.name = "Clip", .emit = clip_layer});
 const RegisterLayer kExp({.name = "Exp", .emit = exp_layer});

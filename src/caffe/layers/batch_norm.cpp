@@ -76,7 +76,8 @@ void batch_norm_layer(Layer& layer) {
   const Sums sums{layer.statistic({channels}), layer.statistic({channels}), layer.statistic({1})};
 
   TensorId y = TensorId::none;
-  if (param.has_use_global_stats() ? param.use_global_stats() : !layer.is_training()) {
+  if (layer.spec().is_frozen() ||
+      (param.has_use_global_stats() ? param.use_global_stats() : !layer.is_training())) {
     y = ops::affine(graph, x,
                     {.moments = ops::stored_moments(graph, sums[0].tensor, sums[1].tensor,
                                                     sums[2].tensor, param.eps())});
@@ -97,7 +98,7 @@ TensorId pspnet_normalised(Layer& layer, TensorId x, const Shape& blob) {
   Graph& graph = layer.graph();
   const Graph::ParameterUse mean = layer.statistic(blob);
   const Graph::ParameterUse variance = layer.statistic(blob, param.frozen() ? 1 : 0);
-  if (param.frozen() || !layer.is_training()) {
+  if (param.frozen() || layer.spec().is_frozen() || !layer.is_training()) {
     const TensorId one = graph.add_constant({1}, std::array{1.0F});
     return ops::affine(
         graph, x,

@@ -3,13 +3,10 @@
 #include "caffe/format/blobs.hpp"
 #include "caffe/layers/layer.hpp"
 #include "caffe/layers/settings.hpp"
-#include "compiler/ops/affine.hpp"
 #include "compiler/ops/elementwise.hpp"
 #include "compiler/ops/labels.hpp"
 #include "compiler/ops/layout.hpp"
 #include "compiler/ops/lookup.hpp"
-#include "compiler/ops/loss_terms.hpp"
-#include "compiler/ops/repeat.hpp"
 #include "compiler/ops/softmax.hpp"
 #include "compiler/ops/unary.hpp"
 
@@ -25,10 +22,10 @@ TensorId scores_on(const Layer& layer, std::size_t axis) {
 }
 
 template <class Param>
-ops::CheckedLabels labels_for(const Layer& layer, TensorId scores, const Param& param) {
+ops::CheckedLabels labels_for(const Layer& layer, TensorId scores, const Param& param, TensorId labels) {
   const auto ignored =
       param.has_ignore_label() ? std::optional(param.ignore_label()) : std::nullopt;
-  return ops::check_labels(layer.graph(), scores, layer.bottom(1), ignored, layer.spec().where());
+  return ops::check_labels(layer.graph(), scores, labels, ignored, layer.spec().where());
 }
 
 void softmax_layer(Layer& layer) {
@@ -48,39 +45,44 @@ float label_smoothing(const Layer& layer, Index classes) {
   return smoothing;
 }
 
-TensorId weighted_cross_entropy(const Layer& layer, TensorId scores,
-                                const ops::CheckedLabels& labels, TensorId divisor) {
-  const auto& weights = layer.param().loss_param().class_weighting();
+// The factor of each label's term. `shares` may give one already.
+TensorId with_class_weights(const Layer& layer, const ops::CheckedLabels& labels, TensorId shares) {
+  const caffe::LossParameter& param = layer.param().loss_param();
+  if (!param.weight_by_label_freqs()) return shares;
   const Index classes = labels.rule.classes;
-  if (weights.size() != classes || layer.param().loss_param().label_smoothing() != 0) {
+  if (param.class_weighting_size() != classes) {
     Layer::fail("loss_param.class_weighting",
-                "it needs a class_weighting for each of its {} classes, and does not support "
-                "label_smoothing",
-                classes);
+                "it needs a class_weighting for each of its {} classes", classes);
   }
   Graph& graph = layer.graph();
-  const TensorId odds = ops::view(graph, ops::softmax(graph, ops::in_fp32(graph, scores)),
-                                  {labels.rule.rows, classes});
-  const TensorId gains = ops::affine(graph, ops::one_hot(graph, labels),
-                                     {.scale = graph.add_constant({classes}, as_span(weights))});
-  const TensorId logs = ops::unary(graph, odds, {ops::UnaryOp::Kind::floored_log, 1e-30F});
-  return ops::multiply(graph, ops::total(graph, ops::multiply(graph, logs, gains)),
-                       ops::power(graph, ops::linear(graph, divisor, -1), -1));
+  const TensorId weights =
+      ops::look_up(graph, graph.add_constant({classes}, as_span(param.class_weighting())), labels);
+  if (shares == TensorId::none) return weights;
+  return ops::multiply(graph, shares, ops::reshape(graph, weights, graph[shares].shape));
 }
 
 void softmax_with_loss_layer(Layer& layer) {
   Graph& graph = layer.graph();
+  const caffe::LossParameter& param = layer.param().loss_param();
   const std::size_t axis = softmax_axis(layer);
   const TensorId scores = scores_on(layer, axis);
-  const ops::CheckedLabels labels = labels_for(layer, scores, layer.param().loss_param());
+  const ops::CheckedLabels labels = labels_for(layer, scores, param, layer.bottom(1));
   const TensorId probabilities = ops::stop_gradient(graph, ops::softmax(graph, scores));
   const TensorId divisor =
       loss_divisor(layer, caffe::LossParameter::VALID,
                    {valid_count(labels), labels.rule.rows, element_count(layer.shape(0), 0, axis)});
-  layer.add_top(layer.param().loss_param().weight_by_label_freqs()
-                    ? weighted_cross_entropy(layer, scores, labels, divisor)
-                    : ops::cross_entropy(graph, scores, probabilities, labels, divisor,
-                                         label_smoothing(layer, labels.rule.classes)));
+  const auto loss_of = [&](const ops::CheckedLabels& own, TensorId shares) {
+    return ops::cross_entropy(graph, scores, probabilities, own, divisor,
+                              label_smoothing(layer, own.rule.classes),
+                              with_class_weights(layer, own, shares));
+  };
+  if (const std::optional<DataInputs::Mix> mix = layer.mix_behind(1)) {
+    const TensorId of_first = loss_of(labels, ops::linear(graph, mix->share, -1, 1));
+    layer.add_top(
+        ops::add(graph, of_first, loss_of(labels_for(layer, scores, param, mix->label), mix->share)));
+  } else {
+    layer.add_top(loss_of(labels, TensorId::none));
+  }
   if (layer.param().top_size() == 2) {
     layer.add_top(ops::reshape(graph, probabilities, layer.shape(0)));
   }
@@ -89,7 +91,7 @@ void softmax_with_loss_layer(Layer& layer) {
 void accuracy_layer(Layer& layer) {
   const caffe::AccuracyParameter& param = layer.param().accuracy_param();
   const TensorId scores = scores_on(layer, layer.axis("accuracy_param.axis", param.axis()));
-  const ops::CheckedLabels labels = labels_for(layer, scores, param);
+  const ops::CheckedLabels labels = labels_for(layer, scores, param, layer.bottom(1));
   if (param.top_k() < 1 || param.top_k() > labels.rule.classes) {
     Layer::fail("accuracy_param.top_k", "top_k is {}, but there are {} classes", param.top_k(),
                 labels.rule.classes);
@@ -118,7 +120,7 @@ const RegisterLayer kSoftmaxWithLoss({.name = "SoftmaxWithLoss",
                                       .bottoms = {2, 2},
                                       .tops = {0, 2},
                                       .role = Role::loss,
-                                      .classifier = softmax_classifier});
+                                      .classifier = softmax_classifier, .takes_mixed_labels = true});
 const RegisterLayer kAccuracy({.name = "Accuracy",
                                .emit = accuracy_layer,
                                .bottoms = {2, 2},

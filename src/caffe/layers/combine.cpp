@@ -1,5 +1,6 @@
 #include "caffe/layers/layer.hpp"
 #include "compiler/ops/affine.hpp"
+#include "compiler/ops/broadcasting.hpp"
 #include "compiler/ops/concat.hpp"
 #include "compiler/ops/elementwise.hpp"
 #include "compiler/ops/layout.hpp"
@@ -35,6 +36,36 @@ void eltwise_layer(Layer& layer) {
   layer.add_top(result);
 }
 
+TensorId broadcast_maximum(Graph& graph, TensorId a, TensorId b) {
+  const Shape shape = ops::common_shape(graph[a].shape, graph[b].shape);
+  const Layout layout = graph[graph[a].shape == shape ? a : b].layout;
+  a = ops::expand(graph, a, shape, layout);
+  return ops::maximum(graph, a, ops::expand(graph, b, shape, layout));
+}
+
+void arithmetic_layer(Layer& layer) {
+  using Param = caffe::ArithmeticParameter;
+  Graph& graph = layer.graph();
+  const TensorId a = layer.bottom(0);
+  const TensorId b = layer.bottom(1);
+  const auto negated = [&](TensorId x) { return ops::linear(graph, x, -1); };
+  switch (layer.param().arithmetic_param().operation()) {
+    case Param::ADD:
+      return layer.add_top(ops::broadcast_add(graph, a, b));
+    case Param::SUB:
+      return layer.add_top(ops::broadcast_add(graph, a, negated(b)));
+    case Param::MUL:
+      return layer.add_top(ops::broadcast_multiply(graph, a, b));
+    case Param::DIV:
+      return layer.add_top(ops::broadcast_multiply(graph, a, ops::power(graph, b, -1)));
+    case Param::MAX:
+      return layer.add_top(broadcast_maximum(graph, a, b));
+    default:
+      const TensorId first = negated(a);
+      return layer.add_top(negated(broadcast_maximum(graph, first, negated(b))));
+  }
+}
+
 void concat_layer(Layer& layer) {
   const caffe::ConcatParameter& param = layer.param().concat_param();
   if (param.has_axis() && param.has_concat_dim()) {
@@ -49,6 +80,7 @@ void concat_layer(Layer& layer) {
 const RegisterLayer kEltwise({.name = "Eltwise",
                               .emit = eltwise_layer,
                               .bottoms = {2, LayerType::kAny}});
+const RegisterLayer kArithmetic({.name = "Arithmetic", .emit = arithmetic_layer, .bottoms = {2, 2}});
 const RegisterLayer kConcat({.name = "Concat",
                              .emit = concat_layer,
                              .bottoms = {1, LayerType::kAny}});

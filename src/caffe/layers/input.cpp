@@ -56,7 +56,8 @@ void dummy_data_layer(Layer& layer) {
 }
 
 void parameter_layer(Layer& layer) {
-  layer.add_top(layer.weights(to_shape(layer.param().parameter_param().shape()), {}, ""));
+  const caffe::ParameterParameter& param = layer.param().parameter_param();
+  layer.add_top(layer.weights(to_shape(param.shape()), param.filler(), "parameter_param.filler"));
 }
 
 const RegisterLayer kInput(

@@ -61,11 +61,20 @@ void Layer::check_blob_count() const {
   }
 }
 
+TopId Layer::top_behind(int bottom) const {
+  const std::vector<NetGraph::Top>& tops = context_.net.tops;
+  return std::ranges::find(tops.rbegin(), tops.rend(), param().bottom(bottom), &NetGraph::Top::name)->id;
+}
+
 const LayerSpec& Layer::layer_behind(int bottom) const {
-  const NetGraph& net = context_.net;
-  const auto top = std::ranges::find(net.tops.rbegin(), net.tops.rend(), param().bottom(bottom),
-                                     &NetGraph::Top::name);
-  return net.layers[top->id.layer].spec;
+  return context_.net.layers[top_behind(bottom).layer].spec;
+}
+
+std::optional<DataInputs::Mix> Layer::mix_behind(int bottom) const {
+  for (const DataInputs& inputs : context_.net.data) {
+    if (inputs.mix && top_behind(bottom) == TopId{inputs.layer, 1}) return inputs.mix;
+  }
+  return std::nullopt;
 }
 
 float Layer::positive(const std::string& field, float value) {
@@ -78,6 +87,17 @@ std::size_t Layer::axis(const std::string& field, Index value) const {
   if (axis == 0 || axis == graph()[bottom(0)].sample_axis())
     treats_samples(NetGraph::SampleUse::coupled);
   return axis;
+}
+
+std::pair<std::size_t, std::size_t> Layer::axes(const std::string& message, Index first,
+                                                Index count) const {
+  const auto start = static_cast<Index>(axis(message + ".axis", first));
+  if (count < 1 || start + count > std::ssize(shape(0))) {
+    fail(message + ".num_axes", "its bottom of shape {} has no {} axes from axis {}",
+         to_string(shape(0)), count, start);
+  }
+  for (Index later = start + 1; later < start + count; ++later) axis(message, later);
+  return {start, start + count};
 }
 
 void Layer::treats_samples(NetGraph::SampleUse treatment) const {
@@ -152,7 +172,7 @@ ParameterId Layer::find_or_add(Parameter parameter, const caffe::ParamSpec& sett
   if (!settings.name().empty()) context_.shared[settings.name()] = {id, agreed};
   // Only the net that owns the others is trained.
   if (context_.owner == nullptr && can_learn) {
-    parameters[id].rate_multiplier = agreed.lr_mult();
+    parameters[id].rate_multiplier = agreed.lr_mult() * spec().rate_factor;
     parameters[id].decay_multiplier = agreed.decay_mult();
   }
   return id;

@@ -39,10 +39,14 @@ class Layer {
   const Shape& shape(std::size_t index) const { return graph()[bottom(index)].shape; }
   // The layer that produced a bottom.
   const LayerSpec& layer_behind(int bottom) const;
+  // Set if a bottom holds the labels of a data layer with mixup or cutmix.
+  std::optional<DataInputs::Mix> mix_behind(int bottom) const;
 
   // Resolves the axis of the first bottom along which the layer works. If that is the batch axis,
   // the layer combines different samples.
   std::size_t axis(const std::string& field, Index value) const;
+  // The same for `count` axes from there on. Returns the first, and the one after the last.
+  std::pair<std::size_t, std::size_t> axes(const std::string& message, Index first, Index count) const;
   // Declares how the layer uses the samples. After several calls, the kind that is last in
   // NetGraph::SampleUse applies.
   void treats_samples(NetGraph::SampleUse treatment) const;
@@ -115,6 +119,7 @@ class Layer {
 
  private:
   std::size_t index() const { return context_.net.layers.size() - 1; }
+  TopId top_behind(int bottom) const;
   Graph::ParameterUse declare(compiler::Parameter parameter);
   compiler::ParameterId find_or_add(compiler::Parameter parameter,
                                     const caffe::ParamSpec& settings);

@@ -23,6 +23,17 @@ void check_count(const char* what, int count, LayerType::Count allowed) {
   Layer::fail(what, "it has {}, but its type takes {}", counted(count, what), wanted);
 }
 
+// A loss would take the larger label for the whole truth.
+void check_mixed_labels(const Layer& layer, const LayerType& type) {
+  if (type.takes_mixed_labels || type.role > Role::loss) return;
+  for (int i = 0; i < layer.param().bottom_size(); ++i) {
+    if (!layer.mix_behind(i)) continue;
+    Layer::fail(indexed("bottom", i),
+                "\"{}\" has the labels of mixup or cutmix, which only SoftmaxWithLoss can train on",
+                layer.param().bottom(i));
+  }
+}
+
 void add_probes(const NetContext& context, const Layer& layer) {
   const std::vector<compiler::ParameterId>& parameters = context.net.layers.back().parameters;
   using Kind = Graph::Probe::Kind;
@@ -130,6 +141,7 @@ class NetBuilder {
       graph_.fp32_layers.insert(param.name());
     Layer layer(context_, bottoms(param));
     if (type.role == Role::loss) layer.treats_samples(NetGraph::SampleUse::averaged);
+    check_mixed_labels(layer, type);
     type.emit(layer);
     layer.check_blob_count();
     net_.recurrent_layers.resize(graph_.recurrent_state.size(), net_.layers.size() - 1);

@@ -29,11 +29,17 @@ struct DataInputs {
     TensorId windows;  // A SampleWindow for each sample.
   };
 
+  // For each sample, the label of the neighbour that was mixed into it, and that neighbour's share.
+  struct Mix {
+    TensorId label, share;
+  };
+
   std::size_t layer = 0;  // An index into NetGraph::layers.
   Index batch;
   RecordFormat format;  // As its source gave it.
   std::optional<Images> images = {};
   std::vector<TensorId> fields = {};
+  std::optional<Mix> mix = {};  // These are also the last two of the fields.
 };
 
 // Results that are computed over a whole test, one for each top of a layer.

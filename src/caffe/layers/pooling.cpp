@@ -1,6 +1,7 @@
 #include "compiler/ops/pooling.hpp"
 #include "caffe/layers/layer.hpp"
 #include "caffe/layers/settings.hpp"
+#include "compiler/ops/broadcasting.hpp"
 #include "compiler/ops/concat.hpp"
 #include "compiler/ops/layout.hpp"
 #include "compiler/ops/loss_terms.hpp"
@@ -63,6 +64,22 @@ TensorId pool(const Layer& layer, TensorId x, const Param& param,
                                     : ops::average_pool(layer.graph(), x, window);
 }
 
+// Corrects the means of windows that reach into the padding.
+TensorId without_padding(Graph& graph, TensorId means) {
+  const auto* pooling = graph.nodes.back().as<ops::AveragePool>();
+  if (pooling == nullptr) return means;  // A global average is another op, and has no padding.
+  const ops::PoolingGeometry g = pooling->geometry;
+  const auto correction = [](const ops::PoolingAxis& axis, int window) {
+    const auto [begin, end] = axis.inside(window);
+    return axis.divisor(window) / static_cast<float>(std::max(end - begin, 1));
+  };
+  std::vector<float> factors;
+  for (int y = 0; y < g.h.output; ++y) {
+    for (int x = 0; x < g.w.output; ++x) factors.push_back(correction(g.h, y) * correction(g.w, x));
+  }
+  return ops::broadcast_multiply(graph, means, graph.add_constant({g.h.output, g.w.output}, factors));
+}
+
 void require_image(const Layer& layer) {
   if (layer.shape(0).size() != 4)
     fail("its bottom has shape {}, but pooling needs four axes", to_string(layer.shape(0)));
@@ -116,12 +133,17 @@ void pooling_layer(Layer& layer) {
       param.has_kernel_shape() || (param.global_pooling() && layer.shape(0).size() != 4);
   if (has_positions && (is_by_axis || param.pool() != caffe::PoolingParameter::MAX))
     Layer::fail("top[1]", "only MAX pooling has a second top, and only with kernel_size");
+  if (param.exclude_pad() && (is_by_axis || param.pool() != caffe::PoolingParameter::AVE))
+    Layer::fail("pooling_param.exclude_pad", "exclude_pad needs AVE pooling with a kernel_size");
   if (is_by_axis) return layer.add_top(pool_by_axis(layer));
   if (param.has_stride_shape() || param.has_pad_shape())
     Layer::fail("pooling_param", "stride_shape and pad_shape need a kernel_shape");
   require_image(layer);
   const ops::PoolingWindow window = read_pooling_window(param, layer.shape(0));
-  if (!has_positions) return layer.add_top(pool(layer, layer.bottom(0), param, window));
+  if (!has_positions) {
+    const TensorId y = pool(layer, layer.bottom(0), param, window);
+    return layer.add_top(param.exclude_pad() ? without_padding(layer.graph(), y) : y);
+  }
   const ops::MaxPooled pooled = ops::max_pool(layer.graph(), layer.bottom(0), window);
   layer.add_top(pooled.values);
   layer.add_top(pooled.positions);

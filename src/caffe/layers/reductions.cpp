@@ -2,6 +2,7 @@
 
 #include "caffe/layers/layer.hpp"
 #include "compiler/ops/affine.hpp"
+#include "compiler/ops/broadcasting.hpp"
 #include "compiler/ops/concat.hpp"
 #include "compiler/ops/layout.hpp"
 #include "compiler/ops/lookup.hpp"
@@ -20,17 +21,16 @@ void reduction_layer(Layer& layer) {
   const Param& param = layer.param().reduction_param();
   Graph& graph = layer.graph();
   Shape shape = layer.shape(0);
-  const std::size_t axis = layer.axis("reduction_param.axis", param.axis());
-  ops::Repeats repeats{element_count(shape, 0, axis), element_count(shape, axis, shape.size()), 1,
-                       param.coeff()};
-  if (param.operation() == Param::MEAN) repeats.factor /= static_cast<float>(repeats.times);
+  const auto first = static_cast<Index>(layer.axis("reduction_param.axis", param.axis()));
+  const auto [axis, last] = layer.axes(
+      "reduction_param", first, param.has_num_axes() ? param.num_axes() : std::ssize(shape) - first);
+  const Index divisor = param.operation() == Param::MEAN ? element_count(shape, axis, last) : 1;
   TensorId x = layer.bottom(0);
-  // A sample's values are together in either layout.
-  if (axis > 1) x = ops::to_layout(graph, x, Layout::plain);
   if (param.operation() == Param::ASUM) x = ops::unary(graph, x, {ops::UnaryOp::Kind::abs});
   if (param.operation() == Param::SUMSQ) x = ops::power(graph, ops::in_fp32(graph, x), 2);
-  shape.resize(axis);
-  const TensorId y = ops::sum_repeats(graph, x, repeats, shape);
+  TensorId y = ops::sum_axes(graph, x, axis, last, param.coeff() / static_cast<float>(divisor));
+  shape.erase(shape.begin() + first, shape.begin() + static_cast<Index>(last));
+  if (!param.keep_axes()) y = ops::reshape(graph, y, shape);
   const bool sums_samples = axis == 0 && param.operation() != Param::MEAN && layer.has_samples(0);
   layer.add_top(sums_samples ? layer.over_ranks(y, ops::OverRanks::Kind::times_parts) : y);
 }

@@ -136,13 +136,11 @@ void crop_layer(Layer& layer) {
   for (std::size_t axis = first; axis < from.size(); ++axis) {
     const Index offset =
         offsets == 0 ? 0 : param.offset(offsets == 1 ? 0 : static_cast<int>(axis - first));
-    Shape sizes{offset, to[axis], from[axis] - offset - to[axis]};
-    if (sizes.back() < 0) {
+    if (offset + to[axis] > from[axis]) {
       Layer::fail("crop_param.offset", "{} values from offset {} do not fit axis {} of {}",
                   to[axis], offset, axis, to_string(from));
     }
-    std::erase(sizes, 0);
-    y = ops::split(layer.graph(), y, axis, sizes).at(offset > 0 ? 1 : 0);
+    y = ops::slice(layer.graph(), y, axis, offset, offset + to[axis]);
   }
   layer.add_top(y);
 }

@@ -104,10 +104,16 @@ void check_fits(const Transform& transform, const PixelFormat& format) {
                 "random_resize_param",
                 transform.crop, to_string({format.channels, size->height, size->width}));
   }
-  if (transform.jitter && (format.is_float || (format.channels != 1 && format.channels != 3))) {
-    Layer::fail("transform_param.distort_param",
-                "distort_param needs grey or colour images with 8-bit pixels");
+  const bool is_photo = !format.is_float && (format.channels == 1 || format.channels == 3);
+  for (const auto& [is_used, field] :
+       {std::pair{transform.jitter.has_value(), "distort_param"},
+        {transform.policy.has_value(), "trivial_augment or rand_augment_param"},
+        {transform.mixing.has_value(), "mixup_alpha or cutmix_alpha"}}) {
+    if (is_used && !is_photo)
+      Layer::fail(std::string("transform_param.") + field, "{} needs grey or colour images with 8-bit pixels", field);
   }
+  if (transform.reverses_channels && (!is_photo || format.channels != 3))
+    Layer::fail("transform_param.to_rgb", "to_rgb needs colour images with 8-bit pixels");
 }
 
 // The fields of records with annotations are what the layer makes of them.
@@ -119,6 +125,10 @@ void choose_annotations(const LayerSpec& layer, RecordFormat& records, Transform
   if (!reads_boxes && (given.has_expand_param() || given.has_emit_constraint()))
     Layer::fail("transform_param", "expand_param and emit_constraint are for AnnotatedData");
   if (!source.has_annotations()) return;
+  if (transform.policy || transform.mixing) {
+    Layer::fail("transform_param",
+                "TrivialAugment, RandAugment, mixup and cutmix would leave its annotations behind");
+  }
   if (!records.has_objects)
     Layer::fail("data_param.source", "its records have no annotations; use convert_annoset");
   if (reads_boxes) {
@@ -149,7 +159,7 @@ DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) 
   };
   if (!format.is_float && are_fractions(param.mean_value()) && are_fractions(param.std_value())) {
     Layer::fail("transform_param.mean_value",
-                "mean_value and std_value are for pixels from 0 to 255, in the order B, G, R; "
+                "mean_value and std_value are for pixels from 0 to 255, in the order B, G, R unless to_rgb is set; "
                 "multiply PyTorch's values by 255");
   }
   const ops::PixelMean mean = pixel_mean(layer, records, transform);
@@ -166,6 +176,14 @@ DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) 
   layer.add_top(ops::convert_pixels(graph, images.pixels, images.windows, mean,
                                     channel_scales(param, format.channels)));
   return images;
+}
+
+void add_mix(const Layer& layer, DataInputs& inputs) {
+  if (inputs.format.fields != std::vector<Shape>{{}} || inputs.fields.empty() ||
+      layer.spec().has_silenced_labels)
+    Layer::fail("transform_param", "mixup and cutmix need a second top, with a label for each image");
+  for (int i = 0; i < 2; ++i) inputs.fields.push_back(layer.graph().add_batch_input({inputs.batch}));
+  inputs.mix = {inputs.fields[1], inputs.fields[2]};
 }
 
 void check_transform_param(const Layer& layer) {
@@ -201,6 +219,7 @@ void emit_source(Layer& layer) {
         "top", "its records give only {}{}", counted(std::ssize(layer.tops()), "top"),
         format.has_objects ? "; read their annotations with AnnotatedData or KeypointData" : "");
   }
+  if (inputs.images && inputs.images->transform.mixing) add_mix(layer, inputs);
   layer.add_data(std::move(inputs));
 }
 

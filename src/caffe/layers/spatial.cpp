@@ -83,9 +83,7 @@ void interp_layer(Layer& layer) {
     const Index before = -within("interp_param.pad_beg", p.pad_beg(), -most_cut, 0);
     const Index after = -within("interp_param.pad_end", p.pad_end(), -most_cut - p.pad_beg(), 0);
     const Index kept = sides[i] - before - after;
-    Shape sizes{before, kept, after};
-    std::erase(sizes, 0);
-    x = ops::split(layer.graph(), x, 2 + i, sizes).at(before > 0 ? 1 : 0);
+    x = ops::slice(layer.graph(), x, 2 + i, before, before + kept);
     sides[i] = layer.bottoms().size() == 2 ? layer.shape(1)[2 + i]
                                            : interp_side(p, kept, i == 0 ? p.height() : p.width());
   }

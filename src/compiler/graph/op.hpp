@@ -23,6 +23,7 @@ struct StepSize {
   float momentum = 0;
   float history_gain = 1;  // An extra multiplier of the momentum buffer during a warm-up.
   float correction = 1;    // Adam's bias correction of the learning rate.
+  float average_decay = 0;  // The fraction of the weights' average that is kept.
 };
 
 // Everything that changes from one pass to the next, apart from the batch. It is uploaded in front

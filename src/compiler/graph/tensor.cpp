@@ -41,10 +41,7 @@ Samples Samples::resized(Index before, Index from, Index to) const {
 }
 
 Shape Tensor::stored_shape() const {
-  Shape stored = shape;
-  if (layout == Layout::channels_last && !ChannelSplit(shape).layouts_agree())
-    std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
-  return stored;
+  return ChannelSplit(shape).layouts_agree() ? shape : as_stored(shape, layout);
 }
 
 Samples Tensor::samples_in_caffe_order() const {
@@ -57,6 +54,17 @@ ChannelSplit::ChannelSplit(const Shape& shape) {
   if (!shape.empty()) outer = shape[0];
   if (shape.size() > 1) channels = shape[1];
   inner = element_count(shape, 2, shape.size());
+}
+
+Shape as_stored(Shape axes, Layout layout) {
+  if (layout == Layout::channels_last && axes.size() > 2)
+    std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  return axes;
+}
+
+Index rows_outside(const Shape& shape, Layout layout, std::size_t axis) {
+  if (layout == Layout::plain || axis == 0) return element_count(shape, 0, axis);
+  return shape[0] * element_count(shape, 2, axis == 1 ? shape.size() : axis);
 }
 
 Shape channels_last_strides(const Shape& shape) {

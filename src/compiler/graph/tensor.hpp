@@ -117,6 +117,12 @@ struct ChannelSplit {
   Index inner = 1;
 };
 
+// Puts a list with an entry for each axis into the order of memory, from the outermost axis.
+Shape as_stored(Shape axes, Layout layout);
+
+// The product of the axes that are stored outside `axis`.
+Index rows_outside(const Shape& shape, Layout layout, std::size_t axis);
+
 // The stride along each axis of a channels-last tensor of two or more axes.
 Shape channels_last_strides(const Shape& shape);
 

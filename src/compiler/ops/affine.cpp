@@ -82,13 +82,13 @@ void Affine::differentiate(Backward& backward) const {
   backward.contribute(kShift, shift_gradient);
   backward.contribute(kScale, scale_gradient);
 
-  if (moments == TensorId::none && scale == TensorId::none) {
-    backward.contribute(kX, g);
-  } else {
-    backward.contribute(
-        kX, graph.apply(AffineGradient(params),
-                        {g, TensorId::none, only_if(through_moments, x), moments, scale, means}));
-  }
+  const TensorId dx =
+      moments == TensorId::none && scale == TensorId::none
+          ? g
+          : graph.apply(AffineGradient(params),
+                        {g, TensorId::none, only_if(through_moments, x), moments, scale, means});
+  // After fusion, y may have another shape than x.
+  backward.contribute(kX, view(graph, dx, graph[x].shape, graph[x].layout));
   backward.contribute(kResidual, g);
 }
 

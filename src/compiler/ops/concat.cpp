@@ -11,12 +11,6 @@
 namespace learner::compiler::ops {
 namespace {
 
-// The product of the axes that are stored outside `axis`.
-Index rows_outside(const Shape& shape, Layout layout, std::size_t axis) {
-  if (layout == Layout::plain || axis == 0) return element_count(shape, 0, axis);
-  return shape[0] * element_count(shape, 2, axis == 1 ? shape.size() : axis);
-}
-
 // Parts that have their samples behind the joined axis each add whole batches to it.
 Samples joined_samples(const Graph& graph, const std::vector<TensorId>& parts, Index rows) {
   const Tensor& first = graph[parts.front()];
@@ -91,6 +85,12 @@ std::vector<TensorId> split(Graph& graph, TensorId x, std::size_t axis, const Sh
   for (std::size_t i = 0; i < parts.size(); ++i)
     graph[parts[i]].samples = part_samples(graph[x], rows, widths, i);
   return parts;
+}
+
+TensorId slice(Graph& graph, TensorId x, std::size_t axis, Index first, Index end) {
+  Shape sizes{first, end - first, graph[x].shape[axis] - end};
+  std::erase(sizes, 0);
+  return split(graph, x, axis, sizes).at(first > 0 ? 1 : 0);
 }
 
 OpTraits Split::traits() const {

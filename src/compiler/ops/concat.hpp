@@ -9,6 +9,9 @@ TensorId concat(Graph& graph, std::vector<TensorId> parts, std::size_t axis);
 // Splits x along an axis into parts of the given sizes.
 std::vector<TensorId> split(Graph& graph, TensorId x, std::size_t axis, const Shape& sizes);
 
+// The positions [first, end) along an axis.
+TensorId slice(Graph& graph, TensorId x, std::size_t axis, Index first, Index end);
+
 // Copies a matrix from one row stride to another.
 struct CopyRows {
   template <class V>

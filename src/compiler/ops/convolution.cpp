@@ -11,15 +11,21 @@
 namespace learner::compiler::ops {
 
 TensorId matmul(Graph& graph, TensorId a, bool a_transposed, TensorId b, bool b_transposed) {
-  const Shape& a_shape = graph[a].shape;
-  const Shape& b_shape = graph[b].shape;
-  const MatMul::Params params{.rows = a_shape.at(a_transposed ? 1 : 0),
-                              .columns = b_shape.at(b_transposed ? 0 : 1),
-                              .depth = a_shape.at(a_transposed ? 0 : 1),
+  a = to_layout(graph, a, Layout::plain);
+  b = to_layout(graph, b, Layout::plain);
+  const auto a_end = graph[a].shape.end();
+  const auto b_end = graph[b].shape.end();
+  Shape shape(graph[a].shape.begin(), a_end - 2);
+  const MatMul::Params params{.rows = a_end[a_transposed ? -1 : -2],
+                              .columns = b_end[b_transposed ? -2 : -1],
+                              .depth = a_end[a_transposed ? -2 : -1],
                               .a_transposed = a_transposed,
-                              .b_transposed = b_transposed};
-  CHECK_EQ(params.depth, b_shape.at(b_transposed ? 1 : 0));
-  const TensorId y = graph.add_tensor({params.rows, params.columns});
+                              .b_transposed = b_transposed,
+                              .matrices = element_count(shape)};
+  CHECK_EQ(params.depth, b_end[b_transposed ? -1 : -2]);
+  CHECK_EQ(graph[b].count(), params.matrices * params.depth * params.columns);
+  shape.insert(shape.end(), {params.rows, params.columns});
+  const TensorId y = graph.add_tensor(shape);
   graph.emit(MatMul(params), {a, b}, {y});
   return y;
 }
@@ -27,9 +33,9 @@ TensorId matmul(Graph& graph, TensorId a, bool a_transposed, TensorId b, bool b_
 OpTraits MatMul::traits() const {
   return {.name = "MatMul",
           .differentiable = true,
-          .flops = 2.0 * params.rows * params.columns * params.depth,
+          .flops = 2.0 * params.matrices * params.rows * params.columns * params.depth,
           .narrow_operands = {{0, 1}, {0}},
-          .by_rows = {params.rows, {.outputs = {0}}}};
+          .by_rows = {params.matrices == 1 ? params.rows : 0, {.outputs = {0}}}};
 }
 
 void MatMul::differentiate(Backward& backward) const {

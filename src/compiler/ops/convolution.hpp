@@ -15,15 +15,18 @@ struct GemmTypes {
   ElementType result = ElementType::f32;  // Narrow only if the operands are.
 };
 
-// Multiplies two matrices, either of which may be stored transposed.
+// Multiplies two matrices, either of which may be stored transposed. Tensors of more than two axes
+// are stacks of matrices, and their stacks must have the same shape.
 TensorId matmul(Graph& graph, TensorId a, bool a_transposed, TensorId b, bool b_transposed);
 
-// A library op: (rows x depth) times (depth x columns), all row-major.
+// A library op: (rows x depth) times (depth x columns), all row-major, for each of the
+// matrices.
 struct MatMul : Op {
   struct Params {
     Index rows, columns, depth;
     bool a_transposed, b_transposed;
     GemmTypes types = {};
+    Index matrices = 1;
 
     Index a_stride() const { return a_transposed ? rows : depth; }
     Index b_stride() const { return b_transposed ? depth : columns; }

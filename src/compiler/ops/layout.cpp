@@ -25,11 +25,16 @@ struct View : Op {
   bool passes_gradient;
 };
 
-// From the outermost in memory to the innermost.
-Shape as_stored(Shape axes, Layout layout) {
-  if (layout == Layout::channels_last && axes.size() > 2)
-    std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
-  return axes;
+TensorId swap_axes(Graph& graph, TensorId x, const SwapAxes::Params& params) {
+  const auto [outer, first, second, inner] = params;
+  if (first == 1 || second == 1) return x;
+  x = view(graph, x, {outer, first, second, inner});
+  const TensorId y = graph.add_tensor({outer, second, first, inner});
+  graph.emit(SwapAxes(params), {x}, {y});
+  const Samples& samples = graph[x].samples;
+  graph[y].samples =
+      samples.axis_in(graph[x].shape) == 3 ? samples : samples.transposed(outer, first, second);
+  return y;
 }
 
 }  // namespace
@@ -92,6 +97,16 @@ TensorId permute(Graph& graph, TensorId x, const Shape& order) {
     const auto cut = static_cast<std::size_t>(wanted - stored.begin());
     if (cut == i) continue;
     const Shape sizes = sizes_of(stored);
+    const auto moved_end =
+        std::mismatch(wanted, stored.end(), order.begin() + static_cast<Index>(i), order.end()).first;
+    const auto rest = static_cast<std::size_t>(moved_end - stored.begin());
+    // Whole vectors move at once if the innermost axes can stay.
+    if (const Index inner = element_count(sizes, rest, sizes.size()); inner >= kPackLanes) {
+      x = swap_axes(graph, x, {element_count(sizes, 0, i), element_count(sizes, i, cut),
+                               element_count(sizes, cut, rest), inner});
+      std::rotate(stored.begin() + static_cast<Index>(i), wanted, moved_end);
+      continue;
+    }
     const Shape blocks{element_count(sizes, 0, i), element_count(sizes, cut, sizes.size()),
                        element_count(sizes, i, cut)};
     x = to_layout(graph, view(graph, x, blocks, Layout::channels_last), Layout::plain);
@@ -110,6 +125,18 @@ TensorId axes_as_channels(Graph& graph, TensorId x, std::size_t first, std::size
   // Without a view in between, a chain of such ops on a matrix can still be fused.
   if (ChannelSplit(graph[x].shape).layouts_agree()) return x;
   return to_layout(graph, x, Layout::channels_last);
+}
+
+OpTraits SwapAxes::traits() const {
+  return {.name = "SwapAxes",
+          .differentiable = true,
+          .narrow_operands = {{0}, {0}},
+          .by_rows = {params.outer, {{0}, {0}}}};
+}
+
+void SwapAxes::differentiate(Backward& backward) const {
+  backward.contribute(0, swap_axes(backward.graph, backward.gradient(0),
+                                   {params.outer, params.second, params.first, params.inner}));
 }
 
 OpTraits ConvertType::traits() const {

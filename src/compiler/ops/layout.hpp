@@ -88,6 +88,48 @@ struct Transpose : Op {
   Divisor by_columns;
 };
 
+// Turns memory of (outer, first, second, inner) into (outer, second, first, inner).
+struct SwapAxes : Op {
+  struct Params {
+    Index outer, first, second, inner;
+  };
+
+  struct Functor {
+    struct Starts {
+      Index from, to;
+    };
+
+    LEARNER_KERNEL Starts locate(Index row) const {
+      const Index line = by_first.quotient(row);
+      const Index from = (by_second.quotient(line) * params.first + by_first.remainder(row)) *
+                             params.second + by_second.remainder(line);
+      return {from * params.inner, row * params.inner};
+    }
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, const Starts& starts, Index column) const {
+      store(y + (starts.to + column), load<V>(x + (starts.from + column)));
+    }
+    Params params;
+    Divisor by_first, by_second;
+    In x;
+    Out y;
+  };
+
+  explicit SwapAxes(const Params& params)
+      : params(params), by_first(params.first), by_second(params.second) {}
+  OpTraits traits() const override;
+  void differentiate(Backward& backward) const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.map(params.outer * params.first * params.second, params.inner,
+              Functor{params, by_first, by_second, a.inputs[0], a.outputs[0]});
+  }
+
+  Params params;
+  Divisor by_first, by_second;
+};
+
 // From floats to a narrow type, or back.
 struct ConvertType : Op {
   struct Functor {
@@ -110,6 +152,6 @@ struct ConvertType : Op {
   Index count;
 };
 
-using layout_kernels = KernelList<Transpose, ConvertType>;
+using layout_kernels = KernelList<Transpose, SwapAxes, ConvertType>;
 
 }  // namespace learner::compiler::ops

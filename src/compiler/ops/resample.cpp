@@ -13,9 +13,6 @@ namespace {
 
 using Tap = Resample::Tap;
 
-// Each position has entries in a table.
-constexpr Index kMaxResampledSide = Index{1} << 20;
-
 // Integer arithmetic keeps a new position that falls on an old one exactly there.
 std::vector<Tap> taps_of(Index from, Index to, Interpolation interpolation) {
   std::vector<Tap> taps;
@@ -45,12 +42,33 @@ TensorId emit(Graph& graph, TensorId x, const Shape& shape, const Resample::Para
   for (const Tap& tap : taps) ++starts[tap.to + 1];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   const std::vector<TensorId> inputs{x, graph.add_table(taps), graph.add_table(starts)};
-  const TensorId y = graph.add_tensor(shape, Layout::channels_last);
+  const TensorId y = graph.add_tensor(shape, graph[x].layout);
   graph.emit(Resample(params, std::move(taps)), inputs, {y});
   return y;
 }
 
 }  // namespace
+
+void check_resampled_side(Index side) {
+  constexpr Index kLongest = Index{1} << 20;
+  if (side > kLongest) fail("it can resize axes of up to {} values", kLongest);
+}
+
+TensorId pick(Graph& graph, TensorId x, std::size_t axis, const Shape& positions) {
+  Shape shape = graph[x].shape;
+  const Index from = std::exchange(shape[axis], std::ssize(positions));
+  check_resampled_side(std::max(from, shape[axis]));
+  std::vector<Tap> taps;
+  for (Index i = 0; i < shape[axis]; ++i) {
+    if (positions[i] != kNoPosition)
+      taps.push_back({static_cast<int>(i), static_cast<int>(positions[i]), 1});
+  }
+  const Index outer = rows_outside(shape, graph[x].layout, axis);
+  const TensorId y =
+      emit(graph, x, shape, {outer, from, shape[axis], graph[x].count() / outer / from}, taps);
+  graph[y].samples = graph[x].samples.resized(outer, from, shape[axis]);
+  return y;
+}
 
 TensorId resample(Graph& graph, TensorId x, const Shape& sides, Interpolation interpolation) {
   Shape shape = graph[x].shape;
@@ -65,8 +83,7 @@ TensorId resample(Graph& graph, TensorId x, const Shape& sides, Interpolation in
     const Index from = std::exchange(shape[axis], sides[axis - 2]);
     const Index to = shape[axis];
     if (from == to) continue;
-    if (std::max(from, to) > kMaxResampledSide)
-      fail("it can resize axes of up to {} values", kMaxResampledSide);
+    check_resampled_side(std::max(from, to));
     check_shape(shape);
     const Resample::Params params{shape[0] * element_count(shape, 2, axis), from, to,
                                   element_count(shape, axis + 1, shape.size()) * shape[1]};

@@ -20,6 +20,13 @@ enum class Interpolation {
 // `sides` are the new sizes of the axes after the channels.
 TensorId resample(Graph& graph, TensorId x, const Shape& sides, Interpolation interpolation);
 
+// The given positions along an axis, and zeros for each kNoPosition.
+constexpr Index kNoPosition = -1;
+TensorId pick(Graph& graph, TensorId x, std::size_t axis, const Shape& positions);
+
+// Both make a table with entries for each position, so they throw for a very long axis.
+void check_resampled_side(Index side);
+
 // Along one axis. Its other inputs are the taps of all positions, and where each one's taps start.
 struct Resample : Op {
   struct Tap {

@@ -28,9 +28,9 @@ void Softmax::differentiate(Backward& backward) const {
 }
 
 TensorId cross_entropy(Graph& graph, TensorId scores, TensorId probabilities,
-                       const CheckedLabels& labels, TensorId divisor, float smoothing) {
+                       const CheckedLabels& labels, TensorId divisor, float smoothing, TensorId weights) {
   const TensorId loss = graph.add_tensor({});
-  graph.emit(CrossEntropy(labels.rule, smoothing), {probabilities, labels.labels, divisor, scores},
+  graph.emit(CrossEntropy(labels.rule, smoothing), {probabilities, labels.labels, divisor, weights, scores},
              {loss});
   return loss;
 }
@@ -54,7 +54,7 @@ void CrossEntropy::differentiate(Backward& backward) const {
   backward.contribute(kScores,
                       backward.graph.apply(CrossEntropyGradient(rule, smoothing),
                                            {backward.input(kProbabilities), backward.input(kLabels),
-                                            backward.input(kDivisor), backward.gradient(0)}));
+                                            backward.input(kDivisor), backward.input(kWeights), backward.gradient(0)}));
 }
 
 OpTraits SoftmaxLoss::traits() const {
@@ -72,7 +72,7 @@ void SoftmaxLoss::differentiate(Backward& backward) const {
       kScores,
       backward.graph.apply(SoftmaxLossGradient(rule, smoothing),
                            {backward.input(kScores), backward.input(kLabels),
-                            backward.input(kDivisor), backward.output(1), backward.gradient(0)}));
+                            backward.input(kDivisor), backward.input(kWeights), backward.output(1), backward.gradient(0)}));
 }
 
 }  // namespace learner::compiler::ops

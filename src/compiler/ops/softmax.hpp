@@ -152,14 +152,21 @@ struct SoftmaxGradient : Op {
 // stays exact however small a probability is.
 //
 // `smoothing` is NVIDIA's, and changes only the gradient: every class has a target of
-// smoothing / (classes - 1), and the label's has 1 - smoothing more.
+// smoothing / (classes - 1), and the label's has 1 - smoothing more. `weights` may give a factor
+// for each row.
 TensorId cross_entropy(Graph& graph, TensorId scores, TensorId probabilities,
-                       const CheckedLabels& labels, TensorId divisor, float smoothing);
+                       const CheckedLabels& labels, TensorId divisor, float smoothing,
+ TensorId weights = TensorId::none);
 
 // As in Caffe, a probability of zero gives a finite loss.
 LEARNER_KERNEL float surprise(float probability) {
   return -logf(probability < FLT_MIN ? FLT_MIN : probability);
 }
+
+struct RowWeights {
+  LEARNER_KERNEL float operator[](Index row) const { return values != nullptr ? values[row] : 1; }
+  const float* values;
+};
 
 // The probabilities that the gradient pulls towards.
 struct ClassTargets {
@@ -171,7 +178,7 @@ struct ClassTargets {
 ClassTargets smoothed_targets(Index classes, float smoothing);
 
 struct CrossEntropy : Op {
-  enum Input : std::size_t { kProbabilities, kLabels, kDivisor, kScores };
+  enum Input : std::size_t { kProbabilities, kLabels, kDivisor, kWeights, kScores };
 
   struct Functor {
     static constexpr int kSums = 1;
@@ -179,7 +186,7 @@ struct CrossEntropy : Op {
     LEARNER_KERNEL Sums<float, 1> operator()(Index row) const {
       const Index label = rule.class_of(labels[row]);
       if (label == LabelRule::kNoClass) return {{0}};
-      return {{surprise(probabilities[row * rule.classes + label])}};
+      return {{weights[row] * surprise(probabilities[row * rule.classes + label])}};
     }
     LEARNER_KERNEL void finish(const Sums<double, 1>& sums) const {
       *loss = static_cast<float>(sums[0] / *divisor);
@@ -187,6 +194,7 @@ struct CrossEntropy : Op {
 
     LabelRule rule;
     const float *probabilities, *labels, *divisor;
+    RowWeights weights;
     float* loss;
   };
 
@@ -197,7 +205,7 @@ struct CrossEntropy : Op {
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
     loops.reduce_all(rule.rows,
-                     Functor{rule, a.in(kProbabilities), a.in(kLabels), a.in(kDivisor), a.out(0)});
+                     Functor{rule, a.in(kProbabilities), a.in(kLabels), a.in(kDivisor), {a.in(kWeights)}, a.out(0)});
   }
 
   LabelRule rule;
@@ -210,11 +218,13 @@ struct CrossEntropyGradient : Op {
       const Index label = rule.class_of(labels[row]);
       const Index i = row * rule.classes + column;
       const float error = probabilities[i] - targets.of(column, label);
-      dx[i] = label == LabelRule::kNoClass ? 0 : error * (*loss_gradient / *divisor);
+      dx[i] = label == LabelRule::kNoClass ? 0 : error * (weights[row] * *loss_gradient / *divisor);
     }
     LabelRule rule;
     ClassTargets targets;
-    const float *probabilities, *labels, *divisor, *loss_gradient;
+    const float *probabilities, *labels, *divisor;
+    RowWeights weights;
+    const float* loss_gradient;
     float* dx;
   };
 
@@ -225,7 +235,7 @@ struct CrossEntropyGradient : Op {
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
     loops.map(rule.rows, rule.classes,
-              Functor{rule, targets, a.in(0), a.in(1), a.in(2), a.in(3), a.out(0)});
+              Functor{rule, targets, a.in(0), a.in(1), a.in(2), {a.in(3)}, a.in(4), a.out(0)});
   }
 
   LabelRule rule;
@@ -236,7 +246,7 @@ struct CrossEntropyGradient : Op {
 
 // Outputs the loss, and a SoftmaxRow for each row.
 struct SoftmaxLoss : Op {
-  enum Input : std::size_t { kScores, kLabels, kDivisor };
+  enum Input : std::size_t { kScores, kLabels, kDivisor, kWeights };
 
   struct AddUp {
     static constexpr int kSums = 1;
@@ -244,7 +254,7 @@ struct SoftmaxLoss : Op {
     LEARNER_KERNEL Sums<float, 1> operator()(Index row) const {
       const Index label = rule.class_of(labels[row]);
       if (label == LabelRule::kNoClass) return {{0}};
-      return {{surprise(rows[row].probability(scores[row * rule.classes + label]))}};
+      return {{weights[row] * surprise(rows[row].probability(scores[row * rule.classes + label]))}};
     }
     LEARNER_KERNEL void finish(const Sums<double, 1>& sums) const {
       *loss = static_cast<float>(sums[0] / *divisor);
@@ -252,6 +262,7 @@ struct SoftmaxLoss : Op {
 
     LabelRule rule;
     const float *scores, *labels, *divisor;
+    RowWeights weights;
     const SoftmaxRow* rows;
     float* loss;
   };
@@ -266,7 +277,7 @@ struct SoftmaxLoss : Op {
     auto* rows = a.out<SoftmaxRow>(1);
     loops.for_rows(rule.rows, rule.classes, SummariseScores{whole_rows, a.in(kScores), rows});
     loops.reduce_all(rule.rows,
-                     AddUp{rule, a.in(kScores), a.in(kLabels), a.in(kDivisor), rows, a.out(0)});
+                     AddUp{rule, a.in(kScores), a.in(kLabels), a.in(kDivisor), {a.in(kWeights)}, rows, a.out(0)});
   }
 
   LabelRule rule;
@@ -286,11 +297,12 @@ struct SoftmaxLossGradient : Op {
                            ? by_lane<V>([&](int lane) { return targets.of(column + lane, label); })
                            : V{} + targets.wrong;
       const V error = rows[row].probability(load<V>(scores + i)) - target;
-      store(dx + i, label == LabelRule::kNoClass ? V{} : error * (*loss_gradient / *divisor));
+      store(dx + i, label == LabelRule::kNoClass ? V{} : error * (weights[row] * *loss_gradient / *divisor));
     }
     LabelRule rule;
     ClassTargets targets;
     const float *scores, *labels, *divisor;
+    RowWeights weights;
     const SoftmaxRow* rows;
     const float* loss_gradient;
     Out dx;
@@ -303,7 +315,7 @@ struct SoftmaxLossGradient : Op {
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
     loops.map(rule.rows, rule.classes,
-              Functor{rule, targets, a.in(0), a.in(1), a.in(2), a.in<SoftmaxRow>(3), a.in(4),
+              Functor{rule, targets, a.in(0), a.in(1), a.in(2), {a.in(3)}, a.in<SoftmaxRow>(4), a.in(5),
                       a.outputs[0]});
   }
 

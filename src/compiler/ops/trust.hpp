@@ -1,6 +1,7 @@
 #pragma once
 
-// LARS and LARC: each blob's learning rate depends on the ratio of its norm to its gradient's.
+// LARS and LARC: each blob's learning rate depends on the ratio of its norm to its gradient's. For
+// LAMB, the direction of the step takes the gradient's place.
 
 #include "compiler/ops/update.hpp"
 
@@ -65,7 +66,15 @@ struct TrustRates : Op {
         return team.sum([&]<class V>(V, Index i) { return load<V>(parts + i); });
       };
       const double summed_norm = sqrt(total(PieceSums::kGradientsSquared));
-      double ratio = trust(sqrt(total(PieceSums::kWeightsSquared)), summed_norm * gate->factor);
+      const double weight_norm = sqrt(total(PieceSums::kWeightsSquared));
+      const Multipliers own = given[blob];
+      if (rule.trust.kind == TrustRule::Kind::lamb) {
+        const bool adapts = rule.weight_decay * own.decay != 0 && weight_norm > 0 && summed_norm > 0;
+        const double ratio = adapts ? weight_norm / summed_norm : 1;
+        if (team.leads()) chosen[blob] = {own.rate * static_cast<float>(ratio), own.decay};
+        return;
+      }
+      double ratio = trust(weight_norm, summed_norm * gate->factor);
       const double norms =
           cosines == nullptr ? 0 : summed_norm * sqrt(total(PieceSums::kHistorySquared));
       const double cosine = norms > 0 ? total(PieceSums::kGradientsTimesHistory) / norms : 0;
@@ -76,7 +85,6 @@ struct TrustRates : Op {
       }
       ratio = fmax(ratio, 0.0);
       if (rule.trust.clips) ratio = ratio < pass->size.rate ? ratio / pass->size.rate : 1;
-      const Multipliers own = given[blob];
       chosen[blob] = {own.rate > 0 ? static_cast<float>(ratio) : own.rate, own.decay};
     }
     LEARNER_KERNEL double trust(double weights, double gradients) const {

@@ -39,6 +39,41 @@ LEARNER_KERNEL V tanh_of_softplus(V x) {
 }
 
 template <class V>
+LEARNER_KERNEL V clamped(V x, float low, float high) {
+  const V lowest = splat<V>(low);
+  const V highest = splat<V>(high);
+  const V raised = select(lowest > x, lowest, x);
+  return select(highest < raised, highest, raised);
+}
+
+// A function that rises from 0 to 1, and its derivative.
+template <class V>
+struct Gate {
+  V value, slope;
+};
+
+// The normal distribution's, to within 1e-7 (Abramowitz and Stegun, 26.2.17).
+template <class V>
+LEARNER_KERNEL Gate<V> normal_gate(V x) {
+  const V density = power_of_two(x * x * -0.72134752F) * 0.39894228F;
+  const V t = 1.0F / (magnitude(x) * 0.2316419F + 1.0F);
+  const V tail =
+      density * t *
+      ((((t * 1.330274429F - 1.821255978F) * t + 1.781477937F) * t - 0.356563782F) * t +
+       0.319381530F);
+  return {select(x < 0.0F, tail, 1.0F - tail), density};
+}
+
+// Its usual approximation by a hyperbolic tangent.
+template <class V>
+LEARNER_KERNEL Gate<V> cubic_gate(V x) {
+  constexpr float kLinear = 1.59576912F;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const V value = sigmoid(x * (x * x * kCubic + kLinear));
+  return {value, value * (1.0F - value) * (x * x * (3 * kCubic) + kLinear)};
+}
+
+template <class V>
 LEARNER_KERNEL V any_logarithm(V x) {
   const V of_the_rest = select(equal(x, 0), splat<V>(-INFINITY), splat<V>(NAN));
   return select(x > 0.0F, select(x > FLT_MAX, x, logarithm(x)), of_the_rest);
@@ -67,6 +102,10 @@ struct UnaryOp {
     swish,        // x * sigmoid(a * x)
     clip,         // From a to b.
     relu6,        // A clip that has no slope at its ends.
+    hard_sigmoid,  // a * x + b, clipped from 0 to 1.
+    hard_swish,    // x times that.
+    gelu,
+    cubic_gelu,
     mish,         // x * tanh(softplus(x))
     power,        // x ^ a; b is (-1) ^ a.
     above,        // 1 if x > a, or else 0.
@@ -150,10 +189,11 @@ struct UnaryOp {
   LEARNER_KERNEL V activation(V x) const {
     if (kind == Kind::swish) return x / swish_divisor(x);
     if (kind == Kind::mish) return x * tanh_of_softplus(x);
-    const V low = splat<V>(a);
-    const V high = splat<V>(b);
-    const V raised = select(low > x, low, x);
-    return select(high < raised, high, raised);
+    if (kind == Kind::gelu) return x * normal_gate(x).value;
+    if (kind == Kind::cubic_gelu) return x * cubic_gate(x).value;
+    if (kind <= Kind::relu6) return clamped(x, a, b);
+    const V gate = clamped(x * a + b, 0, 1);
+    return kind == Kind::hard_swish ? x * gate : gate;
   }
 
   template <class V>
@@ -161,12 +201,16 @@ struct UnaryOp {
     return clamps() ? clamp_slope(x) : smooth_slope(x);
   }
 
-  LEARNER_KERNEL bool clamps() const { return kind == Kind::relu6 || kind == Kind::clip; }
+  LEARNER_KERNEL bool clamps() const { return kind >= Kind::clip && kind <= Kind::hard_swish; }
 
   template <class V>
   LEARNER_KERNEL V clamp_slope(V x) const {
     if (kind == Kind::relu6) return select(x > a, select(x < b, splat<V>(1), V{}), V{});
-    return select(x < a, V{}, select(x > b, V{}, splat<V>(1)));
+    if (kind == Kind::clip) return select(x < a, V{}, select(x > b, V{}, splat<V>(1)));
+    const V gate = x * a + b;
+    const bool is_swish = kind == Kind::hard_swish;
+    const V inside = is_swish ? gate + x * a : splat<V>(a);
+    return select(gate > 0.0F, select(gate < 1.0F, inside, splat<V>(is_swish ? 1 : 0)), V{});
   }
 
   template <class V>
@@ -174,6 +218,10 @@ struct UnaryOp {
     if (kind == Kind::swish) {
       const V gate = 1.0F / swish_divisor(x);
       return gate + gate * (x * a) * (1.0F - gate);
+    }
+    if (kind != Kind::mish) {
+      const Gate<V> gate = kind == Kind::gelu ? normal_gate(x) : cubic_gate(x);
+      return gate.value + x * gate.slope;
     }
     const V gate = tanh_of_softplus(x);
     return gate + x * (1.0F - gate * gate) * sigmoid(x);

@@ -25,6 +25,8 @@ OpTraits GradientNorm::traits() const {
 
 OpTraits SgdUpdate::traits() const { return {.name = "SgdUpdate"}; }
 
+OpTraits AverageUpdate::traits() const { return {.name = "AverageUpdate"}; }
+
 OpTraits RunningSumUpdate::traits() const { return {.name = "RunningSumUpdate"}; }
 
 }  // namespace learner::compiler::ops

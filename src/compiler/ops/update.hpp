@@ -12,7 +12,7 @@ constexpr Index kChunk = kAlignment / sizeof(float);
 
 // How a blob's norms replace its lr_mult; see compiler/ops/trust.hpp.
 struct TrustRule {
-  enum class Kind { none, lars, larc };
+  enum class Kind { none, lars, larc, lamb };
 
   Kind kind = Kind::none;
   float coefficient = 0;
@@ -26,7 +26,7 @@ struct Multipliers {
 
 // The optimizer: how a step is computed from the gradient and the optimizer state.
 struct Descent {
-  enum class Method { sgd, nesterov, adagrad, rmsprop, adadelta, adam, adamw };
+  enum class Method { sgd, nesterov, adagrad, rmsprop, adadelta, adam, adamw, lamb };
 
   // The names of the optimizer state's values for each weight. Methods with the same names can
   // resume from each other's snapshots.
@@ -44,6 +44,7 @@ struct UpdateRule {
   float clip_norm = -1;  // Negative: no clipping.
   TrustRule trust = {};
   Descent descent = {};
+  bool averages = false;  // Whether it keeps a moving average of the weights.
 };
 
 // What GradientNorm passes to the update of one step.
@@ -108,6 +109,10 @@ struct GradientNorm : Op {
 // Inputs: the gradients, each chunk's blob, each blob's Multipliers, the gate and the pass's
 // values. Outputs: the weights, the first buffer of optimizer state and, if they are kept, the
 // weights' narrow copy and the second buffer.
+//
+// LAMB needs the norm of each blob's step before it can take it, so it runs twice. The first time,
+// it has a last output, which gets the direction of the step instead of the weights changing. The
+// second time, that direction is its first input.
 struct SgdUpdate : Op {
   struct Functor {
     template <class V>
@@ -116,15 +121,22 @@ struct SgdUpdate : Op {
       const Index i = chunk * kChunk + column;
       const Multipliers own = multipliers[blobs[chunk]];
       const V weight = load<V>(weights + i);
-      const V pull = rule.l1_decay ? sign_of(weight) : weight;
-      const V decay = pull * (rule.weight_decay * own.decay);
-      const V gradient = load<V>(gradients + i) * gate->factor;
       const float rate = pass->size.rate * own.rate;
-      const V step = rule.descent.method == Descent::Method::adamw
-                         ? descend(i, gradient, rate) + decay * rate
-                         : descend(i, gradient + decay, rate);
+      if (directions != nullptr) return store(directions + i, step_for(i, weight, own.decay, 1));
+      const V step = rule.descent.method == Descent::Method::lamb
+                         ? load<V>(gradients + i) * rate
+                         : step_for(i, weight, own.decay, rate);
       store(weights + i, weight - step);
       if (narrow_copy) store(narrow_copy + i, weight - step);
+    }
+
+    template <class V>
+    LEARNER_KERNEL V step_for(Index i, V weight, float decay_multiplier, float rate) const {
+      const V pull = rule.l1_decay ? sign_of(weight) : weight;
+      const V decay = pull * (rule.weight_decay * decay_multiplier);
+      const V gradient = load<V>(gradients + i) * gate->factor;
+      return rule.descent.method >= Descent::Method::adamw ? descend(i, gradient, rate) + decay * rate
+                                                           : descend(i, gradient + decay, rate);
     }
 
     // Updates a running mean, and returns it.
@@ -172,7 +184,7 @@ struct SgdUpdate : Op {
     const PassValues* pass;
     float *weights, *history;
     Out narrow_copy;
-    float* second_history;
+    float *second_history, *directions;
   };
 
   SgdUpdate(const UpdateRule& rule, Index chunks) : rule(rule), chunks(chunks) {}
@@ -183,7 +195,7 @@ struct SgdUpdate : Op {
     loops.map(
         chunks, kChunk,
         Functor{rule, a.in(0), a.in<std::int32_t>(1), a.in<Multipliers>(2), a.in<UpdateGate>(3),
-                a.in<PassValues>(4), a.out(0), a.out(1), a.outputs[2], a.out(3)});
+                a.in<PassValues>(4), a.out(0), a.out(1), a.outputs[2], a.out(3), a.out(4)});
   }
 
   UpdateRule rule;
@@ -218,6 +230,32 @@ struct RunningSumUpdate : Op {
   float ranks;
 };
 
-using update_kernels = KernelList<GradientNorm, SgdUpdate, RunningSumUpdate>;
+// Moves an average towards the weights. Inputs: the weights, the gate and the pass's values.
+struct AverageUpdate : Op {
+  struct Functor {
+    template <class V>
+    LEARNER_KERNEL void operator()(V /*lanes*/, Index i) const {
+      if (gate->factor == 0) return;
+      const V before = load<V>(average + i);
+      store(average + i, before + (load<V>(weights + i) - before) * (1 - pass->size.average_decay));
+    }
+    const float* weights;
+    const UpdateGate* gate;
+    const PassValues* pass;
+    float* average;
+  };
+
+  explicit AverageUpdate(Index count) : count(count) {}
+  OpTraits traits() const override;
+
+  template <class Loops>
+  void run(const Loops& loops, const Arguments& a) const {
+    loops.map(count, Functor{a.in(0), a.in<UpdateGate>(1), a.in<PassValues>(2), a.out(0)});
+  }
+
+  Index count;
+};
+
+using update_kernels = KernelList<GradientNorm, SgdUpdate, RunningSumUpdate, AverageUpdate>;
 
 }  // namespace learner::compiler::ops

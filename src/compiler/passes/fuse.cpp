@@ -4,6 +4,7 @@
 
 #include "compiler/ops/affine.hpp"
 #include "compiler/ops/concat.hpp"
+#include "compiler/ops/layer_norm.hpp"
 #include "compiler/ops/recurrent.hpp"
 #include "compiler/ops/repeat.hpp"
 #include "compiler/ops/softmax.hpp"
@@ -61,6 +62,11 @@ std::optional<Stages> stages_of(const Node& node, std::size_t input) {
   return stages;
 }
 
+bool is_reshape(const Node& node) {
+  const OpTraits traits = node.op->traits();
+  return traits.is_view && traits.differentiable;
+}
+
 // The merged node takes the later one's place, where all the operands exist.
 bool absorb(const Graph& graph, Node& earlier, Node& later, std::size_t input) {
   const auto* affine = earlier.as<Affine>();
@@ -84,17 +90,22 @@ bool absorb(const Graph& graph, Node& earlier, Node& later, std::size_t input) {
 
 using Add = ops::Elementwise<ops::Add>;
 
-// The sum becomes the Repeat that made one of its terms, which is then never stored.
-void absorb_repeat(Node& sum, const Links& links) {
-  using ops::Repeat;
+// The sum becomes the op that made one of its terms, which is then never stored.
+template <class Kind>
+bool become_addend(Node& sum, const Links& links) {
   for (const std::size_t term : {1, 0}) {
-    Node* repeat = links.passed_on_by<Repeat>(sum.inputs[term]);
-    if (repeat == nullptr || repeat->inputs[Repeat::kAddend] != TensorId::none) continue;
-    repeat->inputs[Repeat::kAddend] = sum.inputs[1 - term];
-    sum.inputs = repeat->inputs;
-    sum.op = std::exchange(repeat->op, nullptr);
-    return;
+    TensorId made = sum.inputs[term];
+    Node* view = links.passed_on_by<Op>(made);
+    if (view != nullptr && view->op->traits().is_view) made = view->inputs[0];
+    Node* maker = links.passed_on_by<Kind>(made);
+    if (maker == nullptr || maker->inputs[Kind::kAddend] != TensorId::none) continue;
+    maker->inputs[Kind::kAddend] = sum.inputs[1 - term];
+    sum.inputs = maker->inputs;
+    sum.op = std::exchange(maker->op, nullptr);
+    view->op = nullptr;
+    return true;
   }
+  return false;
 }
 
 // If the node's input `first` is a sum, the node takes its two terms instead.
@@ -182,7 +193,14 @@ void fuse_affine_chains(Graph& graph) {
       const TensorId link = node.inputs[input];
       if (link == TensorId::none || uses[slot(link)] != 1) continue;
       Node* producer = producers[slot(link)];
-      if (producer != nullptr && absorb(graph, *producer, node, input)) break;
+      // An elementwise op does not mind another shape, as after an InnerProduct on tokens.
+      Node* view = nullptr;
+      if (producer != nullptr && is_reshape(*producer) && node.as<Affine>() == nullptr &&
+          uses[slot(producer->inputs[0])] == 1)
+        view = std::exchange(producer, producers[slot(producer->inputs[0])]);
+      if (producer == nullptr || !absorb(graph, *producer, node, input)) continue;
+      if (view != nullptr) view->op = nullptr;
+      break;
     }
     producers[slot(node.outputs.front())] = &node;
   }
@@ -196,7 +214,7 @@ void fuse_softmax_losses(Graph& graph) {
     const auto* loss = node.as<CrossEntropy>();
     if (loss == nullptr || uses[slot(node.inputs[CrossEntropy::kProbabilities])] != 1) continue;
     node.inputs = {node.inputs[CrossEntropy::kScores], node.inputs[CrossEntropy::kLabels],
-                   node.inputs[CrossEntropy::kDivisor]};
+                   node.inputs[CrossEntropy::kDivisor], node.inputs[CrossEntropy::kWeights]};
     constexpr Index kFloatsInRow = sizeof(ops::SoftmaxRow) / sizeof(float);
     node.outputs.push_back(graph.add_tensor({loss->rule.rows, kFloatsInRow}));
     node.op = std::make_shared<ops::SoftmaxLoss>(loss->rule, loss->smoothing);
@@ -206,8 +224,9 @@ void fuse_softmax_losses(Graph& graph) {
 void fuse_gradient_sums(Graph& graph) {
   const Links links(graph);
   for (Node& node : graph.nodes) {
-    if (const auto* sum = node.as<Add>(); sum != nullptr && sum->formula.is_plain_sum())
-      absorb_repeat(node, links);
+    if (const auto* sum = node.as<Add>(); sum != nullptr && sum->formula.is_plain_sum() &&
+                                          !become_addend<ops::Repeat>(node, links))
+      become_addend<ops::LayerNormGradient>(node, links);
     if (node.as<AffineSums>() != nullptr)
       absorb_sum(node, AffineSums::kDy, AffineSums::kMoreDy, links);
     using Cell = ops::LstmCellGradient;

@@ -54,8 +54,8 @@ void elide_accumulations(Graph& graph);
 void pool_before_affines(Graph& graph);
 
 // Where the output of an Affine or of an LSTM's cell gets two gradients, makes its first backward
-// op add them. Where a Repeat is one term of a sum, as global pooling's gradient is, makes it add
-// the other.
+// op add them. Where a Repeat or a LayerNorm's gradient is one term of a sum, as global pooling's
+// gradient is, makes it add the other.
 void fuse_gradient_sums(Graph& graph);
 
 // Makes each Affine with a ReLU keep one bit per value for the backward pass, which then does not

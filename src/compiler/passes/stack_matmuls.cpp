@@ -19,7 +19,9 @@ bool is_plain_sum(const Node* node) {
 }
 
 // Its operands have a row for each step of the depth.
-bool can_stack(const MatMul::Params& params) { return params.a_transposed && !params.b_transposed; }
+bool can_stack(const MatMul::Params& params) {
+  return params.a_transposed && !params.b_transposed && params.matrices == 1;
+}
 
 // The operands of all terms must be kept until the last. That pays if they take less memory than a
 // result, or if it saves many launches.

@@ -8,8 +8,8 @@ std::size_t padded_bytes(const Parameter& parameter) {
   return round_up(element_count(parameter.shape) * sizeof(float), kAlignment);
 }
 
-StateLayout::StateLayout(const ParameterTable& table, const Graph* training, int histories)
-    : histories(histories), offsets(table.parameters.size()) {
+StateLayout::StateLayout(const ParameterTable& table, const Graph* training, const ops::UpdateRule& rule)
+    : histories(rule.descent.histories()), offsets(table.parameters.size()) {
   enum class Role { learned, running_sum, frozen };
   std::vector<Role> roles(offsets.size(), Role::frozen);
   if (training != nullptr) {
@@ -33,6 +33,7 @@ StateLayout::StateLayout(const ParameterTable& table, const Graph* training, int
   learned_end = append(Role::learned);
   sums_end = append(Role::running_sum);
   append(Role::frozen);
+  if (rule.averages) average_bytes = sums_end;
 }
 
 std::vector<const Plan*> Program::plans() const {

@@ -6,7 +6,7 @@
 
 #include "compiler/graph/graph.hpp"
 #include "compiler/graph/topology.hpp"
-#include "compiler/ops/loss_scale.hpp"
+#include "compiler/ops/update.hpp"
 #include "compiler/plan/plan.hpp"
 
 namespace learner::compiler {
@@ -16,18 +16,19 @@ namespace learner::compiler {
 // state, and its gradient or accumulated statistic, have the same offset in their own regions.
 struct StateLayout {
   // Without a training graph, every parameter is frozen.
-  StateLayout(const ParameterTable& table, const Graph* training, int histories = 1);
+  StateLayout(const ParameterTable& table, const Graph* training, const ops::UpdateRule& rule = {});
   StateLayout() = default;
 
   bool learns(ParameterId id) const { return offsets[id] < learned_end; }
 
   // The history region holds each buffer of optimizer state in turn, then one float for each
-  // trained blob, and then the LossScale.
+  // trained blob, the LossScale, and any average of the parameters that change.
   std::size_t cosines_offset() const { return histories * learned_end; }
   std::size_t loss_scale_offset() const {
     return cosines_offset() + learned.size() * sizeof(float);
   }
-  std::size_t history_bytes() const { return loss_scale_offset() + sizeof(ops::LossScale); }
+  std::size_t average_offset() const { return round_up(loss_scale_offset() + sizeof(ops::LossScale), kAlignment); }
+  std::size_t history_bytes() const { return average_offset() + average_bytes; }
 
   int histories = 1;
 
@@ -36,6 +37,7 @@ struct StateLayout {
   std::size_t learned_end = 0;
   std::size_t sums_end = 0;
   std::size_t bytes = 0;
+  std::size_t average_bytes = 0;
 };
 
 std::size_t padded_bytes(const Parameter& parameter);

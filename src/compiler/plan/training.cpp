@@ -56,7 +56,7 @@ struct Flat {
   TensorId gradients, weights, narrow_copy, history, gate;
 };
 
-// The multipliers that LARS or LARC uses instead of the `given` ones.
+// The multipliers that LARS, LARC or LAMB uses instead of the `given` ones.
 TensorId trusted_multipliers(Graph& graph, const ParameterTable& table, const StateLayout& state,
                              const ops::UpdateRule& rule, const Flat& flat, TensorId given) {
   constexpr auto kMost = static_cast<std::int32_t>(ops::PieceSums::kMostChunks);
@@ -85,7 +85,7 @@ TensorId trusted_multipliers(Graph& graph, const ParameterTable& table, const St
 }
 
 void emit_descent(Graph& graph, const ParameterTable& table, const StateLayout& state,
-                  const ops::UpdateRule& rule, const Flat& flat) {
+                  ops::UpdateRule rule, Flat flat) {
   std::vector<std::int32_t> blob_of_chunk;
   std::vector<ops::Multipliers> given;
   for (const ParameterId id : state.learned) {
@@ -94,17 +94,25 @@ void emit_descent(Graph& graph, const ParameterTable& table, const StateLayout& 
     given.push_back({table.parameters[id].rate_multiplier, table.parameters[id].decay_multiplier});
   }
   TensorId multipliers = graph.add_table(given);
-  if (rule.trust.kind != ops::TrustRule::Kind::none) {
-    multipliers = trusted_multipliers(graph, table, state, rule, flat, multipliers);
-  }
+  const TensorId blobs = graph.add_table(blob_of_chunk);
   const TensorId second_history =
       rule.descent.histories() < 2
           ? TensorId::none
           : graph.add_range({Region::history, state.learned_end}, floats_in(state.learned_end));
-  graph.emit(
-      ops::SgdUpdate(rule, std::ssize(blob_of_chunk)),
-      {flat.gradients, graph.add_table(blob_of_chunk), multipliers, flat.gate, graph.pass_values},
-      {flat.weights, flat.history, flat.narrow_copy, second_history});
+  const auto descend = [&](TensorId directions) {
+    graph.emit(ops::SgdUpdate(rule, std::ssize(blob_of_chunk)),
+               {flat.gradients, blobs, multipliers, flat.gate, graph.pass_values},
+               {flat.weights, flat.history, flat.narrow_copy, second_history, directions});
+  };
+  if (rule.descent.method == ops::Descent::Method::lamb) {
+    const TensorId directions = graph.add_like(flat.gradients);
+    descend(directions);
+    flat.gradients = directions;
+    rule.trust = {ops::TrustRule::Kind::lamb};
+  }
+  if (rule.trust.kind != ops::TrustRule::Kind::none)
+    multipliers = trusted_multipliers(graph, table, state, rule, flat, multipliers);
+  descend(TensorId::none);
 }
 
 }  // namespace
@@ -234,6 +242,11 @@ void emit_update(Graph& graph, const ParameterTable& table, const StateLayout& s
                {graph.add_range({Region::exchange, state.learned_end}, sums),
                 keep_table(graph, table, state, training.passes), flat.gate},
                {graph.add_range({Region::weights, state.learned_end}, sums)});
+  }
+  if (const Index averaged = floats_in(state.average_bytes); averaged > 0) {
+    graph.emit(ops::AverageUpdate(averaged),
+               {graph.add_range({Region::weights, 0}, averaged), flat.gate, graph.pass_values},
+               {graph.add_range({Region::history, state.average_offset()}, averaged)});
   }
 }
 

@@ -31,6 +31,8 @@ enum Draw : std::uint64_t {
   kHue,
   kContrastIsLast,
   kChannelOrder,
+  kPolicy,
+  kErasing,
 };
 
 Index up_to(Index most, const Random& random, std::uint64_t draw) {
@@ -46,6 +48,12 @@ Size draw_size(const Transform::ShorterSide& rule, Size stored, Index least, con
       stored.scaled(scale * between(rule.vertical_stretch, random, kVerticalStretch),
                     scale * between(rule.horizontal_stretch, random, kHorizontalStretch));
   return {std::max(size.height, least), std::max(size.width, least)};
+}
+
+// torchvision rounds the longer side down.
+Size as_in_torchvision(Size size, Size stored) {
+  return stored.height < stored.width ? Size{size.height, size.height * stored.width / stored.height}
+                                      : Size{size.width * stored.height / stored.width, size.width};
 }
 
 Rect draw_area(const Transform::RandomArea& rule, Size stored, const Random& random) {
@@ -97,10 +105,12 @@ Rect draw_cutout(Index side, Size size, const Random& random) {
 
 Framing draw_framing(const Transform& transform, Size stored, const Random& random) {
   const Size output = transform.output_size(stored);
+  const bool follows_torchvision = caffe::is_pillows(transform.shrinking.front());
   Rect source = Rect::whole(stored);
   Size size = transform.resized_size(stored).value_or(output);
   if (const auto* rule = std::get_if<Transform::ShorterSide>(&transform.resize)) {
     size = draw_size(*rule, stored, transform.crop - 2 * transform.pad, random);
+    if (follows_torchvision) size = as_in_torchvision(size, stored);
   }
   if (const auto* rule = std::get_if<Transform::RandomArea>(&transform.resize)) {
     source = draw_area(*rule, stored, random.fork(kArea));
@@ -113,7 +123,9 @@ Framing draw_framing(const Transform& transform, Size stored, const Random& rand
           "convert with --resize_shorter",
           size.height, size.width, transform.crop);
     }
-    return (transform.crops_at_random ? up_to(room, random, draw) : room / 2) - transform.pad;
+    // Python rounds a half to the even side.
+    const Index middle = room / 2 + (follows_torchvision && room % 4 == 3 ? 1 : 0);
+    return (transform.crops_at_random ? up_to(room, random, draw) : middle) - transform.pad;
   };
   const bool enlarges = size.height * size.width > source.size.height * source.size.width;
   const auto& choices = enlarges ? transform.enlarging : transform.shrinking;
@@ -143,8 +155,20 @@ ops::SampleWindow augment(const Picture& picture, const Transform& transform, co
   return window_of(transform, framing);
 }
 
-void jitter(const Pixels& pixels, const Transform& transform, const Random& random) {
+void recolour(const Pixels& pixels, const Transform& transform, const Random& random) {
   if (transform.jitter) change_colours(pixels, draw_colours(*transform.jitter, random));
+  if (transform.reverses_channels) reverse_channels(pixels);
+}
+
+// Zhong et al. (2020).
+void erase_at_random(const Pixels& pixels, const Transform& transform, const Random& random) {
+  const Random draws = random.fork(kErasing);
+  if (draws.uniform(0) >= transform.erase_probability) return;
+  const Transform::RandomArea rule{{0.02F, 1.0F / 3}, std::sqrt(0.3F), 10};
+  const Rect area = draw_area(rule, pixels.size, draws.fork(1));
+  // In a very narrow sample, no attempt may fit.
+  if (2 * area.size.height * area.size.width <= pixels.size.height * pixels.size.width)
+    fill_pixels(pixels.part(area), transform.fill);
 }
 
 void paint(const Picture& picture, const Transform& transform, const Framing& framing,
@@ -155,13 +179,15 @@ void paint(const Picture& picture, const Transform& transform, const Framing& fr
   if (shown.size.height > 0 && shown.size.width > 0) {
     const Picture::Resized resized =
         picture.resize(framing.source, framing.resized, framing.interpolation, shown);
-    jitter(resized.kept, transform, random);
+    recolour(resized.kept, transform, random);
     const Index left = framing.mirrored ? crop.right() - shown.right() : shown.x - crop.x;
     copy_pixels(resized.kept, out.part({shown.y - crop.y, left, shown.size}), framing.mirrored);
   }
+  if (transform.policy) apply_policy(out, transform, random.fork(kPolicy));
   if (transform.cutout > 0) {
     fill_pixels(out.part(draw_cutout(transform.cutout, out.size, random)), transform.fill);
   }
+  erase_at_random(out, transform, random);
 }
 
 ops::SampleWindow window_of(const Transform& transform, const Framing& framing) {

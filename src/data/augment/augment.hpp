@@ -32,8 +32,14 @@ ops::SampleWindow augment(const Picture& picture, const caffe::Transform& transf
 // The steps of `augment`.
 void paint(const Picture& picture, const caffe::Transform& transform, const Framing& framing,
            const Random& random, const Pixels& out);
-void jitter(const Pixels& pixels, const caffe::Transform& transform, const Random& random);
+void recolour(const Pixels& pixels, const caffe::Transform& transform, const Random& random);
+void apply_policy(const Pixels& pixels, const caffe::Transform& transform, const Random& random);
+void erase_at_random(const Pixels& pixels, const caffe::Transform& transform, const Random& random);
 ops::SampleWindow window_of(const caffe::Transform& transform, const Framing& framing);
+
+// Mixes a part of `other` into the pixels, and returns its share, which is at most about a half.
+float mix(const Pixels& pixels, const Pixels& other, const caffe::Transform::Mixing& rule,
+          const Random& random);
 
 inline float between(caffe::Range range, const Random& random, std::uint64_t draw) {
   return range.lower + (range.upper - range.lower) * random.uniform(draw);

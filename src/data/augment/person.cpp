@@ -132,11 +132,12 @@ ops::SampleWindow augment_person(const Picture& picture, const Annotations& anno
 
   const Rect reach = reach_of(to_image, out.size, stored);
   const Image image = picture.decode(reach, 1);
-  jitter(image.part(reach), transform, random);
+  recolour(image.part(reach), transform, random);
   AffineMap to_reach = to_image;
   to_reach.m[2] -= static_cast<float>(reach.x);
   to_reach.m[5] -= static_cast<float>(reach.y);
   warp(image.part(reach), to_reach.m, transform.fill, out);
+  erase_at_random(out, transform, random);
 
   std::vector<Joint> joints = annotations.joints;
   for (std::size_t i = 0; mirrored && i < joints.size(); ++i)

@@ -132,11 +132,14 @@ Picture::Resized Picture::resize(const Rect& source, caffe::Size size,
   check_image_size(size);
   const Index shrinks_by =
       std::min(source.size.height / size.height, source.size.width / size.width);
-  const auto reduction = static_cast<int>(
-      std::bit_floor<std::uint64_t>(std::clamp<Index>(shrinks_by, 1, kMostReduction)));
+  // Pillow's filters reach further, and need some detail left to give nearly the same pixels.
+  const bool smooths = caffe::is_pillows(interpolation);
+  const auto reduction = static_cast<int>(std::bit_floor<std::uint64_t>(
+      std::clamp<Index>(smooths ? shrinks_by / 2 : shrinks_by, 1, kMostReduction)));
+  const Index widest_step = std::max(divide_up(source.size.height, size.height), divide_up(source.size.width, size.width));
   const Image decoded = decode(rescaled(kept, size, source.size)
                                    .moved(source.y, source.x)
-                                   .grown(kKernelRadius * reduction)
+                                   .grown(kKernelRadius * reduction + (smooths ? 2 * widest_step : 0))
                                    .within(Rect::whole(format_.size)),
                                reduction);
   Image image =

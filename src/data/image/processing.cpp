@@ -1,9 +1,7 @@
 #include "data/image/processing.hpp"
 
-#include <mutex>
-#include <opencv2/imgproc.hpp>
-
 #include "base/error.hpp"
+#include "data/image/opencv.hpp"
 
 namespace learner::data {
 namespace {
@@ -11,15 +9,6 @@ namespace {
 // OpenCV's resizing handles no more with every kind of interpolation.
 constexpr Index kMostResizedChannels = 4;
 constexpr int kHues = 180;
-
-cv::Mat matrix(const Pixels& pixels) {
-  // Our callers are already one of many threads.
-  static std::once_flag once;
-  std::call_once(once, cv::setNumThreads, 0);
-  return {static_cast<int>(pixels.size.height), static_cast<int>(pixels.size.width),
-          CV_MAKETYPE(pixels.is_float ? CV_32F : CV_8U, static_cast<int>(pixels.channels)),
-          pixels.data, static_cast<std::size_t>(pixels.row_bytes)};
-}
 
 int opencv_flag(caffe::Interpolation interpolation) {
   constexpr std::array kFlags{cv::INTER_LINEAR, cv::INTER_AREA, cv::INTER_NEAREST, cv::INTER_CUBIC,
@@ -47,6 +36,8 @@ Image resized(const Pixels& pixels, caffe::Size size, caffe::Interpolation inter
     fail("it has {} channels, but the limit for resizing is {}", pixels.channels,
          kMostResizedChannels);
   }
+  if (caffe::is_pillows(interpolation))
+    return resized_as_pillow(pixels, size, interpolation == caffe::Interpolation::pillow_cubic);
   Image result({pixels.channels, size, pixels.is_float});
   cv::Mat to = matrix(result);
   cv::resize(matrix(pixels), to, to.size(), 0, 0, opencv_flag(interpolation));
@@ -76,6 +67,18 @@ Image with_channels(Image image, Index channels) {
   return result;
 }
 
+Image transposed(const Pixels& pixels) {
+  Image result({pixels.channels, {pixels.size.width, pixels.size.height}});
+  cv::Mat to = matrix(result);
+  cv::transpose(matrix(pixels), to);
+  return result;
+}
+
+void reverse_channels(const Pixels& pixels) {
+  cv::Mat image = matrix(pixels);
+  cv::cvtColor(image, image, cv::COLOR_BGR2RGB);
+}
+
 Orientation Orientation::from_exif(int tag) {
   return {.transposes = tag >= 5 && tag <= 8,
           .flips_rows = tag == 3 || tag == 4 || tag == 7 || tag == 8,
@@ -89,12 +92,7 @@ Rect Orientation::stored(Rect rect, caffe::Size upright_size) const {
 }
 
 Image Orientation::turn(Image stored) const {
-  if (transposes) {
-    Image turned({stored.channels, upright(stored.size)});
-    cv::Mat to = matrix(turned);
-    cv::transpose(matrix(stored), to);
-    stored = std::move(turned);
-  }
+  if (transposes) stored = transposed(stored);
   cv::Mat image = matrix(stored);
   if (flips_rows) cv::flip(image, image, 0);
   if (flips_columns) cv::flip(image, image, 1);

@@ -12,6 +12,7 @@ namespace learner::data {
 
 // `linear` is what Caffe's converter and ImageData layer use, bit for bit.
 Image resized(const Pixels& pixels, caffe::Size size, caffe::Interpolation interpolation);
+Image resized_as_pillow(const Pixels& pixels, caffe::Size size, bool is_cubic);
 
 // Pixel (x, y) of `to` is interpolated at (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]) of
 // `from`, outside which every pixel has the colour `fill`.
@@ -20,6 +21,10 @@ void warp(const Pixels& from, const std::array<float, 6>& m, std::span<const flo
 
 // Converts between grey and colour.
 Image with_channels(Image image, Index channels);
+
+// These two are for 8-bit pixels, and the second for three channels.
+Image transposed(const Pixels& pixels);
+void reverse_channels(const Pixels& pixels);
 
 // How an image must be turned to stand upright: transposed, and then flipped.
 struct Orientation {

@@ -41,19 +41,62 @@ ops::SampleWindow transform_record(Record& record, const caffe::Transform& trans
                             record.values);
 }
 
+void check_has_values(const Record& record) {
+  if (record.values.empty()) fail("it has annotations instead of a label");
+}
+
+Pixels place_of(const Feed::Images& images, const caffe::PixelFormat& format, Index row, BatchBuffer& buffer) {
+  return {format, buffer.bytes + images.pixels + row * format.size.height * format.size.width * format.pixel_bytes()};
+}
+
+void write_window(const Feed::Images& images, const ops::SampleWindow& window, Index row, BatchBuffer& buffer) {
+  std::memcpy(buffer.bytes + images.windows + row * sizeof(window), &window, sizeof(window));
+}
+
+const Feed::Unmixed& unmixed(const Feed& feed, Index number, Feed::UnmixedPair& pair) {
+  if (const auto found = pair.find(number); found != pair.end()) return found->second;
+  const Feed::Images& images = *feed.images;
+  const Record record = feed.source->read(feed.order.records(number, 1).front());
+  check_format(images, record.picture->format());
+  check_has_values(record);
+  Image image({images.first.channels, images.transform.output_size(images.first.size)});
+  const ops::SampleWindow window = augment(*record.picture, images.transform, images.random.fork(number), image);
+  return pair.emplace(number, Feed::Unmixed{std::move(image), record.values.front(), window}).first->second;
+}
+
+// Samples 2n and 2n + 1 are mixed into each other, even if they fall to different ranks. Returns
+// the label, the other label and the other's share.
+std::vector<float> write_mixed(const Feed& feed, Index number, Index row, BatchBuffer& buffer,
+                               Feed::UnmixedPair& pair) {
+  const Feed::Images& images = *feed.images;
+  if (!pair.contains(number)) pair.clear();
+  const Feed::Unmixed& own = unmixed(feed, number, pair);
+  const Pixels out = place_of(images, own.image, row, buffer);
+  copy_pixels(own.image, out);
+  write_window(images, own.window, row, buffer);
+  try {
+    const Feed::Unmixed& other = unmixed(feed, number ^ 1, pair);
+    const Random random = images.random.fork(number).fork(stable_hash("mix"));
+    return {own.label, other.label, mix(out, other.image, *images.transform.mixing, random)};
+  } catch (const MachineError&) {
+    throw;
+  } catch (const Error&) {
+    return {own.label, own.label, 0};  // The neighbour's own row reports what is wrong with it.
+  }
+}
+
 void write_image(const Feed& feed, Record& record, Index number, Index row, BatchBuffer& buffer) {
   const Feed::Images& images = *feed.images;
   caffe::PixelFormat format = record.picture->format();
   check_format(images, format);
   format.size = images.transform.output_size(images.transform.keeps_any_size() ? format.size
                                                                                : images.first.size);
-  const Index bytes = format.size.height * format.size.width * format.pixel_bytes();
   const bool has_place = !images.transform.keeps_any_size() || format.size == images.first.size;
   const ops::SampleWindow window =
       transform_record(record, images.transform, images.random.fork(number), row,
-                       has_place ? Pixels(format, buffer.bytes + images.pixels + row * bytes)
+                       has_place ? place_of(images, format, row, buffer)
                                  : buffer.other_sizes[feed.index][row].emplace(format));
-  std::memcpy(buffer.bytes + images.windows + row * sizeof(window), &window, sizeof(window));
+  write_window(images, window, row, buffer);
 }
 
 // The limit is checked on a fixed set of records. A count of the damaged records seen so far would
@@ -83,12 +126,13 @@ void check_limit(const Source& source, float most_damaged, const std::string& co
 
 }  // namespace
 
-void Feed::write_sample(Index number, Index record, Index row, BatchBuffer& buffer) const {
+void Feed::write_sample(Index number, Index record, Index row, BatchBuffer& buffer, UnmixedPair& pair) const {
   try {
     buffer.other_sizes[index][row].reset();
-    Record content = source->read(record);
-    if (images) write_image(*this, content, number, row, buffer);
-    if (!fields.empty() && content.values.empty()) fail("it has annotations instead of a label");
+    const bool mixes = images && images->transform.mixing;
+    Record content = mixes ? Record{nullptr, write_mixed(*this, number, row, buffer, pair)} : source->read(record);
+    if (images && !mixes) write_image(*this, content, number, row, buffer);
+    if (!fields.empty()) check_has_values(content);
     const float* values = content.values.data();
     for (const Field& field : fields) {
       const std::size_t bytes = field.values * sizeof(float);

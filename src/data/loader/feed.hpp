@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "caffe/format/transform.hpp"
+#include "compiler/ops/convert_pixels.hpp"
 #include "data/loader/order.hpp"
 #include "data/sources/source.hpp"
 
@@ -33,8 +34,21 @@ struct Feed {
     std::size_t offset;
   };
 
+  // A sample before any other is mixed into it.
+  struct Unmixed {
+    Image image;
+    float label;
+    ops::SampleWindow window;
+  };
+  // By their numbers. It spares the second of two neighbours from decoding both again.
+  using UnmixedPair = std::map<Index, Unmixed>;
+
   // Writes a record as the batch's `row`. `number` is the sample's global number.
-  void write_sample(Index number, Index record, Index row, BatchBuffer& buffer) const;
+  void write_sample(Index number, Index record, Index row, BatchBuffer& buffer, UnmixedPair& pair) const;
+  void write_sample(Index number, Index record, Index row, BatchBuffer& buffer) const {
+    UnmixedPair pair;
+    write_sample(number, record, row, buffer, pair);
+  }
   // About how many values it handles for one sample.
   Index sample_values() const;
 

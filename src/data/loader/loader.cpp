@@ -28,7 +28,8 @@ Loader::Loader(std::vector<Feed> feeds, const Shard& shard, const std::vector<st
     for (Slot& slot : slots_) slot.buffer.other_sizes.emplace_back(feeds_[i].batch);
   }
   for (const Feed& feed : feeds_) {
-    const Index rows = divide_up(kValuesPerPart, feed.sample_values());
+    const Index neighbours = feed.images && feed.images->transform.mixing ? 2 : 1;
+    const Index rows = round_up(divide_up(kValuesPerPart, feed.sample_values()), neighbours);
     for (Index begin = 0; begin < feed.batch; begin += rows) {
       parts_.push_back({&feed, begin, std::min(begin + rows, feed.batch)});
     }
@@ -188,9 +189,10 @@ Loader::Failures Loader::fill(const Part& part, Index batch, BatchBuffer& buffer
     }
     const Index first = first_of(batch);
     const std::vector<Index> records = feed.order.records(first, rows);
+    Feed::UnmixedPair pair;
     for (Index i = 0; i < rows; ++i) {
       try {
-        feed.write_sample(first + i, records[i], part.begin + i, buffer);
+        feed.write_sample(first + i, records[i], part.begin + i, buffer, pair);
       } catch (const Error&) {
         failures.failed_rows.emplace_back(part.begin + i, &feed);
       }

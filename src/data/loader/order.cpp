@@ -15,6 +15,20 @@ Order Order::in_streams(Index records, Index streams) {
   return order;
 }
 
+Order Order::balanced(std::vector<std::vector<Index>> classes, const Random& shuffle) {
+  Order order({}, shuffle);
+  order.classes_ = std::move(classes);
+  return order;
+}
+
+Index Order::balanced_record(Index sample) const {
+  const Index count = std::ssize(classes_);
+  const Index round = sample / count;
+  const Index label = Permutation(count, shuffle_->fork(0).fork(round))[sample % count];
+  const Index size = std::ssize(classes_[label]);
+  return classes_[label][Permutation(size, shuffle_->fork(1 + label).fork(round / size))[round % size]];
+}
+
 std::vector<Index> Order::records(Index first, Index count) const {
   const Index size = starts_.back();
   const Index groups = std::ssize(starts_) - 1;
@@ -22,6 +36,10 @@ std::vector<Index> Order::records(Index first, Index count) const {
   records.reserve(count);
   while (std::ssize(records) < count) {
     const Index sample = skipped_ + first + std::ssize(records);
+    if (!classes_.empty()) {
+      records.push_back(balanced_record(sample));
+      continue;
+    }
     const Index stream = sample % streams_;
     const Index start = stream * (size / streams_) + std::min(stream, size % streams_);
     Index position = (start + sample / streams_) % size;

@@ -55,10 +55,17 @@ class Order {
   // each reads through all of them.
   static Order in_streams(Index records, Index streams);
 
+  // Each round of samples has one of each class. `classes` holds the records of each, which are
+  // read in a new order whenever they have run out.
+  static Order balanced(std::vector<std::vector<Index>> classes, const Random& shuffle);
+
   // The records of `count` samples, starting at sample `first`.
   std::vector<Index> records(Index first, Index count) const;
 
  private:
+  Index balanced_record(Index sample) const;
+
+  std::vector<std::vector<Index>> classes_;
   std::vector<Index> starts_{0};  // The start of each group, and then the number of records.
   std::optional<Random> shuffle_;
   Index skipped_;

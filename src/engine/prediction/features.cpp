@@ -69,7 +69,7 @@ void extract_features(distributed::World& world, backend::Device& device,
                               device.target(),
                               {},
                               budget_on(world, device, options.memory),
-                              request});
+                              {request}});
   Replica replica(world, device, model, 0);
   load_all_weights(replica, std::move(options.weights));
   Net net(replica, 0, test_shard(world, model.nets.front(), 0, options.batches));

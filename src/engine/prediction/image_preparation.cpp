@@ -57,6 +57,7 @@ void resize_records(Preprocessing& preprocessing, std::optional<Size> size,
 caffe::TransformationParameter only_normalisation(const caffe::TransformationParameter& old) {
   caffe::TransformationParameter transform;
   transform.set_scale(old.scale());
+  if (old.to_rgb()) transform.set_to_rgb(true);
   *transform.mutable_std_value() = old.std_value();
   *transform.mutable_mean_value() = old.mean_value();
   return transform;
@@ -101,6 +102,7 @@ void apply(const GivenPreprocessing& given, Preprocessing& preprocessing) {
     transform = only_normalisation(transform);
   }
   if (!given.is_rgb) return;
+  transform.clear_to_rgb();
   preprocessing.mutable_storage()->set_channel_order(*given.is_rgb ? wire::DatabaseInfo::RGB
                                                                    : wire::DatabaseInfo::BGR);
 }
@@ -267,9 +269,8 @@ std::string describe(const Preprocessing& preprocessing) {
     return fmt::format("resized to {}x{}", size.height, size.width);
   };
   const auto to_side = [](Index side) { return fmt::format("shorter side resized to {}", side); };
-  std::vector<std::string> steps{
-      storage.channels() % 3 == 0 ? wire::DatabaseInfo::ChannelOrder_Name(storage.channel_order())
-                                  : "grey"};
+  const bool is_rgb = (storage.channel_order() == wire::DatabaseInfo::RGB) != param.to_rgb();
+  std::vector<std::string> steps{storage.channels() % 3 != 0 ? "grey" : (is_rgb ? "RGB" : "BGR")};
   if (storage.has_resize_shorter()) steps.push_back(to_side(storage.resize_shorter()));
   if (storage.has_resize_height() || !keeps_sizes(preprocessing))
     steps.push_back(to_size(record_size(preprocessing)));

@@ -182,7 +182,7 @@ void predict_images(distributed::World& world, backend::Device& device, const ca
                 device.target(),
                 {},
                 budget_on(world, device, options.memory),
-                result.request()});
+                {result.request()}});
   Replica replica(world, device, model, 0);
   load_all_weights(replica, std::move(options.weights));
   LOG(INFO) << fmt::format("Preprocessing{}: {}",

@@ -124,7 +124,7 @@ std::string export_onnx(distributed::World& world, backend::Device& device,
   spec.settings.clear_debug_info();
   if (options.batch) caffe::set_batch_size(spec, *options.batch);
   const engine::Model model(engine::ModelSpec{
-      {spec}, {}, device.target(), {}, {}, part.at_batch(caffe::batch_size(spec))});
+      {spec}, {}, device.target(), {}, {}, {part.at_batch(caffe::batch_size(spec))}});
   std::optional<Draft> draft;
   if (!options.batch) draft = draft_for_any_batch(model, part);
   if (!draft) {

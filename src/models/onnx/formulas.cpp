@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "compiler/ops/loss_terms.hpp"
 #include "compiler/ops/unary.hpp"
 #include "models/onnx/translate.hpp"
@@ -26,6 +28,13 @@ Value unary(Draft& draft, const Value& x, const ops::UnaryOp& formula) {
   const auto as_float = [&](const Value& truth) {
     return draft.node("Cast", {truth}, {{"to", Index{onnx::TensorProto::FLOAT}}});
   };
+  const auto hard_gate = [&] {
+    return draft.node("HardSigmoid", {x}, {{"alpha", formula.a}, {"beta", formula.b}});
+  };
+  // In the order in which runtimes recognise GELU.
+  const auto gated = [&](const Value& odd) {
+    return with(draft, "Mul", draft.node("Mul", {x, with(draft, "Add", odd, 1)}), 0.5F);
+  };
   switch (formula.kind) {
     case Kind::sigmoid:
       return of("Sigmoid", x);
@@ -50,6 +59,16 @@ Value unary(Draft& draft, const Value& x, const ops::UnaryOp& formula) {
     case Kind::clip:
     case Kind::relu6:
       return draft.node("Clip", {x, draft.scalar(formula.a), draft.scalar(formula.b)});
+    case Kind::hard_sigmoid:
+      return hard_gate();
+    case Kind::hard_swish:
+      return draft.node("Mul", {x, hard_gate()});
+    case Kind::gelu:
+      return gated(of("Erf", with(draft, "Div", x, std::numbers::sqrt2_v<float>)));
+    case Kind::cubic_gelu: {
+      const Value cubic = draft.node("Add", {x, linear(draft, with(draft, "Pow", x, 3), 0.044715F)});
+      return gated(of("Tanh", linear(draft, cubic, 0.79788456F)));
+    }
     case Kind::mish:
       return draft.node("Mul", {x, of("Tanh", of("Softplus", x))});
     case Kind::power:

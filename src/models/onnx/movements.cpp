@@ -64,27 +64,38 @@ bool is_global_average(const ops::Repeats& params, const compiler::Tensor& x,
          params.factor == 1 / static_cast<float>(params.times);
 }
 
-// Only a gate has a multiplier or an addend, and it repeats its values over the pixels.
-void gate(Translator& to, const Node& node, const ops::Repeats& params) {
-  Shape shape(to.graph[node.outputs[0]].shape.size(), 1);
+// A gate repeats its values over an image's pixels, and is written without transposing the image.
+void combine_repeated(Translator& to, const Node& node, const ops::Repeats& params) {
+  const compiler::Tensor& result = to.graph[node.outputs[0]];
+  const bool is_gate = result.layout == compiler::Layout::channels_last && result.shape.size() > 2 &&
+                       result.shape[0] == params.outer && result.shape[1] == params.inner;
+  const Shape whole{params.outer, params.times, params.inner};
+  Shape shape(is_gate ? result.shape.size() : whole.size(), 1);
   shape[0] = params.outer;
-  shape[1] = params.inner;
-  Value y = times(to.draft, to.stored(node.inputs[ops::Repeat::kX], shape), params.factor);
+  shape[is_gate ? 1 : 2] = params.inner;
+  const compiler::TensorId x = node.inputs[ops::Repeat::kX];
+  Value y = times(to.draft, to.stored(x, shape), params.factor);
   for (const auto& [input, type] :
        {std::pair{ops::Repeat::kMultiplier, "Mul"}, {ops::Repeat::kAddend, "Add"}}) {
-    if (node.inputs[input] != compiler::TensorId::none)
-      y = to.draft.node(type, {to.value(node.inputs[input]), y});
+    const compiler::TensorId other = node.inputs[input];
+    if (other != compiler::TensorId::none)
+      y = to.draft.node(type, {is_gate ? to.value(other) : to.stored(other, whole), y});
   }
-  to.define(node.outputs[0], y);
+  is_gate ? to.define(node.outputs[0], y) : to.define_stored(node.outputs[0], y, whole);
 }
 
 void repeat(Translator& to, const Node& node, const ops::Repeats& params) {
-  if (std::ranges::count(node.inputs, compiler::TensorId::none) < 2) return gate(to, node, params);
+  if (std::ranges::count(node.inputs, compiler::TensorId::none) < 2)
+    return combine_repeated(to, node, params);
   const Value x =
       times(to.draft, to.stored(node.inputs[0], {params.outer, 1, params.inner}), params.factor);
-  to.define_stored(node.outputs[0],
-                   to.draft.node("Expand", {x, to.draft.integers({1, params.times, 1})}),
-                   {params.outer, params.times, params.inner});
+  const Shape whole{params.outer, params.times, params.inner};
+  Value sizes = to.draft.integers({1, params.times, 1});
+  if (to.free_axis(to.graph[node.outputs[0]].samples, whole) == 1) {
+    const Value one = to.draft.integers({1});
+    sizes = to.draft.node("Concat", {one, to.scaled_with_batch(params.times), one}, {{"axis", Index{0}}});
+  }
+  to.define_stored(node.outputs[0], to.draft.node("Expand", {x, sizes}), whole);
 }
 
 void sum_repeats(Translator& to, const Node& node, const ops::Repeats& params) {
@@ -117,7 +128,7 @@ void resample(Translator& to, const Node& node, const ops::Resample& op) {
   std::vector<Value> terms(sources.size());
   for (std::size_t i = 0; i < terms.size(); ++i) {
     terms[i] = to.draft.node("Gather", {x, to.draft.integers(sources[i])}, {{"axis", Index{1}}});
-    if (terms.size() > 1)
+    if (std::ranges::count(weights[i], 1.0F) < length)
       terms[i] = to.draft.node("Mul", {terms[i], to.draft.floats({length, 1}, weights[i])});
   }
   to.define_stored(node.outputs[0], to.draft.node("Sum", terms), {outer, length, inner});
@@ -147,6 +158,9 @@ bool translate_movement(Translator& to, const Node& node) {
     to.define(node.outputs[0], to.value(node.inputs[0]));  // It changes only the layout.
   } else if (node.op->traits().is_view) {
     view(to, node);
+  } else if (node.as<ops::SwapAxes>() != nullptr) {
+    to.define(node.outputs[0], to.draft.node("Transpose", {to.value(node.inputs[0])},
+                                             {{"perm", Shape{0, 2, 1, 3}}}));
   } else if (node.as<ops::Concat>() != nullptr) {
     concat(to, node);
   } else if (node.as<ops::Split>() != nullptr) {

@@ -2,6 +2,7 @@
 
 #include "compiler/ops/affine.hpp"
 #include "compiler/ops/convolution.hpp"
+#include "compiler/ops/layer_norm.hpp"
 #include "compiler/ops/lrn.hpp"
 #include "compiler/ops/softmax.hpp"
 #include "compiler/ops/statistics.hpp"
@@ -40,17 +41,31 @@ Value by_stored_statistics(Translator& to, const Value& x, const Node& statistic
                        {{"epsilon", op.epsilon}});
 }
 
+// In the form in which runtimes recognise a layer norm.
+Value normalised_over(Draft& draft, const Value& x, const Shape& axes, float epsilon) {
+  const auto mean = [&](const Value& of) { return draft.node("ReduceMean", {of}, {{"axes", axes}}); };
+  const Value centred = draft.node("Sub", {x, mean(x)});
+  const Value variance = mean(draft.node("Pow", {centred, draft.scalar(2)}));
+  return draft.node(
+      "Div", {centred, draft.node("Sqrt", {draft.node("Add", {variance, draft.scalar(epsilon)})})});
+}
+
 Value by_own_statistics(Draft& draft, const Value& x, std::size_t axes, float epsilon) {
   Shape others(axes - 1);
   std::iota(others.begin(), others.end(), 1);
   others.front() = 0;
-  const auto mean = [&](const Value& of) {
-    return draft.node("ReduceMean", {of}, {{"axes", others}});
-  };
-  const Value centred = draft.node("Sub", {x, mean(x)});
-  const Value variance = mean(draft.node("Mul", {centred, centred}));
-  return draft.node(
-      "Div", {centred, draft.node("Sqrt", {draft.node("Add", {variance, draft.scalar(epsilon)})})});
+  return normalised_over(draft, x, others, epsilon);
+}
+
+void layer_norm(Translator& to, const Node& node, const ops::LayerNorm& op) {
+  const Shape matrix{op.rows, op.channels};
+  Value y = normalised_over(to.draft, to.stored(node.inputs[0], matrix), {-1}, op.epsilon);
+  for (const auto& [input, type] :
+       {std::pair(ops::LayerNorm::kScale, "Mul"), std::pair(ops::LayerNorm::kShift, "Add")}) {
+    if (node.inputs[input] != TensorId::none)
+      y = to.draft.node(type, {y, to.along_channels(node.inputs[input], 2)});
+  }
+  to.define_stored(node.outputs[0], y, matrix);
 }
 
 // A bias that follows a matmul or a convolution is that node's third input.
@@ -59,7 +74,7 @@ bool join_bias(Translator& to, const Node& node) {
   const TensorId shift = node.inputs[Affine::kShift];
   const Node* gemm = to.producer(x);
   const bool follows_gemm = gemm != nullptr && (gemm->as<ops::Convolution>() != nullptr ||
-                                                gemm->as<ops::MatMul>() != nullptr);
+                                                (gemm->as<ops::MatMul>() != nullptr && to.graph[x].shape.size() == 2));
   if (!follows_gemm || to.readers(x) > 1 || !to.parameter(shift) ||
       to.graph[shift].shape.size() != 1 || node.inputs[Affine::kMoments] != TensorId::none ||
       node.inputs[Affine::kScale] != TensorId::none)
@@ -94,6 +109,8 @@ void affine(Translator& to, const Node& node) {
 bool translate_normalisation(Translator& to, const Node& node) {
   if (node.as<Affine>() != nullptr) {
     affine(to, node);
+  } else if (const auto* norm = node.as<ops::LayerNorm>()) {
+    layer_norm(to, node, *norm);
   } else if (node.as<ops::Softmax>() != nullptr) {
     to.define(node.outputs[0],
               to.draft.node("Softmax", {to.value(node.inputs[0])}, {{"axis", Index{1}}}));

@@ -44,7 +44,7 @@ void translate_node(Translator& to, const compiler::Node& node) {
 }  // namespace
 
 Translator::Translator(const NetGraph& net, bool frees_batch)
-    : graph(net.graph), frees_batch_(frees_batch), readers_(graph.tensors.size()) {
+    : graph(net.graph), net_(net), frees_batch_(frees_batch), readers_(graph.tensors.size()) {
   for (const Graph::ParameterUse& use : graph.parameters) parameters_[use.tensor] = use.parameter;
   for (const Graph::Output& output : graph.outputs) ++readers_[compiler::slot(output.tensor)];
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
@@ -85,6 +85,15 @@ std::optional<std::size_t> Translator::free_axis(const compiler::Samples& sample
   if (!frees_batch_ || samples == compiler::Samples{}) return std::nullopt;
   if (const std::optional<std::size_t> axis = samples.axis_in(shape)) return axis;
   fail("it mixes the samples of its batch");
+}
+
+Value Translator::scaled_with_batch(Index size) {
+  for (const auto& [top, input] : net_.inputs) {
+    if (!graph[input].samples.are_apart() || !values_.contains(input)) continue;
+    const Value batch = draft.node("Gather", {draft.node("Shape", {value(input)}), draft.integers({0})});
+    return draft.node("Mul", {batch, draft.integers({size / graph.batch})});
+  }
+  fail("it depends on a batch that no input has");
 }
 
 void Translator::define(TensorId tensor, Value value) {

@@ -31,6 +31,9 @@ class Translator {
   // samples. Throws if no single axis does.
   std::optional<std::size_t> free_axis(const compiler::Samples& samples, const Shape& shape) const;
 
+  // A list of one integer: what this size becomes with the batch that the inputs really have.
+  Value scaled_with_batch(Index size);
+
   std::optional<compiler::ParameterId> parameter(compiler::TensorId tensor) const;
   const compiler::Node* producer(compiler::TensorId tensor) const;
   bool is_needed(compiler::TensorId tensor) const { return readers(tensor) > 0; }
@@ -46,6 +49,7 @@ class Translator {
   // `shape` is one way to see the tensor's memory.
   Value reshape(const Value& x, compiler::TensorId tensor, Shape shape);
 
+  const caffe::NetGraph& net_;
   const bool frees_batch_;
   std::map<compiler::TensorId, Value> values_;
   std::map<compiler::TensorId, const compiler::Node*> producers_;

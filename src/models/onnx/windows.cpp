@@ -1,4 +1,5 @@
 #include <cfloat>
+#include <numeric>
 
 #include "compiler/ops/convolution.hpp"
 #include "compiler/ops/pooling.hpp"
@@ -51,12 +52,29 @@ Value average_pool(Draft& draft, const Value& x, const ops::PoolingGeometry& g) 
                             draft.floats({g.h.output, g.w.output}, corrections)});
 }
 
+// Gemm takes only single matrices, and MatMul does not transpose.
+void stacked_matmul(Translator& to, const compiler::Node& node, const ops::MatMul::Params& params) {
+  Shape order(to.graph[node.outputs[0]].shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.end()[-1], order.end()[-2]);
+  const auto operand = [&](std::size_t input, bool is_transposed) {
+    const Value& x = to.value(node.inputs[input]);
+    return is_transposed ? to.draft.node("Transpose", {x}, {{"perm", order}}) : x;
+  };
+  to.define(node.outputs[0], to.draft.node("MatMul", {operand(0, params.a_transposed),
+                                                      operand(1, params.b_transposed)}));
+}
+
 }  // namespace
 
 bool translate_gemm(Translator& to, const compiler::Node& node) {
   const char* type = "Gemm";
   std::vector<Attribute> attributes;
   if (const auto* matmul = node.as<ops::MatMul>()) {
+    if (to.graph[node.outputs[0]].shape.size() > 2) {
+      stacked_matmul(to, node, matmul->params);
+      return true;
+    }
     attributes = {{"transA", Index{matmul->params.a_transposed ? 1 : 0}},
                   {"transB", Index{matmul->params.b_transposed ? 1 : 0}}};
   } else if (const auto* convolution = node.as<ops::Convolution>()) {

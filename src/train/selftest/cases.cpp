@@ -72,6 +72,7 @@ std::vector<Case> window_cases() {
       pooling({1, 9, 17, 17}, "pool: MAX global_pooling: true"),
       pooling(kImage, "pool: AVE kernel_size: 3 stride: 2"),
       pooling({2, 3, 6, 6}, "pool: AVE kernel_size: 3 stride: 2 pad: 1"),
+      pooling({2, 3, 6, 5}, "pool: AVE kernel_size: 3 stride: 2 pad: 1 exclude_pad: true"),
       pooling(kImage, "pool: AVE global_pooling: true"),
       stochastic_pooling("TRAIN"),
       stochastic_pooling("TEST"),
@@ -295,7 +296,7 @@ const std::vector<Case>& cases() {
     std::vector<Case> joined;
     for (const auto group : {window_cases, channel_cases, chain_cases, value_cases, score_cases,
                              source_cases, activation_cases, shape_cases, spatial_cases,
-                             detection_cases, loss_cases, recurrent_cases, fork_cases}) {
+                             detection_cases, loss_cases, recurrent_cases, fork_cases, transformer_cases}) {
       for (Case& next : group()) joined.push_back(std::move(next));
     }
     return joined;

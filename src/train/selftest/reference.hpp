@@ -103,6 +103,7 @@ ReferenceLayers detection_references();
 ReferenceLayers loss_references();
 ReferenceLayers recurrent_references();
 ReferenceLayers fork_references();
+ReferenceLayers transformer_references();
 
 inline Array scalar(double value) {
   return tabulate({}, [&](const Shape&) { return value; });
@@ -160,5 +161,6 @@ std::vector<Case> detection_cases();
 std::vector<Case> loss_cases();
 std::vector<Case> recurrent_cases();
 std::vector<Case> fork_cases();
+std::vector<Case> transformer_cases();
 
 }  // namespace learner::train::selftest

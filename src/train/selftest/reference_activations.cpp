@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "train/selftest/reference.hpp"
 
@@ -27,6 +28,17 @@ double swish(double x, const Param& p) { return x * sigmoid(x * p.swish_param().
 double relu6(double x, const Param& /*p*/) { return std::clamp(x, 0.0, 6.0); }
 double mish(double x, const Param& p) { return x * std::tanh(softplus(x, p)); }
 double threshold(double x, const Param& p) { return x > p.threshold_param().threshold() ? 1 : 0; }
+
+double hard_swish(double x, const Param& /*p*/) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; }
+
+double hard_sigmoid(double x, const Param& p) {
+  return std::clamp(p.hard_sigmoid_param().alpha() * x + p.hard_sigmoid_param().beta(), 0.0, 1.0);
+}
+
+double gelu(double x, const Param& p) {
+  if (!p.gelu_param().approximate()) return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+  return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+}
 
 double clip(double x, const Param& p) {
   return std::clamp<double>(x, p.clip_param().min(), p.clip_param().max());
@@ -63,6 +75,9 @@ ReferenceLayers activation_references() {
           {"Clip", each_value<clip>},
           {"ELU", each_value<elu>},
           {"Exp", each_value<exponential>},
+          {"GELU", each_value<gelu>},
+          {"HardSigmoid", each_value<hard_sigmoid>},
+          {"HardSwish", each_value<hard_swish>},
           {"Log", each_value<logarithm>},
           {"Power", each_value<power>},
           {"PReLU", prelu},
@@ -77,6 +92,12 @@ ReferenceLayers activation_references() {
 
 std::vector<Case> activation_cases() {
   const Shape values{3, 31};
+  const auto stretched = [&](const char* type, int scale, const std::string& settings = "") {
+    return Case{fmt::format("{} {{ {} }}", type, settings),
+                {values},
+                {layer("Power", "a", "h", fmt::format("power_param {{ scale: {} }}", scale)),
+                 layer(type, "h", "y", settings)}};
+  };
   return {
       single("Sigmoid", values, "", ""),
       single("TanH", {3, 32}, "", ""),
@@ -84,12 +105,12 @@ std::vector<Case> activation_cases() {
       single("BNLL", values, "", ""),
       single("ELU", values, "elu_param", "alpha: 0.7"),
       single("Swish", values, "swish_param", "beta: 3"),
-      {"ReLU6",
-       {values},
-       {layer("Power", "a", "h", "power_param { scale: 8 }"), layer("ReLU6", "h", "y")}},
-      {"Mish",
-       {values},
-       {layer("Power", "a", "h", "power_param { scale: 4 }"), layer("Mish", "h", "y")}},
+      stretched("ReLU6", 8),
+      stretched("Mish", 4),
+      stretched("GELU", 5),
+      stretched("GELU", 4, "gelu_param { approximate: true }"),
+      stretched("HardSwish", 5),
+      single("HardSigmoid", values, "hard_sigmoid_param", "alpha: 0.9 beta: 0.4"),
       single("Clip", values, "clip_param", "min: -0.5 max: 0.6"),
       single("Threshold", values, "threshold_param", "threshold: 0.2"),
       single("Exp", values, "exp_param", "base: 3 scale: 2 shift: -1"),

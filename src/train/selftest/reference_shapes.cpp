@@ -96,14 +96,20 @@ Arrays reduction(const ReferenceCall& call) {
   using Param = caffe::ReductionParameter;
   const Param& p = call.param().reduction_param();
   const Array& x = call.bottoms[0];
-  Array y(Shape(x.shape.begin(), x.shape.begin() + p.axis()));
-  const auto count = static_cast<double>(element_count(x.shape, p.axis(), x.shape.size()));
+  const Index axes = p.has_num_axes() ? p.num_axes() : std::ssize(x.shape) - p.axis();
+  const auto reduced = [&](Shape values, Index value) {
+    const auto first = values.begin() + p.axis();
+    values.insert(values.erase(first, first + axes), p.keep_axes() ? axes : 0, value);
+    return values;
+  };
+  Array y(reduced(x.shape, 1));
+  const auto count = static_cast<double>(element_count(x.shape, p.axis(), p.axis() + axes));
   for_positions(x.shape, [&](const Shape& at) {
     const std::map<int, double> terms{{Param::SUM, x[at]},
                                       {Param::ASUM, std::abs(x[at])},
                                       {Param::SUMSQ, x[at] * x[at]},
                                       {Param::MEAN, x[at] / count}};
-    y[at] += p.coeff() * terms.at(p.operation());
+    y[reduced(at, 0)] += p.coeff() * terms.at(p.operation());
   });
   return {y};
 }
@@ -225,6 +231,8 @@ std::vector<Case> shape_cases() {
       of_image(single("Reduction", small, "reduction_param", "operation: ASUM axis: 1")),
       of_image(single("Reduction", small, "reduction_param", "operation: SUMSQ axis: 2")),
       single("Reduction", {3, 16}, "reduction_param", "operation: MEAN axis: 1 coeff: 2"),
+      of_image(single("Reduction", small, "reduction_param", "axis: 1 num_axes: 1 keep_axes: true")),
+      single("Reduction", small, "reduction_param", "operation: MEAN axis: 1 num_axes: 2"),
       of_image(single("MVN", small, "mvn_param", "")),
       single("MVN", small, "mvn_param", "across_channels: true normalize_variance: false"),
       of_image(single("ArgMax", small, "argmax_param", "axis: 1 top_k: 3")),

@@ -204,6 +204,7 @@ Arrays reference_pooling(const ReferenceCall& call) {
     });
     if (p.pool() == caffe::PoolingParameter::STOCHASTIC)
       return stochastic_value(call, window, number++);
+    if (p.exclude_pad()) return sum / static_cast<double>(window.size());
     return p.pool() == caffe::PoolingParameter::MAX ? largest : sum / area;
   });
   return {pooled, positions};

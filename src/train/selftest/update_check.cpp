@@ -14,7 +14,7 @@ namespace {
 using Values = std::vector<double>;
 
 constexpr compiler::StepSize kUpdateSize{
-    .rate = 0.1F, .momentum = 0.8F, .history_gain = 1.5F, .correction = 0.6F};
+    .rate = 0.1F, .momentum = 0.8F, .history_gain = 1.5F, .correction = 0.6F, .average_decay = 0.7F};
 constexpr float kDecay = 0.05F;
 constexpr int kSteps = 3;
 constexpr int kPasses = 2;
@@ -37,7 +37,8 @@ struct ReferenceBlob {
     using Method = ops::Descent::Method;
     const double m = kUpdateSize.momentum;
     const double decay = kDecay * weights[i];
-    const double g = gradient[i] + (rule.method == Method::adamw ? 0 : decay);
+    const bool is_decoupled = rule.method == Method::adamw || rule.method == Method::lamb;
+    const double g = gradient[i] + (is_decoupled ? 0 : decay);
     double& h = history[i];
     double& second = second_history[i];
     if (rule.method == Method::sgd || rule.method == Method::nesterov) {
@@ -58,7 +59,7 @@ struct ReferenceBlob {
     h = std::lerp(g, h, m);
     second = std::lerp(g * g, second, rule.square_decay);
     return rate * (kUpdateSize.correction * h / (std::sqrt(second) + rule.delta) +
-                   (rule.method == Method::adamw ? decay : 0));
+                   (is_decoupled ? decay : 0));
   }
 
   void step(const ops::TrustRule& rule, const ops::Descent& descent) {
@@ -75,12 +76,20 @@ struct ReferenceBlob {
     }
     const double rate =
         rule.clips ? std::min<double>(kUpdateSize.rate, ratio) : kUpdateSize.rate * ratio;
-    for (std::size_t i = 0; i < weights.size(); ++i) weights[i] -= descend(descent, i, rate);
+    Values steps(weights.size());
+    for (std::size_t i = 0; i < weights.size(); ++i) steps[i] = descend(descent, i, rate);
+    const bool adapts = descent.method == ops::Descent::Method::lamb && norm(weights) > 0;
+    const double stretch = adapts ? rate * norm(weights) / norm(steps) : 1;
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      weights[i] -= stretch * steps[i];
+      average[i] = std::lerp(weights[i], average[i], kUpdateSize.average_decay);
+    }
   }
 
   Values weights, gradient;
   Values history = Values(weights.size());
   Values second_history = history;
+  Values average = weights;
   double cosine = 0;
 };
 
@@ -111,7 +120,7 @@ Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent,
   const engine::Model model(
       {net_of(blobs)}, {}, device.target(),
       {.training =
-           compiler::Training{.rule = {.weight_decay = kDecay, .trust = trust, .descent = descent},
+           compiler::Training{.rule = {.weight_decay = kDecay, .trust = trust, .descent = descent, .averages = true},
                               .parallel = {world.topology(), world.rank()},
                               .passes = kPasses}});
   engine::Replica replica(world, device, model, 0);
@@ -121,6 +130,7 @@ Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent,
     replica.state.write(State::Part::weights, 2 * i + 1,
                         {blob.gradient.begin(), blob.gradient.end()});
   }
+  replica.state.restart_average();
   engine::Net runner(replica);
   for (int step = 0; step < kSteps; ++step) {
     runner.enqueue_step(kUpdateSize);
@@ -134,6 +144,7 @@ Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent,
     compare(errors.update, replica.state.read(State::Part::second_history, 2 * i),
             blobs[i].second_history);
     compare(errors.update, replica.state.read(State::Part::history, 2 * i), blobs[i].history);
+    compare(errors.update, replica.state.read(State::Part::average, 2 * i), blobs[i].average);
   }
   return errors;
 }

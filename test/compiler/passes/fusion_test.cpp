@@ -67,7 +67,7 @@ Outcome train_and_test(Device& device, const std::set<Fusion>& left_out,
   Replica replica(alone, device, model, 5);
   initialise_weights(replica, {});
   Net net(replica);
-  Evaluator evaluator(replica, 1, 2, 0);
+  Evaluator evaluator(replica, 1, {2}, 0);
   Outcome outcome;
   for (int step = 0; step < 4; ++step) {
     net.enqueue_step({.rate = 0.01F, .momentum = 0.9F});

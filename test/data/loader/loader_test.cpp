@@ -157,7 +157,7 @@ TEST_CASE("the mean is taken at the source pixel, under every crop and mirror", 
   TestDevice device(world(), 0);
   const Model model({net}, source_opener(), device.target(), {});
   Replica replica(world(), device, model, 1);
-  const std::vector<double> top = Evaluator(replica, 0, 1).run().outputs.at(0).values;
+  const std::vector<double> top = Evaluator(replica, 0, {1}, 0).run().outputs.at(0).values;
 
   std::set<std::pair<double, double>> windows;
   for (auto sample = top.begin(); sample != top.end(); sample += 18) {

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/files.hpp"
+#include "models/nets/net_draft.hpp"
+#include "weights.pb.h"
+
+namespace learner::models {
+
+constexpr const char* kNetFile = "train_val.prototxt";
+constexpr const char* kDeployFile = "deploy.prototxt";
+constexpr const char* kSolverFile = "solver.prototxt";
+constexpr const char* kStartFile = "weights.caffemodel";
+constexpr const char* kTrainingDatabase = "train_lmdb";
+constexpr const char* kValidationDatabase = "val_lmdb";
+
+// The folder of a job that is being made. Unless the job is finished, what was added to the folder
+// is removed again.
+class JobFolder : Immovable {
+ public:
+  // Throws if the folder already has a job, unless that may be replaced.
+  JobFolder(Path path, bool overwrites);
+  ~JobFolder();
+
+  // The layers of the two nets that come before and after those of the draft, and the solver's own
+  // fields.
+  struct Texts {
+    std::string name, description;
+    std::string sources = {}, losses = {}, outputs = {}, solver = {};
+  };
+  // Writes the files, and logs the command that trains.
+  void finish(NetDraft& net, const Texts& texts, const wire::WeightsFile& notes);
+
+  const Path path;
+  const bool overwrites;
+
+ private:
+  std::vector<Path> added_;
+};
+
+}  // namespace learner::models
