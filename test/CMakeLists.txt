@@ -1,5 +1,5 @@
 if(LEARNER_FUZZ)
-  add_executable(learner_fuzz fuzz/main.cpp fuzz/targets.cpp support/random_net.cpp)
+  add_executable(learner_fuzz fuzz/main.cpp fuzz/onnx_seeds.cpp fuzz/targets.cpp support/random_net.cpp)
   target_include_directories(learner_fuzz PRIVATE .)
   target_link_libraries(learner_fuzz PRIVATE learner_library learner_common)
   target_link_options(learner_fuzz PRIVATE -fsanitize=fuzzer)
@@ -29,7 +29,7 @@ foreach(library pretend_cores slow_disk ucx_spy)
   set_property(TARGET ${library} PROPERTY LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
-add_library(test_cases OBJECT ${sources} fuzz/targets.cpp
+add_library(test_cases OBJECT ${sources} fuzz/onnx_seeds.cpp fuzz/targets.cpp
   support/fixtures.cpp support/main.cpp support/random_net.cpp support/test_device.cpp)
 target_include_directories(test_cases PRIVATE .)
 target_link_libraries(test_cases PUBLIC learner_common Catch2::Catch2 PkgConfig::jpeg OpenMP::OpenMP_CXX

@@ -6,7 +6,7 @@
 #include "engine/model.hpp"
 #include "monitor/plan_text.hpp"
 #include "monitor/start_log.hpp"
-#include "train/schedules.hpp"
+#include "train/solver.hpp"
 
 DEFINE_bool(max_batch, false, "find the largest batch that fits --memory_limit");
 
@@ -51,22 +51,25 @@ std::optional<compiler::ScalingEstimate> estimated(ModelSpec model_spec,
 
 // The plan may be for another machine, so what this one has free does not count. The target is left
 // for later, because the net has a say in it.
-ModelSpec chosen_model(distributed::World& world, const compiler::DataParallelConfig& parallel) {
+ModelSpec chosen_model(distributed::World& world, compiler::DataParallelConfig parallel) {
+  const std::optional<int> batch = one_batch_size(parallel.ranks());
   const engine::Budget budget{.options = memory_options()};
   if (!is_given("solver")) {
     const ChosenNet chosen = chosen_net(caffe::TRAIN, world.root_files());
-    return {{chosen.spec}, chosen.open_source, {}, assumed_step(parallel), budget};
+    return {{chosen.with_batch(batch).spec}, chosen.open_source, {}, assumed_step(parallel), budget};
   }
   if (is_given("model") || is_given("phase"))
     fail<UsageError>("--solver names its own nets; remove --model and --phase");
   const caffe::SolverSpec solver = chosen_solver(world.root_files());
+  caffe::NetSpec trained = caffe::train_net(solver);
+  train::divide_among_ranks(solver.param, batch, trained, parallel);
   ModelSpec model_spec{
       caffe::test_nets(solver),
       {},
       {},
       {compiler::Training{train::update_rule_of(solver.param), parallel, solver.param.iter_size()}},
       budget};
-  model_spec.specs.insert(model_spec.specs.begin(), caffe::train_net(solver));
+  model_spec.specs.insert(model_spec.specs.begin(), std::move(trained));
   for (caffe::NetSpec& net : model_spec.specs) model_spec.open_source = chosen_data(net);
   model_spec.budget.marks_weights = solver.param.snapshot_diff();
   return model_spec;
@@ -107,13 +110,10 @@ monitor::LargestBatches largest_batches(const ModelSpec& model_spec) {
 }  // namespace
 
 void plan_command(distributed::World& world) {
-  const compiler::DataParallelConfig parallel = planned_parallel_config(world);
-  const std::optional<int> batch = one_batch_size(parallel.ranks());
-  ModelSpec model_spec = chosen_model(world, parallel);
+  ModelSpec model_spec = chosen_model(world, planned_parallel_config(world));
   engine::DeviceOptions options = device_options({}, model_spec.specs.front().settings);
   const std::optional<monitor::PlannedGpu> gpu = planned_gpu(options);
   model_spec.target = engine::choose_target(world, options);
-  if (batch) caffe::set_batch_size(model_spec.specs.front(), *batch);
   std::optional<monitor::LargestBatches> largest;
   if (FLAGS_max_batch) largest = largest_batches(model_spec);
   if (largest && largest->unsplit > 0) {

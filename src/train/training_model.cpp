@@ -42,41 +42,6 @@ void refuse_divided_parts(const engine::CompiledNet& trained, const NetSpec& spe
   }
 }
 
-bool divides_own_batch(const caffe::SolverParameter& param, const SolverOptions& options) {
-  return param.batch_is_global() && !options.batch_size;
-}
-
-int share_of_batch(const NetSpec& net, int ranks) {
-  const Index batch = caffe::batch_size(net);
-  const auto share = static_cast<int>(divide_up<Index>(batch, ranks));
-  LOG_IF(WARNING, batch % ranks != 0) << fmt::format(
-      "{} ranks cannot divide the batch of {} evenly, so it becomes {}", ranks, batch, share * ranks);
-  return share;
-}
-
-std::vector<NetSpec> all_nets(const caffe::SolverSpec& spec, const SolverOptions& options,
-                              int ranks) {
-  std::vector<NetSpec> nets{caffe::train_net(spec)};
-  std::optional<int> batch = options.batch_size;
-  if (divides_own_batch(spec.param, options)) batch = share_of_batch(nets.front(), ranks);
-  if (ranks > 1 && !batch) refuse_nvidia_batch(spec, nets.front());
-  if (batch) caffe::set_batch_size(nets.front(), *batch);
-  for (NetSpec& net : caffe::test_nets(spec)) nets.push_back(std::move(net));
-  return nets;
-}
-
-compiler::Training training_of(const caffe::SolverParameter& param, const SolverOptions& options,
-                               distributed::World& world, backend::Device& device) {
-  compiler::DataParallelConfig parallel =
-      options.parallel.value_or(compiler::DataParallelConfig{world.topology(), world.rank()});
-  parallel.options.divides_batch |= divides_own_batch(param, options);
-  parallel.options.shares_statistics |= param.sync_bn();
-  parallel.options = engine::agree_on_exchange(world, device, parallel.options);
-  engine::connect_ranks(device, parallel);
-  return {
-      .rule = update_rule_of(param), .parallel = std::move(parallel), .passes = param.iter_size()};
-}
-
 engine::Budget training_budget(distributed::World& world, const backend::Device& device,
                                const caffe::SolverParameter& param,
                                const engine::MemoryOptions& options, const NetSpec& net,
@@ -98,11 +63,18 @@ engine::Budget training_budget(distributed::World& world, const backend::Device&
 engine::ModelSpec model_spec_of(distributed::World& world, backend::Device& device,
                                 const caffe::SolverSpec& spec, const SolverOptions& options,
                                 const Start& start) {
-  engine::ModelSpec model{
-      .specs = all_nets(spec, options, world.size()), .open_source = {}, .target = device.target()};
+  engine::ModelSpec model{.specs = {caffe::train_net(spec)}, .open_source = {}, .target = device.target()};
+  compiler::DataParallelConfig parallel =
+      options.parallel.value_or(compiler::DataParallelConfig{world.topology(), world.rank()});
+  if (world.size() > 1 && !options.batch_size && !spec.param.batch_is_global())
+    refuse_nvidia_batch(spec, model.specs.front());
+  divide_among_ranks(spec.param, options.batch_size, model.specs.front(), parallel);
+  for (NetSpec& net : caffe::test_nets(spec)) model.specs.push_back(std::move(net));
   const NetSpec& trained = model.specs.front();
   model.open_source = data::source_opener(start.names_for(trained));
-  model.options = {.training = training_of(spec.param, options, world, device),
+  parallel.options = engine::agree_on_exchange(world, device, parallel.options);
+  engine::connect_ranks(device, parallel);
+  model.options = {.training = compiler::Training{update_rule_of(spec.param), std::move(parallel), spec.param.iter_size()},
                    .left_out = options.left_out};
   model.requests.emplace_back();
   for (std::size_t i = 1; i < model.specs.size(); ++i)
@@ -112,6 +84,20 @@ engine::ModelSpec model_spec_of(distributed::World& world, backend::Device& devi
 }
 
 }  // namespace
+
+void divide_among_ranks(const caffe::SolverParameter& param, std::optional<int> batch, NetSpec& net,
+                        compiler::DataParallelConfig& parallel) {
+  parallel.options.shares_statistics |= param.sync_bn();
+  if (param.batch_is_global() && !batch) {
+    const Index whole = caffe::batch_size(net);
+    const int ranks = parallel.ranks();
+    batch = static_cast<int>(divide_up<Index>(whole, ranks));
+    LOG_IF(WARNING, whole % ranks != 0) << fmt::format(
+        "{} ranks cannot divide the batch of {} evenly, so it becomes {}", ranks, whole, *batch * ranks);
+    parallel.options.divides_batch = true;
+  }
+  if (batch) caffe::set_batch_size(net, *batch);
+}
 
 TrainingModel::TrainingModel(distributed::World& world, backend::Device& device,
                              const caffe::SolverSpec& spec, const SolverOptions& options,

@@ -170,13 +170,16 @@ class Job:
         launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)] if ranks > 1 else []
         return [*launcher, str(BUILD / "bin" / program), *map(str, words)]
 
-    def run(self, program, *words, ranks=1, on=None, status=0, **options):
+    def attempt(self, program, *words, ranks=1, on=None, **options):
         """`on` is some hosts, and the name of each rank's."""
         command = self.command(program, *words, ranks=ranks)
-        done = subprocess.run(
+        return subprocess.run(
             on[0].mpirun(on[1], command) if on else command,
             **{"cwd": self.folder, "capture_output": True, "text": True, "timeout": 60, **options},
         )
+
+    def run(self, program, *words, status=0, **options):
+        done = self.attempt(program, *words, **options)
         assert done.returncode == status, done.stderr
         return done
 

@@ -71,6 +71,19 @@ LAYERS = [
     'type: "Upsample" upsample_param { mode: BILINEAR size: [13, 5] }',
     'type: "SoftArgmax" soft_argmax_param { beta: 4 }',
     'type: "Reduction" reduction_param { operation: SUMSQ axis: 2 coeff: 0.5 }',
+    *(f'type: "{name}"' for name in ["GELU", "HardSwish", "HardSigmoid", "LayerNorm", "StochasticDepth"]),
+    'type: "GELU" gelu_param { approximate: true }',
+    'type: "LayerNorm" layer_norm_param { axis: 1 eps: 0.01 }',
+    'type: "LayerNorm" layer_norm_param { axis: 2 num_axes: 2 scale_bias: false eps: 0.01 }',
+    'type: "GroupNorm" group_norm_param { group: 2 }',
+    'type: "MatMul" bottom: "x" matmul_param { transpose_b: true }',
+    'type: "Attention" bottom: ["x", "x"]',
+    'type: "Gather" gather_param { axis: 2 begin: 1 end: 4 }',
+    'type: "Gather" gather_param { axis: 3 index: [5, 0, 5] }',
+    'type: "Pad" pad_param { before: [1, 0] after: [0, 2] }',
+    'type: "Pad" pad_param { before: 2 after: 1 mode: REFLECT }',
+    'type: "Pooling" pooling_param { pool: AVE kernel_size: 3 stride: 2 pad: 1 exclude_pad: true }',
+    'type: "Reduction" reduction_param { operation: MEAN axis: 1 num_axes: 2 keep_axes: true }',
     'type: "ArgMax" argmax_param { top_k: 2 out_max_val: true }',
 ]
 
@@ -100,6 +113,16 @@ def test_each_layer_is_exported(job, readers, first):
         'type: "Reorg" bottom: "four" top: "spread" reorg_param { stride: 2 reverse: true }',
         'type: "Exp" bottom: "x" top: "positive"',
         'type: "Pooling" bottom: "positive" top: "mean" pooling_param { pool: STOCHASTIC kernel_size: 2 }',
+        'type: "Pooling" bottom: "positive" top: "means" pooling_param { pool: AVE global_pooling: true }',
+        *(
+            f'type: "Arithmetic" bottom: ["x", "means"] top: "{kind}" arithmetic_param {{ operation: {kind} }}'
+            for kind in ("ADD", "SUB", "MUL", "DIV", "MAX", "MIN")
+        ),
+        'type: "Reshape" bottom: "x" top: "tokens" reshape_param { shape { dim: [0, -1, 12] } }',
+        'type: "Parameter" top: "token" parameter_param { shape { dim: [1, 1, 12] } }',
+        'type: "Expand" bottom: ["token", "x"] top: "copies" expand_param { shape { dim: [0, 1, 12] } }',
+        'type: "Concat" bottom: ["copies", "tokens"] top: "joined"',
+        'type: "Attention" bottom: "joined" top: "attended" attention_param { num_heads: 2 }',
         'type: "Slice" bottom: "x" top: ["left", "right"] slice_param { axis: 3 slice_point: 3 }',
         'type: "Crop" bottom: ["x", "left"] top: "cropped" crop_param { offset: [0, 2] }',
     ]
@@ -108,7 +131,7 @@ def test_each_layer_is_exported(job, readers, first):
     prepared = [*files, "--scale=0.004", "--mean_value=100"]
     result = exported(job, readers, files, predict(job, prepared, "data"))
     assert result["batch"] == "batch"
-    assert len(result["outputs"]) == len(LAYERS) + 5
+    assert len(result["outputs"]) == len(LAYERS) + 12
     for name, rows in result["outputs"].items():
         assert rows == close_to(predict(job, prepared, name)), name
 

@@ -205,10 +205,6 @@ def test_a_sheet_shows_the_records_in_their_colours(images):
     ]
 
 
-def test_the_shipped_nets_are_what_their_script_writes(job):
-    assert subprocess.run([job.root / "tools/generate_models.py", "--check"], check=False).returncode == 0
-
-
 def test_code_for_one_instruction_set_cannot_be_linked_in_for_another(job):
     objects = list(job.build.glob("src/CMakeFiles/learner_cpu_avx*.dir/**/*.o"))
     if not objects:

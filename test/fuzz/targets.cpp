@@ -18,6 +18,8 @@
 #include "distributed/comm/ddl.hpp"
 #include "distributed/launch/layout.hpp"
 #include "engine/model.hpp"
+#include "models/importer/import.hpp"
+#include "models/pretrained/safetensors.hpp"
 #include "support/random_net.hpp"
 #include "train/selftest/selftest.hpp"
 
@@ -143,6 +145,20 @@ Seeds state_seeds() {
           caffe::solver_state_bytes(state, position, caffe::SolverParameter::BINARYPROTO)};
 }
 
+void read_safetensors(const std::string& bytes) {
+  const models::Safetensors file(as_file(bytes));
+  for (const auto& entry : file.entries()) file.read(entry.first);
+}
+
+Seeds safetensors_seeds() {
+  const std::string header =
+      R"({"__metadata__":{"format":"pt"},"a":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]},)"
+      R"("b":{"dtype":"BF16","shape":[],"data_offsets":[8,10]}})";
+  return {static_cast<char>(header.size()) + std::string(7, '\0') + header + "0123456789"};
+}
+
+void import_model(const std::string& bytes) { models::importer::import_onnx(as_file(bytes)).net.layers_text(); }
+
 void plan_net(const std::string& bytes) {
   const JobFiles no_files([](const JobFiles::Look&) -> std::string { fail("there are no files"); });
   const caffe::NetSpec net =
@@ -176,7 +192,7 @@ const std::vector<Target>& targets() {
   static const std::vector<Target> all{
       {"lists", read_list, list_seeds},   {"data", read_data, data_seeds},
       {"ddl", read_ddl, ddl_seeds},       {"tar", read_tar, tar_seeds},
-      {"state", read_state, state_seeds}, {"plan", plan_net, net_seeds}};
+      {"state", read_state, state_seeds}, {"plan", plan_net, net_seeds}, {"safetensors", read_safetensors, safetensors_seeds}, {"onnx", import_model, onnx_seeds}};
   return all;
 }
 

@@ -14,4 +14,7 @@ struct Target {
 
 const std::vector<Target>& targets();
 
+// Small models, each with one op.
+std::vector<std::string> onnx_seeds();
+
 }  // namespace learner::fuzz

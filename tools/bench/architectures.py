@@ -5,7 +5,7 @@ Each function adds its layers to a net, after the blob "data", and returns the n
 
 from typing import Any
 
-from nets.builder import Net, Word
+from nets import Net, Word
 
 CLASSES = 1000
 MSRA = {"type": "msra"}
@@ -14,13 +14,13 @@ MSRA = {"type": "msra"}
 def convolve(net: Net, name: str, x: str, outputs: int, kernel: int, **window: int) -> str:
     """With a bias and a ReLU."""
     fields: dict[str, Any] = {"num_output": outputs, "kernel_size": kernel, "pad": kernel // 2, **window}
-    return net.relu(net.weighted(name, x, MSRA, 0, **fields))
+    return net.relu(net.weighted(name, x, **fields))
 
 
 def unit(net: Net, name: str, x: str, outputs: int, kernel: int, stride: int = 1, group: int = 1) -> str:
     """With BatchNorm."""
     window = {"num_output": outputs, "kernel_size": kernel, "stride": stride, "pad": kernel // 2}
-    return net.normalised(name, "Convolution", x, window | {"group": group})
+    return net.normalised(name, x, window | {"group": group})
 
 
 def activate(net: Net, x: str, kind: str) -> str:
@@ -44,8 +44,8 @@ def vgg16(net: Net) -> str:
             x = convolve(net, f"conv{stage}_{number}", x, width, 3)
         x = net.max_pool(f"pool{stage}", x, 2)
     for name in ("fc6", "fc7"):
-        x = activate(net, net.relu(net.weighted(name, x, MSRA, 0, num_output=4096)), "Dropout")
-    return net.weighted("fc8", x, MSRA, 0, num_output=CLASSES)
+        x = activate(net, net.relu(net.weighted(name, x, num_output=4096)), "Dropout")
+    return net.weighted("fc8", x, num_output=CLASSES)
 
 
 def googlenet(net: Net) -> str:
@@ -110,7 +110,7 @@ def densenet121(net: Net) -> str:
 
     def preactivated(name: str, x: str, outputs: int, kernel: int) -> str:
         window: dict[str, Any] = {"num_output": outputs, "kernel_size": kernel, "pad": kernel // 2}
-        return net.weighted(name, normalised(name, x), MSRA, 0, bias_term=False, **window)
+        return net.weighted(name, normalised(name, x), bias_term=False, **window)
 
     x, width = resnet_stem(net), 64
     for stage, layers in enumerate((6, 12, 24, 16)):
@@ -129,8 +129,8 @@ def densenet121(net: Net) -> str:
 def gated(net: Net, x: str, width: int, squeezed: int, activation: str) -> str:
     """Squeeze and excitation (Hu et al., 2018)."""
     gate = average(net, f"{x}_mean", x, global_pooling=True)
-    gate = activate(net, net.weighted(f"{x}_squeeze", gate, MSRA, 0, num_output=squeezed), activation)
-    gate = activate(net, net.weighted(f"{x}_gate", gate, MSRA, 0, num_output=width), "Sigmoid")
+    gate = activate(net, net.weighted(f"{x}_squeeze", gate, num_output=squeezed), activation)
+    gate = activate(net, net.weighted(f"{x}_gate", gate, num_output=width), "Sigmoid")
     return net.add(f"{x}_gated", "Scale", [x, gate], scale_param={"axis": 0})
 
 
@@ -195,7 +195,7 @@ def unet(net: Net) -> str:
         doubled = {"num_output": 32 << level, "kernel_size": 2, "stride": 2, "weight_filler": MSRA}
         x = net.add(f"doubled{level}", "Deconvolution", x, convolution_param=doubled)
         x = twice(f"up{level}", net.add(f"joined{level}", "Concat", [skips.pop(), x]), 32 << level)
-    return net.weighted("scores", x, MSRA, 0, num_output=12, kernel_size=1)
+    return net.weighted("scores", x, num_output=12, kernel_size=1)
 
 
 def squeezenet(net: Net) -> str:

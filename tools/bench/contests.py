@@ -77,7 +77,7 @@ class Training(Contest):
             text.write_text(" ".join(map(str, random.Random(1).choices(range(10000), k=200000))))
         if work.reads_images:
             self.flags.append(f"--input_shape={'x'.join(map(str, work.sample))}")
-        self.model.write_text(work.training_net(batch, str(text)).text())
+        self.model.write_text(work.training_net(options.learner, batch, str(text)).text())
         self.plan = json.loads(run(self.learner("plan", "--json")).stdout)
         for name in MEMORY_FORMATS[: 1 if work.reads_text else 2]:
             self.peers[name] = partial(self.torch_speed, name)
@@ -111,7 +111,7 @@ class Training(Contest):
     def caffe_speed(self) -> float:
         """Its `time` has no update, which only flatters it."""
         model = self.folder / "caffe.prototxt"
-        model.write_text(self.work.training_net(self.batch, uses_loader=False).text())
+        model.write_text(self.work.training_net(self.options.learner, self.batch, uses_loader=False).text())
         log = run(
             [self.options.caffe, "time", "-model", model, "-iterations", 1 + self.iterations // 5]
         ).stderr
@@ -131,11 +131,11 @@ class Forward(Contest):
         super().__init__(options, work, batch, folder)
         weights, self.exported = folder / "net_iter_1.caffemodel", folder / "net.onnx"
         if not weights.exists():
-            self.model.write_text(work.training_net(2, uses_loader=False).text())
+            self.model.write_text(work.training_net(options.learner, 2, uses_loader=False).text())
             settings = f'net: "{self.model}" snapshot_prefix: "{folder}/net" max_iter: 1 base_lr: 0'
             (folder / "solver.prototxt").write_text(f'{settings} lr_policy: "fixed"')
             run([options.learner, "train", f"--solver={folder}/solver.prototxt", "--device=cpu"])
-        self.model.write_text(work.forward_net(batch).text())
+        self.model.write_text(work.forward_net(options.learner, batch).text())
         self.exported.unlink(missing_ok=True)
         run([options.learner, "export", self.flags[0], f"--weights={weights}", f"--output={self.exported}"])
         self.flags += [f"--weights={weights}", "--phase=TEST"]

@@ -165,7 +165,3 @@ class TorchNet(nn.Module):
         for step in self.steps:
             self.apply_step(blobs, *step)
         return sum((blobs[name] for name in self.losses[1:]), blobs[self.losses[0]])
-
-    def parameter_count(self) -> int:
-        """Caffe's LSTM has one bias where PyTorch's has two."""
-        return sum(tensor.numel() for name, tensor in self.state_dict().items() if "bias_hh" not in name)

@@ -8,6 +8,7 @@ import time
 import torch
 from torch import Tensor, nn
 from torch_net import Lstm, TorchNet
+from torch_transformers import WRITTEN
 from workloads import WORKLOADS, Workload
 
 
@@ -36,11 +37,14 @@ def main() -> None:
     work = WORKLOADS[options.net]
     is_volume = len(work.sample) == 4 and options.memory_format == "channels_last"
     layout = getattr(torch, "channels_last_3d" if is_volume else options.memory_format)
-    net = TorchNet(work.training_net(options.batch), random_inputs(work, 2))
+    net: nn.Module = (
+        WRITTEN[work.name]() if work.name in WRITTEN else TorchNet(work.training_net("", options.batch), random_inputs(work, 2))
+    )
     for module in net.modules():
         if isinstance(module, Lstm):
             module.state = None  # It is of the batch that found the shapes.
-    parameters = net.parameter_count()
+    # Caffe's LSTM has one bias where PyTorch's has two.
+    parameters = sum(tensor.numel() for name, tensor in net.state_dict().items() if "bias_hh" not in name)
     net.to(options.device, memory_format=layout)
     inputs = {name: value.to(options.device) for name, value in random_inputs(work, options.batch).items()}
     inputs[work.input] = inputs[work.input].contiguous(memory_format=layout)

@@ -1,15 +1,13 @@
-"""The nets that the speed benchmarks time. Both learner's prototxt and PyTorch's module come from these."""
+"""The nets that the speed benchmarks time. Both learner's prototxt and most PyTorch modules come from these."""
 
-import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
 import architectures
-from nets import classifiers, detection, pose, sequences
-from nets.builder import Fields, Net, Word
+from nets import Fields, Net, Word, layers_in
+from processes import ROOT, run
 
 __all__ = ["WORKLOADS", "Fields", "Net", "Workload", "listed"]
 
@@ -20,18 +18,27 @@ def listed(names: str | list[str]) -> list[str]:
     return names if isinstance(names, list) else [names]
 
 
-def shipped(model: Callable[[], Net], *results: str) -> Body:
-    """The layers of a shipped model that lie between its data and these blobs."""
+def add_layers(net: Net, prototxt: str, results: list[str]) -> list[str]:
+    """Those that lie between the data and these blobs."""
+    needed = set(results)
+    kept: list[Fields] = []
+    for layer in reversed(layers_in(prototxt)):
+        if (layer["bottom"] or layer["type"] == "Parameter") and needed & set(listed(layer["top"])):
+            needed |= set(listed(layer["bottom"]))
+            kept.insert(0, layer)
+    net.layers += kept
+    return results
 
+
+def shipped(model: str, *results: str) -> Body:
+    return lambda net: add_layers(net, (ROOT / "models" / model / "train_val.prototxt").read_text(), [*results])
+
+
+def from_zoo(model: str, scores: str) -> Body:
     def add(net: Net) -> list[str]:
-        needed = set(results)
-        kept: list[Fields] = []
-        for layer in reversed(model().layers):
-            if layer["bottom"] and needed & set(listed(layer["top"])):
-                needed |= set(listed(layer["bottom"]))
-                kept.insert(0, layer)
-        net.layers += kept
-        return list(results)
+        with tempfile.TemporaryDirectory() as job:
+            run([net.learner, "new", model, "--pretrained=none", f"--output={job}"])
+            return add_layers(net, Path(job, "deploy.prototxt").read_text(), [scores])
 
     return add
 
@@ -59,18 +66,18 @@ class Workload:
     def reads_text(self) -> bool:
         return len(self.sample) == 1
 
-    def forward_net(self, batch: int) -> Net:
-        net = Net(self.name, "")
+    def forward_net(self, learner: str, batch: int) -> Net:
+        net = Net(self.name, learner)
         net.add(self.input, "Input", [], input_param={"shape": {"dim": [batch, *self.sample]}})
         self.body(net)
         return net
 
-    def training_net(self, batch: int, text: str = "", uses_loader: bool = True) -> Net:
+    def training_net(self, learner: str, batch: int, text: str = "", uses_loader: bool = True) -> Net:
         """`learner time --input_shape` gives a Data layer random images."""
-        net, label = Net(self.name, ""), "label"
+        net, label = Net(self.name, learner), "label"
         if self.reads_text:
             read = {"source": text, "batch_size": batch, "steps": self.sample[0], "tokens": Word("SPACED")}
-            read |= {"vocabulary": text, "vocabulary_size": sequences.Language().words}
+            read |= {"vocabulary": text, "vocabulary_size": 10000}
             net.source("TextData", "TRAIN", [self.input, label, "goes_on"], text_data_param=read)
         elif self.reads_images and uses_loader:
             net.data("TRAIN", "random", batch, {"scale": 1 / 64, "mean_value": 128})
@@ -95,13 +102,13 @@ PHOTO = (3, 224, 224)
 WORKLOADS = {
     work.name: work
     for work in (
-        Workload("lenet", shipped(classifiers.lenet, "ip2"), (1, 28, 28), (64, 256, 256)),
-        Workload("alexnet", shipped(classifiers.alexnet, "fc8"), (3, 227, 227), (16, 64, 256)),
+        Workload("lenet", shipped("lenet", "ip2"), (1, 28, 28), (64, 256, 256)),
+        Workload("alexnet", shipped("alexnet", "fc8"), (3, 227, 227), (16, 64, 256)),
         Workload("vgg16", architectures.vgg16, PHOTO, (2, 8, 128)),
         Workload("googlenet", architectures.googlenet, PHOTO, (4, 16, 256)),
         Workload("resnet18", architectures.resnet18, PHOTO, (4, 32, 256)),
-        Workload("resnet20", shipped(classifiers.cifar10_resnet20, "fc"), (3, 32, 32), (32, 128, 256)),
-        Workload("resnet50", shipped(classifiers.resnet50, "fc"), PHOTO, (4, 16, 256)),
+        Workload("resnet20", shipped("cifar10_resnet20", "fc"), (3, 32, 32), (32, 128, 256)),
+        Workload("resnet50", shipped("resnet50", "fc"), PHOTO, (4, 16, 256)),
         Workload("resnext50", architectures.resnext50, PHOTO, (4, 16, 128)),
         Workload("densenet121", architectures.densenet121, PHOTO, (4, 16, 128)),
         Workload("mobilenet_v2", architectures.mobilenet_v2, PHOTO, (4, 32, 256)),
@@ -110,18 +117,21 @@ WORKLOADS = {
         Workload("unet", architectures.unet, (3, 128, 128), (2, 16, 128), label=(128, 128)),
         Workload(
             "ssd",
-            shipped(detection.ssd_mobilenet, "mbox_loc", "mbox_conf"),
+            shipped("ssd_mobilenet", "mbox_loc", "mbox_conf"),
             (3, 300, 300),
             (4, 16, 128),
             None,
         ),
-        Workload("hrnet", shipped(pose.hrnet, "heatmaps"), (3, 256, 192), (2, 8, 64), None),
+        Workload("hrnet", shipped("hrnet", "heatmaps"), (3, 256, 192), (2, 8, 64), None),
         Workload(
-            "voxelpose", shipped(pose.voxelpose, "positions"), (15, 64, 64, 64), (1, 2, 2), None, "volumes"
+            "voxelpose", shipped("voxelpose", "positions"), (15, 64, 64, 64), (1, 2, 2), None, "volumes"
         ),
         Workload("squeezenet", architectures.squeezenet, PHOTO, (4, 32, 256)),
         Workload("regnet_y", architectures.regnet_y, PHOTO, (4, 32, 256)),
         Workload("darknet19", architectures.darknet19, PHOTO, (4, 16, 128)),
-        Workload("lstm", shipped(sequences.lstm_lm, "scores"), (20,), (20, 80, 20), input="words"),
+        Workload("convnext_tiny", from_zoo("convnext_tiny", "head.fc"), PHOTO, (4, 16, 128)),
+        Workload("vit_small", from_zoo("vit_small", "head"), PHOTO, (4, 16, 256)),
+        Workload("vit_base", from_zoo("vit_base", "head"), PHOTO, (4, 16, 128)),
+        Workload("lstm", shipped("lstm_lm", "scores"), (20,), (20, 80, 20), input="words"),
     )
 }

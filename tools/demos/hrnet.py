@@ -6,8 +6,6 @@ import random
 from pathlib import Path
 from typing import Any
 
-from nets.builder import Learning
-from nets.pose import Resolutions, hrnet
 from PIL import Image, ImageDraw
 
 from demos.run import Run
@@ -91,21 +89,8 @@ def demonstrate(run: Run) -> bool:
     for name, count in (("train", 3000), ("test", 500)):
         write_people(run.folder / name, count)
         run.program("convert_annoset", name, f"{name}.json", f"{name}_lmdb")
-    shape = Resolutions(
-        folder=".",
-        size=(64, 64),
-        draws={},
-        batch=8,
-        stem=16,
-        width=16,
-        blocks=1,
-        modules=(1, 1),
-        sigma=1,
-        rotation=25,
-        learning=Learning(),  # One step at this rate would swamp the published start of 0.001.
-    )
-    solver = {"type": "Adam", "base_lr": 0.005, "momentum": 0.9, "rampup_interval": 50}
-    found = run.train(hrnet(shape), 1500, solver)
+    solver = 'type: "Adam" base_lr: 0.005 momentum: 0.9 rampup_interval: 50'
+    found = run.train("hrnet", 1500, solver)
     run.say(f"OKS AP on 500 held-out figures: {found['AP']:.3f}")
     run.say(f"PCK within a tenth of the box: {found['PCK']:.3f}; the target is at least {TARGET}")
     return found["PCK"] >= TARGET

@@ -6,8 +6,6 @@ import subprocess
 from collections import Counter
 from itertools import pairwise
 
-from nets.sequences import Language, lstm_lm
-
 from demos.run import Run
 
 WORDS = 2000
@@ -42,10 +40,8 @@ def demonstrate(run: Run) -> bool:
     (run.folder / "train.txt").write_text(train)
     (run.folder / "test.txt").write_text(test)
 
-    net = lstm_lm(Language("train.txt", "test.txt", "WORDS", WORDS, width=128, streams=16))
-    net.layers[0]["text_data_param"]["vocabulary_output"] = "words.txt"
-    solver = {"type": "Adam", "base_lr": 0.006, "momentum": 0.9, "clip_gradients": 5}
-    found = run.train(net, 3000, solver)["perplexity"]
+    solver = 'type: "Adam" base_lr: 0.006 momentum: 0.9 clip_gradients: 5'
+    found = run.train("lstm_lm", 3000, solver)["perplexity"]
     known = set((run.folder / "words.txt").read_text().split())
     target = bigram_perplexity(words_of(train), words_of(test), known)
     run.say(

@@ -2,12 +2,11 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
-
-from nets.builder import Fields, Net, field_lines
 
 PROGRAMS = Path(os.environ.get("LEARNER_BUILD_DIR", Path(__file__).resolve().parents[2] / "build")) / "bin"
 TWO_RANKS = ("mpirun", "-n", "2", "--oversubscribe", "--bind-to", "none")
@@ -40,13 +39,14 @@ class Run:
         # Two ranks would need two GPUs.
         return self.program("learner", *words, "--device=cpu", launcher=TWO_RANKS)
 
-    def train(self, net: Net, steps: int, solver: Fields) -> dict[str, float]:
+    def train(self, net: str, steps: int, solver: str) -> dict[str, float]:
         """Gives the figures of a test on all the held-out data."""
         pause = steps - steps // 20
-        usual: Fields = {"net": "net.prototxt", "max_iter": steps, "lr_policy": "cosine", "random_seed": 1}
-        usual |= {"display": steps // 10, "snapshot": pause, "snapshot_prefix": "snapshots/demo"}
-        (self.folder / "net.prototxt").write_text(net.text())
-        (self.folder / "solver.prototxt").write_text("\n".join([*field_lines(usual | solver), ""]))
+        shutil.copy(Path(__file__).with_name(f"{net}.prototxt"), self.folder / "net.prototxt")
+        (self.folder / "solver.prototxt").write_text(
+            f'net: "net.prototxt"\n{solver}\nmax_iter: {steps} lr_policy: "cosine" random_seed: 1\n'
+            f'display: {steps // 10} snapshot: {pause} snapshot_prefix: "snapshots/demo"\n'
+        )
         self.say(f"Training for {steps} steps on two ranks")
         self.learner("--solver=solver.prototxt")
 

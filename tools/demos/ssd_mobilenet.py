@@ -4,8 +4,6 @@ import gzip
 import random
 from pathlib import Path
 
-from nets.builder import Learning
-from nets.detection import Detector, Head, ssd_mobilenet
 from PIL import Image, ImageChops
 
 from demos.run import Run
@@ -53,29 +51,8 @@ def demonstrate(run: Run) -> bool:
     for name, part, count in (("train", "train", 8000), ("test", "t10k", 500)):
         write_scenes(run.folder / name, part, count)
         run.program("convert_annoset", "--gray", name, name, f"{name}_lmdb")
-    shape = Detector(
-        folder=".",
-        side=SIDE,
-        classes=len(NAMES) + 1,
-        batch=16,
-        stem=16,
-        blocks=((32, 2), (32, 1), (64, 2), (64, 1), (96, 1), (128, 2), (128, 1)),
-        extras=(),
-        heads=(Head("conv5", 24, 40, (2,)), Head("conv7", 38, None, (2,))),
-        least_crop=0.8,
-        most_stretch=1.25,
-        most_expansion=1.2,
-        interpolations=("LINEAR",),
-        learning=Learning(),  # Nothing is pretrained, so all layers learn at the full rate.
-    )
-    solver = {
-        "type": "AdamW",
-        "base_lr": 0.006,
-        "momentum": 0.9,
-        "weight_decay": 0.02,
-        "rampup_interval": 100,
-    }
-    found = run.train(ssd_mobilenet(shape), 4000, solver)["mAP"]
+    solver = 'type: "AdamW" base_lr: 0.006 momentum: 0.9 weight_decay: 0.02 rampup_interval: 100'
+    found = run.train("ssd_mobilenet", 4000, solver)["mAP"]
     run.program("learner", "predict", *run.files, "--images=test", "--output=boxes.csv", "--draw=drawn")
     run.say(f"mAP at IoU 0.5 on 500 held-out scenes: {found:.3f}; the target is at least {TARGET}")
     return found >= TARGET

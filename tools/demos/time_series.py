@@ -4,8 +4,6 @@ import math
 import random
 from datetime import datetime, timedelta
 
-from nets.sequences import Forecast, time_series
-
 from demos.run import Run
 
 
@@ -28,8 +26,8 @@ def table(hours: int) -> str:
 def demonstrate(run: Run) -> bool:
     run.say("Generating two years of hourly values")
     (run.folder / "load.csv").write_text(table(2 * 8766))
-    solver = {"type": "Adam", "base_lr": 0.001, "momentum": 0.9}
-    found = run.train(time_series(Forecast("load.csv", width=32, batch=32)), 2000, solver)
+    solver = 'type: "Adam" base_lr: 0.001 momentum: 0.9'
+    found = run.train("time_series", 2000, solver)
     error, target = found["error"], found["repeat_error"]
     run.say(f"Mean absolute error on the last fifth: {error:.1f}; repeating the last value has {target:.1f}")
     return error < target

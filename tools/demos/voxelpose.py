@@ -4,8 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy
-from nets.builder import Learning
-from nets.pose import Volumes, voxelpose
 
 from demos.run import Run
 
@@ -51,10 +49,8 @@ def demonstrate(run: Run) -> bool:
     run.say("Generating volumes")
     write_volumes(run.folder / "train", 1200, 1)
     untrained = write_volumes(run.folder / "test", 200, 2)
-    # One step at this rate would swamp the published start of 0.001.
-    shape = Volumes(".", batch=2, width=16, first_kernel=3, beta=10, learning=Learning())
-    solver = {"type": "Adam", "base_lr": 0.005, "momentum": 0.9, "rampup_interval": 50}
-    found = run.train(voxelpose(shape), 1500, solver)
+    solver = 'type: "Adam" base_lr: 0.005 momentum: 0.9 rampup_interval: 50'
+    found = run.train("voxelpose", 1500, solver)
     run.say(f"Each volume's largest value is {untrained:.2f} voxels from its joint. PCP: {found['PCP']:.3f}")
     run.say(
         f"Mean joint error on 200 held-out volumes: {found['joint_error']:.3f}; the target is under {TARGET}"

@@ -124,27 +124,6 @@ Value folded(Translation& t, const Elementwise& op, Values operands, const Setti
   });
 }
 
-Value applied(Translation& t, const Elementwise& op, const Node& node, const Values& operands) {
-  const Settings settings{node.number("alpha", op.usual_alpha), node.number("beta", 0.5),
-                          std::ranges::all_of(operands, &Value::is_integer), node.text("approximate", "none") == "tanh", node.integer("fmod", 0) != 0};
-  if (std::ranges::all_of(operands, &Value::is_constant)) return folded(t, op, operands, settings);
-  const Shape shape = common_shape(operands);
-  std::vector<Curve> curves = curves_of(op, operands, settings);
-  std::optional<Value> y = recognised(t, curves, shape);
-  if (!y) {
-    const Value& first = *std::ranges::find(operands, false, &Value::is_constant);
-    y = {.shape = shape, .batch = first.batch, .lacks = node.proto.op_type()};
-    try {
-      if (op.layers != nullptr && !settings.is_integer) y = op.layers(t, operands, settings);
-    } catch (const Lacking& lack) {
-      y->lacks = lack.what();
-    }
-  }
-  // A layer that took on a bias has changed what its top means.
-  if (std::ranges::none_of(operands, [&](const Value& x) { return !x.blob.empty() && x.blob == y->blob; })) y->curves = std::move(curves);
-  return *y;
-}
-
 // Nobody learns what is subtracted or divided by: those are means and deviations.
 Value fixed(Value constant) {
   constant.learns = false;
@@ -165,7 +144,6 @@ Value quotient(Translation& t, const Values& x, const Settings& /*settings*/) {
 }
 
 Value choice(Translation& t, const Values& x, const Settings& /*settings*/) {
-  if (!x[0].is_constant()) throw Lacking("Where");
   const auto part = [&](const Value& value, double if_true) {
     if (value.is_constant()) {
       const Value zero = scalar_value(0);
@@ -271,6 +249,26 @@ std::map<std::string, Elementwise> activation_ops() {
                        [](Translation& t, const Values& x, S s) {
                          return t.emit("HardSigmoid", x, fmt::format("hard_sigmoid_param {{ alpha: {} beta: {} }}", s.alpha, s.beta));
                        }, 0.2}}};
+}
+
+Value applied(Translation& t, const Elementwise& op, const Node& node, const Values& operands) {
+  const Settings settings{node.number("alpha", op.usual_alpha), node.number("beta", 0.5),
+                          std::ranges::all_of(operands, &Value::is_integer), node.text("approximate", "none") == "tanh", node.integer("fmod", 0) != 0};
+  if (std::ranges::all_of(operands, &Value::is_constant)) return folded(t, op, operands, settings);
+  const Shape shape = common_shape(operands);
+  std::vector<Curve> curves = curves_of(op, operands, settings);
+  std::optional<Value> y = recognised(t, curves, shape);
+  if (!y) {
+    const Value& first = *std::ranges::find(operands, false, &Value::is_constant);
+    Value lacking{.shape = shape, .batch = first.batch};
+    for (const Value& x : operands) lacking.lacks.insert(x.lacks.begin(), x.lacks.end());
+    const bool has_layers = op.layers != nullptr && !settings.is_integer && (op.layers != choice || operands[0].is_constant());
+    if (!has_layers) lacking.lacks.insert(node.proto.op_type());
+    y = lacking.lacks.empty() ? op.layers(t, operands, settings) : lacking;
+  }
+  // A layer that took on a bias has changed what its top means.
+  if (std::ranges::none_of(operands, [&](const Value& x) { return !x.blob.empty() && x.blob == y->blob; })) y->curves = std::move(curves);
+  return *y;
 }
 
 Value elementwise_rule(Translation& t, const Elementwise& op, const Node& node) {

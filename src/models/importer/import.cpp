@@ -108,6 +108,23 @@ class GraphWalk {
     return value;
   }
 
+  void blame(const std::set<std::string>& types) {
+    for (const std::string& type : types) complaints_.try_emplace(type, "");
+  }
+
+  // Judges a node by its type alone, since an input of it was not translated.
+  void pass_over(const Node& node) {
+    static const std::set<std::string> only_folded{"Ceil", "Cos", "CumSum", "Floor", "Mod", "ReduceProd", "Round", "Sign", "Sin"};
+    const NodeProto& proto = node.proto;
+    bool has_data = false;
+    for (int i = 0; i < proto.input_size(); ++i) {
+      if (node.has(i)) blame(node[i].lacks);
+      has_data = has_data || (node.has(i) ? !node[i].is_constant() : !proto.input(i).empty() && !unknown_sizes_.contains(proto.input(i)));
+    }
+    if (has_data && only_folded.contains(proto.op_type())) blame({proto.op_type()});
+    if (!has_data || proto.op_type() == "Shape") unknown_sizes_.insert(proto.output().begin(), proto.output().end());
+  }
+
   template <class Action>
   void noting_complaints(const std::string& subject, const Action& action) {
     try {
@@ -115,7 +132,7 @@ class GraphWalk {
     } catch (const Refusal&) {
       throw;
     } catch (const Lacking& lack) {
-      complaints_.try_emplace(lack.what(), "");
+      blame(lack.types);
     } catch (const Error& error) {
       complaints_.try_emplace(subject, fmt::format(" (at \"{}\": {})", t_.layer_name, printable(error.what())));
     }
@@ -133,11 +150,10 @@ class GraphWalk {
     const std::string type = plain_name(proto.op_type());
     const bool is_standard = proto.domain().empty() || proto.domain() == "ai.onnx";
     Values results;
-    if (!is_standard || !all_rules().contains(proto.op_type())) {
-      complaints_.try_emplace(is_standard ? type : plain_name(proto.domain()) + '.' + type, "");
-    } else if (is_known) {
-      noting_complaints(type, [&] { results = results_of(node); });
-    }
+    const bool has_rule = is_standard && all_rules().contains(proto.op_type());
+    if (!has_rule) blame({is_standard ? type : plain_name(proto.domain()) + '.' + type});
+    if (has_rule && is_known) noting_complaints(type, [&] { results = results_of(node); });
+    if (!has_rule || !is_known) pass_over(node);
     for (int i = 0; i < proto.output_size(); ++i)
       values_[proto.output(i)] = i < std::ssize(results) ? std::optional(results[i]) : std::nullopt;
   }
@@ -171,6 +187,7 @@ class GraphWalk {
   std::map<std::string, std::optional<Value>> values_;
   std::map<std::string, int> readers_, all_readers_;  // Those that are still to come, and all.
   std::map<std::string, std::string> complaints_;     // By the type of op.
+  std::set<std::string> unknown_sizes_;  // Values that were not translated, and would be constants.
   Name scores_;
 };
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <span>
+#include <set>
 
 #include "models/importer/model_file.hpp"
 #include "models/nets/net_draft.hpp"
@@ -46,8 +46,8 @@ struct Value {
   Name blob = {};
   std::optional<BatchPlace> batch = {};
   std::vector<Curve> curves = {};
-  // An op that has no layer. The value then has no blob, but may be part of a known curve.
-  std::string lacks = {};
+  // Ops that have no layer. The value then has no blob, but may be part of a known curve.
+  std::set<std::string> lacks = {};
   // Nothing else reads the blob, so its layer may take on the next op.
   bool has_one_reader = false;
 
@@ -79,10 +79,10 @@ struct Node {
 // Throws the complaint that something of the current node is not supported.
 [[noreturn]] void unsupported(const std::string& what);
 
-// A node needs the blob of a value that has none. The message is the type of op to blame.
-class Lacking : public Error {
- public:
-  using Error::Error;
+// A node needs the blob of a value that has none, because of these types of op.
+struct Lacking : Error {
+  explicit Lacking(std::set<std::string> types) : Error("an op has no layer"), types(std::move(types)) {}
+  std::set<std::string> types;
 };
 
 // The net that is being made from a model.

@@ -44,7 +44,9 @@ void JobFolder::finish(NetDraft& net, const Texts& texts, const wire::WeightsFil
       {kSolverFile, solver}};
   // Nothing takes its place until all are on the disk, so an earlier job is never half replaced.
   std::list<OutputFile> outputs;
-  outputs.emplace_back(path / kStartFile).write(caffe::weights_bytes(net.take_weights(), notes, caffe::SolverParameter::BINARYPROTO));
+  caffe::NetParameter weights = net.take_weights();
+  weights.set_name(texts.name);
+  outputs.emplace_back(path / kStartFile).write(caffe::weights_bytes(weights, notes, caffe::SolverParameter::BINARYPROTO));
   for (const auto& [name, text] : files) outputs.emplace_back(path / name).write(text);
   for (OutputFile& output : outputs) output.sync();
   check_interrupt();

@@ -43,10 +43,13 @@ Name Modules::batch_norm(const std::string& name, const Name& x, float first_sca
   // statistics by a tenth, as in PyTorch.
   constexpr float kSettledWeight = 10;
   Blobs sums = tensors(name, {".running_mean", ".running_var"});
+  for (const float start : {0.0F, 1.0F}) {
+    if (checkpoint == nullptr) sums.push_back({{channels(x)}, std::vector(channels(x), start)});
+  }
   for (caffe::Blob& blob : sums) {
     for (float& value : blob.values) value *= kSettledWeight;
   }
-  if (!sums.empty()) sums.push_back({{1}, {kSettledWeight}});
+  sums.push_back({{1}, {kSettledWeight}});
   net.add_in_place(name, "BatchNorm", x, "batch_norm_param { moving_average_fraction: 0.9 }", std::move(sums));
   const std::string filler = first_scale == 1 ? "" : fmt::format("filler {{ value: {} }}", first_scale);
   return net.add_in_place(name + ".scale", "Scale", x, fmt::format("{} scale_param {{ bias_term: true {} }}", kScaleAndShift, filler),

@@ -1,1 +1,0 @@
-"""The nets in models/, and smaller ones of the same kinds."""
