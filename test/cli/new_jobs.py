@@ -2,14 +2,26 @@
 
 import array
 import json
+import os
 import random
+import re
 import struct
 
+import pytest
+from conftest import BUILD
 from google.protobuf import text_format
 from PIL import Image
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
 SMALL = ("--size=32", "--epochs=2")
+HUB_CACHE = {"HF_HUB_CACHE": str(BUILD / "hub")}
+
+
+def download_or_skip(job, *words):
+    done = job.attempt("learner", "new", *words, env=os.environ | HUB_CACHE)
+    if re.search("error: .*(cannot be reached|refuses|has no model.safetensors)", done.stderr):
+        pytest.skip("Hugging Face does not give the weights here")
+    assert done.returncode == 0, done.stderr
 
 
 def write_photos(folder, count=8, size=(48, 40), names=COLOURS):

@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 from conftest import BUILD, ROOT
+from new_jobs import HUB_CACHE, download_or_skip
 from PIL import Image
 
 
@@ -24,7 +25,7 @@ def prefix(tmp_path_factory):
 
 
 def shell(prefix, script, folder):
-    environment = {**os.environ, "PATH": f"{prefix}/bin:{os.environ['PATH']}"}
+    environment = {**os.environ, **HUB_CACHE, "PATH": f"{prefix}/bin:{os.environ['PATH']}"}
     done = subprocess.run(
         ["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True
     )
@@ -100,7 +101,8 @@ def test_bash_completes(prefix, tmp_path, line, choices):
     assert shell(prefix, script, tmp_path).strip() == choices
 
 
-def test_the_tutorial_learns_to_tell_new_photos_apart(prefix, tmp_path):
+def test_the_tutorial_learns_to_tell_new_photos_apart(job, prefix, tmp_path):
+    download_or_skip(job, "resnet18", "--output=probe")
     draw = random.Random(1)
     colours = {"daisy": (230, 220, 90), "rose": (200, 30, 60), "tulip": (120, 60, 200)}
     for name, colour in colours.items():
@@ -114,7 +116,8 @@ def test_the_tutorial_learns_to_tell_new_photos_apart(prefix, tmp_path):
         r"^```sh\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL
     )
     shell(prefix, "".join(blocks), tmp_path)
-    rows = list(csv.reader((tmp_path / "classes.csv").read_text().splitlines()))[1:]
-    assert [row[1] for row in rows] == sorted(2 * list(colours))
-    assert "tulip" in (tmp_path / "snapshots/photos_run/report.html").read_text()
+    for table in ("classes.csv", "own_classes.csv"):
+        rows = list(csv.reader((tmp_path / table).read_text().splitlines()))[1:]
+        assert [row[1] for row in rows] == sorted(2 * list(colours))
+    assert "tulip" in (tmp_path / "job/solver_run/report.html").read_text()
     assert (tmp_path / "photos.onnx").stat().st_size > 0

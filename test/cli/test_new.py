@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import shlex
 import shutil
@@ -10,7 +9,7 @@ import struct
 
 import pytest
 from deploy_nets import predict
-from new_jobs import COLOURS, SMALL, layers_of, mobilenet_tensors, safetensors, write_photos
+from new_jobs import COLOURS, SMALL, download_or_skip, layers_of, mobilenet_tensors, safetensors, write_photos
 from PIL import Image
 
 NEW = ("learner", "new", "mobilenet_v3", "--data=photos")
@@ -236,9 +235,6 @@ def test_the_real_weights_give_timms_scores_from_an_image_file(job, model, head)
     (job.folder / "images").mkdir()
     parts = [Image.effect_mandelbrot((451, 300), (-2, -1, right, 1), 50) for right in (0.5, 1, 1.5)]
     Image.merge("RGB", parts).save(job.folder / "images/picture.png")
-    environment = os.environ | {"HF_HUB_CACHE": str(job.build / "hub")}
-    done = job.attempt("learner", "new", model, env=environment)
-    if re.search("cannot be reached|refuses|has no model.safetensors", done.stderr) and done.returncode:
-        pytest.skip("Hugging Face does not give the weights here")
+    download_or_skip(job, model)
     (scores,) = predict(job, ["--model=job/deploy.prototxt", "--weights=job/weights.caffemodel"], head)
     assert scores[:5] == pytest.approx(TIMM_SCORES[model, head], abs=0.02)
