@@ -79,6 +79,7 @@ void Passes::set_parameter(compiler::ParameterId id, std::vector<float> values) 
   const bool can_repeat = last_ && last_->parameter_version == state.version();
   if (can_repeat && !last_->parameters.contains(id))
     last_->parameters[id] = state.read(kWeights, id);
+  state.write(backend::State::Part::average, id, values);
   state.write(kWeights, id, std::move(values));
   if (can_repeat) last_->parameter_version = state.version();
 }

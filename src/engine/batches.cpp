@@ -56,6 +56,8 @@ data::Order make_order(const CompiledNet& compiled, std::size_t index, std::uint
     shuffles = shuffles || compiled.net.data_spec(other).shuffles;
     most_skipped = std::max(most_skipped, compiled.net.data_spec(other).most_skipped);
   }
+  // A test would then read parts of two epochs, and so some records twice.
+  if (shuffles && compiled.net.data_layer(index).param.phase() == caffe::TEST) most_skipped = 1;
   return data::Order(groups, shuffles ? std::optional(random.fork(0)) : std::nullopt,
                      static_cast<Index>(random.below(1, most_skipped)));
 }

@@ -53,6 +53,12 @@ Patience::Patience(Solver& solver)
                                             : std::nullopt),
       state_(solver.start().position().patience()) {
   solver.schedule().set_plateaus(static_cast<int>(state_.drops()));
+  if (!watched_) return;
+  std::uint64_t subject = checksum(param_.snapshot_best(), caffe::test_batches(param_, watched_->test_net).value_or(0));
+  for (const auto& source : solver.replica().model.nets[watched_->test_net + 1].sources) subject += source->fingerprint();
+  // The next test then counts as an improvement.
+  if (state_.subject() != subject) state_.clear_best();
+  state_.set_subject(subject);
 }
 
 void Patience::test_ended(std::size_t net, const engine::Scores& scores) {

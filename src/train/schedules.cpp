@@ -76,18 +76,7 @@ ops::Descent descent_of(const caffe::SolverParameter& param) {
 
 RateSchedule::RateSchedule(const caffe::SolverSpec& solver)
     : param_(solver.param), origin_(solver.origin) {
-  const std::map<std::string, Factor> policies{
-      {"fixed", fixed}, {"step", stepped},    {"multistep", multistep}, {"exp", exponential},
-      {"inv", inverse}, {"poly", polynomial}, {"sigmoid", sigmoid},     {"cosine", cosine}, {"plateau", fixed}};
-  const auto policy = policies.find(param_.lr_policy());
-  if (policy == policies.end()) {
-    std::vector<std::string> names;
-    names.reserve(policies.size());
-    for (const auto& entry : policies) names.push_back(entry.first);
-    solver.origin.fail("lr_policy", "lr_policy is \"{}\"; it must be one of {}", param_.lr_policy(),
-                       fmt::join(names, ", "));
-  }
-  factor_ = policy->second;
+  read_policy();
   if (factor_ == stepped && param_.stepsize() < 1 && param_.stepsize_epochs() == 0) {
     solver.origin.fail("stepsize", "lr_policy \"step\" needs a stepsize of at least 1");
   }
@@ -97,6 +86,21 @@ RateSchedule::RateSchedule(const caffe::SolverSpec& solver)
   if (!std::isfinite(param_.power()) || (factor_ == polynomial && param_.power() < 0)) {
     solver.origin.fail("power", "power is {:g}; it must be at least 0", param_.power());
   }
+}
+
+void RateSchedule::read_policy() {
+  const std::map<std::string, Factor> policies{
+      {"fixed", fixed}, {"step", stepped},    {"multistep", multistep}, {"exp", exponential},
+      {"inv", inverse}, {"poly", polynomial}, {"sigmoid", sigmoid},     {"cosine", cosine}, {"plateau", fixed}};
+  const auto policy = policies.find(param_.lr_policy());
+  if (policy == policies.end()) {
+    std::vector<std::string> names;
+    names.reserve(policies.size());
+    for (const auto& entry : policies) names.push_back(entry.first);
+    origin_.fail("lr_policy", "lr_policy is \"{}\"; it must be one of {}", param_.lr_policy(),
+                       fmt::join(names, ", "));
+  }
+  factor_ = policy->second;
 }
 
 void RateSchedule::check_fields() const {

@@ -17,6 +17,9 @@ class RateSchedule {
 
   compiler::StepSize at(int iteration) const;
 
+  // Call it again after lr_policy has changed.
+  void read_policy();
+
   // How often the policy "plateau" has lowered the rate so far.
   void set_plateaus(int count) { plateaus_ = count; }
 

@@ -71,6 +71,18 @@ int Solver::iteration_after(double epochs, const std::string& setting) const {
   return static_cast<int>(std::max(iteration_ + steps, 0.0));
 }
 
+// A whole number of steps between the changes would drift away from the epochs.
+void Solver::list_steps(double epochs) {
+  constexpr int kMostListed = 10'000;
+  caffe::SolverParameter& own = spec_.param;
+  if (epochs == 0 || own.max_iter() / own.stepsize() > kMostListed || samples_in(epochs, "") < samples_per_step()) return;
+  own.set_lr_policy("multistep");
+  own.clear_stepvalue();
+  while (own.stepvalue().empty() || *own.stepvalue().rbegin() < own.max_iter())
+    own.add_stepvalue(iteration_after(epochs * (own.stepvalue_size() + 1), "stepsize_epochs"));
+  schedule_.read_policy();
+}
+
 void Solver::resolve_epochs(std::optional<double> given) {
   caffe::SolverParameter& own = spec_.param;
   if (given || own.has_epochs()) {
@@ -84,6 +96,7 @@ void Solver::resolve_epochs(std::optional<double> given) {
   if (own.has_stepsize_epochs()) {
     const Index samples = samples_in(own.stepsize_epochs(), "stepsize_epochs");
     own.set_stepsize(static_cast<int>(std::max<Index>(divide_up(samples, samples_per_step()), 1)));
+    if (own.lr_policy() == "step") list_steps(own.stepsize_epochs());
   }
   if (own.test_epochs() > 0) samples_in(own.test_epochs(), "test_epochs");
   if (own.snapshot_epochs() > 0) samples_in(own.snapshot_epochs(), "snapshot_epochs");

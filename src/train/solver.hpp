@@ -100,6 +100,7 @@ class Solver : Immovable {
   Index samples_in(double epochs, const std::string& setting) const;
   // The first iteration by which the run has trained for that long.
   int iteration_after(double epochs, const std::string& setting) const;
+  void list_steps(double epochs);
   // Sets the fields that count steps from those that count epochs.
   void resolve_epochs(std::optional<double> given);
   // Reads the results of all queued steps except the last `unread`.

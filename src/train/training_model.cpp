@@ -106,6 +106,8 @@ TrainingModel::TrainingModel(distributed::World& world, backend::Device& device,
   const engine::CompiledNet& trained = nets.front();
   if (!trained.program.update)
     trained.net.origin.fail("", "the training net has no loss layer and no loss_weight");
+  if (layout.learned.empty() && !spec.param.freeze_until().empty())
+    spec.origin.fail("freeze_until", "freeze_until leaves no layer to train");
   refuse_divided_parts(trained, specs.front());
   snapshot_options(spec, *this);  // It refuses a huge net before the parameters take any memory.
 }

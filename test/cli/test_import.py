@@ -30,6 +30,14 @@ MODELS = {
     "swish": ("r = Relu(x); s = Sigmoid(r); y = Mul(r, s)", "ReLU Swish"),
     "hard_swish": ("a = Add(x, 3.0); b = Clip(a, 0.0, 6.0); c = Mul(x, b); y = Div(c, 6.0)", "HardSwish"),
     "mish": ("a = Softplus(x); b = Tanh(a); y = Mul(x, b)", "Mish"),
+    "guarded_logarithm": ("a = Clip(x, 1e-6); y = Log(a)", "Clip Log"),
+    "one_output": ("f = Flatten(x); y = Gemm<transB=1>(f, w_1x192, b_1)", "Reshape InnerProduct"),
+    "one_gain": ("a = Mul(x, w_1); s = Selu(a); m = ReduceMin<axes=[1]>(s); y = MatMul(m, w_8)", None),
+    "learned_query": (
+        "h = Reshape(x, [2, 12, 8]); k = Transpose<perm=[0,2,1]>(h); s = MatMul(w_2x3x8, k); y = Reshape(s, [1, -1])",
+        None,
+    ),
+    "uneven_resize": ("y = Resize<coordinate_transformation_mode=\"asymmetric\", nearest_mode=\"floor\">(x, , [1.0, 1.0, 0.6666667, 1.2])", None),
     "clip": ("y = Clip(x, 0.0, 100.0)", "Clip"),
     "layer_norm": (
         """m = ReduceMean<axes=[-1]>(x); d = Sub(x, m); p = Pow(d, 2.0); v = ReduceMean<axes=[-1]>(p);
@@ -135,8 +143,11 @@ def test_weights_that_two_nodes_use_stay_tied(job, readers):
     assert weights[:64] == weights[64:] != job.weights("job/weights.caffemodel")[:64]
 
 
-def test_a_net_that_mixes_its_samples_keeps_its_batch(job, readers):
-    write_models(job.folder, readers, {"mixed": ("a = Mul(x, w_8); y = Softmax<axis=0>(a)", 17, "2, 3, 8, 8")})
+@pytest.mark.parametrize(
+    ("nodes", "batch"), [("y = Softmax<axis=0>(a)", 2), ("s = Shape<end=1>(x); n = Cast<to=1>(s); y = Div(a, n)", "n")]
+)
+def test_a_net_that_depends_on_its_batch_keeps_it(job, readers, nodes, batch):
+    write_models(job.folder, readers, {"mixed": (f"a = Mul(x, w_8); {nodes}", 17, f"{batch}, 3, 8, 8")})
     assert "The batch size must stay 2" in job.run("learner", "import", "mixed.onnx").stderr
     assert "Batch 2 per rank" in job.run("learner", "--solver=job/solver.prototxt").stderr
 
@@ -162,6 +173,8 @@ def test_one_error_lists_all_that_is_not_supported(job, readers):
 def test_a_hostile_graph_is_refused(job, readers):
     graphs = {
         "far more values": "c = ConstantOfShape([40000, 40000]); y = Add(x, c)",
+        "more values than": "c = ConstantOfShape([9000000]);" + "".join(f"a{i} = Reshape(x, c);" for i in range(99))
+        + f"y = Sum({', '.join(f'a{i}' for i in range(99))})",
         "no earlier node": "a = Relu(y); y = Add(a, x)",
         "outside its axis": "y = Gather(x, 5)",
         "from 1x3x8x8 to 7": "y = Reshape(x, [7])",

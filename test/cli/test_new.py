@@ -154,7 +154,22 @@ def test_an_earlier_job_is_kept(job):
     job.run(*SCRATCH)
     job.edit("job/solver.prototxt", "epochs: 2", "epochs: 77")
     assert "--overwrite" in job.error(*SCRATCH)
-    assert "epochs: 77" in (job.folder / "job/solver.prototxt").read_text()
+    job.edit("job/solver.prototxt", "epochs: 77", "epochs: 1")
+    job.run(*TRAIN)
+    before = {path: path.read_bytes() for path in (job.folder / "job").rglob("*") if path.is_file()}
+    write_photos(job.folder / "other/train", names=["red", "green"])
+    write_photos(job.folder / "other/val")
+    job.error(*SCRATCH, "--data=other", "--overwrite", "--output=absent/../job")
+    assert {path: path.read_bytes() for path in (job.folder / "job").rglob("*") if path.is_file()} == before
+    job.run(*SCRATCH, "--data=other/val", "--overwrite")
+    assert "epochs: 1" in (job.folder / "job/earlier_job_1/solver.prototxt").read_text()
+    assert "Iteration 0" in job.run(*TRAIN, "--snapshot=auto").stderr
+
+
+def test_a_class_named_train_is_not_taken_for_the_training_set(job):
+    for name in ("car", "bus", "train"):
+        write_photos(job.folder / "photos" / name, 2)
+    assert "not classes" in job.error(*SCRATCH)
 
 
 def test_the_models_are_listed_and_a_misspelt_one_is_corrected(job):

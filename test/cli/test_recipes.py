@@ -85,6 +85,8 @@ def test_schedules_and_intervals_count_epochs(job):
     assert steps_of_tests(log) == [0, 5, 9, 13]
     assert job.snapshots() == [9, 13]
     assert values_in_log(log, r"lr = ([\d.]+)") == [0, 0.01, 0.02, 0.02, 0.02, *[0.01] * 8]
+    log = job.train("--set=epochs: 3 stepsize_epochs: 1 display: 1", "--overwrite")
+    assert values_in_log(log, r"lr = ([\d.]+)") == [0.02] * 5 + [0.01] * 4 + [0.005] * 4
     assert "not both" in job.error("learner", "--solver=solver.prototxt", "--set=epochs: 1 max_iter: 2")
 
 
@@ -124,6 +126,13 @@ def test_a_run_stops_early_also_after_a_resume(job, ranks):
     assert "Optimization Done" in log
     assert job.snapshots() == [4, 6]
     assert steps_of_tests(job.train(f"{STALLED} stop_patience: 3", "--snapshot=out/small_iter_4.solverstate")) == [4, 6]
+    # The best loss says nothing about the accuracy.
+    settings = STALLED.replace("'loss'", "'accuracy'")
+    assert steps_of_tests(job.train(f"{settings} stop_patience: 3", "--snapshot=out/small_iter_4.solverstate")) == [4, 6, 8, 10]
+
+
+def test_freezing_every_layer_is_refused(job):
+    assert "no layer to train" in job.error("learner", "--solver=solver.prototxt", "--set=freeze_until: 'scores'")
 
 
 def test_the_rate_drops_on_a_plateau_also_after_a_resume(job):

@@ -1,6 +1,6 @@
 """Fine-tunes a timm model on a folder with train and val, and prints each epoch's seconds and accuracy.
 
-It has the optimiser, the schedule and the augmentation of `learner new`, at the model's own size.
+It trains at the model's own size, with AdamW, a warm-up, a cosine schedule and a faster head.
 """
 
 import argparse

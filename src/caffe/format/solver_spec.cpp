@@ -234,7 +234,12 @@ SolverSpec read_solver(const Path& file, const std::string& overrides, const Job
     refuse_other_kind(text, file, FileKind::solver);
     throw;
   }
-  if (solver.param.paths_from_file()) anchor_paths(solver.param, file);
+  if (solver.param.paths_from_file()) {
+    const std::vector<std::string> names = split(fmt::format("{}", fmt::join(solver.param.weights(), ",")), ',');
+    solver.param.clear_weights();
+    for (const std::string& name : names) solver.param.add_weights(std::string(trim(name)));
+    anchor_paths(solver.param, file);
+  }
   apply_overrides(solver, overrides);
   settle_type(solver);
   check_values(solver);

@@ -143,7 +143,7 @@ std::string ClassNames::text() const {
 bool names_split(const std::string& name) {
   static const std::regex split_name(
       "(.*[-_ ])?(train(ing|val)?|val(id(ation)?)?|test(ing)?|eval|dev)([-_ "
-      "]?(set|data|images?|imgs?|[0-9]+))?",
+      "]?(set|split|data|images?|imgs?|[0-9]+))?",
       std::regex::icase);
   return std::regex_match(name, split_name);
 }

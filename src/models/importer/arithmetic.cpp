@@ -12,11 +12,14 @@ namespace {
 constexpr double kMasked = -3e4;
 
 // A mask is no weight, wherever the exporter has put it.
-Value as_addend(Translation& t, const Value& constant) {
+Value unless_mask(Translation& t, const Value& constant, bool adds) {
   constexpr double kLeastWeight = -100;
   constexpr double kAsGoodAsInfinite = -1e30;
   const Numbers& values = constant.values();
-  if (std::ranges::min(values) > kLeastWeight) return constant;
+  const Index zeros = std::ranges::count(values, 0);
+  const Index ones = std::ranges::count(values, 1);
+  const bool is_mask = adds ? std::ranges::min(values) <= kLeastWeight : zeros > 0 && ones > 0 && zeros + ones == constant.count();
+  if (!is_mask) return constant;
   return t.tabulate(constant.shape, {}, [&](Index i) { return values[i] < kAsGoodAsInfinite ? kMasked : values[i]; });
 }
 
@@ -47,7 +50,7 @@ std::optional<Value> as_part_of_norm(Translation& t, const Value& scaled, const 
       is_group_norm ? fmt::format("group_norm_param {{ group: {} eps: {} }}", norm->param.group_norm_param().group(), norm->param.group_norm_param().eps())
                     : fmt::format("layer_norm_param {{ axis: {} eps: {} }}", axis, by_layer.eps());
   return t.emit(is_group_norm ? "GroupNorm" : "LayerNorm", {t.source(normalised)},
-                "param { decay_mult: 0 } param { decay_mult: 0 } " + settings, {scale.blobs.front(), shift.as_blob()});
+                fmt::format("param {{ {} }} {} {}", caffe::prototxt_of(scale.param.param(0)), t.param_for(shift), settings), {scale.blobs.front(), shift.as_blob()});
 }
 
 std::optional<Value> as_bias_of_layer(Translation& t, const Value& x, const Value& shift, Index axis) {
@@ -76,21 +79,31 @@ std::optional<Value> along_axes(Translation& t, const Value& x, const Value& con
                 {constant.as_blob()});
 }
 
-// Where the batch shares an axis with something that `fixed` differs along, as with attention's
-// heads, that axis is taken apart for a moment.
-Value with_batch_apart(Translation& t, const std::string& operation, const Value& x, BatchPlace place, const Value& fixed, bool is_first) {
-  const auto apart = [&](const Value& value) {
-    Shape shape = value.shape;
-    const Index inner = shape[place.axis] / place.outer / t.batch;
-    const auto at = shape.erase(shape.begin() + static_cast<Index>(place.axis));
-    shape.insert(at, {place.outer, t.batch, inner});
-    return reshape(t, value, shape);
-  };
-  const Value y = is_first ? combine(t, operation, apart(x), apart(fixed)) : combine(t, operation, apart(fixed), apart(x));
-  return reshape(t, y, common_shape({x, fixed}));
+// A learned number. It may be the bias of a layer with one output.
+Value by_one_weight(Translation& t, const Value& x, const Value& weight, bool adds) {
+  for (const Index axis : {Index{1}, x.rank() - 1}) {
+    if (!adds || axis < 1 || axis >= x.rank() || x.shape[axis] != 1) continue;
+    if (std::optional<Value> y = as_bias_of_layer(t, x, weight, axis)) return *y;
+  }
+  return t.emit(adds ? "Bias" : "Scale", {x}, fmt::format("{} {}_param {{ axis: 0 num_axes: 0 }}", t.param_for(weight), adds ? "bias" : "scale"), {weight.as_blob()});
 }
 
 }  // namespace
+
+Value with_batch_apart(Translation& t, const Value& a, const Value& b, const std::function<Value(const Value&, const Value&)>& op) {
+  const BatchPlace place = a.batch.value_or(b.batch.value_or(BatchPlace{}));
+  const auto axis = static_cast<Index>(place.axis);
+  const Index size = a.shape[axis];
+  const auto apart = [&](const Value& x) {
+    Shape shape = x.shape;
+    shape.insert(shape.erase(shape.begin() + axis), {place.outer, t.batch, size / place.outer / t.batch});
+    return reshape(t, x, shape);
+  };
+  const Value y = op(apart(a), apart(b));
+  Shape shape = y.shape;
+  shape.insert(shape.erase(shape.begin() + axis, shape.begin() + axis + 3), size);
+  return reshape(t, y, shape);
+}
 
 Value power(Translation& t, const Value& x, double exponent, double scale, double shift) {
   if (const caffe::LayerParameter* earlier = t.layer_of(x, "Power"); earlier != nullptr && earlier->power_param().power() == 1) {
@@ -116,7 +129,7 @@ Value combine(Translation& t, const std::string& operation, Value a, Value b) {
     if (const std::optional<Value> one = of_one_sample(t, fixed, place); one && x.shape[place.axis] == shape[place.axis]) {
       fixed = *one;
     } else if (x.shape[place.axis] > t.batch) {
-      return with_batch_apart(t, operation, x, place, fixed, &x == &a);
+      return with_batch_apart(t, a, b, [&](const Value& left, const Value& right) { return combine(t, operation, left, right); });
     } else {
       t.fix_batch();
     }
@@ -124,7 +137,8 @@ Value combine(Translation& t, const std::string& operation, Value a, Value b) {
   const bool adds = operation == "ADD";
   if (adds || operation == "MUL") {
     if (a.is_constant()) std::swap(a, b);
-    if (b.is_constant() && adds) b = as_addend(t, b);
+    if (b.is_constant()) b = unless_mask(t, b, adds);
+    if (b.is_constant() && b.count() == 1 && b.learns) return by_one_weight(t, a, b, adds);
     if (b.is_constant() && b.count() == 1) return power(t, a, 1, adds ? 1 : b.scalar(), adds ? b.scalar() : 0);
     if (b.is_constant() && a.shape == shape) {
       if (const std::optional<Value> y = along_axes(t, a, b, adds)) return *y;

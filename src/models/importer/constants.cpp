@@ -73,7 +73,12 @@ Value cast_rule(Translation& t, const Node& node) {
 
 Value cast_like_rule(Translation& t, const Node& node) { return converted(t, node[0], node[1].is_integer, false); }
 
-Value identity_rule(Translation& /*t*/, const Node& node) { return node[0]; }
+// The older exporter stores equal weights once, and gives the others their names in this way.
+Value identity_rule(Translation& /*t*/, const Node& node) {
+  Value x = node[0];
+  if (x.learns && !node.proto.output(0).starts_with("onnx::")) x.origin = node.proto.output(0);
+  return x;
+}
 
 Value dropout_rule(Translation& t, const Node& node) {
   const double ratio = node.has(1) ? node[1].scalar() : node.number("ratio", 0.5);

@@ -51,9 +51,10 @@ const std::array kActivations{
     Activation{"HardSigmoid", "", [](double x) { return unit_ramp(x / 6 + 0.5); }},
     Activation{"Mish", "", [](double x) { return x * std::tanh(soft_plus(x)); }}};
 
-// Dense where activations bend, and far out to notice a clip.
+// Dense where activations bend, and far out and close to 0 to notice a clip or a threshold.
 const Numbers kPoints = [] {
-  Numbers points{0, -1e9, 1e9, -300, 300, -20, 20};
+  Numbers points;
+  for (const double size : {1e9, 1e4, 20.0, 0.03, 1e-3, 1e-6, 1e-12}) points.insert(points.end(), {-size, size});
   for (int i = -32; i <= 32; ++i) points.push_back(i * 0.247);
   return points;
 }();
@@ -64,7 +65,9 @@ std::optional<double> factor_of(const Activation& activation, const Numbers& cur
   const double factor = curve.back() / activation.function(kPoints.back());
   for (std::size_t i = 0; i < kPoints.size(); ++i) {
     const double expected = activation.function(kPoints[i]);
-    if (!(std::abs(curve[i] / factor - expected) <= kTolerance * (1 + std::abs(expected)))) return std::nullopt;
+    // Far below 0, even a tiny value is there on purpose, such as to guard a logarithm.
+    const double slack = kPoints[i] < -100 ? 0 : std::min(std::abs(kPoints[i]), 1.0);
+    if (!(std::abs(curve[i] / factor - expected) <= kTolerance * (slack + std::abs(expected)) + DBL_MIN)) return std::nullopt;
   }
   return std::abs(factor - 1) < kTolerance ? 1 : factor;
 }
@@ -82,7 +85,7 @@ std::vector<Curve> curves_of(const Elementwise& op, const Values& operands, cons
   for (Curve curve : own_curves(*std::ranges::find(operands, false, &Value::is_constant))) {
     std::vector<Numbers> columns;
     for (const Value& x : operands) {
-      if (x.is_constant() && x.count() == 1) columns.emplace_back(kPoints.size(), x.scalar());
+      if (x.is_constant() && x.count() == 1 && !x.learns) columns.emplace_back(kPoints.size(), x.scalar());
       for (const Curve& other : own_curves(x)) {
         if (other.root != curve.root) continue;
         columns.push_back(other.values);
@@ -114,8 +117,8 @@ std::optional<Value> recognised(Translation& t, const std::vector<Curve>& curves
 
 Value folded(Translation& t, const Elementwise& op, Values operands, const Settings& settings) {
   const Shape shape = common_shape(operands);
-  const Value like{.is_integer = op.gives_truth || settings.is_integer,
-                   .learns = !op.gives_truth && std::ranges::any_of(operands, &Value::learns)};
+  Value like = op.gives_truth ? Value{} : *std::ranges::max_element(operands, {}, &Value::learns);
+  like.is_integer = op.gives_truth || settings.is_integer;
   for (Value& x : operands) x = x.count() == 1 ? x : expand(t, x, shape);
   return t.tabulate(shape, like, [&](Index i) {
     Operands at{};
@@ -162,7 +165,7 @@ Value clipped(Translation& t, const Values& x, const Settings& /*settings*/) {
 Value leaky_by_channel(Translation& t, const Values& x, const Settings& /*settings*/) {
   const Value slopes = with_rank(t, x[1], x[0].rank());
   if (slopes.rank() < 2 || slopes.count() != slopes.shape[1]) unsupported("with slopes that are not those of the channels");
-  return t.emit("PReLU", {x[0]}, fmt::format("param {{ decay_mult: 0 }} prelu_param {{ channel_shared: {} }}", slopes.count() == 1), {slopes.as_blob()});
+  return t.emit("PReLU", {x[0]}, fmt::format("{} prelu_param {{ channel_shared: {} }}", t.param_for(slopes), slopes.count() == 1), {slopes.as_blob()});
 }
 
 template <std::size_t kSize>
@@ -228,6 +231,7 @@ std::map<std::string, Elementwise> arithmetic_ops() {
 }
 
 std::map<std::string, Elementwise> activation_ops() {
+  static constexpr double kSeluScale = 1.0507009873554805;
   return {
       {"Relu", {1, [](X x, S) { return std::max(x[0], 0.0); }, plain_layer<"ReLU">}},
       {"Sigmoid", {1, [](X x, S) { return logistic(x[0]); }, plain_layer<"Sigmoid">}},
@@ -245,6 +249,10 @@ std::map<std::string, Elementwise> activation_ops() {
                      [](Translation& t, const Values& x, S s) { return t.emit("ReLU", x, fmt::format("relu_param {{ negative_slope: {} }}", s.alpha)); }, 0.01}},
       {"Elu", {1, [](X x, S s) { return x[0] > 0 ? x[0] : std::expm1(x[0]) * s.alpha; },
                [](Translation& t, const Values& x, S s) { return t.emit("ELU", x, fmt::format("elu_param {{ alpha: {} }}", s.alpha)); }, 1}},
+      {"Selu", {1, [](X x, S s) { return kSeluScale * (x[0] > 0 ? x[0] : std::expm1(x[0]) * s.alpha); },
+                [](Translation& t, const Values& x, S s) {
+                  return power(t, t.emit("ELU", x, fmt::format("elu_param {{ alpha: {} }}", s.alpha)), 1, kSeluScale);
+                }, 1.6732632423543772}},
       {"HardSigmoid", {1, [](X x, S s) { return unit_ramp(s.alpha * x[0] + s.beta); },
                        [](Translation& t, const Values& x, S s) {
                          return t.emit("HardSigmoid", x, fmt::format("hard_sigmoid_param {{ alpha: {} beta: {} }}", s.alpha, s.beta));
@@ -273,6 +281,7 @@ Value applied(Translation& t, const Elementwise& op, const Node& node, const Val
 
 Value elementwise_rule(Translation& t, const Elementwise& op, const Node& node) {
   const std::string& type = node.proto.op_type();
+  if (type == "Selu" && std::abs(node.number("gamma", 1.0507) - 1.0507) > 1e-4) unsupported("with a gamma of its own");
   if (type == "Clip") {
     return applied(t, op, node, {node[0], node.has(1) ? node[1] : scalar_value(node.number("min", -INFINITY)),
                                  node.has(2) ? node[2] : scalar_value(node.number("max", INFINITY))});

@@ -31,6 +31,13 @@ std::string name_of(const NodeProto& node) {
   return own.empty() ? plain_name(node.op_type()) : own;
 }
 
+// The newer exporter stores all constants as initializers, and only the names tell them apart.
+bool is_weight(const std::string& name, const Value& x) {
+  if (x.is_integer) return false;
+  if (x.rank() == 0) return name.find('.') != std::string::npos && !name.starts_with('/');
+  return !name.starts_with("val_") || std::ranges::adjacent_find(x.values(), std::not_equal_to()) != x.values().end();
+}
+
 // Goes through the nodes that the outputs need. It goes on after a node that it cannot translate, so
 // that one message can name all of them.
 class GraphWalk {
@@ -100,7 +107,8 @@ class GraphWalk {
       if (stored == initializers_.end())
         fail<Refusal>("it is damaged: no earlier node or initializer gives \"{}\"", plain_name(name));
       Value weights = constant_of(t_.file, *stored->second);
-      weights.learns = !weights.is_integer;
+      weights.learns = is_weight(name, weights);
+      weights.origin = name;
       found = values_.emplace(name, std::move(weights)).first;
     }
     std::optional<Value> value = found->second;
@@ -112,9 +120,9 @@ class GraphWalk {
     for (const std::string& type : types) complaints_.try_emplace(type, "");
   }
 
-  // Judges a node by its type alone, since an input of it was not translated.
+  // Judges a node that was not translated by its type and its inputs alone.
   void pass_over(const Node& node) {
-    static const std::set<std::string> only_folded{"Ceil", "Cos", "CumSum", "Floor", "Mod", "ReduceProd", "Round", "Sign", "Sin"};
+    static const std::set<std::string> only_folded{"And", "Ceil", "Cos", "CumSum", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Not", "Or", "ReduceProd", "Round", "Sign", "Sin"};
     const NodeProto& proto = node.proto;
     bool has_data = false;
     for (int i = 0; i < proto.input_size(); ++i) {
@@ -153,7 +161,7 @@ class GraphWalk {
     const bool has_rule = is_standard && all_rules().contains(proto.op_type());
     if (!has_rule) blame({is_standard ? type : plain_name(proto.domain()) + '.' + type});
     if (has_rule && is_known) noting_complaints(type, [&] { results = results_of(node); });
-    if (!has_rule || !is_known) pass_over(node);
+    if (results.empty()) pass_over(node);
     for (int i = 0; i < proto.output_size(); ++i)
       values_[proto.output(i)] = i < std::ssize(results) ? std::optional(results[i]) : std::nullopt;
   }
@@ -224,6 +232,23 @@ ImportedNet import_at(ModelFile& file, const std::vector<const ValueInfoProto*>&
   return std::move(walk).run();
 }
 
+// Several samples show where the batch goes, and two sizes show whether the layers depend on it.
+// Returns nothing if that fails, since a graph that was traced with one sample may fit no more.
+std::optional<ImportedNet> import_for_any_batch(ModelFile& file, const std::vector<const ValueInfoProto*>& inputs, Shape shape) {
+  try {
+    shape.front() = 3;
+    const std::string other = import_at(file, inputs, shape).net.layers_text();
+    shape.front() = 2;
+    ImportedNet imported = import_at(file, inputs, shape);
+    if (imported.why_fixed.empty() && imported.net.layers_text() != other) imported.why_fixed = "the model computes with the size of its batch";
+    return imported;
+  } catch (const Refusal&) {
+    throw;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 Shape first_shape(const ValueInfoProto& input, const Shape& sample) {
   constexpr Index kUsualSide = 224;
   Shape shape = declared_shape(input);
@@ -245,7 +270,9 @@ void check_other_batch(ImportedNet& imported) {
   try {
     caffe::build_net(imported.net.spec(), {}, table, nullptr, {.batch = imported.batch + 1});
   } catch (const Error& error) {
-    imported.why_fixed = error.what();
+    std::string_view cause = error.what();
+    take(cause, ": ");  // The layers have no file yet.
+    imported.why_fixed = cause;
   }
 }
 
@@ -260,18 +287,8 @@ ImportedNet import_onnx(const Path& file, const Shape& sample) {
       fail("it has more than {} nodes or {} outputs", kMostNodes, kMostOutputs);
     const std::vector<const ValueInfoProto*> inputs = true_inputs(graph);
     Shape shape = first_shape(*inputs.front(), sample);
-    std::optional<ImportedNet> imported;
-    if (shape.front() == 0) {
-      // Two samples show where the batch goes. But a graph that was traced with one may fit no more.
-      try {
-        shape.front() = 2;
-        imported = import_at(model, inputs, shape);
-      } catch (const Refusal&) {
-        throw;
-      } catch (const Error&) {
-        shape.front() = 1;
-      }
-    }
+    std::optional<ImportedNet> imported = shape.front() == 0 ? import_for_any_batch(model, inputs, shape) : std::nullopt;
+    shape.front() = std::max<Index>(shape.front(), 1);
     if (!imported) imported = import_at(model, inputs, shape);
     imported->net.drop_unshared_names();
     if (imported->why_fixed.empty()) check_other_batch(*imported);

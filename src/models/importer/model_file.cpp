@@ -100,7 +100,7 @@ ModelFile::ModelFile(const Path& path) : path_(path) {
 
 void ModelFile::earn(std::size_t file_bytes) {
   // Weight standardisation makes some dozens of values from each weight.
-  constexpr Index kValuesForEachByte = 16;
+  constexpr Index kValuesForEachByte = 32;
   most_at_once_ += static_cast<Index>(file_bytes);
   budget_ += kValuesForEachByte * static_cast<Index>(file_bytes);
 }

@@ -149,11 +149,14 @@ Value gather_rule(Translation& t, const Node& node) {
   return reshape(t, select(t, x, axis, positions), shape);
 }
 
+constexpr Index kMostParts = 4096;
+
 Values parts_of(Translation& t, const Value& x, Index given_axis, const Shape& sizes) {
   const std::size_t axis = t.working_axis(x, given_axis);
   const auto fits = [&](Index size) { return size >= 0 && size <= x.shape[axis]; };
   if (sizes.empty() || !std::ranges::all_of(sizes, fits) || std::reduce(sizes.begin(), sizes.end()) != x.shape[axis])
     unsupported("into parts that do not add up to its axis");
+  if (std::ssize(sizes) > kMostParts) unsupported(fmt::format("into more than {} parts", kMostParts));
   Shape starts(sizes.size());
   std::exclusive_scan(sizes.begin(), sizes.end(), starts.begin(), Index{0});
   Values parts;
@@ -169,7 +172,6 @@ Values parts_of(Translation& t, const Value& x, Index given_axis, const Shape& s
 
 // The last may be shorter.
 Shape chunks_of(Index total, Index size) {
-  constexpr Index kMostParts = 4096;
   if (size < 1 || total > size * kMostParts) unsupported(fmt::format("into more than {} parts", kMostParts));
   Shape sizes(total / size, size);
   if (total % size != 0) sizes.push_back(total % size);
@@ -189,8 +191,8 @@ Value split_to_sequence_rule(Translation& t, const Node& node) {
   const Shape given = node.has(1) ? node[1].integers() : Shape{1};
   Values parts = parts_of(t, x, axis, node.has(1) && node[1].rank() > 0 ? given : chunks_of(x.shape[axis], given.front()));
   for (Value& part : parts) {
-    if (node.has(1) || node.integer("keepdims", 1) != 0) break;
-    part = t.apply("Squeeze", {part, integers_value({axis})});
+    if (!node.has(1) && node.integer("keepdims", 1) == 0) part = t.apply("Squeeze", {part, integers_value({axis})});
+    part.has_one_reader = false;
   }
   return {.items = std::make_shared<Values>(std::move(parts))};
 }
@@ -203,8 +205,7 @@ Value sequence_item_rule(Translation& t, const Node& node) {
 }
 
 Value joined_constants(Translation& t, const Values& parts, std::size_t axis, const Shape& shape) {
-  Value like = parts.front();
-  like.learns = std::ranges::any_of(parts, &Value::learns);
+  const Value& like = *std::ranges::max_element(parts, {}, &Value::learns);
   t.file.spend(element_count(shape));
   Numbers values;
   for (Index row = 0; row < element_count(shape, 0, axis); ++row) {

@@ -62,7 +62,7 @@ Value folded_product(Translation& t, const Value& a, const Value& b) {
   check_shape(shape);
   constexpr Index kProductsForEachValue = 16;
   t.file.spend(element_count(shape) * depth / kProductsForEachValue);
-  return t.tabulate(shape, {.is_integer = a.is_integer, .learns = a.learns || b.learns}, [&](Index i) {
+  return t.tabulate(shape, a.learns ? a : b, [&](Index i) {
     double sum = 0;
     for (Index k = 0; k < depth; ++k) sum += (*a.numbers)[i / columns * depth + k] * (*b.numbers)[k * columns + i % columns];
     return sum;
@@ -70,6 +70,8 @@ Value folded_product(Translation& t, const Value& a, const Value& b) {
 }
 
 Value product(Translation& t, Value a, Value b) {
+  if (b.rank() == 1) return t.apply("Squeeze", {product(t, a, reshape(t, b, {b.count(), 1})), integers_value({-1})});
+  if (a.rank() == 1) return t.apply("Squeeze", {product(t, reshape(t, a, {1, a.count()}), b), integers_value({-2})});
   if (a.rank() < 2 || b.rank() < 2 || a.shape.back() != b.shape.end()[-2])
     unsupported(fmt::format("of shapes {} and {}", to_string(a.shape), to_string(b.shape)));
   if (b.is_constant() && b.rank() == 2)
@@ -81,7 +83,11 @@ Value product(Translation& t, Value a, Value b) {
   t.working_axis(b, -2);
   // A constant, such as a learned query, may have been repeated for the batch.
   for (const auto& [x, fixed] : {std::pair(&a, &b), std::pair(&b, &a)}) {
-    if (x->batch && !fixed->batch && std::cmp_less(x->batch->axis, x->rank() - 2)) *fixed = of_one_sample(t, *fixed, *x->batch).value_or(*fixed);
+    if (!x->batch || fixed->batch || std::cmp_greater_equal(x->batch->axis, x->rank() - 2)) continue;
+    const BatchPlace place = *x->batch;
+    *fixed = of_one_sample(t, *fixed, place).value_or(*fixed);
+    if (fixed->shape[place.axis] > 1 && x->shape[place.axis] > t.batch)
+      return with_batch_apart(t, a, b, [&](const Value& left, const Value& right) { return product(t, left, right); });
   }
   return t.emit("MatMul", {a, b});
 }

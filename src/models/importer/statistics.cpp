@@ -70,6 +70,10 @@ Value plainly_reduced(Translation& t, const Value& x, const Shape& axes) {
   return reduced(t, x, kKind, axes);
 }
 
+Value least_of(Translation& t, const Value& x, const Shape& axes) {
+  return t.apply("Neg", {reduced(t, t.apply("Neg", {x}), Reduce::max, axes)});
+}
+
 Value squared(Translation& t, const Value& x) { return t.apply("Pow", {x, scalar_value(2)}); }
 
 Value length_of(Translation& t, const Value& x, const Shape& axes) {
@@ -260,6 +264,7 @@ Rules statistic_rules() {
           {"ReduceL2", giving_one(reduction_rule<length_of>)},
           {"ReduceMax", giving_one(reduction_rule<plainly_reduced<Reduce::max>>)},
           {"ReduceMean", giving_one(reduction_rule<plainly_reduced<Reduce::mean>>)},
+          {"ReduceMin", giving_one(reduction_rule<least_of>)},
           {"ReduceProd", giving_one(folded_product_rule)},
           {"ReduceSum", giving_one(reduction_rule<plainly_reduced<Reduce::sum>>)},
           {"Softmax", giving_one(softmax_rule)}};

@@ -91,7 +91,9 @@ Value Translation::add_input(const Name& name, const Shape& shape, bool is_integ
   return top(name, has_batch ? std::optional(BatchPlace{0}) : std::nullopt, is_integer);
 }
 
-Values Translation::apply(const Node& node) { return all_rules().at(node.proto.op_type())(*this, node); }
+Values Translation::apply(const Node& node) {
+  for (const std::optional<Value>& x : node.inputs) file.spend(x && x->is_constant() ? x->count() : 0);
+  return all_rules().at(node.proto.op_type())(*this, node); }
 
 Value Translation::apply(const char* type, const Values& inputs) {
   NodeProto proto;
@@ -104,10 +106,12 @@ Value Translation::tabulate(const Shape& shape, const Value& like, const std::fu
   file.spend(element_count(shape));
   Numbers numbers(element_count(shape));
   for (Index i = 0; i < std::ssize(numbers); ++i) numbers[i] = value(i);
-  return {.shape = shape, .is_integer = like.is_integer, .numbers = std::make_shared<Numbers>(std::move(numbers)), .learns = like.learns};
+  return {.shape = shape, .is_integer = like.is_integer, .numbers = std::make_shared<Numbers>(std::move(numbers)), .learns = like.learns, .origin = like.origin};
 }
 
 Value Translation::top(const Name& blob, std::optional<BatchPlace> place, bool is_integer) {
+  constexpr std::size_t kMostBlobs = 100'000;
+  if (blobs_.size() > kMostBlobs) fail<Refusal>("it would take more than {} blobs", kMostBlobs);
   const Shape& shape = net.shape(blob);
   if (place && place->axis >= shape.size()) {
     fix_batch();
@@ -134,7 +138,7 @@ std::string Translation::param_for(const Value& constant) {
   // Exporters merge tensors that merely happen to be equal, as fresh ones of zeros are.
   if (std::ranges::adjacent_find(values, std::not_equal_to()) == values.end()) return fmt::format("param {{ {} }}", decay);
   const std::uint64_t sum = checksum({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)});
-  const auto entry = shared_.try_emplace({sum, shape}, fmt::format("shared{}", shared_.size())).first;
+  const auto entry = shared_.try_emplace({constant.origin, sum, shape}, fmt::format("shared{}", shared_.size())).first;
   return fmt::format("param {{ name: '{}' share_mode: PERMISSIVE {} }}", entry->second, decay);
 }
 
@@ -157,7 +161,11 @@ const caffe::LayerParameter* Translation::layer_of(const Value& x, std::string_v
   return layer != nullptr && layer->param.type() == type ? &layer->param : nullptr;
 }
 
-Value Translation::source(const Value& x, int bottom) const { return blobs_.at(net.producer(x.blob)->param.bottom(bottom)); }
+Value Translation::source(const Value& x, int bottom) const {
+  Value found = blobs_.at(net.producer(x.blob)->param.bottom(bottom));
+  found.is_integer = found.is_integer && x.is_integer;  // A Cast adds no layer.
+  return found;
+}
 
 std::size_t Translation::working_axis(const Value& x, Index axis) {
   const std::size_t resolved = canonical_axis(x.shape, axis);

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <tuple>
 
 #include "models/importer/model_file.hpp"
 #include "models/nets/net_draft.hpp"
@@ -41,7 +42,8 @@ struct Value {
   bool is_integer = false;
 
   std::shared_ptr<const Numbers> numbers = {};
-  bool learns = false;  // It comes from the model's weights.
+  bool learns = false;
+  std::string origin = {};  // The initializer that it comes from, if it learns.
 
   Name blob = {};
   std::optional<BatchPlace> batch = {};
@@ -125,7 +127,7 @@ class Translation {
 
  private:
   std::map<Name, Value> blobs_;
-  std::map<std::pair<std::uint64_t, Shape>, std::string> shared_;
+  std::map<std::tuple<std::string, std::uint64_t, Shape>, std::string> shared_;
 };
 
 using Rule = std::function<Values(Translation&, const Node&)>;
@@ -160,6 +162,9 @@ std::optional<Value> of_one_sample(Translation& t, const Value& x, BatchPlace pl
 Value combine(Translation& t, const std::string& operation, Value a, Value b);
 // `(scale * x + shift) ^ exponent` of a blob.
 Value power(Translation& t, const Value& x, double exponent, double scale = 1, double shift = 0);
+// Where the batch shares an axis with something that a constant differs along, as with attention's
+// heads, applies `op` with that axis taken apart. One of the two values has a batch.
+Value with_batch_apart(Translation& t, const Value& a, const Value& b, const std::function<Value(const Value&, const Value&)>& op);
 // With axes of size 1 in front.
 Value with_rank(Translation& t, const Value& x, Index rank);
 // The shape that several broadcast to.

@@ -144,6 +144,8 @@ Value lrn_rule(Translation& t, const Node& node) {
                                               node.number("alpha", 1e-4), node.number("beta", 0.75), node.number("bias", 1)));
 }
 
+constexpr double kFloatError = 2e-7;
+
 // The cell that each position of an axis copies.
 Shape nearest_cells(Translation& t, const Node& node, Index size, Index new_size, double scale) {
   const bool is_old = node.inputs.size() < 3;
@@ -155,9 +157,10 @@ Shape nearest_cells(Translation& t, const Node& node, Index size, Index new_size
     const auto at = static_cast<double>(i);
     double from = placing == "asymmetric" ? at / scale : (at + 0.5) / scale - 0.5;
     if (placing == "align_corners") from = at * last / static_cast<double>(std::max<Index>(new_size - 1, 1));
-    constexpr double kRoundingError = 1e-9;
-    if (rounding == "floor") return std::clamp(std::floor(from + kRoundingError), 0.0, last);
-    if (rounding == "ceil") return std::clamp(std::ceil(from - kRoundingError), 0.0, last);
+    // The scale is a float.
+    const double error = std::abs(from) * kFloatError;
+    if (rounding == "floor") return std::clamp(std::floor(from + error), 0.0, last);
+    if (rounding == "ceil") return std::clamp(std::ceil(from - error), 0.0, last);
     return std::clamp(rounding == "round_prefer_ceil" ? std::floor(from + 0.5) : std::ceil(from - 0.5), 0.0, last);
   }).integers();
 }
@@ -172,7 +175,7 @@ Value resize_rule(Translation& t, const Node& node) {
   for (Index axis = 0; axis < x.rank(); ++axis) {
     const auto size = static_cast<double>(x.shape[axis]);
     scales.push_back(has_sizes ? given[axis] / size : given[axis]);
-    shape.push_back(scalar_value(has_sizes ? given[axis] : size * given[axis]).integers().front());
+    shape.push_back(scalar_value(has_sizes ? given[axis] : size * given[axis] * (1 + kFloatError)).integers().front());
     if (shape.back() != x.shape[axis]) t.working_axis(x, axis);
   }
   check_shape(shape);

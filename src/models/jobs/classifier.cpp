@@ -8,6 +8,8 @@ namespace learner::models {
 namespace {
 
 constexpr Index kImageNetClasses = 1000;
+// BatchNorm's statistics are usually folded into the filters, so nothing damps a large step.
+constexpr Recipe kForOnnx{2e-4, 0.9, 30, false};
 
 bool is_onnx_file(const std::string& model) { return to_lower(model).ends_with(".onnx"); }
 
@@ -30,9 +32,8 @@ Index side_for(const ClassifierRequest& request, Index usual) {
   return enough;
 }
 
-// It starts near 0, and learns faster than the layers that are already trained.
-Name add_new_head(NetDraft& net, const std::string& name, const Name& features, Index classes, bool is_pretrained) {
-  const int rate = is_pretrained ? 10 : 1;
+// It starts near 0, so that its first gradients leave the trained layers as they are.
+Name add_new_head(NetDraft& net, const std::string& name, const Name& features, Index classes, double rate) {
   net.comment("The head gives a score for each class. num_output is the number of classes.");
   return net.add(name, "InnerProduct", {features},
                  fmt::format("param {{ lr_mult: {0} }} param {{ lr_mult: {0} decay_mult: 0 }} inner_product_param {{ num_output: {1} "
@@ -57,6 +58,8 @@ Classifier from_zoo(const ClassifierRequest& request) {
   std::optional<Checkpoint> checkpoint = checkpoint_for(model, source);
   Classifier made{model.name, model.summary.substr(0, model.summary.find_first_of(",(")), {}, {},
                   checkpoint ? checkpoint->style : model.style, model.recipe, checkpoint.has_value()};
+  if (!checkpoint) made.recipe = {1e-3, 1, 1, model.recipe.trains_smaller};
+  if (request.size) made.recipe.trains_smaller = false;
   made.description = trim(made.description);
   made.description += checkpoint ? fmt::format(", from the weights {} (licence: {}).", source, checkpoint->licence.empty() ? "not stated" : checkpoint->licence)
                                  : ", from random weights.";
@@ -70,7 +73,7 @@ Classifier from_zoo(const ClassifierRequest& request) {
   with_context(context, [&] {
     const Name features = model.add_backbone(modules, "data");
     made.scores = classes == own_classes ? modules.linear(model.head, features, classes)
-                                         : add_new_head(made.net, model.head, features, classes, made.is_pretrained);
+                                         : add_new_head(made.net, model.head, features, classes, made.recipe.head_factor);
     if (!checkpoint) return;
     checkpoint->skip(model.head);
     checkpoint->check_all_taken();
@@ -85,13 +88,13 @@ Name with_new_head(NetDraft& net, const Name& scores, Index classes) {
       blob = layer->param.bottom(0);
     return blob;
   };
-  const NetDraft::Layer* last = net.producer(behind(scores, {"Reshape", "Split", "Pooling", "Dropout"}));
+  const NetDraft::Layer* last = net.producer(behind(scores, {"Reshape", "Split", "Pooling", "Dropout", "Sigmoid", "Softmax", "Power"}));
   const bool is_head = last != nullptr && net.shape(scores).size() == 2 && (last->param.type() == "InnerProduct" || last->param.type() == "Convolution");
   Name features = is_head ? last->param.bottom(0) : scores;
   const bool is_map = net.shape(features).size() == 4 && (!is_head || last->param.type() == "Convolution");
   LOG(INFO) << (is_head ? fmt::format("The new head replaces the layer \"{}\"", last->param.name()) : "The new head reads the model's first output");
   if (is_map) features = net.add("head.mean", "Pooling", {features}, "pooling_param { pool: AVE global_pooling: true }");
-  return add_new_head(net, "head", features, classes, true);
+  return add_new_head(net, "head", features, classes, kForOnnx.head_factor);
 }
 
 Classifier from_onnx(const ClassifierRequest& request) {
@@ -103,10 +106,8 @@ Classifier from_onnx(const ClassifierRequest& request) {
          request.model, to_string(shape));
   }
   if (!imported.why_fixed.empty()) fail("{} works only with a batch of {}: {}", request.model, imported.batch, imported.why_fixed);
-  // The statistics are folded into the filters, so nothing damps a large step.
-  constexpr Recipe kCareful{1e-4, 1};
   Classifier made{composed(printable(Path(request.model).stem().string())), fmt::format("The model of {}.", Path(request.model).filename().string()),
-                  std::move(imported.net), imported.scores, {.size = shape[2]}, kCareful, true};
+                  std::move(imported.net), imported.scores, {.size = shape[2]}, kForOnnx, true};
   if (shape[1] == 1) made.style.mean = made.style.deviation = {0.5};
   LOG(WARNING) << fmt::format("An ONNX file does not say how to prepare its images, so the job does what is usual in PyTorch. Correct "
                               "transform_param in its net if this model differs{}", imported.preprocessing.empty() ? "" : ". It was trained with: " + imported.preprocessing);

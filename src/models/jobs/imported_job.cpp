@@ -55,6 +55,11 @@ void write_imported_job(const Path& file, const Shape& sample, JobFolder& folder
   LOG(INFO) << fmt::format("Imported {}", counted(std::ssize(net.layers()), "layer"));
   for (const Name& input : net.inputs()) LOG(INFO) << fmt::format("Input \"{}\": {}", input, to_string(net.shape(input)));
   for (const Name& output : imported.outputs) LOG(INFO) << fmt::format("Output \"{}\": {}", output, to_string(net.shape(output)));
+  std::vector<std::string> sharers;
+  for (const NetDraft::Layer& layer : net.layers()) {
+    if (std::ranges::any_of(layer.param.param(), &caffe::ParamSpec::has_name)) sharers.push_back(layer.param.name());
+  }
+  LOG_IF(INFO, !sharers.empty()) << "These layers share weights, through the names in their `param`: " << join_first(sharers, ", ");
   LOG_IF(WARNING, !imported.why_fixed.empty()) << fmt::format("The batch size must stay {}: {}", imported.batch, imported.why_fixed);
   JobFolder::Texts texts{.name = composed(printable(file.stem().string())), .description = fmt::format("The model of {}.", file.filename().string())};
   const Shape& scores = net.shape(imported.scores);

@@ -16,13 +16,15 @@ constexpr const char* kStartFile = "weights.caffemodel";
 constexpr const char* kTrainingDatabase = "train_lmdb";
 constexpr const char* kValidationDatabase = "val_lmdb";
 
-// The folder of a job that is being made. Unless the job is finished, what was added to the folder
-// is removed again.
+// The folder of a job that is being made. All its parts are written to a folder inside it first,
+// and move out of that only when the job is finished.
 class JobFolder : Immovable {
  public:
   // Throws if the folder already has a job, unless that may be replaced.
-  JobFolder(Path path, bool overwrites);
+  JobFolder(const Path& path, bool overwrites);
   ~JobFolder();
+
+  const Path& unfinished() const { return unfinished_; }
 
   // The layers of the two nets that come before and after those of the draft, and the solver's own
   // fields.
@@ -34,10 +36,13 @@ class JobFolder : Immovable {
   void finish(NetDraft& net, const Texts& texts, const wire::WeightsFile& notes);
 
   const Path path;
-  const bool overwrites;
 
  private:
-  std::vector<Path> added_;
+  std::vector<Path> earlier_job() const;
+
+  const bool overwrites_;
+  bool has_made_folder_ = false;
+  Path unfinished_;
 };
 
 }  // namespace learner::models

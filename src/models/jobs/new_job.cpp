@@ -25,9 +25,8 @@ Schedule schedule_for(const Classifier& model, Index images, std::optional<doubl
   constexpr double kLongerFromScratch = 10;
   const auto count = static_cast<double>(images);
   const Index batch = images >= 200'000 ? 256 : images >= 20'000 ? 64 : std::min(kUsualBatch, images);
-  const double usual = std::clamp(std::ceil(170 / std::sqrt(count)), 2.0, 30.0) * (model.is_pretrained ? 1 : kLongerFromScratch);
-  const double rate = model.is_pretrained ? model.recipe.rate : 1e-3;
-  return {batch, epochs.value_or(usual), rate * std::sqrt(static_cast<double>(std::max(batch, kUsualBatch)) / kUsualBatch)};
+  const double usual = std::clamp(std::ceil(320 / std::sqrt(count)), 2.0, 30.0) * (model.is_pretrained ? 1 : kLongerFromScratch);
+  return {batch, epochs.value_or(usual), model.recipe.rate * std::sqrt(static_cast<double>(std::max(batch, kUsualBatch)) / kUsualBatch)};
 }
 
 std::string normalisation_text(const ImageStyle& style) {
@@ -50,9 +49,13 @@ std::string test_transform_text(const Classifier& model) {
 }
 
 std::string training_transform_text(const Classifier& model) {
+  // Random crops enlarge what they show, so smaller ones match the scale of a test.
+  constexpr Index kMultiple = 32;
+  const Index smaller = std::max((model.side() * 5 / 7 + kMultiple / 2) / kMultiple * kMultiple, kMultiple);
+  const Index side = model.recipe.trains_smaller ? smaller : model.side();
   return fmt::format(R"(    # A random part of the image, with at least this fraction of its area.
-    random_aspect_ratio_param {{ min_area_ratio: 0.5 aspect_ratio_change: 0.866 resize_param {{ {} }} }}
-    crop_size: {}
+    random_aspect_ratio_param {{ min_area_ratio: 0.2 aspect_ratio_change: 0.866 resize_param {{ {} }} }}
+{}    crop_size: {}
     # Remove this if left and right matter, as they do for letters or road signs.
     mirror: true
     # These help a run of some dozens of epochs, and hinder a short one.
@@ -60,7 +63,7 @@ std::string training_transform_text(const Classifier& model) {
     # erase_prob: 0.1
     # mixup_alpha: 0.2
     # cutmix_alpha: 1
-{})", interpolation_text(model.style), model.side(), model.is_pretrained ? "# " : "", normalisation_text(model.style));
+{})", interpolation_text(model.style), side < model.side() ? "    # Training on smaller images than those of the tests is faster, and about as accurate.\n" : "", side, model.is_pretrained ? "# " : "", normalisation_text(model.style));
 }
 
 std::string data_layer_text(const Name& images, const Name& label, const char* phase, const std::string& transform, const std::string& source) {
@@ -97,7 +100,7 @@ layer_decay: {:g}
 # The layers up to this one keep their weights, which saves time and suits very few images.
 {}freeze_until: {}
 
-# Any number of ranks shares the net's batch and its statistics, and so gives the same result.
+# The ranks share the net's batch and its statistics, so any number that divides the batch gives the same result.
 batch_is_global: true
 sync_bn: true
 random_seed: 1
@@ -107,7 +110,7 @@ average_loss: 20
 # To go on with a run that was stopped, add --snapshot auto to its command.
 snapshot_minutes: 10
 snapshot_keep: 2
-)", schedule.epochs, schedule.rate, std::min(schedule.epochs / 10, 5.0), model.is_pretrained ? model.recipe.layer_decay : 1,
+)", schedule.epochs, schedule.rate, std::min(schedule.epochs / 10, 5.0), model.recipe.layer_decay,
     request.freeze_until.empty() ? "# " : "", string_text(request.freeze_until.empty() ? model.net.producer(model.scores)->param.bottom(0) : request.freeze_until));
   if (score.empty()) return text;
   return text + fmt::format(R"(
@@ -125,8 +128,9 @@ wire::Preprocessing use_photos(const Photos& photos, Classifier& model, const Ne
   NetDraft& net = model.net;
   const Name images = net.inputs().front();
   photos.convert(folder, model.side(), net.shape(images)[1] == 1);
-  const data::Database database(folder.path / kTrainingDatabase);
+  const data::Database database(folder.unfinished() / kTrainingDatabase);
   database.classes().check_count(photos.classes, model.scores);
+  LOG(INFO) << "The classes are " << printable(join_first(database.classes().names(), ", "));
   const Schedule schedule = schedule_for(model, database.size(), request.epochs);
   LOG(INFO) << fmt::format("The job trains on {} of {} classes, for {:g} epochs in batches of {}", counted(database.size(), "image"), photos.classes, schedule.epochs, schedule.batch);
   const Name label = net.unique("label");

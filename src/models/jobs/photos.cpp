@@ -31,22 +31,31 @@ struct Splits {
   std::string training, validation;
 };
 
+// The subfolder that is named for one of these purposes and has classes inside, if any.
+std::string split_for(const Subfolders& found, const std::string& folder, std::initializer_list<const char*> words) {
+  std::vector<std::string> matches;
+  for (const auto& [name, members] : found) {
+    const std::string lower = to_lower(name);
+    // "trainval" is for training.
+    const std::string purpose = lower.find("train") == std::string::npos ? lower : "train";
+    const auto is_in_name = [&](const char* word) { return purpose.find(word) != std::string::npos; };
+    if (data::names_split(name) && std::ranges::any_of(words, is_in_name) && !subfolders_of(members, folder + name + '/').empty())
+      matches.push_back(name);
+  }
+  if (matches.size() > 1) fail("the folders {} are for the same purpose; keep only one of them in --data", printable(join_first(matches, " and ")));
+  return matches.empty() ? "" : matches.front();
+}
+
 Splits splits_in(const std::vector<std::string>& images, const std::string& folder) {
   const Subfolders found = subfolders_of(images, folder);
-  const auto has_classes = [&](const std::string& name) { return subfolders_of(found.at(name), folder + name + '/').size() > 1; };
-  const auto split_named = [&](std::initializer_list<const char*> words) -> std::string {
-    std::vector<std::string> matches;
-    for (const auto& [name, members] : found) {
-      const auto is_in_name = [lower = to_lower(name)](const char* word) { return lower.find(word) != std::string::npos; };
-      if (data::names_split(name) && std::ranges::any_of(words, is_in_name) && (is_in_name("train") == (*words.begin() == std::string_view("train"))) && has_classes(name))
-        matches.push_back(name);
-    }
-    if (matches.size() > 1) fail("the folders {} are for the same purpose; keep only one of them in --data", printable(join_first(matches, " and ")));
-    return matches.empty() ? "" : folder + matches.front() + '/';
-  };
-  if (const std::string training = split_named({"train"}); !training.empty()) {
-    const std::string validation = split_named({"val", "dev"});
-    return {training, validation.empty() ? split_named({"test"}) : validation};
+  const std::string training = split_for(found, folder, {"train"});
+  std::string validation = split_for(found, folder, {"val", "dev"});
+  if (validation.empty()) validation = split_for(found, folder, {"test"});
+  // Beside "car" and "bus", "train" is no split.
+  if (!training.empty() && (!validation.empty() || std::ranges::all_of(found | std::views::keys, data::names_split))) {
+    for (const std::string& name : found | std::views::keys)
+      LOG_IF(WARNING, name != training && name != validation) << "The images in " << printable(folder + name) << " are not used";
+    return {folder + training + '/', validation.empty() ? "" : folder + validation + '/'};
   }
   // An archive usually unpacks into one folder.
   if (found.size() == 1 && !subfolders_of(images, folder + found.begin()->first + '/').empty())
@@ -90,7 +99,7 @@ Photos::Photos(Options options, const JobFolder& job) : options_(std::move(optio
   if (const Path inner = std::filesystem::weakly_canonical(job.path).lexically_relative(std::filesystem::weakly_canonical(root));
       !inner.empty() && *inner.begin() != "..")
     fail("the job's folder {} is inside the data, where it would look like a class; choose another with --output", job.path.string());
-  const std::unique_ptr<data::FileTree> tree = data::open_tree(root, job.path);
+  const std::unique_ptr<data::FileTree> tree = data::open_tree(root, job.unfinished());
   std::vector<std::string> images = tree->names();
   std::erase_if(images, [&](const std::string& name) { return name.ends_with('/') || !data::is_image(*tree, name); });
   std::ranges::sort(images);
@@ -113,14 +122,13 @@ void Photos::convert(const JobFolder& job, Index side, bool is_grey) const {
   data::ImagesetOptions options{
       .root = training_,
       .list = {},
-      .database = job.path / kTrainingDatabase,
+      .database = job.unfinished() / kTrainingDatabase,
       .record = {.grey = is_grey, .shorter_side = usual_side > 2 * stored_side ? stored_side : 0, .encoded = true},
       .shuffles = true,
       .val_fraction = validation_fraction_,
-      .val_database = job.path / kValidationDatabase,
+      .val_database = job.unfinished() / kValidationDatabase,
       .skips_broken = options_.skips_broken,
       .encoding = options_.encoding,
-      .overwrites = job.overwrites,
       .threads = options_.threads};
   if (validation_fraction_ > 0)
     LOG(INFO) << fmt::format("Keeping {:.0f}% of each class for validation", 100 * validation_fraction_);

@@ -191,16 +191,16 @@ const std::vector<Architecture>& architectures() {
   const ImageStyle of_vit{.crop_fraction = 0.9, .mean = {0.5, 0.5, 0.5}, .deviation = {0.5, 0.5, 0.5}};
   static const std::vector<Architecture> all{
       {"resnet18", "ResNet-18, a quick first model (12 million weights)", "resnet18", "a1_in1k",
-       resnet<Depths{2, 2, 2, 2}, false>, "fc", {1e-3, 1}, of_resnet},
-      {"resnet34", "ResNet-34 (22 million)", "resnet34", "a1_in1k", resnet<Depths{3, 4, 6, 3}, false>, "fc", {1e-3, 1}, of_resnet},
-      {"resnet50", "ResNet-50 (26 million)", "resnet50", "a1_in1k", resnet<Depths{3, 4, 6, 3}, true>, "fc", {1e-3, 1}, of_resnet},
+       resnet<Depths{2, 2, 2, 2}, false>, "fc", {7e-3, 0.65, 3, true}, of_resnet},
+      {"resnet34", "ResNet-34 (22 million)", "resnet34", "a1_in1k", resnet<Depths{3, 4, 6, 3}, false>, "fc", {4e-3, 0.8, 3, true}, of_resnet},
+      {"resnet50", "ResNet-50 (26 million)", "resnet50", "a1_in1k", resnet<Depths{3, 4, 6, 3}, true>, "fc", {4e-3, 0.8, 3, true}, of_resnet},
       {"mobilenet_v3", "MobileNetV3-Large, the quickest to run (5 million)", "mobilenetv3_large_100", "ra_in1k",
-       mobilenet_v3, "classifier", {1e-3, 1}},
-      {"convnext_tiny", "ConvNeXt-T (29 million)", "convnext_tiny", "fb_in1k", convnext_tiny, "head.fc", {2e-4, 0.95}},
+       mobilenet_v3, "classifier", {2e-3, 0.9, 1, true}},
+      {"convnext_tiny", "ConvNeXt-T (29 million)", "convnext_tiny", "fb_in1k", convnext_tiny, "head.fc", {5e-4, 0.9, 10, true}},
       {"vit_tiny", "ViT-Ti/16, a vision transformer (6 million)", "vit_tiny_patch16_224", "augreg_in21k_ft_in1k",
-       vision_transformer<192>, "head", {2e-4, 0.9}, of_vit},
-      {"vit_small", "ViT-S/16 (22 million)", "vit_small_patch16_224", "augreg_in21k_ft_in1k", vision_transformer<384>, "head", {2e-4, 0.9}, of_vit},
-      {"vit_base", "ViT-B/16 (87 million)", "vit_base_patch16_224", "augreg2_in21k_ft_in1k", vision_transformer<768>, "head", {1e-4, 0.9}, of_vit},
+       vision_transformer<192>, "head", {3e-4, 0.9, 10, false}, of_vit},
+      {"vit_small", "ViT-S/16 (22 million)", "vit_small_patch16_224", "augreg_in21k_ft_in1k", vision_transformer<384>, "head", {3e-4, 0.9, 10, false}, of_vit},
+      {"vit_base", "ViT-B/16 (87 million)", "vit_base_patch16_224", "augreg2_in21k_ft_in1k", vision_transformer<768>, "head", {2e-4, 0.9, 10, false}, of_vit},
   };
   return all;
 }

@@ -9,8 +9,11 @@ namespace learner::models {
 
 // The settings with which a model is fine-tuned by default.
 struct Recipe {
-  double rate;         // AdamW's, for a batch of 32.
+  double rate;         // AdamW's for the last block, at a batch of 32.
   double layer_decay;  // As in the solver.
+  double head_factor;  // The lr_mult of a new head.
+  // The net takes images of any size, so it may train on smaller ones than it is tested on.
+  bool trains_smaller;
 };
 
 // An image classifier that `learner new` can write.
