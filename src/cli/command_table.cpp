@@ -76,13 +76,17 @@ std::vector<Command> commands_that_write_jobs() {
   return {
       {.name = "new",
        .usage = {"learner new MODEL --data PATH [--output DIR]",
-                 "Converts photos, and writes a job that fine-tunes a model on them; alone, lists the models.",
-                 {"data", "output", "size", "pretrained", "epochs", "freeze", "overwrite", "skip_broken", "encoding", "threads"},
+                 "Converts photos, and writes a job that fine-tunes a model on them; alone, lists "
+                 "the models.",
+                 {"data", "output", "size", "pretrained", "epochs", "freeze", "overwrite",
+                  "skip_broken", "encoding", "threads"},
                  "learner new resnet18 --data photos --output job"},
        .run_outside = new_command},
       {.name = "import",
-       .usage = {"learner import F.onnx [--output DIR]", "Writes an ONNX model as a job that trains.",
-                 {"output", "input_shape", "overwrite"}, "learner import model.onnx --output job"},
+       .usage = {"learner import F.onnx [--output DIR]",
+                 "Writes an ONNX model as a job that trains.",
+                 {"output", "input_shape", "overwrite"},
+                 "learner import model.onnx --output job"},
        .run_outside = import_command},
   };
 }
@@ -130,6 +134,8 @@ std::vector<Command> other_commands() {
 
 }  // namespace
 
-std::vector<Command> commands() { return commands_that_write_jobs() + commands_on_a_device() + other_commands(); }
+std::vector<Command> commands() {
+  return commands_that_write_jobs() + commands_on_a_device() + other_commands();
+}
 
 }  // namespace learner::cli

@@ -15,8 +15,9 @@ DEFINE_string(weights, "",
 DEFINE_string(snapshot, "",
               "a .solverstate to resume from; auto takes the newest if there is one, and latest "
               "fails if there is none");
-DEFINE_bool(overwrite, false,
-            "replace an earlier job, or delete an earlier run's files instead of moving them aside");
+DEFINE_bool(
+    overwrite, false,
+    "replace an earlier job, or delete an earlier run's files instead of moving them aside");
 DEFINE_string(run_dir, "",
               "the folder for metrics and the report; the default for `train` is PREFIX_run");
 DEFINE_string(output, "", "the file to write, or the folder of a new job (job)");
@@ -40,7 +41,8 @@ DEFINE_string(trace, "",
               "write a timeline of all ranks to this JSON file, for viewing in Perfetto");
 DEFINE_bool(deterministic, false,
             "on a GPU, use only algorithms that give bit-identical results in every run");
-DEFINE_int32(threads, 0, "threads of a CPU rank or a conversion; the default is its share of the cores");
+DEFINE_int32(threads, 0,
+             "threads of a CPU rank or a conversion; the default is its share of the cores");
 DEFINE_string(batch_size, "",
               "the batch size of each rank; overrides the net's. `time` takes a list");
 DEFINE_string(global_batch, "", "the batch size of all ranks together, instead of --batch_size");
@@ -118,7 +120,8 @@ Shape sizes_in(const char* flag, const std::string& text, const char* example) {
 
 std::optional<double> given_epochs() {
   if (!is_given("epochs")) return std::nullopt;
-  if (!(FLAGS_epochs > 0 && std::isfinite(FLAGS_epochs))) fail<UsageError>("--epochs is {:g}; it must be above 0", FLAGS_epochs);
+  if (!(FLAGS_epochs > 0 && std::isfinite(FLAGS_epochs)))
+    fail<UsageError>("--epochs is {:g}; it must be above 0", FLAGS_epochs);
   return FLAGS_epochs;
 }
 

@@ -56,7 +56,8 @@ ModelSpec chosen_model(distributed::World& world, compiler::DataParallelConfig p
   const engine::Budget budget{.options = memory_options()};
   if (!is_given("solver")) {
     const ChosenNet chosen = chosen_net(caffe::TRAIN, world.root_files());
-    return {{chosen.with_batch(batch).spec}, chosen.open_source, {}, assumed_step(parallel), budget};
+    return {
+        {chosen.with_batch(batch).spec}, chosen.open_source, {}, assumed_step(parallel), budget};
   }
   if (is_given("model") || is_given("phase"))
     fail<UsageError>("--solver names its own nets; remove --model and --phase");

@@ -74,10 +74,11 @@ void test_command(distributed::World& world) {
                                               device->target(),
                                               {},
                                               engine::budget_on(world, *device, memory_options()),
-{tallies.request}});
+                                              {tallies.request}});
   engine::Replica replica(world, *device, model, 0);
   monitor::log_memory_fitting(replica);
-  if (tallies.classes && is_given("labels")) tallies.classes->check_names(shown, model.nets.front().net);
+  if (tallies.classes && is_given("labels"))
+    tallies.classes->check_names(shown, model.nets.front().net);
   engine::load_all_weights(replica, std::move(weights));
 
   engine::Scores scores = engine::Evaluator(replica, 0, size, {}, tallies).run();

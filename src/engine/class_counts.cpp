@@ -67,7 +67,8 @@ ClassCounter::ClassCounter(const caffe::NetSpec& net, caffe::NetRequest& request
   image_layer_ = find_labelled_images(net, *layer);
   request.fetched.push_back({scores_, caffe::Fetch::Kind::argmax, classifier_.axis});
   request.fetched.push_back({caffe::top_behind(net, *layer, 1)});
-  if (image_layer_) request.fetched.push_back({scores_, caffe::Fetch::Kind::softmax, classifier_.axis});
+  if (image_layer_)
+    request.fetched.push_back({scores_, caffe::Fetch::Kind::softmax, classifier_.axis});
 }
 
 void ClassCounter::check_names(const data::ClassNames& names, const caffe::NetGraph& net) const {
@@ -86,8 +87,10 @@ void ClassCounter::count(const PassResult& batch, const Net& net, Index index) {
     ++own_.counts[{label, prediction}];
     if (!image_layer_ || label == prediction) continue;
     const std::vector<float>& odds = batch.fetched[first_fetched_ + 2].values;
-    if (const float confidence = odds[std::ssize(odds) / rows * row + prediction]; std::isfinite(confidence))
-      own_.worst.push_back({net.record_at(*image_layer_, index, row), label, prediction, confidence});
+    if (const float confidence = odds[std::ssize(odds) / rows * row + prediction];
+        std::isfinite(confidence))
+      own_.worst.push_back(
+          {net.record_at(*image_layer_, index, row), label, prediction, confidence});
   }
   keep_worst(own_.worst);
 }
@@ -147,7 +150,8 @@ void CountedMeans::count(const PassResult& batch) {
   }
 }
 
-double CountedMeans::correct(distributed::World& world, std::vector<backend::OutputValues>& outputs) {
+double CountedMeans::correct(distributed::World& world,
+                             std::vector<backend::OutputValues>& outputs) {
   double change = 0;
   for (backend::OutputValues& output : outputs) {
     const auto found = means_.find(output.name);

@@ -40,7 +40,8 @@ class ClassCounter {
   ClassResults gather(distributed::World& world, const CompiledNet& net);
 
  private:
-  std::size_t first_fetched_;  // The best classes. The labels follow, and for images the probabilities.
+  std::size_t
+      first_fetched_;  // The best classes. The labels follow, and for images the probabilities.
   caffe::TopId scores_{};
   caffe::Classifier classifier_;
   std::optional<std::size_t> image_layer_;
@@ -56,8 +57,8 @@ class CountedMeans {
 
   void count(const PassResult& batch);
 
-  // Replaces the means of the batches, and returns by how much that changes the loss. All ranks call
-  // it. The counting then starts again.
+  // Replaces the means of the batches, and returns by how much that changes the loss. All ranks
+  // call it. The counting then starts again.
   double correct(distributed::World& world, std::vector<backend::OutputValues>& outputs);
 
  private:

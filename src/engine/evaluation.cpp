@@ -49,11 +49,13 @@ void Scores::merge(const Scores& other) {
 }
 
 TestSize whole_test_size(const caffe::NetGraph& net, Index batch,
-                         const std::vector<std::shared_ptr<const data::Source>>& sources, const char* remedy) {
+                         const std::vector<std::shared_ptr<const data::Source>>& sources,
+                         const char* remedy) {
   const Index records = sources.front()->size();
   for (std::size_t i = 1; i < net.data.size(); ++i) {
     const Index own = sources[i]->size();
-    if (own * net.data[0].batch == records * net.data[i].batch || net.data[i].batch % own == 0) continue;
+    if (own * net.data[0].batch == records * net.data[i].batch || net.data[i].batch % own == 0)
+      continue;
     net.data_layer(i).fail(
         "",
         "it has {} records, so it does not end together with the first data layer, which has {}; "
@@ -67,7 +69,8 @@ Evaluator::Evaluator(Replica& replica, std::size_t index, TestSize size, std::op
                      Tallies tallies)
     : replica_(replica),
       index_(index),
-      net_(replica, index, test_shard(replica.world, replica.model.nets[index], start, size.batches)),
+      net_(replica, index,
+           test_shard(replica.world, replica.model.nets[index], start, size.batches)),
       size_(size),
       tallies_(std::move(tallies)),
       position_(net_.shard().start) {

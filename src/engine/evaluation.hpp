@@ -43,7 +43,8 @@ struct TestSize {
 // For a test that reads every record once. If the net's sources do not end together, the error
 // suggests the `remedy`.
 TestSize whole_test_size(const caffe::NetGraph& net, Index batch,
-                         const std::vector<std::shared_ptr<const data::Source>>& sources, const char* remedy);
+                         const std::vector<std::shared_ptr<const data::Source>>& sources,
+                         const char* remedy);
 
 // Tests one net of a model. The ranks share the batches, and all get the scores. A text's batches
 // each need the state from the previous batch, so rank 0 runs them all.

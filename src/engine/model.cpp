@@ -38,8 +38,9 @@ Model::Model(Trial /*tag*/, const ModelSpec& model_spec)
   std::deque<BatchSplitter> splitters;
   for (const caffe::NetSpec& spec : specs) {
     const caffe::NetGraph* owner = nets.empty() ? nullptr : &nets.front().net;
-    const caffe::NetRequest request =
-        nets.size() < model_spec.requests.size() ? model_spec.requests[nets.size()] : caffe::NetRequest{};
+    const caffe::NetRequest request = nets.size() < model_spec.requests.size()
+                                          ? model_spec.requests[nets.size()]
+                                          : caffe::NetRequest{};
     BatchSplitter& splitter = splitters.emplace_back(spec, model_spec.open_source, table, owner,
                                                      budget.options.accumulates, request);
     nets.push_back({splitter.net(splitter.fewest()), splitter.sources(), {}, {request}});
@@ -47,9 +48,8 @@ Model::Model(Trial /*tag*/, const ModelSpec& model_spec)
   }
   const compiler::Graph& first = nets.front().net.graph;
   if (first.objective == compiler::TensorId::none) options.training.reset();
-  layout = options.training
-               ? compiler::StateLayout(table, &first, options.training->rule)
-               : compiler::StateLayout(table, nullptr);
+  layout = options.training ? compiler::StateLayout(table, &first, options.training->rule)
+                            : compiler::StateLayout(table, nullptr);
   fit_model(*this, splitters);
 }
 

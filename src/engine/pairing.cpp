@@ -124,7 +124,8 @@ class Pairing {
     if (!layer.classifier() || !layer.classifier()->has_one_label()) return;
     for (const std::size_t source : blobs_[layer.param.bottom(1)].pixels) {
       const DataInputs::Images& images = net_.data[source].images.value();
-      if (images.transform.policy || images.transform.mixing || images.transform.erase_probability > 0) {
+      if (images.transform.policy || images.transform.mixing ||
+          images.transform.erase_probability > 0) {
         net_.data_layer(source).fail("transform_param",
                                      "its pixels are the labels of \"{}\", which TrivialAugment, "
                                      "RandAugment, erasing and mixing would change",

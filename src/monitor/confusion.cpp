@@ -66,11 +66,11 @@ std::string thumbnail(const data::Source& source, Index record) {
   const std::unique_ptr<data::Picture> picture = source.read(record).picture;
   const caffe::PixelFormat& format = picture->format();
   if (format.is_float || (format.channels != 1 && format.channels != 3)) return "";
-  const double scale =
-      std::min(kLongerSide / static_cast<double>(std::max(format.size.height, format.size.width)), 1.0);
+  const double scale = std::min(
+      kLongerSide / static_cast<double>(std::max(format.size.height, format.size.width)), 1.0);
   const caffe::Size size = format.size.scaled(scale, scale);
-  const data::Picture::Resized small = picture->resize(data::Rect::whole(format.size), size,
-                                                       caffe::Interpolation::area, data::Rect::whole(size));
+  const data::Picture::Resized small = picture->resize(
+      data::Rect::whole(format.size), size, caffe::Interpolation::area, data::Rect::whole(size));
   if (format.channels == 3 && source.storage().channel_order() == wire::DatabaseInfo::RGB)
     data::reverse_channels(small.kept);
   return base64(data::encode_image(small.kept, "JPEG"));
@@ -89,17 +89,20 @@ std::string pictures_html(const Confusion& confusion) {
   for (const Confusion::Mistake& mistake : confusion.mistakes) {
     html += "<figure>";
     if (!mistake.picture.empty())
-      html += fmt::format(R"(<img alt="" src="data:image/jpeg;base64,{}">)", escaped(mistake.picture));
-    html += fmt::format("<figcaption>{}, taken for {} ({:.0f}%)<br><small>{}</small></figcaption></figure>\n",
-                        escaped(confusion.name(mistake.label)), escaped(confusion.name(mistake.prediction)),
-                        100 * mistake.confidence, escaped(mistake.record));
+      html +=
+          fmt::format(R"(<img alt="" src="data:image/jpeg;base64,{}">)", escaped(mistake.picture));
+    html += fmt::format(
+        "<figcaption>{}, taken for {} ({:.0f}%)<br><small>{}</small></figcaption></figure>\n",
+        escaped(confusion.name(mistake.label)), escaped(confusion.name(mistake.prediction)),
+        100 * mistake.confidence, escaped(mistake.record));
   }
   return html + "</div>\n";
 }
 
 }  // namespace
 
-Confusion confusion_of(const engine::ClassResults& results, std::string weights, std::vector<std::string> names) {
+Confusion confusion_of(const engine::ClassResults& results, std::string weights,
+                       std::vector<std::string> names) {
   for (std::string& name : names) name = composed(name);
   Confusion confusion{std::move(weights), std::move(names), results.counts};
   for (const auto& [record, label, prediction, confidence] : results.worst) {
@@ -149,7 +152,8 @@ std::string confusion_html(const Confusion& confusion) {
   return fmt::format("<p>Tested with {}</p><div class=beside>{}{}</div>\n{}",
                      escaped(confusion.weights), html_table(rows),
                      classes.size() <= kMostDrawnClasses ? matrix_html(confusion, classes)
-                                                         : mistakes_html(confusion), pictures_html(confusion));
+                                                         : mistakes_html(confusion),
+                     pictures_html(confusion));
 }
 
 }  // namespace learner::monitor

@@ -119,11 +119,14 @@ void Monitor::test_ended(std::size_t net, const engine::Scores& scores) {
     record_classes(fmt::format("the weights of iteration {}", solver_.iteration()), scores);
 }
 
-void Monitor::best_kept(const Path& weights, const engine::Scores& scores) { record_classes(weights, scores); }
+void Monitor::best_kept(const Path& weights, const engine::Scores& scores) {
+  record_classes(weights, scores);
+}
 
 void Monitor::record_classes(std::string weights, const engine::Scores& scores) {
   if (recorder_ && scores.classes)
-    recorder_->set(confusion_of(*scores.classes, std::move(weights), scores.classes->source->classes().names()));
+    recorder_->set(confusion_of(*scores.classes, std::move(weights),
+                                scores.classes->source->classes().names()));
 }
 
 void Monitor::snapshot_began(const std::string& /*weights*/, const std::string& /*state*/,

@@ -25,8 +25,9 @@ void NextSteps::finish() {
     // The folder of a job has a net for this purpose. Any other deploy.prototxt may be another's.
     const Path deploy = net.origin.file().parent_path() / "deploy.prototxt";
     std::error_code error;
-    const std::string model =
-        param.paths_from_file() && std::filesystem::exists(deploy, error) ? deploy : net.origin.file();
+    const std::string model = param.paths_from_file() && std::filesystem::exists(deploy, error)
+                                  ? deploy
+                                  : net.origin.file();
     suggest("predict", {"learner", "predict", "--model", model, "--weights", result->weights,
                         "--images", "FOLDER"});
     suggest("export", {"learner", "export", "--model", model, "--weights", result->weights,

@@ -93,7 +93,8 @@ void TrainingLog::last_loss(std::optional<double> /*loss*/, std::optional<double
       << fmt::format("{} of this job's {} steps overflowed in fp16, and did not train the net",
                      skipped_steps_, steps_);
   if (shown) caffe_log::final_loss(solver_.iteration(), *shown);
-  has_stopped_early_ = solver_.was_interrupted();  // A stop in the last test comes too late to count.
+  has_stopped_early_ =
+      solver_.was_interrupted();  // A stop in the last test comes too late to count.
 }
 
 void TrainingLog::finish() { has_stopped_early_ ? caffe_log::stopped_early() : caffe_log::done(); }

@@ -15,7 +15,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Start::Rank, host, processors, device)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Start, time, step, command, folder, seed, versions, kernels,
                                    hardware)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Description, net, max_iter, samples_per_step, layers, starts)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Confusion::Mistake, record, label, prediction, confidence, picture)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Confusion::Mistake, record, label, prediction, confidence,
+                                   picture)
 
 // Run folders from before there were mistakes lack that field.
 void from_json(const nlohmann::json& value, Confusion& confusion) {
@@ -111,8 +112,11 @@ std::string to_text(const Metrics& metrics) {
 std::string to_text(const Description& description) { return document(description, 2); }
 
 std::string to_text(const Confusion& confusion) {
-  return document({{"weights", confusion.weights}, {"names", confusion.names}, {"counts", confusion.counts},
- {"mistakes", confusion.mistakes}}, -1);
+  return document({{"weights", confusion.weights},
+                   {"names", confusion.names},
+                   {"counts", confusion.counts},
+                   {"mistakes", confusion.mistakes}},
+                  -1);
 }
 
 std::optional<Metrics> parse_metrics(std::string_view line) {

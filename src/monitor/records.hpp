@@ -95,7 +95,7 @@ struct Confusion {
   std::string weights;
   std::vector<std::string> names;
   std::map<std::pair<Index, Index>, Index> counts;  // By label and prediction.
-  std::vector<Mistake> mistakes = {};  // The most confident ones.
+  std::vector<Mistake> mistakes = {};               // The most confident ones.
 };
 
 // Each is one or more whole lines.

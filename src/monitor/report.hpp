@@ -35,7 +35,8 @@ struct Curve {
 std::string chart(const std::string& title, const std::vector<Curve>& curves);
 
 // It reads the records of the mistakes, for their pictures.
-Confusion confusion_of(const engine::ClassResults& results, std::string weights, std::vector<std::string> names);
+Confusion confusion_of(const engine::ClassResults& results, std::string weights,
+                       std::vector<std::string> names);
 
 // A line for each class that has samples.
 std::vector<std::string> class_lines(const Confusion& confusion);

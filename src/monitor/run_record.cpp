@@ -114,8 +114,8 @@ Opening describe_run(const engine::Replica& replica, const caffe::SolverSpec& so
   param.set_random_seed(static_cast<std::int64_t>(replica.seed));
   param.clear_weights();
   for (const std::string& file : first_weights(solver, job)) param.add_weights(file);
-  for (const char* field :
-       {"net", "net_param", "train_net_param", "test_net", "test_net_param", "test_state", "paths_from_file", "batch_is_global"})
+  for (const char* field : {"net", "net_param", "train_net_param", "test_net", "test_net_param",
+                            "test_state", "paths_from_file", "batch_is_global"})
     param.GetReflection()->ClearField(&param, param.GetDescriptor()->FindFieldByName(field));
   const auto resolve = [&](const std::string& name, const std::string& text) {
     opening.resolved[name] = text;

@@ -22,7 +22,9 @@ std::optional<BestOutput> find_best_output(const caffe::SolverSpec& solver,
   const std::string& name = param.snapshot_best();
   if (name.empty()) return std::nullopt;
   if (model.nets.size() == 1 || !caffe::has_test_times(param))
-    origin.fail("snapshot_best", "snapshot_best needs tests; set test_interval or test_epochs, and give the net a data layer for the TEST phase");
+    origin.fail("snapshot_best",
+                "snapshot_best needs tests; set test_interval or test_epochs, and give the net a "
+                "data layer for the TEST phase");
   std::vector<std::string> names;
   for (std::size_t net = 1; net < model.nets.size(); ++net) {
     if (caffe::test_batches(param, net - 1) == 0) continue;
@@ -49,13 +51,16 @@ std::optional<BestOutput> find_best_output(const caffe::SolverSpec& solver,
 
 Patience::Patience(Solver& solver)
     : solver_(solver),
-      watched_(caffe::watches_tests(param_) ? find_best_output(solver.spec(), solver.replica().model)
-                                            : std::nullopt),
+      watched_(caffe::watches_tests(param_)
+                   ? find_best_output(solver.spec(), solver.replica().model)
+                   : std::nullopt),
       state_(solver.start().position().patience()) {
   solver.schedule().set_plateaus(static_cast<int>(state_.drops()));
   if (!watched_) return;
-  std::uint64_t subject = checksum(param_.snapshot_best(), caffe::test_batches(param_, watched_->test_net).value_or(0));
-  for (const auto& source : solver.replica().model.nets[watched_->test_net + 1].sources) subject += source->fingerprint();
+  std::uint64_t subject =
+      checksum(param_.snapshot_best(), caffe::test_batches(param_, watched_->test_net).value_or(0));
+  for (const auto& source : solver.replica().model.nets[watched_->test_net + 1].sources)
+    subject += source->fingerprint();
   // The next test then counts as an improvement.
   if (state_.subject() != subject) state_.clear_best();
   state_.set_subject(subject);
@@ -81,7 +86,8 @@ void Patience::test_ended(std::size_t net, const engine::Scores& scores) {
     LOG(INFO) << cause << ", so the training ends";
     return solver_.finish_early();
   }
-  if (param_.lr_policy() != "plateau" || state_.tests_on_plateau() < param_.plateau_patience()) return;
+  if (param_.lr_policy() != "plateau" || state_.tests_on_plateau() < param_.plateau_patience())
+    return;
   state_.set_tests_on_plateau(0);
   state_.set_drops(state_.drops() + 1);
   solver_.schedule().set_plateaus(static_cast<int>(state_.drops()));

@@ -90,15 +90,16 @@ RateSchedule::RateSchedule(const caffe::SolverSpec& solver)
 
 void RateSchedule::read_policy() {
   const std::map<std::string, Factor> policies{
-      {"fixed", fixed}, {"step", stepped},    {"multistep", multistep}, {"exp", exponential},
-      {"inv", inverse}, {"poly", polynomial}, {"sigmoid", sigmoid},     {"cosine", cosine}, {"plateau", fixed}};
+      {"fixed", fixed},     {"step", stepped},  {"multistep", multistep},
+      {"exp", exponential}, {"inv", inverse},   {"poly", polynomial},
+      {"sigmoid", sigmoid}, {"cosine", cosine}, {"plateau", fixed}};
   const auto policy = policies.find(param_.lr_policy());
   if (policy == policies.end()) {
     std::vector<std::string> names;
     names.reserve(policies.size());
     for (const auto& entry : policies) names.push_back(entry.first);
     origin_.fail("lr_policy", "lr_policy is \"{}\"; it must be one of {}", param_.lr_policy(),
-                       fmt::join(names, ", "));
+                 fmt::join(names, ", "));
   }
   factor_ = policy->second;
 }
@@ -108,7 +109,8 @@ void RateSchedule::check_fields() const {
   if (!param_.has_base_lr())
     origin_.fail("base_lr", "it has no base_lr, so the learning rate would be 0");
   const bool uses_gamma = factor_ == stepped || factor_ == multistep || factor_ == exponential;
-  const bool would_stall = param_.lr_policy() == "plateau" || (uses_gamma && factor_(param_, param_.max_iter() - 1) == 0);
+  const bool would_stall = param_.lr_policy() == "plateau" ||
+                           (uses_gamma && factor_(param_, param_.max_iter() - 1) == 0);
   if (would_stall && !param_.has_gamma()) {
     origin_.fail("lr_policy",
                  "lr_policy \"{}\" needs a gamma, such as 0.1; without one the learning rate would "
@@ -132,7 +134,9 @@ compiler::StepSize RateSchedule::at(int iteration) const {
       std::sqrt(1 - std::pow(param_.momentum2(), steps)) / (1 - std::pow(keep, steps));
   return {static_cast<float>(rate), static_cast<float>(keep),
           static_cast<float>(history_gain(iteration, rate)),
-          descent_method(param_.type()) >= ops::Descent::Method::adam ? static_cast<float>(correction) : 1,
+          descent_method(param_.type()) >= ops::Descent::Method::adam
+              ? static_cast<float>(correction)
+              : 1,
           // Early on, the average must forget the first weights quickly.
           std::min(param_.average_decay(), static_cast<float>(steps / (steps + 9)))};
 }
@@ -183,7 +187,7 @@ ops::UpdateRule update_rule_of(const caffe::SolverParameter& param) {
           .clip_norm = param.clip_gradients(),
           .trust = trust_of(param),
           .descent = descent_of(param),
-.averages = param.average_decay() > 0};
+          .averages = param.average_decay() > 0};
 }
 
 }  // namespace learner::train

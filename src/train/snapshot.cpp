@@ -85,7 +85,8 @@ std::vector<State::Part> stored_parts(const Model& model, bool has_trained_weigh
 
 // Calls visit(part, parameter) in the order of a .solverstate.
 template <class Visit>
-void for_histories(const std::vector<State::Part>& parts, const std::vector<ParameterId>& order, const Visit& visit) {
+void for_histories(const std::vector<State::Part>& parts, const std::vector<ParameterId>& order,
+                   const Visit& visit) {
   for (const State::Part part : parts) {
     for (const ParameterId id : order) visit(part, id);
   }
@@ -122,8 +123,8 @@ std::uint64_t write_model(OutputFile& file, const Model& model, const backend::S
 }  // namespace
 
 bool plans_snapshots(const caffe::SolverParameter& param) {
-  return param.snapshot() > 0 || param.snapshot_epochs() > 0 || param.snapshot_after_train() || param.snapshot_minutes() > 0 ||
-         !param.snapshot_best().empty();
+  return param.snapshot() > 0 || param.snapshot_epochs() > 0 || param.snapshot_after_train() ||
+         param.snapshot_minutes() > 0 || !param.snapshot_best().empty();
 }
 
 Snapshot read_snapshot(const Path& file, const JobFiles& files) {
@@ -140,7 +141,8 @@ Snapshot read_snapshot(const Path& file, const JobFiles& files) {
 void restore(engine::Replica& replica, const Snapshot& snapshot) {
   const std::vector<caffe::Blob>& history = snapshot.state.history;
   const auto& position = snapshot.state.position;
-  const std::vector<State::Part> parts = stored_parts(replica.model, position && position->weights_are_averaged());
+  const std::vector<State::Part> parts =
+      stored_parts(replica.model, position && position->weights_are_averaged());
   const std::size_t count = trained_parameters(replica.model) * parts.size();
   if (history.size() != count) {
     fail(
@@ -178,7 +180,8 @@ void check_weights_fit_format(const Model& model, const SnapshotOptions& options
   const NetGraph& net = model.nets.front().net;
   if (options.format == caffe::SolverParameter::HDF5) check_names_fit_hdf5(net);
   // The optimizer state may be larger than the weights.
-  const int copies = std::max<int>(options.has_diffs ? 2 : 1, stored_parts(model, model.layout.average_bytes > 0).size());
+  const int copies = std::max<int>(options.has_diffs ? 2 : 1,
+                                   stored_parts(model, model.layout.average_bytes > 0).size());
   std::size_t bytes = net.name.size() + options.notes.ByteSizeLong();
   for (const NetGraph::Layer& layer : net.layers) {
     bytes +=
@@ -205,9 +208,11 @@ void write_snapshot(const Model& model, const backend::StateCopy& copy,
   const std::vector<std::string> layers = layers_of(net);
   for (const std::string& name : layers) progress.position.add_layers(name);
   if (model.layout.average_bytes > 0) progress.position.set_weights_are_averaged(true);
-  for_histories(stored_parts(model, progress.position.weights_are_averaged()), history_order(net, layers), [&](State::Part part, ParameterId id) {
-    caffe::to_proto(model.table.parameters[id].shape, copy.read(part, id), *state.add_history());
-  });
+  for_histories(stored_parts(model, progress.position.weights_are_averaged()),
+                history_order(net, layers), [&](State::Part part, ParameterId id) {
+                  caffe::to_proto(model.table.parameters[id].shape, copy.read(part, id),
+                                  *state.add_history());
+                });
   std::vector<float> cosines = copy.cosines();
   cosines.resize(trained_parameters(model));
   if (std::ranges::count(cosines, 0.0F) < std::ssize(cosines))

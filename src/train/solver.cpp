@@ -57,7 +57,8 @@ Solver::~Solver() {
 
 Index Solver::samples_in(double epochs, const std::string& setting) const {
   const engine::CompiledNet& net = model_.nets.front();
-  if (net.sources.empty()) net.net.origin.fail("", "{} needs a training net with a database", setting);
+  if (net.sources.empty())
+    net.net.origin.fail("", "{} needs a training net with a database", setting);
   const double samples = std::round(epochs * static_cast<double>(net.sources.front()->size()));
   if (samples / static_cast<double>(samples_per_step()) + iteration_ >= INT32_MAX)
     fail("{} {:g} takes more steps than the limit of {}", setting, epochs, INT32_MAX);
@@ -75,7 +76,9 @@ int Solver::iteration_after(double epochs, const std::string& setting) const {
 void Solver::list_steps(double epochs) {
   constexpr int kMostListed = 10'000;
   caffe::SolverParameter& own = spec_.param;
-  if (epochs == 0 || own.max_iter() / own.stepsize() > kMostListed || samples_in(epochs, "") < samples_per_step()) return;
+  if (epochs == 0 || own.max_iter() / own.stepsize() > kMostListed ||
+      samples_in(epochs, "") < samples_per_step())
+    return;
   own.set_lr_policy("multistep");
   own.clear_stepvalue();
   while (own.stepvalue().empty() || *own.stepvalue().rbegin() < own.max_iter())
@@ -91,8 +94,10 @@ void Solver::resolve_epochs(std::optional<double> given) {
     own.set_max_iter(std::max(iteration_after(epochs, setting), iteration_));
     LOG(INFO) << fmt::format("{} {:g} sets max_iter: {}", setting, epochs, own.max_iter());
   }
-  if (own.has_warmup_epochs()) own.set_warmup_iter(iteration_after(own.warmup_epochs(), "warmup_epochs"));
-  for (const double epochs : own.stepvalue_epochs()) own.add_stepvalue(iteration_after(epochs, "stepvalue_epochs"));
+  if (own.has_warmup_epochs())
+    own.set_warmup_iter(iteration_after(own.warmup_epochs(), "warmup_epochs"));
+  for (const double epochs : own.stepvalue_epochs())
+    own.add_stepvalue(iteration_after(epochs, "stepvalue_epochs"));
   if (own.has_stepsize_epochs()) {
     const Index samples = samples_in(own.stepsize_epochs(), "stepsize_epochs");
     own.set_stepsize(static_cast<int>(std::max<Index>(divide_up(samples, samples_per_step()), 1)));

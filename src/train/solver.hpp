@@ -27,8 +27,8 @@ struct SolverOptions {
 
 // Gives the training net one rank's batch, and applies the solver's settings for several ranks.
 // `batch` overrides the net's own.
-void divide_among_ranks(const caffe::SolverParameter& param, std::optional<int> batch, caffe::NetSpec& net,
-                        compiler::DataParallelConfig& parallel);
+void divide_among_ranks(const caffe::SolverParameter& param, std::optional<int> batch,
+                        caffe::NetSpec& net, compiler::DataParallelConfig& parallel);
 
 // The training net and then the test nets, fitted into the memory. All ranks construct it. It
 // throws if the training net cannot be trained on these ranks, or cannot be saved.

@@ -16,14 +16,16 @@ Tests::Tests(Solver& solver) : solver_(solver) {
     const std::optional<int> batches = caffe::test_batches(param_, i);
     const engine::CompiledNet& net = model.nets[i + 1];
     if (!batches && net.sources.empty())
-      solver.spec().origin.fail("test_iter", "test net #{} reads no records, so it needs a test_iter", i);
+      solver.spec().origin.fail("test_iter",
+                                "test net #{} reads no records, so it needs a test_iter", i);
     // Only scores of the same records can be compared.
     std::optional<Index> start;
     if (batches && param_.snapshot_best().empty())
       start = i < position.test_samples_size() ? position.test_samples(i) : 0;
     engine::Evaluator& evaluator = evaluators_.emplace_back(
         solver.replica(), i + 1,
-        batches ? engine::TestSize{*batches} : engine::whole_test_size(net.net, net.batch(), net.sources, "a test_iter"),
+        batches ? engine::TestSize{*batches}
+                : engine::whole_test_size(net.net, net.batch(), net.sources, "a test_iter"),
         start, tallies_of_test(param_, model.specs[i + 1]));
     restore_recurrent_state(evaluator.net(), position, i + 1);
   }

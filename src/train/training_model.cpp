@@ -63,7 +63,8 @@ engine::Budget training_budget(distributed::World& world, const backend::Device&
 engine::ModelSpec model_spec_of(distributed::World& world, backend::Device& device,
                                 const caffe::SolverSpec& spec, const SolverOptions& options,
                                 const Start& start) {
-  engine::ModelSpec model{.specs = {caffe::train_net(spec)}, .open_source = {}, .target = device.target()};
+  engine::ModelSpec model{
+      .specs = {caffe::train_net(spec)}, .open_source = {}, .target = device.target()};
   compiler::DataParallelConfig parallel =
       options.parallel.value_or(compiler::DataParallelConfig{world.topology(), world.rank()});
   if (world.size() > 1 && !options.batch_size && !spec.param.batch_is_global())
@@ -74,7 +75,8 @@ engine::ModelSpec model_spec_of(distributed::World& world, backend::Device& devi
   model.open_source = data::source_opener(start.names_for(trained));
   parallel.options = engine::agree_on_exchange(world, device, parallel.options);
   engine::connect_ranks(device, parallel);
-  model.options = {.training = compiler::Training{update_rule_of(spec.param), std::move(parallel), spec.param.iter_size()},
+  model.options = {.training = compiler::Training{update_rule_of(spec.param), std::move(parallel),
+                                                  spec.param.iter_size()},
                    .left_out = options.left_out};
   model.requests.emplace_back();
   for (std::size_t i = 1; i < model.specs.size(); ++i)
@@ -92,8 +94,9 @@ void divide_among_ranks(const caffe::SolverParameter& param, std::optional<int> 
     const Index whole = caffe::batch_size(net);
     const int ranks = parallel.ranks();
     batch = static_cast<int>(divide_up<Index>(whole, ranks));
-    LOG_IF(WARNING, whole % ranks != 0) << fmt::format(
-        "{} ranks cannot divide the batch of {} evenly, so it becomes {}", ranks, whole, *batch * ranks);
+    LOG_IF(WARNING, whole % ranks != 0)
+        << fmt::format("{} ranks cannot divide the batch of {} evenly, so it becomes {}", ranks,
+                       whole, *batch * ranks);
     parallel.options.divides_batch = true;
   }
   if (batch) caffe::set_batch_size(net, *batch);

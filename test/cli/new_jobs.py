@@ -30,7 +30,9 @@ def write_photos(folder, count=8, size=(48, 40), names=COLOURS):
         for number in range(count):
             draw = random.Random(f"{folder.name}{name}{number}")
             noise = Image.frombytes("RGB", size, draw.randbytes(3 * size[0] * size[1]))
-            Image.blend(Image.new("RGB", size, COLOURS[name]), noise, 0.3).save(folder / name / f"{number}.jpg")
+            Image.blend(Image.new("RGB", size, COLOURS[name]), noise, 0.3).save(
+                folder / name / f"{number}.jpg"
+            )
 
 
 def safetensors(tensors, kind="F32"):
@@ -40,7 +42,11 @@ def safetensors(tensors, kind="F32"):
         raw = array.array("f", values).tobytes()
         if kind == "BF16":
             raw = array.array("H", raw)[1::2].tobytes()
-        header[name] = {"dtype": kind, "shape": shape, "data_offsets": [len(content), len(content) + len(raw)]}
+        header[name] = {
+            "dtype": kind,
+            "shape": shape,
+            "data_offsets": [len(content), len(content) + len(raw)],
+        }
         content += raw
     text = json.dumps(header).encode()
     return struct.pack("<Q", len(text)) + text + content

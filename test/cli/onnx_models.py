@@ -27,10 +27,14 @@ def model_of(nodes, opset, shape):
     nodes = re.sub(r"\([^()]*\)", lambda call: re.sub(operand, literal, call[0]), nodes).replace(";", "\n")
     draw = numpy.random.default_rng(1)
     for name, sizes in dict(re.findall(r"\b([a-z]+_(\d[\dx]*))\b", nodes)).items():
-        constants[name] = draw.uniform(0.2 if name[0] == "v" else -1, 1, [*map(int, sizes.split("x"))]).astype("float32")
+        constants[name] = draw.uniform(
+            0.2 if name[0] == "v" else -1, 1, [*map(int, sizes.split("x"))]
+        ).astype("float32")
     head = f'<ir_version: 10, opset_import: ["": {opset}]> net (float[{shape}] x) => (float[] y)'
     model = onnx.parser.parse_model(f"{head} {{ {nodes} }}")
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(value, name) for name, value in constants.items()
+    )
     return model
 
 
@@ -41,7 +45,9 @@ def main():
     for name, (nodes, opset, shape) in asked["models"].items():
         file = request.with_name(f"{name}.onnx")
         model = model_of(nodes, opset, shape)
-        onnx.save(model, file, save_as_external_data="external" in name, location=f"{name}.data", size_threshold=100)
+        onnx.save(
+            model, file, save_as_external_data="external" in name, location=f"{name}.data", size_threshold=100
+        )
         if not asked["images"]:
             continue
         session = onnxruntime.InferenceSession(file)

@@ -115,8 +115,8 @@ def test_each_layer_is_exported(job, readers, first):
         'type: "Pooling" bottom: "positive" top: "mean" pooling_param { pool: STOCHASTIC kernel_size: 2 }',
         'type: "Pooling" bottom: "positive" top: "means" pooling_param { pool: AVE global_pooling: true }',
         *(
-            f'type: "Arithmetic" bottom: ["x", "means"] top: "{kind}" arithmetic_param {{ operation: {kind} }}'
-            for kind in ("ADD", "SUB", "MUL", "DIV", "MAX", "MIN")
+            f'type: "Arithmetic" bottom: ["x", "means"] top: "{op}" arithmetic_param {{ operation: {op} }}'
+            for op in ("ADD", "SUB", "MUL", "DIV", "MAX", "MIN")
         ),
         'type: "Reshape" bottom: "x" top: "tokens" reshape_param { shape { dim: [0, -1, 12] } }',
         'type: "Parameter" top: "token" parameter_param { shape { dim: [1, 1, 12] } }',

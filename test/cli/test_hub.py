@@ -49,16 +49,28 @@ class Hub:
     def answer(self, path):
         headers = {"X-Repo-Commit": self.commit}
         if path.endswith("README.md"):
-            return 200, headers | {"ETag": f'W/"{hashlib.sha1(b"blob %d%c" % (len(CARD), 0) + CARD).hexdigest()}"'}, CARD
+            return (
+                200,
+                headers | {"ETag": f'W/"{hashlib.sha1(b"blob %d%c" % (len(CARD), 0) + CARD).hexdigest()}"'},
+                CARD,
+            )
         if not path.endswith("/owner/model/resolve/main/model.safetensors"):
             return 404, headers, b"Entry not found"
-        return self.status, headers | {"X-Linked-Etag": f'"{self.hash}"', "Location": f"{self.store.url}/blob"}, b""
+        return (
+            self.status,
+            headers | {"X-Linked-Etag": f'"{self.hash}"', "Location": f"{self.store.url}/blob"},
+            b"",
+        )
 
     def stored(self, _):
         return 200, {"Content-Length": len(self.weights), "ETag": f'"{"f" * 64}"'}, self.sent
 
     def environment(self, **more):
-        others = {name: value for name, value in os.environ.items() if "HF_" not in name and "proxy" not in name.lower()}
+        others = {
+            name: value
+            for name, value in os.environ.items()
+            if "HF_" not in name and "proxy" not in name.lower()
+        }
         return others | {"HF_HOME": str(self.job.folder / "home"), "HF_ENDPOINT": self.front.url + "/"} | more
 
     def files(self):
@@ -93,13 +105,18 @@ def test_the_token_goes_only_to_the_hub(job, hub, is_in_file):
     (job.folder / "home").mkdir()
     (job.folder / "home/token").write_text("hf_stored\n")
     log = job.run(*NEW, env=hub.environment(HF_TOKEN="" if is_in_file else "hf_given")).stderr
-    assert {token for _, token in hub.front.requests} == {"Bearer hf_stored" if is_in_file else "Bearer hf_given"}
+    assert {token for _, token in hub.front.requests} == {
+        "Bearer hf_stored" if is_in_file else "Bearer hf_given"
+    }
     assert hub.store.requests == [("/blob", None)]
     assert not any(token in log for token in ("hf_stored", "hf_given"))
 
 
 def test_a_proxy_is_used(job, hub):
-    job.run(*NEW, env=hub.environment(HF_ENDPOINT="http://hub.invalid", http_proxy=hub.front.url, no_proxy="127.0.0.1"))
+    job.run(
+        *NEW,
+        env=hub.environment(HF_ENDPOINT="http://hub.invalid", http_proxy=hub.front.url, no_proxy="127.0.0.1"),
+    )
     assert hub.front.requests[0][0] == "http://hub.invalid/owner/model/resolve/main/model.safetensors"
 
 
@@ -114,7 +131,10 @@ def test_offline_the_cache_is_used_or_else_the_message_says_what_to_do(job, hub)
     assert "the copy in the cache is used" in job.run(*NEW, env=hub.environment()).stderr
 
 
-@pytest.mark.parametrize(("message", "change"), [("was cut", lambda sent: sent[:100000]), ("checksum", lambda sent: sent[:-1] + b"!")])
+@pytest.mark.parametrize(
+    ("message", "change"),
+    [("was cut", lambda sent: sent[:100000]), ("checksum", lambda sent: sent[:-1] + b"!")],
+)
 def test_a_bad_download_leaves_nothing_and_the_next_one_works(job, hub, message, change):
     hub.sent = change(hub.weights)
     assert message in job.error(*NEW, env=hub.environment())
@@ -124,7 +144,9 @@ def test_a_bad_download_leaves_nothing_and_the_next_one_works(job, hub, message,
     job.run(*NEW, env=hub.environment())
 
 
-@pytest.mark.parametrize(("status", "message"), [(401, "HF_TOKEN"), (404, "no model.safetensors"), (500, "500")])
+@pytest.mark.parametrize(
+    ("status", "message"), [(401, "HF_TOKEN"), (404, "no model.safetensors"), (500, "500")]
+)
 def test_a_refusal_is_explained(job, hub, status, message):
     hub.status = status
     assert message in job.error(*NEW, env=hub.environment())

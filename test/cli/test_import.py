@@ -12,10 +12,15 @@ from new_jobs import layers_of, write_photos
 from PIL import Image
 
 SCRIPT = Path(__file__).with_name("onnx_models.py").read_text()
-FILES = ["--model=job/deploy.prototxt", "--weights=job/weights.caffemodel", "--scale=0.02", "--mean_value=128"]
+FILES = [
+    "--model=job/deploy.prototxt",
+    "--weights=job/weights.caffemodel",
+    "--scale=0.02",
+    "--mean_value=128",
+]
 TOKENS = "r = Reshape(x, [0, 12, 16]);"
-CLASSIFIER = """c = Conv<pads=[1,1,1,1]>(x, w_6x3x3x3, b_6); r = Relu(c); p = GlobalAveragePool(r); f = Flatten(p);
-    s = Gemm<transB=1>(f, w_7x6, b_7); y = Softmax(s)"""
+CLASSIFIER = """c = Conv<pads=[1,1,1,1]>(x, w_6x3x3x3, b_6); r = Relu(c); p = GlobalAveragePool(r);
+    f = Flatten(p); s = Gemm<transB=1>(f, w_7x6, b_7); y = Softmax(s)"""
 
 # The nodes, and the layers that they must become if that is part of the test.
 MODELS = {
@@ -34,10 +39,15 @@ MODELS = {
     "one_output": ("f = Flatten(x); y = Gemm<transB=1>(f, w_1x192, b_1)", "Reshape InnerProduct"),
     "one_gain": ("a = Mul(x, w_1); s = Selu(a); m = ReduceMin<axes=[1]>(s); y = MatMul(m, w_8)", None),
     "learned_query": (
-        "h = Reshape(x, [2, 12, 8]); k = Transpose<perm=[0,2,1]>(h); s = MatMul(w_2x3x8, k); y = Reshape(s, [1, -1])",
+        """h = Reshape(x, [2, 12, 8]); k = Transpose<perm=[0,2,1]>(h); s = MatMul(w_2x3x8, k);
+        y = Reshape(s, [1, -1])""",
         None,
     ),
-    "uneven_resize": ("y = Resize<coordinate_transformation_mode=\"asymmetric\", nearest_mode=\"floor\">(x, , [1.0, 1.0, 0.6666667, 1.2])", None),
+    "uneven_resize": (
+        'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
+        "(x, , [1.0, 1.0, 0.6666667, 1.2])",
+        None,
+    ),
     "clip": ("y = Clip(x, 0.0, 100.0)", "Clip"),
     "layer_norm": (
         """m = ReduceMean<axes=[-1]>(x); d = Sub(x, m); p = Pow(d, 2.0); v = ReduceMean<axes=[-1]>(p);
@@ -45,13 +55,17 @@ MODELS = {
         "LayerNorm",
     ),
     "group_norm": (
-        """c = Conv(x, w_4x3x1x1); r = Reshape(c, [0, 2, -1]); n = InstanceNormalization(r, [1.0, 1.0], [0.0, 0.0]);
-        s = Shape(c); b = Reshape(n, s); g = Mul(b, w_4x1x1); y = Add(g, b_4x1x1)""",
+        """c = Conv(x, w_4x3x1x1); r = Reshape(c, [0, 2, -1]); s = Shape(c);
+        n = InstanceNormalization(r, [1.0, 1.0], [0.0, 0.0]);
+        b = Reshape(n, s); g = Mul(b, w_4x1x1); y = Add(g, b_4x1x1)""",
         "Convolution GroupNorm",
     ),
     "batch_norm": ("y = BatchNormalization<epsilon=0.01>(x, w_3, b_3, m_3, v_3)", "BatchNorm Scale"),
     "linear": (f"{TOKENS} m = MatMul(r, w_16x5); y = Add(b_5, m)", "Reshape InnerProduct"),
-    "product_read_twice": (f"{TOKENS} m = MatMul(r, w_16x5); i = Identity(m); a = Add(i, b_5); y = Mul(a, m)", None),
+    "product_read_twice": (
+        f"{TOKENS} m = MatMul(r, w_16x5); i = Identity(m); a = Add(i, b_5); y = Mul(a, m)",
+        None,
+    ),
     "attention": (
         """r = Reshape(x, [1, 4, 3, 2, 8]); t = Transpose<perm=[2,0,3,1,4]>(r); a, b, c = Split(t);
         q = Squeeze(a, [0]); k = Squeeze(b, [0]); v = Squeeze(c, [0]); kt = Transpose<perm=[0,1,3,2]>(k);
@@ -59,7 +73,8 @@ MODELS = {
         "Reshape Permute Slice Reshape Reshape Reshape Attention",
     ),
     "heads_in_the_batch": (
-        f"""{TOKENS} t = Transpose<perm=[1,0,2]>(r); h = Reshape(t, [12, 2, 8]); q = Transpose<perm=[1,0,2]>(h);
+        f"""{TOKENS} t = Transpose<perm=[1,0,2]>(r); h = Reshape(t, [12, 2, 8]);
+        q = Transpose<perm=[1,0,2]>(h);
         k = Transpose<perm=[1,2,0]>(h); s = MatMul(q, k); m = Add(s, w_2x12x12); p = Softmax(m);
         o = MatMul(p, q); u = Transpose<perm=[1,0,2]>(o); f = Reshape(u, [12, 16]); g = Gemm(f, w_16x3);
         b = Reshape(g, [12, 1, 3]); y = Transpose<perm=[1,0,2]>(b)""",
@@ -71,7 +86,10 @@ MODELS = {
         y = Add(c, b_1x13x16)""",
         "Reshape Parameter Expand Concat Bias",
     ),
-    "gate": ("m = ReduceMean<axes=[2,3]>(x); g = HardSigmoid(m); y = Mul(x, g)", "Pooling HardSigmoid Arithmetic"),
+    "gate": (
+        "m = ReduceMean<axes=[2,3]>(x); g = HardSigmoid(m); y = Mul(x, g)",
+        "Pooling HardSigmoid Arithmetic",
+    ),
     "same_padding": (
         """c = Conv<auto_pad="SAME_UPPER", strides=[2,2], group=3>(x, w_6x1x3x3);
         y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[0,0,1,1]>(c)""",
@@ -79,15 +97,27 @@ MODELS = {
     ),
     "average": ("y = AveragePool<kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,0], ceil_mode=1>(x)", None),
     "one_axis": (f"{TOKENS} c = Conv<dilations=[2]>(r, w_2x12x3); y = MaxPool<kernel_shape=[2]>(c)", None),
-    "deconvolution": ("y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(x, w_3x2x3x3, b_2)", None),
-    "slices": ("a = Slice(x, [6, 1], [-100, 7], [3, 2], [-2, 3]); y = Gather<axis=1>(a, [[2, 0], [-1, 1]])", None),
-    "pads": ('a = Pad<mode="reflect">(x, [0, 0, 2, -1, 0, 0, 1, 3]); y = Pad(a, [0, 1, 0, 1, 0, 0, 0, 0], 0.5)', None),
+    "deconvolution": (
+        "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(x, w_3x2x3x3, b_2)",
+        None,
+    ),
+    "slices": (
+        "a = Slice(x, [6, 1], [-100, 7], [3, 2], [-2, 3]); y = Gather<axis=1>(a, [[2, 0], [-1, 1]])",
+        None,
+    ),
+    "pads": (
+        'a = Pad<mode="reflect">(x, [0, 0, 2, -1, 0, 0, 1, 3]); y = Pad(a, [0, 1, 0, 1, 0, 0, 0, 0], 0.5)',
+        None,
+    ),
     "resize": (
         'a = Resize(x, , [1.0, 1.0, 1.5, 0.5]); y = Resize<mode="linear">(a, , [1.0, 1.0, 2.0, 2.0])',
         None,
     ),
-    "reductions": ("a = ReduceMax<axes=[1]>(x); b = ReduceL2<axes=[1,3]>(x); c = Sub(a, b); y = LogSoftmax(c)", None),
-    "shuffle": ('t = Tile(x, [1, 4, 1, 1]); s = PRelu(t, w_12x1x1); y = DepthToSpace<blocksize=2>(s)', None),
+    "reductions": (
+        "a = ReduceMax<axes=[1]>(x); b = ReduceL2<axes=[1,3]>(x); c = Sub(a, b); y = LogSoftmax(c)",
+        None,
+    ),
+    "shuffle": ("t = Tile(x, [1, 4, 1, 1]); s = PRelu(t, w_12x1x1); y = DepthToSpace<blocksize=2>(s)", None),
     "mask": ("n = Range(0, 8, 1); l = Less(n, 5); m = Where(l, x, -1e38); y = Softmax(m)", None),
     "standardised_weights": (
         "m = ReduceMean<axes=[1,2,3]>(w_2x3x3x3); w = Sub(w_2x3x3x3, m); y = Conv(x, w)",
@@ -144,7 +174,8 @@ def test_weights_that_two_nodes_use_stay_tied(job, readers):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "batch"), [("y = Softmax<axis=0>(a)", 2), ("s = Shape<end=1>(x); n = Cast<to=1>(s); y = Div(a, n)", "n")]
+    ("nodes", "batch"),
+    [("y = Softmax<axis=0>(a)", 2), ("s = Shape<end=1>(x); n = Cast<to=1>(s); y = Div(a, n)", "n")],
 )
 def test_a_net_that_depends_on_its_batch_keeps_it(job, readers, nodes, batch):
     write_models(job.folder, readers, {"mixed": (f"a = Mul(x, w_8); {nodes}", 17, f"{batch}, 3, 8, 8")})
@@ -166,14 +197,17 @@ def test_one_error_lists_all_that_is_not_supported(job, readers):
         e = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x); f = mine.Op(x); y = Sum(c, d, e, f)"""
     write_models(job.folder, readers, {"odd": (nodes, 17, ONE)})
     message = job.error("learner", "import", "odd.onnx")
-    assert re.search(r"not supported: Det, Erf, Floor, Hardmax, MaxPool \(.*dilation\), Sin, mine.Op$", message)
+    assert re.search(
+        r"not supported: Det, Erf, Floor, Hardmax, MaxPool \(.*dilation\), Sin, mine.Op$", message
+    )
     assert not (job.folder / "job").exists()
 
 
 def test_a_hostile_graph_is_refused(job, readers):
     graphs = {
         "far more values": "c = ConstantOfShape([40000, 40000]); y = Add(x, c)",
-        "more values than": "c = ConstantOfShape([9000000]);" + "".join(f"a{i} = Reshape(x, c);" for i in range(99))
+        "more values than": "c = ConstantOfShape([9000000]);"
+        + "".join(f"a{i} = Reshape(x, c);" for i in range(99))
         + f"y = Sum({', '.join(f'a{i}' for i in range(99))})",
         "no earlier node": "a = Relu(y); y = Add(a, x)",
         "outside its axis": "y = Gather(x, 5)",

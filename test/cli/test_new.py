@@ -29,7 +29,9 @@ def files_in(job, database):
 
 @pytest.mark.usefixtures("photos")
 def test_two_commands_train_a_model_and_name_the_commands_that_use_it(job):
-    log = job.run("learner", "new", "resnet18", "--data=photos", "--pretrained=none", "--size=32", "--epochs=30").stderr
+    log = job.run(
+        "learner", "new", "resnet18", "--data=photos", "--pretrained=none", "--size=32", "--epochs=30"
+    ).stderr
     assert {path.name for path in (job.folder / "job").iterdir()} == FILES | {"train_lmdb", "val_lmdb"}
     training, validation = files_in(job, "train_lmdb"), files_in(job, "val_lmdb")
     assert (len(training), len(validation), len(training | validation)) == (18, 6, 24)
@@ -200,7 +202,7 @@ def test_weights_and_their_preprocessing_come_from_a_folder(job, kind):
 def test_weights_of_another_architecture_are_refused(job):
     tensors = mobilenet_tensors(job)
     for message, changed in {
-        'also have the tensors blocks.7.weight': tensors | {"blocks.7.weight": ([1], [1])},
+        "also have the tensors blocks.7.weight": tensors | {"blocks.7.weight": ([1], [1])},
         'no tensor "bn1.bias"': {name: tensor for name, tensor in tensors.items() if name != "bn1.bias"},
         "16x3x3x3, not 16x27": tensors | {"conv_stem.weight": ([16, 27], [0] * 432)},
         "not finite": tensors | {"bn1.bias": ([16], [float("nan")] * 16)},
@@ -242,7 +244,12 @@ def test_a_damaged_file_of_weights_is_refused(job, message):
 
 
 # The first five scores that timm 1.0 gives for the picture below, with its own preprocessing.
-TIMM_SCORES = {('resnet18', 'fc'): [-9.294, -5.34, -7.886, -8.041, -7.266], ('mobilenet_v3', 'classifier'): [-0.109, 0.293, -0.907, -1.169, 0.601], ('convnext_tiny', 'head.fc'): [-0.036, 2.261, 0.16, -1.078, 0.216], ('vit_tiny', 'head'): [-4.736, 1.743, -0.403, -0.145, 0.421]}
+TIMM_SCORES = {
+    ("resnet18", "fc"): [-9.294, -5.34, -7.886, -8.041, -7.266],
+    ("mobilenet_v3", "classifier"): [-0.109, 0.293, -0.907, -1.169, 0.601],
+    ("convnext_tiny", "head.fc"): [-0.036, 2.261, 0.16, -1.078, 0.216],
+    ("vit_tiny", "head"): [-4.736, 1.743, -0.403, -0.145, 0.421],
+}
 
 
 @pytest.mark.parametrize(("model", "head"), TIMM_SCORES)

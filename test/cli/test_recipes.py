@@ -1,6 +1,7 @@
 """Augmentations, optimisers and the controls of a run's length and rate."""
 
 import json
+import math
 import re
 
 import pytest
@@ -36,7 +37,9 @@ def test_a_recipe_changes_the_result_but_not_with_the_ranks_or_a_resume(job, nam
     job.train()
     plain = job.weights(LAST)
     job.edit("net.prototxt", AUGMENTED, f"{AUGMENTED} {transform}")
-    job.edit("net.prototxt", "batch_size: 12", f"batch_size: 12 balance_classes: {str(name == 'balance').lower()}")
+    job.edit(
+        "net.prototxt", "batch_size: 12", f"batch_size: 12 balance_classes: {str(name == 'balance').lower()}"
+    )
     settings = f"--set={solver} snapshot: 3 batch_is_global: true"
     job.train(settings, "--overwrite")
     whole = job.weights(LAST)
@@ -60,7 +63,9 @@ def test_the_weights_file_and_the_tests_have_the_average(job):
     job.edit("solver.prototxt", "test_iter: 3", "")
     log = job.train("--set=average_decay: 0.25", "--overwrite")
     tested = job.run("learner", "test", "--model=net.prototxt", f"--weights={LAST}").stderr
-    assert values_in_log(log, r"#1: loss = (\S+)")[-1] == pytest.approx(values_in_log(tested, r"\] loss = (\S+)")[0])
+    assert values_in_log(log, r"#1: loss = (\S+)")[-1] == pytest.approx(
+        values_in_log(tested, r"\] loss = (\S+)")[0]
+    )
 
 
 def test_each_block_learns_at_a_fraction_of_the_next_ones_rate(job):
@@ -70,6 +75,32 @@ def test_each_block_learns_at_a_fraction_of_the_next_ones_rate(job):
         layers = layers_of(job, "out/small_iter_1.caffemodel")
         moves.append([sum(map(abs, layers[name].blobs[0].diff)) for name in ("conv", "scores")])
     assert moves[1] == pytest.approx([moves[0][0] / 4, moves[0][1]], rel=1e-3)
+
+
+@pytest.mark.parametrize("mixing", ["mixup_alpha: 1", "cutmix_alpha: 1"])
+def test_mixed_labels_count_as_much_as_their_images_show(job, mixing):
+    """A pixel is its image's label, so a sample's mean is the share of class 1. Its score is 4 x that."""
+    pixels = {
+        i: job.caffe.Datum(channels=1, height=8, width=8, label=i % 2, data=bytes([i % 2 * 250] * 64))
+        for i in range(50)
+    }
+    job.write_records("train_db", {i: datum.SerializeToString() for i, datum in pixels.items()})
+    (job.folder / "net.prototxt").write_text(f"""
+        layer {{ type: "Data" top: ["data", "label"] transform_param {{ scale: 0.004 {mixing} }}
+          data_param {{ source: "train_db" batch_size: 40 }} }}
+        layer {{ type: "Reduction" bottom: "data" top: "share"
+          reduction_param {{ operation: MEAN axis: 1 }} }}
+        layer {{ name: "score" type: "InnerProduct" bottom: "share" top: "score"
+          inner_product_param {{ num_output: 1 weight_filler {{ value: 4 }} }} }}
+        layer {{ type: "Pad" bottom: "score" top: "scores" pad_param {{ before: 1 after: 0 }} }}
+        layer {{ type: "SoftmaxWithLoss" bottom: ["scores", "label"] top: "loss" }}
+        layer {{ type: "Split" bottom: "share" top: "shown" }}""")
+    job.edit("solver.prototxt", "test_iter: 3 test_interval: 3", "")
+    log = job.train("--set=max_iter: 1")
+    shares = values_in_log(log, r"shown = (\S+)")
+    assert sum(0.05 < share < 0.95 for share in shares) > 20
+    expected = sum(math.log1p(math.exp(4 * share)) - 4 * share * share for share in shares) / 40
+    assert values_in_log(log, r"#0: loss = (\S+)") == [pytest.approx(expected, abs=2e-3)]
 
 
 def test_mixed_labels_are_refused_by_a_loss_that_cannot_weigh_them(job):
@@ -125,21 +156,30 @@ def test_a_run_stops_early_also_after_a_resume(job, ranks):
     assert "has not improved in 3 tests" in log
     assert "Optimization Done" in log
     assert job.snapshots() == [4, 6]
-    assert steps_of_tests(job.train(f"{STALLED} stop_patience: 3", "--snapshot=out/small_iter_4.solverstate")) == [4, 6]
+    assert steps_of_tests(
+        job.train(f"{STALLED} stop_patience: 3", "--snapshot=out/small_iter_4.solverstate")
+    ) == [4, 6]
     # The best loss says nothing about the accuracy.
     settings = STALLED.replace("'loss'", "'accuracy'")
-    assert steps_of_tests(job.train(f"{settings} stop_patience: 3", "--snapshot=out/small_iter_4.solverstate")) == [4, 6, 8, 10]
+    assert steps_of_tests(
+        job.train(f"{settings} stop_patience: 3", "--snapshot=out/small_iter_4.solverstate")
+    ) == [4, 6, 8, 10]
 
 
 def test_freezing_every_layer_is_refused(job):
-    assert "no layer to train" in job.error("learner", "--solver=solver.prototxt", "--set=freeze_until: 'scores'")
+    assert "no layer to train" in job.error(
+        "learner", "--solver=solver.prototxt", "--set=freeze_until: 'scores'"
+    )
 
 
 def test_the_rate_drops_on_a_plateau_also_after_a_resume(job):
     settings = f"{STALLED} lr_policy: 'plateau' plateau_patience: 2 snapshot: 4".replace("30", "10")
     rates = [0.02] * 4 + [0.01] * 4 + [0.005] * 2
     assert values_in_log(job.train(settings), r"lr = ([\d.]+)") == rates
-    assert values_in_log(job.train(settings, "--snapshot=out/small_iter_4.solverstate"), r"lr = ([\d.]+)") == rates[4:]
+    assert (
+        values_in_log(job.train(settings, "--snapshot=out/small_iter_4.solverstate"), r"lr = ([\d.]+)")
+        == rates[4:]
+    )
 
 
 def test_balanced_sampling_draws_the_classes_equally_often(job):
@@ -152,4 +192,7 @@ def test_balanced_sampling_draws_the_classes_equally_often(job):
     )
     (job.folder / "net.prototxt").write_text((job.folder / "net.prototxt").read_text() + counters)
     log = job.train("--set=max_iter: 1")
-    assert dict(re.findall(r"Train net output #\d: (count\d) = (\d+)", log)) == {"count0": "200", "count1": "100"}
+    assert dict(re.findall(r"Train net output #\d: (count\d) = (\d+)", log)) == {
+        "count0": "200",
+        "count1": "100",
+    }

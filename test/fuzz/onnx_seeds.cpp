@@ -47,8 +47,10 @@ const std::vector<SeedOp> kSeedOps{
     {"Gelu", "@"}};
 
 void add_constant(onnx::GraphProto& graph, const std::string& name) {
-  static const std::map<std::string, Shape> shapes{{"w", {2, 2, 2, 2}}, {"matrix", {2, 1}}, {"b", {2}}};
-  static const std::map<std::string, Shape> lists{{"one", {1}}, {"pair", {1, -1}}, {"sizes", {1, 1, 2, 2}}};
+  static const std::map<std::string, Shape> shapes{
+      {"w", {2, 2, 2, 2}}, {"matrix", {2, 1}}, {"b", {2}}};
+  static const std::map<std::string, Shape> lists{
+      {"one", {1}}, {"pair", {1, -1}}, {"sizes", {1, 1, 2, 2}}};
   onnx::TensorProto& tensor = *graph.add_initializer();
   tensor.set_name(name);
   tensor.set_data_type(lists.contains(name) ? onnx::TensorProto::INT64 : onnx::TensorProto::FLOAT);
@@ -60,7 +62,8 @@ void add_constant(onnx::GraphProto& graph, const std::string& name) {
   tensor.set_raw_data(std::string(sizeof(float) * element_count(shapes.at(name)), '?'));
 }
 
-onnx::NodeProto& add_node(onnx::GraphProto& graph, const char* type, const std::vector<std::string>& inputs, const char* output) {
+onnx::NodeProto& add_node(onnx::GraphProto& graph, const char* type,
+                          const std::vector<std::string>& inputs, const char* output) {
   onnx::NodeProto& node = *graph.add_node();
   node.set_op_type(type);
   node.mutable_input()->Assign(inputs.begin(), inputs.end());

@@ -157,7 +157,9 @@ Seeds safetensors_seeds() {
   return {static_cast<char>(header.size()) + std::string(7, '\0') + header + "0123456789"};
 }
 
-void import_model(const std::string& bytes) { models::importer::import_onnx(as_file(bytes)).net.layers_text(); }
+void import_model(const std::string& bytes) {
+  models::importer::import_onnx(as_file(bytes)).net.layers_text();
+}
 
 void plan_net(const std::string& bytes) {
   const JobFiles no_files([](const JobFiles::Look&) -> std::string { fail("there are no files"); });
@@ -189,10 +191,14 @@ Seeds net_seeds() {
 }  // namespace
 
 const std::vector<Target>& targets() {
-  static const std::vector<Target> all{
-      {"lists", read_list, list_seeds},   {"data", read_data, data_seeds},
-      {"ddl", read_ddl, ddl_seeds},       {"tar", read_tar, tar_seeds},
-      {"state", read_state, state_seeds}, {"plan", plan_net, net_seeds}, {"safetensors", read_safetensors, safetensors_seeds}, {"onnx", import_model, onnx_seeds}};
+  static const std::vector<Target> all{{"lists", read_list, list_seeds},
+                                       {"data", read_data, data_seeds},
+                                       {"ddl", read_ddl, ddl_seeds},
+                                       {"tar", read_tar, tar_seeds},
+                                       {"state", read_state, state_seeds},
+                                       {"plan", plan_net, net_seeds},
+                                       {"safetensors", read_safetensors, safetensors_seeds},
+                                       {"onnx", import_model, onnx_seeds}};
   return all;
 }
 

@@ -133,8 +133,9 @@ cublasStatus_t stacked_gemm(cublasHandle_t handle, cublasOperation_t a_operation
                             cublasOperation_t b_operation, int m, int n, int k, const void* alpha,
                             const void* a, cudaDataType a_type, int lda, Stride a_stride,
                             const void* b, cudaDataType b_type, int ldb, Stride b_stride,
-                            const void* beta, void* c, cudaDataType c_type, int ldc, Stride c_stride,
-                            int count, cublasComputeType_t arithmetic, cublasGemmAlgo_t algorithm) {
+                            const void* beta, void* c, cudaDataType c_type, int ldc,
+                            Stride c_stride, int count, cublasComputeType_t arithmetic,
+                            cublasGemmAlgo_t algorithm) {
   require(count > 0 && c_stride >= Stride{ldc} * n, kStackedGemm, "{} results lie {} values apart",
           count, c_stride);
   const auto bytes = [](cudaDataType type) { return type == CUDA_R_32F ? 4 : 2; };
@@ -142,7 +143,8 @@ cublasStatus_t stacked_gemm(cublasHandle_t handle, cublasOperation_t a_operation
     gemm(handle, a_operation, b_operation, m, n, k, alpha,
          static_cast<const std::byte*>(a) + i * a_stride * bytes(a_type), a_type, lda,
          static_cast<const std::byte*>(b) + i * b_stride * bytes(b_type), b_type, ldb, beta,
-         static_cast<std::byte*>(c) + i * c_stride * bytes(c_type), c_type, ldc, arithmetic, algorithm);
+         static_cast<std::byte*>(c) + i * c_stride * bytes(c_type), c_type, ldc, arithmetic,
+         algorithm);
   }
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -194,8 +196,8 @@ cublasStatus_t get_version(cublasHandle_t /*handle*/, int* version) {
 Functions cublas_functions() {
   // The header overloads these two names.
   return {{kGemm, reinterpret_cast<void*>(decltype(decltype(&gemm){cublasGemmEx}){gemm})},
-          {kStackedGemm, reinterpret_cast<void*>(decltype(decltype(&stacked_gemm){
-                             cublasGemmStridedBatchedEx}){stacked_gemm})},
+          {kStackedGemm, reinterpret_cast<void*>(decltype(
+                             decltype(&stacked_gemm){cublasGemmStridedBatchedEx}){stacked_gemm})},
           LEARNER_STAND_IN(cublasCreate_v2, create),
           LEARNER_STAND_IN(cublasDestroy_v2, destroy),
           LEARNER_STAND_IN(cublasSetStream_v2, set_stream),

@@ -22,7 +22,16 @@ def learner_accuracy(options: argparse.Namespace, folder: Path) -> float:
     settings = f"""net: "{folder}/net.prototxt" snapshot_prefix: "{folder}/net" random_seed: {options.seed}
         max_iter: {steps} test_interval: {steps} stepvalue: [{steps // 2}, {steps * 3 // 4}]"""
     ranks = ["mpirun", "-n", 2, "--oversubscribe", "--bind-to", "none"]
-    flags = ["--solver", MODEL / "solver.prototxt", "--set", settings, "--global_batch", 128, "--device", "cpu"]
+    flags = [
+        "--solver",
+        MODEL / "solver.prototxt",
+        "--set",
+        settings,
+        "--global_batch",
+        128,
+        "--device",
+        "cpu",
+    ]
     log = run([*ranks, options.programs / "learner", *flags], AS_ROOT).stderr
     return float(re.findall(r"#\d: accuracy = (\S+)", log)[-1])
 

@@ -14,8 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="for timm, it must have the folders train and val")
     parser.add_argument("--model", default="resnet18")
-    parser.add_argument("--python", help="an interpreter that has timm; without it, only learner is timed")
-    parser.add_argument("--timm_epochs", type=int, nargs="+", default=[2, 3], help="one run for each")
+    parser.add_argument("--python", help="an interpreter that has timm, to time its ResNet-18 too")
     parser.add_argument("--learner", default=ROOT / "build/bin/learner")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as job:
@@ -25,10 +24,12 @@ def main() -> None:
         seconds = time.perf_counter() - start
     scores = " ".join(f"{float(score):.2%}" for score in re.findall(r"#\d: accuracy = (\S+)", log))
     print(f"learner: {seconds:.0f} s for both commands; after each epoch {scores}", flush=True)
-    for epochs in options.timm_epochs if options.python else []:
-        lines = run([options.python, HERE / "timm_finetune.py", options.photos, epochs], KEEP_HEAP).stdout
+    for recipe, epochs in (("usual", 4), ("same", 6)) if options.python else ():
+        lines = run(
+            [options.python, HERE / "timm_finetune.py", options.photos, epochs, recipe], KEEP_HEAP
+        ).stdout
         results = (f"{float(score):.2%} at {end} s" for end, score in map(str.split, lines.splitlines()))
-        print(f"timm, {epochs} epochs: {', '.join(results)}", flush=True)
+        print(f"timm, with the {recipe} recipe: {', '.join(results)}", flush=True)
 
 
 if __name__ == "__main__":

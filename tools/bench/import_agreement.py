@@ -96,7 +96,9 @@ def compare(learner: Path, name: str, exports: Path) -> list[bool]:
         if not file.exists():
             continue
         with tempfile.TemporaryDirectory() as folder:
-            done = subprocess.run([learner, "import", file, "--output", folder], capture_output=True, text=True)
+            done = subprocess.run(
+                [learner, "import", file, "--output", folder], capture_output=True, text=True
+            )
             if complaint := re.search("(error: |must stay).*", done.stderr):
                 print(f"{name:<32} {kind}  {complaint[0]}", flush=True)
                 verdicts.append(False)
@@ -108,8 +110,8 @@ def compare(learner: Path, name: str, exports: Path) -> list[bool]:
         of_scores = numpy.abs(step.scores - scores).max()
         verdicts.append(of_scores < TOLERANCE and max(errors) < max(TOLERANCE, 2 * noise))
         print(
-            f"{name:<32} {kind}  {of_scores:8.1e} {errors[0]:8.1e} {noise:8.1e} {errors[1]:8.1e} {len(found):5}"
-            f"  {'ok' if verdicts[-1] else 'DIFFERS'}",
+            f"{name:<32} {kind}  {of_scores:8.1e} {errors[0]:8.1e} {noise:8.1e} {errors[1]:8.1e}"
+            f" {len(found):5}  {'ok' if verdicts[-1] else 'DIFFERS'}",
             flush=True,
         )
     return verdicts

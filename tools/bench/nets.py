@@ -41,7 +41,9 @@ def parse_fields(tokens: Iterator[str]) -> Fields:
             return token == "true"
         if token[0] == '"':
             return token[1:-1]
-        return Word(token) if token[0].isalpha() else int(token) if token.lstrip("-").isdigit() else float(token)
+        return (
+            Word(token) if token[0].isalpha() else int(token) if token.lstrip("-").isdigit() else float(token)
+        )
 
     fields: dict[str, list[Any]] = {}
     for name in tokens:

@@ -33,7 +33,9 @@ class Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.added = outputs - inputs
-        self.branch = nn.Sequential(unit(inputs, outputs, outputs // inputs), nn.ReLU(), unit(outputs, outputs))
+        self.branch = nn.Sequential(
+            unit(inputs, outputs, outputs // inputs), nn.ReLU(), unit(outputs, outputs)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         shortcut = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.added)) if self.added else x

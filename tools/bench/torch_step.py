@@ -38,7 +38,9 @@ def main() -> None:
     is_volume = len(work.sample) == 4 and options.memory_format == "channels_last"
     layout = getattr(torch, "channels_last_3d" if is_volume else options.memory_format)
     net: nn.Module = (
-        WRITTEN[work.name]() if work.name in WRITTEN else TorchNet(work.training_net("", options.batch), random_inputs(work, 2))
+        WRITTEN[work.name]()
+        if work.name in WRITTEN
+        else TorchNet(work.training_net("", options.batch), random_inputs(work, 2))
     )
     for module in net.modules():
         if isinstance(module, Lstm):

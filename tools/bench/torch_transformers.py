@@ -23,7 +23,9 @@ class ByPixel(nn.Sequential):
 class ConvNextBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.branch = nn.Sequential(nn.Conv2d(width, width, 7, 1, 3, groups=width), ByPixel(*perceptron(width)))
+        self.branch = nn.Sequential(
+            nn.Conv2d(width, width, 7, 1, 3, groups=width), ByPixel(*perceptron(width))
+        )
         self.gain = nn.Parameter(torch.full((width, 1, 1), 1e-6))
 
     def forward(self, x: Tensor) -> Tensor:

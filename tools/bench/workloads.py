@@ -1,4 +1,4 @@
-"""The nets that the speed benchmarks time. Both learner's prototxt and most PyTorch modules come from these."""
+"""The nets that the speed benchmarks time. learner's prototxt and most PyTorch modules come from these."""
 
 import tempfile
 from collections.abc import Callable
@@ -31,7 +31,9 @@ def add_layers(net: Net, prototxt: str, results: list[str]) -> list[str]:
 
 
 def shipped(model: str, *results: str) -> Body:
-    return lambda net: add_layers(net, (ROOT / "models" / model / "train_val.prototxt").read_text(), [*results])
+    return lambda net: add_layers(
+        net, (ROOT / "models" / model / "train_val.prototxt").read_text(), [*results]
+    )
 
 
 def from_zoo(model: str, scores: str) -> Body:

@@ -30,13 +30,17 @@ def compare(learner: Path, name: str, weights: str, photos: Path, job: Path) -> 
             part = rows[first : first + 8]
             images = torch.stack([prepare(Image.open(photos / row[0]).convert("RGB")) for row in part])
             scores = model(images)
-            agreed += sum(int(row[1]) == best for row, best in zip(part, scores.argmax(1).tolist(), strict=True))
+            agreed += sum(
+                int(row[1]) == best for row, best in zip(part, scores.argmax(1).tolist(), strict=True)
+            )
     deploy = job / "deploy.prototxt"
     deploy.write_text(deploy.read_text().replace("moving_average_fraction: 0.9", "use_global_stats: true"))
     head = re.findall(r'bottom: "(.*)"', deploy.read_text())[-1]
     found = one_step(learner, job, images.numpy(), head, scores.numpy()).scores
     error = float(numpy.abs(found - scores.numpy()).max())
-    print(f"{name:<15} scores within {error:.1e}; the same class for {agreed} of {len(rows)} photos", flush=True)
+    print(
+        f"{name:<15} scores within {error:.1e}; the same class for {agreed} of {len(rows)} photos", flush=True
+    )
     return error < 1e-3 and agreed >= 0.98 * len(rows)
 
 
@@ -50,7 +54,9 @@ def main() -> int:
     verdicts = []
     for name in options.models or listed:
         with tempfile.TemporaryDirectory() as folder:
-            verdicts.append(compare(options.learner, name, listed[name], options.photos.resolve(), Path(folder)))
+            verdicts.append(
+                compare(options.learner, name, listed[name], options.photos.resolve(), Path(folder))
+            )
     return 0 if all(verdicts) else 1
 
 

@@ -198,7 +198,8 @@ Counts counts_of(const Convolution::Params& params) {
 }
 
 Counts counts_of(const MatMul::Params& params) {
-  return {params.matrices * params.rows * params.depth, params.matrices * params.depth * params.columns,
+  return {params.matrices * params.rows * params.depth,
+          params.matrices * params.depth * params.columns,
           params.matrices * params.rows * params.columns};
 }
 

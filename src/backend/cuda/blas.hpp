@@ -14,9 +14,11 @@ using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperati
                                 cudaDataType, int, const void*, void*, cudaDataType, int,
                                 cublasComputeType_t, cublasGemmAlgo_t);
 using Stride = long long;  // NOLINT(google-runtime-int)
-using StackedGemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
-    const void*, const void*, cudaDataType, int, Stride, const void*, cudaDataType, int, Stride,
-    const void*, void*, cudaDataType, int, Stride, int, cublasComputeType_t, cublasGemmAlgo_t);
+using StackedGemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int,
+                                       int, int, const void*, const void*, cudaDataType, int,
+                                       Stride, const void*, cudaDataType, int, Stride, const void*,
+                                       void*, cudaDataType, int, Stride, int, cublasComputeType_t,
+                                       cublasGemmAlgo_t);
 
 // Runs matmuls on one stream.
 class Blas {

@@ -104,7 +104,7 @@ struct DataSpec {
   std::string source;
   Index batch;
   bool shuffles = false;
-  bool balances = false;  // It then shuffles too.
+  bool balances = false;   // It then shuffles too.
   Index most_skipped = 0;  // A random number of records, below this, is skipped at the start.
 };
 

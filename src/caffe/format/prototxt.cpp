@@ -219,14 +219,18 @@ void anchor_paths(pb::Message& message, const Path& file) {
   const pb::Reflection& access = *message.GetReflection();
   std::vector<const pb::FieldDescriptor*> fields;
   access.ListFields(message, &fields);
-  const auto anchored = [&](const std::string& path) { return (file.parent_path() / path).string(); };
+  const auto anchored = [&](const std::string& path) {
+    return (file.parent_path() / path).string();
+  };
   for (const pb::FieldDescriptor* field : fields) {
     const bool is_message = field->cpp_type() == pb::FieldDescriptor::CPPTYPE_MESSAGE;
-    const bool is_path = field->cpp_type() == pb::FieldDescriptor::CPPTYPE_STRING && names_file(field->name());
+    const bool is_path =
+        field->cpp_type() == pb::FieldDescriptor::CPPTYPE_STRING && names_file(field->name());
     for (int i = 0; field->is_repeated() && i < access.FieldSize(message, field); ++i) {
       if (is_message) anchor_paths(*access.MutableRepeatedMessage(&message, field, i), file);
       if (is_path)
-        access.SetRepeatedString(&message, field, i, anchored(access.GetRepeatedString(message, field, i)));
+        access.SetRepeatedString(&message, field, i,
+                                 anchored(access.GetRepeatedString(message, field, i)));
     }
     if (field->is_repeated()) continue;
     if (is_message) anchor_paths(*access.MutableMessage(&message, field), file);

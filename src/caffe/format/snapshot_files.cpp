@@ -12,7 +12,8 @@
 namespace learner::caffe {
 namespace {
 
-constexpr std::uint32_t kPreprocessingVersion = 2;  // Version 2 adds `to_rgb` and Pillow's resizing.
+constexpr std::uint32_t kPreprocessingVersion =
+    2;  // Version 2 adds `to_rgb` and Pillow's resizing.
 constexpr const char* kPreprocessingDataset = "learner_preprocessing";
 constexpr const char* kVocabularyDataset = "learner_vocabulary";
 

@@ -28,7 +28,8 @@ const google::protobuf::FieldDescriptor* solver_field(const std::string& name) {
 bool has_field(const caffe::SolverParameter& param, const std::string& name) {
   const google::protobuf::Reflection& reflection = *caffe::SolverParameter::GetReflection();
   const auto* field = solver_field(name);
-  return field->is_repeated() ? reflection.FieldSize(param, field) > 0 : reflection.HasField(param, field);
+  return field->is_repeated() ? reflection.FieldSize(param, field) > 0
+                              : reflection.HasField(param, field);
 }
 
 void apply_overrides(SolverSpec& solver, const std::string& text) {
@@ -137,22 +138,26 @@ void check_epoch_fields(const SolverSpec& solver) {
 void check_recipe_fields(const SolverSpec& solver) {
   const auto& [param, origin] = solver;
   if (!(param.layer_decay() > 0 && param.layer_decay() <= 1))
-    origin.fail("layer_decay", "layer_decay is {:g}; it must be above 0 and at most 1", param.layer_decay());
+    origin.fail("layer_decay", "layer_decay is {:g}; it must be above 0 and at most 1",
+                param.layer_decay());
   if (!(param.average_decay() >= 0 && param.average_decay() < 1)) {
     origin.fail("average_decay", "average_decay is {:g}; it must be at least 0 and below 1",
                 param.average_decay());
   }
   if (!(param.min_improvement() >= 0))
-    origin.fail("min_improvement", "min_improvement is {:g}; it must be at least 0", param.min_improvement());
-  if (param.plateau_patience() == 0) origin.fail("plateau_patience", "plateau_patience must be at least 1");
+    origin.fail("min_improvement", "min_improvement is {:g}; it must be at least 0",
+                param.min_improvement());
+  if (param.plateau_patience() == 0)
+    origin.fail("plateau_patience", "plateau_patience must be at least 1");
   if (watches_tests(param) && param.snapshot_best().empty()) {
     origin.fail(param.stop_patience() > 0 ? "stop_patience" : "lr_policy",
                 "it needs snapshot_best, to name the test output that it watches");
   }
   const bool has_trust = param.larc() || param.local_lr_auto();
   if (has_trust && (param.type() == "LAMB" || param.layer_decay() != 1)) {
-    origin.fail(param.larc() ? "larc" : "local_lr_auto",
-                "it sets each blob's learning rate, so it cannot be combined with LAMB or layer_decay");
+    origin.fail(
+        param.larc() ? "larc" : "local_lr_auto",
+        "it sets each blob's learning rate, so it cannot be combined with LAMB or layer_decay");
   }
 }
 
@@ -207,12 +212,14 @@ NetFile main_net(const SolverSpec& solver) {
 bool has_own_test_data(const SolverSpec& solver) {
   if (!solver.param.has_net() && !solver.param.has_net_param()) return false;
   const auto& states = solver.param.test_state();
-  const NetSpec net = select_layers(main_net(solver), caffe::TEST, states.empty() ? NetState() : states[0]);
+  const NetSpec net =
+      select_layers(main_net(solver), caffe::TEST, states.empty() ? NetState() : states[0]);
   const auto source = std::ranges::find(net.layers, Role::source, &LayerSpec::role);
   const bool has_data =
       source != net.layers.end() && source->param.include_size() + source->param.exclude_size() > 0;
   if (solver.param.has_test_epochs() && !has_data)
-    solver.origin.fail("test_epochs", "test_epochs needs a data layer for the TEST phase, or a test_iter");
+    solver.origin.fail("test_epochs",
+                       "test_epochs needs a data layer for the TEST phase, or a test_iter");
   if (!has_data || solver.param.has_test_epochs()) return has_data;
   try {
     source->origin.find("", data_spec(source->param)->source, "its data");
@@ -235,7 +242,8 @@ SolverSpec read_solver(const Path& file, const std::string& overrides, const Job
     throw;
   }
   if (solver.param.paths_from_file()) {
-    const std::vector<std::string> names = split(fmt::format("{}", fmt::join(solver.param.weights(), ",")), ',');
+    const std::vector<std::string> names =
+        split(fmt::format("{}", fmt::join(solver.param.weights(), ",")), ',');
     solver.param.clear_weights();
     for (const std::string& name : names) solver.param.add_weights(std::string(trim(name)));
     anchor_paths(solver.param, file);
@@ -270,7 +278,8 @@ std::vector<NetSpec> test_nets(const SolverSpec& solver) {
     files.push_back(main_net(solver));
   }
   if (param.test_iter().empty()) {
-    if (files.empty() && has_test_times(param) && has_own_test_data(solver)) files.push_back(main_net(solver));
+    if (files.empty() && has_test_times(param) && has_own_test_data(solver))
+      files.push_back(main_net(solver));
   } else if (std::ssize(files) != param.test_iter_size()) {
     origin.fail("test_iter", "there are {} test nets and {} test_iter values; give one for each",
                 files.size(), param.test_iter_size());

@@ -11,7 +11,7 @@ namespace learner::caffe {
 
 // In the order of the old `solver_type`, and of ops::Descent::Method.
 constexpr std::array<std::string_view, 8> kSolverTypes{"SGD",      "Nesterov", "AdaGrad", "RMSProp",
-                                                       "AdaDelta", "Adam",     "AdamW", "LAMB"};
+                                                       "AdaDelta", "Adam",     "AdamW",   "LAMB"};
 
 struct SolverSpec {
   caffe::SolverParameter param;  // Its `type` is one of kSolverTypes.

@@ -35,8 +35,8 @@ void read_interpolations(const caffe::ResizeParameter& param, Transform& transfo
   if (param.interp_mode().empty()) return;
   transform.shrinking.clear();
   for (const int mode : param.interp_mode()) {
-    transform.shrinking.push_back(
-        static_cast<Interpolation>(caffe::ResizeParameter::Interp_mode_descriptor()->FindValueByNumber(mode)->index()));
+    transform.shrinking.push_back(static_cast<Interpolation>(
+        caffe::ResizeParameter::Interp_mode_descriptor()->FindValueByNumber(mode)->index()));
   }
   transform.enlarging = transform.shrinking;
 }
@@ -141,7 +141,8 @@ std::optional<Transform::Policy> read_policy(const Param& all) {
   constexpr float kFullMagnitude = 30;
   constexpr Index kMostOperations = 100;
   if (all.trivial_augment() && all.has_rand_augment_param())
-    fail_in(in_transform("trivial_augment"), "give trivial_augment or rand_augment_param, not both");
+    fail_in(in_transform("trivial_augment"),
+            "give trivial_augment or rand_augment_param, not both");
   if (all.trivial_augment()) return Transform::Policy{1, {0, 1}, 0, true};
   if (!all.has_rand_augment_param()) return std::nullopt;
   const caffe::RandAugmentParameter& param = all.rand_augment_param();
@@ -149,8 +150,11 @@ std::optional<Transform::Policy> read_policy(const Param& all) {
     return within("rand_augment_param." + field, value, 0, kFullMagnitude) / kFullMagnitude;
   };
   const float mean = strength("magnitude", param.magnitude());
-  return Transform::Policy{within<Index>("rand_augment_param.num_ops", param.num_ops(), 0, kMostOperations),
-                           {mean, mean}, strength("magnitude_std", param.magnitude_std()), false};
+  return Transform::Policy{
+      within<Index>("rand_augment_param.num_ops", param.num_ops(), 0, kMostOperations),
+      {mean, mean},
+      strength("magnitude_std", param.magnitude_std()),
+      false};
 }
 
 std::optional<Transform::Mixing> read_mixing(const Param& param) {
@@ -184,14 +188,15 @@ bool Transform::keeps_any_size() const {
 
 Transform read_transform(const caffe::LayerParameter& layer) {
   const Param& param = layer.transform_param();
-  Transform transform{.pad = side("pad", param.pad()),
-                      .crop = side("crop_size", param.crop_size()),
-                      .crops_at_random = layer.phase() == caffe::TRAIN,
-                      .reverses_channels = param.to_rgb(),
-                      .mirrors = param.mirror(),
-                      .policy = read_policy(param),
-                      .cutout = side("cutout_size", param.cutout_size()),
-                      .erase_probability = caffe::within(in_transform("erase_prob"), param.erase_prob(), 0, 1)};
+  Transform transform{
+      .pad = side("pad", param.pad()),
+      .crop = side("crop_size", param.crop_size()),
+      .crops_at_random = layer.phase() == caffe::TRAIN,
+      .reverses_channels = param.to_rgb(),
+      .mirrors = param.mirror(),
+      .policy = read_policy(param),
+      .cutout = side("cutout_size", param.cutout_size()),
+      .erase_probability = caffe::within(in_transform("erase_prob"), param.erase_prob(), 0, 1)};
   if (layer.phase() == caffe::TRAIN) transform.mixing = read_mixing(param);
   read_resize(param, transform);
   if (param.has_distort_param()) transform.jitter = read_jitter(param.distort_param());

@@ -36,9 +36,11 @@ void matmul_layer(Layer& layer) {
   const Shape stack = ops::common_shape(stack_of(a), stack_of(b));
   if (element_count(stack_of(b)) == 1 && !param.transpose_a()) {
     // One matrix for the whole stack takes a single large product.
-    const TensorId rows = ops::reshape(graph, layer.bottom(0), {element_count(a) / a.back(), a.back()});
-    const TensorId y = ops::matmul(graph, rows, false, ops::reshape(graph, layer.bottom(1), stacked({}, b)),
-                                   param.transpose_b());
+    const TensorId rows =
+        ops::reshape(graph, layer.bottom(0), {element_count(a) / a.back(), a.back()});
+    const TensorId y =
+        ops::matmul(graph, rows, false, ops::reshape(graph, layer.bottom(1), stacked({}, b)),
+                    param.transpose_b());
     return layer.add_top(ops::reshape(graph, y, stacked(stack, {a.end()[-2], graph[y].shape[1]})));
   }
   const TensorId left = ops::expand(graph, layer.bottom(0), stacked(stack, a));

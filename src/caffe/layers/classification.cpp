@@ -22,7 +22,8 @@ TensorId scores_on(const Layer& layer, std::size_t axis) {
 }
 
 template <class Param>
-ops::CheckedLabels labels_for(const Layer& layer, TensorId scores, const Param& param, TensorId labels) {
+ops::CheckedLabels labels_for(const Layer& layer, TensorId scores, const Param& param,
+                              TensorId labels) {
   const auto ignored =
       param.has_ignore_label() ? std::optional(param.ignore_label()) : std::nullopt;
   return ops::check_labels(layer.graph(), scores, labels, ignored, layer.spec().where());
@@ -78,8 +79,8 @@ void softmax_with_loss_layer(Layer& layer) {
   };
   if (const std::optional<DataInputs::Mix> mix = layer.mix_behind(1)) {
     const TensorId of_first = loss_of(labels, ops::linear(graph, mix->share, -1, 1));
-    layer.add_top(
-        ops::add(graph, of_first, loss_of(labels_for(layer, scores, param, mix->label), mix->share)));
+    layer.add_top(ops::add(graph, of_first,
+                           loss_of(labels_for(layer, scores, param, mix->label), mix->share)));
   } else {
     layer.add_top(loss_of(labels, TensorId::none));
   }
@@ -120,7 +121,8 @@ const RegisterLayer kSoftmaxWithLoss({.name = "SoftmaxWithLoss",
                                       .bottoms = {2, 2},
                                       .tops = {0, 2},
                                       .role = Role::loss,
-                                      .classifier = softmax_classifier, .takes_mixed_labels = true});
+                                      .classifier = softmax_classifier,
+                                      .takes_mixed_labels = true});
 const RegisterLayer kAccuracy({.name = "Accuracy",
                                .emit = accuracy_layer,
                                .bottoms = {2, 2},

@@ -80,7 +80,9 @@ void concat_layer(Layer& layer) {
 const RegisterLayer kEltwise({.name = "Eltwise",
                               .emit = eltwise_layer,
                               .bottoms = {2, LayerType::kAny}});
-const RegisterLayer kArithmetic({.name = "Arithmetic", .emit = arithmetic_layer, .bottoms = {2, 2}});
+const RegisterLayer kArithmetic({.name = "Arithmetic",
+                                 .emit = arithmetic_layer,
+                                 .bottoms = {2, 2}});
 const RegisterLayer kConcat({.name = "Concat",
                              .emit = concat_layer,
                              .bottoms = {1, LayerType::kAny}});

@@ -154,15 +154,25 @@ void drop_unit_axes(caffe::LayerParameter& param) {
   param.mutable_convolution_param()->set_drop_unit_axes(true);
 }
 
-LayerType convolution_type(std::string name, void (*emit)(Layer&), std::optional<LayerType::Alias> alias = {}) {
-  return {.name = std::move(name), .emit = emit, .bottoms = kSome, .tops = kSome, .alias = std::move(alias), .has_matrix = true};
+LayerType convolution_type(std::string name, void (*emit)(Layer&),
+                           std::optional<LayerType::Alias> alias = {}) {
+  return {.name = std::move(name),
+          .emit = emit,
+          .bottoms = kSome,
+          .tops = kSome,
+          .alias = std::move(alias),
+          .has_matrix = true};
 }
 
 const RegisterLayer kConvolution(convolution_type("Convolution", convolution_layer<false>,
-                                                  LayerType::Alias{"NdConvolution", drop_unit_axes}));
+                                                  LayerType::Alias{"NdConvolution",
+                                                                   drop_unit_axes}));
 const RegisterLayer kDeconvolution(convolution_type("Deconvolution", convolution_layer<true>));
-const RegisterLayer kDepthwiseConvolution(convolution_type("DepthwiseConvolution", convolution_layer<false>));
-const RegisterLayer kConvolutionDepthwise({.name = "ConvolutionDepthwise", .emit = depthwise_layer, .has_matrix = true});
+const RegisterLayer kDepthwiseConvolution(convolution_type("DepthwiseConvolution",
+                                                           convolution_layer<false>));
+const RegisterLayer kConvolutionDepthwise({.name = "ConvolutionDepthwise",
+                                           .emit = depthwise_layer,
+                                           .has_matrix = true});
 const RegisterLayer kIm2col({.name = "Im2col", .emit = im2col_layer});
 
 }  // namespace

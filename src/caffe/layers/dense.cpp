@@ -31,7 +31,9 @@ void inner_product_layer(Layer& layer) {
   layer.add_top(ops::reshape(graph, y, shape));
 }
 
-const RegisterLayer kInnerProduct({.name = "InnerProduct", .emit = inner_product_layer, .has_matrix = true});
+const RegisterLayer kInnerProduct({.name = "InnerProduct",
+                                   .emit = inner_product_layer,
+                                   .has_matrix = true});
 
 // Layers whose bottom holds indices.
 
@@ -70,7 +72,8 @@ void batch_reindex_layer(Layer& layer) {
   layer.add_top(entries_at(layer, layer.bottom(0), layer.bottom(1), "this rank's batch"));
 }
 
-const RegisterLayer kEmbed({.name = "Embed", .emit = embed_layer, .embeds_words = true, .has_matrix = true});
+const RegisterLayer kEmbed(
+    {.name = "Embed", .emit = embed_layer, .embeds_words = true, .has_matrix = true});
 const RegisterLayer kBatchReindex({.name = "BatchReindex",
                                    .emit = batch_reindex_layer,
                                    .bottoms = {2, 2}});

@@ -63,7 +63,8 @@ void Layer::check_blob_count() const {
 
 TopId Layer::top_behind(int bottom) const {
   const std::vector<NetGraph::Top>& tops = context_.net.tops;
-  return std::ranges::find(tops.rbegin(), tops.rend(), param().bottom(bottom), &NetGraph::Top::name)->id;
+  return std::ranges::find(tops.rbegin(), tops.rend(), param().bottom(bottom), &NetGraph::Top::name)
+      ->id;
 }
 
 const LayerSpec& Layer::layer_behind(int bottom) const {

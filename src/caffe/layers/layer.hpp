@@ -46,7 +46,8 @@ class Layer {
   // the layer combines different samples.
   std::size_t axis(const std::string& field, Index value) const;
   // The same for `count` axes from there on. Returns the first, and the one after the last.
-  std::pair<std::size_t, std::size_t> axes(const std::string& message, Index first, Index count) const;
+  std::pair<std::size_t, std::size_t> axes(const std::string& message, Index first,
+                                           Index count) const;
   // Declares how the layer uses the samples. After several calls, the kind that is last in
   // NetGraph::SampleUse applies.
   void treats_samples(NetGraph::SampleUse treatment) const;

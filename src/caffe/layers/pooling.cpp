@@ -77,7 +77,8 @@ TensorId without_padding(Graph& graph, TensorId means) {
   for (int y = 0; y < g.h.output; ++y) {
     for (int x = 0; x < g.w.output; ++x) factors.push_back(correction(g.h, y) * correction(g.w, x));
   }
-  return ops::broadcast_multiply(graph, means, graph.add_constant({g.h.output, g.w.output}, factors));
+  return ops::broadcast_multiply(graph, means,
+                                 graph.add_constant({g.h.output, g.w.output}, factors));
 }
 
 void require_image(const Layer& layer) {

@@ -171,8 +171,10 @@ void lstm_layer(Layer& layer) {
       }));
 }
 
-const RegisterLayer kRnn({.name = "RNN", .emit = rnn_layer, .bottoms = {2, 4}, .tops = {1, 2}, .has_matrix = true});
-const RegisterLayer kLstm({.name = "LSTM", .emit = lstm_layer, .bottoms = {2, 5}, .tops = {1, 3}, .has_matrix = true});
+const RegisterLayer kRnn(
+    {.name = "RNN", .emit = rnn_layer, .bottoms = {2, 4}, .tops = {1, 2}, .has_matrix = true});
+const RegisterLayer kLstm(
+    {.name = "LSTM", .emit = lstm_layer, .bottoms = {2, 5}, .tops = {1, 3}, .has_matrix = true});
 
 }  // namespace
 }  // namespace learner::caffe

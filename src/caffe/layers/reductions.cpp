@@ -22,8 +22,9 @@ void reduction_layer(Layer& layer) {
   Graph& graph = layer.graph();
   Shape shape = layer.shape(0);
   const auto first = static_cast<Index>(layer.axis("reduction_param.axis", param.axis()));
-  const auto [axis, last] = layer.axes(
-      "reduction_param", first, param.has_num_axes() ? param.num_axes() : std::ssize(shape) - first);
+  const auto [axis, last] =
+      layer.axes("reduction_param", first,
+                 param.has_num_axes() ? param.num_axes() : std::ssize(shape) - first);
   const Index divisor = param.operation() == Param::MEAN ? element_count(shape, axis, last) : 1;
   TensorId x = layer.bottom(0);
   if (param.operation() == Param::ASUM) x = ops::unary(graph, x, {ops::UnaryOp::Kind::abs});

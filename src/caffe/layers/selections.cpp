@@ -27,7 +27,8 @@ void gather_layer(Layer& layer) {
         ops::pick(graph, layer.bottom(0), axis, {param.index().begin(), param.index().end()}));
   }
   if (param.begin() >= end || end > size || param.step() == 0) {
-    Layer::fail("gather_param", "the range from {} to {} in steps of {} does not fit an axis of size {}",
+    Layer::fail("gather_param",
+                "the range from {} to {} in steps of {} does not fit an axis of size {}",
                 param.begin(), end, param.step(), size);
   }
   if (param.step() == 1)
@@ -45,7 +46,8 @@ Index padding_source(caffe::PadParameter::Mode mode, Index position, Index size)
   if (mode == caffe::PadParameter::EDGE) return position < 0 ? 0 : size - 1;
   const Index mirrored = position < 0 ? -position : 2 * (size - 1) - position;
   if (mirrored < 0 || mirrored >= size)
-    Layer::fail("pad_param.mode", "REFLECT can add at most {} to an axis of size {}", size - 1, size);
+    Layer::fail("pad_param.mode", "REFLECT can add at most {} to an axis of size {}", size - 1,
+                size);
   return mirrored;
 }
 
@@ -87,7 +89,8 @@ void expand_layer(Layer& layer) {
     Layer::fail("expand_param.shape", "its bottom of shape {} cannot be repeated to {}",
                 to_string(layer.shape(0)), to_string(shape));
   }
-  if (!batch_axis || layer.has_samples(0)) return layer.add_top(ops::expand(graph, layer.bottom(0), shape));
+  if (!batch_axis || layer.has_samples(0))
+    return layer.add_top(ops::expand(graph, layer.bottom(0), shape));
 
   // The copies for the batch come last, and each then counts as a sample's own.
   Shape of_sample = shape;
@@ -96,7 +99,8 @@ void expand_layer(Layer& layer) {
     Layer::fail("expand_param.shape", "its first bottom must have size 1 on the axis of the batch");
   const ops::Repeats repeats{element_count(shape, 0, *batch_axis), copies,
                              element_count(shape, *batch_axis + 1, shape.size())};
-  const TensorId y = ops::repeat(graph, ops::expand(graph, layer.bottom(0), of_sample), repeats, shape);
+  const TensorId y =
+      ops::repeat(graph, ops::expand(graph, layer.bottom(0), of_sample), repeats, shape);
   compiler::Samples samples = model.samples_in_caffe_order();
   samples.outer = samples.outer / element_count(model.shape, 0, *batch_axis) * repeats.outer;
   graph[y].samples = samples;

@@ -110,7 +110,8 @@ void check_fits(const Transform& transform, const PixelFormat& format) {
         {transform.policy.has_value(), "trivial_augment or rand_augment_param"},
         {transform.mixing.has_value(), "mixup_alpha or cutmix_alpha"}}) {
     if (is_used && !is_photo)
-      Layer::fail(std::string("transform_param.") + field, "{} needs grey or colour images with 8-bit pixels", field);
+      Layer::fail(std::string("transform_param.") + field,
+                  "{} needs grey or colour images with 8-bit pixels", field);
   }
   if (transform.reverses_channels && (!is_photo || format.channels != 3))
     Layer::fail("transform_param.to_rgb", "to_rgb needs colour images with 8-bit pixels");
@@ -159,7 +160,8 @@ DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) 
   };
   if (!format.is_float && are_fractions(param.mean_value()) && are_fractions(param.std_value())) {
     Layer::fail("transform_param.mean_value",
-                "mean_value and std_value are for pixels from 0 to 255, in the order B, G, R unless to_rgb is set; "
+                "mean_value and std_value are for pixels from 0 to 255, in the order B, G, R "
+                "unless to_rgb is set; "
                 "multiply PyTorch's values by 255");
   }
   const ops::PixelMean mean = pixel_mean(layer, records, transform);
@@ -181,8 +183,10 @@ DataInputs::Images add_images(Layer& layer, RecordFormat& records, Index batch) 
 void add_mix(const Layer& layer, DataInputs& inputs) {
   if (inputs.format.fields != std::vector<Shape>{{}} || inputs.fields.empty() ||
       layer.spec().has_silenced_labels)
-    Layer::fail("transform_param", "mixup and cutmix need a second top, with a label for each image");
-  for (int i = 0; i < 2; ++i) inputs.fields.push_back(layer.graph().add_batch_input({inputs.batch}));
+    Layer::fail("transform_param",
+                "mixup and cutmix need a second top, with a label for each image");
+  for (int i = 0; i < 2; ++i)
+    inputs.fields.push_back(layer.graph().add_batch_input({inputs.batch}));
   inputs.mix = {inputs.fields[1], inputs.fields[2]};
 }
 

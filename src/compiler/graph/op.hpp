@@ -21,8 +21,8 @@ struct Requests {
 struct StepSize {
   float rate = 0;
   float momentum = 0;
-  float history_gain = 1;  // An extra multiplier of the momentum buffer during a warm-up.
-  float correction = 1;    // Adam's bias correction of the learning rate.
+  float history_gain = 1;   // An extra multiplier of the momentum buffer during a warm-up.
+  float correction = 1;     // Adam's bias correction of the learning rate.
   float average_decay = 0;  // The fraction of the weights' average that is kept.
 };
 

@@ -57,7 +57,8 @@ TensorId by_columns(Graph& graph, TensorId full, Index columns, const AffineOper
 TensorId combine(Graph& graph, TensorId full, TensorId part, bool multiplies) {
   const Shape shape = common_shape(graph[full].shape, graph[part].shape);
   if (graph[part].count() > graph[full].count()) std::swap(full, part);
-  const Layout layout = graph[full].shape.size() == shape.size() ? graph[full].layout : Layout::plain;
+  const Layout layout =
+      graph[full].shape.size() == shape.size() ? graph[full].layout : Layout::plain;
   full = expand(graph, full, shape, layout);
   if (graph[part].count() == graph[full].count()) {
     part = reshape(graph, part, shape);

@@ -82,9 +82,9 @@ struct LayerNormGradient : Op {
         return own.normalised(load<V>(x + (start + i)));
       };
       const float mean = team.sum(scaled) / count;
-      const float slope =
-          team.sum([&](auto lanes, Index i) { return scaled(lanes, i) * normalised(lanes, i); }) /
-          count;
+      const float slope = team.sum([&](auto lanes, Index i) {
+        return scaled(lanes, i) * normalised(lanes, i);
+      }) / count;
       team.each([&]<class V>(V lanes, Index i) {
         V value = (scaled(lanes, i) - mean - normalised(lanes, i) * slope) * own.inverse_deviation;
         if (addend) value += load<V>(addend + (start + i));

@@ -98,12 +98,14 @@ TensorId permute(Graph& graph, TensorId x, const Shape& order) {
     if (cut == i) continue;
     const Shape sizes = sizes_of(stored);
     const auto moved_end =
-        std::mismatch(wanted, stored.end(), order.begin() + static_cast<Index>(i), order.end()).first;
+        std::mismatch(wanted, stored.end(), order.begin() + static_cast<Index>(i), order.end())
+            .first;
     const auto rest = static_cast<std::size_t>(moved_end - stored.begin());
     // Whole vectors move at once if the innermost axes can stay.
     if (const Index inner = element_count(sizes, rest, sizes.size()); inner >= kPackLanes) {
-      x = swap_axes(graph, x, {element_count(sizes, 0, i), element_count(sizes, i, cut),
-                               element_count(sizes, cut, rest), inner});
+      x = swap_axes(graph, x,
+                    {element_count(sizes, 0, i), element_count(sizes, i, cut),
+                     element_count(sizes, cut, rest), inner});
       std::rotate(stored.begin() + static_cast<Index>(i), wanted, moved_end);
       continue;
     }

@@ -101,8 +101,9 @@ struct SwapAxes : Op {
 
     LEARNER_KERNEL Starts locate(Index row) const {
       const Index line = by_first.quotient(row);
-      const Index from = (by_second.quotient(line) * params.first + by_first.remainder(row)) *
-                             params.second + by_second.remainder(line);
+      const Index from =
+          (by_second.quotient(line) * params.first + by_first.remainder(row)) * params.second +
+          by_second.remainder(line);
       return {from * params.inner, row * params.inner};
     }
     template <class V>

@@ -28,10 +28,11 @@ void Softmax::differentiate(Backward& backward) const {
 }
 
 TensorId cross_entropy(Graph& graph, TensorId scores, TensorId probabilities,
-                       const CheckedLabels& labels, TensorId divisor, float smoothing, TensorId weights) {
+                       const CheckedLabels& labels, TensorId divisor, float smoothing,
+                       TensorId weights) {
   const TensorId loss = graph.add_tensor({});
-  graph.emit(CrossEntropy(labels.rule, smoothing), {probabilities, labels.labels, divisor, weights, scores},
-             {loss});
+  graph.emit(CrossEntropy(labels.rule, smoothing),
+             {probabilities, labels.labels, divisor, weights, scores}, {loss});
   return loss;
 }
 
@@ -51,10 +52,11 @@ OpTraits CrossEntropyGradient::traits() const {
 }
 
 void CrossEntropy::differentiate(Backward& backward) const {
-  backward.contribute(kScores,
-                      backward.graph.apply(CrossEntropyGradient(rule, smoothing),
-                                           {backward.input(kProbabilities), backward.input(kLabels),
-                                            backward.input(kDivisor), backward.input(kWeights), backward.gradient(0)}));
+  backward.contribute(
+      kScores, backward.graph.apply(
+                   CrossEntropyGradient(rule, smoothing),
+                   {backward.input(kProbabilities), backward.input(kLabels),
+                    backward.input(kDivisor), backward.input(kWeights), backward.gradient(0)}));
 }
 
 OpTraits SoftmaxLoss::traits() const {
@@ -69,10 +71,10 @@ OpTraits SoftmaxLossGradient::traits() const {
 
 void SoftmaxLoss::differentiate(Backward& backward) const {
   backward.contribute(
-      kScores,
-      backward.graph.apply(SoftmaxLossGradient(rule, smoothing),
-                           {backward.input(kScores), backward.input(kLabels),
-                            backward.input(kDivisor), backward.input(kWeights), backward.output(1), backward.gradient(0)}));
+      kScores, backward.graph.apply(
+                   SoftmaxLossGradient(rule, smoothing),
+                   {backward.input(kScores), backward.input(kLabels), backward.input(kDivisor),
+                    backward.input(kWeights), backward.output(1), backward.gradient(0)}));
 }
 
 }  // namespace learner::compiler::ops

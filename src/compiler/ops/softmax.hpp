@@ -156,7 +156,7 @@ struct SoftmaxGradient : Op {
 // for each row.
 TensorId cross_entropy(Graph& graph, TensorId scores, TensorId probabilities,
                        const CheckedLabels& labels, TensorId divisor, float smoothing,
- TensorId weights = TensorId::none);
+                       TensorId weights = TensorId::none);
 
 // As in Caffe, a probability of zero gives a finite loss.
 LEARNER_KERNEL float surprise(float probability) {
@@ -204,8 +204,10 @@ struct CrossEntropy : Op {
 
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
-    loops.reduce_all(rule.rows,
-                     Functor{rule, a.in(kProbabilities), a.in(kLabels), a.in(kDivisor), {a.in(kWeights)}, a.out(0)});
+    loops.reduce_all(
+        rule.rows,
+        Functor{
+            rule, a.in(kProbabilities), a.in(kLabels), a.in(kDivisor), {a.in(kWeights)}, a.out(0)});
   }
 
   LabelRule rule;
@@ -276,8 +278,10 @@ struct SoftmaxLoss : Op {
   void run(const Loops& loops, const Arguments& a) const {
     auto* rows = a.out<SoftmaxRow>(1);
     loops.for_rows(rule.rows, rule.classes, SummariseScores{whole_rows, a.in(kScores), rows});
-    loops.reduce_all(rule.rows,
-                     AddUp{rule, a.in(kScores), a.in(kLabels), a.in(kDivisor), {a.in(kWeights)}, rows, a.out(0)});
+    loops.reduce_all(
+        rule.rows,
+        AddUp{
+            rule, a.in(kScores), a.in(kLabels), a.in(kDivisor), {a.in(kWeights)}, rows, a.out(0)});
   }
 
   LabelRule rule;
@@ -297,7 +301,9 @@ struct SoftmaxLossGradient : Op {
                            ? by_lane<V>([&](int lane) { return targets.of(column + lane, label); })
                            : V{} + targets.wrong;
       const V error = rows[row].probability(load<V>(scores + i)) - target;
-      store(dx + i, label == LabelRule::kNoClass ? V{} : error * (weights[row] * *loss_gradient / *divisor));
+      store(dx + i, label == LabelRule::kNoClass
+                        ? V{}
+                        : error * (weights[row] * *loss_gradient / *divisor));
     }
     LabelRule rule;
     ClassTargets targets;
@@ -315,7 +321,14 @@ struct SoftmaxLossGradient : Op {
   template <class Loops>
   void run(const Loops& loops, const Arguments& a) const {
     loops.map(rule.rows, rule.classes,
-              Functor{rule, targets, a.in(0), a.in(1), a.in(2), {a.in(3)}, a.in<SoftmaxRow>(4), a.in(5),
+              Functor{rule,
+                      targets,
+                      a.in(0),
+                      a.in(1),
+                      a.in(2),
+                      {a.in(3)},
+                      a.in<SoftmaxRow>(4),
+                      a.in(5),
                       a.outputs[0]});
   }
 

@@ -69,7 +69,8 @@ struct TrustRates : Op {
       const double weight_norm = sqrt(total(PieceSums::kWeightsSquared));
       const Multipliers own = given[blob];
       if (rule.trust.kind == TrustRule::Kind::lamb) {
-        const bool adapts = rule.weight_decay * own.decay != 0 && weight_norm > 0 && summed_norm > 0;
+        const bool adapts =
+            rule.weight_decay * own.decay != 0 && weight_norm > 0 && summed_norm > 0;
         const double ratio = adapts ? weight_norm / summed_norm : 1;
         if (team.leads()) chosen[blob] = {own.rate * static_cast<float>(ratio), own.decay};
         return;

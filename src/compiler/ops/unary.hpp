@@ -57,10 +57,9 @@ template <class V>
 LEARNER_KERNEL Gate<V> normal_gate(V x) {
   const V density = power_of_two(x * x * -0.72134752F) * 0.39894228F;
   const V t = 1.0F / (magnitude(x) * 0.2316419F + 1.0F);
-  const V tail =
-      density * t *
-      ((((t * 1.330274429F - 1.821255978F) * t + 1.781477937F) * t - 0.356563782F) * t +
-       0.319381530F);
+  const V tail = density * t *
+                 ((((t * 1.330274429F - 1.821255978F) * t + 1.781477937F) * t - 0.356563782F) * t +
+                  0.319381530F);
   return {select(x < 0.0F, tail, 1.0F - tail), density};
 }
 
@@ -97,19 +96,19 @@ struct UnaryOp {
     abs,
     softplus,
     log,
-    floored_log,  // Of x, or of a if that is larger.
-    elu,          // Down to -a.
-    swish,        // x * sigmoid(a * x)
-    clip,         // From a to b.
-    relu6,        // A clip that has no slope at its ends.
+    floored_log,   // Of x, or of a if that is larger.
+    elu,           // Down to -a.
+    swish,         // x * sigmoid(a * x)
+    clip,          // From a to b.
+    relu6,         // A clip that has no slope at its ends.
     hard_sigmoid,  // a * x + b, clipped from 0 to 1.
     hard_swish,    // x times that.
     gelu,
     cubic_gelu,
-    mish,         // x * tanh(softplus(x))
-    power,        // x ^ a; b is (-1) ^ a.
-    above,        // 1 if x > a, or else 0.
-    differs,      // 1 unless x is a.
+    mish,     // x * tanh(softplus(x))
+    power,    // x ^ a; b is (-1) ^ a.
+    above,    // 1 if x > a, or else 0.
+    differs,  // 1 unless x is a.
   };
 
   static constexpr const char* kName = "Unary";

@@ -135,8 +135,9 @@ struct SgdUpdate : Op {
       const V pull = rule.l1_decay ? sign_of(weight) : weight;
       const V decay = pull * (rule.weight_decay * decay_multiplier);
       const V gradient = load<V>(gradients + i) * gate->factor;
-      return rule.descent.method >= Descent::Method::adamw ? descend(i, gradient, rate) + decay * rate
-                                                           : descend(i, gradient + decay, rate);
+      return rule.descent.method >= Descent::Method::adamw
+                 ? descend(i, gradient, rate) + decay * rate
+                 : descend(i, gradient + decay, rate);
     }
 
     // Updates a running mean, and returns it.

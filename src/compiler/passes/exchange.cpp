@@ -79,7 +79,8 @@ bool is_worthwhile(const ops::MatMul::Params& params, const DataParallelConfig& 
 bool is_weight_gradient(const Graph& graph, const Node& node) {
   const auto* matmul = node.as<ops::MatMul>();
   return matmul != nullptr && node.label.backward && matmul->params.a_transposed &&
-         !matmul->params.b_transposed && matmul->params.matrices == 1 && graph[node.outputs[0]].address.region == Region::exchange;
+         !matmul->params.b_transposed && matmul->params.matrices == 1 &&
+         graph[node.outputs[0]].address.region == Region::exchange;
 }
 
 // The rows of all ranks, in the order that one rank would have them in.

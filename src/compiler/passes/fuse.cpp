@@ -224,8 +224,8 @@ void fuse_softmax_losses(Graph& graph) {
 void fuse_gradient_sums(Graph& graph) {
   const Links links(graph);
   for (Node& node : graph.nodes) {
-    if (const auto* sum = node.as<Add>(); sum != nullptr && sum->formula.is_plain_sum() &&
-                                          !become_addend<ops::Repeat>(node, links))
+    if (const auto* sum = node.as<Add>();
+        sum != nullptr && sum->formula.is_plain_sum() && !become_addend<ops::Repeat>(node, links))
       become_addend<ops::LayerNormGradient>(node, links);
     if (node.as<AffineSums>() != nullptr)
       absorb_sum(node, AffineSums::kDy, AffineSums::kMoreDy, links);

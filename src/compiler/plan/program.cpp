@@ -8,7 +8,8 @@ std::size_t padded_bytes(const Parameter& parameter) {
   return round_up(element_count(parameter.shape) * sizeof(float), kAlignment);
 }
 
-StateLayout::StateLayout(const ParameterTable& table, const Graph* training, const ops::UpdateRule& rule)
+StateLayout::StateLayout(const ParameterTable& table, const Graph* training,
+                         const ops::UpdateRule& rule)
     : histories(rule.descent.histories()), offsets(table.parameters.size()) {
   enum class Role { learned, running_sum, frozen };
   std::vector<Role> roles(offsets.size(), Role::frozen);

@@ -27,7 +27,9 @@ struct StateLayout {
   std::size_t loss_scale_offset() const {
     return cosines_offset() + learned.size() * sizeof(float);
   }
-  std::size_t average_offset() const { return round_up(loss_scale_offset() + sizeof(ops::LossScale), kAlignment); }
+  std::size_t average_offset() const {
+    return round_up(loss_scale_offset() + sizeof(ops::LossScale), kAlignment);
+  }
   std::size_t history_bytes() const { return average_offset() + average_bytes; }
 
   int histories = 1;

@@ -52,8 +52,9 @@ Size draw_size(const Transform::ShorterSide& rule, Size stored, Index least, con
 
 // torchvision rounds the longer side down.
 Size as_in_torchvision(Size size, Size stored) {
-  return stored.height < stored.width ? Size{size.height, size.height * stored.width / stored.height}
-                                      : Size{size.width * stored.height / stored.width, size.width};
+  return stored.height < stored.width
+             ? Size{size.height, size.height * stored.width / stored.height}
+             : Size{size.width * stored.height / stored.width, size.width};
 }
 
 Rect draw_area(const Transform::RandomArea& rule, Size stored, const Random& random) {

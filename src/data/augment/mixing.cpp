@@ -24,7 +24,8 @@ double log_of_gamma_draw(double shape, const Random& random) {
 
 // The smaller of the two parts into which a symmetric beta distribution divides 1.
 float smaller_share(float alpha, const Random& random) {
-  const double gap = log_of_gamma_draw(alpha, random.fork(0)) - log_of_gamma_draw(alpha, random.fork(1));
+  const double gap =
+      log_of_gamma_draw(alpha, random.fork(0)) - log_of_gamma_draw(alpha, random.fork(1));
   return static_cast<float>(1 / (1 + std::exp(std::abs(gap))));
 }
 
@@ -35,7 +36,8 @@ float mix(const Pixels& pixels, const Pixels& other, const caffe::Transform::Mix
   enum : std::uint64_t { kHappens, kCuts, kShare, kCutY, kCutX };
   if (random.uniform(kHappens) >= rule.probability) return 0;
   const bool cuts = rule.mixup_alpha == 0 || (rule.cutmix_alpha > 0 && random.below(kCuts, 2) == 1);
-  const float share = smaller_share(cuts ? rule.cutmix_alpha : rule.mixup_alpha, random.fork(kShare));
+  const float share =
+      smaller_share(cuts ? rule.cutmix_alpha : rule.mixup_alpha, random.fork(kShare));
   if (!cuts) {
     blend(pixels, other, share);
     return share;

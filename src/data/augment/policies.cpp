@@ -79,7 +79,8 @@ void apply(Operation operation, float strength, const caffe::Transform& transfor
     case Operation::sharpness:
       return scale_sharpness(pixels, factor);
     case Operation::posterising:
-      return posterise(pixels, 8 - static_cast<int>(std::lround(std::abs(strength) * most.lost_bits)));
+      return posterise(pixels,
+                       8 - static_cast<int>(std::lround(std::abs(strength) * most.lost_bits)));
     case Operation::solarising:
       return solarise(pixels, 256 * (1 - std::abs(strength)));
     case Operation::automatic_contrast:
@@ -97,8 +98,8 @@ void apply_policy(const Pixels& pixels, const caffe::Transform& transform, const
     const Random draws = random.fork(i);
     const float size =
         std::clamp(between(policy.strength, draws, 1) + policy.noise * draws.normal(2), 0.0F, 1.0F);
-    apply(static_cast<Operation>(draws.below(0, kOperations)), draws.below(3, 2) == 0 ? size : -size,
-          transform, pixels);
+    apply(static_cast<Operation>(draws.below(0, kOperations)),
+          draws.below(3, 2) == 0 ? size : -size, transform, pixels);
   }
 }
 

@@ -77,7 +77,8 @@ void stretch_contrast(const Pixels& pixels) {
     double least = 0;
     double most = 0;
     cv::minMaxLoc(channel, &least, &most);
-    if (most > least) channel.convertTo(channel, -1, 255 / (most - least), -255 * least / (most - least));
+    if (most > least)
+      channel.convertTo(channel, -1, 255 / (most - least), -255 * least / (most - least));
   });
 }
 

@@ -136,12 +136,14 @@ Picture::Resized Picture::resize(const Rect& source, caffe::Size size,
   const bool smooths = caffe::is_pillows(interpolation);
   const auto reduction = static_cast<int>(std::bit_floor<std::uint64_t>(
       std::clamp<Index>(smooths ? shrinks_by / 2 : shrinks_by, 1, kMostReduction)));
-  const Index widest_step = std::max(divide_up(source.size.height, size.height), divide_up(source.size.width, size.width));
-  const Image decoded = decode(rescaled(kept, size, source.size)
-                                   .moved(source.y, source.x)
-                                   .grown(kKernelRadius * reduction + (smooths ? 2 * widest_step : 0))
-                                   .within(Rect::whole(format_.size)),
-                               reduction);
+  const Index widest_step = std::max(divide_up(source.size.height, size.height),
+                                     divide_up(source.size.width, size.width));
+  const Image decoded =
+      decode(rescaled(kept, size, source.size)
+                 .moved(source.y, source.x)
+                 .grown(kKernelRadius * reduction + (smooths ? 2 * widest_step : 0))
+                 .within(Rect::whole(format_.size)),
+             reduction);
   Image image =
       resized(decoded.part(rescaled(source, format_.size, decoded.size)), size, interpolation);
   const Pixels part = image.part(kept);

@@ -56,7 +56,8 @@ Image with_height(const Pixels& from, Index height, bool is_cubic) {
     }
     weights.clear();
     for (const double share : shares)
-      weights.push_back(static_cast<std::int32_t>(std::lround(share / total * (1 << kFractionBits))));
+      weights.push_back(
+          static_cast<std::int32_t>(std::lround(share / total * (1 << kFractionBits))));
     blend_rows(from.row(first), from.row_bytes, weights.data(), end - first, std::ssize(sums),
                sums.data(), result.row(y));
   }

@@ -45,11 +45,14 @@ void check_has_values(const Record& record) {
   if (record.values.empty()) fail("it has annotations instead of a label");
 }
 
-Pixels place_of(const Feed::Images& images, const caffe::PixelFormat& format, Index row, BatchBuffer& buffer) {
-  return {format, buffer.bytes + images.pixels + row * format.size.height * format.size.width * format.pixel_bytes()};
+Pixels place_of(const Feed::Images& images, const caffe::PixelFormat& format, Index row,
+                BatchBuffer& buffer) {
+  return {format, buffer.bytes + images.pixels +
+                      row * format.size.height * format.size.width * format.pixel_bytes()};
 }
 
-void write_window(const Feed::Images& images, const ops::SampleWindow& window, Index row, BatchBuffer& buffer) {
+void write_window(const Feed::Images& images, const ops::SampleWindow& window, Index row,
+                  BatchBuffer& buffer) {
   std::memcpy(buffer.bytes + images.windows + row * sizeof(window), &window, sizeof(window));
 }
 
@@ -60,8 +63,10 @@ const Feed::Unmixed& unmixed(const Feed& feed, Index number, Feed::UnmixedPair& 
   check_format(images, record.picture->format());
   check_has_values(record);
   Image image({images.first.channels, images.transform.output_size(images.first.size)});
-  const ops::SampleWindow window = augment(*record.picture, images.transform, images.random.fork(number), image);
-  return pair.emplace(number, Feed::Unmixed{std::move(image), record.values.front(), window}).first->second;
+  const ops::SampleWindow window =
+      augment(*record.picture, images.transform, images.random.fork(number), image);
+  return pair.emplace(number, Feed::Unmixed{std::move(image), record.values.front(), window})
+      .first->second;
 }
 
 // Samples 2n and 2n + 1 are mixed into each other, even if they fall to different ranks. Returns
@@ -126,11 +131,13 @@ void check_limit(const Source& source, float most_damaged, const std::string& co
 
 }  // namespace
 
-void Feed::write_sample(Index number, Index record, Index row, BatchBuffer& buffer, UnmixedPair& pair) const {
+void Feed::write_sample(Index number, Index record, Index row, BatchBuffer& buffer,
+                        UnmixedPair& pair) const {
   try {
     buffer.other_sizes[index][row].reset();
     const bool mixes = images && images->transform.mixing;
-    Record content = mixes ? Record{nullptr, write_mixed(*this, number, row, buffer, pair)} : source->read(record);
+    Record content = mixes ? Record{nullptr, write_mixed(*this, number, row, buffer, pair)}
+                           : source->read(record);
     if (images && !mixes) write_image(*this, content, number, row, buffer);
     if (!fields.empty()) check_has_values(content);
     const float* values = content.values.data();

@@ -44,7 +44,8 @@ struct Feed {
   using UnmixedPair = std::map<Index, Unmixed>;
 
   // Writes a record as the batch's `row`. `number` is the sample's global number.
-  void write_sample(Index number, Index record, Index row, BatchBuffer& buffer, UnmixedPair& pair) const;
+  void write_sample(Index number, Index record, Index row, BatchBuffer& buffer,
+                    UnmixedPair& pair) const;
   void write_sample(Index number, Index record, Index row, BatchBuffer& buffer) const {
     UnmixedPair pair;
     write_sample(number, record, row, buffer, pair);

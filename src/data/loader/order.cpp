@@ -26,7 +26,8 @@ Index Order::balanced_record(Index sample) const {
   const Index round = sample / count;
   const Index label = Permutation(count, shuffle_->fork(0).fork(round))[sample % count];
   const Index size = std::ssize(classes_[label]);
-  return classes_[label][Permutation(size, shuffle_->fork(1 + label).fork(round / size))[round % size]];
+  return classes_[label]
+                 [Permutation(size, shuffle_->fork(1 + label).fork(round / size))[round % size]];
 }
 
 std::vector<Index> Order::records(Index first, Index count) const {

@@ -66,7 +66,8 @@ void reshape_input(caffe::NetSpec& net, const Shape& shape) {
 std::string identity_of(const LayerSpec& layer) {
   caffe::LayerParameter param = layer.param;
   google::protobuf::Message& fields = caffe::source_message(param);
-  for (const char* name : {"batch_size", "shuffle", "balance_classes", "rand_skip", "prefetch", "backend", "cache"}) {
+  for (const char* name :
+       {"batch_size", "shuffle", "balance_classes", "rand_skip", "prefetch", "backend", "cache"}) {
     if (const auto* field = fields.GetDescriptor()->FindFieldByName(name))
       fields.GetReflection()->ClearField(&fields, field);
   }

@@ -8,12 +8,16 @@ namespace learner::models::importer {
 namespace {
 
 Value constant_rule(Translation& t, const Node& node) {
-  if (const AttributeProto* tensor = node.attribute("value")) return constant_of(t.file, tensor->t());
+  if (const AttributeProto* tensor = node.attribute("value"))
+    return constant_of(t.file, tensor->t());
   if (const std::optional<Shape> list = node.integers("value_ints")) return integers_value(*list);
   if (const AttributeProto* list = node.attribute("value_floats"))
-    return t.tabulate({list->floats_size()}, {}, [&](Index i) { return list->floats(static_cast<int>(i)); });
-  if (const AttributeProto* number = node.attribute("value_float")) return scalar_value(number->f());
-  if (const AttributeProto* number = node.attribute("value_int")) return reshape(t, integers_value({number->i()}), {});
+    return t.tabulate({list->floats_size()}, {},
+                      [&](Index i) { return list->floats(static_cast<int>(i)); });
+  if (const AttributeProto* number = node.attribute("value_float"))
+    return scalar_value(number->f());
+  if (const AttributeProto* number = node.attribute("value_int"))
+    return reshape(t, integers_value({number->i()}), {});
   unsupported("that is sparse or holds text");
 }
 
@@ -41,11 +45,13 @@ Value range_rule(Translation& t, const Node& node) {
   const double step = node[2].scalar();
   const double count = std::ceil((node[1].scalar() - start) / step);
   if (!(std::abs(count) <= kMaxElements)) unsupported("that has no end");
-  return t.tabulate({std::max<Index>(std::lround(count), 0)}, node[0], [&](Index i) { return start + static_cast<double>(i) * step; });
+  return t.tabulate({std::max<Index>(std::lround(count), 0)}, node[0],
+                    [&](Index i) { return start + static_cast<double>(i) * step; });
 }
 
 Value cumulative_sum_rule(Translation& t, const Node& node) {
-  if (node.integer("exclusive", 0) != 0 || node.integer("reverse", 0) != 0) unsupported("that is exclusive or reversed");
+  if (node.integer("exclusive", 0) != 0 || node.integer("reverse", 0) != 0)
+    unsupported("that is exclusive or reversed");
   const Value& x = node[0];
   const Numbers& values = x.values();
   const std::size_t axis = canonical_axis(x.shape, reshape(t, node[1], {1}).integers().front());
@@ -71,7 +77,9 @@ Value cast_rule(Translation& t, const Node& node) {
   return converted(t, node[0], !is_floating(type), type == TensorProto::BOOL);
 }
 
-Value cast_like_rule(Translation& t, const Node& node) { return converted(t, node[0], node[1].is_integer, false); }
+Value cast_like_rule(Translation& t, const Node& node) {
+  return converted(t, node[0], node[1].is_integer, false);
+}
 
 // The older exporter stores equal weights once, and gives the others their names in this way.
 Value identity_rule(Translation& /*t*/, const Node& node) {

@@ -4,15 +4,11 @@
 #include <array>
 #include <cfloat>
 #include <cmath>
-#include <numbers>
 
-#include "models/importer/translation.hpp"
+#include "models/importer/curves.hpp"
 
 namespace learner::models::importer {
 namespace {
-
-constexpr std::size_t kMostOperands = 3;
-using Operands = std::array<double, kMostOperands>;
 
 // What a function may depend on besides its operands.
 struct Settings {
@@ -28,93 +24,6 @@ struct Elementwise {
   bool gives_truth = false;
 };
 
-double logistic(double x) { return 1 / (1 + std::exp(-x)); }
-double soft_plus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
-double unit_ramp(double x) { return std::clamp(x, 0.0, 1.0); }
-double exact_gelu(double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }
-double tanh_gelu(double x) { return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2; }
-
-// Activations that exporters spell with several ops.
-struct Activation {
-  const char *type, *settings;
-  double (*function)(double);
-};
-
-const std::array kActivations{
-    Activation{"ReLU", "", [](double x) { return std::max(x, 0.0); }},
-    Activation{"ReLU6", "", [](double x) { return std::clamp(x, 0.0, 6.0); }},
-    Activation{"GELU", "", exact_gelu},
-    Activation{"GELU", "gelu_param { approximate: true }", tanh_gelu},
-    Activation{"Swish", "", [](double x) { return x * logistic(x); }},
-    Activation{"Swish", "swish_param { beta: 1.702 }", [](double x) { return x * logistic(1.702 * x); }},
-    Activation{"HardSwish", "", [](double x) { return x * unit_ramp(x / 6 + 0.5); }},
-    Activation{"HardSigmoid", "", [](double x) { return unit_ramp(x / 6 + 0.5); }},
-    Activation{"Mish", "", [](double x) { return x * std::tanh(soft_plus(x)); }}};
-
-// Dense where activations bend, and far out and close to 0 to notice a clip or a threshold.
-const Numbers kPoints = [] {
-  Numbers points;
-  for (const double size : {1e9, 1e4, 20.0, 0.03, 1e-3, 1e-6, 1e-12}) points.insert(points.end(), {-size, size});
-  for (int i = -32; i <= 32; ++i) points.push_back(i * 0.247);
-  return points;
-}();
-
-// The factor by which a curve is this activation, if there is one.
-std::optional<double> factor_of(const Activation& activation, const Numbers& curve) {
-  constexpr double kTolerance = 1e-5;
-  const double factor = curve.back() / activation.function(kPoints.back());
-  for (std::size_t i = 0; i < kPoints.size(); ++i) {
-    const double expected = activation.function(kPoints[i]);
-    // Far below 0, even a tiny value is there on purpose, such as to guard a logarithm.
-    const double slack = kPoints[i] < -100 ? 0 : std::min(std::abs(kPoints[i]), 1.0);
-    if (!(std::abs(curve[i] / factor - expected) <= kTolerance * (slack + std::abs(expected)) + DBL_MIN)) return std::nullopt;
-  }
-  return std::abs(factor - 1) < kTolerance ? 1 : factor;
-}
-
-// The curves of the result: one for each blob that all operands are functions of, the earliest
-// first.
-std::vector<Curve> curves_of(const Elementwise& op, const Values& operands, const Settings& settings) {
-  constexpr std::size_t kMostRoots = 8;
-  const auto own_curves = [](const Value& x) {
-    std::vector<Curve> curves = x.curves;
-    if (!x.blob.empty()) curves.push_back({x.blob, kPoints});
-    return curves;
-  };
-  std::vector<Curve> result;
-  for (Curve curve : own_curves(*std::ranges::find(operands, false, &Value::is_constant))) {
-    std::vector<Numbers> columns;
-    for (const Value& x : operands) {
-      if (x.is_constant() && x.count() == 1 && !x.learns) columns.emplace_back(kPoints.size(), x.scalar());
-      for (const Curve& other : own_curves(x)) {
-        if (other.root != curve.root) continue;
-        columns.push_back(other.values);
-        break;
-      }
-    }
-    if (columns.size() != operands.size()) continue;
-    for (std::size_t i = 0; i < kPoints.size(); ++i) {
-      Operands at{};
-      for (std::size_t k = 0; k < columns.size(); ++k) at.at(k) = columns[k][i];
-      curve.values[i] = op.function(at, settings);
-    }
-    result.push_back(std::move(curve));
-  }
-  if (result.size() > kMostRoots) result.erase(result.begin());
-  return result;
-}
-
-std::optional<Value> recognised(Translation& t, const std::vector<Curve>& curves, const Shape& shape) {
-  for (const Curve& curve : curves) {
-    const Value root = t.value_of(curve.root);
-    for (const Activation& activation : kActivations) {
-      const std::optional<double> factor = factor_of(activation, curve.values);
-      if (factor && root.shape == shape) return power(t, t.emit(activation.type, {root}, activation.settings), 1, *factor);
-    }
-  }
-  return std::nullopt;
-}
-
 Value folded(Translation& t, const Elementwise& op, Values operands, const Settings& settings) {
   const Shape shape = common_shape(operands);
   Value like = op.gives_truth ? Value{} : *std::ranges::max_element(operands, {}, &Value::learns);
@@ -122,7 +31,8 @@ Value folded(Translation& t, const Elementwise& op, Values operands, const Setti
   for (Value& x : operands) x = x.count() == 1 ? x : expand(t, x, shape);
   return t.tabulate(shape, like, [&](Index i) {
     Operands at{};
-    for (std::size_t k = 0; k < operands.size(); ++k) at.at(k) = (*operands[k].numbers)[operands[k].numbers->size() == 1 ? 0 : i];
+    for (std::size_t k = 0; k < operands.size(); ++k)
+      at.at(k) = (*operands[k].numbers)[operands[k].numbers->size() == 1 ? 0 : i];
     return op.function(at, settings);
   });
 }
@@ -140,7 +50,8 @@ Value difference(Translation& t, const Values& x, const Settings& /*settings*/) 
 }
 
 Value quotient(Translation& t, const Values& x, const Settings& /*settings*/) {
-  if (x[1].is_constant()) return combine(t, "MUL", x[0], fixed(t.apply("Div", {scalar_value(1), x[1]})));
+  if (x[1].is_constant())
+    return combine(t, "MUL", x[0], fixed(t.apply("Div", {scalar_value(1), x[1]})));
   if (x[0].is_constant()) return combine(t, "MUL", power(t, x[1], -1), x[0]);
   const std::optional<Value> normalised = recovered_layer_norm(t, x[0], x[1]);
   return normalised ? *normalised : combine(t, "DIV", x[0], x[1]);
@@ -152,25 +63,35 @@ Value choice(Translation& t, const Values& x, const Settings& /*settings*/) {
       const Value zero = scalar_value(0);
       return t.apply("Where", {x[0], if_true != 0 ? value : zero, if_true != 0 ? zero : value});
     }
-    return t.apply("Mul", {value, t.apply("Where", {x[0], scalar_value(if_true), scalar_value(1 - if_true)})});
+    return t.apply(
+        "Mul", {value, t.apply("Where", {x[0], scalar_value(if_true), scalar_value(1 - if_true)})});
   };
   return t.apply("Add", {part(x[1], 1), part(x[2], 0)});
 }
 
 Value clipped(Translation& t, const Values& x, const Settings& /*settings*/) {
-  const auto bound = [](const Value& value) { return static_cast<float>(std::clamp<double>(value.scalar(), -FLT_MAX, FLT_MAX)); };
-  return t.emit("Clip", {x[0]}, fmt::format("clip_param {{ min: {} max: {} }}", bound(x[1]), bound(x[2])));
+  const auto bound = [](const Value& value) {
+    return static_cast<float>(std::clamp<double>(value.scalar(), -FLT_MAX, FLT_MAX));
+  };
+  return t.emit("Clip", {x[0]},
+                fmt::format("clip_param {{ min: {} max: {} }}", bound(x[1]), bound(x[2])));
 }
 
 Value leaky_by_channel(Translation& t, const Values& x, const Settings& /*settings*/) {
   const Value slopes = with_rank(t, x[1], x[0].rank());
-  if (slopes.rank() < 2 || slopes.count() != slopes.shape[1]) unsupported("with slopes that are not those of the channels");
-  return t.emit("PReLU", {x[0]}, fmt::format("{} prelu_param {{ channel_shared: {} }}", t.param_for(slopes), slopes.count() == 1), {slopes.as_blob()});
+  if (slopes.rank() < 2 || slopes.count() != slopes.shape[1])
+    unsupported("with slopes that are not those of the channels");
+  return t.emit("PReLU", {x[0]},
+                fmt::format("{} prelu_param {{ channel_shared: {} }}", t.param_for(slopes),
+                            slopes.count() == 1),
+                {slopes.as_blob()});
 }
 
 template <std::size_t kSize>
 struct Literal {
-  constexpr Literal(const char (&from)[kSize]) { std::copy_n(from, kSize, text.begin()); }  // NOLINT
+  constexpr Literal(const char (&from)[kSize]) {
+    std::copy_n(from, kSize, text.begin());
+  }  // NOLINT
   std::array<char, kSize> text{};
 };
 
@@ -198,14 +119,28 @@ std::map<std::string, Elementwise> arithmetic_ops() {
       {"Sum", sum},
       {"Sub", {2, [](X x, S) { return x[0] - x[1]; }, difference}},
       {"Mul", {2, [](X x, S) { return x[0] * x[1]; }, arithmetic_layer<"MUL">}},
-      {"Div", {2, [](X x, S s) { return s.is_integer ? std::trunc(x[0] / x[1]) : x[0] / x[1]; }, quotient}},
-      {"Mod", {2, [](X x, S s) { return s.is_like_fmod ? std::fmod(x[0], x[1]) : x[0] - x[1] * std::floor(x[0] / x[1]); }}},
+      {"Div",
+       {2, [](X x, S s) { return s.is_integer ? std::trunc(x[0] / x[1]) : x[0] / x[1]; },
+        quotient}},
+      {"Mod",
+       {2,
+        [](X x, S s) {
+          return s.is_like_fmod ? std::fmod(x[0], x[1]) : x[0] - x[1] * std::floor(x[0] / x[1]);
+        }}},
       {"Max", {2, [](X x, S) { return std::max(x[0], x[1]); }, arithmetic_layer<"MAX">}},
       {"Min", {2, [](X x, S) { return std::min(x[0], x[1]); }, arithmetic_layer<"MIN">}},
-      {"Pow", {2, [](X x, S) { return std::pow(x[0], x[1]); }, [](Translation& t, const Values& x, S) { return power(t, x[0], x[1].scalar()); }}},
-      {"Neg", {1, [](X x, S) { return -x[0]; }, [](Translation& t, const Values& x, S) { return power(t, x[0], 1, -1); }}},
-      {"Sqrt", {1, [](X x, S) { return std::sqrt(x[0]); }, [](Translation& t, const Values& x, S) { return power(t, x[0], 0.5); }}},
-      {"Reciprocal", {1, [](X x, S) { return 1 / x[0]; }, [](Translation& t, const Values& x, S) { return power(t, x[0], -1); }}},
+      {"Pow",
+       {2, [](X x, S) { return std::pow(x[0], x[1]); },
+        [](Translation& t, const Values& x, S) { return power(t, x[0], x[1].scalar()); }}},
+      {"Neg",
+       {1, [](X x, S) { return -x[0]; },
+        [](Translation& t, const Values& x, S) { return power(t, x[0], 1, -1); }}},
+      {"Sqrt",
+       {1, [](X x, S) { return std::sqrt(x[0]); },
+        [](Translation& t, const Values& x, S) { return power(t, x[0], 0.5); }}},
+      {"Reciprocal",
+       {1, [](X x, S) { return 1 / x[0]; },
+        [](Translation& t, const Values& x, S) { return power(t, x[0], -1); }}},
       {"Abs", {1, [](X x, S) { return std::abs(x[0]); }, plain_layer<"AbsVal">}},
       {"Exp", {1, [](X x, S) { return std::exp(x[0]); }, plain_layer<"Exp">}},
       {"Log", {1, [](X x, S) { return std::log(x[0]); }, plain_layer<"Log">}},
@@ -226,8 +161,11 @@ std::map<std::string, Elementwise> arithmetic_ops() {
       {"Or", truth(2, [](X x, S) { return x[0] != 0 || x[1] != 0 ? 1.0 : 0; })},
       {"Not", truth(1, [](X x, S) { return x[0] == 0 ? 1.0 : 0; })},
       // No blob of a net that trains has NaNs. Attention asks about rows that a mask hides whole.
-      {"IsNaN", {.operands = 1, .function = [](X x, S) { return std::isnan(x[0]) ? 1.0 : 0; },
-                 .layers = [](Translation&, const Values&, S) { return scalar_value(0); }, .gives_truth = true}}};
+      {"IsNaN",
+       {.operands = 1,
+        .function = [](X x, S) { return std::isnan(x[0]) ? 1.0 : 0; },
+        .layers = [](Translation&, const Values&, S) { return scalar_value(0); },
+        .gives_truth = true}}};
 }
 
 std::map<std::string, Elementwise> activation_ops() {
@@ -245,49 +183,72 @@ std::map<std::string, Elementwise> activation_ops() {
 
       {"Clip", {3, [](X x, S) { return std::min(std::max(x[0], x[1]), x[2]); }, clipped}},
       {"PRelu", {2, [](X x, S) { return x[0] > 0 ? x[0] : x[0] * x[1]; }, leaky_by_channel}},
-      {"LeakyRelu", {1, [](X x, S s) { return x[0] > 0 ? x[0] : x[0] * s.alpha; },
-                     [](Translation& t, const Values& x, S s) { return t.emit("ReLU", x, fmt::format("relu_param {{ negative_slope: {} }}", s.alpha)); }, 0.01}},
-      {"Elu", {1, [](X x, S s) { return x[0] > 0 ? x[0] : std::expm1(x[0]) * s.alpha; },
-               [](Translation& t, const Values& x, S s) { return t.emit("ELU", x, fmt::format("elu_param {{ alpha: {} }}", s.alpha)); }, 1}},
-      {"Selu", {1, [](X x, S s) { return kSeluScale * (x[0] > 0 ? x[0] : std::expm1(x[0]) * s.alpha); },
-                [](Translation& t, const Values& x, S s) {
-                  return power(t, t.emit("ELU", x, fmt::format("elu_param {{ alpha: {} }}", s.alpha)), 1, kSeluScale);
-                }, 1.6732632423543772}},
-      {"HardSigmoid", {1, [](X x, S s) { return unit_ramp(s.alpha * x[0] + s.beta); },
-                       [](Translation& t, const Values& x, S s) {
-                         return t.emit("HardSigmoid", x, fmt::format("hard_sigmoid_param {{ alpha: {} beta: {} }}", s.alpha, s.beta));
-                       }, 0.2}}};
+      {"LeakyRelu",
+       {1, [](X x, S s) { return x[0] > 0 ? x[0] : x[0] * s.alpha; },
+        [](Translation& t, const Values& x, S s) {
+          return t.emit("ReLU", x, fmt::format("relu_param {{ negative_slope: {} }}", s.alpha));
+        },
+        0.01}},
+      {"Elu",
+       {1, [](X x, S s) { return x[0] > 0 ? x[0] : std::expm1(x[0]) * s.alpha; },
+        [](Translation& t, const Values& x, S s) {
+          return t.emit("ELU", x, fmt::format("elu_param {{ alpha: {} }}", s.alpha));
+        },
+        1}},
+      {"Selu",
+       {1, [](X x, S s) { return kSeluScale * (x[0] > 0 ? x[0] : std::expm1(x[0]) * s.alpha); },
+        [](Translation& t, const Values& x, S s) {
+          return power(t, t.emit("ELU", x, fmt::format("elu_param {{ alpha: {} }}", s.alpha)), 1,
+                       kSeluScale);
+        },
+        1.6732632423543772}},
+      {"HardSigmoid",
+       {1, [](X x, S s) { return unit_ramp(s.alpha * x[0] + s.beta); },
+        [](Translation& t, const Values& x, S s) {
+          return t.emit(
+              "HardSigmoid", x,
+              fmt::format("hard_sigmoid_param {{ alpha: {} beta: {} }}", s.alpha, s.beta));
+        },
+        0.2}}};
 }
 
 Value applied(Translation& t, const Elementwise& op, const Node& node, const Values& operands) {
   const Settings settings{node.number("alpha", op.usual_alpha), node.number("beta", 0.5),
-                          std::ranges::all_of(operands, &Value::is_integer), node.text("approximate", "none") == "tanh", node.integer("fmod", 0) != 0};
+                          std::ranges::all_of(operands, &Value::is_integer),
+                          node.text("approximate", "none") == "tanh", node.integer("fmod", 0) != 0};
   if (std::ranges::all_of(operands, &Value::is_constant)) return folded(t, op, operands, settings);
   const Shape shape = common_shape(operands);
-  std::vector<Curve> curves = curves_of(op, operands, settings);
+  std::vector<Curve> curves =
+      curves_of(operands, [&](const Operands& at) { return op.function(at, settings); });
   std::optional<Value> y = recognised(t, curves, shape);
   if (!y) {
     const Value& first = *std::ranges::find(operands, false, &Value::is_constant);
     Value lacking{.shape = shape, .batch = first.batch};
     for (const Value& x : operands) lacking.lacks.insert(x.lacks.begin(), x.lacks.end());
-    const bool has_layers = op.layers != nullptr && !settings.is_integer && (op.layers != choice || operands[0].is_constant());
+    const bool has_layers = op.layers != nullptr && !settings.is_integer &&
+                            (op.layers != choice || operands[0].is_constant());
     if (!has_layers) lacking.lacks.insert(node.proto.op_type());
     y = lacking.lacks.empty() ? op.layers(t, operands, settings) : lacking;
   }
   // A layer that took on a bias has changed what its top means.
-  if (std::ranges::none_of(operands, [&](const Value& x) { return !x.blob.empty() && x.blob == y->blob; })) y->curves = std::move(curves);
+  if (std::ranges::none_of(operands,
+                           [&](const Value& x) { return !x.blob.empty() && x.blob == y->blob; }))
+    y->curves = std::move(curves);
   return *y;
 }
 
 Value elementwise_rule(Translation& t, const Elementwise& op, const Node& node) {
   const std::string& type = node.proto.op_type();
-  if (type == "Selu" && std::abs(node.number("gamma", 1.0507) - 1.0507) > 1e-4) unsupported("with a gamma of its own");
+  if (type == "Selu" && std::abs(node.number("gamma", 1.0507) - 1.0507) > 1e-4)
+    unsupported("with a gamma of its own");
   if (type == "Clip") {
-    return applied(t, op, node, {node[0], node.has(1) ? node[1] : scalar_value(node.number("min", -INFINITY)),
-                                 node.has(2) ? node[2] : scalar_value(node.number("max", INFINITY))});
+    return applied(t, op, node,
+                   {node[0], node.has(1) ? node[1] : scalar_value(node.number("min", -INFINITY)),
+                    node.has(2) ? node[2] : scalar_value(node.number("max", INFINITY))});
   }
   if (type == "Where" && node[0].is_constant() && node[0].count() == 1)
-    return expand(t, node[node[0].scalar() != 0 ? 1 : 2], common_shape({node[0], node[1], node[2]}));
+    return expand(t, node[node[0].scalar() != 0 ? 1 : 2],
+                  common_shape({node[0], node[1], node[2]}));
   if (type == "Sum" || type == "Max" || type == "Min") {
     Value y = node[0];
     for (std::size_t i = 1; i < node.inputs.size(); ++i) y = applied(t, op, node, {y, node[i]});
@@ -304,7 +265,9 @@ Rules elementwise_rules() {
   Rules rules;
   for (const auto& group : {arithmetic_ops(), activation_ops()}) {
     for (const auto& entry : group)
-      rules[entry.first] = [op = entry.second](Translation& t, const Node& node) { return Values{elementwise_rule(t, op, node)}; };
+      rules[entry.first] = [op = entry.second](Translation& t, const Node& node) {
+        return Values{elementwise_rule(t, op, node)};
+      };
   }
   return rules;
 }

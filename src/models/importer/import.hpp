@@ -11,8 +11,8 @@ struct ImportedNet {
   std::vector<Name> outputs;
   // The first output, or the blob before it if it comes from a softmax.
   Name scores;
-  Index batch;                // The size that the shapes have.
-  std::string why_fixed = {};  // Empty if the net works with any batch size.
+  Index batch;                     // The size that the shapes have.
+  std::string why_fixed = {};      // Empty if the net works with any batch size.
   std::string preprocessing = {};  // As `learner export` describes it.
 };
 

@@ -2,49 +2,11 @@
 
 #include <numeric>
 
-#include "base/text.hpp"
 #include "models/importer/translation.hpp"
 #include "models/nets/net_text.hpp"
 
 namespace learner::models::importer {
 namespace {
-
-// A constant whose axes have these strides in the values of `x`.
-Value strided(Translation& t, const Value& x, const Shape& shape, const Shape& strides) {
-  return t.tabulate(shape, x, [&, &values = x.values()](Index i) {
-    Index from = 0;
-    for (std::size_t axis = shape.size(); axis-- > 0 && i > 0; i /= shape[axis]) from += i % shape[axis] * strides[axis];
-    return values[from];
-  });
-}
-
-Index stride_of(const Shape& shape, std::size_t axis) { return element_count(shape, axis + 1, shape.size()); }
-
-Shape resized_axis(Shape shape, std::size_t axis, Index size) {
-  shape[axis] = size;
-  return shape;
-}
-
-Shape steps_from(Translation& t, Index first, Index count, Index step = 1) {
-  t.file.spend(count);
-  Shape positions(count);
-  for (Index i = 0; i < count; ++i) positions[i] = first + i * step;
-  return positions;
-}
-
-// Where the batch of `x` is after a reshape. A batch of one fits any place between two axes. Models
-// then mean an axis of its own, or else the start of the next axis, unless that is the features'.
-std::optional<BatchPlace> place_in(const Shape& shape, const Value& x, BatchPlace old, Index batch) {
-  const Index before = element_count(x.shape, 0, old.axis) * old.outer;
-  std::optional<BatchPlace> found;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const Index earlier = element_count(shape, 0, axis);
-    if (before % earlier != 0 || shape[axis] % (before / earlier * batch) != 0) continue;
-    if (!found || axis + 1 < shape.size() || shape[axis] == batch) found = {axis, before / earlier};
-    if (before == earlier) break;
-  }
-  return found;
-}
 
 Value reshape_rule(Translation& t, const Node& node) {
   const Value& x = node[0];
@@ -65,7 +27,8 @@ Value flatten_rule(Translation& t, const Node& node) {
   const Value& x = node[0];
   const Index given = node.integer("axis", 1);
   const std::size_t axis = given == x.rank() ? given : canonical_axis(x.shape, given);
-  return reshape(t, x, {element_count(x.shape, 0, axis), element_count(x.shape, axis, x.shape.size())});
+  return reshape(t, x,
+                 {element_count(x.shape, 0, axis), element_count(x.shape, axis, x.shape.size())});
 }
 
 Value squeeze_rule(Translation& t, const Node& node) {
@@ -85,7 +48,9 @@ Value unsqueeze_rule(Translation& t, const Node& node) {
 }
 
 Value transpose_rule(Translation& t, const Node& node) {
-  return transpose(t, node[0], node.integers("perm").value_or(steps_from(t, node[0].rank() - 1, node[0].rank(), -1)));
+  return transpose(
+      t, node[0],
+      node.integers("perm").value_or(steps_from(t, node[0].rank() - 1, node[0].rank(), -1)));
 }
 
 Value expand_rule(Translation& t, const Node& node) {
@@ -107,7 +72,9 @@ Value tile_rule(Translation& t, const Node& node) {
       for (Index& position : positions) position %= size;
       x = select(t, x, axis, positions);
     } else {
-      x = t.emit("Tile", {x}, fmt::format("tile_param {{ axis: {} tiles: {} }}", t.working_axis(x, static_cast<Index>(axis)), repeats[axis]));
+      x = t.emit("Tile", {x},
+                 fmt::format("tile_param {{ axis: {} tiles: {} }}",
+                             t.working_axis(x, static_cast<Index>(axis)), repeats[axis]));
     }
   }
   return x;
@@ -119,15 +86,20 @@ Value slice_rule(Translation& t, const Node& node) {
   const Shape ends = node.integers("ends", 2).value_or(Shape{});
   const Shape axes = node.integers("axes", 3).value_or(steps_from(t, 0, std::ssize(starts)));
   const Shape steps = node.integers("steps", 4).value_or(Shape(starts.size(), 1));
-  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size() || std::ssize(starts) > x.rank() || std::ranges::count(steps, 0) > 0)
+  if (ends.size() != starts.size() || axes.size() != starts.size() ||
+      steps.size() != starts.size() || std::ssize(starts) > x.rank() ||
+      std::ranges::count(steps, 0) > 0)
     unsupported("whose starts, ends, axes and steps do not match");
   for (std::size_t i = 0; i < starts.size(); ++i) {
     const std::size_t axis = canonical_axis(x.shape, axes[i]);
     const Index size = x.shape[axis];
     const Index back = steps[i] < 0 ? 1 : 0;
-    const auto bound = [&](Index at) { return std::clamp<Index>(at < 0 ? at + size : at, -back, size - back); };
+    const auto bound = [&](Index at) {
+      return std::clamp<Index>(at < 0 ? at + size : at, -back, size - back);
+    };
     const Index span = std::max<Index>((bound(ends[i]) - bound(starts[i])) * (1 - 2 * back), 0);
-    x = select(t, x, axis, steps_from(t, bound(starts[i]), divide_up(span, std::abs(steps[i])), steps[i]));
+    x = select(t, x, axis,
+               steps_from(t, bound(starts[i]), divide_up(span, std::abs(steps[i])), steps[i]));
   }
   return x;
 }
@@ -137,13 +109,15 @@ Value gather_rule(Translation& t, const Node& node) {
   const std::size_t axis = canonical_axis(x.shape, node.integer("axis", 0));
   if (!node[1].is_constant() && x.rank() == 2 && axis == 0) {
     return t.emit("Embed", {node[1]},
-                  fmt::format("{} embed_param {{ input_dim: {} num_output: {} bias_term: false }}", t.param_for(x), x.shape[0], x.shape[1]),
+                  fmt::format("{} embed_param {{ input_dim: {} num_output: {} bias_term: false }}",
+                              t.param_for(x), x.shape[0], x.shape[1]),
                   {x.as_blob()});
   }
   Shape positions = node[1].integers();
   for (Index& position : positions) position += position < 0 ? x.shape[axis] : 0;
   Shape shape = x.shape;
-  shape.insert(shape.erase(shape.begin() + static_cast<Index>(axis)), node[1].shape.begin(), node[1].shape.end());
+  shape.insert(shape.erase(shape.begin() + static_cast<Index>(axis)), node[1].shape.begin(),
+               node[1].shape.end());
   // It takes the one sample out of a batch, though no value moves.
   if (positions.size() == 1) t.working_axis(x, static_cast<Index>(axis));
   return reshape(t, select(t, x, axis, positions), shape);
@@ -154,25 +128,32 @@ constexpr Index kMostParts = 4096;
 Values parts_of(Translation& t, const Value& x, Index given_axis, const Shape& sizes) {
   const std::size_t axis = t.working_axis(x, given_axis);
   const auto fits = [&](Index size) { return size >= 0 && size <= x.shape[axis]; };
-  if (sizes.empty() || !std::ranges::all_of(sizes, fits) || std::reduce(sizes.begin(), sizes.end()) != x.shape[axis])
+  if (sizes.empty() || !std::ranges::all_of(sizes, fits) ||
+      std::reduce(sizes.begin(), sizes.end()) != x.shape[axis])
     unsupported("into parts that do not add up to its axis");
-  if (std::ssize(sizes) > kMostParts) unsupported(fmt::format("into more than {} parts", kMostParts));
+  if (std::ssize(sizes) > kMostParts)
+    unsupported(fmt::format("into more than {} parts", kMostParts));
   Shape starts(sizes.size());
   std::exclusive_scan(sizes.begin(), sizes.end(), starts.begin(), Index{0});
   Values parts;
   if (x.is_constant() || sizes.size() == 1 || std::ranges::count(sizes, 0) > 0) {
-    for (std::size_t i = 0; i < sizes.size(); ++i) parts.push_back(select(t, x, axis, steps_from(t, starts[i], sizes[i])));
+    for (std::size_t i = 0; i < sizes.size(); ++i)
+      parts.push_back(select(t, x, axis, steps_from(t, starts[i], sizes[i])));
     return parts;
   }
-  const std::string settings = fmt::format("slice_param {{ axis: {} {} }}", axis, list_text("slice_point", {starts.begin() + 1, starts.end()}));
-  for (const Name& top : t.net.add_with_tops(t.layer_name, "Slice", t.blob_of(x), settings, std::ssize(sizes)))
+  const std::string settings =
+      fmt::format("slice_param {{ axis: {} {} }}", axis,
+                  list_text("slice_point", {starts.begin() + 1, starts.end()}));
+  for (const Name& top :
+       t.net.add_with_tops(t.layer_name, "Slice", t.blob_of(x), settings, std::ssize(sizes)))
     parts.push_back(t.top(top, x.batch, x.is_integer));
   return parts;
 }
 
 // The last may be shorter.
 Shape chunks_of(Index total, Index size) {
-  if (size < 1 || total > size * kMostParts) unsupported(fmt::format("into more than {} parts", kMostParts));
+  if (size < 1 || total > size * kMostParts)
+    unsupported(fmt::format("into more than {} parts", kMostParts));
   Shape sizes(total / size, size);
   if (total % size != 0) sizes.push_back(total % size);
   return sizes;
@@ -182,16 +163,21 @@ Values split_rule(Translation& t, const Node& node) {
   const Index axis = node.integer("axis", 0);
   const Index total = node[0].shape[canonical_axis(node[0].shape, axis)];
   const std::optional<Shape> sizes = node.integers("split", 1);
-  return parts_of(t, node[0], axis, sizes ? *sizes : chunks_of(total, divide_up<Index>(total, node.proto.output_size())));
+  return parts_of(
+      t, node[0], axis,
+      sizes ? *sizes : chunks_of(total, divide_up<Index>(total, node.proto.output_size())));
 }
 
 Value split_to_sequence_rule(Translation& t, const Node& node) {
   const Value& x = node[0];
   const auto axis = static_cast<Index>(canonical_axis(x.shape, node.integer("axis", 0)));
   const Shape given = node.has(1) ? node[1].integers() : Shape{1};
-  Values parts = parts_of(t, x, axis, node.has(1) && node[1].rank() > 0 ? given : chunks_of(x.shape[axis], given.front()));
+  Values parts =
+      parts_of(t, x, axis,
+               node.has(1) && node[1].rank() > 0 ? given : chunks_of(x.shape[axis], given.front()));
   for (Value& part : parts) {
-    if (!node.has(1) && node.integer("keepdims", 1) == 0) part = t.apply("Squeeze", {part, integers_value({axis})});
+    if (!node.has(1) && node.integer("keepdims", 1) == 0)
+      part = t.apply("Squeeze", {part, integers_value({axis})});
     part.has_one_reader = false;
   }
   return {.items = std::make_shared<Values>(std::move(parts))};
@@ -204,19 +190,6 @@ Value sequence_item_rule(Translation& t, const Node& node) {
   return (*node[0].items)[index < 0 ? index + count : index];
 }
 
-Value joined_constants(Translation& t, const Values& parts, std::size_t axis, const Shape& shape) {
-  const Value& like = *std::ranges::max_element(parts, {}, &Value::learns);
-  t.file.spend(element_count(shape));
-  Numbers values;
-  for (Index row = 0; row < element_count(shape, 0, axis); ++row) {
-    for (const Value& part : parts) {
-      const Index length = element_count(part.shape, axis, shape.size());
-      values.insert(values.end(), part.values().begin() + row * length, part.values().begin() + (row + 1) * length);
-    }
-  }
-  return t.tabulate(shape, like, [&](Index i) { return values[i]; });
-}
-
 // Gives a constant, such as a class token, one copy for each sample of `model`.
 Value for_each_sample(Translation& t, const Value& constant, const Value& model, BatchPlace place) {
   const std::optional<Value> one = of_one_sample(t, constant, place);
@@ -224,7 +197,9 @@ Value for_each_sample(Translation& t, const Value& constant, const Value& model,
     t.fix_batch();
     return constant;
   }
-  return t.emit("Expand", {*one, model}, fmt::format("expand_param {{ shape {{ {} }} }}", list_text("dim", resized_axis(constant.shape, place.axis, 0))));
+  return t.emit("Expand", {*one, model},
+                fmt::format("expand_param {{ shape {{ {} }} }}",
+                            list_text("dim", resized_axis(constant.shape, place.axis, 0))));
 }
 
 Value concat_rule(Translation& t, const Node& node) {
@@ -241,11 +216,14 @@ Value concat_rule(Translation& t, const Node& node) {
     shape[axis] += part.shape[axis];
   }
   check_shape(shape);
-  if (std::ranges::all_of(parts, &Value::is_constant)) return joined_constants(t, parts, axis, shape);
-  const Value model = *std::ranges::max_element(parts, {}, [](const Value& x) { return x.batch.has_value(); });
+  if (std::ranges::all_of(parts, &Value::is_constant))
+    return joined_constants(t, parts, axis, shape);
+  const Value model =
+      *std::ranges::max_element(parts, {}, [](const Value& x) { return x.batch.has_value(); });
   t.working_axis(model, static_cast<Index>(axis));
   for (Value& part : parts) {
-    if (!part.batch && model.batch && model.batch->axis != axis) part = for_each_sample(t, part, model, *model.batch);
+    if (!part.batch && model.batch && model.batch->axis != axis)
+      part = for_each_sample(t, part, model, *model.batch);
   }
   return t.emit("Concat", parts, fmt::format("concat_param {{ axis: {} }}", axis));
 }
@@ -262,15 +240,18 @@ Value pad_rule(Translation& t, const Node& node) {
     after[canonical_axis(x.shape, axes[i])] = pads[axes.size() + i];
   }
   const std::string mode = node.text("mode", "constant");
-  if (mode == "edge" || mode == "reflect") return pad(t, x, before, after, mode == "edge" ? "EDGE" : "REFLECT");
+  if (mode == "edge" || mode == "reflect")
+    return pad(t, x, before, after, mode == "edge" ? "EDGE" : "REFLECT");
   if (mode != "constant") unsupported("in the mode " + mode);
   const double filling = node.has(2) ? node[2].scalar() : node.number("value", 0);
   const Value padded = pad(t, x, before, after, "ZEROS");
   if (filling == 0) return padded;
   Value border{.shape = x.shape};
-  for (Index axis = 0; axis < x.rank(); ++axis) border.shape[axis] = before[axis] == 0 && after[axis] == 0 ? 1 : x.shape[axis];
+  for (Index axis = 0; axis < x.rank(); ++axis)
+    border.shape[axis] = before[axis] == 0 && after[axis] == 0 ? 1 : x.shape[axis];
   border = pad(t, expand(t, scalar_value(1), border.shape), before, after, "ZEROS");
-  return t.apply("Add", {padded, t.apply("Where", {border, scalar_value(0), scalar_value(filling)})});
+  return t.apply("Add",
+                 {padded, t.apply("Where", {border, scalar_value(0), scalar_value(filling)})});
 }
 
 Value depth_to_space_rule(Translation& t, const Node& node) {
@@ -278,142 +259,16 @@ Value depth_to_space_rule(Translation& t, const Node& node) {
   const Index block = node.integer("blocksize", 1);
   if (s.size() != 4 || block < 1 || s[1] < block * block) unsupported("of this shape");
   const Index channels = s[1] / block / block;
-  const Value moved = node.text("mode", "DCR") == "CRD"
-                          ? transpose(t, reshape(t, node[0], {s[0], channels, block, block, s[2], s[3]}), {0, 1, 4, 2, 5, 3})
-                          : transpose(t, reshape(t, node[0], {s[0], block, block, channels, s[2], s[3]}), {0, 3, 4, 1, 5, 2});
+  const Value moved =
+      node.text("mode", "DCR") == "CRD"
+          ? transpose(t, reshape(t, node[0], {s[0], channels, block, block, s[2], s[3]}),
+                      {0, 1, 4, 2, 5, 3})
+          : transpose(t, reshape(t, node[0], {s[0], block, block, channels, s[2], s[3]}),
+                      {0, 3, 4, 1, 5, 2});
   return reshape(t, moved, {s[0], channels, s[2] * block, s[3] * block});
 }
 
 }  // namespace
-
-Value reshape(Translation& t, const Value& x, const Shape& shape) {
-  check_tensor_shape(shape);
-  if (element_count(shape) != x.count()) unsupported(fmt::format("from {} to {}", to_string(x.shape), to_string(shape)));
-  if (x.is_constant() || shape == x.shape) {
-    Value same = x;
-    same.shape = shape;
-    return same;
-  }
-  const std::optional<BatchPlace> place = x.batch ? place_in(shape, x, *x.batch, t.batch) : std::nullopt;
-  if (x.batch && !place) t.fix_batch();
-  Value from = t.layer_of(x, "Reshape") != nullptr ? t.source(x) : x;
-  if (from.shape == shape && from.batch == place) return from;
-  const Shape dims = place ? resized_axis(shape, place->axis, -1) : shape;
-  from.batch.reset();
-  return t.top(t.emit("Reshape", {from}, fmt::format("reshape_param {{ shape {{ {} }} }}", list_text("dim", dims))).blob, place, x.is_integer);
-}
-
-Value with_rank(Translation& t, const Value& x, Index rank) {
-  if (x.rank() >= rank) return x;
-  Shape shape = x.shape;
-  shape.insert(shape.begin(), rank - x.rank(), 1);
-  if (!x.batch) return reshape(t, x, shape);
-  // `reshape` would take the first new axis for a batch of one.
-  const BatchPlace place{x.batch->axis + rank - x.rank(), x.batch->outer};
-  shape[place.axis] = -1;
-  return t.top(t.emit("Reshape", {x}, fmt::format("reshape_param {{ shape {{ {} }} }}", list_text("dim", shape))).blob, place, x.is_integer);
-}
-
-Value along_axis(Translation& t, const Value& vector, Index axis, Index rank) {
-  return reshape(t, vector, resized_axis(Shape(rank, 1), axis, vector.count()));
-}
-
-Value transpose(Translation& t, const Value& x, const Shape& order) {
-  const Shape unmoved = steps_from(t, 0, x.rank());
-  if (!std::ranges::is_permutation(order, unmoved)) unsupported("whose order does not have each axis once");
-  if (order == unmoved) return x;
-  if (const caffe::LayerParameter* earlier = t.layer_of(x, "Permute")) {
-    Shape both;
-    for (const Index axis : order) both.push_back(earlier->permute_param().order(static_cast<int>(axis)));
-    return transpose(t, t.source(x), both);
-  }
-  Shape shape;
-  Shape strides;
-  std::optional<BatchPlace> place;
-  for (const Index axis : order) {
-    if (x.batch && std::cmp_equal(x.batch->axis, axis)) place = {shape.size(), x.batch->outer};
-    shape.push_back(x.shape[axis]);
-    strides.push_back(stride_of(x.shape, axis));
-  }
-  if (x.is_constant()) return strided(t, x, shape, strides);
-  return t.top(t.emit("Permute", {x}, fmt::format("permute_param {{ {} }}", list_text("order", order))).blob, place, x.is_integer);
-}
-
-Value select(Translation& t, const Value& x, std::size_t axis, const Shape& positions) {
-  const Index size = x.shape[axis];
-  const Index count = std::ssize(positions);
-  if (std::ranges::any_of(positions, [&](Index at) { return at < 0 || at >= size; })) unsupported("with an index outside its axis");
-  const Index step = count > 1 ? positions[1] - positions[0] : 1;
-  const bool is_range = count > 0 && step > 0 && positions == steps_from(t, positions[0], count, step);
-  if (is_range && count == size) return x;
-  const Index inner = stride_of(x.shape, axis);
-  if (x.is_constant() || count == 0) {
-    return t.tabulate(resized_axis(x.shape, axis, count), x, [&](Index i) {
-      return x.values()[(i / inner / count * size + positions[i / inner % count]) * inner + i % inner];
-    });
-  }
-  const std::string range = fmt::format("begin: {} end: {} {}", positions[0], positions.back() + 1, step > 1 ? fmt::format("step: {}", step) : "");
-  return t.emit("Gather", {x}, fmt::format("gather_param {{ axis: {} {} }}", t.working_axis(x, static_cast<Index>(axis)), is_range ? range : list_text("index", positions)));
-}
-
-Shape common_shape(const Values& operands) {
-  Shape shape;
-  for (const Value& x : operands) {
-    shape.insert(shape.begin(), std::max<Index>(x.rank() - std::ssize(shape), 0), 1);
-    for (Index back = 1; back <= x.rank(); ++back) {
-      Index& size = shape.end()[-back];
-      if (size == 1) size = x.shape.end()[-back];
-      if (x.shape.end()[-back] != 1 && x.shape.end()[-back] != size)
-        unsupported(fmt::format("of shapes {} and {}, which do not broadcast", to_string(operands.front().shape), to_string(x.shape)));
-    }
-  }
-  check_tensor_shape(shape);
-  return shape;
-}
-
-Value expand(Translation& t, const Value& x, const Shape& shape) {
-  const Value from = with_rank(t, x, std::ssize(shape));
-  if (from.shape == shape) return from;
-  if (from.is_constant()) {
-    Shape strides(shape.size());
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) strides[axis] = from.shape[axis] == 1 ? 0 : stride_of(from.shape, axis);
-    return strided(t, from, shape, strides);
-  }
-  Shape dims = shape;
-  if (from.batch && shape[from.batch->axis] == from.shape[from.batch->axis]) dims[from.batch->axis] = 0;
-  if (from.batch && dims[from.batch->axis] != 0) t.fix_batch();
-  return t.emit("Expand", {from}, fmt::format("expand_param {{ shape {{ {} }} }}", list_text("dim", dims)));
-}
-
-std::optional<Value> of_one_sample(Translation& t, const Value& x, BatchPlace place) {
-  if (x.shape[place.axis] == 1) return x;
-  if (!x.is_constant()) return std::nullopt;
-  Value first = select(t, x, place.axis, {0});
-  return expand(t, first, x.shape).values() == x.values() ? std::optional(std::move(first)) : std::nullopt;
-}
-
-Value pad(Translation& t, const Value& x, const Shape& before, const Shape& after, const char* mode) {
-  Value y = x;
-  Shape added_before;
-  Shape added_after;
-  for (std::size_t axis = 0; axis < x.shape.size(); ++axis) {
-    const Index first = std::max<Index>(-before[axis], 0);
-    if (before[axis] < 0 || after[axis] < 0)
-      y = select(t, y, axis, steps_from(t, first, std::max<Index>(x.shape[axis] - first + std::min<Index>(after[axis], 0), 0)));
-    if (before[axis] > 0 || after[axis] > 0) t.working_axis(x, static_cast<Index>(axis));
-    if (added_before.empty() && before[axis] <= 0 && after[axis] <= 0) continue;
-    added_before.push_back(std::max<Index>(before[axis], 0));
-    added_after.push_back(std::max<Index>(after[axis], 0));
-    if (!x.is_constant() || std::string_view(mode) != "ZEROS") continue;
-    const auto zeros = [&](Index count) { return t.tabulate(resized_axis(y.shape, axis, count), y, [](Index) { return 0; }); };
-    const Values parts{zeros(added_before.back()), y, zeros(added_after.back())};
-    const Shape shape = resized_axis(y.shape, axis, y.shape[axis] + added_before.back() + added_after.back());
-    check_shape(shape);
-    y = joined_constants(t, parts, axis, shape);
-  }
-  if (added_before.empty() || (x.is_constant() && std::string_view(mode) == "ZEROS")) return y;
-  return t.emit("Pad", {y}, fmt::format("pad_param {{ {} {} mode: {} }}", list_text("before", added_before), list_text("after", added_after), mode));
-}
 
 Rules movement_rules() {
   return {{"Concat", giving_one(concat_rule)},

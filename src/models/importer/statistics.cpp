@@ -36,14 +36,22 @@ Value reduced_run(Translation& t, const Value& x, Reduce kind, std::size_t first
   }
   for (std::size_t axis = first; axis < end; ++axis) t.working_axis(x, static_cast<Index>(axis));
   if (kind != Reduce::sum && x.rank() == 4 && first == 2 && end == 4)
-    return t.emit("Pooling", {x}, fmt::format("pooling_param {{ pool: {} global_pooling: true }}", kind == Reduce::max ? "MAX" : "AVE"));
+    return t.emit("Pooling", {x},
+                  fmt::format("pooling_param {{ pool: {} global_pooling: true }}",
+                              kind == Reduce::max ? "MAX" : "AVE"));
   if (kind == Reduce::max) {
     const Value columns = reshape(t, x, {element_count(x.shape, 0, first), 1, count, inner});
     if (columns.batch && columns.batch->axis > 1) t.fix_batch();
-    return reshape(t, t.emit("Pooling", {columns}, fmt::format("pooling_param {{ pool: MAX kernel_h: {} kernel_w: 1 }}", count)), shape);
+    return reshape(
+        t,
+        t.emit("Pooling", {columns},
+               fmt::format("pooling_param {{ pool: MAX kernel_h: {} kernel_w: 1 }}", count)),
+        shape);
   }
-  return t.emit("Reduction", {x}, fmt::format("reduction_param {{ operation: {} axis: {} num_axes: {} keep_axes: true }}",
-                                              kind == Reduce::mean ? "MEAN" : "SUM", first, end - first));
+  return t.emit(
+      "Reduction", {x},
+      fmt::format("reduction_param {{ operation: {} axis: {} num_axes: {} keep_axes: true }}",
+                  kind == Reduce::mean ? "MEAN" : "SUM", first, end - first));
 }
 
 Value reduced(Translation& t, Value x, Reduce kind, const Shape& axes) {
@@ -62,7 +70,9 @@ Value reduction_rule(Translation& t, const Node& node) {
   Shape axes = node.integers("axes", 1).value_or(Shape{});
   if (axes.empty() && node.integer("noop_with_empty_axes", 0) == 0) axes = axes_from(0, x.rank());
   const Value y = kReduce(t, x, axes);
-  return node.integer("keepdims", 1) != 0 || axes.empty() ? y : t.apply("Squeeze", {y, integers_value(axes)});
+  return node.integer("keepdims", 1) != 0 || axes.empty()
+             ? y
+             : t.apply("Squeeze", {y, integers_value(axes)});
 }
 
 template <Reduce kKind>
@@ -79,14 +89,17 @@ Value squared(Translation& t, const Value& x) { return t.apply("Pow", {x, scalar
 Value length_of(Translation& t, const Value& x, const Shape& axes) {
   // The root of 0 would have no gradient.
   constexpr double kTiny = 1e-24;
-  return t.apply("Sqrt", {t.apply("Add", {reduced(t, squared(t, x), Reduce::sum, axes), scalar_value(kTiny)})});
+  return t.apply(
+      "Sqrt",
+      {t.apply("Add", {reduced(t, squared(t, x), Reduce::sum, axes), scalar_value(kTiny)})});
 }
 
 Value folded_product_rule(Translation& t, const Node& node) {
   const Numbers& values = node[0].values();
   if (node[0].rank() != 1) unsupported("of more than a list of sizes");
   const double result = std::reduce(values.begin(), values.end(), 1.0, std::multiplies());
-  return t.tabulate(Shape(node.integer("keepdims", 1) != 0 ? 1 : 0, 1), node[0], [&](Index) { return result; });
+  return t.tabulate(Shape(node.integer("keepdims", 1) != 0 ? 1 : 0, 1), node[0],
+                    [&](Index) { return result; });
 }
 
 template <Reduce kKind>
@@ -107,7 +120,8 @@ Value softmax_rule(Translation& t, const Node& node) {
   }
   Value y = reshape(t, x, shape);
   if (node.proto.op_type() == "Softmax" && !x.is_constant())
-    return reshape(t, t.emit("Softmax", {y}, fmt::format("softmax_param {{ axis: {} }}", axis)), x.shape);
+    return reshape(t, t.emit("Softmax", {y}, fmt::format("softmax_param {{ axis: {} }}", axis)),
+                   x.shape);
   const Shape axes{static_cast<Index>(axis)};
   y = t.apply("Sub", {y, reduced(t, y, Reduce::max, axes)});
   y = t.apply("Sub", {y, t.apply("Log", {reduced(t, t.apply("Exp", {y}), Reduce::sum, axes)})});
@@ -118,15 +132,18 @@ Value softmax_rule(Translation& t, const Node& node) {
 Value standardised(Translation& t, const Value& x, const Shape& axes, double epsilon) {
   const Value centred = t.apply("Sub", {x, reduced(t, x, Reduce::mean, axes)});
   const Value variance = reduced(t, squared(t, centred), Reduce::mean, axes);
-  return t.apply("Div", {centred, t.apply("Sqrt", {t.apply("Add", {variance, scalar_value(epsilon)})})});
+  return t.apply("Div",
+                 {centred, t.apply("Sqrt", {t.apply("Add", {variance, scalar_value(epsilon)})})});
 }
 
 bool is_all(const Value& x, double number) {
-  return x.is_constant() && std::ranges::all_of(x.values(), [&](double value) { return value == number; });
+  return x.is_constant() &&
+         std::ranges::all_of(x.values(), [&](double value) { return value == number; });
 }
 
 // Applies inputs 1 and 2 of a normalisation, which then become its layer's own.
-Value scaled_and_shifted(Translation& t, Value y, const Value& scale, const std::optional<Value>& shift) {
+Value scaled_and_shifted(Translation& t, Value y, const Value& scale,
+                         const std::optional<Value>& shift) {
   if (scale.learns || !is_all(scale, 1)) {
     const Name before = y.blob;
     y = t.apply("Mul", {y, scale});
@@ -136,17 +153,23 @@ Value scaled_and_shifted(Translation& t, Value y, const Value& scale, const std:
 }
 
 Value by_channel(Translation& t, const Value& y, const Node& node) {
-  return scaled_and_shifted(t, y, along_axis(t, node[1], 1, y.rank()), along_axis(t, node[2], 1, y.rank()));
+  return scaled_and_shifted(t, y, along_axis(t, node[1], 1, y.rank()),
+                            along_axis(t, node[2], 1, y.rank()));
 }
 
 Value plain_layer_norm(Translation& t, const Value& x, Index axis, Index count, double epsilon) {
   for (Index i = axis; i < axis + count; ++i) t.working_axis(x, i);
-  return t.emit("LayerNorm", {x}, fmt::format("layer_norm_param {{ axis: {} num_axes: {} eps: {} scale_bias: false }}", axis, count, static_cast<float>(epsilon)));
+  return t.emit(
+      "LayerNorm", {x},
+      fmt::format("layer_norm_param {{ axis: {} num_axes: {} eps: {} scale_bias: false }}", axis,
+                  count, static_cast<float>(epsilon)));
 }
 
 Value plain_group_norm(Translation& t, const Value& x, Index groups, double epsilon) {
   for (Index axis = 1; axis < x.rank(); ++axis) t.working_axis(x, axis);
-  return t.emit("GroupNorm", {x}, fmt::format("group_norm_param {{ group: {} eps: {} scale_bias: false }}", groups, static_cast<float>(epsilon)));
+  return t.emit("GroupNorm", {x},
+                fmt::format("group_norm_param {{ group: {} eps: {} scale_bias: false }}", groups,
+                            static_cast<float>(epsilon)));
 }
 
 constexpr double kOnnxEpsilon = 1e-5;
@@ -162,8 +185,10 @@ Value layer_norm_rule(Translation& t, const Node& node) {
 
 Value rms_norm_rule(Translation& t, const Node& node) {
   const Value& x = node[0];
-  const Shape axes = axes_from(static_cast<Index>(canonical_axis(x.shape, node.integer("axis", -1))), x.rank());
-  const Value mean = t.apply("Add", {reduced(t, squared(t, x), Reduce::mean, axes), scalar_value(node.number("epsilon", kOnnxEpsilon))});
+  const Shape axes =
+      axes_from(static_cast<Index>(canonical_axis(x.shape, node.integer("axis", -1))), x.rank());
+  const Value mean = t.apply("Add", {reduced(t, squared(t, x), Reduce::mean, axes),
+                                     scalar_value(node.number("epsilon", kOnnxEpsilon))});
   return t.apply("Mul", {t.apply("Mul", {x, t.apply("Pow", {mean, scalar_value(-0.5)})}), node[1]});
 }
 
@@ -183,7 +208,8 @@ Value batch_norm_rule(Translation& t, const Node& node) {
   canonical_axis(x.shape, 1);
   // Weight standardisation is spelt like this.
   if (x.is_constant() && !is_training) {
-    const Value variance = t.apply("Add", {along_axis(t, node[4], 1, x.rank()), scalar_value(epsilon)});
+    const Value variance =
+        t.apply("Add", {along_axis(t, node[4], 1, x.rank()), scalar_value(epsilon)});
     const Value centred = t.apply("Sub", {x, along_axis(t, node[3], 1, x.rank())});
     return by_channel(t, t.apply("Div", {centred, t.apply("Sqrt", {variance})}), node);
   }
@@ -196,32 +222,42 @@ Value batch_norm_rule(Translation& t, const Node& node) {
   const double keep = std::clamp(node.number("momentum", 0.9), 0.0, 0.9999);
   const Value weight = scalar_value(is_training ? 1 / (1 - keep) : 1);
   t.working_axis(x, 1);
-  const Value y = t.emit("BatchNorm", {x},
-                         fmt::format("batch_norm_param {{ eps: {} {} }}", static_cast<float>(epsilon),
-                                     is_training ? fmt::format("moving_average_fraction: {}", static_cast<float>(keep)) : "use_global_stats: true"),
-                         {t.apply("Mul", {node[3], weight}).as_blob(), t.apply("Mul", {node[4], weight}).as_blob(), weight.as_blob()});
+  const Value y = t.emit(
+      "BatchNorm", {x},
+      fmt::format("batch_norm_param {{ eps: {} {} }}", static_cast<float>(epsilon),
+                  is_training ? fmt::format("moving_average_fraction: {}", static_cast<float>(keep))
+                              : "use_global_stats: true"),
+      {t.apply("Mul", {node[3], weight}).as_blob(), t.apply("Mul", {node[4], weight}).as_blob(),
+       weight.as_blob()});
   return by_channel(t, y, node);
 }
 
 // The layer of a mean that keeps its axes, or null.
 const caffe::ReductionParameter* mean_layer(const Translation& t, const Value& x) {
   const caffe::LayerParameter* layer = t.layer_of(x, "Reduction");
-  return layer != nullptr && layer->reduction_param().operation() == caffe::ReductionParameter::MEAN ? &layer->reduction_param() : nullptr;
+  return layer != nullptr && layer->reduction_param().operation() == caffe::ReductionParameter::MEAN
+             ? &layer->reduction_param()
+             : nullptr;
 }
 
 // If a value is a blob less its mean, that mean.
 std::optional<Value> mean_taken_from(const Translation& t, const Value& centred) {
   const caffe::LayerParameter* layer = t.layer_of(centred, "Arithmetic");
-  if (layer == nullptr || layer->arithmetic_param().operation() != caffe::ArithmeticParameter::SUB) return std::nullopt;
+  if (layer == nullptr || layer->arithmetic_param().operation() != caffe::ArithmeticParameter::SUB)
+    return std::nullopt;
   Value mean = t.source(centred, 1);
-  return mean_layer(t, mean) != nullptr && t.source(mean).blob == layer->bottom(0) ? std::optional(std::move(mean)) : std::nullopt;
+  return mean_layer(t, mean) != nullptr && t.source(mean).blob == layer->bottom(0)
+             ? std::optional(std::move(mean))
+             : std::nullopt;
 }
 
 bool is_square(const Translation& t, const Value& x) {
   if (const caffe::LayerParameter* layer = t.layer_of(x, "Eltwise"))
-    return layer->eltwise_param().operation() == caffe::EltwiseParameter::PROD && layer->bottom(0) == layer->bottom(1);
+    return layer->eltwise_param().operation() == caffe::EltwiseParameter::PROD &&
+           layer->bottom(0) == layer->bottom(1);
   const caffe::LayerParameter* layer = t.layer_of(x, "Power");
-  return layer != nullptr && layer->power_param().power() == 2 && layer->power_param().scale() == 1 && layer->power_param().shift() == 0;
+  return layer != nullptr && layer->power_param().power() == 2 &&
+         layer->power_param().scale() == 1 && layer->power_param().shift() == 0;
 }
 
 }  // namespace
@@ -229,25 +265,35 @@ bool is_square(const Translation& t, const Value& x) {
 std::optional<Value> recovered_layer_norm(Translation& t, const Value& x, const Value& divisor) {
   const std::optional<Value> mean = mean_taken_from(t, x);
   const caffe::LayerParameter* root = t.layer_of(divisor, "Power");
-  if (!mean || root == nullptr || root->power_param().power() != 0.5F || root->power_param().scale() != 1 || !(root->power_param().shift() > 0))
+  if (!mean || root == nullptr || root->power_param().power() != 0.5F ||
+      root->power_param().scale() != 1 || !(root->power_param().shift() > 0))
     return std::nullopt;
   const Value variance = t.source(divisor);
-  if (mean_layer(t, variance) == nullptr || variance.shape != mean->shape || !is_square(t, t.source(variance))) return std::nullopt;
+  if (mean_layer(t, variance) == nullptr || variance.shape != mean->shape ||
+      !is_square(t, t.source(variance)))
+    return std::nullopt;
   const std::optional<Value> its_mean = mean_taken_from(t, t.source(t.source(variance)));
-  if (!its_mean || its_mean->shape != mean->shape || t.source(*its_mean).blob != t.source(*mean).blob) return std::nullopt;
+  if (!its_mean || its_mean->shape != mean->shape ||
+      t.source(*its_mean).blob != t.source(*mean).blob)
+    return std::nullopt;
   const caffe::ReductionParameter& axes = *mean_layer(t, *mean);
-  return plain_layer_norm(t, t.source(*mean), axes.axis(), axes.num_axes(), root->power_param().shift());
+  return plain_layer_norm(t, t.source(*mean), axes.axis(), axes.num_axes(),
+                          root->power_param().shift());
 }
 
 std::optional<Value> recovered_group_norm(Translation& t, const Value& x, const Shape& shape) {
   const caffe::LayerParameter* layer = t.layer_of(x, "GroupNorm");
-  if (layer == nullptr || x.rank() != 3 || layer->group_norm_param().group() != x.shape[1] || t.layer_of(t.source(x), "Reshape") == nullptr)
+  if (layer == nullptr || x.rank() != 3 || layer->group_norm_param().group() != x.shape[1] ||
+      t.layer_of(t.source(x), "Reshape") == nullptr)
     return std::nullopt;
   // One exporter stores the ones and zeros of a plain normalisation as if they were weights.
   const Blobs& learned = t.net.producer(x.blob)->blobs;
-  const auto has_only = [&](int blob, float value) { return std::ranges::count(learned[blob].values, value) == x.shape[1]; };
+  const auto has_only = [&](int blob, float value) {
+    return std::ranges::count(learned[blob].values, value) == x.shape[1];
+  };
   const Value whole = t.source(t.source(x));
-  if ((!learned.empty() && (!has_only(0, 1) || !has_only(1, 0))) || whole.shape != shape || whole.rank() < 2 || shape[0] != x.shape[0] || shape[1] % x.shape[1] != 0)
+  if ((!learned.empty() && (!has_only(0, 1) || !has_only(1, 0))) || whole.shape != shape ||
+      whole.rank() < 2 || shape[0] != x.shape[0] || shape[1] % x.shape[1] != 0)
     return std::nullopt;
   return plain_group_norm(t, whole, x.shape[1], layer->group_norm_param().eps());
 }

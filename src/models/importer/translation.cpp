@@ -8,7 +8,8 @@
 namespace learner::models::importer {
 
 const Numbers& Value::values() const {
-  if (!is_constant()) unsupported("with an operand that depends on the model's input, where a constant is needed");
+  if (!is_constant())
+    unsupported("with an operand that depends on the model's input, where a constant is needed");
   return *numbers;
 }
 
@@ -17,7 +18,8 @@ Shape Value::integers() const {
   constexpr double kLargest = 0x1p40;
   Shape all;
   for (const double value : values())
-    all.push_back(std::isnan(value) ? 0 : static_cast<Index>(std::clamp(value, -kLargest, kLargest)));
+    all.push_back(std::isnan(value) ? 0
+                                    : static_cast<Index>(std::clamp(value, -kLargest, kLargest)));
   return all;
 }
 
@@ -34,17 +36,22 @@ caffe::Blob Value::as_blob() const {
 
 Value constant_of(ModelFile& file, const TensorProto& tensor) {
   const auto numbers = std::make_shared<Numbers>(file.read(tensor));
-  return {.shape = ModelFile::shape_of(tensor), .is_integer = !is_floating(tensor.data_type()), .numbers = numbers};
+  return {.shape = ModelFile::shape_of(tensor),
+          .is_integer = !is_floating(tensor.data_type()),
+          .numbers = numbers};
 }
 
 Value scalar_value(double number) { return {.numbers = std::make_shared<Numbers>(1, number)}; }
 
 Value integers_value(const Shape& numbers) {
-  return {.shape = {std::ssize(numbers)}, .is_integer = true, .numbers = std::make_shared<Numbers>(numbers.begin(), numbers.end())};
+  return {.shape = {std::ssize(numbers)},
+          .is_integer = true,
+          .numbers = std::make_shared<Numbers>(numbers.begin(), numbers.end())};
 }
 
 const Value& Node::operator[](std::size_t input) const {
-  if (input >= inputs.size() || !inputs[input]) unsupported(fmt::format("without its input {}", input));
+  if (input >= inputs.size() || !inputs[input])
+    unsupported(fmt::format("without its input {}", input));
   return *inputs[input];  // NOLINT(bugprone-unchecked-optional-access)
 }
 
@@ -78,7 +85,8 @@ void unsupported(const std::string& what) { throw Error(what); }
 const Rules& all_rules() {
   static const Rules all = [] {
     Rules joined;
-    for (const auto part : {constant_rules, movement_rules, elementwise_rules, product_rules, statistic_rules, window_rules})
+    for (const auto part : {constant_rules, movement_rules, elementwise_rules, product_rules,
+                            statistic_rules, window_rules})
       joined.merge(part());
     return joined;
   }();
@@ -92,8 +100,10 @@ Value Translation::add_input(const Name& name, const Shape& shape, bool is_integ
 }
 
 Values Translation::apply(const Node& node) {
-  for (const std::optional<Value>& x : node.inputs) file.spend(x && x->is_constant() ? x->count() : 0);
-  return all_rules().at(node.proto.op_type())(*this, node); }
+  for (const std::optional<Value>& x : node.inputs)
+    file.spend(x && x->is_constant() ? x->count() : 0);
+  return all_rules().at(node.proto.op_type())(*this, node);
+}
 
 Value Translation::apply(const char* type, const Values& inputs) {
   NodeProto proto;
@@ -101,12 +111,17 @@ Value Translation::apply(const char* type, const Values& inputs) {
   return apply({proto, {inputs.begin(), inputs.end()}}).front();
 }
 
-Value Translation::tabulate(const Shape& shape, const Value& like, const std::function<double(Index)>& value) {
+Value Translation::tabulate(const Shape& shape, const Value& like,
+                            const std::function<double(Index)>& value) {
   check_tensor_shape(shape);
   file.spend(element_count(shape));
   Numbers numbers(element_count(shape));
   for (Index i = 0; i < std::ssize(numbers); ++i) numbers[i] = value(i);
-  return {.shape = shape, .is_integer = like.is_integer, .numbers = std::make_shared<Numbers>(std::move(numbers)), .learns = like.learns, .origin = like.origin};
+  return {.shape = shape,
+          .is_integer = like.is_integer,
+          .numbers = std::make_shared<Numbers>(std::move(numbers)),
+          .learns = like.learns,
+          .origin = like.origin};
 }
 
 Value Translation::top(const Name& blob, std::optional<BatchPlace> place, bool is_integer) {
@@ -124,7 +139,8 @@ Name Translation::blob_of(const Value& x) {
   if (!x.lacks.empty()) throw Lacking(x.lacks);
   if (x.items) unsupported("of a sequence");
   if (!x.is_constant()) return x.blob;
-  const std::string settings = fmt::format("{} parameter_param {{ shape {{ {} }} }}", param_for(x), list_text("dim", x.shape));
+  const std::string settings = fmt::format("{} parameter_param {{ shape {{ {} }} }}", param_for(x),
+                                           list_text("dim", x.shape));
   return top(net.add(layer_name + ".constant", "Parameter", {}, settings, {x.as_blob()}), {}).blob;
 }
 
@@ -136,13 +152,18 @@ std::string Translation::param_for(const Value& constant) {
   std::erase(shape, 1);
   const char* decay = shape.size() < 2 ? "decay_mult: 0" : "";
   // Exporters merge tensors that merely happen to be equal, as fresh ones of zeros are.
-  if (std::ranges::adjacent_find(values, std::not_equal_to()) == values.end()) return fmt::format("param {{ {} }}", decay);
-  const std::uint64_t sum = checksum({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)});
-  const auto entry = shared_.try_emplace({constant.origin, sum, shape}, fmt::format("shared{}", shared_.size())).first;
+  if (std::ranges::adjacent_find(values, std::not_equal_to()) == values.end())
+    return fmt::format("param {{ {} }}", decay);
+  const std::uint64_t sum =
+      checksum({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)});
+  const auto entry =
+      shared_.try_emplace({constant.origin, sum, shape}, fmt::format("shared{}", shared_.size()))
+          .first;
   return fmt::format("param {{ name: '{}' share_mode: PERMISSIVE {} }}", entry->second, decay);
 }
 
-Value Translation::emit(const char* type, const Values& bottoms, const std::string& settings, Blobs blobs) {
+Value Translation::emit(const char* type, const Values& bottoms, const std::string& settings,
+                        Blobs blobs) {
   std::vector<Name> names;
   std::optional<BatchPlace> place;
   for (const Value& x : bottoms) {
@@ -152,7 +173,8 @@ Value Translation::emit(const char* type, const Values& bottoms, const std::stri
   }
   const bool has_weights = !blobs.empty();
   const bool is_named_so = to_lower(layer_name).find(to_lower(type)) != std::string::npos;
-  return top(net.add(has_weights || is_named_so ? layer_name : layer_name + '.' + to_lower(type), type, names, settings, std::move(blobs)),
+  return top(net.add(has_weights || is_named_so ? layer_name : layer_name + '.' + to_lower(type),
+                     type, names, settings, std::move(blobs)),
              place, !has_weights && bottoms.front().is_integer);
 }
 
@@ -174,7 +196,8 @@ std::size_t Translation::working_axis(const Value& x, Index axis) {
 }
 
 void Translation::fix_batch() {
-  if (why_fixed.empty()) why_fixed = fmt::format("\"{}\" works across the samples of a batch", layer_name);
+  if (why_fixed.empty())
+    why_fixed = fmt::format("\"{}\" works across the samples of a batch", layer_name);
 }
 
 }  // namespace learner::models::importer

@@ -83,7 +83,8 @@ struct Node {
 
 // A node needs the blob of a value that has none, because of these types of op.
 struct Lacking : Error {
-  explicit Lacking(std::set<std::string> types) : Error("an op has no layer"), types(std::move(types)) {}
+  explicit Lacking(std::set<std::string> types)
+      : Error("an op has no layer"), types(std::move(types)) {}
   std::set<std::string> types;
 };
 
@@ -101,7 +102,8 @@ class Translation {
   Value tabulate(const Shape& shape, const Value& like, const std::function<double(Index)>& value);
 
   // Adds a layer. Its top has the batch where the first bottom with one has it.
-  Value emit(const char* type, const Values& bottoms, const std::string& settings = "", Blobs blobs = {});
+  Value emit(const char* type, const Values& bottoms, const std::string& settings = "",
+             Blobs blobs = {});
   // The value of a top, which is noted for `source`.
   Value top(const Name& blob, std::optional<BatchPlace> place, bool is_integer = false);
   // The blob of a value. A constant becomes a Parameter layer.
@@ -147,6 +149,11 @@ Rules product_rules();
 Rules statistic_rules();
 Rules window_rules();
 
+Shape resized_axis(Shape shape, std::size_t axis, Index size);
+Shape steps_from(Translation& t, Index first, Index count, Index step = 1);
+// `shape` is the result's.
+Value joined_constants(Translation& t, const Values& parts, std::size_t axis, const Shape& shape);
+
 // What the rules share. Each of these works on a constant and on a blob.
 
 Value reshape(Translation& t, const Value& x, const Shape& shape);
@@ -154,7 +161,8 @@ Value transpose(Translation& t, const Value& x, const Shape& order);
 Value select(Translation& t, const Value& x, std::size_t axis, const Shape& positions);
 Value expand(Translation& t, const Value& x, const Shape& shape);
 // `mode` is the Pad layer's. There is a number for each axis.
-Value pad(Translation& t, const Value& x, const Shape& before, const Shape& after, const char* mode);
+Value pad(Translation& t, const Value& x, const Shape& before, const Shape& after,
+          const char* mode);
 // `x` with size 1 on that axis, unless its values differ along it.
 std::optional<Value> of_one_sample(Translation& t, const Value& x, BatchPlace place);
 // Adds, multiplies or otherwise combines two values, of which one is a blob. `operation` is the
@@ -164,7 +172,8 @@ Value combine(Translation& t, const std::string& operation, Value a, Value b);
 Value power(Translation& t, const Value& x, double exponent, double scale = 1, double shift = 0);
 // Where the batch shares an axis with something that a constant differs along, as with attention's
 // heads, applies `op` with that axis taken apart. One of the two values has a batch.
-Value with_batch_apart(Translation& t, const Value& a, const Value& b, const std::function<Value(const Value&, const Value&)>& op);
+Value with_batch_apart(Translation& t, const Value& a, const Value& b,
+                       const std::function<Value(const Value&, const Value&)>& op);
 // With axes of size 1 in front.
 Value with_rank(Translation& t, const Value& x, Index rank);
 // The shape that several broadcast to.

@@ -17,9 +17,11 @@ namespace learner::models {
 
 namespace fs = std::filesystem;
 
-JobFolder::JobFolder(const Path& path, bool overwrites) : path(path.lexically_normal()), overwrites_(overwrites) {
+JobFolder::JobFolder(const Path& path, bool overwrites)
+    : path(path.lexically_normal()), overwrites_(overwrites) {
   if (this->path.string().find(',') != std::string::npos)
-    fail<UsageError>("the path of a job cannot have a comma, because commas separate the files of --weights");
+    fail<UsageError>(
+        "the path of a job cannot have a comma, because commas separate the files of --weights");
   earlier_job();
   has_made_folder_ = !fs::exists(this->path);
   prepare_folder_of(this->path / kSolverFile);
@@ -36,32 +38,42 @@ JobFolder::~JobFolder() {
 
 // Its snapshots belong to it, or a new job would resume from them.
 std::vector<Path> JobFolder::earlier_job() const {
-  static const std::regex of_run("solver_(iter_[0-9]+|best)\\.(caffemodel|solverstate)(\\.h5)?|solver_run");
-  const std::set<std::string> own{kNetFile, kDeployFile, kSolverFile, kStartFile, kTrainingDatabase, kValidationDatabase};
+  static const std::regex of_run(
+      "solver_(iter_[0-9]+|best)\\.(caffemodel|solverstate)(\\.h5)?|solver_run");
+  const std::set<std::string> own{kNetFile,   kDeployFile,       kSolverFile,
+                                  kStartFile, kTrainingDatabase, kValidationDatabase};
   std::vector<Path> parts;
   std::error_code absent;
   for (const Path& entry : fs::directory_iterator(path, absent)) {
-    if (own.contains(entry.filename()) || std::regex_match(entry.filename().string(), of_run)) parts.push_back(entry);
+    if (own.contains(entry.filename()) || std::regex_match(entry.filename().string(), of_run))
+      parts.push_back(entry);
   }
   if (!parts.empty() && !overwrites_)
-    fail("{} already has a job; choose another folder with --output, or replace the job with --overwrite", path.string());
+    fail(
+        "{} already has a job; choose another folder with --output, or replace the job with "
+        "--overwrite",
+        path.string());
   return parts;
 }
 
 void JobFolder::finish(NetDraft& net, const Texts& texts, const wire::WeightsFile& notes) {
-  const std::string head = comment_text(texts.description) + fmt::format("name: {}\n", string_text(texts.name));
+  const std::string head =
+      comment_text(texts.description) + fmt::format("name: {}\n", string_text(texts.name));
   const std::string body = net.layers_text();
   const std::string solver = fmt::format(
       "{}net: \"{}\"\n# The weights to start from.\nweights: \"{}\"\n"
       "# Both are in this folder, which may be moved.\npaths_from_file: true\n\n{}",
-      comment_text("Trains the net beside this file: learner --solver solver.prototxt"), kNetFile, kStartFile, texts.solver);
+      comment_text("Trains the net beside this file: learner --solver solver.prototxt"), kNetFile,
+      kStartFile, texts.solver);
   const std::vector<std::pair<const char*, std::string>> files{
-      {kNetFile, fmt::format("{}paths_from_file: true\n\n{}\n{}\n{}", head, texts.sources, body, texts.losses)},
+      {kNetFile, fmt::format("{}paths_from_file: true\n\n{}\n{}\n{}", head, texts.sources, body,
+                             texts.losses)},
       {kDeployFile, fmt::format("{}\n{}\n{}{}", head, net.input_text(), body, texts.outputs)},
       {kSolverFile, solver}};
   caffe::NetParameter weights = net.take_weights();
   weights.set_name(texts.name);
-  write_output(unfinished_ / kStartFile, caffe::weights_bytes(weights, notes, caffe::SolverParameter::BINARYPROTO));
+  write_output(unfinished_ / kStartFile,
+               caffe::weights_bytes(weights, notes, caffe::SolverParameter::BINARYPROTO));
   for (const auto& [name, text] : files) write_output(unfinished_ / name, text);
   check_interrupt();
   if (const std::vector<Path> earlier = earlier_job(); !earlier.empty()) {
@@ -72,10 +84,14 @@ void JobFolder::finish(NetDraft& net, const Texts& texts, const wire::WeightsFil
   }
   for (const Path& part : std::vector<Path>(fs::directory_iterator(unfinished_), {})) {
     rename_durably(part, path / part.filename());
-    LOG_IF(WARNING, fs::exists(path / part.filename() / data::kSkippedFile)) << "The list of skipped images is now " << (path / part.filename() / data::kSkippedFile).string();
+    LOG_IF(WARNING, fs::exists(path / part.filename() / data::kSkippedFile))
+        << "The list of skipped images is now "
+        << (path / part.filename() / data::kSkippedFile).string();
   }
   LOG(INFO) << fmt::format("Wrote the job to {}", path.string());
-  LOG(INFO) << "To train: " << printable(distributed::launch::quote_for_shell({"learner", "--solver", path / kSolverFile}));
+  LOG(INFO) << "To train: "
+            << printable(distributed::launch::quote_for_shell(
+                   {"learner", "--solver", path / kSolverFile}));
 }
 
 }  // namespace learner::models

@@ -27,7 +27,8 @@ caffe::LayerParameter input_param(const NetDraft& net, const std::vector<Name>& 
   param.set_type("Input");
   for (const Name& name : names) {
     param.add_top(name);
-    param.mutable_input_param()->add_shape()->mutable_dim()->Assign(net.shape(name).begin(), net.shape(name).end());
+    param.mutable_input_param()->add_shape()->mutable_dim()->Assign(net.shape(name).begin(),
+                                                                    net.shape(name).end());
   }
   return param;
 }
@@ -59,7 +60,8 @@ NetDraft::Layer& NetDraft::append(const std::string& name, const std::string& ty
   param.set_name(unique(name));
   param.set_type(type);
   param.mutable_bottom()->Assign(bottoms.begin(), bottoms.end());
-  return layers_.emplace_back(Layer{.param = std::move(param), .comment = std::exchange(next_comment_, "")});
+  return layers_.emplace_back(
+      Layer{.param = std::move(param), .comment = std::exchange(next_comment_, "")});
 }
 
 void NetDraft::build(Layer& layer, Blobs blobs) {
@@ -84,8 +86,8 @@ void NetDraft::build(Layer& layer, Blobs blobs) {
   }
 }
 
-Name NetDraft::add(const std::string& name, const std::string& type, const std::vector<Name>& bottoms,
-                   const std::string& settings, Blobs blobs) {
+Name NetDraft::add(const std::string& name, const std::string& type,
+                   const std::vector<Name>& bottoms, const std::string& settings, Blobs blobs) {
   Layer& layer = append(name, type, bottoms, settings);
   layer.param.add_top(layer.param.name());
   build(layer, std::move(blobs));
@@ -101,9 +103,11 @@ Name NetDraft::add_in_place(const std::string& name, const std::string& type, co
 }
 
 std::vector<Name> NetDraft::add_with_tops(const std::string& name, const std::string& type,
-                                          const Name& bottom, const std::string& settings, Index tops) {
+                                          const Name& bottom, const std::string& settings,
+                                          Index tops) {
   Layer& layer = append(name, type, {bottom}, settings);
-  for (Index i = 0; i < tops; ++i) layer.param.add_top(unique(fmt::format("{}.{}", layer.param.name(), i)));
+  for (Index i = 0; i < tops; ++i)
+    layer.param.add_top(unique(fmt::format("{}.{}", layer.param.name(), i)));
   build(layer, {});
   return {layer.param.top().begin(), layer.param.top().end()};
 }
@@ -173,7 +177,8 @@ std::string NetDraft::input_text() const { return layer_text(input_param(*this, 
 std::string NetDraft::layers_text() const {
   std::string text;
   for (const Layer& layer : layers_)
-    text += (layer.comment.empty() ? "" : '\n' + comment_text(layer.comment)) + layer_text(layer.param);
+    text +=
+        (layer.comment.empty() ? "" : '\n' + comment_text(layer.comment)) + layer_text(layer.param);
   return text;
 }
 
@@ -194,9 +199,10 @@ caffe::NetParameter NetDraft::take_weights() {
     const Blobs blobs = std::exchange(layer.blobs, {});
     for (std::size_t i = 0; i < layer.parameters.size(); ++i) {
       const compiler::Parameter& parameter = layer.parameters[i];
-      caffe::to_proto(parameter.shape,
-                      i < blobs.size() ? blobs[i].values : parameter.fill(Random(stable_hash(parameter.name))),
-                      *stored.add_blobs());
+      caffe::to_proto(
+          parameter.shape,
+          i < blobs.size() ? blobs[i].values : parameter.fill(Random(stable_hash(parameter.name))),
+          *stored.add_blobs());
     }
   }
   return net;

@@ -16,10 +16,12 @@ constexpr std::size_t kLineWidth = 110;
 
 std::vector<std::string> field_lines(const pb::Message& message);
 
-void add_message(std::vector<std::string>& lines, const std::string& name, const pb::Message& message) {
+void add_message(std::vector<std::string>& lines, const std::string& name,
+                 const pb::Message& message) {
   const std::vector<std::string> inner = field_lines(message);
   std::string line = fmt::format("{} {{ {} }}", name, fmt::join(inner, " "));
-  if (line.size() < kLineWidth && std::ranges::none_of(inner, [](const std::string& part) { return part == "}"; }))
+  if (line.size() < kLineWidth &&
+      std::ranges::none_of(inner, [](const std::string& part) { return part == "}"; }))
     return lines.push_back(std::move(line));
   lines.push_back(name + " {");
   for (const std::string& part : inner) lines.push_back("  " + part);
@@ -41,7 +43,9 @@ std::vector<std::string> field_lines(const pb::Message& message) {
       if (field->message_type() == nullptr) {
         printer.PrintFieldValueToString(message, field, is_list ? i : -1, &values.emplace_back());
       } else {
-        add_message(lines, name, is_list ? reflection.GetRepeatedMessage(message, field, i) : reflection.GetMessage(message, field));
+        add_message(lines, name,
+                    is_list ? reflection.GetRepeatedMessage(message, field, i)
+                            : reflection.GetMessage(message, field));
       }
     }
     if (values.size() > 1 && field->cpp_type() != pb::FieldDescriptor::CPPTYPE_STRING)
@@ -57,7 +61,8 @@ std::string layer_text(const caffe::LayerParameter& layer) {
   return fmt::format("layer {{\n  {}\n}}\n", fmt::join(field_lines(layer), "\n  "));
 }
 
-std::string layer_text(const std::string& name, const std::string& type, const std::vector<std::string>& bottoms, const std::string& settings) {
+std::string layer_text(const std::string& name, const std::string& type,
+                       const std::vector<std::string>& bottoms, const std::string& settings) {
   caffe::LayerParameter layer;
   caffe::parse_prototxt(settings, name, layer);
   layer.set_name(name);
@@ -71,7 +76,8 @@ std::string comment_text(const std::string& text) {
   std::string lines;
   std::string line = "#";
   for (const std::string& word : split(composed(printable(text)), ' ')) {
-    if (line.size() > 1 && line.size() + word.size() >= kLineWidth) lines += std::exchange(line, "#") + '\n';
+    if (line.size() > 1 && line.size() + word.size() >= kLineWidth)
+      lines += std::exchange(line, "#") + '\n';
     line += ' ' + word;
   }
   return lines + line + '\n';

@@ -13,7 +13,8 @@ namespace learner::models {
 // Each message inside the layer is on one line, if it fits.
 std::string layer_text(const caffe::LayerParameter& layer);
 // A layer whose top has its name.
-std::string layer_text(const std::string& name, const std::string& type, const std::vector<std::string>& bottoms, const std::string& settings = "");
+std::string layer_text(const std::string& name, const std::string& type,
+                       const std::vector<std::string>& bottoms, const std::string& settings = "");
 // Lines that start with "#".
 std::string comment_text(const std::string& text);
 // Any text as a string, with its quotes.

@@ -66,7 +66,8 @@ Value unary(Draft& draft, const Value& x, const ops::UnaryOp& formula) {
     case Kind::gelu:
       return gated(of("Erf", with(draft, "Div", x, std::numbers::sqrt2_v<float>)));
     case Kind::cubic_gelu: {
-      const Value cubic = draft.node("Add", {x, linear(draft, with(draft, "Pow", x, 3), 0.044715F)});
+      const Value cubic =
+          draft.node("Add", {x, linear(draft, with(draft, "Pow", x, 3), 0.044715F)});
       return gated(of("Tanh", linear(draft, cubic, 0.79788456F)));
     }
     case Kind::mish:

@@ -67,8 +67,9 @@ bool is_global_average(const ops::Repeats& params, const compiler::Tensor& x,
 // A gate repeats its values over an image's pixels, and is written without transposing the image.
 void combine_repeated(Translator& to, const Node& node, const ops::Repeats& params) {
   const compiler::Tensor& result = to.graph[node.outputs[0]];
-  const bool is_gate = result.layout == compiler::Layout::channels_last && result.shape.size() > 2 &&
-                       result.shape[0] == params.outer && result.shape[1] == params.inner;
+  const bool is_gate = result.layout == compiler::Layout::channels_last &&
+                       result.shape.size() > 2 && result.shape[0] == params.outer &&
+                       result.shape[1] == params.inner;
   const Shape whole{params.outer, params.times, params.inner};
   Shape shape(is_gate ? result.shape.size() : whole.size(), 1);
   shape[0] = params.outer;
@@ -93,7 +94,8 @@ void repeat(Translator& to, const Node& node, const ops::Repeats& params) {
   Value sizes = to.draft.integers({1, params.times, 1});
   if (to.free_axis(to.graph[node.outputs[0]].samples, whole) == 1) {
     const Value one = to.draft.integers({1});
-    sizes = to.draft.node("Concat", {one, to.scaled_with_batch(params.times), one}, {{"axis", Index{0}}});
+    sizes = to.draft.node("Concat", {one, to.scaled_with_batch(params.times), one},
+                          {{"axis", Index{0}}});
   }
   to.define_stored(node.outputs[0], to.draft.node("Expand", {x, sizes}), whole);
 }

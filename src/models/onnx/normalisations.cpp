@@ -43,7 +43,9 @@ Value by_stored_statistics(Translator& to, const Value& x, const Node& statistic
 
 // In the form in which runtimes recognise a layer norm.
 Value normalised_over(Draft& draft, const Value& x, const Shape& axes, float epsilon) {
-  const auto mean = [&](const Value& of) { return draft.node("ReduceMean", {of}, {{"axes", axes}}); };
+  const auto mean = [&](const Value& of) {
+    return draft.node("ReduceMean", {of}, {{"axes", axes}});
+  };
   const Value centred = draft.node("Sub", {x, mean(x)});
   const Value variance = mean(draft.node("Pow", {centred, draft.scalar(2)}));
   return draft.node(
@@ -73,8 +75,9 @@ bool join_bias(Translator& to, const Node& node) {
   const TensorId x = node.inputs[Affine::kX];
   const TensorId shift = node.inputs[Affine::kShift];
   const Node* gemm = to.producer(x);
-  const bool follows_gemm = gemm != nullptr && (gemm->as<ops::Convolution>() != nullptr ||
-                                                (gemm->as<ops::MatMul>() != nullptr && to.graph[x].shape.size() == 2));
+  const bool follows_gemm =
+      gemm != nullptr && (gemm->as<ops::Convolution>() != nullptr ||
+                          (gemm->as<ops::MatMul>() != nullptr && to.graph[x].shape.size() == 2));
   if (!follows_gemm || to.readers(x) > 1 || !to.parameter(shift) ||
       to.graph[shift].shape.size() != 1 || node.inputs[Affine::kMoments] != TensorId::none ||
       node.inputs[Affine::kScale] != TensorId::none)

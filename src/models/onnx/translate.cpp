@@ -90,7 +90,8 @@ std::optional<std::size_t> Translator::free_axis(const compiler::Samples& sample
 Value Translator::scaled_with_batch(Index size) {
   for (const auto& [top, input] : net_.inputs) {
     if (!graph[input].samples.are_apart() || !values_.contains(input)) continue;
-    const Value batch = draft.node("Gather", {draft.node("Shape", {value(input)}), draft.integers({0})});
+    const Value batch =
+        draft.node("Gather", {draft.node("Shape", {value(input)}), draft.integers({0})});
     return draft.node("Mul", {batch, draft.integers({size / graph.batch})});
   }
   fail("it depends on a batch that no input has");

@@ -18,34 +18,47 @@ std::pair<Path, FindFile> local_files(Path path) {
   if (std::filesystem::is_directory(path)) {
     std::vector<Path> found;
     for (const Path& entry : std::filesystem::directory_iterator(path)) {
-      if (entry.extension() == ".safetensors" && !entry.filename().string().starts_with('.')) found.push_back(entry);
+      if (entry.extension() == ".safetensors" && !entry.filename().string().starts_with('.'))
+        found.push_back(entry);
     }
     if (found.size() != 1 && !std::filesystem::exists(path / kWeightsFile)) {
-      fail("{} has {} .safetensors files, so name one. PyTorch's own files are pickles, which are never read",
-           path.string(), found.size());
+      fail(
+          "{} has {} .safetensors files, so name one. PyTorch's own files are pickles, which are "
+          "never read",
+          path.string(), found.size());
     }
     path = found.size() == 1 ? found.front() : path / kWeightsFile;
   }
   return {path, [folder = path.parent_path()](const std::string& name) {
-            return std::filesystem::exists(folder / name) ? std::optional(folder / name) : std::nullopt;
+            return std::filesystem::exists(folder / name) ? std::optional(folder / name)
+                                                          : std::nullopt;
           }};
 }
 
 std::pair<Path, FindFile> files_of(const std::string& source) {
   static const std::regex file_name(R"(.*\.(safetensors|pth?|bin|ckpt|pkl|caffemodel|onnx))");
-  if (std::filesystem::exists(source) || std::regex_match(Path(source).extension().string(), file_name))
+  if (std::filesystem::exists(source) ||
+      std::regex_match(Path(source).extension().string(), file_name))
     return local_files(source);
   std::string_view name = source;
   take(name, "hf_hub:") || take(name, "hf-hub:");
-  std::optional<HubRepository> repository = HubRepository::named(fmt::format("{}{}", name.find('/') == std::string_view::npos ? "timm/" : "", name));
+  std::optional<HubRepository> repository = HubRepository::named(
+      fmt::format("{}{}", name.find('/') == std::string_view::npos ? "timm/" : "", name));
   if (!repository)
-    fail("\"{}\" is neither a file, a folder, nor a name on Hugging Face, such as timm/resnet18.a1_in1k", printable(source));
+    fail(
+        "\"{}\" is neither a file, a folder, nor a name on Hugging Face, such as "
+        "timm/resnet18.a1_in1k",
+        printable(source));
   const std::optional<Path> weights = repository->fetch(kWeightsFile);
   if (!weights) {
-    fail("{} is not a file or a folder, and Hugging Face has no {} under that name. PyTorch's own "
-         "files are pickles, which are never read", source, kWeightsFile);
+    fail(
+        "{} is not a file or a folder, and Hugging Face has no {} under that name. PyTorch's own "
+        "files are pickles, which are never read",
+        source, kWeightsFile);
   }
-  return {*weights, [hub = std::move(*repository)](const std::string& file) mutable { return hub.fetch(file); }};
+  return {*weights, [hub = std::move(*repository)](const std::string& file) mutable {
+            return hub.fetch(file);
+          }};
 }
 
 // From the YAML at the top of a model card.
@@ -73,7 +86,8 @@ void read_timm_style(const Json& json, ImageStyle& style) {
 void read_transformers_style(const Json& json, ImageStyle& style) {
   constexpr int kPillowsBicubic = 3;
   const Json& size = json.at("size");
-  style.size = size.is_object() ? size.value("shortest_edge", size.value("height", style.size)) : size.get<Index>();
+  style.size = size.is_object() ? size.value("shortest_edge", size.value("height", style.size))
+                                : size.get<Index>();
   style.is_squashed = !json.contains("crop_pct");
   style.crop_fraction = json.value("crop_pct", 1.0);
   style.is_bicubic = json.value("resample", 0) == kPillowsBicubic;
@@ -84,8 +98,9 @@ void read_transformers_style(const Json& json, ImageStyle& style) {
 void check_style(const ImageStyle& style) {
   constexpr Index kLargest = 4096;
   const auto is_fraction = [](double value) { return value >= 0 && value <= 1; };
-  if (style.size < 1 || style.size > kLargest || !(style.crop_fraction >= 0.25 && style.crop_fraction <= 1) ||
-      style.mean.size() != 3 || style.deviation.size() != 3 || !std::ranges::all_of(style.mean, is_fraction) ||
+  if (style.size < 1 || style.size > kLargest ||
+      !(style.crop_fraction >= 0.25 && style.crop_fraction <= 1) || style.mean.size() != 3 ||
+      style.deviation.size() != 3 || !std::ranges::all_of(style.mean, is_fraction) ||
       !std::ranges::all_of(style.deviation, is_fraction) || std::ranges::min(style.deviation) == 0)
     fail("its size, crop, mean and deviation do not describe colour images");
 }
@@ -95,7 +110,8 @@ std::string timm_name(std::string name) {
   constexpr std::size_t kLongest = 200;
   static const std::vector<std::pair<std::regex, const char*>> rules = [] {
     std::vector<std::pair<std::regex, const char*>> all;
-    for (const auto& [pattern, replacement] : std::initializer_list<std::pair<const char*, const char*>>{
+    for (const auto& [pattern, replacement] :
+         std::initializer_list<std::pair<const char*, const char*>>{
              {R"(^(module|_orig_mod|timm_model)\.)", ""},
              {R"(^resnet\.embedder\.embedder\.convolution)", "conv1"},
              {R"(^resnet\.embedder\.embedder\.normalization)", "bn1"},
@@ -120,7 +136,8 @@ std::string timm_name(std::string name) {
     return all;
   }();
   if (name.size() > kLongest) return name;
-  for (const auto& [pattern, replacement] : rules) name = std::regex_replace(name, pattern, replacement);
+  for (const auto& [pattern, replacement] : rules)
+    name = std::regex_replace(name, pattern, replacement);
   // A plus marks a number that timm counts from 1.
   for (std::size_t at = name.find('+'); at < name.size() - 1; at = name.find('+', at + 1))
     ++name.erase(at, 1)[at];
@@ -152,7 +169,8 @@ Checkpoint::Checkpoint(const std::string& source, ImageStyle usual) : style(std:
     if (licence.empty()) licence = printable(config.at("pretrained_cfg").value("license", ""));
   });
   if (is_from_transformers)
-    read("preprocessor_config.json", [&](const Json& config) { read_transformers_style(config, style); });
+    read("preprocessor_config.json",
+         [&](const Json& config) { read_transformers_style(config, style); });
 }
 
 void Checkpoint::list_tensors() {
@@ -166,7 +184,9 @@ void Checkpoint::list_tensors() {
     Tensor& tensor = untaken_[is_head ? "head" + name.substr(name.find('.')) : timm_name(name)];
     tensor.shape = entry.shape;
     // In the order of their names, the keys would come before the queries.
-    tensor.parts.insert(name.find(".query.") == std::string::npos ? tensor.parts.end() : tensor.parts.begin(), name);
+    tensor.parts.insert(
+        name.find(".query.") == std::string::npos ? tensor.parts.end() : tensor.parts.begin(),
+        name);
   }
 }
 
@@ -182,7 +202,8 @@ caffe::Blob Checkpoint::take(const std::string& name) {
   caffe::Blob joined = file_->read(parts.front());
   for (std::size_t i = 1; i < parts.size(); ++i) {
     const caffe::Blob part = file_->read(parts[i]);
-    if (part.shape != tensor.mapped().shape || part.shape.empty() || joined.values.size() != i * part.values.size())
+    if (part.shape != tensor.mapped().shape || part.shape.empty() ||
+        joined.values.size() != i * part.values.size())
       fail("the parts of \"{}\" differ in shape", name);
     joined.shape.front() += part.shape.front();
     joined.values.insert(joined.values.end(), part.values.begin(), part.values.end());

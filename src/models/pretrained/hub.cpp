@@ -78,23 +78,31 @@ class Transfer : Immovable {
     if (status() >= kFirstRefusal) return status();
     const char* cause = complaint[0] != '\0' ? complaint.data() : curl_easy_strerror(code);
     if (code != CURLE_OK && output_)
-      fail("the download of {} was cut after {} ({}); nothing of it was kept, so run the command again", file_, format_bytes(received_), cause);
+      fail(
+          "the download of {} was cut after {} ({}); nothing of it was kept, so run the command "
+          "again",
+          file_, format_bytes(received_), cause);
     if (code != CURLE_OK && !is_cached_) throw Unreachable(cause);
     if (status() == kFound) finish();
     return status();
   }
 
   // A server that names no commit gets one that cannot be a real one.
-  std::string commit() const { return is_hash(commit_, kSha1Digits) ? commit_ : std::string(kSha1Digits, '0'); }
+  std::string commit() const {
+    return is_hash(commit_, kSha1Digits) ? commit_ : std::string(kSha1Digits, '0');
+  }
   Path place() const { return folder_ / "snapshots" / commit() / file_; }
 
   static constexpr long kFound = 200, kFirstRefusal = 400;
 
  private:
   void configure(const std::string& url, char* complaint) {
-    const auto set = [&](CURLoption option, auto value) { curl_easy_setopt(curl_.get(), option, value); };
+    const auto set = [&](CURLoption option, auto value) {
+      curl_easy_setopt(curl_.get(), option, value);
+    };
     constexpr double kMostSeconds = 3600;
-    const auto seconds = static_cast<long>(std::clamp(parse_number(variable({"HF_HUB_DOWNLOAD_TIMEOUT"})).value_or(10), 1.0, kMostSeconds));
+    const auto seconds = static_cast<long>(std::clamp(
+        parse_number(variable({"HF_HUB_DOWNLOAD_TIMEOUT"})).value_or(10), 1.0, kMostSeconds));
     set(CURLOPT_URL, url.c_str());
     set(CURLOPT_ERRORBUFFER, complaint);
     set(CURLOPT_USERAGENT, "learner");
@@ -108,7 +116,8 @@ class Transfer : Immovable {
     if (const std::string token = hub_token(); !token.empty())
       headers_.reset(curl_slist_append(nullptr, ("Authorization: Bearer " + token).c_str()));
     set(CURLOPT_HTTPHEADER, headers_.get());
-    const std::string authorities = variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
+    const std::string authorities =
+        variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
     if (!authorities.empty()) set(CURLOPT_CAINFO, authorities.c_str());
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_HEADERFUNCTION, &pass_to<&Transfer::take_header>);
@@ -144,7 +153,8 @@ class Transfer : Immovable {
     if (!trim(line).empty()) return true;
     if (commit_.empty()) commit_ = response_["x-repo-commit"];
     if (hash_.empty()) hash_ = response_["x-linked-etag"];
-    if (hash_.empty() && status() == kFound && response_.contains("etag") && (commit_.empty() || commit_ == response_["x-repo-commit"]))
+    if (hash_.empty() && status() == kFound && response_.contains("etag") &&
+        (commit_.empty() || commit_ == response_["x-repo-commit"]))
       hash_ = response_["etag"];
     size_ = parse_integer(response_["content-length"]).value_or(0);
     response_.clear();
@@ -160,12 +170,15 @@ class Transfer : Immovable {
     if (is_cached_) return;
     prepare_folder_of(stored());
     output_.emplace(stored(), Existing::renewed);
-    EVP_DigestInit_ex(digest_.get(), hash_.size() == kSha1Digits ? EVP_sha1() : EVP_sha256(), nullptr);
+    EVP_DigestInit_ex(digest_.get(), hash_.size() == kSha1Digits ? EVP_sha1() : EVP_sha256(),
+                      nullptr);
     const std::string git_header = fmt::format("blob {}", size_) + '\0';
-    if (hash_.size() == kSha1Digits) EVP_DigestUpdate(digest_.get(), git_header.data(), git_header.size());
+    if (hash_.size() == kSha1Digits)
+      EVP_DigestUpdate(digest_.get(), git_header.data(), git_header.size());
     if (size_ < kMegabyte) return;
     LOG(INFO) << fmt::format("Downloading {} ({})", file_, format_bytes(size_));
-    if (!is_on({"HF_HUB_DISABLE_PROGRESS_BARS"})) meter_.emplace("Downloaded", size_ / kMegabyte, "MiB");
+    if (!is_on({"HF_HUB_DISABLE_PROGRESS_BARS"}))
+      meter_.emplace("Downloaded", size_ / kMegabyte, "MiB");
   }
 
   bool take_content(std::string_view bytes) {
@@ -174,7 +187,8 @@ class Transfer : Immovable {
     if (!output_) open();
     if (is_cached_) return false;
     received_ += std::ssize(bytes);
-    if (std::max(size_, received_) > kMostBytes) fail("{} is larger than {}", file_, format_bytes(kMostBytes));
+    if (std::max(size_, received_) > kMostBytes)
+      fail("{} is larger than {}", file_, format_bytes(kMostBytes));
     output_->write(bytes);
     EVP_DigestUpdate(digest_.get(), bytes.data(), bytes.size());
     if (meter_) meter_->reach(received_ / kMegabyte);
@@ -188,8 +202,12 @@ class Transfer : Immovable {
       unsigned length = 0;
       EVP_DigestFinal_ex(digest_.get(), digest.data(), &length);
       const bool is_known = is_hash(hash_, kSha256Digits) || (has_hash() && size_ == received_);
-      if (is_known && hash_ != fmt::format("{:02x}", fmt::join(std::span(digest).first(length), "")))
-        fail("the download of {} does not match its checksum; nothing of it was kept, so run the command again", file_);
+      if (is_known &&
+          hash_ != fmt::format("{:02x}", fmt::join(std::span(digest).first(length), "")))
+        fail(
+            "the download of {} does not match its checksum; nothing of it was kept, so run the "
+            "command again",
+            file_);
       output_->commit();
     }
     if (!has_hash() || fs::exists(place())) return;
@@ -197,7 +215,8 @@ class Transfer : Immovable {
     fs::remove(place());
     std::error_code error;
     fs::create_symlink(stored().lexically_relative(place().parent_path()), place(), error);
-    if (!fs::exists(place())) fail("cannot make the link {}: {}", place().string(), error.message());
+    if (!fs::exists(place()))
+      fail("cannot make the link {}: {}", place().string(), error.message());
   }
 
   static constexpr Index kMegabyte = 1 << 20;
@@ -233,11 +252,13 @@ HubRepository::HubRepository(std::string name, std::string revision)
       revision_(std::move(revision)),
       folder_(path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() / "hub") /
               fmt::format("models--{}", fmt::join(split(name_, '/'), "--"))),
-      why_offline_(is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) ? "HF_HUB_OFFLINE is set" : "") {}
+      why_offline_(is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) ? "HF_HUB_OFFLINE is set"
+                                                                     : "") {}
 
 std::optional<Path> HubRepository::cached(const std::string& file) const {
   const Path reference = folder_ / "refs" / revision_;
-  const std::string commit = fs::exists(reference) ? std::string(trim(read_file(reference))) : revision_;
+  const std::string commit =
+      fs::exists(reference) ? std::string(trim(read_file(reference))) : revision_;
   const Path path = folder_ / "snapshots" / commit / file;
   return is_hash(commit, kSha1Digits) && fs::exists(path) ? std::optional(path) : std::nullopt;
 }
@@ -247,11 +268,15 @@ std::optional<Path> HubRepository::download(const std::string& file) const {
   std::string endpoint = variable({"HF_ENDPOINT"}, "https://huggingface.co");
   endpoint.erase(endpoint.find_last_not_of('/') + 1);
   Transfer transfer(folder_, file);
-  const long status = transfer.run(fmt::format("{}/{}/resolve/{}/{}", endpoint, name_, revision_, file));
+  const long status =
+      transfer.run(fmt::format("{}/{}/resolve/{}/{}", endpoint, name_, revision_, file));
   if (status == kMissing) return std::nullopt;
   if (status == kNeedsToken || status == kForbidden) {
-    fail("Hugging Face refuses {} (status {}). Check the name. For a private or gated model, ask for "
-         "access on its page, and set HF_TOKEN", name_, status);
+    fail(
+        "Hugging Face refuses {} (status {}). Check the name. For a private or gated model, ask "
+        "for "
+        "access on its page, and set HF_TOKEN",
+        name_, status);
   }
   if (status != Transfer::kFound) fail<Unreachable>("it answered with status {}", status);
   const Path reference = folder_ / "refs" / revision_;
@@ -269,10 +294,13 @@ std::optional<Path> HubRepository::fetch(const std::string& file) {
     why_offline_ = fmt::format("Hugging Face cannot be reached ({})", error.what());
     LOG_IF(WARNING, cached(file)) << why_offline_ << ", so the copy in the cache is used";
   }
-  if (const std::optional<Path> path = cached(file); path || !file.ends_with(".safetensors")) return path;
-  fail("{}, and {} is not in the cache at {}. Download its {} and config.json on a machine that is "
-       "online, and give their folder with --pretrained; or give --pretrained none to start from "
-       "random weights", why_offline_, name_, folder_.parent_path().string(), file);
+  if (const std::optional<Path> path = cached(file); path || !file.ends_with(".safetensors"))
+    return path;
+  fail(
+      "{}, and {} is not in the cache at {}. Download its {} and config.json on a machine that is "
+      "online, and give their folder with --pretrained; or give --pretrained none to start from "
+      "random weights",
+      why_offline_, name_, folder_.parent_path().string(), file);
 }
 
 }  // namespace learner::models

@@ -21,20 +21,24 @@ Blobs Modules::tensors(const std::string& layer, std::initializer_list<const cha
   return blobs;
 }
 
-Name Modules::convolution(const std::string& name, const Name& x, Index outputs, const Window& window, bool has_bias) {
+Name Modules::convolution(const std::string& name, const Name& x, Index outputs,
+                          const Window& window, bool has_bias) {
   std::string settings = fmt::format("num_output: {} kernel_size: {} ", outputs, window.kernel);
   if (window.stride != 1) settings += fmt::format("stride: {} ", window.stride);
   if (window.pad != 0) settings += fmt::format("pad: {} ", window.pad);
   if (window.groups != 1) settings += fmt::format("group: {} ", window.groups);
-  settings += has_bias ? fmt::format("weight_{}", kSmallValues) : "bias_term: false weight_filler { type: 'msra' }";
-  return net.add(name, "Convolution", {x}, fmt::format("{} convolution_param {{ {} }}", has_bias ? kWithBias : "", settings),
+  settings += has_bias ? fmt::format("weight_{}", kSmallValues)
+                       : "bias_term: false weight_filler { type: 'msra' }";
+  return net.add(name, "Convolution", {x},
+                 fmt::format("{} convolution_param {{ {} }}", has_bias ? kWithBias : "", settings),
                  has_bias ? tensors(name, {".weight", ".bias"}) : tensors(name, {".weight"}));
 }
 
 Name Modules::linear(const std::string& name, const Name& x, Index outputs) {
   const char* axis = net.shape(x).size() == 3 ? "axis: 2" : "";
   return net.add(name, "InnerProduct", {x},
-                 fmt::format("{} inner_product_param {{ num_output: {} {} weight_{} }}", kWithBias, outputs, axis, kSmallValues),
+                 fmt::format("{} inner_product_param {{ num_output: {} {} weight_{} }}", kWithBias,
+                             outputs, axis, kSmallValues),
                  tensors(name, {".weight", ".bias"}));
 }
 
@@ -50,17 +54,25 @@ Name Modules::batch_norm(const std::string& name, const Name& x, float first_sca
     for (float& value : blob.values) value *= kSettledWeight;
   }
   sums.push_back({{1}, {kSettledWeight}});
-  net.add_in_place(name, "BatchNorm", x, "batch_norm_param { moving_average_fraction: 0.9 }", std::move(sums));
-  const std::string filler = first_scale == 1 ? "" : fmt::format("filler {{ value: {} }}", first_scale);
-  return net.add_in_place(name + ".scale", "Scale", x, fmt::format("{} scale_param {{ bias_term: true {} }}", kScaleAndShift, filler),
-                          tensors(name, {".weight", ".bias"}));
+  net.add_in_place(name, "BatchNorm", x, "batch_norm_param { moving_average_fraction: 0.9 }",
+                   std::move(sums));
+  const std::string filler =
+      first_scale == 1 ? "" : fmt::format("filler {{ value: {} }}", first_scale);
+  return net.add_in_place(
+      name + ".scale", "Scale", x,
+      fmt::format("{} scale_param {{ bias_term: true {} }}", kScaleAndShift, filler),
+      tensors(name, {".weight", ".bias"}));
 }
 
 Name Modules::layer_norm(const std::string& name, const Name& x, Index axis) {
   constexpr double kUsualEpsilon = 1e-6;
-  const double epsilon = checkpoint != nullptr ? checkpoint->layer_norm_epsilon.value_or(kUsualEpsilon) : kUsualEpsilon;
-  return net.add(name, "LayerNorm", {x}, fmt::format("{} layer_norm_param {{ axis: {} eps: {} }}", kScaleAndShift, axis, epsilon),
-                 tensors(name, {".weight", ".bias"}));
+  const double epsilon = checkpoint != nullptr
+                             ? checkpoint->layer_norm_epsilon.value_or(kUsualEpsilon)
+                             : kUsualEpsilon;
+  return net.add(
+      name, "LayerNorm", {x},
+      fmt::format("{} layer_norm_param {{ axis: {} eps: {} }}", kScaleAndShift, axis, epsilon),
+      tensors(name, {".weight", ".bias"}));
 }
 
 Name Modules::activation(const Name& x, const std::string& type) {
@@ -77,7 +89,8 @@ Name Modules::sum(const std::string& name, const Name& branch, const Name& short
 
 Name Modules::parameter(const std::string& name, const Shape& shape, Blobs values) {
   return net.add(name, "Parameter", {},
-                 fmt::format("param {{ decay_mult: 0 }} parameter_param {{ shape {{ {} }} {} }}", list_text("dim", shape), kSmallValues),
+                 fmt::format("param {{ decay_mult: 0 }} parameter_param {{ shape {{ {} }} {} }}",
+                             list_text("dim", shape), kSmallValues),
                  std::move(values));
 }
 

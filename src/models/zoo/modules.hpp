@@ -21,7 +21,8 @@ class Modules {
   // The layer's tensors with these endings, or none without a checkpoint.
   Blobs tensors(const std::string& layer, std::initializer_list<const char*> endings) const;
 
-  Name convolution(const std::string& name, const Name& x, Index outputs, const Window& window, bool has_bias);
+  Name convolution(const std::string& name, const Name& x, Index outputs, const Window& window,
+                   bool has_bias);
   // Along the last axis.
   Name linear(const std::string& name, const Name& x, Index outputs);
   Name batch_norm(const std::string& name, const Name& x, float first_scale = 1);

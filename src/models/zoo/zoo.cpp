@@ -13,12 +13,14 @@ namespace {
 using Depths = std::array<int, 4>;
 
 void announce_stage(Modules& m, const std::string& name) {
-  m.net.comment(fmt::format("{0}. To keep it and all before it fixed, the solver takes freeze_until: \"{0}\".", name));
+  m.net.comment(fmt::format(
+      "{0}. To keep it and all before it fixed, the solver takes freeze_until: \"{0}\".", name));
 }
 
 // ResNet (He et al., 2016), with the stride of a bottleneck in its 3x3 convolution.
 
-Name residual_block(Modules& m, const std::string& name, const Name& x, Index width, Index stride, bool is_bottleneck) {
+Name residual_block(Modules& m, const std::string& name, const Name& x, Index width, Index stride,
+                    bool is_bottleneck) {
   struct Unit {
     Index outputs;
     Modules::Window window;
@@ -28,25 +30,31 @@ Name residual_block(Modules& m, const std::string& name, const Name& x, Index wi
                     : std::vector<Unit>{{width, {3, stride}}, {width, {3}}};
   Name y = x;
   for (std::size_t i = 1; i <= units.size(); ++i) {
-    y = m.convolution(fmt::format("{}.conv{}", name, i), y, units[i - 1].outputs, units[i - 1].window, false);
+    y = m.convolution(fmt::format("{}.conv{}", name, i), y, units[i - 1].outputs,
+                      units[i - 1].window, false);
     m.batch_norm(fmt::format("{}.bn{}", name, i), y, i < units.size() ? 1 : 0);
     if (i < units.size()) m.activation(y, "ReLU");
   }
   Name shortcut = x;
   if (stride > 1 || m.channels(x) != m.channels(y))
-    shortcut = m.batch_norm(name + ".downsample.1", m.convolution(name + ".downsample.0", x, m.channels(y), {1, stride}, false));
+    shortcut =
+        m.batch_norm(name + ".downsample.1",
+                     m.convolution(name + ".downsample.0", x, m.channels(y), {1, stride}, false));
   return m.activation(m.sum(name, y, shortcut), "ReLU");
 }
 
 template <Depths kDepths, bool kIsBottleneck>
 Name resnet(Modules& m, const Name& images) {
-  Name x = m.activation(m.batch_norm("bn1", m.convolution("conv1", images, 64, {7, 2}, false)), "ReLU");
-  x = m.net.add("maxpool", "Pooling", {x}, "pooling_param { pool: MAX kernel_size: 3 stride: 2 pad: 1 round_mode: FLOOR }");
+  Name x =
+      m.activation(m.batch_norm("bn1", m.convolution("conv1", images, 64, {7, 2}, false)), "ReLU");
+  x = m.net.add("maxpool", "Pooling", {x},
+                "pooling_param { pool: MAX kernel_size: 3 stride: 2 pad: 1 round_mode: FLOOR }");
   for (int stage = 0; stage < std::ssize(kDepths); ++stage) {
     const std::string name = fmt::format("layer{}", stage + 1);
     announce_stage(m, name);
     for (int block = 0; block < kDepths.at(stage); ++block)
-      x = residual_block(m, fmt::format("{}.{}", name, block), x, 64 << stage, stage > 0 && block == 0 ? 2 : 1, kIsBottleneck);
+      x = residual_block(m, fmt::format("{}.{}", name, block), x, 64 << stage,
+                         stage > 0 && block == 0 ? 2 : 1, kIsBottleneck);
   }
   return m.global_mean("global_pool", x);
 }
@@ -60,21 +68,25 @@ struct MobileBlock {
 };
 
 Name gated(Modules& m, const std::string& name, const Name& x, Index squeezed) {
-  Name gate = m.convolution(name + ".conv_reduce", m.global_mean(name + ".mean", x), squeezed, {1}, true);
+  Name gate =
+      m.convolution(name + ".conv_reduce", m.global_mean(name + ".mean", x), squeezed, {1}, true);
   gate = m.convolution(name + ".conv_expand", m.activation(gate, "ReLU"), m.channels(x), {1}, true);
-  return m.net.add(name, "Arithmetic", {x, m.activation(gate, "HardSigmoid")}, "arithmetic_param { operation: MUL }");
+  return m.net.add(name, "Arithmetic", {x, m.activation(gate, "HardSigmoid")},
+                   "arithmetic_param { operation: MUL }");
 }
 
 Name mobile_block(Modules& m, const std::string& name, const Name& x, const MobileBlock& block) {
   const char* activation = block.stage < 3 ? "ReLU" : "HardSwish";
   const bool expands = block.wide != m.channels(x);
   int units = 0;
-  const auto unit = [&](const char* part, const Name& from, Index outputs, const Modules::Window& window) {
+  const auto unit = [&](const char* part, const Name& from, Index outputs,
+                        const Modules::Window& window) {
     const Name y = m.convolution(name + part, from, outputs, window, false);
     return m.batch_norm(fmt::format("{}.bn{}", name, ++units), y);
   };
   Name y = expands ? m.activation(unit(".conv_pw", x, block.wide, {1}), activation) : x;
-  y = unit(".conv_dw", y, block.wide, {.kernel = block.kernel, .stride = block.stride, .groups = block.wide});
+  y = unit(".conv_dw", y, block.wide,
+           {.kernel = block.kernel, .stride = block.stride, .groups = block.wide});
   m.activation(y, activation);
   if (block.squeezed > 0) y = gated(m, name + ".se", y, block.squeezed);
   y = unit(expands ? ".conv_pwl" : ".conv_pw", y, block.outputs, {1});
@@ -88,7 +100,8 @@ Name mobilenet_v3(Modules& m, const Name& images) {
       {3, 3, 2, 240, 80, 0},    {3, 3, 1, 200, 80, 0},    {3, 3, 1, 184, 80, 0},
       {3, 3, 1, 184, 80, 0},    {4, 3, 1, 480, 112, 120}, {4, 3, 1, 672, 112, 168},
       {5, 5, 2, 672, 160, 168}, {5, 5, 1, 960, 160, 240}, {5, 5, 1, 960, 160, 240}};
-  Name x = m.activation(m.batch_norm("bn1", m.convolution("conv_stem", images, 16, {3, 2}, false)), "HardSwish");
+  Name x = m.activation(m.batch_norm("bn1", m.convolution("conv_stem", images, 16, {3, 2}, false)),
+                        "HardSwish");
   std::map<int, int> counts;
   for (const MobileBlock& block : blocks) {
     const std::string stage = fmt::format("blocks.{}", block.stage);
@@ -107,7 +120,9 @@ Name convnext_block(Modules& m, const std::string& name, const Name& x) {
   Name y = m.convolution(name + ".conv_dw", x, width, {.kernel = 7, .groups = width}, true);
   y = m.convolution(name + ".mlp.fc1", m.layer_norm(name + ".norm", y, 1), 4 * width, {1}, true);
   y = m.convolution(name + ".mlp.fc2", m.activation(y, "GELU"), width, {1}, true);
-  m.net.add_in_place(name + ".gamma", "Scale", y, "param { decay_mult: 0 } scale_param { filler { value: 1e-6 } }", m.tensors(name, {".gamma"}));
+  m.net.add_in_place(name + ".gamma", "Scale", y,
+                     "param { decay_mult: 0 } scale_param { filler { value: 1e-6 } }",
+                     m.tensors(name, {".gamma"}));
   return m.sum(name, y, x);
 }
 
@@ -118,7 +133,8 @@ Name convnext_tiny(Modules& m, const Name& images) {
     const std::string name = fmt::format("stages.{}", stage);
     announce_stage(m, name);
     if (stage > 0)
-      x = m.convolution(name + ".downsample.1", m.layer_norm(name + ".downsample.0", x, 1), 96 << stage, {2, 2, 0}, true);
+      x = m.convolution(name + ".downsample.1", m.layer_norm(name + ".downsample.0", x, 1),
+                        96 << stage, {2, 2, 0}, true);
     for (int block = 0; block < kDepths.at(stage); ++block)
       x = convnext_block(m, fmt::format("{}.blocks.{}", name, block), x);
   }
@@ -135,14 +151,19 @@ caffe::Blob resampled_positions(const caffe::Blob& stored, Index side) {
   if (tokens != old_side * old_side + 1 || old_side == side) return stored;
   const Index width = stored.shape[2];
   const auto share = [&](Index position, Index old_position) {
-    const double centre = (static_cast<double>(position) + 0.5) * static_cast<double>(old_side) / static_cast<double>(side) - 0.5;
-    return std::max(0.0, 1 - std::abs(std::clamp(centre, 0.0, static_cast<double>(old_side - 1)) - static_cast<double>(old_position)));
+    const double centre = (static_cast<double>(position) + 0.5) * static_cast<double>(old_side) /
+                              static_cast<double>(side) -
+                          0.5;
+    return std::max(0.0, 1 - std::abs(std::clamp(centre, 0.0, static_cast<double>(old_side - 1)) -
+                                      static_cast<double>(old_position)));
   };
-  caffe::Blob resampled{{1, side * side + 1, width}, {stored.values.begin(), stored.values.begin() + width}};
+  caffe::Blob resampled{{1, side * side + 1, width},
+                        {stored.values.begin(), stored.values.begin() + width}};
   resampled.values.resize(element_count(resampled.shape));
   for (Index to = 0; to < side * side; ++to) {
     for (Index from = 0; from < tokens - 1; ++from) {
-      const auto weight = static_cast<float>(share(to / side, from / old_side) * share(to % side, from % old_side));
+      const auto weight =
+          static_cast<float>(share(to / side, from / old_side) * share(to % side, from % old_side));
       for (Index c = 0; weight > 0 && c < width; ++c)
         resampled.values[(to + 1) * width + c] += weight * stored.values[(from + 1) * width + c];
     }
@@ -156,14 +177,18 @@ Name embedded_patches(Modules& m, const Name& images, Index width) {
   Name x = m.convolution("patch_embed.proj", images, width, {kPatch, kPatch, 0}, true);
   const Index side = net.shape(x)[2];
   x = net.add("patch_embed.permute", "Permute", {x}, "permute_param { order: [0, 2, 3, 1] }");
-  x = net.add("patch_embed.tokens", "Reshape", {x}, fmt::format("reshape_param {{ shape {{ dim: [0, -1, {}] }} }}", width));
+  x = net.add("patch_embed.tokens", "Reshape", {x},
+              fmt::format("reshape_param {{ shape {{ dim: [0, -1, {}] }} }}", width));
   Name token = m.parameter("cls_token", {1, 1, width}, m.tensors("cls_token", {""}));
-  token = net.add("cls_token.copies", "Expand", {token, x}, fmt::format("expand_param {{ shape {{ dim: [0, 1, {}] }} }}", width));
+  token = net.add("cls_token.copies", "Expand", {token, x},
+                  fmt::format("expand_param {{ shape {{ dim: [0, 1, {}] }} }}", width));
   x = net.add("tokens", "Concat", {token, x});
   Blobs positions = m.tensors("pos_embed", {""});
   for (caffe::Blob& blob : positions) blob = resampled_positions(blob, side);
-  return net.add("pos_embed", "Bias", {x},
-                 "param { decay_mult: 0 } bias_param { num_axes: 2 filler { type: 'gaussian' std: 0.02 } }", std::move(positions));
+  return net.add(
+      "pos_embed", "Bias", {x},
+      "param { decay_mult: 0 } bias_param { num_axes: 2 filler { type: 'gaussian' std: 0.02 } }",
+      std::move(positions));
 }
 
 template <Index kWidth>
@@ -175,7 +200,8 @@ Name vision_transformer(Modules& m, const Name& images) {
     const std::string name = fmt::format("blocks.{}", block);
     announce_stage(m, name);
     Name y = m.linear(name + ".attn.qkv", m.layer_norm(name + ".norm1", x, 2), 3 * kWidth);
-    y = m.net.add(name + ".attn", "Attention", {y}, fmt::format("attention_param {{ num_heads: {} }}", kWidth / kHeadWidth));
+    y = m.net.add(name + ".attn", "Attention", {y},
+                  fmt::format("attention_param {{ num_heads: {} }}", kWidth / kHeadWidth));
     x = m.sum(name + ".attended", m.linear(name + ".attn.proj", y, kWidth), x);
     y = m.linear(name + ".mlp.fc1", m.layer_norm(name + ".norm2", x, 2), 4 * kWidth);
     x = m.sum(name, m.linear(name + ".mlp.fc2", m.activation(y, "GELU"), kWidth), x);
@@ -188,19 +214,71 @@ Name vision_transformer(Modules& m, const Name& images) {
 
 const std::vector<Architecture>& architectures() {
   const ImageStyle of_resnet{.crop_fraction = 0.95};
-  const ImageStyle of_vit{.crop_fraction = 0.9, .mean = {0.5, 0.5, 0.5}, .deviation = {0.5, 0.5, 0.5}};
+  const ImageStyle of_vit{
+      .crop_fraction = 0.9, .mean = {0.5, 0.5, 0.5}, .deviation = {0.5, 0.5, 0.5}};
   static const std::vector<Architecture> all{
-      {"resnet18", "ResNet-18, a quick first model (12 million weights)", "resnet18", "a1_in1k",
-       resnet<Depths{2, 2, 2, 2}, false>, "fc", {7e-3, 0.65, 3, true}, of_resnet},
-      {"resnet34", "ResNet-34 (22 million)", "resnet34", "a1_in1k", resnet<Depths{3, 4, 6, 3}, false>, "fc", {4e-3, 0.8, 3, true}, of_resnet},
-      {"resnet50", "ResNet-50 (26 million)", "resnet50", "a1_in1k", resnet<Depths{3, 4, 6, 3}, true>, "fc", {4e-3, 0.8, 3, true}, of_resnet},
-      {"mobilenet_v3", "MobileNetV3-Large, the quickest to run (5 million)", "mobilenetv3_large_100", "ra_in1k",
-       mobilenet_v3, "classifier", {2e-3, 0.9, 1, true}},
-      {"convnext_tiny", "ConvNeXt-T (29 million)", "convnext_tiny", "fb_in1k", convnext_tiny, "head.fc", {5e-4, 0.9, 10, true}},
-      {"vit_tiny", "ViT-Ti/16, a vision transformer (6 million)", "vit_tiny_patch16_224", "augreg_in21k_ft_in1k",
-       vision_transformer<192>, "head", {3e-4, 0.9, 10, false}, of_vit},
-      {"vit_small", "ViT-S/16 (22 million)", "vit_small_patch16_224", "augreg_in21k_ft_in1k", vision_transformer<384>, "head", {3e-4, 0.9, 10, false}, of_vit},
-      {"vit_base", "ViT-B/16 (87 million)", "vit_base_patch16_224", "augreg2_in21k_ft_in1k", vision_transformer<768>, "head", {2e-4, 0.9, 10, false}, of_vit},
+      {"resnet18",
+       "ResNet-18, a quick first model (12 million weights)",
+       "resnet18",
+       "a1_in1k",
+       resnet<Depths{2, 2, 2, 2}, false>,
+       "fc",
+       {7e-3, 0.65, 3, true},
+       of_resnet},
+      {"resnet34",
+       "ResNet-34 (22 million)",
+       "resnet34",
+       "a1_in1k",
+       resnet<Depths{3, 4, 6, 3}, false>,
+       "fc",
+       {4e-3, 0.8, 3, true},
+       of_resnet},
+      {"resnet50",
+       "ResNet-50 (26 million)",
+       "resnet50",
+       "a1_in1k",
+       resnet<Depths{3, 4, 6, 3}, true>,
+       "fc",
+       {4e-3, 0.8, 3, true},
+       of_resnet},
+      {"mobilenet_v3",
+       "MobileNetV3-Large, the quickest to run (5 million)",
+       "mobilenetv3_large_100",
+       "ra_in1k",
+       mobilenet_v3,
+       "classifier",
+       {2e-3, 0.9, 1, true}},
+      {"convnext_tiny",
+       "ConvNeXt-T (29 million)",
+       "convnext_tiny",
+       "fb_in1k",
+       convnext_tiny,
+       "head.fc",
+       {5e-4, 0.9, 10, true}},
+      {"vit_tiny",
+       "ViT-Ti/16, a vision transformer (6 million)",
+       "vit_tiny_patch16_224",
+       "augreg_in21k_ft_in1k",
+       vision_transformer<192>,
+       "head",
+       {3e-4, 0.9, 10, false},
+       of_vit},
+      {"vit_small",
+       "ViT-S/16 (22 million)",
+       "vit_small_patch16_224",
+       "augreg_in21k_ft_in1k",
+       vision_transformer<384>,
+       "head",
+       {3e-4, 0.9, 10, false},
+       of_vit},
+      {"vit_base",
+       "ViT-B/16 (87 million)",
+       "vit_base_patch16_224",
+       "augreg2_in21k_ft_in1k",
+       vision_transformer<768>,
+       "head",
+       {2e-4, 0.9, 10, false},
+       of_vit},
   };
   return all;
 }

@@ -14,6 +14,7 @@ struct Recipe {
   double head_factor;  // The lr_mult of a new head.
   // The net takes images of any size, so it may train on smaller ones than it is tested on.
   bool trains_smaller;
+  double least_area = 0.2;  // Of a random crop, as a fraction of the image.
 };
 
 // An image classifier that `learner new` can write.

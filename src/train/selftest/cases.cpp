@@ -294,9 +294,10 @@ std::vector<Case> source_cases() {
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     std::vector<Case> joined;
-    for (const auto group : {window_cases, channel_cases, chain_cases, value_cases, score_cases,
-                             source_cases, activation_cases, shape_cases, spatial_cases,
-                             detection_cases, loss_cases, recurrent_cases, fork_cases, transformer_cases}) {
+    for (const auto group :
+         {window_cases, channel_cases, chain_cases, value_cases, score_cases, source_cases,
+          activation_cases, shape_cases, spatial_cases, detection_cases, loss_cases,
+          recurrent_cases, fork_cases, transformer_cases}) {
       for (Case& next : group()) joined.push_back(std::move(next));
     }
     return joined;

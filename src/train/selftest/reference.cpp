@@ -260,9 +260,9 @@ const ReferenceLayers& reference_layers() {
                         {"Scale", scale},
                         {"Softmax", softmax},
                         {"SoftmaxWithLoss", softmax_with_loss}};
-    for (const auto part :
-         {window_references, activation_references, shape_references, spatial_references,
-          detection_references, loss_references, recurrent_references, fork_references, transformer_references})
+    for (const auto part : {window_references, activation_references, shape_references,
+                            spatial_references, detection_references, loss_references,
+                            recurrent_references, fork_references, transformer_references})
       all.merge(part());
     return all;
   }();

@@ -231,7 +231,8 @@ std::vector<Case> shape_cases() {
       of_image(single("Reduction", small, "reduction_param", "operation: ASUM axis: 1")),
       of_image(single("Reduction", small, "reduction_param", "operation: SUMSQ axis: 2")),
       single("Reduction", {3, 16}, "reduction_param", "operation: MEAN axis: 1 coeff: 2"),
-      of_image(single("Reduction", small, "reduction_param", "axis: 1 num_axes: 1 keep_axes: true")),
+      of_image(
+          single("Reduction", small, "reduction_param", "axis: 1 num_axes: 1 keep_axes: true")),
       single("Reduction", small, "reduction_param", "operation: MEAN axis: 1 num_axes: 2"),
       of_image(single("MVN", small, "mvn_param", "")),
       single("MVN", small, "mvn_param", "across_channels: true normalize_variance: false"),

@@ -45,7 +45,8 @@ Arrays matrix_products(const ReferenceCall& call) {
   const caffe::MatMulParameter& p = call.param().matmul_param();
   const Array& a = call.bottoms[0];
   const Array& b = call.bottoms[1];
-  Shape shape = broadcast_shape({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2});
+  Shape shape =
+      broadcast_shape({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2});
   shape.push_back(a.shape.end()[p.transpose_a() ? -1 : -2]);
   shape.push_back(b.shape.end()[p.transpose_b() ? -2 : -1]);
   const auto entry = [](const Array& x, Shape at, Index row, Index column, bool is_transposed) {
@@ -56,7 +57,8 @@ Arrays matrix_products(const ReferenceCall& call) {
   return {tabulate(shape, [&](const Shape& at) {
     double sum = 0;
     for (Index k = 0; k < a.shape.end()[p.transpose_a() ? -2 : -1]; ++k)
-      sum += entry(a, at, at.end()[-2], k, p.transpose_a()) * entry(b, at, k, at.back(), p.transpose_b());
+      sum += entry(a, at, at.end()[-2], k, p.transpose_a()) *
+             entry(b, at, k, at.back(), p.transpose_b());
     return sum;
   })};
 }
@@ -89,7 +91,8 @@ Arrays attention(const ReferenceCall& call) {
 
 // Positions with the same `group` are normalised together. `learned` gives a position's index into
 // the scale and the shift.
-Array normalise_groups(const ReferenceCall& call, double epsilon, const auto& group, const auto& learned) {
+Array normalise_groups(const ReferenceCall& call, double epsilon, const auto& group,
+                       const auto& learned) {
   const Array& x = call.bottoms[0];
   struct Sums {
     double count = 0, values = 0, squares = 0;
@@ -114,14 +117,18 @@ Arrays layer_norm(const ReferenceCall& call) {
     std::fill_n(at.begin() + first, p.num_axes(), 0);
     return at;
   };
-  return {normalise_groups(call, p.eps(), group, [&](const Shape& at) { return Shape(at.begin() + first, at.end()); })};
+  return {normalise_groups(call, p.eps(), group,
+                           [&](const Shape& at) { return Shape(at.begin() + first, at.end()); })};
 }
 
 Arrays group_norm(const ReferenceCall& call) {
   const caffe::GroupNormParameter& p = call.param().group_norm_param();
   const Index members = call.bottoms[0].shape[1] / p.group();
   return {normalise_groups(
-      call, p.eps(), [&](const Shape& at) { return Shape{at[0], at[1] / members}; },
+      call, p.eps(),
+      [&](const Shape& at) {
+        return Shape{at[0], at[1] / members};
+      },
       [](const Shape& at) { return Shape{at[1]}; })};
 }
 
@@ -129,7 +136,8 @@ Arrays gathered(const ReferenceCall& call) {
   const caffe::GatherParameter& p = call.param().gather_param();
   const Array& x = call.bottoms[0];
   Shape positions(p.index().begin(), p.index().end());
-  for (Index i = p.begin(); p.index().empty() && i < (p.has_end() ? p.end() : x.shape[p.axis()]); i += p.step())
+  for (Index i = p.begin(); p.index().empty() && i < (p.has_end() ? p.end() : x.shape[p.axis()]);
+       i += p.step())
     positions.push_back(i);
   return {tabulate(with_axis(x.shape, p.axis(), std::ssize(positions)), [&](const Shape& at) {
     return x[with_axis(at, p.axis(), positions[at[p.axis()]])];
@@ -147,7 +155,8 @@ Arrays padded(const ReferenceCall& call) {
       const Index last = x.shape[first + i] - 1;
       Index& position = at[first + i] -= p.before(i);
       if (p.mode() == caffe::PadParameter::EDGE) position = std::clamp<Index>(position, 0, last);
-      if (p.mode() == caffe::PadParameter::REFLECT) position = last - std::abs(last - std::abs(position));
+      if (p.mode() == caffe::PadParameter::REFLECT)
+        position = last - std::abs(last - std::abs(position));
     }
     return x.contains(at) ? x[at] : 0;
   })};
@@ -164,10 +173,12 @@ Arrays stochastic_depth(const ReferenceCall& call) {
 
 std::vector<Case> two_bottom_cases() {
   std::vector<Case> all;
-  const auto add = [&](const char* type, const Shape& a, const Shape& b, const std::string& settings) {
-    all.push_back({fmt::format("{} of {} and {} {{ {} }}", type, to_string(a), to_string(b), settings),
-                   {a, b},
-                   {layer(type, "a b", "y", settings)}});
+  const auto add = [&](const char* type, const Shape& a, const Shape& b,
+                       const std::string& settings) {
+    all.push_back(
+        {fmt::format("{} of {} and {} {{ {} }}", type, to_string(a), to_string(b), settings),
+         {a, b},
+         {layer(type, "a b", "y", settings)}});
   };
   for (const char* operation : {"ADD", "SUB", "MUL", "MAX", "MIN"}) {
     const std::string settings = fmt::format("arithmetic_param {{ operation: {} }}", operation);
@@ -192,9 +203,15 @@ std::vector<Case> two_bottom_cases() {
 }  // namespace
 
 ReferenceLayers transformer_references() {
-  return {{"Arithmetic", arithmetic}, {"Attention", attention}, {"Expand", expanded},
-          {"Gather", gathered},       {"GroupNorm", group_norm}, {"LayerNorm", layer_norm},
-          {"MatMul", matrix_products}, {"Pad", padded},          {"StochasticDepth", stochastic_depth}};
+  return {{"Arithmetic", arithmetic},
+          {"Attention", attention},
+          {"Expand", expanded},
+          {"Gather", gathered},
+          {"GroupNorm", group_norm},
+          {"LayerNorm", layer_norm},
+          {"MatMul", matrix_products},
+          {"Pad", padded},
+          {"StochasticDepth", stochastic_depth}};
 }
 
 std::vector<Case> transformer_cases() {

@@ -13,8 +13,11 @@ namespace {
 
 using Values = std::vector<double>;
 
-constexpr compiler::StepSize kUpdateSize{
-    .rate = 0.1F, .momentum = 0.8F, .history_gain = 1.5F, .correction = 0.6F, .average_decay = 0.7F};
+constexpr compiler::StepSize kUpdateSize{.rate = 0.1F,
+                                         .momentum = 0.8F,
+                                         .history_gain = 1.5F,
+                                         .correction = 0.6F,
+                                         .average_decay = 0.7F};
 constexpr float kDecay = 0.05F;
 constexpr int kSteps = 3;
 constexpr int kPasses = 2;
@@ -119,10 +122,10 @@ Errors check_update(const ops::TrustRule& trust, const ops::Descent& descent,
                                    {uniform_values(5, 1, 6), Values(5)}};
   const engine::Model model(
       {net_of(blobs)}, {}, device.target(),
-      {.training =
-           compiler::Training{.rule = {.weight_decay = kDecay, .trust = trust, .descent = descent, .averages = true},
-                              .parallel = {world.topology(), world.rank()},
-                              .passes = kPasses}});
+      {.training = compiler::Training{
+           .rule = {.weight_decay = kDecay, .trust = trust, .descent = descent, .averages = true},
+           .parallel = {world.topology(), world.rank()},
+           .passes = kPasses}});
   engine::Replica replica(world, device, model, 0);
   for (std::size_t i = 0; i < blobs.size(); ++i) {
     const ReferenceBlob& blob = blobs[i];
