@@ -50,7 +50,8 @@ class TransformerBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         operands = self.operands(x).unflatten(2, (3, -1, 64)).permute(2, 0, 3, 1, 4)
-        x = x + self.projection(functional.scaled_dot_product_attention(*operands).transpose(1, 2).flatten(2))
+        mixed = torch.nn.functional.scaled_dot_product_attention(*operands)
+        x = x + self.projection(mixed.transpose(1, 2).flatten(2))
         return x + self.perceptron(x)
 
 

@@ -1,5 +1,7 @@
 #include "models/pretrained/checkpoint.hpp"
 
+#include <glog/logging.h>
+
 #include <regex>
 
 #include "base/text_file.hpp"
@@ -154,6 +156,8 @@ Checkpoint::Checkpoint(const std::string& source, ImageStyle usual) : style(std:
   bool is_from_transformers = false;
   const auto read = [&](const char* name, const auto& use) {
     const std::optional<Path> path = find(name);
+    LOG_IF(WARNING, !path) << fmt::format(
+        "There is no {} with the weights, so the model's usual preprocessing is assumed", name);
     if (!path) return;
     reading_json(path->string(), [&] {
       use(Json::parse(read_text_file(*path, {})));

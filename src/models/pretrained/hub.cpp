@@ -270,7 +270,9 @@ std::optional<Path> HubRepository::download(const std::string& file) const {
   Transfer transfer(folder_, file);
   const long status =
       transfer.run(fmt::format("{}/{}/resolve/{}/{}", endpoint, name_, revision_, file));
-  if (status == kMissing) return std::nullopt;
+  // A mirror may keep back all but the files that it knows.
+  if (status == kMissing || (status == kForbidden && !file.ends_with(".safetensors")))
+    return std::nullopt;
   if (status == kNeedsToken || status == kForbidden) {
     fail(
         "Hugging Face refuses {} (status {}). Check the name. For a private or gated model, ask "
