@@ -89,7 +89,7 @@ def test_mixed_labels_count_as_much_as_their_images_show(job, mixing):
         layer {{ type: "Data" top: ["data", "label"] transform_param {{ scale: 0.004 {mixing} }}
           data_param {{ source: "train_db" batch_size: 40 }} }}
         layer {{ type: "Reduction" bottom: "data" top: "share"
-          reduction_param {{ operation: MEAN axis: 1 }} }}
+          reduction_param {{ operation: MEAN axis: 1 keep_axes: true }} }}
         layer {{ name: "score" type: "InnerProduct" bottom: "share" top: "score"
           inner_product_param {{ num_output: 1 weight_filler {{ value: 4 }} }} }}
         layer {{ type: "Pad" bottom: "score" top: "scores" pad_param {{ before: 1 after: 0 }} }}

@@ -42,6 +42,11 @@ def test_the_log_has_caffes_lines_in_caffes_order(job):
         "Snapshotting solver state to binary proto file out/small_iter_6.solverstate",
         "Iteration 6, loss = V",
         *tested(6),
+        "To predict: learner predict --model net.prototxt --weights out/small_iter_6.caffemodel "
+        "--images FOLDER",
+        "To export: learner export --model net.prototxt --weights out/small_iter_6.caffemodel "
+        "--output out/small_iter_6.onnx",
+        "To see the report: learner report out/small_run",
         "Optimization Done.",
     ]
     # On a busy machine, advice may come between them.

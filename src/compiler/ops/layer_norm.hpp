@@ -8,7 +8,7 @@ namespace learner::compiler::ops {
 // them. `scale` and `shift` are both present or both absent.
 TensorId layer_norm(Graph& graph, TensorId x, TensorId scale, TensorId shift, float epsilon);
 
-struct RowMoments {
+struct alignas(2 * sizeof(float)) RowMoments {  // So that one load gets both.
   template <class V>
   LEARNER_KERNEL V normalised(V x) const {
     return (x - mean) * inverse_deviation;
@@ -121,7 +121,8 @@ struct LayerNormSums : Op {
     LEARNER_KERNEL Sums<V, 2> operator()(V /*lanes*/, Index row, Index channel) const {
       const Index i = row * channels + channel;
       const V gradient = load<V>(dy + i);
-      return {{gradient * moments[row].normalised(load<V>(x + i)), gradient}};
+      const RowMoments own = moments[row];
+      return {{gradient * own.normalised(load<V>(x + i)), gradient}};
     }
     LEARNER_KERNEL void finish(Index channel, const Sums<double, 2>& sums) const {
       if (scale_gradient != nullptr) scale_gradient[channel] = static_cast<float>(sums[0]);

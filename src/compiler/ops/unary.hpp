@@ -200,16 +200,12 @@ struct UnaryOp {
     return clamps() ? clamp_slope(x) : smooth_slope(x);
   }
 
-  LEARNER_KERNEL bool clamps() const { return kind >= Kind::clip && kind <= Kind::hard_swish; }
+  LEARNER_KERNEL bool clamps() const { return kind == Kind::relu6 || kind == Kind::clip; }
 
   template <class V>
   LEARNER_KERNEL V clamp_slope(V x) const {
     if (kind == Kind::relu6) return select(x > a, select(x < b, splat<V>(1), V{}), V{});
-    if (kind == Kind::clip) return select(x < a, V{}, select(x > b, V{}, splat<V>(1)));
-    const V gate = x * a + b;
-    const bool is_swish = kind == Kind::hard_swish;
-    const V inside = is_swish ? gate + x * a : splat<V>(a);
-    return select(gate > 0.0F, select(gate < 1.0F, inside, splat<V>(is_swish ? 1 : 0)), V{});
+    return select(x < a, V{}, select(x > b, V{}, splat<V>(1)));
   }
 
   template <class V>
@@ -217,6 +213,12 @@ struct UnaryOp {
     if (kind == Kind::swish) {
       const V gate = 1.0F / swish_divisor(x);
       return gate + gate * (x * a) * (1.0F - gate);
+    }
+    if (kind == Kind::hard_sigmoid || kind == Kind::hard_swish) {
+      const V gate = x * a + b;
+      const bool is_swish = kind == Kind::hard_swish;
+      const V inside = is_swish ? gate + x * a : splat<V>(a);
+      return select(gate > 0.0F, select(gate < 1.0F, inside, splat<V>(is_swish ? 1 : 0)), V{});
     }
     if (kind != Kind::mish) {
       const Gate<V> gate = kind == Kind::gelu ? normal_gate(x) : cubic_gate(x);

@@ -171,7 +171,7 @@ Shape common_shape(const Values& operands) {
 }
 
 Value expand(Translation& t, const Value& x, const Shape& shape) {
-  const Value from = with_rank(t, x, std::ssize(shape));
+  Value from = with_rank(t, x, std::ssize(shape));
   if (from.shape == shape) return from;
   if (from.is_constant()) {
     Shape strides(shape.size());

@@ -244,7 +244,7 @@ Value pad_rule(Translation& t, const Node& node) {
     return pad(t, x, before, after, mode == "edge" ? "EDGE" : "REFLECT");
   if (mode != "constant") unsupported("in the mode " + mode);
   const double filling = node.has(2) ? node[2].scalar() : node.number("value", 0);
-  const Value padded = pad(t, x, before, after, "ZEROS");
+  Value padded = pad(t, x, before, after, "ZEROS");
   if (filling == 0) return padded;
   Value border{.shape = x.shape};
   for (Index axis = 0; axis < x.rank(); ++axis)

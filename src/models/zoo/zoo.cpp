@@ -126,15 +126,18 @@ Name convnext_block(Modules& m, const std::string& name, const Name& x) {
   return m.sum(name, y, x);
 }
 
+Name halved(Modules& m, const std::string& name, const Name& x) {
+  return m.convolution(name + ".1", m.layer_norm(name + ".0", x, 1), 2 * m.channels(x), {2, 2, 0},
+                       true);
+}
+
 Name convnext_tiny(Modules& m, const Name& images) {
   constexpr Depths kDepths{3, 3, 9, 3};
   Name x = m.layer_norm("stem.1", m.convolution("stem.0", images, 96, {4, 4, 0}, true), 1);
   for (int stage = 0; stage < std::ssize(kDepths); ++stage) {
     const std::string name = fmt::format("stages.{}", stage);
     announce_stage(m, name);
-    if (stage > 0)
-      x = m.convolution(name + ".downsample.1", m.layer_norm(name + ".downsample.0", x, 1),
-                        96 << stage, {2, 2, 0}, true);
+    if (stage > 0) x = halved(m, name + ".downsample", x);
     for (int block = 0; block < kDepths.at(stage); ++block)
       x = convnext_block(m, fmt::format("{}.blocks.{}", name, block), x);
   }
@@ -191,20 +194,25 @@ Name embedded_patches(Modules& m, const Name& images, Index width) {
       std::move(positions));
 }
 
+Name transformer_block(Modules& m, const std::string& name, Name x) {
+  constexpr Index kHeadWidth = 64;
+  const Index width = m.net.shape(x).back();
+  Name y = m.linear(name + ".attn.qkv", m.layer_norm(name + ".norm1", x, 2), 3 * width);
+  y = m.net.add(name + ".attn", "Attention", {y},
+                fmt::format("attention_param {{ num_heads: {} }}", width / kHeadWidth));
+  x = m.sum(name + ".attended", m.linear(name + ".attn.proj", y, width), x);
+  y = m.linear(name + ".mlp.fc1", m.layer_norm(name + ".norm2", x, 2), 4 * width);
+  return m.sum(name, m.linear(name + ".mlp.fc2", m.activation(y, "GELU"), width), x);
+}
+
 template <Index kWidth>
 Name vision_transformer(Modules& m, const Name& images) {
-  constexpr Index kHeadWidth = 64;
   constexpr int kBlocks = 12;
   Name x = embedded_patches(m, images, kWidth);
   for (int block = 0; block < kBlocks; ++block) {
     const std::string name = fmt::format("blocks.{}", block);
     announce_stage(m, name);
-    Name y = m.linear(name + ".attn.qkv", m.layer_norm(name + ".norm1", x, 2), 3 * kWidth);
-    y = m.net.add(name + ".attn", "Attention", {y},
-                  fmt::format("attention_param {{ num_heads: {} }}", kWidth / kHeadWidth));
-    x = m.sum(name + ".attended", m.linear(name + ".attn.proj", y, kWidth), x);
-    y = m.linear(name + ".mlp.fc1", m.layer_norm(name + ".norm2", x, 2), 4 * kWidth);
-    x = m.sum(name, m.linear(name + ".mlp.fc2", m.activation(y, "GELU"), kWidth), x);
+    x = transformer_block(m, name, x);
   }
   x = m.net.add("class_token", "Gather", {x}, "gather_param { axis: 1 end: 1 }");
   return m.layer_norm("norm", m.net.add("features", "Flatten", {x}), 1);
