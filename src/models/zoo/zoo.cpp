@@ -137,7 +137,7 @@ Name convnext_tiny(Modules& m, const Name& images) {
   for (int stage = 0; stage < std::ssize(kDepths); ++stage) {
     const std::string name = fmt::format("stages.{}", stage);
     announce_stage(m, name);
-    if (stage > 0) x = halved(m, name + ".downsample", x);
+    if (stage > 0) x = halved(m, fmt::format("{}.downsample", name), x);
     for (int block = 0; block < kDepths.at(stage); ++block)
       x = convnext_block(m, fmt::format("{}.blocks.{}", name, block), x);
   }
