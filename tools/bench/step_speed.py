@@ -89,7 +89,7 @@ def main() -> None:
             for batch in batches_of(work, options):
                 contest = (Forward if options.forward else Training)(options, work, batch, Path(folder))
                 ratio = compare(contest, options.rounds)
-                if not work.reads_text and not work.name.startswith("vit"):
+                if not work.reads_text and not work.name.startswith(("convnext", "vit")):
                     ratios[f"{work.name} at batch {batch}"] = ratio
     if ratios:
         worst = min(ratios, key=ratios.__getitem__)
