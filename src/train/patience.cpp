@@ -80,8 +80,11 @@ void Patience::test_ended(std::size_t net, const engine::Scores& scores) {
   }
   state_.set_tests_since_best(state_.tests_since_best() + 1);
   state_.set_tests_on_plateau(state_.tests_on_plateau() + 1);
-  const std::string cause = fmt::format("The {} has not improved in {}", param_.snapshot_best(),
-                                        counted(state_.tests_since_best(), "test"));
+  const std::string cause = fmt::format(
+      "The {} has not improved{} in {}", param_.snapshot_best(),
+      param_.min_improvement() > 0 ? fmt::format(" by more than {:g}", param_.min_improvement())
+                                   : "",
+      counted(state_.tests_since_best(), "test"));
   if (param_.stop_patience() > 0 && state_.tests_since_best() >= param_.stop_patience()) {
     LOG(INFO) << cause << ", so the training ends";
     return solver_.finish_early();

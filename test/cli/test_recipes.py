@@ -153,7 +153,7 @@ STALLED = "--set=snapshot_best: 'loss' min_improvement: 100 max_iter: 30 test_in
 def test_a_run_stops_early_also_after_a_resume(job, ranks):
     log = job.train(f"{STALLED} stop_patience: 3 snapshot: 4", ranks=ranks)
     assert steps_of_tests(log) == [0, 2, 4, 6]
-    assert "has not improved in 3 tests" in log
+    assert "has not improved by more than 100 in 3 tests" in log
     assert "Optimization Done" in log
     assert job.snapshots() == [4, 6]
     assert steps_of_tests(

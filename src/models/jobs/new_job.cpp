@@ -161,9 +161,9 @@ wire::Preprocessing use_photos(const Photos& photos, Classifier& model, const Ne
   database.classes().check_count(photos.classes, model.scores);
   LOG(INFO) << "The classes are " << printable(join_first(database.classes().names(), ", "));
   const Schedule schedule = schedule_for(model, database.size(), request.epochs);
-  LOG(INFO) << fmt::format("The job trains on {} of {} classes, for {:g} epochs in batches of {}",
+  LOG(INFO) << fmt::format("The job trains on {} of {} classes, for {:g} epoch{} in batches of {}",
                            counted(database.size(), "image"), photos.classes, schedule.epochs,
-                           schedule.batch);
+                           schedule.epochs == 1 ? "" : "s", schedule.batch);
   const Name label = net.unique("label");
   const auto source = [&](const char* name) {
     return fmt::format("    source: \"{}\"\n    batch_size: {}", name, schedule.batch);
