@@ -197,6 +197,8 @@ def test_weights_and_their_preprocessing_come_from_a_folder(job, kind):
     transform = layers_of(job, "job/train_val.prototxt")["input"].transform_param
     assert (transform.random_resize_param.min_size, transform.crop_size) == (80, 64)
     assert transform.mean_value == [51, 102, 153]
+    job.edit("mine/config.json", '"crop_pct"', '"interpolation": "Cubic", "crop_pct"')
+    assert "bicubic or bilinear" in job.error(*NEW, "--pretrained=mine", "--overwrite")
 
 
 def test_weights_of_another_architecture_are_refused(job):

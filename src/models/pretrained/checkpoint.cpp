@@ -79,7 +79,10 @@ std::string licence_in(const std::string& card) {
 void read_timm_style(const Json& json, ImageStyle& style) {
   if (json.contains("input_size")) style.size = json.at("input_size").at(1).get<Index>();
   style.crop_fraction = json.value("crop_pct", style.crop_fraction);
-  style.is_bicubic = json.value("interpolation", "bicubic") == "bicubic";
+  const std::string interpolation = json.value("interpolation", "bicubic");
+  if (interpolation != "bicubic" && interpolation != "bilinear")
+    fail("its interpolation is \"{}\"; it must be bicubic or bilinear", printable(interpolation));
+  style.is_bicubic = interpolation == "bicubic";
   style.is_squashed = json.value("crop_mode", "") == "squash";
   style.mean = json.value("mean", style.mean);
   style.deviation = json.value("std", style.deviation);
