@@ -288,8 +288,9 @@ std::string with_forward_slashes(const std::string& text) {
 
 std::string name_of(FileKind kind) { return describe(kind).name; }
 
-void refuse_other_kind(const std::string& bytes, const Path& file, std::optional<FileKind> wanted) {
-  const std::string expected = wanted ? name_of(*wanted) : "a prototxt";
+void refuse_other_kind(const std::string& bytes, const Path& file, std::optional<FileKind> wanted,
+                       const char* otherwise) {
+  const std::string expected = wanted ? name_of(*wanted) : otherwise;
   if (bytes.starts_with("version https://git-lfs.")) {
     fail("{} is a Git LFS pointer, where {} was expected; fetch the file with `git lfs pull`",
          file.string(), expected);

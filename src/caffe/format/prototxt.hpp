@@ -39,7 +39,8 @@ enum class FileKind { net, solver, weights, solver_state, blob };
 std::string name_of(FileKind kind);
 
 // Call this when a file could not be read as the wanted kind. Throws if it is another kind of file,
-// or a Git LFS pointer.
-void refuse_other_kind(const std::string& bytes, const Path& file, std::optional<FileKind> wanted);
+// or a Git LFS pointer. `otherwise` names what is wanted if that is no FileKind.
+void refuse_other_kind(const std::string& bytes, const Path& file, std::optional<FileKind> wanted,
+                       const char* otherwise = "a prototxt");
 
 }  // namespace learner::caffe

@@ -94,7 +94,7 @@ void check_tensor_shape(const Shape& shape) {
 ModelFile::ModelFile(const Path& path) : path_(path) {
   const std::string bytes = read_file(path);
   if (!proto_.ParseFromString(bytes) || !proto_.has_graph() || proto_.graph().output().empty()) {
-    caffe::refuse_other_kind(bytes, path, {});
+    caffe::refuse_other_kind(bytes, path, {}, "an ONNX model");
     fail("{} is not an ONNX model, or was cut short", path.string());
   }
   earn(bytes.size());

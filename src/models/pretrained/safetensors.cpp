@@ -72,7 +72,8 @@ Safetensors::Safetensors(const Path& path) : file_(path) {
           "its tensors with safetensors.torch.save_file instead",
           path.string());
     }
-    if (start.starts_with("version https://git-lfs")) caffe::refuse_other_kind(start, path, {});
+    if (start.starts_with("version https://git-lfs"))
+      caffe::refuse_other_kind(start, path, {}, "a .safetensors file");
     fail("{} is not a .safetensors file", path.string());
   }
   with_context(path.string() + " is damaged", [&] {
