@@ -65,7 +65,7 @@ std::string thumbnail(const data::Source& source, Index record) {
   constexpr double kLongerSide = 160;
   const std::unique_ptr<data::Picture> picture = source.read(record).picture;
   const caffe::PixelFormat& format = picture->format();
-  if (format.is_float || (format.channels != 1 && format.channels != 3)) return "";
+  if (!format.is_photo()) return "";
   const double scale = std::min(
       kLongerSide / static_cast<double>(std::max(format.size.height, format.size.width)), 1.0);
   const caffe::Size size = format.size.scaled(scale, scale);

@@ -9,6 +9,7 @@
 #include "monitor/monitor.hpp"
 #include "monitor/next_steps.hpp"
 #include "monitor/start_log.hpp"
+#include "train/patience.hpp"
 #include "train/testing.hpp"
 
 namespace learner::monitor {
@@ -105,7 +106,7 @@ train::Snapshots& add_usual_observers(train::Solver& solver, const train::Solver
   const Monitor& monitor = solver.add<Monitor>(job, train::deletes_earlier_run(options));
   solver.add<train::Tests>();
   train::Snapshots& snapshots = solver.add<train::Snapshots>(options);
-  solver.add<train::Patience>();
+  solver.add<train::Patience>(snapshots);
   solver.add<train::OutputFiles>();
   if (job && job->owns_terminal) solver.add<NextSteps>(snapshots, monitor.folder());
   solver.open();

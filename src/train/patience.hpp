@@ -2,25 +2,14 @@
 
 #include <optional>
 
-#include "train/solver.hpp"
+#include "train/snapshots.hpp"
 
 namespace learner::train {
 
-// The test output that snapshot_best names, in the first test net that has it.
-struct BestOutput {
-  std::size_t test_net;
-  std::size_t output;
-  bool is_higher_better;
-};
-
-// Throws if the solver names one that no test will give.
-std::optional<BestOutput> find_best_output(const caffe::SolverSpec& solver,
-                                           const engine::Model& model);
-
-// Lowers the learning rate, or ends the run, when that output has stopped improving.
+// Lowers the learning rate, or ends the run, when snapshot_best's output has stopped improving.
 class Patience : public SolverObserver {
  public:
-  explicit Patience(Solver& solver);
+  Patience(Solver& solver, Snapshots& snapshots);
 
   void before_tests() override { before_tests_ = state_; }
   void test_ended(std::size_t net, const engine::Scores& scores) override;

@@ -5,7 +5,51 @@
 #include <cmath>
 #include <utility>
 
+#include "base/text.hpp"
+
 namespace learner::train {
+namespace {
+
+bool is_accuracy(const caffe::NetSpec& net, const std::string& top) {
+  const caffe::LayerSpec& layer = net.layers[caffe::top_named(net, top).layer];
+  return layer.role() == caffe::Role::score && layer.classifier();
+}
+
+// Throws if the solver names one that no test will give.
+std::optional<BestOutput> find_best_output(const caffe::SolverSpec& solver,
+                                           const engine::Model& model) {
+  const auto& [param, origin] = solver;
+  const std::string& name = param.snapshot_best();
+  if (name.empty()) return std::nullopt;
+  if (model.nets.size() == 1 || !caffe::has_test_times(param))
+    origin.fail("snapshot_best",
+                "snapshot_best needs tests; set test_interval or test_epochs, and give the net a "
+                "data layer for the TEST phase");
+  std::vector<std::string> names;
+  for (std::size_t net = 1; net < model.nets.size(); ++net) {
+    if (caffe::test_batches(param, net - 1) == 0) continue;
+    const std::vector<compiler::ResultLayout::Output>& outputs =
+        model.nets[net].program.result.outputs;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].count != 1) continue;
+      if (outputs[i].name == name)
+        return BestOutput{net - 1, i, is_accuracy(model.specs[net], name)};
+      names.push_back(outputs[i].name);
+    }
+    std::size_t next = outputs.size();  // A test gives its metrics after the others.
+    for (const caffe::NetGraph::Layer& layer : model.nets[net].net.layers) {
+      for (int i = 0; layer.metric && i < layer.spec.param.top_size(); ++i, ++next) {
+        names.push_back(layer.spec.param.top(i));
+        if (names.back() == name) return BestOutput{net - 1, next, i >= layer.metric->errors};
+      }
+    }
+  }
+  origin.fail("snapshot_best",
+              "snapshot_best is \"{}\", but the test outputs with one value are: {}", name,
+              join_first(names, ", "));
+}
+
+}  // namespace
 
 Snapshots::Snapshots(Solver& solver, const SolverOptions& options)
     : solver_(solver),
@@ -18,13 +62,20 @@ Snapshots::Snapshots(Solver& solver, const SolverOptions& options)
   }
 }
 
+std::uint64_t Snapshots::tested_fingerprint() {
+  if (tested_fingerprint_) return *tested_fingerprint_;
+  std::uint64_t sum = 0;
+  for (const auto& source : solver_.replica().model.nets[best_output_.value().test_net + 1].sources)
+    sum += source->fingerprint();
+  return tested_fingerprint_.emplace(sum);
+}
+
 void Snapshots::open() {
   if (!solver_.world().is_root()) return;
   SnapshotWriter::EarlierBest earlier{};
   if (best_output_) {
     const engine::CompiledNet& tested = solver_.replica().model.nets[best_output_->test_net + 1];
-    for (const auto& source : tested.sources) tested_fingerprint_ += source->fingerprint();
-    earlier.data_fingerprint = tested_fingerprint_;
+    earlier.data_fingerprint = tested_fingerprint();
     const std::optional<int> batches = caffe::test_batches(param_, best_output_->test_net);
     earlier.test_samples = batches ? tested.batch() * *batches : tested.sources.front()->size();
   }
@@ -107,7 +158,7 @@ void Snapshots::test_ended(std::size_t net, const engine::Scores& scores) {
   score.set_value(scores.outputs[best_output_->output].values.front());
   score.set_iteration(solver_.iteration());
   score.set_samples(scores.samples);
-  score.set_data_fingerprint(tested_fingerprint_);
+  score.set_data_fingerprint(tested_fingerprint());
   if (writer_->offer_best(score, best_output_->is_higher_better))
     solver_.notify(&SolverObserver::best_kept, solver_.start().folder->best_file(), scores);
 }

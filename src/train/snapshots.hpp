@@ -2,11 +2,17 @@
 
 #include <optional>
 
-#include "train/patience.hpp"
 #include "train/snapshot_writer.hpp"
 #include "train/solver.hpp"
 
 namespace learner::train {
+
+// The test output that snapshot_best names, in the first test net that has it.
+struct BestOutput {
+  std::size_t test_net;
+  std::size_t output;
+  bool is_higher_better;
+};
 
 // Takes the snapshots that the solver's file and signals ask for, and keeps the best weights.
 class Snapshots : public SolverObserver {
@@ -20,6 +26,10 @@ class Snapshots : public SolverObserver {
   void wait();
   // After a change between two steps, `take` writes that iteration again. All ranks call it.
   void note_changed_parameters();
+
+  const std::optional<BestOutput>& best_output() const { return best_output_; }
+  // The fingerprint of the data that the best output is computed from.
+  std::uint64_t tested_fingerprint();
 
   void open() override;
   void enqueuing(NextStep& step) override;
@@ -46,8 +56,7 @@ class Snapshots : public SolverObserver {
   const std::optional<BestOutput> best_output_;
   const SnapshotOptions options_;
   SnapshotFolder::Takeover takeover_;
-  // The fingerprint of the data that the best output is computed from.
-  std::uint64_t tested_fingerprint_ = 0;
+  std::optional<std::uint64_t> tested_fingerprint_;
   std::optional<SnapshotWriter> writer_;  // On rank 0.
   std::optional<int> last_iteration_;
   bool is_requested_ = false;

@@ -37,6 +37,7 @@ constexpr bool is_pillows(Interpolation kind) { return kind >= Interpolation::pi
 struct PixelFormat {
   Shape shape() const { return {channels, size.height, size.width}; }
   Index pixel_bytes() const { return channels * (is_float ? Index{sizeof(float)} : 1); }
+  bool is_photo() const { return !is_float && (channels == 1 || channels == 3); }
 
   Index channels;
   Size size;

@@ -104,16 +104,15 @@ void check_fits(const Transform& transform, const PixelFormat& format) {
                 "random_resize_param",
                 transform.crop, to_string({format.channels, size->height, size->width}));
   }
-  const bool is_photo = !format.is_float && (format.channels == 1 || format.channels == 3);
   for (const auto& [is_used, field] :
        {std::pair{transform.jitter.has_value(), "distort_param"},
         {transform.policy.has_value(), "trivial_augment or rand_augment_param"},
         {transform.mixing.has_value(), "mixup_alpha or cutmix_alpha"}}) {
-    if (is_used && !is_photo)
+    if (is_used && !format.is_photo())
       Layer::fail(std::string("transform_param.") + field,
                   "{} needs grey or colour images with 8-bit pixels", field);
   }
-  if (transform.reverses_channels && (!is_photo || format.channels != 3))
+  if (transform.reverses_channels && (!format.is_photo() || format.channels != 3))
     Layer::fail("transform_param.to_rgb", "to_rgb needs colour images with 8-bit pixels");
 }
 

@@ -85,7 +85,7 @@ TensorId resample(Graph& graph, TensorId x, const Shape& sides, Interpolation in
     if (from == to) continue;
     check_resampled_side(std::max(from, to));
     check_shape(shape);
-    const Resample::Params params{shape[0] * element_count(shape, 2, axis), from, to,
+    const Resample::Params params{rows_outside(shape, Layout::channels_last, axis), from, to,
                                   element_count(shape, axis + 1, shape.size()) * shape[1]};
     x = emit(graph, x, shape, params, taps_of(from, to, interpolation));
   }

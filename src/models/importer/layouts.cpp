@@ -8,6 +8,16 @@
 namespace learner::models::importer {
 namespace {
 
+// A Reshape layer that leaves the batch free, at its `place`.
+Value reshape_layer(Translation& t, Value from, Shape dims, std::optional<BatchPlace> place,
+                    bool is_integer) {
+  if (place) dims[place->axis] = -1;
+  from.batch.reset();
+  const std::string settings =
+      fmt::format("reshape_param {{ shape {{ {} }} }}", list_text("dim", dims));
+  return t.top(t.emit("Reshape", {from}, settings).blob, place, is_integer);
+}
+
 // A constant whose axes have these strides in the values of `x`.
 Value strided(Translation& t, const Value& x, const Shape& shape, const Shape& strides) {
   return t.tabulate(shape, x, [&, &values = x.values()](Index i) {
@@ -79,12 +89,7 @@ Value reshape(Translation& t, const Value& x, const Shape& shape) {
   if (x.batch && !place) t.fix_batch();
   Value from = t.layer_of(x, "Reshape") != nullptr ? t.source(x) : x;
   if (from.shape == shape && from.batch == place) return from;
-  const Shape dims = place ? resized_axis(shape, place->axis, -1) : shape;
-  from.batch.reset();
-  return t.top(t.emit("Reshape", {from},
-                      fmt::format("reshape_param {{ shape {{ {} }} }}", list_text("dim", dims)))
-                   .blob,
-               place, x.is_integer);
+  return reshape_layer(t, from, shape, place, x.is_integer);
 }
 
 Value with_rank(Translation& t, const Value& x, Index rank) {
@@ -94,11 +99,7 @@ Value with_rank(Translation& t, const Value& x, Index rank) {
   if (!x.batch) return reshape(t, x, shape);
   // `reshape` would take the first new axis for a batch of one.
   const BatchPlace place{x.batch->axis + rank - x.rank(), x.batch->outer};
-  shape[place.axis] = -1;
-  return t.top(t.emit("Reshape", {x},
-                      fmt::format("reshape_param {{ shape {{ {} }} }}", list_text("dim", shape)))
-                   .blob,
-               place, x.is_integer);
+  return reshape_layer(t, x, shape, place, x.is_integer);
 }
 
 Value along_axis(Translation& t, const Value& vector, Index axis, Index rank) {

@@ -171,11 +171,15 @@ Value lrn_rule(Translation& t, const Node& node) {
 
 constexpr double kFloatError = 2e-7;
 
+std::string placing_of(const Node& node) {
+  return node.text("coordinate_transformation_mode",
+                   node.inputs.size() < 3 ? "asymmetric" : "half_pixel");
+}
+
 // The cell that each position of an axis copies.
 Shape nearest_cells(Translation& t, const Node& node, Index size, Index new_size, double scale) {
   const bool is_old = node.inputs.size() < 3;
-  const std::string placing =
-      node.text("coordinate_transformation_mode", is_old ? "asymmetric" : "half_pixel");
+  const std::string placing = placing_of(node);
   const std::string rounding = node.text("nearest_mode", is_old ? "floor" : "round_prefer_floor");
   if (placing != "asymmetric" && placing != "align_corners" && !placing.ends_with("half_pixel"))
     unsupported("with " + placing);
@@ -230,8 +234,7 @@ Value resize_rule(Translation& t, const Node& node) {
     return is_as_in_layer ? t.emit("Upsample", {x}, fmt::format("upsample_param {{ {} }}", size))
                           : y;
   }
-  const std::string placing = node.text("coordinate_transformation_mode",
-                                        node.inputs.size() < 3 ? "asymmetric" : "half_pixel");
+  const std::string placing = placing_of(node);
   const bool aligns = placing == "align_corners";
   bool is_exact = true;
   for (Index axis = 0; axis < x.rank(); ++axis)

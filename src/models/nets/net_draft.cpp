@@ -196,13 +196,13 @@ caffe::NetParameter NetDraft::take_weights() {
     caffe::LayerParameter& stored = *net.add_layer();
     stored.set_name(layer.param.name());
     stored.set_type(layer.param.type());
-    const Blobs blobs = std::exchange(layer.blobs, {});
+    Blobs blobs = std::exchange(layer.blobs, {});
     for (std::size_t i = 0; i < layer.parameters.size(); ++i) {
       const compiler::Parameter& parameter = layer.parameters[i];
-      caffe::to_proto(
-          parameter.shape,
-          i < blobs.size() ? blobs[i].values : parameter.fill(Random(stable_hash(parameter.name))),
-          *stored.add_blobs());
+      caffe::to_proto(parameter.shape,
+                      i < blobs.size() ? std::move(blobs[i].values)
+                                       : parameter.fill(Random(stable_hash(parameter.name))),
+                      *stored.add_blobs());
     }
   }
   return net;
