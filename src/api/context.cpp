@@ -64,9 +64,11 @@ double checked_timeout(double seconds) {
 
 namespace learner {
 
-Context::Implementation::Implementation(const ContextOptions& options)
+Context::Implementation::Implementation(const ContextOptions& options, bool is_alone)
     : is_quiet(options.quiet),
-      world(api::checked_timeout(options.stall_timeout), distributed::World::Process::guest) {
+      world(is_alone ? distributed::World(distributed::World::Alone{})
+                     : distributed::World(api::checked_timeout(options.stall_timeout),
+                                          distributed::World::Process::guest)) {
   call_together([&] {
     const engine::DeviceOptions wanted = api::device_options(options);
     if (world.size() > 1 && wanted.looks_for_gpus) backend::cuda::set_default_environment();
@@ -87,6 +89,7 @@ void Context::Implementation::call(const std::function<void()>& action) {
 }
 
 void Context::Implementation::call_together(const std::function<void()>& action) {
+  if (world.has_left()) fail("the program has already called MPI_Finalize");
   try {
     call(action);
   } catch (const std::exception& error) {

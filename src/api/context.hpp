@@ -10,7 +10,8 @@ namespace learner {
 
 class Context::Implementation : Immovable {
  public:
-  explicit Implementation(const ContextOptions& options);
+  // One that `is_alone` involves no other rank, even under mpirun.
+  explicit Implementation(const ContextOptions& options, bool is_alone = false);
 
   // Every call into the library goes through one of these. They change process-wide settings only
   // while `action` runs.

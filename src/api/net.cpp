@@ -3,42 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "base/outputs.hpp"
 #include "base/text.hpp"
-#include "engine/preprocessing.hpp"
-#include "engine/weights.hpp"
-#include "train/snapshot.hpp"
 
 namespace learner::api {
 namespace {
-
-struct LoadedModel {
-  LoadedModel(Context::Implementation& context, const engine::ModelSpec& spec, std::uint64_t seed)
-      : model(spec), replica(context.world, context.device(), model, seed) {}
-
-  const engine::Model model;
-  engine::Replica replica;
-};
-
-caffe::NetSpec read_layers(const Path& prototxt, const NetOptions& options, const JobFiles& files) {
-  caffe::NetState state;
-  state.set_phase(options.phase == NetOptions::Phase::train ? caffe::TRAIN : caffe::TEST);
-  state.set_level(options.level);
-  for (const std::string& stage : options.stages) state.add_stage(stage);
-  return caffe::select_layers(caffe::read_net(prototxt, files), state.phase(), state);
-}
-
-// The training metadata that was stored with the weights is saved with them again.
-wire::WeightsFile notes_for(const engine::Model& model,
-                            const std::vector<caffe::Weights>& weights) {
-  wire::WeightsFile notes = engine::notes_of(model);
-  if (const auto stored = caffe::stored_preprocessing(weights))
-    *notes.mutable_preprocessing() = *stored;
-  if (!notes.vocabulary().empty()) return notes;
-  for (const wire::Vocabulary& words : engine::stored_names(weights).vocabularies)
-    *notes.add_vocabulary() = words;
-  return notes;
-}
 
 // If several layers have the name, returns the first or the last.
 std::size_t layer_named(const caffe::NetSpec& net, const std::string& name, bool is_last = false) {
@@ -87,32 +55,9 @@ auto result_of(Net::Implementation& net, const Action& action) {
 
 namespace learner {
 
-Net::Net(const Context& context, const Path& prototxt, const NetOptions& options) {
-  Context::Implementation& own = *context.implementation_;
-  own.call_together([&] {
-    const JobFiles files = own.world.root_files();
-    const caffe::NetSpec layers = api::read_layers(prototxt, options, files);
-    std::vector<caffe::Weights> weights = caffe::read_weights(options.weights, files);
-    // No gradient accumulation, because the caller reads and sets blobs as whole batches.
-    const engine::Budget budget =
-        engine::budget_on(own.world, own.device(), {.accumulates = false});
-    const auto loaded = std::make_shared<api::LoadedModel>(
-        own,
-        engine::ModelSpec{{layers},
-                          data::source_opener(engine::stored_names(weights)),
-                          own.device().target(),
-                          {},
-                          budget},
-        options.seed);
-    implementation_ = std::make_shared<Implementation>(
-        context.implementation_, loaded, loaded->replica, api::notes_for(loaded->model, weights));
-    if (weights.empty()) {
-      engine::initialise_weights(loaded->replica, {});
-    } else {
-      engine::load_all_weights(loaded->replica, std::move(weights));
-    }
-  });
-}
+Net::Net(const Context& context, const Path& prototxt, const NetOptions& options)
+    : implementation_(std::make_shared<Implementation>(
+          api::load_model(context.implementation_, prototxt, options, true))) {}
 
 Net::Net(std::shared_ptr<Implementation> implementation)
     : implementation_(std::move(implementation)) {}
@@ -127,7 +72,7 @@ std::vector<std::string> Net::layer_names() const {
 std::vector<std::string> Net::blob_names() const {
   std::vector<std::string> names;
   std::set<std::string> seen;
-  for (const caffe::NetGraph::Top& top : implementation_->replica.model.nets.front().net.tops) {
+  for (const caffe::NetGraph::Top& top : implementation_->replica->model.nets.front().net.tops) {
     if (seen.insert(top.name).second) names.push_back(top.name);
   }
   return names;
@@ -174,11 +119,11 @@ Array Net::gradient(const std::string& blob) {
 }
 
 int Net::parameter_count(const std::string& layer) const {
-  return static_cast<int>(api::parameters_of(implementation_->replica.model, layer).size());
+  return static_cast<int>(api::parameters_of(implementation_->replica->model, layer).size());
 }
 
 Array Net::parameter(const std::string& layer, int index) const {
-  const engine::Replica& replica = implementation_->replica;
+  const engine::Replica& replica = *implementation_->replica;
   const compiler::ParameterId id = api::parameter_of(replica.model, layer, index);
   return api::result_of(*implementation_, [&] {
     return Array{replica.model.table.parameters[id].shape,
@@ -187,43 +132,32 @@ Array Net::parameter(const std::string& layer, int index) const {
 }
 
 void Net::set_parameter(const std::string& layer, int index, std::vector<float> values) {
-  engine::Replica& replica = implementation_->replica;
+  engine::Replica& replica = *implementation_->replica;
   const compiler::ParameterId id = api::parameter_of(replica.model, layer, index);
   const compiler::Parameter& parameter = replica.model.table.parameters[id];
   api::check_count(parameter.name, parameter.shape, values.size());
-  implementation_->context->call(
-      [&] { implementation_->passes.set_parameter(id, std::move(values)); });
+  implementation_->context->call([&] {
+    replica.state.write(backend::State::Part::average, id, values);
+    replica.state.write(backend::State::Part::weights, id, std::move(values));
+  });
 }
 
 Array Net::parameter_gradient(const std::string& layer, int index) {
-  const compiler::ParameterId id = api::parameter_of(implementation_->replica.model, layer, index);
+  const compiler::ParameterId id = api::parameter_of(implementation_->replica->model, layer, index);
   return api::result_of(*implementation_, [&] {
     return api::array_of(implementation_->passes.parameter_gradient(id));
   });
 }
 
 void Net::load_weights(const Path& file) {
-  engine::Replica& replica = implementation_->replica;
-  implementation_->context->call_together([&] {
-    engine::load_weights(
-        replica, std::move(caffe::read_weights({file}, replica.world.root_files()).front()));
-  });
+  Context::Implementation& context = *implementation_->context;
+  context.call_together([&] { implementation_->load_weights(file, context.world.root_files()); });
 }
 
 void Net::save_weights(const Path& file) const {
-  const engine::Replica& replica = implementation_->replica;
-  implementation_->context->call([&] {
-    backend::StateCopy copy(replica.state);
-    copy.take();
-    const auto format = file.extension() == ".h5" ? caffe::SolverParameter::HDF5
-                                                  : caffe::SolverParameter::BINARYPROTO;
-    train::check_weights_fit_format(replica.model, {"", format, false, implementation_->notes});
-    prepare_output(file, Existing::renewed);
-    write_output(file,
-                 caffe::weights_bytes(engine::net_with_weights(replica.model, copy, false),
-                                      implementation_->notes, format),
-                 Existing::renewed);
-  });
+  implementation_->save_weights(file, file.extension() == ".h5"
+                                          ? caffe::SolverParameter::HDF5
+                                          : caffe::SolverParameter::BINARYPROTO);
 }
 
 }  // namespace learner

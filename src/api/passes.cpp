@@ -9,13 +9,8 @@ using caffe::Blob;
 using caffe::NetRequest;
 using caffe::Role;
 using caffe::TopId;
+using engine::TopValues;
 
-namespace {
-
-constexpr auto kWeights = backend::State::Part::weights;
-
-// The blobs that the layers from `first` to `last` read from earlier ones, each with its first
-// reader.
 std::map<std::string, std::size_t> read_from_before(const caffe::NetSpec& net, std::size_t first,
                                                     std::size_t last) {
   std::map<std::string, std::size_t> readers;
@@ -30,23 +25,25 @@ std::map<std::string, std::size_t> read_from_before(const caffe::NetSpec& net, s
   return readers;
 }
 
-}  // namespace
-
-std::map<TopId, Shape> Passes::input_shapes() const {
-  const caffe::NetGraph& first = replica_.model.nets.front().net;
-  std::map<TopId, Shape> usual;
-  for (const auto& [top, tensor] : first.inputs) usual[top] = first.graph[tensor].shape;
-  std::map<TopId, Shape> shapes = usual;
-  for (const auto& [top, blob] : inputs_) shapes[top] = blob.shape;
-  if (shapes == usual) shapes.clear();
-  return shapes;
+NetRequest request_for_range(const engine::Replica& replica, std::size_t index, std::size_t first,
+                             std::size_t last, const TopValues& given) {
+  NetRequest request{.inputs = engine::input_shapes(replica, index, given)};
+  const std::size_t layers = replica.model.specs[index].layers.size();
+  if (first == 0 && last + 1 == layers) return request;
+  for (std::size_t layer = 0; layer < layers; ++layer)
+    request.layers.push_back(layer >= first && layer <= last);
+  std::erase_if(request.inputs,
+                [&](const auto& input) { return !request.runs(input.first.layer); });
+  for (const auto& [top, blob] : given) request.inputs[top] = blob->shape;
+  return request;
 }
 
 Shape Passes::shape(const std::string& blob) {
-  if (given_.contains(blob)) return given_[blob].shape;
+  if (given_.contains(blob)) return given_[blob]->shape;
   const TopId top = caffe::top_named(spec(), blob);
-  if (inputs_.contains(top)) return inputs_[top].shape;
-  if (!shaped_) shaped_ = replica_.model.rebuild(0, {.inputs = input_shapes()});
+  if (inputs_.contains(top)) return inputs_[top]->shape;
+  if (!shaped_)
+    shaped_ = replica_.model.rebuild(0, {.inputs = engine::input_shapes(replica_, 0, inputs_)});
   const caffe::NetGraph::Top* found = shaped_->top(top);
   return found == nullptr ? Shape{} : found->shape;  // A metric is one value.
 }
@@ -57,37 +54,20 @@ void Passes::set_input(const std::string& blob, Blob values) {
   while (const std::optional<TopId> earlier = caffe::find_top(spec(), blob, top.layer))
     top = *earlier;
   const Role role = spec().layers[top.layer].role();
-  if (role != Role::input && role != Role::source) {
-    given_[blob] = std::move(values);
+  Values shared = std::make_shared<const Blob>(std::move(values));
+  if (role != Role::input && role != Role::source && !spec().layers[top.layer].feeds_from_host()) {
+    given_[blob] = std::move(shared);
     return;
   }
   fresh_inputs_[blob] = top;
-  Blob& input = inputs_[top];
-  if (input.values.empty() || input.shape != values.shape) shaped_.reset();
-  input = std::move(values);
+  Values& input = inputs_[top];
+  if (!input || input->shape != shared->shape) shaped_.reset();
+  input = std::move(shared);
 }
 
-void Passes::feed(engine::Net& other) {
-  engine::PlanKey key = other.plan().key;
-  key.request.inputs = input_shapes();
-  other.reshape(key);
-  for (const auto& [top, blob] : inputs_) other.set_input(top, blob.values);
-}
-
-void Passes::set_parameter(compiler::ParameterId id, std::vector<float> values) {
-  backend::State& state = replica_.state;
-  const bool can_repeat = last_ && last_->parameter_version == state.version();
-  if (can_repeat && !last_->parameters.contains(id))
-    last_->parameters[id] = state.read(kWeights, id);
-  state.write(backend::State::Part::average, id, values);
-  state.write(kWeights, id, std::move(values));
-  if (can_repeat) last_->parameter_version = state.version();
-}
-
-Passes::Blobs Passes::blobs_before(std::size_t first) {
-  const bool can_repeat = last_ && last_->parameter_version == replica_.state.version();
+TopValues Passes::blobs_before(std::size_t first) {
   const std::map<std::string, TopId> fresh_inputs = std::exchange(fresh_inputs_, {});
-  Blobs blobs;
+  TopValues blobs;
   for (const auto& [name, reader] : read_from_before(spec(), first, spec().layers.size() - 1)) {
     const TopId top = caffe::top_named(spec(), name, first);
     if (given_.contains(name)) {
@@ -98,17 +78,16 @@ Passes::Blobs Passes::blobs_before(std::size_t first) {
       blobs[top] = inputs_[top];
     } else if (last_ && last_->earlier.contains(top)) {
       blobs[top] = last_->earlier[top];
-    } else if (last_ && last_->plan->net.top(top) != nullptr &&
-               (can_repeat || last_->values.contains(top))) {
+    } else if (last_ && last_graph().top(top) != nullptr) {
       blobs[top] = values_of(top);
     }
   }
   return blobs;
 }
 
-Passes::Blobs Passes::inputs_of_range(const Blobs& earlier, std::size_t first,
-                                      std::size_t last) const {
-  Blobs blobs;
+TopValues Passes::inputs_of_range(const TopValues& earlier, std::size_t first,
+                                  std::size_t last) const {
+  TopValues blobs(inputs_.lower_bound({first, 0}), inputs_.lower_bound({last + 1, 0}));
   for (const auto& [name, reader] : read_from_before(spec(), first, last)) {
     const auto found = earlier.find(caffe::top_named(spec(), name, first));
     if (found == earlier.end()) {
@@ -128,9 +107,7 @@ std::vector<TopId> Passes::among(const std::set<TopId>& tops, const NetRequest& 
 }
 
 double Passes::forward(std::size_t first, std::size_t last) {
-  const std::size_t layers = spec().layers.size();
-  LastPass pass{
-      .request = {.inputs = input_shapes()}, .end = last + 1, .earlier = blobs_before(first)};
+  LastPass pass{last + 1, blobs_before(first)};
   for (const auto& [name, blob] : std::exchange(given_, {})) {
     if (read_from_before(spec(), first, last).contains(name)) continue;
     fail(
@@ -138,61 +115,25 @@ double Passes::forward(std::size_t first, std::size_t last) {
         "a layer that reads it",
         name);
   }
-  Blobs before = inputs_of_range(pass.earlier, first, last);
-  NetRequest& request = pass.request;
-  if (first > 0 || pass.end < layers) {
-    for (std::size_t layer = 0; layer < layers; ++layer)
-      request.layers.push_back(layer >= first && layer <= last);
-    std::erase_if(request.inputs,
-                  [&](const auto& input) { return !request.runs(input.first.layer); });
-  }
-  for (const auto& [top, blob] : before) request.inputs[top] = blob.shape;
+  TopValues given = inputs_of_range(pass.earlier, first, last);
+  NetRequest request = request_for_range(replica_, 0, first, last, given);
   for (const TopId top : among(kept_values_, request)) request.fetched.push_back({top});
 
   const bool continues = last_ && first >= last_->end;
   last_.reset();
   if (!net_) net_.emplace(replica_);
-  net_->reshape({request});
-  for (const auto& [top, blob] : inputs_) net_->set_input(top, blob.values);
-  for (auto& [top, blob] : before) net_->set_input(top, std::move(blob.values));
-  engine::PassResult result = run(continues, pass);
+  engine::PassResult result = net_->forward(request, std::move(given), continues);
 
-  pass.plan = result.plan;
+  pass.pass = net_->take_last_pass();
   for (const backend::OutputValues& output : result.outputs) {
     const TopId top = caffe::top_named(spec(), output.name, pass.end);
-    pass.values[top] = {pass.plan->net.top(top)->shape,
-                        {output.values.begin(), output.values.end()}};
+    pass.values[top] = std::make_shared<const Blob>(
+        Blob{result.plan->net.top(top)->shape, {output.values.begin(), output.values.end()}});
   }
   for (std::size_t i = 0; i < request.fetched.size(); ++i)
-    pass.values[request.fetched[i].top] = std::move(result.fetched[i]);
+    pass.values[request.fetched[i].top] = std::make_shared<const Blob>(std::move(result.fetched[i]));
   last_ = std::move(pass);
   return result.loss;
-}
-
-engine::PassResult Passes::run(bool continues, LastPass& pass) {
-  const std::vector<std::size_t> owners = net_->plan().net.recurrent_layers;
-  std::map<std::size_t, std::size_t> taken;
-  for (const std::size_t layer : owners) {
-    std::vector<std::vector<float>>& parts = recurrent_state_[layer];
-    if (taken[layer] == parts.size()) parts.emplace_back();
-    pass.recurrent_state.push_back(parts[taken[layer]++]);
-  }
-  net_->set_recurrent_state(pass.recurrent_state);
-  pass.parameter_version = replica_.state.version();
-
-  const bool reads_records = !net_->plan().sources.empty();
-  if (continues && (has_records_ || !reads_records)) {
-    net_->repeat_pass();
-  } else {
-    has_records_ = reads_records;
-    net_->enqueue_pass();
-  }
-  engine::PassResult result = net_->take_result();
-
-  std::vector<std::vector<float>> parts = net_->recurrent_state();
-  for (std::size_t i = owners.size(); i-- > 0;)
-    recurrent_state_[owners[i]][--taken[owners[i]]] = std::move(parts[i]);
-  return result;
 }
 
 Passes::LastPass& Passes::last_pass() {
@@ -201,7 +142,7 @@ Passes::LastPass& Passes::last_pass() {
 }
 
 TopId Passes::last_top(const std::string& blob) {
-  const caffe::NetGraph& net = last_pass().plan->net;
+  const caffe::NetGraph& net = last_graph();
   const std::optional<TopId> top = caffe::find_top(spec(), blob, last_->end);
   if (top && net.top(*top) != nullptr) return *top;
   const bool is_metric = spec().layers[caffe::top_named(spec(), blob).layer].role() == Role::metric;
@@ -210,35 +151,13 @@ TopId Passes::last_top(const std::string& blob) {
                  : "not computed by the layers that ran in the last pass");
 }
 
-std::vector<Blob> Passes::repeat(const NetRequest& request) {
-  if (last_->parameter_version != replica_.state.version())
-    fail(
-        "a solver or a weights file has changed the parameters since the last pass; call `forward` "
-        "again");
-  net_->reshape({request});
-  net_->set_recurrent_state(last_->recurrent_state);
-  const auto swap_parameters = [&] {
-    for (auto& [id, values] : last_->parameters)
-      replica_.state.write(kWeights, id, std::exchange(values, replica_.state.read(kWeights, id)));
-    last_->parameter_version = replica_.state.version();
-  };
-  swap_parameters();
-  try {
-    net_->repeat_pass();
-    std::vector<Blob> fetched = net_->take_result().fetched;
-    swap_parameters();
-    return fetched;
-  } catch (const Error&) {
-    swap_parameters();
-    throw;
-  }
-}
-
-const Blob& Passes::values_of(TopId top) {
+const Passes::Values& Passes::values_of(TopId top) {
   if (!last_->values.contains(top)) {
-    NetRequest request = last_->request;
+    NetRequest request = last_->pass->request;
+    engine::bypass_host_layers(spec(), *last_->pass, request);
     request.fetched = {{top}};
-    last_->values[top] = std::move(repeat(request).front());
+    last_->values[top] =
+        std::make_shared<const Blob>(std::move(net_->repeat(*last_->pass, request).fetched.front()));
     kept_values_.insert(top);
   }
   return last_->values[top];
@@ -246,20 +165,16 @@ const Blob& Passes::values_of(TopId top) {
 
 void Passes::set_gradient(const std::string& blob, std::vector<float> values) {
   const TopId top = last_top(blob);
-  const Shape& shape = last_->plan->net.top(top)->shape;
+  const Shape& shape = last_graph().top(top)->shape;
   if (std::ssize(values) != element_count(shape))
     fail("the gradient has {} values, but the blob \"{}\" has shape {}", values.size(), blob,
          to_string(shape));
-  last_->seeds[top] = std::move(values);
+  last_->next_seeds[top] = std::make_shared<const Blob>(Blob{shape, std::move(values)});
 }
 
 void Passes::backward() {
   LastPass& pass = last_pass();
-  pass.seeded.emplace();
-  for (auto& [top, values] : std::exchange(pass.seeds, {})) {
-    pass.seeded->push_back(top);
-    net_->set_gradient(top, std::move(values));
-  }
+  pass.seeds = std::exchange(pass.next_seeds, {});
   pass.gradients.clear();
   pass.parameter_gradients.clear();
   // The first time, it is not yet known which gradients are wanted.
@@ -268,15 +183,14 @@ void Passes::backward() {
 
 void Passes::fetch_gradients() {
   LastPass& pass = last_pass();
-  if (!pass.seeded) fail("there are no gradients; call `backward` after `forward`");
-  NetRequest request = pass.request;
-  request.fetched.clear();
-  request.given_gradients = *pass.seeded;
+  if (!pass.seeds) fail("there are no gradients; call `backward` after `forward`");
+  NetRequest request = pass.pass->request;
+  for (const auto& [top, values] : *pass.seeds) request.given_gradients.push_back(top);
   request.fetched_gradients = among(kept_gradients_, request);
-  for (const compiler::Graph::ParameterUse& use : pass.plan->net.graph.parameters) {
+  for (const compiler::Graph::ParameterUse& use : last_graph().graph.parameters) {
     if (keeps_parameter_gradients_) request.fetched_parameter_gradients.push_back(use.parameter);
   }
-  std::vector<Blob> fetched = repeat(request);
+  std::vector<Blob> fetched = net_->repeat(*pass.pass, request, *pass.seeds).fetched;
   auto next = fetched.begin();
   for (const TopId top : request.fetched_gradients) pass.gradients[top] = std::move(*next++);
   for (const compiler::ParameterId id : request.fetched_parameter_gradients)
@@ -287,7 +201,7 @@ const Blob& Passes::gradient(const std::string& blob) {
   // As in Caffe, after layers that work in place, the gradient is that of the blob's first values.
   TopId top = last_top(blob);
   for (std::optional<TopId> earlier; (earlier = caffe::find_top(spec(), blob, top.layer)) &&
-                                     last_->plan->net.top(*earlier) != nullptr;)
+                                     last_graph().top(*earlier) != nullptr;)
     top = *earlier;
   kept_gradients_.insert(top);
   if (!last_->gradients.contains(top)) fetch_gradients();

@@ -1,9 +1,6 @@
-#include <algorithm>
-
-#include "api/net.hpp"
-#include "engine/preprocessing.hpp"
 #include "learner/solver.hpp"
-#include "monitor/observers.hpp"
+#include "api/net.hpp"
+#include "api/training.hpp"
 
 namespace learner::api {
 namespace {
@@ -18,8 +15,7 @@ struct LastLoss : train::SolverObserver {
 
 train::SolverOptions solver_options(const SolverOptions& given) {
   using From = train::Resume::From;
-  // No gradient accumulation, because the caller reads and sets blobs as whole batches.
-  train::SolverOptions options{.weights = given.weights, .memory = {.accumulates = false}};
+  train::SolverOptions options{.weights = given.weights};
   if (given.snapshot == "auto") {
     options.resume = {From::newest_if_any};
   } else if (!given.snapshot.empty()) {
@@ -27,41 +23,6 @@ train::SolverOptions solver_options(const SolverOptions& given) {
     options.resume = {From::file, given.snapshot};
   }
   return options;
-}
-
-struct Training {
-  Training(Context::Implementation& context, const Path& prototxt, const SolverOptions& given)
-      : options(solver_options(given)),
-        solver(context.world, context.device(),
-               caffe::read_solver(prototxt, given.overrides, context.world.root_files()), options),
-        last(solver.add<LastLoss>()),
-        snapshots(monitor::add_usual_observers(
-            solver, options,
-            monitor::JobInfo{.weights = given.weights, .placements = context.opened.placements})) {}
-
-  // All ranks call it before the solver works, since the caller may have set parameters.
-  void check_parameters(distributed::World& world) {
-    const backend::State& state = solver.replica().state;
-    if (std::ranges::max(world.gather(state.version() != version ? 1 : 0)) == 0) return;
-    snapshots.note_changed_parameters();
-    const std::uint64_t own = world.size() > 1 ? state.checksum() : 0;
-    if (std::ranges::count(world.gather(own), own) != world.size())
-      fail("the ranks have different parameters; set the same values on every rank");
-  }
-
-  const train::SolverOptions options;
-  train::Solver solver;
-  const LastLoss& last;
-  train::Snapshots& snapshots;
-  std::uint64_t version = solver.replica().state.version();  // As the solver left it.
-};
-
-void check_same_shapes(distributed::World& world, const engine::CompiledNet& own) {
-  const std::array form{static_cast<std::uint64_t>(own.batch()),
-                        static_cast<std::uint64_t>(own.shared_statistics_rows()),
-                        own.program.collective_signature()};
-  if (std::ranges::count(world.gather(form), form) == world.size()) return;
-  fail("the ranks have different batch sizes or output sizes; give every rank the same batch size");
 }
 
 }  // namespace
@@ -75,13 +36,13 @@ class Solver::Implementation {
   void train(const std::function<void()>& action) {
     if (!failure.empty()) fail("the solver cannot continue after an earlier error: {}", failure);
     net->context->call_together([&] {
-      engine::Net& trained = training->solver.net();
-      net->passes.feed(trained);
-      api::check_same_shapes(net->context->world, trained.plan());
-      training->check_parameters(net->context->world);
+      training->solver.net().set_inputs(net->passes.inputs());
+      training->check_same_shapes();
+      if (!training->note_callers_parameters())
+        fail("the ranks have different parameters; set the same values on every rank");
       try {
         action();
-        training->version = net->replica.state.version();
+        training->note_own_parameters();
       } catch (const std::exception& error) {
         failure = error.what();
         throw;
@@ -96,13 +57,15 @@ class Solver::Implementation {
 
 Solver::Solver(const Context& context, const Path& prototxt, const SolverOptions& options)
     : implementation_(std::make_shared<Implementation>()) {
-  context.implementation_->call_together([&] {
-    const auto training =
-        std::make_shared<api::Training>(*context.implementation_, prototxt, options);
-    engine::Replica& replica = training->solver.replica();
+  const std::shared_ptr<Context::Implementation>& own = context.implementation_;
+  own->call_together([&] {
+    const train::SolverOptions wanted = api::solver_options(options);
+    const auto training = std::make_shared<api::Training>(
+        own, caffe::read_solver(prototxt, options.overrides, own->world.root_files()), wanted);
+    training->solver.add<api::LastLoss>();
+    training->open();
     implementation_->training = training.get();
-    implementation_->net = std::make_shared<Net::Implementation>(
-        context.implementation_, training, replica, engine::notes_of(replica.model));
+    implementation_->net = std::make_shared<Net::Implementation>(api::model_of(training));
   });
 }
 
@@ -113,7 +76,7 @@ double Solver::step(int count) {
     for (int i = 0; i < count; ++i) training.solver.step();
     training.solver.pause();
   });
-  return training.last.loss;
+  return training.solver.find<api::LastLoss>()->loss;
 }
 
 void Solver::solve() {
@@ -123,11 +86,7 @@ void Solver::solve() {
 }
 
 void Solver::snapshot() {
-  implementation_->train([&] {
-    implementation_->training->snapshots.take();
-    implementation_->training->snapshots.wait();
-    implementation_->net->context->world.barrier();
-  });
+  implementation_->train([&] { implementation_->training->snapshot(); });
 }
 
 int Solver::iteration() const { return implementation_->training->solver.iteration(); }

@@ -138,22 +138,29 @@ std::map<std::size_t, caffe::Size> Batches::other_sizes(const Loader::Batch& bat
   return sizes;
 }
 
+void copy_records(const caffe::NetGraph& from, const std::byte* from_buffer,
+                  const caffe::NetGraph& to, std::byte* to_buffer) {
+  const auto copy_tensor = [&](compiler::TensorId given, compiler::TensorId wanted) {
+    std::memcpy(to_buffer + to.graph[wanted].address.offset,
+                from_buffer + from.graph[given].address.offset, to.graph[wanted].bytes());
+  };
+  for (const caffe::DataInputs& wanted : to.data) {
+    const caffe::DataInputs& given = from.data[from.data_index(wanted.layer)];
+    for (std::size_t i = 0; i < wanted.fields.size(); ++i)
+      copy_tensor(given.fields[i], wanted.fields[i]);
+    if (!wanted.images) continue;
+    copy_tensor(given.images->windows, wanted.images->windows);
+    if (wanted.images->first.size == given.images->first.size)
+      copy_tensor(given.images->pixels, wanted.images->pixels);
+  }
+}
+
 void Batches::copy(const Loader::Batch& batch, const caffe::NetGraph& other,
                    std::byte* buffer) const {
-  const auto copy_tensor = [&](compiler::TensorId from, compiler::TensorId to) {
-    std::memcpy(buffer + other.graph[to].address.offset,
-                batch.buffer->bytes + net_.net.graph[from].address.offset, other.graph[to].bytes());
-  };
+  copy_records(net_.net, batch.buffer->bytes, other, buffer);
   for (const caffe::DataInputs& to : other.data) {
     const std::size_t index = net_.net.data_index(to.layer);
-    const caffe::DataInputs& from = net_.net.data[index];
-    for (std::size_t i = 0; i < to.fields.size(); ++i) copy_tensor(from.fields[i], to.fields[i]);
-    if (!to.images) continue;
-    copy_tensor(from.images->windows, to.images->windows);
-    if (to.images->first.size == from.images->first.size) {
-      copy_tensor(from.images->pixels, to.images->pixels);
-      continue;
-    }
+    if (!to.images || to.images->first.size == net_.net.data[index].images->first.size) continue;
     std::byte* next = buffer + other.graph[to.images->pixels].address.offset;
     for (const std::optional<data::Image>& image : batch.buffer->other_sizes[index])
       next = std::copy_n(reinterpret_cast<const std::byte*>(image->data),

@@ -9,6 +9,11 @@
 
 namespace learner::engine {
 
+// Copies the sources' samples from the inputs of one plan to those of another of the same net,
+// except for images whose size differs between the two.
+void copy_records(const caffe::NetGraph& from, const std::byte* from_buffer,
+                  const caffe::NetGraph& to, std::byte* to_buffer);
+
 // One rank's batches of a net, in pinned memory, and the loader that fills them.
 class Batches : Immovable {
  public:

@@ -15,10 +15,10 @@ Shard test_shard(const distributed::World& world, const CompiledNet& net,
   shard.repeats = !start;
   shard.most_damaged.reset();
   shard.streams = net.batch();
-  const auto reads_text = [](const caffe::NetGraph::Layer& layer) {
-    return layer.runs && layer.spec.reads_streams();
+  const auto reads_in_order = [](const caffe::NetGraph::Layer& layer) {
+    return layer.runs && (layer.spec.reads_streams() || layer.spec.feeds_from_host());
   };
-  if (std::ranges::any_of(net.net.layers, reads_text)) shard.ranks = 1;
+  if (std::ranges::any_of(net.net.layers, reads_in_order)) shard.ranks = 1;
   return shard;
 }
 
@@ -72,13 +72,14 @@ Evaluator::Evaluator(Replica& replica, std::size_t index, TestSize size, std::op
       net_(replica, index,
            test_shard(replica.world, replica.model.nets[index], start, size.batches)),
       size_(size),
-      tallies_(std::move(tallies)),
+      fresh_tallies_(std::move(tallies)),
       position_(net_.shard().start) {
   prepare_recordings(replica.world, net_.plan().net, size.batches + (size.rest > 0 ? 1 : 0));
   if (size.rest == 0) return;
   // A net that cannot take the last batch must not fail only after hours of training.
   caffe::NetRequest shorter = net_.plan().key.request;
   shorter.batch = size.rest;
+  shorter.reshapes_host_layers = true;
   try {
     replica.model.rebuild(index, shorter);
   } catch (const BlobTooLarge&) {  // NOLINT(bugprone-empty-catch): it will run in micro-batches.
@@ -114,7 +115,12 @@ Scores Evaluator::run(const std::function<bool()>& gives_up) {
   Scores scores;
   if (size_.batches > 0) {
     scores = run_batches(gives_up);
-    if (scores.samples == 0) return scores;
+    if (scores.samples == 0) {
+      net_.read(test_shard(replica_.world, net_.plan(),
+                           whole.repeats ? std::nullopt : std::optional(position_), size_.batches));
+      tallies_ = fresh_tallies_;
+      return scores;
+    }
   }
   if (size_.rest > 0) {
     const PlanKey usual = net_.plan().key;

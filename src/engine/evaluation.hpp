@@ -47,7 +47,7 @@ TestSize whole_test_size(const caffe::NetGraph& net, Index batch,
                          const char* remedy);
 
 // Tests one net of a model. The ranks share the batches, and all get the scores. A text's batches
-// each need the state from the previous batch, so rank 0 runs them all.
+// each need the state from the previous batch, and a host layer gives its own in order, so rank 0 runs all of those.
 class Evaluator {
  public:
   // Without a `start`, each test starts at the first record. A test with a rest has none.
@@ -55,7 +55,7 @@ class Evaluator {
             Tallies tallies = {});
 
   // Each test continues where the last one stopped. `gives_up` is called every few batches. If it
-  // returns true on any rank, the scores cover no samples, and the evaluator must not run again. A
+  // returns true on any rank, the scores cover no samples, and the next test starts where this one did. A
   // damaged record throws DamagedTest.
   Scores run(const std::function<bool()>& gives_up = [] { return false; });
 
@@ -70,7 +70,8 @@ class Evaluator {
   const std::size_t index_;
   Net net_;
   const TestSize size_;
-  Tallies tallies_;
+  const Tallies fresh_tallies_;
+  Tallies tallies_ = fresh_tallies_;
   Index position_;
 };
 

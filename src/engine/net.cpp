@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "base/text.hpp"
-#include "compiler/ops/labels.hpp"
 
 namespace learner::engine {
 
@@ -13,20 +11,7 @@ using compiler::Graph;
 
 namespace {
 
-// A plan that has run so often will probably run long enough to justify autotuning its
-// convolutions.
-constexpr Index kPassesBeforeAutotuning = 200;
-
-// Follows a tensor back through the first input of each op.
-compiler::TensorId first_ancestor(const Graph& graph, compiler::TensorId tensor) {
-  for (std::size_t position = graph.nodes.size(); position-- > 0;) {
-    const compiler::Node& node = graph.nodes[position];
-    if (std::ranges::count(node.outputs, tensor) > 0) tensor = node.inputs.front();
-  }
-  return tensor;
-}
-
-// Outputs are averaged over batches and over ranks, whose images may all have different sizes.
+// Outputs are averaged over batches and over ranks, whose blobs may all have different sizes.
 void check_same_outputs(const CompiledNet& usual, const CompiledNet& other) {
   const Graph& graph = usual.net.graph;
   for (std::size_t i = 0; i + usual.key.request.fetched.size() < graph.outputs.size(); ++i) {
@@ -54,79 +39,125 @@ data::Shard Net::shard_of(const distributed::World& world, const CompiledNet& ne
           .streams = net.batch() * world.size()};
 }
 
+std::map<caffe::TopId, Shape> input_shapes(const Replica& replica, std::size_t index,
+                                           const TopValues& inputs) {
+  const caffe::NetGraph& first = replica.model.nets[index].net;
+  std::map<caffe::TopId, Shape> usual;
+  for (const auto& [top, tensor] : first.inputs) {
+    if (!first.layers[top.layer].host) usual[top] = first.graph[tensor].shape;
+  }
+  std::map<caffe::TopId, Shape> shapes = usual;
+  for (const auto& [top, blob] : inputs) shapes[top] = blob->shape;
+  if (shapes == usual) shapes.clear();
+  return shapes;
+}
+
 Net::Net(Replica& replica, std::size_t index, const data::Shard& shard)
     : replica_(replica),
-      plans_(replica, index),
-      plan_(plans_.first().plan),
-      executor_(replica.device, replica.state, replica.arena) {
-  replica.arena.reserve(replica.model.memory_use().arena);  // So that no later net moves it.
-  for (std::size_t i = 0; i <= backend::Executor::kInFlight; ++i)
-    staged_.emplace_back(replica.device, backend::MemoryKind::pinned);
-  for (backend::Buffer& staged : staged_) {
-    if (plan_->sources.empty()) staged.reserve(plan_->program.input_bytes);
-  }
+      index_(index),
+      hosts_(replica, index),
+      runner_(replica, index, host_handler()) {
+  plan_ = runner_.first_plan();
   read(shard);
-  select(plan_->key);
+  runner_.select(plan_->key);
 }
 
+backend::HostHandler Net::host_handler() { return std::bind_front(&HostLayers::call, &hosts_); }
+
+// A plan for some of the layers leaves the recurrent state of the others as it is.
 void Net::select(const PlanKey& key) {
-  PlanCache::Entry& entry = plans_.find(key);
-  executor_.select(entry.loaded,
-                   &entry == &plans_.first() || ++entry.uses > kPassesBeforeAutotuning);
-  running_ = entry.plan;
-  plans_.trim();
+  const bool changes_layers = !runner_.first_plan()->net.recurrent_layers.empty() &&
+                              key.request.layers != runner_.selected()->key.request.layers;
+  if (changes_layers) runner_.read_streams(other_streams_);
+  runner_.select(key);
+  if (changes_layers) runner_.write_streams(other_streams_);
 }
 
-void Net::reshape(const PlanKey& key) {
+void Net::reshape(PlanKey key) {
+  if (!hosts_.empty()) key.request.host_tops = hosts_.reshape(key.request);
   select(key);
-  plan_ = running_;
+  plan_ = runner_.selected();
+}
+
+void Net::set_inputs(TopValues inputs) {
+  PlanKey key = plan_->key;
+  key.request.inputs = input_shapes(replica_, index_, inputs);
+  // Some host layers know their shapes only in a pass.
+  if (key != plan_->key && hosts_.empty()) reshape(key);
+  inputs_ = std::move(inputs);
 }
 
 void Net::read(const data::Shard& shard) {
   replica_.device.synchronize();
   batches_.reset();
-  shard_ = shard;
-  passes_ = 0;
+  numbering_ = shard_ = shard;
+  numbered_passes_ = 0;
   batches_held_ = 0;
   batch_ = {};
+  has_records_ = false;
   reading_ = plan_;
   if (!plan_->sources.empty())
     batches_.emplace(replica_.world, replica_.device, *reading_, replica_.seed, shard_);
 }
 
-void Net::take_batch() {
-  if (!plan_->sources.empty()) {
-    if (batches_held_ > backend::Executor::kInFlight) {  // A batch was taken and then refused.
-      replica_.device.synchronize();
-      for (; batches_held_ > 0; --batches_held_) batches_->give_back();
-    }
-    batch_ = batches_->take();
-    ++batches_held_;
-    if (damage_.empty()) damage_ = batch_.damage;
-    return;
-  }
-  // Samples that the caller gives still need numbers, for dropout and the like.
-  if (plan_->net.graph.batch != shard_.batch) {
-    shard_.start = shard_.first_of_round(passes_);
-    shard_.batch = plan_->net.graph.batch;
-    passes_ = 0;
-  }
-  batch_.first_sample = shard_.first_sample(passes_++);
+bool Net::reads_records(const caffe::NetRequest& request) const {
+  return std::ranges::any_of(reading_->net.data, [&](const caffe::DataInputs& inputs) {
+    return request.computes(inputs.layer, reading_->net.layers[inputs.layer].spec);
+  });
 }
 
-void Net::select_for_batch() {
-  std::map<std::size_t, caffe::Size> sizes;
-  if (!plan_->sources.empty()) sizes = batches_->other_sizes(batch_);
-  if (sizes.empty()) return select(plan_->key);
-  PlanKey key = plan_->key;
-  key.request.image_sizes = sizes;
-  try {
+void Net::begin_batch(bool reads_records) {
+  numbers_.reset();
+  has_records_ = false;
+  if (!reads_records) return;
+  if (batches_held_ > backend::Executor::kInFlight) {  // A batch was taken and then refused.
+    replica_.device.synchronize();
+    for (; batches_held_ > 0; --batches_held_) batches_->give_back();
+  }
+  batch_ = batches_->take();
+  ++batches_held_;
+  has_records_ = true;
+  if (damage_.empty()) damage_ = batch_.damage;
+}
+
+void Net::number_batch(Pass& pass, const CompiledNet& plan) {
+  if (!numbers_) {
+    if (!has_records_ && plan.net.graph.batch != numbering_.batch) {
+      numbering_.start = numbering_.first_of_round(numbered_passes_);
+      numbering_.batch = plan.net.graph.batch;
+      numbered_passes_ = 0;
+    }
+    const Index start = (has_records_ ? shard_ : numbering_).start;
+    const Index first =
+        has_records_ ? batch_.first_sample : numbering_.first_sample(numbered_passes_++);
+    const Index whole = plan.batch() * plan_->program.parallel.ranks();
+    numbers_ = {first, start + (first - start) / whole * whole};
+  }
+  std::tie(pass.first_sample, pass.first_of_whole) = *numbers_;
+}
+
+void Net::select_for_batch(const Launch& launch, const Pass& pass) {
+  const PlanKey key{pass.request, launch.key.mode, launch.key.micro_batches};
+  const compiler::Program& usual = plan_->program;
+  const auto select_and_check = [&] {
     select(key);
-    check_same_outputs(*plan_, *running_);
+    const bool is_merged = key.mode == PlanKey::Mode::forward || usual.passes > 1 ||
+                           usual.parallel.ranks() > 1 || hosts_.empty();
+    if (launch.is_alone || !is_merged || runner_.selected() == plan_) return;
+    check_same_outputs(*plan_, *runner_.selected());
+  };
+  if (key.request.image_sizes.empty() && !hosts_.empty()) {
+    // A layer's own error already names its file.
+    select(key);
+    return with_context(plan_->net.origin.where(), select_and_check);
+  }
+  try {
+    select_and_check();
   } catch (const MachineError&) {
     throw;
   } catch (const Error& error) {
-    const auto& [layer, size] = *sizes.begin();
+    if (key.request.image_sizes.empty()) throw;
+    const auto& [layer, size] = *key.request.image_sizes.begin();
     const Shape first = reading_->net.data[reading_->net.data_index(layer)].images->first.shape();
     plan_->net.layers[layer].spec.fail(
         "",
@@ -138,102 +169,211 @@ void Net::select_for_batch() {
   }
 }
 
-std::byte* Net::stage_inputs() {
-  const caffe::NetGraph& net = running_->net;
-  backend::Buffer& staged = staged_[passes_staged_++ % staged_.size()];
-  staged.reserve(running_->program.input_bytes);
-  std::byte* buffer = staged.get();
-  if (!net.data.empty()) batches_->copy(batch_, net, buffer);
-  for (const auto& [tensors, given] :
-       {std::tie(net.inputs, inputs_), std::tie(net.given_gradients, gradients_)}) {
-    for (const auto& [top, id] : tensors) {
-      const compiler::Tensor& tensor = net.graph[id];
-      const auto found = given.find(top);
-      if (found == given.end() || std::ssize(found->second) != tensor.count()) {
-        std::memset(buffer + tensor.address.offset, 0, tensor.bytes());
-      } else {
-        std::memcpy(buffer + tensor.address.offset, found->second.data(), tensor.bytes());
-      }
+// Once any shape has changed, the waiting layers' tops will probably change too, and a plan with
+// the old ones may not even be valid. Their bottoms are then computed first, on their own.
+void Net::run_host_layers_ahead(Pass& pass, const Launch& launch) {
+  const auto shapes_of = [](const caffe::NetRequest& request) {
+    return std::tie(request.inputs, request.image_sizes, request.host_tops);
+  };
+  // Such a pass involves no other rank, so it cannot have their statistics.
+  const bool needs_ranks = !launch.is_alone && plan_->shared_statistics_rows() > 0;
+  for (hosts_.run_ready();
+       hosts_.is_waiting() && !needs_ranks && shapes_of(pass.request) != shapes_of(last_shapes_);
+       hosts_.run_ready()) {
+    const caffe::NetRequest request = hosts_.request_for_bottoms();
+    second_runner().select({request});
+    number_batch(pass, *second_runner_->selected());
+    PassResult result = run_second(pass, {});
+    for (std::size_t i = 0; i < request.fetched.size(); ++i) {
+      pass.values[request.fetched[i].top] =
+          std::make_shared<const caffe::Blob>(std::move(result.fetched[i]));
     }
   }
-  return buffer;
 }
 
-void Net::load_batch(int pass, compiler::StepSize size, compiler::Requests requests) {
-  select_for_batch();
-  const bool is_laid_out = batches_ && running_ == reading_ && inputs_.empty();
-  std::byte* buffer = is_laid_out ? batch_.buffer->bytes : stage_inputs();
-  const Index whole = running_->batch() * running_->program.parallel.ranks();
-  const Index first_of_whole = shard_.start + (batch_.first_sample - shard_.start) / whole * whole;
-  const compiler::PassValues values{replica_.seed, batch_.first_sample, first_of_whole, size, pass,
-                                    requests};
-  const Graph& graph = running_->net.graph;
-  std::memcpy(buffer + graph[graph.pass_values].address.offset, &values, sizeof(values));
-  executor_.load(buffer);
-  for (; batches_held_ > backend::Executor::kInFlight; --batches_held_) batches_->give_back();
-}
-
-void Net::request_result() {
-  executor_.request_result();
-  pending_.push_back(running_);
-}
-
-void Net::enqueue_step(compiler::StepSize size, compiler::Requests requests) {
-  for (int pass = 0; pass < plan_->program.passes; ++pass) {
-    take_batch();
-    load_batch(pass, size, requests);
-    executor_.enqueue(pass);
+void Net::launch(Launch launch) {
+  const bool keeps = keeps_passes_ || launch.is_alone;
+  Pass pass{.request = launch.key.request, .values = std::move(launch.inputs)};
+  if (reads_records(pass.request)) {
+    pass.request.image_sizes = batches_->other_sizes(batch_);
+    pass.write_records = [this](const caffe::NetGraph& net, std::byte* buffer) {
+      batches_->copy(batch_, net, buffer);
+    };
   }
-  request_result();
+  if (keeps || !hosts_.empty()) {
+    pass.streams = other_streams_;
+    runner_.read_streams(pass.streams);
+  }
+  if (!hosts_.empty()) hosts_.begin(pass, launch.key.mode != PlanKey::Mode::forward);
+  while (true) {
+    if (!hosts_.empty()) run_host_layers_ahead(pass, launch);
+    select_for_batch(launch, pass);
+    number_batch(pass, *runner_.selected());
+    const bool is_laid_out = batches_ && runner_.selected() == reading_ && pass.values.empty();
+    std::byte* buffer = is_laid_out ? batch_.buffer->bytes : runner_.stage(pass, {});
+    launch.values.seed = replica_.seed;
+    launch.values.first_sample = pass.first_sample;
+    launch.values.first_of_whole = pass.first_of_whole;
+    runner_.load(buffer, launch.values);
+    for (; batches_held_ > backend::Executor::kInFlight; --batches_held_) batches_->give_back();
+    if (keeps) pass.weights = replica_.state.hold_weights();
+    try {
+      launch.enqueue();
+    } catch (const HostLayers::Reshaped&) {
+      runner_.write_streams(pass.streams);
+      continue;
+    }
+    if (!hosts_.empty()) last_shapes_ = pass.request;
+    if (keeps) keep(pass, buffer);
+    return;
+  }
+}
+
+void Net::keep(Pass& pass, const std::byte* buffer) {
+  pass.plan = runner_.selected();
+  if (pass.write_records) {  // The loader will fill its buffer again.
+    pass.write_records = [plan = pass.plan,
+                          bytes = std::make_shared<const std::vector<std::byte>>(
+                              buffer, buffer + pass.plan->program.input_bytes)](
+                             const caffe::NetGraph& net, std::byte* to) {
+      copy_records(plan->net, bytes->data(), net, to);
+    };
+  }
+  pass.request.fetched.clear();
+  pass.request.lists_outputs = pass.request.fetches_statistics = false;
+  last_pass_ = std::make_shared<const Pass>(std::move(pass));
+}
+
+void Net::launch_next(const compiler::PassValues& values, std::function<void()> enqueue) {
+  PlanKey key = plan_->key;
+  if (!inputs_.empty()) key.request.inputs = input_shapes(replica_, index_, inputs_);
+  begin_batch(reads_records(key.request));
+  launch({std::move(key), inputs_, values, std::move(enqueue)});
+}
+
+void Net::enqueue_step(compiler::StepSize size, compiler::Requests requests,
+                       const std::function<void()>& before_update) {
+  backend::Executor& executor = runner_.executor();
+  const int passes = plan_->program.passes;
+  for (int pass = 0; pass < passes; ++pass) {
+    const bool stops = before_update && pass + 1 == passes;
+    launch_next({.size = size, .pass = pass, .requests = requests},
+            [&] { stops ? executor.enqueue_last_pass() : executor.enqueue(pass); });
+  }
+  if (before_update) {
+    before_update();
+    runner_.select(PlanKey(runner_.selected()->key));  // The arena may have moved.
+    executor.enqueue_update();
+  }
+  runner_.request_result();
 }
 
 std::vector<backend::PlanSpans> Net::trace_step(compiler::StepSize size,
                                                 compiler::Requests requests) {
   std::vector<backend::PlanSpans> spans;
   for (int pass = 0; pass < plan_->program.passes; ++pass) {
-    take_batch();
-    load_batch(pass, size, requests);
-    for (backend::PlanSpans& own : executor_.run_traced(pass)) {
-      own.plan = {running_, own.plan.get()};  // The cache may drop it.
-      spans.push_back(std::move(own));
-    }
+    launch_next({.size = size, .pass = pass, .requests = requests}, [&] {
+              for (backend::PlanSpans& own : runner_.executor().run_traced(pass)) {
+                own.plan = {runner_.selected(), own.plan.get()};  // The cache may drop it.
+                spans.push_back(std::move(own));
+              }
+            });
   }
-  request_result();
+  runner_.request_result();
   return spans;
 }
 
 void Net::enqueue_pass() {
   for (int micro_batch = 0; micro_batch < plan_->program.micro_batches; ++micro_batch) {
-    take_batch();
-    load_batch(micro_batch);
-    executor_.enqueue_without_update(micro_batch);
+    launch_next({.pass = micro_batch},
+            [&] { runner_.executor().enqueue_without_update(micro_batch); });
   }
-  request_result();
+  runner_.request_result();
 }
 
-void Net::repeat_pass() {
-  CHECK(plan_->program.micro_batches == 1 && (plan_->sources.empty() || batch_.buffer != nullptr));
-  load_batch(0);
-  executor_.enqueue_without_update(0);
-  request_result();
+void Net::enqueue_update(compiler::StepSize size, const std::function<void()>& write) {
+  select(plan_->key);
+  runner_.executor().clear_exchange();
+  // The update reads nothing of the inputs but the step's size.
+  runner_.load(runner_.stage({.write_records = [](const caffe::NetGraph&, std::byte*) {}}, {}),
+               {.size = size});
+  write();
+  runner_.executor().enqueue_update();
+  runner_.request_result();
+}
+
+float Net::gradient_factor() const {
+  const compiler::Program& program = plan_->program;
+  return static_cast<float>(program.parallel.ranks()) *
+         (program.result.loss_scale ? replica_.state.loss_scale().factor : 1);
+}
+
+std::vector<float> Net::gradient(compiler::ParameterId id) {
+  const compiler::Parameter& parameter = replica_.model.table.parameters[id];
+  std::vector<float> values = runner_.executor().read_exchange(replica_.model.layout.offsets[id],
+                                                               element_count(parameter.shape));
+  const float factor = gradient_factor();
+  for (float& value : values) value /= factor;
+  return compiler::to_caffe_order(std::move(values), parameter.shape, parameter.layout);
+}
+
+void Net::set_gradient(compiler::ParameterId id, std::vector<float> values) {
+  const compiler::Parameter& parameter = replica_.model.table.parameters[id];
+  const float factor = gradient_factor();
+  for (float& value : values) value *= factor;
+  runner_.executor().write_exchange(
+      replica_.model.layout.offsets[id],
+      compiler::to_stored_order(std::move(values), parameter.shape, parameter.layout));
+}
+
+PassResult Net::forward(caffe::NetRequest request, TopValues inputs, bool continues) {
+  const bool reads = reads_records(request);
+  if (!continues || (reads && !has_records_)) {
+    begin_batch(reads);
+    if (reads || !batches_) ++borrowed_batches_;
+  }
+  launch({{std::move(request)}, std::move(inputs), {},
+          [&] { runner_.executor().enqueue_without_update(0); }, true});
+  runner_.request_result();
+  return take_result();
+}
+
+std::shared_ptr<const Pass> Net::assume_pass(caffe::NetRequest request, TopValues inputs) {
+  Pass pass{.request = std::move(request),
+            .values = std::move(inputs),
+            .weights = replica_.state.hold_weights()};
+  hosts_.resume(pass);
+  hosts_.note_present_tops();
+  return std::make_shared<const Pass>(std::move(pass));
+}
+
+Runner& Net::second_runner() {
+  if (!second_runner_) second_runner_.emplace(replica_, index_, host_handler());
+  return *second_runner_;
+}
+
+PassResult Net::run_second(const Pass& pass, const TopValues& gradients) {
+  Runner& runner = *second_runner_;
+  runner.write_streams(pass.streams);
+  runner.load(runner.stage(pass, gradients),
+              {replica_.seed, pass.first_sample, pass.first_of_whole});
+  runner.executor().enqueue_without_update(0);
+  runner.request_result();
+  return runner.take_result();
+}
+
+PassResult Net::repeat(Pass pass, const caffe::NetRequest& request, const TopValues& gradients) {
+  second_runner().select({request});
+  hosts_.resume(pass);
+  PassResult result;
+  replica_.state.with_weights(*pass.weights, [&] { result = run_second(pass, gradients); });
+  return result;
 }
 
 PassResult Net::take_result() {
-  const std::shared_ptr<const CompiledNet> plan = std::move(pending_.front());
-  pending_.pop_front();
-  PassResult result{executor_.take_result(plan->program), {}, plan};
-  if (plan->net.graph.objective == compiler::TensorId::none) result.loss = 0;
-  // A caller may try again with other labels. In training, the flags keep later steps from
-  // updating.
-  if (result.failed_check && plan_->key.mode == PlanKey::Mode::forward) executor_.clear_faults();
-  if (result.failed_check) throw Error(describe(plan->net, *result.failed_check));
-  if (result.some_check_failed) replica_.world.await_end();
-  const std::vector<Shape>& shapes = plan->net.fetched_shapes;
-  const std::size_t own = result.recordings.size() - shapes.size();
-  for (std::size_t i = 0; i < shapes.size(); ++i)
-    result.fetched.push_back({shapes[i], std::move(result.recordings[own + i])});
-  result.recordings.resize(own);
-  return result;
+  return runner_.take_result([this](std::size_t layer, Index first_sample, Index row) {
+    return batches_->describe_record(layer, first_sample, row);
+  });
 }
 
 PassResult Net::take_result_in_range() {
@@ -254,7 +394,19 @@ PassResult Net::take_result_in_range() {
 }
 
 void Net::discard_results() {
-  for (; !pending_.empty(); pending_.pop_front()) executor_.take_result(pending_.front()->program);
+  replica_.device.synchronize();
+  runner_.discard_results();
+  runner_.executor().clear_faults();
+}
+
+std::vector<std::vector<float>> Net::recurrent_state() {
+  if (runner_.selected()->key.request.layers != plan_->key.request.layers) select(plan_->key);
+  return runner_.executor().read_recurrent_state();
+}
+
+void Net::set_recurrent_state(std::vector<std::vector<float>> parts) {
+  if (runner_.selected()->key.request.layers != plan_->key.request.layers) select(plan_->key);
+  runner_.executor().write_recurrent_state(std::move(parts));
 }
 
 wire::RunPosition::RecurrentState Net::gather_recurrent_state() {
@@ -281,25 +433,6 @@ bool Net::scatter_recurrent_state(const wire::RunPosition::RecurrentState& all) 
   }
   set_recurrent_state(std::move(own));
   return true;
-}
-
-std::string Net::describe(const caffe::NetGraph& net,
-                          const backend::StepResult::FailedCheck& failed) const {
-  const Graph::Check& check = net.graph.checks[failed.check];
-  const compiler::TensorId ancestor = first_ancestor(net.graph, check.checked);
-  std::string record;
-  for (const caffe::DataInputs& inputs : net.data) {
-    const bool is_image = inputs.images && ancestor == inputs.images->pixels;
-    if (!is_image && std::ranges::count(inputs.fields, ancestor) == 0) continue;
-    const Index row = failed.fault.position * inputs.batch / net.graph[check.checked].count();
-    record = " in " + batches_->describe_record(inputs.layer, failed.fault.first_sample, row);
-  }
-  const float value = failed.fault.value;
-  const bool is_whole = !std::isnan(ops::LabelRule::whole(value));
-  return fmt::format("{} {:g}{} {}", check.subject, value, record,
-                     is_whole ? check.complaint
-                              : "is not a whole number; correct it, or check whether its data "
-                                "layer scales or resizes it");
 }
 
 }  // namespace learner::engine

@@ -1,26 +1,17 @@
 #pragma once
 
-#include <deque>
-#include <map>
 #include <memory>
+#include <optional>
 
-#include "backend/runtime/executor.hpp"
-#include "caffe/format/blobs.hpp"
 #include "engine/batches.hpp"
-#include "engine/plan_cache.hpp"
-#include "engine/replica.hpp"
+#include "engine/host_layers.hpp"
+#include "engine/runner.hpp"
 #include "learner.pb.h"
 
 namespace learner::engine {
 
-// What a step or a pass gives back.
-struct PassResult : backend::StepResult {
-  std::vector<caffe::Blob> fetched;  // In the order of the request.
-  std::shared_ptr<const CompiledNet> plan;
-};
-
 // Runs one net of a model. The parameters are the replica's, and each plan is compiled when it is
-// first needed: for the caller's request, and for the sizes of the images in a batch.
+// first needed: for the caller's request, and for the shapes that a batch turns out to have.
 class Net : Immovable {
  public:
   // It starts with the model's plan, and reads its records as `shard` says.
@@ -34,48 +25,64 @@ class Net : Immovable {
   static data::Shard shard_of(const distributed::World& world, const CompiledNet& net, Index start,
                               Index round_batches);
 
-  // The plan for images of the first records' sizes.
+  // The plan for the shapes of the first batch.
   const CompiledNet& plan() const { return *plan_; }
-  std::size_t cached_plans() const { return plans_.size(); }
+  std::size_t cached_plans() const { return runner_.cached_plans(); }
 
   // Changes the shapes of the inputs, the layers that run, or what is fetched. If it throws, the
   // net is unchanged. Sources must keep their batch until the next `read`.
-  void reshape(const PlanKey& key);
+  void reshape(PlanKey key);
+  // Gives all later passes these tops, and reshapes the net for them. An input that is not among
+  // them is zero.
+  void set_inputs(TopValues inputs);
 
   // Continues reading the current plan's records from another position.
   void read(const data::Shard& shard);
   const data::Shard& shard() const { return shard_; }
 
-  // The values for one of the plan's inputs, or for a gradient that it is given, in Caffe's order.
-  // They are used by all later passes. An input that was never set is zero.
-  void set_input(caffe::TopId top, std::vector<float> values) { inputs_[top] = std::move(values); }
-  void set_gradient(caffe::TopId top, std::vector<float> values) {
-    gradients_[top] = std::move(values);
-  }
-
-  // Each of these queues work that ends in one result.
-  void enqueue_step(compiler::StepSize size, compiler::Requests requests = {});
+  // Each of these queues work that ends in one result. While `before_update` runs, the gradients
+  // can be read and written.
+  void enqueue_step(compiler::StepSize size, compiler::Requests requests = {},
+                    const std::function<void()>& before_update = {});
   // Like enqueue_step, but waits for each plan, to measure where its time goes.
   std::vector<backend::PlanSpans> trace_step(compiler::StepSize size,
                                              compiler::Requests requests = {});
   // Runs one batch without an update, so no parameter changes.
   void enqueue_pass();
-  // Repeats the last such pass with the same records and random numbers. The plan must have no
-  // micro-batches.
-  void repeat_pass();
+  // The update of a step, without its passes. `write` gives the gradients.
+  void enqueue_update(compiler::StepSize size, const std::function<void()>& write);
 
-  std::size_t pending_results() const { return pending_.size(); }
+  // Of a parameter that learns: the sum over a step's passes, and the mean over the ranks.
+  std::vector<float> gradient(compiler::ParameterId id);
+  void set_gradient(compiler::ParameterId id, std::vector<float> values);
+
+  std::size_t pending_results() const { return runner_.pending_results(); }
   // Throws if a kernel has found a bad label or index.
   PassResult take_result();
   // The same, but it throws if the pass seems to have overflowed in fp16.
   PassResult take_result_in_range();
+  // Also forgets that a step has failed.
   void discard_results();
 
+  // The rest of the passes are for callers that look at blobs. The net must have no micro-batches.
+
+  // Runs a pass for this request alone, and waits for it. If it `continues` the one before, it has
+  // the same records and random numbers. It is always kept.
+  PassResult forward(caffe::NetRequest request, TopValues inputs, bool continues);
+  // How many batches such passes have taken from the steps since the last call.
+  Index take_borrowed_batches() { return std::exchange(borrowed_batches_, 0); }
+  void keep_passes(bool keeps) { keeps_passes_ = keeps; }
+  // The last pass that was kept, if it has not been taken.
+  std::shared_ptr<const Pass> take_last_pass() { return std::move(last_pass_); }
+  // A pass that has not run, for a backward pass without a forward one. It reads no source.
+  std::shared_ptr<const Pass> assume_pass(caffe::NetRequest request, TopValues inputs);
+  // Repeats a pass, or some of its layers, with its weights. No host layer runs forward again.
+  PassResult repeat(Pass pass, const caffe::NetRequest& request, const TopValues& gradients = {});
+  HostLayers& host_layers() { return hosts_; }
+
   // This rank's recurrent state. Setting an empty state zeroes it.
-  std::vector<std::vector<float>> recurrent_state() { return executor_.read_recurrent_state(); }
-  void set_recurrent_state(std::vector<std::vector<float>> parts) {
-    executor_.write_recurrent_state(std::move(parts));
-  }
+  std::vector<std::vector<float>> recurrent_state();
+  void set_recurrent_state(std::vector<std::vector<float>> parts);
   // The recurrent state of all ranks. All ranks must call it.
   wire::RunPosition::RecurrentState gather_recurrent_state();
   // Restores this rank's streams from a gathered state. Returns false if the job's streams have
@@ -92,33 +99,60 @@ class Net : Immovable {
   double seconds_waited_for_batches() const { return batches_ ? batches_->seconds_waited() : 0; }
 
  private:
+  // One pass that is about to be queued.
+  struct Launch {
+    PlanKey key;
+    TopValues inputs;
+    compiler::PassValues values;  // It need not have the seed and the sample numbers.
+    std::function<void()> enqueue;
+    bool is_alone = false;  // Its result is merged with no other's, and it is kept.
+  };
+
+  backend::HostHandler host_handler();
   void select(const PlanKey& key);
-  void take_batch();
-  void select_for_batch();
-  // Makes the batch that was taken last the input of pass `pass`.
-  void load_batch(int pass, compiler::StepSize size = {}, compiler::Requests requests = {});
-  std::byte* stage_inputs();
-  void request_result();
-  std::string describe(const caffe::NetGraph& net,
-                       const backend::StepResult::FailedCheck& failed) const;
+  bool reads_records(const caffe::NetRequest& request) const;
+  void begin_batch(bool reads_records);
+  void number_batch(Pass& pass, const CompiledNet& plan);
+  void select_for_batch(const Launch& launch, const Pass& pass);
+  void launch(Launch launch);
+  void launch_next(const compiler::PassValues& values, std::function<void()> enqueue);
+  void run_host_layers_ahead(Pass& pass, const Launch& launch);
+  void keep(Pass& pass, const std::byte* buffer);
+  Runner& second_runner();
+  PassResult run_second(const Pass& pass, const TopValues& gradients);
+  float gradient_factor() const;
 
   Replica& replica_;
-  PlanCache plans_;
+  const std::size_t index_;
+  HostLayers hosts_;
   std::shared_ptr<const CompiledNet> plan_;
-  std::shared_ptr<const CompiledNet> running_;  // For the batch that was taken last.
   std::shared_ptr<const CompiledNet> reading_;  // The loader lays its batches out for this one.
+  TopValues inputs_;
+
   data::Shard shard_;
-  Index passes_ = 0;  // Since the start of the shard.
   std::size_t batches_held_ = 0;
-  std::size_t passes_staged_ = 0;
   data::Loader::Batch batch_{};
+  bool has_records_ = false;  // The present batch was read from the sources.
   std::string damage_;
-  std::map<caffe::TopId, std::vector<float>> inputs_, gradients_;
-  std::deque<std::shared_ptr<const CompiledNet>> pending_;
-  // These must outlive the uploads that read from them.
-  std::optional<Batches> batches_;
-  std::vector<backend::Buffer> staged_;
-  backend::Executor executor_;
+  // Samples that no source gives still need numbers, for dropout and the like.
+  data::Shard numbering_;
+  Index numbered_passes_ = 0;
+  std::optional<std::pair<Index, Index>> numbers_;  // The present batch's, as in Pass.
+  Index borrowed_batches_ = 0;
+
+  caffe::NetRequest last_shapes_;  // The request of the last pass with host layers.
+  Streams other_streams_;          // Of the layers that the selected plan leaves out.
+  bool keeps_passes_ = false;
+  std::shared_ptr<const Pass> last_pass_;
+
+  std::optional<Batches> batches_;  // It must outlive the uploads that read from it.
+  Runner runner_;
+  // Runs what must not disturb the first's gradients, recurrent state and packed weights.
+  std::optional<Runner> second_runner_;
 };
+
+// The shapes of a net's inputs with those values, or nothing if they are the shapes of its file.
+std::map<caffe::TopId, Shape> input_shapes(const Replica& replica, std::size_t index,
+                                           const TopValues& inputs);
 
 }  // namespace learner::engine

@@ -9,6 +9,7 @@
 
 #include "backend/runtime/prepared_plan.hpp"
 #include "base/text.hpp"
+#include "caffe/layers/host_layer.hpp"
 #include "compiler/ops/collectives.hpp"
 #include "compiler/plan/compile.hpp"
 
@@ -75,6 +76,12 @@ Replica::Replica(World& world, Device& device, const Model& model, std::uint64_t
       seed(seed),
       arena(device, backend::MemoryKind::device),
       state(device, model.table, model.layout) {
+  for (const CompiledNet& compiled : model.nets) {
+    for (const caffe::NetGraph::Layer& layer : compiled.net.layers) {
+      for (std::size_t i = 0; layer.host && i < layer.parameters.size(); ++i)
+        parameters.attach(layer.parameters[i], layer.host->parameters[i]);
+    }
+  }
   check_same_data(world, model);
   check_same_collectives(world, model);
 }

@@ -4,6 +4,7 @@
 #include "backend/runtime/state.hpp"
 #include "compiler/graph/topology.hpp"
 #include "distributed/comm/world.hpp"
+#include "engine/live_parameters.hpp"
 #include "engine/model.hpp"
 
 namespace learner::engine {
@@ -17,9 +18,11 @@ struct Replica : Immovable {
   distributed::World& world;
   backend::Device& device;
   const Model& model;
-  const std::uint64_t seed;
+  std::uint64_t seed;
   backend::Buffer arena;
   backend::State state;
+  LiveParameters parameters{state};
+  bool is_in_host_layer = false;
 };
 
 // Checks that the ranks are in step. Every rank makes each call at the same point.

@@ -61,6 +61,13 @@ void Monitor::open() {
   recorder_->open(std::move(opening));
 }
 
+void Monitor::before_step() {
+  if (!std::exchange(was_recording_, false)) return;
+  recorder_.emplace(folder_);
+  continues_ = true;
+  open();
+}
+
 Metrics Monitor::metrics_at(int step, Index samples,
                             const std::vector<backend::OutputValues>& outputs) const {
   Metrics metrics{.step = step, .time = seconds_since_1970()};
@@ -145,12 +152,13 @@ void Monitor::last_loss(std::optional<double> /*loss*/, std::optional<double> sh
 
 void Monitor::abort() {
   progress_.reset();
+  was_recording_ = recorder_.has_value();
   recorder_.reset();
 }
 
 void Monitor::finish() {
   constexpr double kMostSeconds = 30;
-  if (!recorder_) return;
+  if (!recorder_ || std::exchange(was_recording_, true)) return;
   const double seconds =
       own_seconds_ + recorder_->finish(std::min(world_.stall_timeout(), kMostSeconds));
   VLOG(1) << fmt::format("Recording took {:.3f} ms in all", 1e3 * seconds);

@@ -19,6 +19,8 @@ class Monitor : public train::SolverObserver {
   Monitor(train::Solver& solver, std::optional<JobInfo> job, bool overwrites);
 
   void open() override;
+  // A script may go on after `finish` or `abort`.
+  void before_step() override;
   void enqueuing(train::NextStep& /*step*/) override { clock_.count_step(); }
   void step_ended(const train::EndedStep& step) override;
   void pause() override { clock_.pause(); }
@@ -58,7 +60,7 @@ class Monitor : public train::SolverObserver {
   bool continues_ = false, overwrites_;  // As in Opening.
   std::optional<Recorder> recorder_;
   std::optional<ProgressLine> progress_;
-  bool is_warm_ = false;
+  bool is_warm_ = false, was_recording_ = false;
   double own_seconds_ = 0;  // The time that monitoring took on this thread.
 };
 

@@ -11,6 +11,8 @@ namespace learner::train {
 struct NextStep {
   compiler::Requests requests = {};
   bool is_traced = false;  // It is waited for, and its times are measured.
+  // Runs between the step's passes and its update, unless the step is traced.
+  std::function<void()> before_update = {};
 };
 
 struct EndedStep {

@@ -79,17 +79,19 @@ void log_changes(const Conditions& then, const Conditions& now, Index samples) {
 }  // namespace
 
 Start find_start(distributed::World& world, const caffe::SolverSpec& solver, const Resume& resume,
-                 const std::vector<Path>& weights) {
+                 const std::vector<Path>& weights, std::shared_ptr<SnapshotFolder> folder) {
   using From = Resume::From;
   const std::string prefix = caffe::snapshot_prefix(solver);
-  Start start{world.is_root() ? std::make_unique<SnapshotFolder>(prefix) : nullptr, {}};
+  const bool locks = !folder && plans_snapshots(solver.param);
+  if (!folder) folder = std::make_shared<SnapshotFolder>(prefix);
+  Start start{world.is_root() ? std::move(folder) : nullptr, {}};
   const JobFiles files = world.root_files();
   const Path file = files.once([&] {
     return with_context(solver.origin.where("snapshot_prefix"), [&] {
       if (resume.from == From::newest || resume.from == From::newest_if_any)
         return find_newest(*start.folder, prefix, resume.from == From::newest,
                            world.stall_timeout());
-      if (plans_snapshots(solver.param)) start.folder->lock();
+      if (locks) start.folder->lock();
       return resume.file.string();
     });
   });

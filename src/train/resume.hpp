@@ -24,16 +24,16 @@ struct Start {
   // Empty without a snapshot, and for one of Caffe's.
   const wire::RunPosition& position() const;
 
-  std::unique_ptr<SnapshotFolder> folder;  // On rank 0.
+  std::shared_ptr<SnapshotFolder> folder;  // On rank 0.
   std::optional<Snapshot> snapshot;
   std::vector<caffe::Weights> weights = {};  // Used when there is no snapshot.
   std::vector<Path> inputs = {};             // The files of those weights, once they are loaded.
 };
 
-// Locks the solver's prefix, if the run will use it, and reads the snapshot, or else the
-// `weights`, or else the solver's.
+// Reads the snapshot, or else the `weights`, or else the solver's. It locks the solver's prefix if
+// the run will use it, unless the caller has a `folder` for that.
 Start find_start(distributed::World& world, const caffe::SolverSpec& solver, const Resume& resume,
-                 const std::vector<Path>& weights);
+                 const std::vector<Path>& weights, std::shared_ptr<SnapshotFolder> folder = {});
 
 // The solver's seed, or else the snapshot's, or else a new one.
 std::uint64_t choose_seed(const caffe::SolverParameter& param,

@@ -14,6 +14,20 @@
 namespace learner::train {
 namespace {
 
+data::Shard training_shard(const engine::Replica& replica, const caffe::SolverSpec& solver,
+                           Index samples) {
+  data::Shard shard = engine::Net::shard_of(replica.world, replica.model.nets.front(), samples,
+                                            replica.world.size());
+  shard.most_damaged = solver.param.max_damaged();
+  return shard;
+}
+
+// A snapshot from Caffe records only the iteration.
+Index samples_before(const Start& start, Index per_step) {
+  if (start.position().has_samples()) return start.position().samples();
+  return start.snapshot ? start.snapshot->state.iteration * per_step : 0;
+}
+
 // Gives the training net its first parameters, and returns where it continues reading.
 data::Shard begin_run(engine::Replica& replica, const caffe::SolverSpec& solver, Start& start,
                       Index samples) {
@@ -23,10 +37,7 @@ data::Shard begin_run(engine::Replica& replica, const caffe::SolverSpec& solver,
     for (const caffe::Weights& weights : start.weights) start.inputs.push_back(weights.file);
     engine::log_finetuning(engine::initialise_weights(replica, std::move(start.weights)));
   }
-  data::Shard shard = engine::Net::shard_of(replica.world, replica.model.nets.front(), samples,
-                                            replica.world.size());
-  shard.most_damaged = solver.param.max_damaged();
-  return shard;
+  return training_shard(replica, solver, samples);
 }
 
 }  // namespace
@@ -35,24 +46,74 @@ Solver::Solver(distributed::World& world, backend::Device& device, caffe::Solver
                const SolverOptions& options)
     : spec_(std::move(spec)),
       take_requests_(options.take_requests),
-      start_(find_start(world, spec_, options.resume, options.weights)),
+      start_(find_start(world, spec_, options.resume, options.weights, options.folder)),
       model_(world, device, spec_, options, start_),
       replica_(world, device, model_, choose_seed(param(), start_.snapshot, world)),
       iteration_(start_.snapshot ? start_.snapshot->state.iteration : 0),
-      // A snapshot from Caffe records only the iteration.
-      samples_(start_.position().has_samples()
-                   ? start_.position().samples()
-                   : iteration_ * model_.nets.front().batch() * param().iter_size() * world.size()),
+      samples_(samples_before(start_,
+                              model_.nets.front().batch() * param().iter_size() * world.size())),
       net_(replica_, 0, begin_run(replica_, spec_, start_, samples_)) {
-  for (const double loss : start_.position().recent_losses()) smoothed_loss(loss);
   resolve_epochs(options.epochs);
   schedule_.check_fields();
+  take_position();
+}
+
+Solver::~Solver() { close(); }
+
+void Solver::take_position() {
+  recent_losses_.clear();
+  for (const double loss : start_.position().recent_losses()) smoothed_loss(loss);
   restore_recurrent_state(net_, start_.position(), 0);
   start_loss_scale(replica_, start_.position());
 }
 
-Solver::~Solver() {
+void Solver::close() {
   while (!observers_.empty()) observers_.pop_back();
+}
+
+void Solver::restore(const Path& file) {
+  Snapshot snapshot = read_snapshot(file, world().root_files());
+  const std::uint64_t seed = replica_.seed;
+  if (snapshot.state.position) replica_.seed = choose_seed(param(), snapshot, world());
+  try {
+    resume_from(snapshot, replica_, spec_);
+  } catch (const Error&) {
+    replica_.seed = seed;
+    throw;
+  }
+  close();
+  iteration_ = snapshot.state.iteration;
+  start_.snapshot = std::move(snapshot);
+  samples_ = samples_before(start_, samples_per_step());
+  net_.take_borrowed_batches();
+  read_from_position();
+  net_.set_recurrent_state({});
+  take_position();
+}
+
+void Solver::read_from_position() {
+  data::Shard shard = training_shard(replica_, spec_, samples_);
+  shard.batch = net_.plan().net.graph.batch;
+  net_.read(shard);
+}
+
+void Solver::carry_on() {
+  enqueued_.clear();
+  net_.discard_results();
+  if (net_.plan().key.mode == engine::PlanKey::Mode::diagnose) {
+    engine::PlanKey key = model_.nets.front().key;
+    key.request.inputs = net_.plan().key.request.inputs;
+    net_.reshape(key);
+    read_from_position();
+  }
+  own_requests_ = {};
+  is_stopped_ = has_finished_early_ = false;
+}
+
+void Solver::count_borrowed_batches() {
+  const auto [least, most] = std::ranges::minmax(world().gather(net_.take_borrowed_batches()));
+  samples_ += most * samples_per_step() / param().iter_size();
+  if (least != most) read_from_position();
 }
 
 Index Solver::samples_in(double epochs, const std::string& setting) const {
@@ -125,21 +186,45 @@ void Solver::open() {
   start_.snapshot.reset();
 }
 
+compiler::StepSize Solver::next_size() const {
+  const compiler::StepSize size = schedule_.at(iteration_);
+  if (!std::isfinite(size.rate) && iteration_ >= param().max_iter())
+    spec_.origin.fail("max_iter",
+                      "lr_policy has no learning rate for step {}, which is past max_iter",
+                      iteration_);
+  return size;
+}
+
+void Solver::apply_update(const std::function<void()>& write_gradients) {
+  // No pass has added to the running sums, so they must not decay.
+  const compiler::StateLayout& layout = model_.layout;
+  std::map<compiler::ParameterId, std::vector<float>> sums;
+  for (compiler::ParameterId id = 0; id < layout.offsets.size(); ++id) {
+    if (!layout.learns(id) && layout.offsets[id] < layout.sums_end)
+      sums[id] = replica_.state.read(backend::State::Part::weights, id);
+  }
+  net_.enqueue_update(next_size(), write_gradients);
+  const engine::PassResult result = net_.take_result();
+  for (const auto& [id, values] : sums) {
+    replica_.state.write(backend::State::Part::weights, id, values);
+    replica_.state.write(backend::State::Part::average, id, values);
+  }
+  if (!result.updated && !result.was_skipped)
+    fail("the gradients of step {} are not finite, so no parameter was changed", iteration_);
+  ++iteration_;
+}
+
 void Solver::step() {
   notify(&SolverObserver::before_step);
   if (is_stopped_) return;
 
   NextStep next{std::exchange(own_requests(), {})};
   notify(&SolverObserver::enqueuing, next);
-  const compiler::StepSize size = schedule_.at(iteration_);
-  if (!std::isfinite(size.rate) && iteration_ >= param().max_iter())
-    spec_.origin.fail("max_iter",
-                      "lr_policy has no learning rate for step {}, which is past max_iter",
-                      iteration_);
+  const compiler::StepSize size = next_size();
   if (next.is_traced) {
     notify(&SolverObserver::step_traced, net_.trace_step(size, next.requests));
   } else {
-    net_.enqueue_step(size, next.requests);
+    net_.enqueue_step(size, next.requests, next.before_update);
   }
   enqueued_.push_back({.iteration = iteration_,
                        .first_sample = samples_,
@@ -201,6 +286,8 @@ void Solver::read_results(std::size_t unread) {
 void Solver::diverge(const EndedStep& step) {
   is_stopped_ = true;
   enqueued_.clear();
+  iteration_ = step.iteration;
+  samples_ = step.first_sample;
   notify(&SolverObserver::abort);
   const std::string cause = find_divergence(world(), net_, step.first_sample);
   if (!world().is_root()) world().await_end();

@@ -23,6 +23,8 @@ struct SolverOptions {
   std::set<compiler::Fusion> left_out = {};
   engine::MemoryOptions memory = {};
   std::function<SignalRequests()> take_requests = [] { return SignalRequests{}; };
+  // That of the solver's prefix, if the caller shares it among runs. It is then locked by `open`.
+  std::shared_ptr<SnapshotFolder> folder = {};
 };
 
 // Gives the training net one rank's batch, and applies the solver's settings for several ranks.
@@ -53,10 +55,30 @@ class Solver : Immovable {
     return static_cast<Observer&>(*observers_.emplace_back(std::move(observer)));
   }
 
+  // Null if there is none.
+  template <class Observer>
+  Observer* find() const {
+    for (const std::unique_ptr<SolverObserver>& observer : observers_) {
+      if (auto* found = dynamic_cast<Observer*>(observer.get())) return found;
+    }
+    return nullptr;
+  }
+
   // Call once, after the last observer is added.
   void open();
+  // Removes the observers.
+  void close();
+  // Closes the run, and begins the one of that snapshot. All ranks call it.
+  void restore(const Path& file);
+  // Lets a run go on that was stopped, or whose last call has thrown.
+  void carry_on();
+
   // Queues one step.
   void step();
+  // A step without passes. `write_gradients` sets those of the net, the same on all ranks.
+  void apply_update(const std::function<void()>& write_gradients);
+  // Counts the batches that callers have read through the net. All ranks call it.
+  void count_borrowed_batches();
   // Trains until max_iter or a request to stop.
   void solve();
   // Waits for the steps that are queued, and tells the observers of the pause.
@@ -84,6 +106,9 @@ class Solver : Immovable {
   const caffe::SolverParameter& param() const { return spec_.param; }
   // What the run began from. Only its folder stays after `open`.
   const Start& start() const { return start_; }
+  // A run that takes over its prefix leaves this file there.
+  void add_input(const Path& file) { start_.inputs.push_back(file); }
+  void set_base_rate(float rate) { spec_.param.set_base_lr(rate); }
   engine::Replica& replica() { return replica_; }
   distributed::World& world() const { return replica_.world; }
   engine::Net& net() { return net_; }
@@ -97,6 +122,9 @@ class Solver : Immovable {
   bool is_due(int steps, double epochs = 0) const;
 
  private:
+  void take_position();
+  void read_from_position();
+  compiler::StepSize next_size() const;
   Index samples_in(double epochs, const std::string& setting) const;
   // The first iteration by which the run has trained for that long.
   int iteration_after(double epochs, const std::string& setting) const;

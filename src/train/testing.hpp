@@ -15,6 +15,8 @@ class Tests : public SolverObserver {
  public:
   explicit Tests(Solver& solver);
 
+  engine::Net& net(std::size_t index) { return evaluators_[index].net(); }
+
   void before_step() override;
   void enqueuing(NextStep& /*step*/) override { before_tests_.reset(); }
   void save(wire::RunPosition& position) override;

@@ -90,6 +90,10 @@ engine::ModelSpec model_spec_of(distributed::World& world, backend::Device& devi
 void divide_among_ranks(const caffe::SolverParameter& param, std::optional<int> batch, NetSpec& net,
                         compiler::DataParallelConfig& parallel) {
   parallel.options.shares_statistics |= param.sync_bn();
+  for (const caffe::LayerSpec& layer : net.layers) {
+    if (layer.feeds_from_host() && (batch || (param.batch_is_global() && parallel.ranks() > 1)))
+      layer.fail("", "it chooses its own batch size, so --batch_size and --global_batch cannot");
+  }
   if (param.batch_is_global() && !batch) {
     const Index whole = caffe::batch_size(net);
     const int ranks = parallel.ranks();

@@ -159,7 +159,6 @@ TEST_CASE("a mistake throws, and the net goes on", "[api]") {
   CHECK_THROWS_WITH(net.forward({"fc", "conv"}), Catch::Contains("comes before"));
   net.save_weights(scratch / "saved.caffemodel");
   net.load_weights(scratch / "saved.caffemodel");
-  CHECK_THROWS_WITH(net.blob("h"), Catch::Contains("changed the parameters"));
   net.reshape("x", {2, 5, 4, 4});
   CHECK_THROWS_WITH(net.forward(), Catch::Contains("layer \"conv\": the shapes of its weights"));
   net.set_input("x", random_array({2, 3, 4, 4}));
@@ -223,6 +222,22 @@ TEST_CASE("a pass can be read after its parameters are set", "[api]") {
   CHECK(net.parameter_gradient("conv", 0).values == untouched.parameter_gradient("conv", 0).values);
   CHECK(net.parameter("fc", 0).values == zeros);
   CHECK(net.forward({.first = "fc"}) == Approx(std::log(5)));
+}
+
+TEST_CASE("a pass can be read after a solver has changed the parameters", "[api]") {
+  const Scratch scratch;
+  write_job(scratch, false);
+  const std::string overrides = "snapshot_after_train: false random_seed: 1";
+  Solver solver(cpu_context(), scratch / "solver.prototxt", {.overrides = overrides});
+  const Solver idle(cpu_context(), scratch / "solver.prototxt",
+                    {.overrides = overrides + fmt::format(" snapshot_prefix: '{}'",
+                                                          (scratch / "idle").string())});
+  solver.net().forward();
+  idle.net().forward();
+  solver.step(2);
+  REQUIRE(solver.net().parameter("a", 0).values != idle.net().parameter("a", 0).values);
+  for (const std::string& blob : idle.net().blob_names())
+    CHECK(solver.net().blob(blob).values == idle.net().blob(blob).values);
 }
 
 TEST_CASE("a snapshot has the parameters that were set after the last step", "[api]") {

@@ -65,6 +65,14 @@ NetSpec net_with_inputs(Size size) {
       kConvolutionalLayers);
 }
 
+TopValues image_and_mask(Size size, std::vector<float> image, std::vector<float> mask) {
+  const auto blob = [&](Index channels, std::vector<float> values) {
+    return std::make_shared<const Blob>(
+        Blob{{1, channels, size.height, size.width}, std::move(values)});
+  };
+  return {{{0, 0}, blob(3, std::move(image))}, {{0, 1}, blob(1, std::move(mask))}};
+}
+
 // The same steps, each with a model that is built for its image alone.
 std::vector<float> train_one_size_at_a_time(Device& device, int steps) {
   World alone(World::Alone{}, world());
@@ -82,8 +90,8 @@ std::vector<float> train_one_size_at_a_time(Device& device, int steps) {
       replica.state.write(part(i), i % count, saved[i]);
     if (step == steps) return state_values(replica);
     Net net(replica);
-    net.set_input({0, 0}, bytes_of_image(step, 3, 4));
-    net.set_input({0, 1}, bytes_of_image(step, 1, 2));
+    net.set_inputs(image_and_mask(size_of_image(step), bytes_of_image(step, 3, 4),
+                                  bytes_of_image(step, 1, 2)));
     net.enqueue_step({.rate = 0.05F, .momentum = 0.9F});
     net.take_result();
     saved.clear();
@@ -132,7 +140,8 @@ TEST_CASE("the cache of plans is bounded, and a plan that it dropped gives the s
   const auto pass_at = [&](Index width) {
     net.reshape({{.inputs = {{{0, 0}, {1, 3, 1, width}}, {{0, 1}, {1, 1, 1, width}}},
                   .fetched = {{{3, 0}}}}});
-    net.set_input({0, 0}, std::vector<float>(3 * width, 1));
+    net.set_inputs(
+        image_and_mask({1, width}, std::vector<float>(3 * width, 1), std::vector<float>(width)));
     net.enqueue_pass();
     return net.take_result();
   };

@@ -101,7 +101,13 @@ class CpuDevice : public Device {
 
   void copy(StreamId stream, void* to, const void* from, std::size_t bytes) override {
     catch_up(stream);
-    if (bytes > 0) std::memcpy(to, from, bytes);
+    constexpr std::size_t kBytesForOneThread = std::size_t{2} << 20;
+    if (bytes == 0) return;
+    const auto count = static_cast<Index>(bytes);
+    parallel_ranges(count, bytes > kBytesForOneThread ? count : 0, [&](Index begin, Index end) {
+      std::memcpy(static_cast<std::byte*>(to) + begin, static_cast<const std::byte*>(from) + begin,
+                  end - begin);
+    });
   }
 
   std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }

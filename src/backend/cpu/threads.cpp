@@ -41,6 +41,8 @@ int use_threads(int count) {
 
 int thread_count() { return omp_get_max_threads(); }
 
+void release_threads() { omp_pause_resource_all(omp_pause_soft); }
+
 ThreadSettingsGuard::ThreadSettingsGuard()
     : threads_(omp_get_max_threads()),
       is_dynamic_(omp_get_dynamic()),

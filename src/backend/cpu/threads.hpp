@@ -18,6 +18,10 @@ int use_threads(int count);
 
 int thread_count();
 
+// Ends the calling thread's team, which a forked process would wait for forever. The next kernel
+// starts another.
+void release_threads();
+
 // On destruction, restores what use_threads changed for the calling thread and its OpenMP team.
 class ThreadSettingsGuard : Immovable {
  public:

@@ -6,6 +6,7 @@
 #include "backend/cuda/convolution_ways.hpp"
 #include "backend/cuda/launch_count.hpp"
 #include "backend/runtime/prepared_plan.hpp"
+#include "compiler/ops/host.hpp"
 #include "compiler/ops/library.hpp"
 
 namespace learner::backend::cuda {
@@ -87,7 +88,7 @@ Cost cost_of(const compiler::Plan& plan, const compiler::Step& step, const Setti
              const GpuLimits& gpu) {
   const compiler::Node& node = step.node;
   const compiler::OpTraits traits = node.op->traits();
-  if (node.as<ops::Copy>() != nullptr) return {};
+  if (node.as<ops::Copy>() != nullptr || node.as<ops::HostCall>() != nullptr) return {};
   if (traits.is_collective) return {1};
   Cost cost{ops::as_library_op(*node.op) ? 1 : functor_launches(plan, step),
             static_cast<double>(plan.operand_bytes(step)), traits.flops};

@@ -51,6 +51,17 @@ void Buffer::extend(std::size_t bytes) {
   bytes_ = bytes;
 }
 
+void download(Device& device, void* to, const void* from, std::size_t bytes) {
+  device.synchronize();  // A copy to ordinary memory blocks, and only this has a deadline.
+  device.copy(StreamId::compute, to, from, bytes);
+  device.synchronize();
+}
+
+void upload(Device& device, void* to, const void* from, std::size_t bytes) {
+  device.copy(StreamId::compute, to, from, bytes);
+  device.synchronize();
+}
+
 void run_in_turn(Device& device, StreamId stream, const Kernel& work) {
   if (stream == StreamId::compute) return work();
   const std::unique_ptr<Event> turn = device.make_event();

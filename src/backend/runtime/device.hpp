@@ -129,6 +129,10 @@ class Buffer {
   std::size_t bytes_ = 0;
 };
 
+// Copies to and from ordinary host memory, after the work that is queued. Both wait for the copy.
+void download(Device& device, void* to, const void* from, std::size_t bytes);
+void upload(Device& device, void* to, const void* from, std::size_t bytes);
+
 // Queues work of that stream after what the compute stream has so far, and before what it gets
 // next.
 void run_in_turn(Device& device, compiler::StreamId stream, const Kernel& work);

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
@@ -36,17 +37,22 @@ LoadedProgram::LoadedProgram(Device& device, const Program& program)
 
 LoadedProgram::~LoadedProgram() { wait_quietly(device_); }
 
-void LoadedProgram::prepare(RegionBases bases, bool autotunes) {
+void LoadedProgram::prepare(RegionBases bases, bool autotunes, const HostHandler& on_host) {
   bases[static_cast<std::size_t>(compiler::Region::constants)] = constants_.get();
   if (bases == bases_ && (is_autotuned_ || !autotunes)) return;
   device_.synchronize();
   bases_.reset();
   setup_.emplace(device_, program_.setup, bases, autotunes);
-  if (program_.accumulate) accumulate_.emplace(device_, *program_.accumulate, bases, autotunes);
-  last_.emplace(device_, program_.last, bases, autotunes);
+  if (program_.accumulate)
+    accumulate_.emplace(device_, *program_.accumulate, bases, autotunes, on_host);
+  last_.emplace(device_, program_.last, bases, autotunes, on_host);
   if (program_.update) update_.emplace(device_, *program_.update, bases, autotunes);
+  const bool stops = std::ranges::any_of(program_.last.steps, [](const compiler::Step& step) {
+    return step.node.as<ops::HostCall>() != nullptr;
+  });
   const auto capture_pass = [&](const Kernel& work) {
-    return device_.capture([this, work] { as_compute(work); });
+    const Kernel pass = [this, work] { as_compute(work); };
+    return stops ? pass : device_.capture(pass);
   };
   earlier_pass_ = capture_pass([this] { accumulate_->enqueue(); });
   last_alone_ = capture_pass([this] { last_->enqueue(); });
@@ -69,8 +75,8 @@ std::size_t Executor::own_bytes(const Program& program) {
          program.constants.size() + program.derived_bytes;
 }
 
-Executor::Executor(Device& device, State& state, Buffer& arena)
-    : device_(device), state_(state), arena_(arena) {
+Executor::Executor(Device& device, State& state, Buffer& arena, HostHandler on_host)
+    : device_(device), state_(state), arena_(arena), on_host_(std::move(on_host)) {
   for (std::size_t i = 0; i < kInFlight; ++i) {
     input_slots_.push_back(
         {{device, MemoryKind::device}, device.make_event(), device.make_event()});
@@ -96,7 +102,7 @@ void Executor::select(LoadedProgram& loaded, bool autotunes) {
   loaded.prepare(
       {arena_.get(), state_.memory(State::Part::weights), state_.memory(State::Part::history),
        exchange_.get(), inputs_.get(), nullptr, derived_.get(), host_.get()},
-      autotunes);
+      autotunes, on_host_);
   if (&loaded != selected_) switch_to(loaded);
 }
 
@@ -132,6 +138,7 @@ void Executor::load(const std::byte* batch) {
 
 void Executor::enqueue(int index) {
   if (!is_last(index)) return selected_->earlier_pass_();
+  if (program().update) state_.prepare_change();
   selected_->last_and_update_();
   if (program().update) note_update();
 }
@@ -140,11 +147,28 @@ void Executor::enqueue_without_update(int index) {
   index + 1 < program().micro_batches ? selected_->earlier_pass_() : selected_->last_alone_();
 }
 
+void Executor::enqueue_update() {
+  state_.prepare_change();
+  selected_->as_compute([&] { selected_->update_->enqueue(); });
+  note_update();
+}
+
+std::vector<float> Executor::read_exchange(std::size_t offset, Index count) {
+  std::vector<float> values(count);
+  download(device_, values.data(), exchange_.get() + offset, count * sizeof(float));
+  return values;
+}
+
+void Executor::write_exchange(std::size_t offset, std::span<const float> values) {
+  upload(device_, exchange_.get() + offset, values.data(), values.size_bytes());
+}
+
 std::vector<PlanSpans> Executor::run_traced(int index) {
   std::vector<PlanSpans> spans;
   selected_->as_compute([&] {
     spans.push_back((is_last(index) ? selected_->last_ : selected_->accumulate_)->run_traced());
     if (!is_last(index) || !program().update) return;
+    state_.prepare_change();
     spans.push_back(selected_->update_->run_traced());
     note_update();
   });
@@ -153,18 +177,16 @@ std::vector<PlanSpans> Executor::run_traced(int index) {
 
 // The update keeps this program's own derived values current.
 void Executor::note_update() {
-  state_.note_update();
-  derived_version_ = state_.version();
+  const bool were_current = derived_version_ == state_.version();
+  state_.note_change();
+  if (were_current) derived_version_ = state_.version();
 }
 
 std::vector<std::vector<float>> Executor::read_recurrent_state() {
   std::vector<std::vector<float>> parts;
-  for (const auto& [offset, count] : program().recurrent_state) {
-    device_.synchronize();  // A copy to ordinary memory blocks, with no deadline.
-    device_.copy(StreamId::compute, parts.emplace_back(count).data(), derived_.get() + offset,
-                 count * sizeof(float));
-    device_.synchronize();
-  }
+  for (const auto& [offset, count] : program().recurrent_state)
+    download(device_, parts.emplace_back(count).data(), derived_.get() + offset,
+             count * sizeof(float));
   return parts;
 }
 
@@ -173,15 +195,17 @@ void Executor::write_recurrent_state(std::vector<std::vector<float>> parts) {
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const auto& [offset, count] = program().recurrent_state[i];
     parts[i].resize(count);
-    device_.copy(StreamId::compute, derived_.get() + offset, parts[i].data(),
-                 count * sizeof(float));
-    device_.synchronize();
+    upload(device_, derived_.get() + offset, parts[i].data(), count * sizeof(float));
   }
 }
 
 void Executor::clear_faults() {
   const compiler::ResultLayout& layout = program().result;
   device_.clear(StreamId::compute, exchange_.get() + layout.begin, layout.end - layout.begin);
+}
+
+void Executor::clear_exchange() {
+  device_.clear(StreamId::compute, exchange_.get(), program().result.end);
 }
 
 void Executor::request_result() {

@@ -22,7 +22,7 @@ class LoadedProgram : Immovable {
   friend class Executor;
 
   // Does nothing if the kernels already have these addresses.
-  void prepare(RegionBases bases, bool autotunes);
+  void prepare(RegionBases bases, bool autotunes, const HostHandler& on_host);
   void as_compute(const Kernel& work);
 
   Device& device_;
@@ -45,7 +45,7 @@ class Executor : Immovable {
   // The device memory that running `program` takes, beside the State and the arena.
   static std::size_t own_bytes(const compiler::Program& program);
 
-  Executor(Device& device, State& state, Buffer& arena);
+  Executor(Device& device, State& state, Buffer& arena, HostHandler on_host = {});
   ~Executor();
 
   // Makes `loaded` the program that the calls below run. It must be called again after any other
@@ -63,6 +63,14 @@ class Executor : Immovable {
   // Queues the pass over micro-batch `index` of a batch, and no update.
   void enqueue_without_update(int index);
 
+  // These two are `enqueue` for the last pass of a step, with a gap before the update.
+  void enqueue_last_pass() { selected_->last_alone_(); }
+  void enqueue_update();
+
+  // Floats of the exchange region, where the gradients are. Both wait for the work that is queued.
+  std::vector<float> read_exchange(std::size_t offset, Index count);
+  void write_exchange(std::size_t offset, std::span<const float> values);
+
   // As `enqueue`, but it waits for each plan, and gives the spans of its steps.
   std::vector<PlanSpans> run_traced(int index);
 
@@ -73,6 +81,8 @@ class Executor : Immovable {
 
   // Lowers the flags that failed checks have raised.
   void clear_faults();
+  // Also sets all gradients to zero.
+  void clear_exchange();
 
   // Results are taken in the order in which they were requested, each with its own program.
   void request_result();
@@ -96,6 +106,7 @@ class Executor : Immovable {
   Device& device_;
   State& state_;
   Buffer& arena_;
+  const HostHandler on_host_;
   Buffer exchange_{device_, MemoryKind::exchange}, inputs_{device_, MemoryKind::device};
   Buffer derived_{device_, MemoryKind::device}, host_{device_, MemoryKind::pinned};
   std::vector<InputSlot> input_slots_;

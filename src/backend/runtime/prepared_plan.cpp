@@ -15,7 +15,14 @@ using compiler::TensorId;
 
 namespace {
 
-Kernel prepare(Device& device, const compiler::Node& node, const Arguments& arguments) {
+Kernel prepare(Device& device, const compiler::Node& node, const Arguments& arguments,
+               const HostHandler& on_host) {
+  if (const auto* call = node.as<ops::HostCall>()) {
+    return [&device, call, arguments, on_host] {
+      device.synchronize();
+      on_host(*call, arguments);
+    };
+  }
   const auto* copy = node.as<ops::Copy>();
   if (copy == nullptr) return device.prepare(*node.op, arguments, node.stream);
   return [&device, stream = node.stream, to = arguments.out(0), from = arguments.in(0), copy] {
@@ -92,14 +99,14 @@ Arguments arguments_of(const compiler::Plan& plan, const Step& step, const Regio
 }
 
 PreparedPlan::PreparedPlan(Device& device, const compiler::Plan& plan, const RegionBases& bases,
-                           bool autotunes)
+                           bool autotunes, const HostHandler& on_host)
     : device_(device), plan_(plan), events_(plan.steps.size()) {
   for (const Step& step : plan.steps) {
     kernels_.push_back(with_context(fmt::format("layer \"{}\"", step.node.label.layer), [&] {
       if (step.sweep.steps != 1) return prepare_sweep(device, plan, step, bases);
       Arguments arguments = arguments_of(plan, step, bases);
       arguments.autotunes = autotunes;
-      return counted_as_exchange(device, step.node, prepare(device, step.node, arguments));
+      return counted_as_exchange(device, step.node, prepare(device, step.node, arguments, on_host));
     }));
     note_progress();
     for (const std::size_t awaited : step.waits) events_[awaited] = device.make_event();

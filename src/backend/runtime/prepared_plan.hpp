@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/runtime/device.hpp"
+#include "compiler/ops/host.hpp"
 #include "compiler/plan/plan.hpp"
 
 namespace learner::backend {
@@ -43,11 +44,15 @@ compiler::Arguments arguments_of(const compiler::Plan& plan, const compiler::Ste
 bool awaits_exchange(const compiler::Plan& plan, compiler::StreamId stream,
                      const std::vector<std::size_t>& steps);
 
+// Carries out a plan's HostCall, on the thread that queues the plan. The device has finished the
+// work before it.
+using HostHandler = std::function<void(const ops::HostCall&, const compiler::Arguments&)>;
+
 // A plan with its kernels and events. Launching it allocates and decides nothing.
 class PreparedPlan {
  public:
   PreparedPlan(Device& device, const compiler::Plan& plan, const RegionBases& bases,
-               bool autotunes = true);
+               bool autotunes = true, const HostHandler& on_host = {});
 
   // The device is counting its time as compute; waits for other ranks count as exchange.
   void enqueue();

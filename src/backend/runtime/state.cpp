@@ -33,25 +33,28 @@ State::State(Device& device, const compiler::ParameterTable& table,
       table_(table),
       layout_(layout),
       weights_(device.allocate(layout.bytes, MemoryKind::device)),
-      history_(device.allocate(layout.history_bytes(), MemoryKind::device)) {
+      history_(device.allocate(layout.history_bytes(), MemoryKind::device)),
+      written_at_(table.parameters.size()) {
   device.clear(StreamId::compute, weights_.get(), layout.bytes);
   device.clear(StreamId::compute, history_.get(), layout.history_bytes());
   write_loss_scale({});
 }
 
-void State::download(void* to, const std::byte* from, std::size_t bytes) const {
-  // A copy to ordinary memory blocks, and only synchronize has a deadline.
-  device_.synchronize();
-  device_.copy(StreamId::compute, to, from, bytes);
-  device_.synchronize();
-}
-
 std::vector<float> State::read(Part part, ParameterId id) const {
   if (part == Part::average && !holds(part, id)) part = Part::weights;
-  std::vector<float> values(element_count(table_.parameters.at(id).shape));
-  if (!holds(part, id)) return values;
-  download(values.data(), memory(part) + layout_.offsets[id], values.size() * sizeof(float));
-  return unpack(reinterpret_cast<const std::byte*>(values.data()), id);
+  if (holds(part, id)) return read_from(memory(part), id);
+  return std::vector<float>(element_count(table_.parameters.at(id).shape));
+}
+
+std::vector<float> State::read(const HeldWeights& held, ParameterId id) const {
+  return read_from((held.copy_ ? held.copy_ : weights_).get(), id);
+}
+
+std::vector<float> State::read_from(const std::byte* region, ParameterId id) const {
+  const compiler::Parameter& parameter = table_.parameters.at(id);
+  std::vector<float> values(element_count(parameter.shape));
+  download(device_, values.data(), region + layout_.offsets[id], values.size() * sizeof(float));
+  return compiler::to_caffe_order(std::move(values), parameter.shape, parameter.layout);
 }
 
 std::vector<float> State::unpack(const std::byte* values, ParameterId id) const {
@@ -66,17 +69,57 @@ void State::restart_average() {
     device_.copy(StreamId::compute, memory(Part::average), weights_.get(), layout_.average_bytes);
 }
 
-void State::swap_with_average() {
+void State::swap_weights(std::byte* other, std::size_t bytes) {
   constexpr std::size_t kSwappedBytes = std::size_t{1} << 20;
-  if (layout_.average_bytes == 0) return;
   if (!swapped_piece_) swapped_piece_ = device_.allocate(kSwappedBytes, MemoryKind::device);
-  for (std::size_t done = 0; done < layout_.average_bytes; done += kSwappedBytes) {
-    const std::size_t bytes = std::min(kSwappedBytes, layout_.average_bytes - done);
-    device_.copy(StreamId::compute, swapped_piece_.get(), weights_.get() + done, bytes);
-    device_.copy(StreamId::compute, weights_.get() + done, memory(Part::average) + done, bytes);
-    device_.copy(StreamId::compute, memory(Part::average) + done, swapped_piece_.get(), bytes);
+  for (std::size_t done = 0; done < bytes; done += kSwappedBytes) {
+    const std::size_t piece = std::min(kSwappedBytes, bytes - done);
+    device_.copy(StreamId::compute, swapped_piece_.get(), weights_.get() + done, piece);
+    device_.copy(StreamId::compute, weights_.get() + done, other + done, piece);
+    device_.copy(StreamId::compute, other + done, swapped_piece_.get(), piece);
   }
-  ++version_;
+}
+
+void State::swap_with_average() {
+  if (layout_.average_bytes == 0) return;
+  prepare_change();
+  swap_weights(memory(Part::average), layout_.average_bytes);
+  note_change();
+}
+
+std::shared_ptr<const State::HeldWeights> State::hold_weights() {
+  if (!present_) present_ = std::make_shared<HeldWeights>();
+  present_->version_ = version_;
+  return present_;
+}
+
+void State::prepare_change() {
+  if (present_.use_count() <= 1) return;
+  // The memory of a copy that nobody holds any more is used again.
+  std::erase_if(earlier_, [&](const std::shared_ptr<HeldWeights>& held) {
+    if (held.use_count() == 1) present_->copy_ = std::move(held->copy_);
+    return held.use_count() == 1;
+  });
+  if (!present_->copy_) present_->copy_ = device_.allocate(layout_.bytes, MemoryKind::device);
+  device_.copy(StreamId::compute, present_->copy_.get(), weights_.get(), layout_.bytes);
+  earlier_.push_back(std::move(present_));
+}
+
+void State::with_weights(const HeldWeights& held, const std::function<void()>& action) {
+  if (!held.copy_) return action();
+  std::uint64_t other_version = held.version_;
+  const auto swap = [&] {
+    swap_weights(held.copy_.get(), layout_.bytes);
+    std::swap(version_, other_version);
+  };
+  swap();
+  try {
+    action();
+  } catch (const std::exception&) {
+    swap();
+    throw;
+  }
+  swap();
 }
 
 void State::mark_weights() {
@@ -88,39 +131,37 @@ void State::write(Part part, ParameterId id, std::vector<float> values) {
   const compiler::Parameter& parameter = table_.parameters.at(id);
   CHECK_EQ(std::ssize(values), element_count(parameter.shape));
   if (!holds(part, id)) return;
-  ++version_;
+  if (part == Part::weights) {
+    prepare_change();
+    written_at_[id] = version_ = ++newest_version_;
+  }
   values = compiler::to_stored_order(std::move(values), parameter.shape, parameter.layout);
-  device_.copy(StreamId::compute, memory(part) + layout_.offsets[id], values.data(),
-               values.size() * sizeof(float));
-  device_.synchronize();
+  upload(device_, memory(part) + layout_.offsets[id], values.data(), values.size() * sizeof(float));
 }
 
 void State::write_cosines(std::vector<float> cosines) {
   cosines.resize(table_.parameters.size());
   std::vector<float> stored(layout_.learned.size());
   for (std::size_t i = 0; i < stored.size(); ++i) stored[i] = cosines[layout_.learned[i]];
-  device_.copy(StreamId::compute, history_.get() + layout_.cosines_offset(), stored.data(),
-               stored.size() * sizeof(float));
-  device_.synchronize();
+  upload(device_, history_.get() + layout_.cosines_offset(), stored.data(),
+         stored.size() * sizeof(float));
 }
 
 ops::LossScale State::loss_scale() const {
   ops::LossScale scale;
-  download(&scale, history_.get() + layout_.loss_scale_offset(), sizeof(scale));
+  download(device_, &scale, history_.get() + layout_.loss_scale_offset(), sizeof(scale));
   return scale;
 }
 
 void State::write_loss_scale(const ops::LossScale& scale) {
-  device_.copy(StreamId::compute, history_.get() + layout_.loss_scale_offset(), &scale,
-               sizeof(scale));
-  device_.synchronize();
+  upload(device_, history_.get() + layout_.loss_scale_offset(), &scale, sizeof(scale));
 }
 
 std::uint64_t State::checksum() const {
   std::string piece;
   return checksum_in_pieces(layout_.bytes, [&](std::size_t offset, std::size_t bytes) {
     piece.resize(bytes);
-    download(piece.data(), weights_.get() + offset, bytes);
+    download(device_, piece.data(), weights_.get() + offset, bytes);
     return std::string_view(piece);
   });
 }

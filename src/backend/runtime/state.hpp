@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "backend/runtime/device.hpp"
@@ -13,6 +14,14 @@ class State {
  public:
   // The average of a parameter that has none is its weights.
   enum class Part { weights, history, second_history, average };
+
+  // The weights as they were at one moment. They are copied only if they change while it is held.
+  class HeldWeights {
+    friend class State;
+
+    Memory copy_;
+    std::uint64_t version_ = 0;
+  };
 
   State(Device& device, const compiler::ParameterTable& table, const compiler::StateLayout& layout);
 
@@ -45,7 +54,18 @@ class State {
 
   // It changes whenever the weights do, so that what was derived from them can be made again.
   std::uint64_t version() const { return version_; }
-  void note_update() { ++version_; }
+  // The same for one parameter.
+  std::uint64_t version_of(compiler::ParameterId id) const {
+    return std::max(written_at_[id], changed_at_);
+  }
+  // Call these before and after queueing any other work that changes the weights.
+  void prepare_change();
+  void note_change() { changed_at_ = version_ = ++newest_version_; }
+
+  std::shared_ptr<const HeldWeights> hold_weights();
+  std::vector<float> read(const HeldWeights& held, compiler::ParameterId id) const;
+  // Puts those weights in place while `action` runs, which must not change them.
+  void with_weights(const HeldWeights& held, const std::function<void()>& action);
 
   // Of all the parameters.
   std::uint64_t checksum() const;
@@ -55,7 +75,8 @@ class State {
 
   // From a parameter's place in host memory, into Caffe's order.
   std::vector<float> unpack(const std::byte* values, compiler::ParameterId id) const;
-  void download(void* to, const std::byte* from, std::size_t bytes) const;
+  std::vector<float> read_from(const std::byte* region, compiler::ParameterId id) const;
+  void swap_weights(std::byte* other, std::size_t bytes);
   bool holds(Part part, compiler::ParameterId id) const {
     if (part == Part::average) return layout_.offsets[id] < layout_.average_bytes;
     return part == Part::weights ||
@@ -69,7 +90,10 @@ class State {
   Memory history_;
   Memory marked_weights_;
   Memory swapped_piece_;
-  std::uint64_t version_ = 0;
+  std::uint64_t version_ = 0, newest_version_ = 0, changed_at_ = 0;
+  std::vector<std::uint64_t> written_at_;  // By parameter.
+  std::shared_ptr<HeldWeights> present_;
+  std::vector<std::shared_ptr<HeldWeights>> earlier_;
 };
 
 // A State as it was at one moment, in host memory. Any thread may read it while the State goes on.

@@ -45,12 +45,9 @@ bool is_slip_for(const std::string& typed, const std::string& known) {
 const std::map<std::string, std::string>& refused_types() {
   static const std::string own = "it is specific to one project's fork of Caffe";
   static const std::map<std::string, std::string> types{
-      {"Python", "build it from other layers, or prepare its data as HDF5"},
-      {"MemoryData", "use Input, or HDF5Data for data of your own"},
       {"WindowData", "crop the windows to image files, and use ImageData"},
       {"Filter", "shapes cannot depend on the data; give unwanted samples the loss's ignore_label"},
       {"VideoData", "store the clips as HDF5, and use HDF5Data"},
-      {"ROIPooling", own},
       {"ScaleTanH", own},
       {"PairwiseLoss", own}};
   return types;

@@ -4,6 +4,7 @@
 // other code compares a type's name.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@
 
 namespace learner::caffe {
 
+class HostLayer;
 class Layer;
 struct LayerSpec;
 
@@ -97,6 +99,10 @@ struct LayerType {
   bool takes_mixed_labels = false;  // It knows what to do with the labels of mixup and cutmix.
   // Takes defaults for a test net's layer from the solver.
   void (*inherit)(caffe::LayerParameter&, const caffe::SolverParameter&) = nullptr;
+  // Set for a layer that runs on the host.
+  std::shared_ptr<HostLayer> (*make_host)(const LayerSpec&) = nullptr;
+  // The value of a top that Caffe fills only once, so that a script may write others into it.
+  std::optional<float> (*constant_top)(const caffe::LayerParameter&, int top) = nullptr;
 };
 
 constexpr LayerType::Count kSome{1, LayerType::kAny};

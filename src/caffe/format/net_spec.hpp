@@ -25,6 +25,8 @@ struct LayerSpec {
   Role role() const { return type().role; }
   std::optional<Classifier> classifier() const;
   bool reads_streams() const { return type().source && type().source->reads_streams(); }
+  // Whether it is a host layer that gives samples, as a Python data layer does.
+  bool feeds_from_host() const { return type().make_host != nullptr && param.bottom().empty(); }
 
   // `net.prototxt:41: layer "conv2"`.
   std::string where(const std::string& field = "") const;
@@ -51,6 +53,14 @@ struct NetSpec {
 // works in place.
 struct TopId {
   auto operator<=>(const TopId&) const = default;
+
+  std::size_t layer;
+  int index;
+};
+
+// A bottom of a layer. Unlike the top that it reads, it has the gradient of that layer alone.
+struct BottomId {
+  auto operator<=>(const BottomId&) const = default;
 
   std::size_t layer;
   int index;

@@ -104,11 +104,8 @@ TensorId offset_cost(const Layer& layer, const ops::AnchorTargets& targets) {
       ops::in_fp32(graph, ops::reshape(graph, layer.bottom(0), graph[targets.offsets].shape));
   const TensorId errors =
       ops::multiply(graph, ops::add(graph, found, targets.offsets, 1, -1), targets.matched);
-  // With c the error or the nearer of -1 and 1, smooth L1 is c * (error - c / 2).
-  const TensorId near = layer.param().multibox_loss_param().loc_loss_type() == Loss::L2
-                            ? errors
-                            : ops::unary(graph, errors, {ops::UnaryOp::Kind::clip, -1, 1});
-  return ops::total(graph, ops::multiply(graph, near, ops::add(graph, errors, near, 1, -0.5F)));
+  const bool is_smooth = layer.param().multibox_loss_param().loc_loss_type() != Loss::L2;
+  return ops::total(graph, ops::huber_terms(graph, errors, is_smooth ? 1 : INFINITY));
 }
 
 // The sum over each anchor's classes.

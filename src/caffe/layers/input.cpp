@@ -55,6 +55,13 @@ void dummy_data_layer(Layer& layer) {
   }
 }
 
+std::optional<float> dummy_constant(const caffe::LayerParameter& param, int top) {
+  const auto& fillers = param.dummy_data_param().data_filler();
+  if (fillers.empty()) return 0;
+  const caffe::FillerParameter& filler = fillers[fillers.size() == 1 ? 0 : top];
+  return filler.type() == "constant" ? std::optional(filler.value()) : std::nullopt;
+}
+
 void parameter_layer(Layer& layer) {
   const caffe::ParameterParameter& param = layer.param().parameter_param();
   layer.add_top(layer.weights(to_shape(param.shape()), param.filler(), "parameter_param.filler"));
@@ -65,7 +72,8 @@ const RegisterLayer kInput(
 const RegisterLayer kDummyData({.name = "DummyData",
                                 .emit = dummy_data_layer,
                                 .bottoms = {0, 0},
-                                .tops = {1, LayerType::kAny}});
+                                .tops = {1, LayerType::kAny},
+ .constant_top = dummy_constant});
 const RegisterLayer kParameter({.name = "Parameter", .emit = parameter_layer, .bottoms = {0, 0}});
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "caffe/layers/host_layer.hpp"
 #include "caffe/layers/settings.hpp"
 #include "compiler/ops/layout.hpp"
 
@@ -108,7 +109,22 @@ void Layer::treats_samples(NetGraph::SampleUse treatment) const {
 
 TensorId Layer::weights(const Shape& shape, const caffe::FillerParameter& filler,
                         const std::string& field, Layout layout) {
-  const TensorId tensor = declare(filled(shape, filler, field, layout)).tensor;
+  return learned(filled(shape, filler, field, layout));
+}
+
+TensorId Layer::weights(LiveArray& start) {
+  check_shape(start.shape());
+  Parameter parameter{.name = {}, .shape = start.shape()};
+  if (!context_.is_rebuild)
+    parameter.fill = [blob = start.copy()](const Random&) { return blob->values; };
+  return learned(std::move(parameter));
+}
+
+TensorId Layer::learned(Parameter parameter) {
+  const Shape shape = parameter.shape;
+  const Layout layout = parameter.layout;
+  TensorId tensor = declare(std::move(parameter)).tensor;
+  if (index() < context_.request.first_differentiated) tensor = ops::stop_gradient(graph(), tensor);
   // A shared blob keeps its owner's shape and layout.
   return ops::to_layout(graph(), ops::reshape(graph(), tensor, shape), layout);
 }
@@ -209,6 +225,41 @@ void Layer::add_input(const Shape& shape) {
 const Blob& Layer::file_blob(const std::function<Blob()>& read) const {
   return *(context_.net.layers.back().file_blob =
                context_.is_rebuild ? twin_->file_blob : std::make_shared<const Blob>(read()));
+}
+
+HostLayer& Layer::host() const {
+  std::shared_ptr<HostLayer>& host = context_.net.layers.back().host;
+  if (context_.is_rebuild) {
+    host = twin_->host;
+    if (!context_.request.reshapes_host_layers) return *host;
+    for (std::size_t i = 0; i < bottoms_.size(); ++i) host->bottoms[i]->reshape(shape(i));
+  } else {
+    host = spec().type().make_host(spec());
+    for (std::size_t i = 0; i < bottoms_.size(); ++i)
+      host->bottoms.push_back(std::make_shared<LiveBlob>(shape(i)));
+    for (int i = 0; i < param().top_size(); ++i) {
+      const bool in_place = i < param().bottom_size() && param().bottom(i) == param().top(i);
+      host->tops.push_back(in_place ? host->bottoms[i] : std::make_shared<LiveBlob>());
+    }
+    host->setup();
+  }
+  host->reshape();
+  return *host;
+}
+
+std::vector<Shape> Layer::host_top_shapes() const {
+  const NetRequest& request = context_.request;
+  std::vector<Shape> shapes;
+  for (int i = 0; i < param().top_size(); ++i) {
+    const auto asked = request.host_tops.find({index(), i});
+    if (!context_.is_rebuild || request.reshapes_host_layers) {
+      shapes.push_back(context_.net.layers.back().host->tops[i]->data->shape());
+    } else {
+      shapes.push_back(asked != request.host_tops.end() ? asked->second
+                                                        : context_.owner->top({index(), i})->shape);
+    }
+  }
+  return shapes;
 }
 
 RecordFormat Layer::describe_data() const {

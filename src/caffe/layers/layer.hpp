@@ -11,6 +11,8 @@
 
 namespace learner::caffe {
 
+class LiveArray;
+
 // What the layers of one net share while it is built.
 struct NetContext {
   NetGraph& net;
@@ -31,6 +33,7 @@ class Layer {
 
   const caffe::LayerParameter& param() const { return spec().param; }
   const LayerSpec& spec() const { return context_.net.layers.back().spec; }
+  std::size_t index() const { return context_.net.layers.size() - 1; }
   Graph& graph() const { return context_.net.graph; }
   bool is_training() const { return param().phase() == caffe::TRAIN; }
 
@@ -65,6 +68,8 @@ class Layer {
   // Declares the layer's next blob. `field` is the filler's, for messages.
   TensorId weights(const Shape& shape, const caffe::FillerParameter& filler,
                    const std::string& field, Layout layout = Layout::plain);
+  // The same for a host layer's blob, which starts with the values that it has now.
+  TensorId weights(LiveArray& start);
   // Like `weights`, for a blob that the solver never changes, whatever its `param` says.
   TensorId frozen_weights(const Shape& shape, const caffe::FillerParameter& filler,
                           const std::string& field);
@@ -93,6 +98,10 @@ class Layer {
   // involves all ranks, and a later build may run on one rank only.
   const Blob& file_blob(const std::function<Blob()>& read) const;
 
+  // For host layers. Only the first build makes the object, and sets it up.
+  HostLayer& host() const;
+  std::vector<Shape> host_top_shapes() const;
+
   // For layers that read records.
   RecordFormat describe_data() const;
   void add_data(DataInputs inputs) const;
@@ -119,8 +128,8 @@ class Layer {
   }
 
  private:
-  std::size_t index() const { return context_.net.layers.size() - 1; }
   TopId top_behind(int bottom) const;
+  TensorId learned(compiler::Parameter parameter);
   Graph::ParameterUse declare(compiler::Parameter parameter);
   compiler::ParameterId find_or_add(compiler::Parameter parameter,
                                     const caffe::ParamSpec& settings);

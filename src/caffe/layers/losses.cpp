@@ -32,14 +32,14 @@ void add_quotient(Layer& layer, TensorId terms, TensorId divisor) {
   layer.add_top(ops::multiply(graph, ops::total(graph, terms), ops::power(graph, divisor, -1)));
 }
 
-// The second bottom, in the shape of the first.
-TensorId counterpart(const Layer& layer) {
-  if (element_count(layer.shape(0)) != element_count(layer.shape(1)) ||
-      samples(layer) != compiler::ChannelSplit(layer.shape(1)).outer) {
+// Another bottom, in the shape of the first.
+TensorId counterpart(const Layer& layer, std::size_t bottom = 1) {
+  if (element_count(layer.shape(0)) != element_count(layer.shape(bottom)) ||
+      samples(layer) != compiler::ChannelSplit(layer.shape(bottom)).outer) {
     fail("its bottoms of shapes {} and {} need the same batch size and number of values",
-         to_string(layer.shape(0)), to_string(layer.shape(1)));
+         to_string(layer.shape(0)), to_string(layer.shape(bottom)));
   }
-  return ops::reshape(layer.graph(), layer.bottom(1), layer.shape(0));
+  return ops::reshape(layer.graph(), layer.bottom(bottom), layer.shape(0));
 }
 
 TensorId differences(const Layer& layer) {
@@ -79,6 +79,20 @@ void euclidean_layer(Layer& layer) {
 void l1_layer(Layer& layer) {
   const TensorId distances = ops::unary(layer.graph(), differences(layer), {Unary::abs});
   add_mean_over_samples(layer, weighted(layer, distances), 1);
+}
+
+void smooth_l1_layer(Layer& layer) {
+  Graph& graph = layer.graph();
+  const float sigma =
+      Layer::positive("smooth_l1_loss_param.sigma", layer.param().smooth_l1_loss_param().sigma());
+  const auto times_bottom = [&](TensorId x, std::size_t bottom) {
+    if (bottom >= layer.bottoms().size()) return x;
+    return ops::multiply(graph, x,
+                         ops::in_fp32(graph, ops::stop_gradient(graph, counterpart(layer, bottom))));
+  };
+  const TensorId terms =
+      ops::huber_terms(graph, times_bottom(differences(layer), 2), 1 / (sigma * sigma));
+  add_mean_over_samples(layer, times_bottom(terms, 3), sigma * sigma);
 }
 
 void mean_absolute_error_layer(Layer& layer) {
@@ -266,6 +280,7 @@ LayerType loss(LayerType type) {
 
 const RegisterLayer kEuclidean(loss({"EuclideanLoss", euclidean_layer, {2, 3}}));
 const RegisterLayer kL1(loss({"L1Loss", l1_layer, {2, 3}}));
+const RegisterLayer kSmoothL1(loss({"SmoothL1Loss", smooth_l1_layer, {2, 4}}));
 const RegisterLayer kMeanAbsoluteError({.name = "MeanAbsoluteError",
                                         .emit = mean_absolute_error_layer,
                                         .bottoms = {2, 2},

@@ -82,15 +82,16 @@ class NetBuilder {
     net_.name = spec.name;
     net_.origin = spec.origin;
     net_.settings = spec.settings;
-    if (request_.has_probes || !request_.has_outputs)
+    if (request_.has_probes || !request_.has_outputs || !request_.lists_outputs)
       net_.settings.set_debug_info(request_.has_probes);
     graph_.batch = batch_of(spec);
+    for (const BottomId id : request_.fetched_bottom_gradients) watched_[id] = TensorId::none;
     for (const LayerSpec& layer : spec.layers) {
-      net_.layers.push_back({layer, must_run(net_.layers.size(), layer)});
+      net_.layers.push_back({layer, request_.computes(net_.layers.size(), layer)});
       within_layer(layer, [&] { add_layer(); });
     }
     graph_.label = {"outputs"};
-    if (request_.has_outputs) declare_outputs();
+    if (request_.has_outputs && request_.lists_outputs) declare_outputs();
     declare_fetches();
     declare_gradients();
   }
@@ -104,17 +105,10 @@ class NetBuilder {
 
   bool is_given(TopId id) const { return request_.inputs.contains(id); }
 
-  bool must_run(std::size_t index, const LayerSpec& layer) const {
-    bool is_replaced = !layer.param.top().empty();
-    for (int i = 0; i < layer.param.top_size(); ++i)
-      is_replaced = is_replaced && is_given({index, i});
-    return request_.runs(index) && !is_replaced;
-  }
-
   // The file's batch size, unless all samples come from the caller.
   Index batch_of(const NetSpec& spec) const {
     for (std::size_t i = 0; i < spec.layers.size(); ++i) {
-      if (spec.layers[i].role() == Role::source && must_run(i, spec.layers[i]))
+      if (spec.layers[i].role() == Role::source && request_.computes(i, spec.layers[i]))
         return batch_size(spec);
     }
     if (request_.inputs.empty() || request_.inputs.begin()->second.empty()) return batch_size(spec);
@@ -164,6 +158,8 @@ class NetBuilder {
           stops == 0 || param.propagate_down(i) || net_.settings.force_backward();
       TensorId x = propagates ? blob.tensor : ops::stop_gradient(graph_, blob.tensor);
       if (net_.settings.debug_info()) x = ops::branch(graph_, x);
+      if (const BottomId id{net_.layers.size() - 1, i}; watched_.contains(id))
+        x = watched_[id] = ops::branch(graph_, x);
       // A function of a whole batch's value, such as a Dice loss, differs from the mean of that
       // function over the ranks.
       if (param.phase() == caffe::TRAIN && graph_[x].shape.empty() &&
@@ -282,12 +278,16 @@ class NetBuilder {
       const LayerSpec& layer = net_.layers[fetch.top.layer].spec;
       graph_.label = {layer.param.name()};
       within_layer(layer, [&] {
-        const TensorId values =
-            ops::to_layout(graph_, fetched_values(graph_, top.tensor, fetch), Layout::plain);
-        graph_.outputs.push_back({top.name, values, 0, true});
-        net_.fetched_shapes.push_back(graph_[values].shape);
+        add_fetched(top.name, fetched_values(graph_, top.tensor, fetch));
       });
     }
+    if (!request_.fetches_statistics) return;
+    for (const Graph::RunningSum& sum : graph_.running_sums) add_fetched("statistics", sum.value);
+  }
+
+  void add_fetched(const std::string& name, TensorId tensor) {
+    graph_.outputs.push_back({name, ops::to_layout(graph_, tensor, Layout::plain), 0, true});
+    net_.fetched_shapes.push_back(graph_[tensor].shape);
   }
 
   void declare_gradients() {
@@ -298,6 +298,8 @@ class NetBuilder {
     }
     for (const TopId id : request_.fetched_gradients)
       graph_.differentiated.push_back(wanted_top(id).tensor);
+    for (const BottomId id : request_.fetched_bottom_gradients)
+      graph_.differentiated.push_back(watched_.at(id));
     for (const compiler::ParameterId id : request_.fetched_parameter_gradients)
       graph_.differentiated.push_back(context_.parameter_tensors.at(id));
     for (const TensorId id : graph_.differentiated) net_.fetched_shapes.push_back(graph_[id].shape);
@@ -308,6 +310,7 @@ class NetBuilder {
   NetGraph& net_ = context_.net;
   Graph& graph_ = net_.graph;
   std::map<std::string, Named> blobs_;
+  std::map<BottomId, TensorId> watched_;  // The bottoms whose gradients are fetched.
   std::set<std::string> metrics_;  // The names of their tops.
 };
 
@@ -327,6 +330,13 @@ NetGraph build_graph(const NetSpec& spec, const DescribeData& describe_data,
 }
 
 }  // namespace
+
+bool NetRequest::computes(std::size_t layer, const LayerSpec& spec) const {
+  bool is_replaced = !spec.param.top().empty();
+  for (int i = 0; i < spec.param.top_size(); ++i)
+    is_replaced = is_replaced && inputs.contains({layer, i});
+  return runs(layer) && !is_replaced;
+}
 
 const NetGraph::Top* NetGraph::top(TopId id) const {
   const auto found = std::ranges::lower_bound(tops, id, {}, &Top::id);

@@ -67,6 +67,8 @@ struct NetRequest {
   auto operator<=>(const NetRequest&) const = default;
 
   bool runs(std::size_t layer) const { return layers.empty() || layers[layer]; }
+  // Whether a layer runs, and has a top that the caller does not give.
+  bool computes(std::size_t layer, const LayerSpec& spec) const;
 
   Index batch = 0;  // Overrides the file's batch size, unless it is 0.
   // For each source layer, overrides the size of its first record.
@@ -75,13 +77,22 @@ struct NetRequest {
   std::vector<bool> layers = {};       // The layers that run; all if it is empty.
   std::vector<Fetch> fetched = {};
   bool has_outputs = true;  // If false, the net has no loss, and returns only what is fetched.
+  bool lists_outputs = true;  // If false, it returns only its loss and what is fetched.
   bool has_probes = false;  // As with debug_info.
+  // Fetches what this batch adds to each of the graph's running sums, after the values.
+  bool fetches_statistics = false;
+
+  // The tops of host layers whose shapes are not those of the first build.
+  std::map<TopId, Shape> host_tops = {};
+  bool reshapes_host_layers = false;  // The build asks each host layer for those shapes instead.
 
   // The objective is the loss, plus each of these tops times a gradient that the caller gives.
   std::vector<TopId> given_gradients = {};
-  // The gradients are fetched last: first those of these tops, and then those of the parameters.
+  // The gradients are fetched last: those of these tops, of these bottoms, and of the parameters.
   std::vector<TopId> fetched_gradients = {};
+  std::vector<BottomId> fetched_bottom_gradients = {};
   std::vector<compiler::ParameterId> fetched_parameter_gradients = {};
+  std::size_t first_differentiated = 0;  // Earlier layers add nothing to a parameter's gradient.
 };
 
 // A net's forward graph, and how its layers and blobs map to that graph.
@@ -106,6 +117,7 @@ struct NetGraph {
     std::size_t first_recording = 0, recordings = 0;
     std::optional<Metric> metric = {};
     std::shared_ptr<const Blob> file_blob = {};
+    std::shared_ptr<HostLayer> host = {};
   };
 
   struct Top {

@@ -3,8 +3,10 @@
 #include "caffe/layers/settings.hpp"
 #include "compiler/ops/broadcasting.hpp"
 #include "compiler/ops/concat.hpp"
+#include "compiler/ops/labels.hpp"
 #include "compiler/ops/layout.hpp"
 #include "compiler/ops/loss_terms.hpp"
+#include "compiler/ops/roi_pooling.hpp"
 #include "compiler/ops/unary.hpp"
 
 namespace learner::caffe {
@@ -175,10 +177,33 @@ void spp_layer(Layer& layer) {
   layer.add_top(ops::concat(graph, levels, 1));
 }
 
+void roi_pooling_layer(Layer& layer) {
+  const caffe::ROIPoolingParameter& param = layer.param().roi_pooling_param();
+  Graph& graph = layer.graph();
+  require_image(layer);
+  if (param.pooled_h() == 0 || param.pooled_w() == 0)
+    Layer::fail("roi_pooling_param", "it needs a pooled_h and a pooled_w above 0");
+  const Shape& shape = layer.shape(1);
+  if (shape.empty() || element_count(shape) != shape[0] * ops::RoiGeometry::kRoiValues)
+    fail("its second bottom has shape {}, but needs five values for each region", to_string(shape));
+  layer.treats_samples(NetGraph::SampleUse::coupled);
+  const TensorId rois =
+      ops::reshape(graph, layer.bottom(1), {shape[0], ops::RoiGeometry::kRoiValues});
+  const Index images = layer.shape(0)[0];
+  ops::check_indices(graph, ops::slice(graph, rois, 1, 0, 1), images, std::nullopt,
+                     layer.spec().where() + ": a region's image",
+                     fmt::format("is not among the {} of the batch", images));
+  layer.add_top(
+      ops::roi_pool(graph, layer.bottom(0), rois, param.pooled_h(), param.pooled_w(),
+                    Layer::positive("roi_pooling_param.spatial_scale", param.spatial_scale())));
+}
+
 const RegisterLayer kPooling({.name = "Pooling",
                               .emit = pooling_layer,
                               .tops = {1, 2},
                               .alias = LayerType::Alias{"NdPooling"}});
+const RegisterLayer kRoiPooling(
+    {.name = "ROIPooling", .emit = roi_pooling_layer, .bottoms = {2, 2}});
 const RegisterLayer kSpp({.name = "SPP", .emit = spp_layer});
 
 }  // namespace

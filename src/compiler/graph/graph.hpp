@@ -171,6 +171,7 @@ class Graph {
   TensorId pass_values = TensorId::none;
   TensorId error_flag = TensorId::none;  // One float, which a failed Check sets.
   TensorId objective = TensorId::none;   // The weighted sum of the losses, if there are any.
+  TensorId loss_scale = TensorId::none;  // The factor in all gradients, if they are scaled.
   std::vector<ParameterUse> parameters;
   std::vector<RunningSum> running_sums;
   std::vector<RecurrentState> recurrent_state;

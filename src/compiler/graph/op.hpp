@@ -100,6 +100,8 @@ struct OpTraits {
   // Ordinary inputs can give results beyond the range of fp16, so its operands never have that
   // type.
   bool has_wide_range = false;
+  // It runs in every pass, even if nothing reads its outputs.
+  bool has_side_effects = false;
 };
 
 // An immutable description of one computation. Its tensors are in the Node that holds it.

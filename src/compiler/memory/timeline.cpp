@@ -27,7 +27,8 @@ bool may_change(const Graph& graph, TensorId id) {
 // Batch statistics are small and are kept, so that no rank has to ask the others for them again.
 bool is_repeatable(const Graph& graph, const Node& node) {
   const auto lasts = [&](TensorId id) { return id != TensorId::none && !graph[id].in_arena(); };
-  return !node.op->traits().couples_samples && std::ranges::none_of(node.outputs, lasts) &&
+  const OpTraits traits = node.op->traits();
+  return !traits.couples_samples && !traits.has_side_effects && std::ranges::none_of(node.outputs, lasts) &&
          std::ranges::none_of(node.inputs, [&](TensorId id) { return may_change(graph, id); });
 }
 

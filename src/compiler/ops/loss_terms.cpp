@@ -23,6 +23,13 @@ TensorId logistic_terms(Graph& graph, TensorId x, TensorId targets, std::optiona
                      {x, stop_gradient(graph, targets)});
 }
 
+// With c the error or the nearer of -knee and knee, that is c * (error - c / 2).
+TensorId huber_terms(Graph& graph, TensorId errors, float knee) {
+  const TensorId near =
+      std::isinf(knee) ? errors : unary(graph, errors, {UnaryOp::Kind::clip, -knee, knee});
+  return multiply(graph, near, add(graph, errors, near, 1, -0.5F));
+}
+
 void Logistic::differentiate(Backward& backward) const {
   contribute_by(LogisticGradient{{}, ignored}, backward);
 }

@@ -12,6 +12,8 @@ namespace learner::compiler::ops {
 TensorId in_fp32(Graph& graph, TensorId x);
 // The cross-entropy between sigmoid(x) and a target from 0 to 1.
 TensorId logistic_terms(Graph& graph, TensorId x, TensorId targets, std::optional<float> ignored);
+// Half the square of an error up to `knee`, and beyond it the straight line that continues that.
+TensorId huber_terms(Graph& graph, TensorId errors, float knee);
 
 struct Identity : InFp32 {
   static constexpr const char* kName = "Identity";

@@ -74,8 +74,7 @@ std::vector<std::vector<std::size_t>> by_first_reader(const Graph& graph,
 }  // namespace
 
 void differentiate(Graph& graph, const std::vector<TensorId>& variables, const GradientReady& ready,
-                   const std::vector<TensorId>& watched, const GradientReady& seen,
-                   TensorId loss_scale) {
+                   const std::vector<TensorId>& watched, const GradientReady& seen) {
   if (graph.objective == TensorId::none) return;
   const std::vector<Node> forward = graph.nodes;
   const auto completed_by = by_first_reader(graph, variables);
@@ -84,7 +83,7 @@ void differentiate(Graph& graph, const std::vector<TensorId>& variables, const G
                       std::vector<TensorId>(graph.tensors.size(), TensorId::none)};
   if (!gradients.wanted[slot(graph.objective)]) return;
   gradients.sums[slot(graph.objective)] =
-      loss_scale != TensorId::none ? loss_scale : graph.add_constant({}, std::array{1.0F});
+      graph.loss_scale != TensorId::none ? graph.loss_scale : graph.add_constant({}, std::array{1.0F});
 
   const auto has_gradient = [&](TensorId id) {
     return id != TensorId::none && gradients.sums[slot(id)] != TensorId::none;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "compiler/ops/convolution.hpp"
+#include "compiler/ops/host.hpp"
 #include "compiler/ops/layout.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -85,7 +86,7 @@ class Hoister {
   // Values computed from constants alone are cheap, and may be as large as an activation, so they
   // are not hoisted.
   bool is_steady(const Node& node) const {
-    if (node.op->traits().is_collective) return false;
+    if (node.op->traits().is_collective || node.as<ops::HostCall>() != nullptr) return false;
     bool reads_weights = false;
     for (const TensorId input : node.inputs) {
       if (input == TensorId::none) continue;

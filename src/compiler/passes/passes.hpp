@@ -29,13 +29,12 @@ void fuse_softmax_losses(Graph& graph);
 // Called with a tensor's index in its list, and its gradient.
 using GradientReady = std::function<void(std::size_t, TensorId)>;
 
-// Appends the ops for the gradients of the graph's objective, times `loss_scale` if there is one.
+// Appends the ops for the gradients of the graph's objective, times its `loss_scale` if it has one.
 // `ready` is called as soon as a variable's gradient is complete, so that what it emits runs early;
 // it is not called for a variable on which the objective does not depend. `seen` is the same for
 // those of the `watched` tensors whose gradients the variables need.
 void differentiate(Graph& graph, const std::vector<TensorId>& variables, const GradientReady& ready,
-                   const std::vector<TensorId>& watched, const GradientReady& seen,
-                   TensorId loss_scale = TensorId::none);
+                   const std::vector<TensorId>& watched, const GradientReady& seen);
 
 // Removes the nodes and optional outputs that lead to no write outside the arena.
 void prune(Graph& graph);

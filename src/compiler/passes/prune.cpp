@@ -34,7 +34,7 @@ void prune(Graph& graph) {
   };
   for (std::size_t position = graph.nodes.size(); position-- > 0;) {
     Node& node = graph.nodes[position];
-    if (std::ranges::none_of(node.outputs, is_needed)) {
+    if (std::ranges::none_of(node.outputs, is_needed) && !node.op->traits().has_side_effects) {
       node.op = nullptr;
       continue;
     }

@@ -188,11 +188,10 @@ void emit_gradients(Graph& graph, const StateLayout& state, int passes, ResultLa
                is_first ? keep_between(passes, sum.keep) : sum.keep, is_first);
   }
 
-  TensorId loss_scale = TensorId::none;
   if (result.loss_scale) {
-    loss_scale =
+    graph.loss_scale =
         ops::view(graph, graph.add_range({Region::history, state.loss_scale_offset()}, 1), {});
-    accumulate(graph, loss_scale, *result.loss_scale, 0);
+    accumulate(graph, graph.loss_scale, *result.loss_scale, 0);
   }
 
   std::vector<TensorId> variables;
@@ -213,7 +212,7 @@ void emit_gradients(Graph& graph, const StateLayout& state, int passes, ResultLa
     accumulate_magnitude(graph, gradient, result.probes[probe].gradient, passes);
     result.probes[probe].has_gradient = true;
   };
-  differentiate(graph, variables, store, watched, measure, loss_scale);
+  differentiate(graph, variables, store, watched, measure);
 }
 
 void emit_update(Graph& graph, const ParameterTable& table, const StateLayout& state,

@@ -1,4 +1,5 @@
 #include "distributed/comm/environment.hpp"
+#include "distributed/comm/world.hpp"
 
 #include <fmt/format.h>
 #include <poll.h>
@@ -50,6 +51,22 @@ bool can_read_other_processes() {
 }
 
 }  // namespace
+
+LaunchedPlace launched_place() {
+  const auto number = [](std::initializer_list<const char*> names, int otherwise) {
+    for (const char* name : names) {
+      // Slurm writes "4(x2)" for two hosts of four ranks.
+      if (const char* value = std::getenv(name))
+        return static_cast<int>(std::strtol(value, nullptr, 10));
+    }
+    return otherwise;
+  };
+  if (!World::has_launcher()) return {0, 1, 0, 1};
+  return {number({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}, 0),
+          number({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}, 1),
+          number({"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}, 0),
+          std::max(number({"OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"}, 1), 1)};
+}
 
 bool is_supervised() { return std::getenv(kNoticeVariable) != nullptr; }
 

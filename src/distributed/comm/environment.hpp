@@ -22,6 +22,13 @@ enum class Notice {
   progress_line,  // Its text is the progress line.
 };
 
+// Where the launcher has put this process, as far as that is known before MPI starts.
+struct LaunchedPlace {
+  int rank, size;
+  int rank_on_host, ranks_on_host;
+};
+LaunchedPlace launched_place();
+
 // Whether a `learner` started this job's mpirun.
 bool is_supervised();
 

@@ -118,12 +118,26 @@ void start_mpi_as_guest() {
   on_exit(finalize_at_exit, nullptr);
 }
 
+// MPI_Finalize first deletes the attributes of MPI_COMM_SELF, whoever calls it.
+void leave_before_finalize() {
+  const auto leave = [](MPI_Comm /*comm*/, int /*key*/, void* /*value*/, void* /*extra*/) {
+    for (World* world : std::exchange(live_guests(), {})) world->leave();
+    return MPI_SUCCESS;
+  };
+  static int key = MPI_KEYVAL_INVALID;
+  if (key != MPI_KEYVAL_INVALID) return;
+  mpi::check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, leave, &key, nullptr),
+             "MPI_Comm_create_keyval");
+  mpi::check(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "MPI_Comm_set_attr");
+}
+
 // The program may call MPI while our threads do.
 void join_mpi() {
   int provided = 0;
   MPI_Finalized(&provided);
   if (provided != 0) fail("the program has already called MPI_Finalize");
   if (!has_mpi_started()) start_mpi_as_guest();
+  leave_before_finalize();
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   MPI_Query_thread(&provided);
@@ -252,6 +266,20 @@ World::World(Alone /*tag*/, const World& whole)
       process_(whole.process_),
       host_names_{whole.host_name(whole.rank_)},
       stall_timeout_(whole.stall_timeout()) {}
+
+World::World(Alone /*tag*/) : process_(Process::guest), stall_timeout_(kUsualStallTimeout) {
+  const LaunchedPlace place = launched_place();
+  rank_on_host_ = place.rank_on_host;
+  // A rank that is bound to some of its launcher's cores has those to itself.
+  const CoreSet cores = own_cores();
+  std::vector<CoreSet> cores_on_host(place.ranks_on_host,
+                                     own_processors() == parents_processors() ? cores : CoreSet());
+  cores_on_host.front() = cores;
+  core_share_ = learner::core_share(cores, cores_on_host, core_quota());
+  HostIdentity host;
+  gethostname(host.name.data(), host.name.size() - 1);
+  host_names_ = {host.name.data()};
+}
 
 void World::leave() {
   try {

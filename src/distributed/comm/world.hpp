@@ -33,6 +33,8 @@ class World : Immovable {
  public:
   struct Alone {};
 
+  static constexpr double kUsualStallTimeout = 600;
+
   // Whether learner owns the process, or is a library in another program. A guest never exits: when
   // the job ends, every wait on every rank throws. It starts MPI only if the program has not, and
   // MPI then ends with the process.
@@ -46,9 +48,11 @@ class World : Immovable {
   static std::string library_version();
 
   // Without a launcher there is one rank, and MPI is not initialised.
-  explicit World(double stall_timeout = 600, Process process = Process::own);
+  explicit World(double stall_timeout = kUsualStallTimeout, Process process = Process::own);
   // A job of only this rank, with the threads that it has in the whole job.
   World(Alone tag, const World& whole);
+  // The same for a guest that has not joined its job, and need not.
+  explicit World(Alone tag);
   // Waits for the other ranks. A rank that fails calls end_job instead.
   ~World();
 
@@ -103,6 +107,7 @@ class World : Immovable {
   void abandon(const std::string& message);
   // For a guest whose process is ending: waits for the other ranks, and then uses MPI no more.
   void leave();
+  bool has_left() const { return size_ > 1 && !peers_; }
   // Whether a guest's job has ended. Memory that a message may still use must then never be freed.
   bool has_ended() const;
   void throw_if_ended() const;

@@ -1,0 +1,39 @@
+#include "compiler/ops/host.hpp"
+
+#include "compiler/ops/layout.hpp"
+
+namespace learner::compiler::ops {
+
+std::vector<TensorId> call_host(Graph& graph, std::size_t layer, std::vector<TensorId> inputs,
+                                const std::vector<Shape>& shapes) {
+  HostCall::Params params{layer, {}, shapes};
+  for (TensorId& input : inputs) {
+    input = to_layout(graph, input, Layout::plain);
+    params.inputs.push_back(graph[input].shape);
+  }
+  std::vector<TensorId> outputs;
+  outputs.reserve(shapes.size());
+  for (const Shape& shape : shapes) outputs.push_back(graph.add_tensor(shape));
+  graph.emit(HostCall(std::move(params)), std::move(inputs), outputs);
+  return outputs;
+}
+
+OpTraits HostCall::traits() const {
+  return {.name = params.is_backward ? "HostGradient" : "HostCall",
+          .differentiable = !params.is_backward,
+          .has_side_effects = !params.is_backward};
+}
+
+void HostCall::differentiate(Backward& backward) const {
+  Graph& graph = backward.graph;
+  std::vector<TensorId> given;
+  for (std::size_t i = 0; i < params.outputs.size(); ++i) given.push_back(backward.gradient(i));
+  given.push_back(graph.loss_scale);
+  std::vector<TensorId> gradients;
+  for (std::size_t i = 0; i < params.inputs.size(); ++i)
+    gradients.push_back(backward.wants(i) ? graph.add_like(backward.input(i)) : TensorId::none);
+  graph.emit(HostCall({params.layer, params.inputs, params.outputs, true}), given, gradients);
+  for (std::size_t i = 0; i < gradients.size(); ++i) backward.contribute(i, gradients[i]);
+}
+
+}  // namespace learner::compiler::ops
