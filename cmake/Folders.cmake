@@ -34,9 +34,14 @@ function(learner_folder path)
   set_property(GLOBAL APPEND PROPERTY LEARNER_FOLDER_TARGETS learner_${name})
 endfunction()
 
-# learner_library(NAME PARTS...) links object libraries into a shared one.
+# learner_library(NAME PARTS...) links object libraries into a liblearner.
 function(learner_library name)
   add_library(${name} SHARED)
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME learner)
+  if(NOT SKBUILD)  # A wheel cannot hold the links that go with a version.
+    set_target_properties(${name} PROPERTIES
+      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  endif()
   target_link_libraries(${name} PRIVATE ${ARGN} learner_proto_objects)
   target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions)
   if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)  # A sanitizer's runtime is in the program.

@@ -66,6 +66,13 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, openmpi-bin")
+if(LEARNER_WITH_PYTHON)
+  # The module fits one version of Python, whose shared library `learner` loads for a Python layer.
+  set(python ${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS
+    "${CPACK_DEBIAN_PACKAGE_DEPENDS}, python3, libpython${python}, python3-numpy, python3-protobuf")
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "python3-skimage, python3-pydot")
+endif()
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "bash-completion, dataset-fashion-mnist")
 if(LEARNER_CAFFE_LINK)
   set(CPACK_DEBIAN_PACKAGE_CONFLICTS caffe)

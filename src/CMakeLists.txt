@@ -67,20 +67,20 @@ get_property(library_parts GLOBAL PROPERTY LEARNER_FOLDER_TARGETS)
 list(APPEND library_parts ${kernel_targets})
 set(LEARNER_LIBRARY_PARTS ${library_parts} PARENT_SCOPE)
 learner_library(learner_library ${library_parts})
-set_target_properties(learner_library PROPERTIES OUTPUT_NAME learner EXPORT_NAME learner
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(learner_library PROPERTIES EXPORT_NAME learner)
 target_compile_features(learner_library INTERFACE cxx_std_17)
 
 # The flags are process-wide, so they stay out of the library, and each program has only its own.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(FILTER cli_sources EXCLUDE REGEX "command_line.cpp$")
-learner_folder(cli SOURCES ${cli_sources} cli/programs/learner.cpp LIBRARIES PkgConfig::gflags)
+learner_folder(cli SOURCES ${cli_sources} cli/programs/learner.cpp LIBRARIES PkgConfig::gflags ${CMAKE_DL_LIBS})
 add_library(learner_command_line OBJECT cli/command_line.cpp)
 target_link_libraries(learner_command_line PUBLIC learner_common PkgConfig::gflags)
 target_compile_options(learner_command_line PRIVATE ${LEARNER_WARNINGS})
 file(RELATIVE_PATH shipped_files ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/learner)
 target_compile_definitions(learner_command_line PRIVATE LEARNER_VERSION="${PROJECT_VERSION}")
-target_compile_definitions(learner_cli PRIVATE LEARNER_SHIPPED_FILES="${shipped_files}")
+target_compile_definitions(learner_cli PRIVATE LEARNER_SHIPPED_FILES="${shipped_files}"
+  LEARNER_PYTHON_MODULES="${LEARNER_PYTHON_MODULES_FROM_PROGRAMS}" LEARNER_BUILT_FOR_PYTHON="${Python_EXECUTABLE}")
 learner_enforce_folder_order()
 
 add_executable(learner)

@@ -51,5 +51,5 @@ install_build_packages() {
     libgoogle-glog-dev libgflags-dev libhwloc-dev libxxhash-dev libicu-dev libcsv-dev libhowardhinnant-date-dev \
     liblmdb-dev libleveldb-dev libsnappy-dev libhdf5-dev libarchive-dev libxml2-dev zlib1g-dev \
     libjpeg-dev libpng-dev libwebp-dev libexif-dev libgraphicsmagick1-dev libopencv-imgproc-dev \
-    libcurl4-openssl-dev libssl-dev
+    libcurl4-openssl-dev libssl-dev pybind11-dev python3-dev python3-numpy python3-protobuf
 }

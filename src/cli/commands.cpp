@@ -11,6 +11,7 @@
 #include "cli/command_line.hpp"
 #include "cli/flags.hpp"
 #include "cli/installation.hpp"
+#include "cli/python.hpp"
 #include "distributed/comm/environment.hpp"
 #include "distributed/launch/layout.hpp"
 
@@ -130,6 +131,7 @@ int run_learner(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file size limit then fails like any other.
   if (World::has_launcher()) backend::cuda::set_default_environment();
   gflags::SetArgv(argc, const_cast<const char**>(argv));
+  allow_python_layers();
   std::optional<World> world;
   try {
     const int status = run(argv[0], {argv + 1, argv + argc}, world);

@@ -9,14 +9,15 @@
 namespace learner::cli {
 namespace {
 
-// The path is relative to the program, so that an installation can be moved.
-Path shipped_files() {
-  std::error_code error;
-  const Path program = std::filesystem::read_symlink("/proc/self/exe", error);
-  return (program.parent_path() / LEARNER_SHIPPED_FILES).lexically_normal();
-}
+Path shipped_files() { return beside_program(LEARNER_SHIPPED_FILES); }
 
 }  // namespace
+
+Path beside_program(const Path& relative) {
+  std::error_code error;
+  const Path program = std::filesystem::read_symlink("/proc/self/exe", error);
+  return (program.parent_path() / relative).lexically_normal();
+}
 
 std::string version_text() {
   std::string text = fmt::format("learner {}\n\n", own_version());

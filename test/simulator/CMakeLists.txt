@@ -35,7 +35,8 @@ target_link_libraries(simulator PUBLIC learner_common learner::cuda_libraries
 target_link_options(simulator INTERFACE LINKER:--wrap=dlopen,--wrap=dlsym)
 
 learner_library(simulated_library simulator ${LEARNER_LIBRARY_PARTS})
-set_property(TARGET simulated_library PROPERTY OUTPUT_NAME learner_simulated)
+# It has the real library's name, so that the Python module can run on it too.
+set_property(TARGET simulated_library PROPERTY LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/simulated)
 
 add_executable(learner_simulated)
 target_link_libraries(learner_simulated PRIVATE learner_cli learner_command_line simulated_library)

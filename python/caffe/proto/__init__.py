@@ -1,0 +1,1 @@
+"""The schema of Caffe's files, as Protobuf classes in `caffe_pb2`."""
