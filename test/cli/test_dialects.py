@@ -59,7 +59,7 @@ def test_a_v0_net_is_named_as_one(job):
 
 
 def test_only_the_flag_sets_the_training_level(job):
-    job.edit("net.prototxt", RELU, 'layer { name: "deep" type: "Python" include { min_level: 1 } }' + RELU)
+    job.edit("net.prototxt", RELU, 'layer { name: "deep" type: "Filter" include { min_level: 1 } }' + RELU)
     assert "give --level 1 to keep it" in job.train("--set", "train_state { level: 1 }")
     job.run("learner", "--solver", "solver.prototxt", "--level", 1, status=1)
 
@@ -118,13 +118,13 @@ def test_the_forks_spellings_give_their_shapes(job):
     assert (blobs["floor"], blobs["flat"]) == ([1, 2, 2, 2], [1, 1, 6, 4])
 
 
-@pytest.mark.parametrize("settings", ["", "roi_pooling_param { pooled_h: 6 }"])
+@pytest.mark.parametrize("settings", ["", "video_data_param { new_length: 6 }"])
 def test_a_refusal_lists_all_that_is_unsupported(job, settings):
-    more = f'layer {{ name: "own" type: "Python" }} layer {{ name: "roi" type: "ROIPooling" {settings} }} '
+    more = f'layer {{ name: "own" type: "Filter" }} layer {{ name: "clip" type: "VideoData" {settings} }} '
     job.edit("net.prototxt", RELU, more + RELU)
     log = job.run("learner", "--solver", "solver.prototxt", status=1).stderr
-    assert 'the type Python in "own": build it from other layers' in log
-    assert 'the type ROIPooling in "roi"' in log
+    assert 'the type Filter in "own": shapes cannot depend on the data' in log
+    assert 'the type VideoData in "clip"' in log
 
 
 def test_an_index_outside_an_embedding_names_its_record(job):

@@ -14,7 +14,9 @@ std::vector<TensorId> call_host(Graph& graph, std::size_t layer, std::vector<Ten
   std::vector<TensorId> outputs;
   outputs.reserve(shapes.size());
   for (const Shape& shape : shapes) outputs.push_back(graph.add_tensor(shape));
-  graph.emit(HostCall(std::move(params)), std::move(inputs), outputs);
+  // Every node has an output.
+  graph.emit(HostCall(std::move(params)), std::move(inputs),
+             outputs.empty() ? std::vector{graph.add_tensor({})} : outputs);
   return outputs;
 }
 

@@ -138,6 +138,8 @@ Draft translate(const NetGraph& net, bool frees_batch) {
   Draft& draft = to.draft;
   draft.graph.set_name(net.name.empty() ? "net" : composed(net.name));
   for (const NetGraph::Layer& layer : net.layers) {
+    if (layer.host && !layer.spec.feeds_from_host())
+      layer.spec.fail("", "ONNX cannot hold Python code; export a blob before it with --blob");
     if (frees_batch && layer.samples == NetGraph::SampleUse::fixed)
       layer.spec.fail("", "it hard-codes the batch size");
   }

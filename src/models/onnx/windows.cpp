@@ -3,6 +3,7 @@
 
 #include "compiler/ops/convolution.hpp"
 #include "compiler/ops/pooling.hpp"
+#include "compiler/ops/roi_pooling.hpp"
 #include "models/onnx/translate.hpp"
 
 namespace learner::models::onnx {
@@ -96,6 +97,13 @@ bool translate_gemm(Translator& to, const compiler::Node& node) {
 }
 
 bool translate_pooling(Translator& to, const compiler::Node& node) {
+  if (const auto* pooling = node.as<ops::RoiPool>()) {
+    to.define(node.outputs[0],
+              to.draft.node("MaxRoiPool", {to.value(node.inputs[0]), to.value(node.inputs[1])},
+                            {{"pooled_shape", Shape{pooling->g.rows, pooling->g.columns}},
+                             {"spatial_scale", pooling->g.scale}}));
+    return true;
+  }
   const bool is_max =
       node.as<ops::MaxPool>() != nullptr && node.as<ops::StochasticPool>() == nullptr;
   if (!is_max && node.as<ops::AveragePool>() == nullptr) return false;

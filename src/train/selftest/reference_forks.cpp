@@ -105,6 +105,43 @@ Arrays center_loss(const ReferenceCall& call) {
   return {scalar(sum / 2 / static_cast<double>(x.shape[0]))};
 }
 
+Arrays roi_pooling(const ReferenceCall& call) {
+  const caffe::ROIPoolingParameter& p = call.param().roi_pooling_param();
+  const Array& x = call.bottoms[0];
+  const Array& rois = call.bottoms[1];
+  // `corner` is the column of the region's first pixel along that axis.
+  const auto is_in_bin = [&](Index roi, Index corner, Index bin, Index bins, Index pixel) {
+    const Index first = std::lround(rois[{roi, corner}] * p.spatial_scale());
+    const Index last = std::lround(rois[{roi, corner + 2}] * p.spatial_scale());
+    const Index length = std::max<Index>(last - first + 1, 1);
+    return pixel >= first + bin * length / bins && pixel < first + divide_up((bin + 1) * length, bins);
+  };
+  return {tabulate({rois.shape[0], x.shape[1], p.pooled_h(), p.pooled_w()}, [&](const Shape& at) {
+    std::optional<double> best;
+    for_positions({x.shape[2], x.shape[3]}, [&](const Shape& pixel) {
+      if (!is_in_bin(at[0], 2, at[2], p.pooled_h(), pixel[0]) ||
+          !is_in_bin(at[0], 1, at[3], p.pooled_w(), pixel[1]))
+        return;
+      const double value = x[{std::lround(rois[{at[0], 0}]), at[1], pixel[0], pixel[1]}];
+      best = std::max(best.value_or(value), value);
+    });
+    return best.value_or(0);
+  })};
+}
+
+Arrays smooth_l1_loss(const ReferenceCall& call) {
+  const double square = std::pow(call.param().smooth_l1_loss_param().sigma(), 2);
+  const Arrays& bottoms = call.bottoms;
+  double sum = 0;
+  for_positions(bottoms[0].shape, [&](const Shape& at) {
+    const double error =
+        std::abs((bottoms[0][at] - bottoms[1][at]) * (bottoms.size() > 2 ? bottoms[2][at] : 1));
+    sum += (error < 1 / square ? square * error * error / 2 : error - 0.5 / square) *
+           (bottoms.size() > 3 ? bottoms[3][at] : 1);
+  });
+  return {scalar(sum / static_cast<double>(bottoms[0].shape[0]))};
+}
+
 }  // namespace
 
 ReferenceLayers fork_references() {
@@ -114,7 +151,9 @@ ReferenceLayers fork_references() {
           {"DepthwiseConvolution", grouped},
           {"Interp", interp},
           {"Reorg", reorg},
-          {"ShuffleChannel", shuffle_channel}};
+          {"ROIPooling", roi_pooling},
+          {"ShuffleChannel", shuffle_channel},
+          {"SmoothL1Loss", smooth_l1_loss}};
 }
 
 std::vector<Case> fork_cases() {
@@ -138,6 +177,15 @@ std::vector<Case> fork_cases() {
       normalised("slope", "bias", "frozen: true"),
       normalised("scale", "shift", ""),
       normalised("scale", "shift", "bn_mode: INFERENCE"),
+      // Some regions are upside down, and some reach beyond the maps.
+      with_labels("ROIPooling", {5, 29, 4, 5}, {12, 5}, "y",
+                  "roi_pooling_param { pooled_h: 2 pooled_w: 4 spatial_scale: 1.25 }"),
+      {"SmoothL1Loss", {kImage, kImage}, {layer("SmoothL1Loss", "a b", "y")}},
+      {"SmoothL1Loss with both weights",
+       {{3, 7}, {3, 7}},
+       {layer("Power", "labels", "inside", "power_param { scale: 0.2 }"),
+        layer("SmoothL1Loss", "a b inside labels", "y", "smooth_l1_loss_param { sigma: 3 }")},
+       {3, 7}},
       // The centres do not move by the loss's gradient.
       with_labels(
           "CenterLoss", {6, 5}, {6}, "y",

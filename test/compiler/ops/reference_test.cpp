@@ -54,7 +54,8 @@ TEST_CASE("every layer type has a reference and a case", "[ops]") {
     const LayerType& type = layer_type(name);
     const bool has_case = text.find("type: '" + name + "'") != std::string::npos;
     // The host computes metrics on any device. test_metrics.py compares them with other programs.
-    if (type.role == Role::metric) continue;
+    // test/python has the tests of the layers that run on the host.
+    if (type.role == Role::metric || type.make_host != nullptr) continue;
     if (type.source) {  // Sources with the same kind of content emit the same ops.
       covered[type.source->content] |= has_case;
     } else {
