@@ -80,6 +80,13 @@ foreach(script IN LISTS scripts)
   add_test(NAME ${name} COMMAND ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
 endforeach()
 
+if(LEARNER_WITH_CUDA AND LEARNER_WITH_PYTHON)
+  add_test(NAME programs/python_on_simulated_gpu COMMAND ${CMAKE_COMMAND} -E env LEARNER_TEST_GPU=1
+    LEARNER_SIMULATED_GPUS=1 --modify LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:simulated_library>
+    ${LEARNER_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider -k "not on_a_cpu"
+    test/cli/test_python_like_caffe.py test/cli/test_python_net.py test/cli/test_python_solver.py)
+endif()
+
 # The longest start first, also in a new build folder, where ctest knows no times yet.
 set_tests_properties(programs/simulated_gpu programs/failures programs/hosts programs/models
   programs/export PROPERTIES COST 1000)

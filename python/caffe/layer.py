@@ -1,5 +1,6 @@
 """Layers, and how the engine finds those that are written in Python."""
 
+import enum
 import importlib
 import io
 import os
@@ -12,6 +13,16 @@ from typing import Any, SupportsIndex
 from . import _native
 from ._native import Blob, Error
 from .proto import caffe_pb2
+
+
+class Phase(enum.IntEnum):
+    """Equal to caffe.TRAIN and caffe.TEST. py-faster-rcnn's layers expect `str` to give the name."""
+
+    TRAIN = 0
+    TEST = 1
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class RawBlobVec(list[Blob]):
@@ -36,7 +47,7 @@ class Layer:
     blobs: BlobVec
     param_str: str
     param_str_: str  # The name in py-faster-rcnn's Caffe.
-    phase: int
+    phase: Phase
 
     def __init__(self, parameter: Any = None) -> None:
         """`parameter` is the layer's caffe_pb2.LayerParameter."""
@@ -72,7 +83,7 @@ def make_layer(serialised: bytes, where: str) -> Layer:
         raise Error(f"{where}: {module!r} has no subclass of caffe.Layer named {names.layer!r}")
     layer = kind(parameter)
     layer.param_str = layer.param_str_ = names.param_str
-    layer.phase = parameter.phase
+    layer.phase = Phase(parameter.phase)
     layer.blobs = BlobVec()
     return layer
 

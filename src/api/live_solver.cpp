@@ -269,6 +269,7 @@ void LiveSolver::restore(const Path& file) {
   run([&] {
     solver().replica().parameters.push();
     solver().restore(file);
+    nets_.front()->clear_parameter_gradients();
   });
 }
 
@@ -324,14 +325,19 @@ void LiveSolver::take_edited_gradients() {
 void LiveSolver::show_updates(const std::shared_ptr<const State::HeldWeights>& before) {
   engine::Replica& replica = solver().replica();
   nets_.front()->clear_parameter_gradients();
-  const auto after = replica.state.hold_weights();
+  // A difference of weights is less exact than SGD's history, which is that same value.
+  const bool has_history = replica.model.options.training->rule.descent.method == ops::Descent::Method::sgd;
+  const auto subtracted = [&state = replica.state, before = has_history ? nullptr : before,
+                           after = has_history ? nullptr : replica.state.hold_weights()](ParameterId id) {
+    if (!before) return state.read(State::Part::history, id);
+    std::vector<float> values = state.read(*before, id);
+    std::ranges::transform(values, state.read(*after, id), values.begin(), std::minus());
+    return values;
+  };
   for (const ParameterId id : replica.model.layout.learned) {
     caffe::LiveArray& diff = *replica.parameters.blob(id)->diff;
-    diff.defer(caffe::make_source([&state = replica.state, before, after, id](caffe::LiveArray& array) {
-      std::vector<float> values = state.read(*before, id);
-      std::ranges::transform(values, state.read(*after, id), values.begin(), std::minus());
-      array.assign(array.shape(), values);
-    }));
+    diff.defer(caffe::make_source(
+        [subtracted, id](caffe::LiveArray& array) { array.assign(array.shape(), subtracted(id)); }));
     if (diff.is_viewed()) diff.values();
   }
 }
