@@ -21,7 +21,7 @@ from pathlib import Path
 Row = dict[str, str]
 
 LEARNER = Path(__file__).resolve().parent.parent / "build/bin/learner"
-REFUSED = {"ROIPooling", "VideoData", "ScaleTanH", "PairwiseLoss"}
+REFUSED = {"VideoData", "ScaleTanH", "PairwiseLoss"}
 DATA_LAYER = re.compile(r'type:\s*("(Data|ImageData|HDF5Data|AnnotatedData)"|DATA)')
 MISSING_DATA = re.compile(r"the (database|mean file|list).* (cannot be found|does not exist)")
 NET_FIELD = re.compile(r'^(?P<field>net|train_net):\s*"(\./)?(?P<path>[^"]*)"', re.MULTILINE)
@@ -31,6 +31,15 @@ layer { name: "data" type: "DummyData" top: "x" top: "target"
 layer { name: "fc" type: "InnerProduct" bottom: "x" top: "y"
   inner_product_param { num_output: 3 weight_filler { type: "xavier" } } }
 layer { name: "loss" type: "EuclideanLoss" bottom: "y" bottom: "target" top: "loss" }
+"""
+# The zoo has no Python code, so this takes the place of py-faster-rcnn's.
+PROPOSAL_LAYER = """
+import caffe
+class ProposalLayer(caffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(2, 5)
+    def forward(self, bottom, top):
+        top[0].data[...] = [[0, 0, 0, 99, 99], [0, 20, 30, 200, 60]]
 """
 # How the zoo's own images were prepared for its expected outputs.
 PREPROCESSING = ("--mean_value", "127.5", "--scale", 1 / 128)
@@ -80,6 +89,11 @@ class Zoo:
             expect("what the refusal leaves out", [name for name in refused if name not in message], [])
             return
         text = file.read_text()
+        if "ProposalLayer" in text:
+            (self.scratch / "rpn").mkdir(exist_ok=True)
+            (self.scratch / "rpn/proposal_layer.py").write_text(PROPOSAL_LAYER)
+            self.run("time", "--iterations", 1, "--model", file, "--phase", "TEST", cwd=self.scratch)
+            return
         has_data = DATA_LAYER.search(text) is not None
         net: list[object] = ["--model", file, *(["--input_shape", row["input"]] if has_data else [])]
         keeps_batch = '"Reshape"' in text and '"LSTM"' in text  # Its Reshape layers spell the batch out.

@@ -26,7 +26,8 @@ auto with_blob(const Blob& blob, const Action& action) {
 }
 
 py::object view_of(const Blob& blob, std::shared_ptr<caffe::LiveArray> caffe::LiveBlob::*part) {
-  static const py::handle as_array = py::object(py::module_::import("numpy").attr("asarray")).release();
+  static const py::handle as_array =
+      py::object(py::module_::import("numpy").attr("asarray")).release();
   return as_array(with_blob(blob, [&] {
     caffe::LiveArray& array = *(*blob.blob.*part);
     std::shared_ptr<float> values = array.view();  // Deferred values may have another shape.

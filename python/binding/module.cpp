@@ -39,7 +39,8 @@ void define_process(py::module_& module) {
   py::class_<Context::Implementation, ContextPointer>(module, "Context")
       .def(py::init([](const ContextOptions& options, bool is_alone) {
         const InLibrary turn;
-        return contexts().emplace_back(std::make_shared<Context::Implementation>(options, is_alone));
+        return contexts().emplace_back(
+            std::make_shared<Context::Implementation>(options, is_alone));
       }))
       .def_property_readonly("is_gpu", [](const Context::Implementation& context) {
         return !context.opened.gpu_model.empty();
@@ -81,7 +82,8 @@ py::list list_blobs(const NetPointer& net) {
   py::list blobs;
   for (std::size_t i = 0; i < net->table().blobs.size(); ++i) {
     const api::NetTable::Blob& listed = net->table().blobs[i];
-    blobs.append(py::make_tuple(to_text(listed.name), Blob{net, net->blob(i), i}, listed.loss_weight));
+    blobs.append(
+        py::make_tuple(to_text(listed.name), Blob{net, net->blob(i), i}, listed.loss_weight));
   }
   return blobs;
 }
@@ -141,8 +143,8 @@ void define_net(py::module_& module) {
           "save",
           [](const LiveNet& net, const std::string& file, bool is_hdf5) {
             if (!net.model().context->world.is_root()) return;
-            net.model().save_weights(file, is_hdf5 ? caffe::SolverParameter::HDF5
-                                                   : caffe::SolverParameter::BINARYPROTO);
+            net.model().save_weights(
+                file, is_hdf5 ? caffe::SolverParameter::HDF5 : caffe::SolverParameter::BINARYPROTO);
           },
           Turn());
 }
@@ -209,7 +211,8 @@ void define_solver(py::module_& module) {
 }
 
 void define_error(py::module_& module) {
-  static const py::handle type = py::exception<Error>(module, "Error", PyExc_RuntimeError).release();
+  static const py::handle type =
+      py::exception<Error>(module, "Error", PyExc_RuntimeError).release();
   // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 prescribes the signature.
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {

@@ -19,8 +19,8 @@ py::object list_of(const caffe::LiveBlobs& blobs) {
 
 PythonLayer::PythonLayer(const caffe::LayerSpec& spec) : where_(spec.where()) {
   in_python([&] {
-    objects_.push_back(
-        layer_module().attr("make_layer")(py::bytes(spec.param.SerializeAsString()), to_text(where_)));
+    objects_.push_back(layer_module().attr("make_layer")(py::bytes(spec.param.SerializeAsString()),
+                                                         to_text(where_)));
   });
 }
 

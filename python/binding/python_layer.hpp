@@ -26,7 +26,7 @@ class PythonLayer : public caffe::HostLayer {
   void in_python(const std::function<void()>& action) const;
 
   const std::string where_;
-  bool is_built_ = false;  // Until then, the net's builder says where an Error is from.
+  bool is_built_ = false;            // Until then, the net's builder says where an Error is from.
   std::vector<py::object> objects_;  // The instance, and the lists of its bottoms and tops.
 };
 

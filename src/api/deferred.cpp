@@ -15,9 +15,9 @@ void defer_together(Context::Implementation& context,
   members.reserve(arrays.size());
   for (const auto& array : arrays) members.push_back({array, array->is_wanted()});
 
-  const LiveArray::Source source = caffe::make_source(
-      [&context, members = std::move(members), fetch = std::move(fetch),
-       looks = std::make_shared<int>()](LiveArray& seen) {
+  const LiveArray::Source source =
+      caffe::make_source([&context, members = std::move(members), fetch = std::move(fetch),
+                          looks = std::make_shared<int>()](LiveArray& seen) {
         ++*looks;
         std::vector<std::size_t> numbers;
         std::vector<std::shared_ptr<LiveArray>> chosen;

@@ -78,8 +78,9 @@ engine::TopValues LiveNet::read_seeds(std::size_t first, std::size_t last) {
     for (const NetTable::Use& top : table_.layers[layer].tops) {
       caffe::LiveArray& diff = *blobs_[top.blob]->diff;
       const bool is_called = host(layer) != nullptr;  // Even for a gradient of zeros.
-      if (!table_.layers[layer].needs_backward || top.differentiated_by.value_or(SIZE_MAX) <= last ||
-          (diff.is_blank() && !is_called) || own_layer(layer).metric)
+      if (!table_.layers[layer].needs_backward ||
+          top.differentiated_by.value_or(SIZE_MAX) <= last || (diff.is_blank() && !is_called) ||
+          own_layer(layer).metric)
         continue;
       caffe::Blob seed = *diff.copy();
       for (float& value : seed.values) value -= table_.blobs[top.blob].loss_weight;
@@ -160,7 +161,8 @@ void LiveNet::run_backward(const Backward& backward, const Blobs& wanted) {
   }
 
   caffe::NetRequest request = request_for(backward, fetched_sites);
-  for (const auto& entry : is_added_here) request.fetched_parameter_gradients.push_back(entry.first);
+  for (const auto& entry : is_added_here)
+    request.fetched_parameter_gradients.push_back(entry.first);
   if (!fetched_sites.empty() || !is_added_here.empty()) {
     const std::vector<caffe::Blob> fetched = fetch_gradients(backward, request, fetched_sites);
     for (std::size_t i = 0; i < fetched_blobs.size(); ++i) {

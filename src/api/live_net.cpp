@@ -158,7 +158,8 @@ void LiveNet::reshape() {
   bool has_host_layers = false;
   for (std::size_t layer = 0; layer < table_.layers.size(); ++layer) {
     has_host_layers = has_host_layers || host(layer) != nullptr;
-    if (table_.layers[layer].is_split || own_layer(layer).spec.role() != caffe::Role::input) continue;
+    if (table_.layers[layer].is_split || own_layer(layer).spec.role() != caffe::Role::input)
+      continue;
     for (const NetTable::Use& top : table_.layers[layer].tops)
       request.inputs[top.values] = blobs_[top.blob]->data->shape();
   }
@@ -295,7 +296,8 @@ void LiveNet::finish_forward(const NetRequest& request, const engine::PassResult
   for (const compiler::Graph::RunningSum& sum : net.graph.running_sums) {
     const std::shared_ptr<float> values = replica_.parameters.blob(sum.parameter)->data->view();
     std::ranges::transform(added->values, std::span(values.get(), added->values.size()),
-                           values.get(), [&](float more, float old) { return sum.keep * old + more; });
+                           values.get(),
+                           [&](float more, float old) { return sum.keep * old + more; });
     ++added;
   }
   for (const NetTable::Layer& listed : table_.layers) {

@@ -91,7 +91,8 @@ class LiveNet : Immovable {
   std::map<std::size_t, Site> sites_of(std::size_t first, std::size_t last) const;
   engine::TopValues read_seeds(std::size_t first, std::size_t last);
   caffe::NetRequest request_for(const Backward& backward, const std::vector<Site>& sites) const;
-  std::vector<caffe::Blob> fetch_gradients(const Backward& backward, const caffe::NetRequest& request,
+  std::vector<caffe::Blob> fetch_gradients(const Backward& backward,
+                                           const caffe::NetRequest& request,
                                            const std::vector<Site>& sites);
   void defer_gradients(Backward backward, std::map<std::size_t, Site> sites);
   void run_backward(const Backward& backward, const Blobs& wanted);

@@ -132,8 +132,9 @@ LiveSolver::LiveSolver(const std::shared_ptr<Context::Implementation>& context,
     prefix_ = prefix_named(caffe::snapshot_prefix(spec));
     training_ = std::make_shared<Training>(
         context, std::move(spec),
-        train::SolverOptions{.take_requests = std::bind_front(&Interrupts::take_requests, interrupts_),
-                             .folder = {prefix_, &prefix_->folder}});
+        train::SolverOptions{
+            .take_requests = std::bind_front(&Interrupts::take_requests, interrupts_),
+            .folder = {prefix_, &prefix_->folder}});
     LoadedModel model = model_of(training_);
     model.on_load = [own = training_.get()](const Path& file) { own->solver.add_input(file); };
     for (std::size_t i = 0; i < model.replica->model.nets.size(); ++i)
@@ -185,8 +186,8 @@ void LiveSolver::take_roots_parameters() {
     for (const State::Part part : {State::Part::weights, State::Part::average}) {
       std::vector<float> values = state.read(part, id);
       const std::size_t bytes = values.size() * sizeof(float);
-      const std::string roots =
-          root.once([&] { return std::string(reinterpret_cast<const char*>(values.data()), bytes); });
+      const std::string roots = root.once(
+          [&] { return std::string(reinterpret_cast<const char*>(values.data()), bytes); });
       std::memcpy(values.data(), roots.data(), bytes);
       state.write(part, id, std::move(values));
     }
@@ -326,9 +327,11 @@ void LiveSolver::show_updates(const std::shared_ptr<const State::HeldWeights>& b
   engine::Replica& replica = solver().replica();
   nets_.front()->clear_parameter_gradients();
   // A difference of weights is less exact than SGD's history, which is that same value.
-  const bool has_history = replica.model.options.training->rule.descent.method == ops::Descent::Method::sgd;
+  const bool has_history =
+      replica.model.options.training->rule.descent.method == ops::Descent::Method::sgd;
   const auto subtracted = [&state = replica.state, before = has_history ? nullptr : before,
-                           after = has_history ? nullptr : replica.state.hold_weights()](ParameterId id) {
+                           after = has_history ? nullptr
+                                               : replica.state.hold_weights()](ParameterId id) {
     if (!before) return state.read(State::Part::history, id);
     std::vector<float> values = state.read(*before, id);
     std::ranges::transform(values, state.read(*after, id), values.begin(), std::minus());
@@ -336,8 +339,9 @@ void LiveSolver::show_updates(const std::shared_ptr<const State::HeldWeights>& b
   };
   for (const ParameterId id : replica.model.layout.learned) {
     caffe::LiveArray& diff = *replica.parameters.blob(id)->diff;
-    diff.defer(caffe::make_source(
-        [subtracted, id](caffe::LiveArray& array) { array.assign(array.shape(), subtracted(id)); }));
+    diff.defer(caffe::make_source([subtracted, id](caffe::LiveArray& array) {
+      array.assign(array.shape(), subtracted(id));
+    }));
     if (diff.is_viewed()) diff.values();
   }
 }

@@ -65,9 +65,9 @@ LoadedModel load_model(const std::shared_ptr<Context::Implementation>& context,
       return engine::load_all_weights(own->replica, std::move(weights));
     const engine::WeightsOrigins origins =
         engine::initialise_weights(own->replica, std::move(weights));
-    LOG_IF(WARNING, !origins.files.empty() && !origins.filled.empty()) << fmt::format(
-        "The weights lack these layers, which start from their fillers: {}",
-        join_first(origins.filled, ", "));
+    LOG_IF(WARNING, !origins.files.empty() && !origins.filled.empty())
+        << fmt::format("The weights lack these layers, which start from their fillers: {}",
+                       join_first(origins.filled, ", "));
   });
   return loaded;
 }

@@ -28,7 +28,8 @@ struct NetTable {
 
   struct Layer {
     std::string name, type;
-    std::size_t index;  // Among the net's own layers. A Split has that of the layer that it follows.
+    std::size_t
+        index;  // Among the net's own layers. A Split has that of the layer that it follows.
     bool is_split = false;
     bool needs_backward = false;
     std::vector<Use> bottoms = {}, tops = {};

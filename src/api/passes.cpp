@@ -131,7 +131,8 @@ double Passes::forward(std::size_t first, std::size_t last) {
         Blob{result.plan->net.top(top)->shape, {output.values.begin(), output.values.end()}});
   }
   for (std::size_t i = 0; i < request.fetched.size(); ++i)
-    pass.values[request.fetched[i].top] = std::make_shared<const Blob>(std::move(result.fetched[i]));
+    pass.values[request.fetched[i].top] =
+        std::make_shared<const Blob>(std::move(result.fetched[i]));
   last_ = std::move(pass);
   return result.loss;
 }
@@ -156,8 +157,8 @@ const Passes::Values& Passes::values_of(TopId top) {
     NetRequest request = last_->pass->request;
     engine::bypass_host_layers(spec(), *last_->pass, request);
     request.fetched = {{top}};
-    last_->values[top] =
-        std::make_shared<const Blob>(std::move(net_->repeat(*last_->pass, request).fetched.front()));
+    last_->values[top] = std::make_shared<const Blob>(
+        std::move(net_->repeat(*last_->pass, request).fetched.front()));
     kept_values_.insert(top);
   }
   return last_->values[top];

@@ -47,7 +47,8 @@ TestSize whole_test_size(const caffe::NetGraph& net, Index batch,
                          const char* remedy);
 
 // Tests one net of a model. The ranks share the batches, and all get the scores. A text's batches
-// each need the state from the previous batch, and a host layer gives its own in order, so rank 0 runs all of those.
+// each need the state from the previous batch, and a host layer gives its own in order, so rank 0
+// runs all of those.
 class Evaluator {
  public:
   // Without a `start`, each test starts at the first record. A test with a rest has none.
@@ -55,8 +56,8 @@ class Evaluator {
             Tallies tallies = {});
 
   // Each test continues where the last one stopped. `gives_up` is called every few batches. If it
-  // returns true on any rank, the scores cover no samples, and the next test starts where this one did. A
-  // damaged record throws DamagedTest.
+  // returns true on any rank, the scores cover no samples, and the next test starts where this one
+  // did. A damaged record throws DamagedTest.
   Scores run(const std::function<bool()>& gives_up = [] { return false; });
 
   Index position() const { return position_; }

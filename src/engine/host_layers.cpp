@@ -39,7 +39,10 @@ void multiply_all(std::span<float> values, float factor) {
 }  // namespace
 
 HostLayers::HostLayers(Replica& replica, std::size_t index)
-    : replica_(replica), index_(index), spec_(replica.model.specs[index]), first_(replica.model.nets[index].net) {
+    : replica_(replica),
+      index_(index),
+      spec_(replica.model.specs[index]),
+      first_(replica.model.nets[index].net) {
   for (std::size_t layer = 0; layer < first_.layers.size(); ++layer) {
     if (first_.layers[layer].host) layers_.push_back(layer);
   }
@@ -117,10 +120,10 @@ bool HostLayers::compare_batches() {
       spec_.layers[watched_.begin()->first.layer].where(), world.size(), advice);
   for (const auto& [id, top] : watched_) {
     LOG_IF(WARNING, comparisons_ == kComparedBatches && top.is_same_on_ranks && top.varies)
-        << fmt::format("{}: its top \"{}\" is the same on all ranks, so they seem to train on the "
-                       "same samples. {}",
-                       spec_.layers[id.layer].where(), spec_.layers[id.layer].param.top(id.index),
-                       advice);
+        << fmt::format(
+               "{}: its top \"{}\" is the same on all ranks, so they seem to train on the "
+               "same samples. {}",
+               spec_.layers[id.layer].where(), spec_.layers[id.layer].param.top(id.index), advice);
   }
   return takes_turns_;
 }
@@ -219,7 +222,8 @@ void HostLayers::call_forward(const ops::HostCall::Params& op,
     return *pass_->values.at({op.layer, static_cast<int>(i)});
   };
   int differs = 0;
-  for (std::size_t i = 0; i < op.outputs.size(); ++i) differs |= top(i).shape != op.outputs[i] ? 1 : 0;
+  for (std::size_t i = 0; i < op.outputs.size(); ++i)
+    differs |= top(i).shape != op.outputs[i] ? 1 : 0;
   // The plan may have had collectives before this op, so one rank cannot start again alone.
   if (is_step_) differs = std::ranges::max(replica_.world.gather(differs));
   if (differs != 0) throw Reshaped();
@@ -262,8 +266,8 @@ void HostLayers::call_backward(const ops::HostCall::Params& op,
     const std::span<const float> diff =
         (i < bottoms ? own.bottoms[i] : own.parameters[i - bottoms])->diff->values();
     if (std::ssize(diff) != element_count(op.inputs[i])) {
-      spec_.layers[op.layer].fail("", "the gradient of its bottom {} has {} values instead of {}", i,
-                                  diff.size(), element_count(op.inputs[i]));
+      spec_.layers[op.layer].fail("", "the gradient of its bottom {} has {} values instead of {}",
+                                  i, diff.size(), element_count(op.inputs[i]));
     }
     std::vector<float> scaled(diff.begin(), diff.end());
     multiply_all(scaled, scale);

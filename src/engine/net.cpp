@@ -232,9 +232,8 @@ void Net::launch(Launch launch) {
 void Net::keep(Pass& pass, const std::byte* buffer) {
   pass.plan = runner_.selected();
   if (pass.write_records) {  // The loader will fill its buffer again.
-    pass.write_records = [plan = pass.plan,
-                          bytes = std::make_shared<const std::vector<std::byte>>(
-                              buffer, buffer + pass.plan->program.input_bytes)](
+    pass.write_records = [plan = pass.plan, bytes = std::make_shared<const std::vector<std::byte>>(
+                                                buffer, buffer + pass.plan->program.input_bytes)](
                              const caffe::NetGraph& net, std::byte* to) {
       copy_records(plan->net, bytes->data(), net, to);
     };
@@ -258,7 +257,7 @@ void Net::enqueue_step(compiler::StepSize size, compiler::Requests requests,
   for (int pass = 0; pass < passes; ++pass) {
     const bool stops = before_update && pass + 1 == passes;
     launch_next({.size = size, .pass = pass, .requests = requests},
-            [&] { stops ? executor.enqueue_last_pass() : executor.enqueue(pass); });
+                [&] { stops ? executor.enqueue_last_pass() : executor.enqueue(pass); });
   }
   if (before_update) {
     before_update();
@@ -273,11 +272,11 @@ std::vector<backend::PlanSpans> Net::trace_step(compiler::StepSize size,
   std::vector<backend::PlanSpans> spans;
   for (int pass = 0; pass < plan_->program.passes; ++pass) {
     launch_next({.size = size, .pass = pass, .requests = requests}, [&] {
-              for (backend::PlanSpans& own : runner_.executor().run_traced(pass)) {
-                own.plan = {runner_.selected(), own.plan.get()};  // The cache may drop it.
-                spans.push_back(std::move(own));
-              }
-            });
+      for (backend::PlanSpans& own : runner_.executor().run_traced(pass)) {
+        own.plan = {runner_.selected(), own.plan.get()};  // The cache may drop it.
+        spans.push_back(std::move(own));
+      }
+    });
   }
   runner_.request_result();
   return spans;
@@ -286,7 +285,7 @@ std::vector<backend::PlanSpans> Net::trace_step(compiler::StepSize size,
 void Net::enqueue_pass() {
   for (int micro_batch = 0; micro_batch < plan_->program.micro_batches; ++micro_batch) {
     launch_next({.pass = micro_batch},
-            [&] { runner_.executor().enqueue_without_update(micro_batch); });
+                [&] { runner_.executor().enqueue_without_update(micro_batch); });
   }
   runner_.request_result();
 }
@@ -332,8 +331,11 @@ PassResult Net::forward(caffe::NetRequest request, TopValues inputs, bool contin
     begin_batch(reads);
     if (reads || !batches_) ++borrowed_batches_;
   }
-  launch({{std::move(request)}, std::move(inputs), {},
-          [&] { runner_.executor().enqueue_without_update(0); }, true});
+  launch({{std::move(request)},
+          std::move(inputs),
+          {},
+          [&] { runner_.executor().enqueue_without_update(0); },
+          true});
   runner_.request_result();
   return take_result();
 }

@@ -39,7 +39,8 @@ struct PassResult : backend::StepResult {
 class Runner : Immovable {
  public:
   // For the message about a bad label: names the record in a row of a source's batch.
-  using DescribeRecord = std::function<std::string(std::size_t layer, Index first_sample, Index row)>;
+  using DescribeRecord =
+      std::function<std::string(std::size_t layer, Index first_sample, Index row)>;
 
   Runner(Replica& replica, std::size_t index, backend::HostHandler on_host);
 

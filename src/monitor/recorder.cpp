@@ -147,6 +147,7 @@ Recorder::Recorder(const Path& folder)
 Recorder::~Recorder() { finish(kSecondsAfterFailure); }
 
 void Recorder::open(Opening opening) {
+  opening.folder = std::filesystem::absolute(opening.folder);  // A script may change its folder.
   thread_ = std::thread([writer = writer_, opening = std::move(opening)] {
     try {
       writer->run(opening);

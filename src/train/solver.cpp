@@ -50,8 +50,8 @@ Solver::Solver(distributed::World& world, backend::Device& device, caffe::Solver
       model_(world, device, spec_, options, start_),
       replica_(world, device, model_, choose_seed(param(), start_.snapshot, world)),
       iteration_(start_.snapshot ? start_.snapshot->state.iteration : 0),
-      samples_(samples_before(start_,
-                              model_.nets.front().batch() * param().iter_size() * world.size())),
+      samples_(
+          samples_before(start_, model_.nets.front().batch() * param().iter_size() * world.size())),
       net_(replica_, 0, begin_run(replica_, spec_, start_, samples_)) {
   resolve_epochs(options.epochs);
   schedule_.check_fields();

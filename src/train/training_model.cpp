@@ -91,6 +91,8 @@ void divide_among_ranks(const caffe::SolverParameter& param, std::optional<int> 
                         compiler::DataParallelConfig& parallel) {
   parallel.options.shares_statistics |= param.sync_bn();
   for (const caffe::LayerSpec& layer : net.layers) {
+    // It may give each rank's blobs other shapes in each step.
+    if (layer.type().make_host != nullptr) parallel.options.factors = compiler::FactorUse::never;
     if (layer.feeds_from_host() && (batch || (param.batch_is_global() && parallel.ranks() > 1)))
       layer.fail("", "it chooses its own batch size, so --batch_size and --global_batch cannot");
   }

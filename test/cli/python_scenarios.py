@@ -50,7 +50,9 @@ def taken_calls():
 
 @scenario
 def names():
-    weighted = layer("AbsVal", "size", "fc", "size", "loss_weight: 0.5") + layer("Exp", "more", "size", "more")
+    weighted = layer("AbsVal", "size", "fc", "size", "loss_weight: 0.5") + layer(
+        "Exp", "more", "size", "more"
+    )
     net = make_net(INPUTS + RESIDUAL + LOSS + weighted)
     yield [list(net.blobs), list(net.params), list(net._layer_names), list(net.inputs), list(net.outputs)]
     yield [each.type for each in net.layers]
@@ -232,7 +234,9 @@ def callbacks():
         fill_inputs(solver.net, solver.iter)
 
     def on_gradients_ready():
-        seen.append([solver.iter, solver.net.blobs["loss"].data.copy(), solver.net.params["a"][0].diff.copy()])
+        seen.append(
+            [solver.iter, solver.net.blobs["loss"].data.copy(), solver.net.params["a"][0].diff.copy()]
+        )
         solver.net.params["fc"][0].diff[...] *= 0.5
 
     solver.add_callback(on_start, on_gradients_ready)

@@ -7,6 +7,7 @@ import random
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 from conftest import BUILD, ROOT
@@ -67,6 +68,21 @@ def test_an_installation_finds_its_models_and_rank_files(prefix, tmp_path):
     assert "Parameters: 431080" in shell(prefix, plan, tmp_path)
     launch = "learner launch --rankfile 2x1x1.rf --dry_run -- --solver lenet/solver.prototxt"
     assert " -n 2 " in shell(prefix, f"TMPDIR=$PWD {launch}", tmp_path)
+
+
+def test_an_installation_has_the_python_module_for_scripts_and_for_the_program(prefix, tmp_path):
+    if not (BUILD / "python").exists():
+        pytest.skip("this build has no Python module")
+    (tmp_path / "own.py").write_text(
+        "import caffe\nclass Says(caffe.Layer):\n    def forward(self, bottom, top): print(caffe.__file__)"
+    )
+    (tmp_path / "net.prototxt").write_text(
+        'layer { type: "Python" top: "y" python_param { module: "own" layer: "Says" } }'
+    )
+    modules = prefix / "lib/python3/dist-packages"
+    script = f"""PYTHONPATH={modules} {sys.executable} -Bc 'import caffe; caffe.Net("net.prototxt", 1).forward()'"""
+    for command in (script, "learner time --model net.prototxt --phase TEST --iterations 1"):
+        assert f"{modules}/caffe/__init__.py" in shell(prefix, command, tmp_path)
 
 
 def test_each_command_and_tool_has_a_manual_page(job, prefix):

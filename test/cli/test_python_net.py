@@ -55,7 +55,9 @@ def test_views_and_blobs_outlive_their_net():
 
 
 def test_a_blob_that_is_read_late_has_the_dropout_of_its_pass():
-    text = inputs(x=(4, 50)) + layer("Dropout", "drop", "x", "dropped") + layer("Power", "same", "dropped", "y")
+    text = (
+        inputs(x=(4, 50)) + layer("Dropout", "drop", "x", "dropped") + layer("Power", "same", "dropped", "y")
+    )
     net = make_net("force_backward: true " + text)
     masks = []
     for _ in range(2):
@@ -92,7 +94,9 @@ def test_a_recurrent_state_goes_on_through_partial_passes():
 
 
 def test_a_seed_repeats_the_fillers_of_each_net():
-    text = layer("Parameter", "w", "", "w", 'parameter_param { shape { dim: 9 } filler { type: "gaussian" } }')
+    text = layer(
+        "Parameter", "w", "", "w", 'parameter_param { shape { dim: 9 } filler { type: "gaussian" } }'
+    )
     runs = []
     for _ in range(2):
         caffe.set_random_seed(7)
@@ -105,7 +109,9 @@ def test_a_detector_lists_only_what_it_has_found():
     anchors = layer("PriorBox", "anchors", "map map", "anchors", "prior_box_param { min_size: 1 }")
     settings = "detection_output_param { num_classes: 3 confidence_threshold: 0.5 keep_top_k: 9 }"
     found = layer("DetectionOutput", "found", "offsets scores anchors", "found", settings)
-    net = caffe.Net(write(inputs(offsets=(1, 8), scores=(1, 6), map=(1, 1, 1, 2)) + anchors + found), caffe.TEST)
+    net = caffe.Net(
+        write(inputs(offsets=(1, 8), scores=(1, 6), map=(1, 1, 1, 2)) + anchors + found), caffe.TEST
+    )
     np.testing.assert_array_equal(net.forward()["found"], [[[[0] + [-1] * 6]]])
     net.blobs["scores"].data[0] = [0, 0.1, 0.9, 0.2, 0.8, 0]
     np.testing.assert_allclose(net.forward()["found"][0, 0, :, :3], [[0, 1, 0.8], [0, 2, 0.9]])
@@ -162,10 +168,9 @@ def test_a_shape_that_the_net_cannot_take_names_the_layer(shape):
     loss = net.forward()["loss"].copy()
     images = net.blobs["x"].data.copy()
     net.blobs["x"].reshape(*shape)
-    for call in (net.reshape, net.forward):
+    for call in (net.reshape, net.forward, net.backward):
         with pytest.raises(caffe.Error, match=r'prototxt:\d+: layer "'):
             call()
-    net.backward()
     state_of(net)
     net.blobs["x"].reshape(*images.shape)
     assert net.forward(x=images, y=net.blobs["y"].data)["loss"] == loss
@@ -210,7 +215,7 @@ def test_a_layers_exception_arrives_with_its_traceback(method):
 @pytest.mark.parametrize(
     ("settings", "kind", "message"),
     [
-        ('module: "absent.inner" layer: "A"', ModuleNotFoundError, "layer \"p\": there is no module 'absent"),
+        ('module: "absent.inner" layer: "A"', ModuleNotFoundError, 'layer "p": there is no module \'absent'),
         ('module: "os" layer: "system"', caffe.Error, "no subclass of caffe.Layer named 'system'"),
         ('module: "os"', caffe.Error, "with a module and a layer"),
     ],
@@ -258,7 +263,9 @@ def test_threads_may_use_nets_at_once():
     wanted = float(nets[0].forward()["loss"])
     losses = []
     threads = [
-        threading.Thread(target=lambda net=net: losses.extend(float(net.forward()["loss"]) for _ in range(10)))
+        threading.Thread(
+            target=lambda net=net: losses.extend(float(net.forward()["loss"]) for _ in range(10))
+        )
         for net in nets
     ]
     for thread in threads:
@@ -324,7 +331,9 @@ def test_on_a_cpu_asking_for_a_gpu_without_one_warns(tmp_path):
     script = f"caffe.set_mode_gpu(); caffe.set_device(1); caffe.Net('{write(NET)}', caffe.TEST).forward()"
     (tmp_path / "script.py").write_text("import caffe; " + script)
     hidden = environment() | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run([sys.executable, "script.py"], env=hidden, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "script.py"], env=hidden, capture_output=True, text=True, check=True
+    )
     assert "found no GPU, so the CPU is used" in done.stderr
 
 

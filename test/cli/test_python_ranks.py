@@ -23,7 +23,9 @@ RELU = 'layer { name: "relu" type: "ReLU" bottom: "conv" top: "conv" }'
 
 
 def fed_solver(data, settings=""):
-    return solver_file(python("Samples", "in", "", "x all", data) + LAYERS, f"random_seed: 1 max_iter: 5 {settings}")
+    return solver_file(
+        python("Samples", "in", "", "x all", data) + LAYERS, f"random_seed: 1 max_iter: 5 {settings}"
+    )
 
 
 def train(job, solver, **options):
@@ -51,16 +53,24 @@ def test_a_python_layer_gives_the_result_of_a_built_in_one(job, ranks):
     """The test reads all its records, so it ends with a shorter batch."""
     job.edit("solver.prototxt", "test_iter: 3", "")
     norm = layer("BatchNorm", "norm", "conv", "conv")
-    job.edit("net.prototxt", RELU, norm + layer("TanH", "squash", "conv", "conv") + layer("Power", "p", "conv", "p"))
+    job.edit(
+        "net.prototxt",
+        RELU,
+        norm + layer("TanH", "squash", "conv", "conv") + layer("Power", "p", "conv", "p"),
+    )
     job.edit("net.prototxt", '"Dropout" bottom: "conv" top: "conv"', '"Dropout" bottom: "p" top: "q"')
     job.edit("net.prototxt", '"InnerProduct" bottom: "conv"', '"InnerProduct" bottom: "q"')
     results = []
     for _ in range(2):
         log = job.train("--sync_bn", "--overwrite", ranks=ranks, env=environment())
-        results.append([*job.weights("out/small_iter_6.caffemodel"), *map(float, re.findall(r"loss = (\S+)", log))])
+        results.append(
+            [*job.weights("out/small_iter_6.caffemodel"), *map(float, re.findall(r"loss = (\S+)", log))]
+        )
         text = (job.folder / "net.prototxt").read_text()
         python_squash = python("Squash", "squash", "conv", "conv")
-        (job.folder / "net.prototxt").write_text(text.replace(layer("TanH", "squash", "conv", "conv"), python_squash))
+        (job.folder / "net.prototxt").write_text(
+            text.replace(layer("TanH", "squash", "conv", "conv"), python_squash)
+        )
     assert results[1] == pytest.approx(results[0], rel=1e-3, abs=1e-5)
 
 
@@ -72,7 +82,9 @@ def test_every_command_takes_a_net_with_a_python_layer(job):
     assert "HostGradient" in job.run("learner", "plan", net[0], env=environment()).stdout
     assert "HostCall" in job.run("learner", "plan", net[0], "--device=cuda", env=environment()).stdout
     job.run("learner", "time", net[0], "--iterations=2", env=environment())
-    assert "cannot hold Python code" in job.error("learner", "export", *net, "--output=n.onnx", env=environment())
+    assert "cannot hold Python code" in job.error(
+        "learner", "export", *net, "--output=n.onnx", env=environment()
+    )
 
 
 def test_a_python_layer_runs_on_the_simulated_gpu(job, simulated):
@@ -147,7 +159,9 @@ np.save(f"weights_{{caffe.solver_rank()}}_of_{{caffe.solver_count()}}", solver.n
     run_script(job.folder, script)
     assert "all take those of rank 0" in run_script(job.folder, script, ranks=2).stderr
     for rank in range(2):
-        np.testing.assert_allclose(np.load(f"weights_{rank}_of_2.npy"), np.load("weights_0_of_1.npy"), atol=1e-5)
+        np.testing.assert_allclose(
+            np.load(f"weights_{rank}_of_2.npy"), np.load("weights_0_of_1.npy"), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("first_line", ["", "from mpi4py import MPI"])
@@ -160,7 +174,8 @@ solver.step(1)"""
     assert "AssertionError: only here" in run_script(job.folder, script, ranks=2, status=1).stderr
 
 
-def test_ctrl_c_ends_a_script_with_its_snapshot(job):
+def test_ctrl_c_ends_a_script_with_its_snapshot(job, monkeypatch):
+    monkeypatch.chdir(job.root)  # The job kills all that works in its folder.
     job.edit("solver.prototxt", "max_iter: 6 display: 2", "max_iter: 2000000000 display: 0")
     command = script_command(job.folder, "caffe.get_solver('solver.prototxt').solve()")
     with job.start(command, env=environment(), stdin=subprocess.DEVNULL) as running:

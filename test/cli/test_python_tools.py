@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from python_module import caffe, environment, in_own_folder, run_script  # noqa:
 import caffe.draw
 from caffe import layers, params
 from caffe.coord_map import coord_map_from_to, crop
-from python_nets import RESIDUAL, draw, inputs, make_net, write
+from python_nets import RESIDUAL, draw, head, inputs, layer, make_net, write
 
 
 def parsed(text):
@@ -116,7 +117,9 @@ def test_a_classifier_averages_ten_crops():
     classifier = caffe.Classifier(write(text), "net.caffemodel", image_dims=(6, 8), raw_scale=2)
     image = draw((6, 8, 3), 0)
     crops = [image[y : y + 4, x : x + 4] for y, x in ((1, 2), (0, 0), (0, 4), (2, 0), (2, 4))]
-    scores = net.forward_all(x=2 * np.transpose(crops + [each[:, ::-1] for each in crops], (0, 3, 1, 2)))["fc"]
+    scores = net.forward_all(x=2 * np.transpose(crops + [each[:, ::-1] for each in crops], (0, 3, 1, 2)))[
+        "fc"
+    ]
     np.testing.assert_allclose(classifier.predict([image, image]), [scores.mean(axis=0)] * 2, atol=1e-5)
     np.testing.assert_allclose(classifier.predict([image], oversample=False), scores[:1], atol=1e-5)
 
@@ -131,6 +134,22 @@ def test_a_picture_shows_names_as_they_are_and_only_one_phase(tmp_path):
     assert {r"a:&quot;b&quot; &lt;c&gt; \N &amp;amp;", "y|{z}", "node", "96", "kernel_size: 3x5"} < set(texts)
     assert "trained" not in texts
     assert caffe.draw.draw_net(net, "TB").startswith(b"\x89PNG")
+
+
+def test_onnx_runtime_pools_regions_alike(job, readers):
+    settings = "roi_pooling_param { pooled_h: 2 pooled_w: 3 spatial_scale: 0.5 }"
+    file = write(
+        inputs(x=(2, 3, 9, 8), rois=(3, 5))
+        + layer("ROIPooling", "regions", "x rois", "y", settings)
+        + head("y")
+    )
+    net = make_net(Path(file).read_text(), caffe.TEST)
+    net.blobs["rois"].data[...] = [[1, 0, 0, 15, 17], [0, 3, 5, 8, 6], [1, 9, 9, 30, 30]]
+    net.save("net.caffemodel")
+    np.savez("inputs", **{name: net.blobs[name].data for name in net.inputs})
+    job.run("learner", "export", f"--model={file}", "--weights=net.caffemodel", "--output=net.onnx")
+    run = "print(onnxruntime.InferenceSession('net.onnx').run(None, dict(numpy.load('inputs.npz')))[0].tolist())"
+    np.testing.assert_allclose(readers("import numpy, onnxruntime; " + run), net.forward()["fc"], atol=1e-5)
 
 
 def test_the_examples_of_the_manual_run(job):
@@ -149,6 +168,8 @@ def test_the_examples_of_the_manual_run(job):
     commands = re.findall(r"^((?:learner|mpirun) .*)", page, re.MULTILINE)
     assert len(commands) == 2
     for command in commands:
-        command = command.replace("mpirun", "mpirun --oversubscribe").replace(" python ", " /usr/bin/python3 ")
+        command = command.replace("mpirun", "mpirun --oversubscribe").replace(
+            " python ", " /usr/bin/python3 "
+        )
         path = f"{job.build}/bin:{environment()['PATH']}"
         subprocess.run(command, shell=True, check=True, env=environment() | {"PATH": path}, timeout=60)

@@ -14,7 +14,9 @@ from processes import HERE, ROOT, run
 DATA = """layer {{ name: "data" type: "DummyData" top: "data" top: "label"
   dummy_data_param {{ shape {{ dim: [{0}, 3, 224, 224] }} shape {{ dim: {0} }}
     data_filler {{ type: "uniform" }} data_filler {{ type: "constant" }} }} }}"""
-INPUT = 'layer {{ name: "data" type: "Input" top: "data" input_param {{ shape {{ dim: [{0}, 3, 224, 224] }} }} }}'
+INPUT = (
+    'layer {{ name: "data" type: "Input" top: "data" input_param {{ shape {{ dim: [{0}, 3, 224, 224] }} }} }}'
+)
 SOLVER = """net: "{0}/train.prototxt" snapshot_prefix: "{0}/run" snapshot_after_train: false solver_mode: CPU
 base_lr: 1e-4 momentum: 0.9 weight_decay: 1e-4 lr_policy: "fixed" display: {1} max_iter: {2}"""
 
@@ -53,7 +55,9 @@ def main() -> None:
         print(f"| {task} | {1e3 * own:.3g} | {peer} | {1e3 * other:.4g} | {other / own:.2f} |", flush=True)
 
     def against_caffe(task: str, *words: object) -> None:
-        pairs = [(script(sys.executable, *words), script(options.caffe, *words)) for _ in range(options.rounds)]
+        pairs = [
+            (script(sys.executable, *words), script(options.caffe, *words)) for _ in range(options.rounds)
+        ]
         report(task, "Caffe", pairs)
 
     print("| task | ours, ms | peer | peer, ms | ratio |\n|---|---|---|---|---|")

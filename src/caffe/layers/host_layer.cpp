@@ -42,8 +42,7 @@ std::shared_ptr<HostLayer> make_python_layer(const LayerSpec& spec) {
   if (param.module().empty() || param.layer().empty())
     Layer::fail("python_param", "it needs a python_param with a module and a layer");
   const auto make = python_layer_maker();  // It may replace itself.
-  if (!make)
-    fail("a Python layer runs only in a Python script, or in the program `learner`");
+  if (!make) fail("a Python layer runs only in a Python script, or in the program `learner`");
   return make(spec);
 }
 
@@ -79,7 +78,8 @@ void MemorySource::set_arrays(Array images, Array labels) {
   }
   if (shape[0] == 0 || shape[0] % batch_[0] != 0)
     fail("{}: {} images are not a multiple of its batch_size, {}", where_, shape[0], batch_[0]);
-  if (labels.shape.empty() || labels.shape[0] != shape[0] || element_count(labels.shape) != shape[0])
+  if (labels.shape.empty() || labels.shape[0] != shape[0] ||
+      element_count(labels.shape) != shape[0])
     fail("{}: it takes one label for each of the {} images, but the array has shape {}", where_,
          shape[0], to_string(labels.shape));
   images_ = std::move(images);

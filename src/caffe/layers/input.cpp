@@ -73,7 +73,7 @@ const RegisterLayer kDummyData({.name = "DummyData",
                                 .emit = dummy_data_layer,
                                 .bottoms = {0, 0},
                                 .tops = {1, LayerType::kAny},
- .constant_top = dummy_constant});
+                                .constant_top = dummy_constant});
 const RegisterLayer kParameter({.name = "Parameter", .emit = parameter_layer, .bottoms = {0, 0}});
 
 }  // namespace

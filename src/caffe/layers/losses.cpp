@@ -87,8 +87,8 @@ void smooth_l1_layer(Layer& layer) {
       Layer::positive("smooth_l1_loss_param.sigma", layer.param().smooth_l1_loss_param().sigma());
   const auto times_bottom = [&](TensorId x, std::size_t bottom) {
     if (bottom >= layer.bottoms().size()) return x;
-    return ops::multiply(graph, x,
-                         ops::in_fp32(graph, ops::stop_gradient(graph, counterpart(layer, bottom))));
+    return ops::multiply(
+        graph, x, ops::in_fp32(graph, ops::stop_gradient(graph, counterpart(layer, bottom))));
   };
   const TensorId terms =
       ops::huber_terms(graph, times_bottom(differences(layer), 2), 1 / (sigma * sigma));

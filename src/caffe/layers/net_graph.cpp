@@ -277,9 +277,8 @@ class NetBuilder {
       const NetGraph::Top& top = wanted_top(fetch.top);
       const LayerSpec& layer = net_.layers[fetch.top.layer].spec;
       graph_.label = {layer.param.name()};
-      within_layer(layer, [&] {
-        add_fetched(top.name, fetched_values(graph_, top.tensor, fetch));
-      });
+      within_layer(layer,
+                   [&] { add_fetched(top.name, fetched_values(graph_, top.tensor, fetch)); });
     }
     if (!request_.fetches_statistics) return;
     for (const Graph::RunningSum& sum : graph_.running_sums) add_fetched("statistics", sum.value);
@@ -311,7 +310,7 @@ class NetBuilder {
   Graph& graph_ = net_.graph;
   std::map<std::string, Named> blobs_;
   std::map<BottomId, TensorId> watched_;  // The bottoms whose gradients are fetched.
-  std::set<std::string> metrics_;  // The names of their tops.
+  std::set<std::string> metrics_;         // The names of their tops.
 };
 
 NetGraph build_graph(const NetSpec& spec, const DescribeData& describe_data,

@@ -76,9 +76,9 @@ struct NetRequest {
   std::map<TopId, Shape> inputs = {};  // Tops that the caller gives.
   std::vector<bool> layers = {};       // The layers that run; all if it is empty.
   std::vector<Fetch> fetched = {};
-  bool has_outputs = true;  // If false, the net has no loss, and returns only what is fetched.
+  bool has_outputs = true;    // If false, the net has no loss, and returns only what is fetched.
   bool lists_outputs = true;  // If false, it returns only its loss and what is fetched.
-  bool has_probes = false;  // As with debug_info.
+  bool has_probes = false;    // As with debug_info.
   // Fetches what this batch adds to each of the graph's running sums, after the values.
   bool fetches_statistics = false;
 

@@ -202,8 +202,9 @@ const RegisterLayer kPooling({.name = "Pooling",
                               .emit = pooling_layer,
                               .tops = {1, 2},
                               .alias = LayerType::Alias{"NdPooling"}});
-const RegisterLayer kRoiPooling(
-    {.name = "ROIPooling", .emit = roi_pooling_layer, .bottoms = {2, 2}});
+const RegisterLayer kRoiPooling({.name = "ROIPooling",
+                                 .emit = roi_pooling_layer,
+                                 .bottoms = {2, 2}});
 const RegisterLayer kSpp({.name = "SPP", .emit = spp_layer});
 
 }  // namespace

@@ -28,7 +28,8 @@ bool may_change(const Graph& graph, TensorId id) {
 bool is_repeatable(const Graph& graph, const Node& node) {
   const auto lasts = [&](TensorId id) { return id != TensorId::none && !graph[id].in_arena(); };
   const OpTraits traits = node.op->traits();
-  return !traits.couples_samples && !traits.has_side_effects && std::ranges::none_of(node.outputs, lasts) &&
+  return !traits.couples_samples && !traits.has_side_effects &&
+         std::ranges::none_of(node.outputs, lasts) &&
          std::ranges::none_of(node.inputs, [&](TensorId id) { return may_change(graph, id); });
 }
 

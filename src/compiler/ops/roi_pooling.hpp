@@ -43,7 +43,7 @@ struct RoiGeometry {
 
   LEARNER_KERNEL Extent extent(float from, float to, int bins) const {
     const auto pixel = [&](float position) {
-      constexpr float kFarthest = 1 << 24;  // So that no box overflows an int.
+      constexpr float kFarthest = 1 << 24;       // So that no box overflows an int.
       constexpr float kBelowHalf = 0.49999997F;  // Then a half is rounded away from zero.
       const float scaled = fminf(fmaxf(position * scale, -kFarthest), kFarthest);
       return static_cast<int>(scaled + (scaled < 0 ? -kBelowHalf : kBelowHalf));

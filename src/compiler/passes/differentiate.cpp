@@ -82,8 +82,9 @@ void differentiate(Graph& graph, const std::vector<TensorId>& variables, const G
   Gradients gradients{depending_on(graph, variables),
                       std::vector<TensorId>(graph.tensors.size(), TensorId::none)};
   if (!gradients.wanted[slot(graph.objective)]) return;
-  gradients.sums[slot(graph.objective)] =
-      graph.loss_scale != TensorId::none ? graph.loss_scale : graph.add_constant({}, std::array{1.0F});
+  gradients.sums[slot(graph.objective)] = graph.loss_scale != TensorId::none
+                                              ? graph.loss_scale
+                                              : graph.add_constant({}, std::array{1.0F});
 
   const auto has_gradient = [&](TensorId id) {
     return id != TensorId::none && gradients.sums[slot(id)] != TensorId::none;

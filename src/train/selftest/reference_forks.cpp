@@ -114,7 +114,8 @@ Arrays roi_pooling(const ReferenceCall& call) {
     const Index first = std::lround(rois[{roi, corner}] * p.spatial_scale());
     const Index last = std::lround(rois[{roi, corner + 2}] * p.spatial_scale());
     const Index length = std::max<Index>(last - first + 1, 1);
-    return pixel >= first + bin * length / bins && pixel < first + divide_up((bin + 1) * length, bins);
+    return pixel >= first + bin * length / bins &&
+           pixel < first + divide_up((bin + 1) * length, bins);
   };
   return {tabulate({rois.shape[0], x.shape[1], p.pooled_h(), p.pooled_w()}, [&](const Shape& at) {
     std::optional<double> best;
