@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .process import FileName
 from .proto import caffe_pb2 as caffe_pb2
 
-Image = NDArray[Any]
+Image: TypeAlias = NDArray[Any]
 
 
 def blobproto_to_array(blob: Any, return_diff: bool = False) -> NDArray[np.float64]:

@@ -140,7 +140,7 @@ def context(*, joins_ranks: bool) -> _native.Context:
     """The device for the present settings. If it `joins_ranks`, all ranks must ask for it."""
     rank, ranks, rank_on_host = _native.launched_place()
     is_alone = ranks == 1 or not joins_ranks
-    values = {"device": "auto" if _settings.wants_gpu else "cpu", **_settings.options}
+    values: dict[str, Any] = {"device": "auto" if _settings.wants_gpu else "cpu", **_settings.options}
     if _settings.wants_gpu and _settings.gpu > 0:
         values["gpus"] = ",".join([str(_settings.gpu)] * (rank_on_host + 1))
     if is_alone and rank > 0:

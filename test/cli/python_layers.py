@@ -1,7 +1,8 @@
 """Python layers for the tests. Real Caffe runs them too, on Python 3.6."""
 
-import caffe
 import numpy as np
+
+import caffe
 
 CALLS = []
 

@@ -2,8 +2,9 @@
 
 import itertools
 
-import caffe
 import numpy as np
+
+import caffe
 
 NUMBERS = itertools.count()
 

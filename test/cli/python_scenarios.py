@@ -7,7 +7,6 @@ import os
 import pickle
 import sys
 
-import caffe
 import numpy as np
 import python_layers
 from python_nets import (
@@ -28,6 +27,8 @@ from python_nets import (
     state_of,
     write,
 )
+
+import caffe
 
 FORCED = "force_backward: true "
 SCENARIOS = {}
@@ -323,7 +324,7 @@ def plain(seen):
     """As lists, which any version of NumPy can unpickle."""
     if isinstance(seen, dict):
         return {name: plain(each) for name, each in seen.items()}
-    if isinstance(seen, (list, tuple)):  # noqa: UP038
+    if isinstance(seen, (list, tuple)):
         return [plain(each) for each in seen]
     return {"shape": list(seen.shape), "values": seen.ravel().tolist()} if hasattr(seen, "ravel") else seen
 

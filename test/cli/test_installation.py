@@ -80,7 +80,8 @@ def test_an_installation_has_the_python_module_for_scripts_and_for_the_program(p
         'layer { type: "Python" top: "y" python_param { module: "own" layer: "Says" } }'
     )
     modules = prefix / "lib/python3/dist-packages"
-    script = f"""PYTHONPATH={modules} {sys.executable} -Bc 'import caffe; caffe.Net("net.prototxt", 1).forward()'"""
+    (tmp_path / "script.py").write_text('import caffe; caffe.Net("net.prototxt", caffe.TEST).forward()')
+    script = f"PYTHONPATH={modules} {sys.executable} -B script.py"
     for command in (script, "learner time --model net.prototxt --phase TEST --iterations 1"):
         assert f"{modules}/caffe/__init__.py" in shell(prefix, command, tmp_path)
 

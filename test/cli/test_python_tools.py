@@ -13,9 +13,10 @@ from python_module import caffe, environment, in_own_folder, run_script  # noqa:
 
 # isort: split
 import caffe.draw
-from caffe import layers, params
 from caffe.coord_map import coord_map_from_to, crop
 from python_nets import RESIDUAL, draw, head, inputs, layer, make_net, write
+
+from caffe import layers, params
 
 
 def parsed(text):
@@ -29,7 +30,8 @@ def test_a_spec_writes_its_layers_in_order_with_their_names():
     n.relu = layers.ReLU(hidden, in_place=True, name="own")
     n.quiet = layers.Silence(n["y/1"], layers.Pooling(n.relu, pool=params.Pooling.AVE), ntop=0)
     assert n.to_proto() == parsed("""
-      layer { name: "x" type: "Input" top: ["x", "y/1"] input_param { shape { dim: [2, 3] } shape { dim: 2 } } }
+      layer { name: "x" type: "Input" top: ["x", "y/1"]
+        input_param { shape { dim: [2, 3] } shape { dim: 2 } } }
       layer { name: "InnerProduct1" type: "InnerProduct" bottom: "x" top: "InnerProduct1" param { lr_mult: 2 }
         include { phase: TEST } inner_product_param { num_output: 4 } }
       layer { name: "own" type: "ReLU" bottom: "InnerProduct1" top: "InnerProduct1" }
@@ -148,8 +150,9 @@ def test_onnx_runtime_pools_regions_alike(job, readers):
     net.save("net.caffemodel")
     np.savez("inputs", **{name: net.blobs[name].data for name in net.inputs})
     job.run("learner", "export", f"--model={file}", "--weights=net.caffemodel", "--output=net.onnx")
-    run = "print(onnxruntime.InferenceSession('net.onnx').run(None, dict(numpy.load('inputs.npz')))[0].tolist())"
-    np.testing.assert_allclose(readers("import numpy, onnxruntime; " + run), net.forward()["fc"], atol=1e-5)
+    script = """import numpy, onnxruntime
+print(onnxruntime.InferenceSession("net.onnx").run(None, dict(numpy.load("inputs.npz")))[0].tolist())"""
+    np.testing.assert_allclose(readers(script), net.forward()["fc"], atol=1e-5)
 
 
 def test_the_examples_of_the_manual_run(job):

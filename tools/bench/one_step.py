@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import h5py
 import numpy
 from numpy.typing import NDArray
 from processes import run
 
-Array = NDArray[numpy.float32]
+Array: TypeAlias = NDArray[numpy.float32]
 
 
 @dataclass

@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import caffe
 import numpy as np
+
+import caffe
 
 
 def seconds_per_call(call: Any, calls: int) -> float:

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Times Python scripts under the module `caffe` and under real Caffe, and a solver's steps beside `learner`."""
+"""Times Python scripts under the module `caffe`, beside real Caffe and `learner train`."""
 
 import argparse
 import json
