@@ -55,6 +55,8 @@ void define_process(py::module_& module) {
   module.def("layer_types", caffe::layer_type_names);
   module.def("before_fork", backend::cpu::release_threads);
   module.def("after_fork", InLibrary::forget_turn);
+  module.def("take_last_turn", InLibrary::take_last_turn);
+  module.def("end_script", LiveSolver::end_script, Turn());
   module.def("serve_program", [] { PythonLayer::serves_program = true; });
 }
 
@@ -155,16 +157,15 @@ void check_signals() {
   static Stopwatch since_check;
   if (since_check.seconds() < kSecondsBetweenChecks) return;
   since_check.restart();
-  const py::gil_scoped_acquire interpreter;
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  if (InLibrary::is_ending()) fail("the script has ended");
+  in_interpreter([] {
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  });
 }
 
 // The Python solver keeps the function alive, so that a cycle through it can be collected.
 std::function<void()> calling(py::handle function) {
-  return [function] {
-    const py::gil_scoped_acquire interpreter;
-    function();
-  };
+  return [function] { in_interpreter(function); };
 }
 
 void define_solver(py::module_& module) {
@@ -173,7 +174,7 @@ void define_solver(py::module_& module) {
                        const std::string& overrides, std::optional<std::uint64_t> seed) {
         const InLibrary turn;
         return held_by_python(
-            std::make_shared<LiveSolver>(context, prototxt, overrides, seed, check_signals));
+            LiveSolver::create(context, prototxt, overrides, seed, check_signals));
       }))
       .def("nets",
            [](const LiveSolver& solver) {
@@ -207,6 +208,7 @@ void define_solver(py::module_& module) {
       .def(
           "restore", [](LiveSolver& solver, const std::string& file) { solver.restore(file); },
           Turn())
+      .def("resume", &LiveSolver::resume, Turn())
       .def("close", &LiveSolver::close, Turn());
 }
 
@@ -219,6 +221,8 @@ void define_error(py::module_& module) {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
       PyErr_SetObject(type.ptr(), to_text(error.what()).ptr());
+    } catch (const LiveSolver::Stopped&) {
+      PyErr_SetNone(PyExc_SystemExit);
     }
   });
 }

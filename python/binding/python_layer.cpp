@@ -32,11 +32,11 @@ PythonLayer::~PythonLayer() {
 }
 
 void PythonLayer::in_python(const std::function<void()>& action) const {
-  const py::gil_scoped_acquire interpreter;
   try {
-    action();
+    in_interpreter(action);
   } catch (const py::error_already_set& error) {
     if (!serves_program) throw;
+    const py::gil_scoped_acquire interpreter;
     const py::object trace = error.trace() ? error.trace() : py::none();
     fail("{}{}", is_built_ ? where_ + ": " : "",
          layer_module().attr("describe_exception")(error.value(), trace).cast<std::string>());

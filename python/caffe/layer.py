@@ -76,7 +76,8 @@ def make_layer(serialised: bytes, where: str) -> Layer:
     except ModuleNotFoundError as error:
         if not f"{names.module}.".startswith(f"{error.name}."):
             raise
-        message = f"{where}: there is no module {names.module!r}; add its folder to PYTHONPATH"
+        advice = "leave out its .py" if names.module.endswith(".py") else "add its folder to PYTHONPATH"
+        message = f"{where}: there is no module {names.module!r}; {advice}"
         raise ModuleNotFoundError(message, name=error.name) from None
     kind = getattr(module, names.layer, None)
     if not (isinstance(kind, type) and issubclass(kind, Layer)):

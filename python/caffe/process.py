@@ -1,6 +1,5 @@
 """The settings of this process, which apply to the nets and solvers that are made afterwards."""
 
-import atexit
 import operator
 import os
 import random
@@ -151,14 +150,6 @@ def context(*, joins_ranks: bool) -> _native.Context:
         if _settings.wants_gpu and not _contexts[key].is_gpu:
             warnings.warn("set_mode_gpu() found no GPU, so the CPU is used", stacklevel=3)
     return _contexts[key]
-
-
-@atexit.register
-def _tell_other_ranks() -> None:
-    # Whoever ends MPI may wait for them, while they wait for this rank's gradients.
-    error = getattr(sys, "last_value", None)
-    if error is not None:
-        _native.abandon_job(f"the script has ended with {error!r}")
 
 
 os.register_at_fork(before=_native.before_fork, after_in_child=_native.after_fork)

@@ -49,6 +49,8 @@ class Net:
         stages: Iterable[str] | None = None,
         weights: FileName | None = None,
     ) -> None:
+        if phase in ("TRAIN", "TEST"):
+            raise TypeError(f"the phase must be caffe.{phase!s}, without quotes")
         if isinstance(phase, str | bytes | os.PathLike):
             weights, phase, level = phase, level, 0
         if operator.index(phase) not in (TRAIN, TEST):
@@ -98,6 +100,11 @@ class Net:
             self.bottom_names[name] = [self._blob_names[number] for number in bottoms]
             self.top_names[name] = [self._blob_names[number] for number in tops]
         self._layer_names = [layer[0] for layer in layers]
+        # Scripts that convert nets use these private names of Caffe's.
+        self._inputs, self._outputs = native.inputs(), native.outputs()
+        self._blob_loss_weights = list(self.blob_loss_weights.values())
+        self._bottom_ids = [layer[2] for layer in layers].__getitem__
+        self._top_ids = [layer[3] for layer in layers].__getitem__
         self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
         self._layer_numbers = {name: number for number, name in reversed(list(enumerate(self._layer_names)))}
 

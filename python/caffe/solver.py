@@ -4,6 +4,7 @@ import atexit
 import math
 import operator
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -86,6 +87,10 @@ class Solver:
         """Goes on from a .solverstate."""
         self._native.restore(os.fsencode(state))
 
+    def resume(self) -> bool:
+        """Goes on from the newest snapshot under the solver's prefix, and returns whether there is one."""
+        return self._native.resume()
+
     def share_weights(self, net: Net) -> None:
         """From now on, that net has the training net's parameters."""
         Net.share_with(net, self.net)
@@ -140,6 +145,16 @@ def get_solver(file: FileName) -> Solver:
 
 
 @atexit.register
-def _finish_records() -> None:
-    for solver in list(_solvers):
-        solver._native.close()
+def _end_script() -> None:
+    # Whoever ends MPI may wait for the other ranks, while they wait for this rank's gradients.
+    error = getattr(sys, "last_value", None)
+    if error is not None:
+        _native.abandon_job(f"the script has ended with {error!r}")
+    if not _native.take_last_turn():
+        return
+    try:
+        if error is None:
+            _native.end_script()
+    finally:
+        for solver in list(_solvers):
+            solver._native.close()

@@ -24,7 +24,7 @@ void add_seed(engine::TopValues& seeds, caffe::TopId top, caffe::Blob seed) {
 void LiveNet::backward(std::size_t first, std::size_t last, const Blobs& wanted) {
   const Busy busy(*this);
   model_.context->call([&] {
-    const bool is_idle = std::ranges::none_of(table_.layers, &NetTable::Layer::needs_backward);
+    const bool is_idle = !table_.has_backward();
     LOG_IF(WARNING, is_idle && !std::exchange(has_warned_, true)) << fmt::format(
         "{}: backward computes nothing, because no loss depends on a parameter that learns; add "
         "`force_backward: true` to the net",
@@ -34,7 +34,8 @@ void LiveNet::backward(std::size_t first, std::size_t last, const Blobs& wanted)
     for (std::size_t end = last + 1; end > first;) {
       std::size_t start = end - 1;
       while (start > first && pass_of(start - 1) == pass_of(end - 1)) --start;
-      const auto pass = pass_of(start) ? pass_of(start) : assume_pass(start, end - 1);
+      const auto pass =
+          pass_of(start) ? with_edits(pass_of(start), start, end - 1) : assume_pass(start, end - 1);
       run_backward({pass, start, end - 1, read_seeds(start, end - 1)}, wanted);
       end = start;
     }
@@ -58,6 +59,85 @@ std::shared_ptr<const engine::Pass> LiveNet::assume_pass(std::size_t first, std:
   return engine_net().assume_pass(std::move(request), std::move(inputs));
 }
 
+// The bottoms of those layers that no longer hold what the pass has read. Only a blob's last values
+// count, because layers that work in place have overwritten the others.
+engine::TopValues LiveNet::edited_bottoms(const engine::Pass& pass, std::size_t first,
+                                          std::size_t last) {
+  const std::map<std::size_t, caffe::TopId> written = written_by(pass.request);
+  engine::TopValues edited;
+  for (std::size_t layer = first; layer <= last; ++layer) {
+    if (table_.layers[layer].is_split || !table_.layers[layer].needs_backward) continue;
+    for (const NetTable::Use& bottom : table_.layers[layer].bottoms) {
+      const std::size_t blob = table_.blobs[bottom.blob].source;
+      caffe::LiveArray& array = *blobs_[blob]->data;
+      const caffe::NetGraph::Top& read = *pass.plan->net.top(bottom.values);
+      if (element_count(array.shape()) != element_count(read.shape)) {
+        fail(
+            "the blob \"{}\" has shape {}, but had {} in the last forward pass; run that again "
+            "first",
+            read.name, to_string(array.shape()), to_string(read.shape));
+      }
+      if (table_.blobs[blob].last_top != bottom.values) continue;
+      const auto given = pass.values.find(bottom.values);
+      const bool is_edited =
+          given != pass.values.end() && !written.contains(blob)
+              ? !std::ranges::equal(std::as_bytes(array.values()),
+                                    std::as_bytes(std::span(given->second->values)))
+              : array.is_edited() || passes_[bottom.values.layer].get() != &pass;
+      if (!is_edited) continue;
+      const std::span<const float> values = array.values();
+      edited[bottom.values] = std::make_shared<const caffe::Blob>(
+          caffe::Blob{read.shape, {values.begin(), values.end()}});
+    }
+  }
+  return edited;
+}
+
+bool LiveNet::has_edited_parameters(const engine::Pass& pass, std::size_t first, std::size_t last) {
+  bool is_edited = false;
+  for (std::size_t layer = first; layer <= last; ++layer) {
+    const caffe::NetGraph::Layer& own = own_layer(layer);
+    if (table_.layers[layer].is_split || own.host) continue;
+    for (std::size_t i = own.spec.type().statistics; i < own.parameters.size(); ++i) {
+      replica_.parameters.push(own.parameters[i]);
+      is_edited = is_edited || replica_.state.has_changed(*pass.weights, own.parameters[i]);
+    }
+  }
+  return is_edited;
+}
+
+// As in Caffe, each layer takes its bottoms and parameters as they are now. An edit must not spread
+// to the later blobs when the pass is repeated, so all are pinned.
+std::shared_ptr<const engine::Pass> LiveNet::with_edits(std::shared_ptr<const engine::Pass> pass,
+                                                        std::size_t first, std::size_t last) {
+  const engine::TopValues edited = edited_bottoms(*pass, first, last);
+  const bool has_new_weights = has_edited_parameters(*pass, first, last);
+  if (edited.empty() && !has_new_weights) return pass;
+  engine::Pass changed = *pass;
+  for (std::size_t layer = first; layer <= last; ++layer) {
+    for (const NetTable::Use& bottom : table_.layers[layer].bottoms) {
+      const caffe::TopId top = bottom.values;
+      if (!pass->request.runs(top.layer) || spec_.layers[top.layer].type().make_host != nullptr)
+        continue;
+      if (!spec_.layers[top.layer].param.bottom().empty()) {
+        changed.request.pinned.insert(top);
+      } else if (edited.contains(top)) {
+        changed.request.inputs[top] = edited.at(top)->shape;
+      }
+    }
+  }
+  const std::vector<caffe::TopId> tops(changed.request.pinned.begin(),
+                                       changed.request.pinned.end());
+  if (!tops.empty()) {
+    std::vector<caffe::Blob> values = fetch_values(*pass, tops);
+    for (std::size_t i = 0; i < tops.size(); ++i)
+      changed.values[tops[i]] = std::make_shared<const caffe::Blob>(std::move(values[i]));
+  }
+  for (const auto& [top, values] : edited) changed.values[top] = values;
+  if (has_new_weights) changed.weights = replica_.state.hold_weights();
+  return std::make_shared<const engine::Pass>(std::move(changed));
+}
+
 // After layers that work in place, a blob has the gradient of its earliest values.
 std::map<std::size_t, LiveNet::Site> LiveNet::sites_of(std::size_t first, std::size_t last) const {
   std::map<std::size_t, Site> sites;
@@ -70,25 +150,36 @@ std::map<std::size_t, LiveNet::Site> LiveNet::sites_of(std::size_t first, std::s
   return sites;
 }
 
-// Backward starts from the gradients that none of its layers overwrites. The plan itself starts
-// from the loss weights, which those of the losses usually still are.
-engine::TopValues LiveNet::read_seeds(std::size_t first, std::size_t last) {
-  engine::TopValues seeds;
+// Backward starts from the gradients that none of its layers overwrites.
+std::vector<NetTable::Use> LiveNet::seeded_tops(std::size_t first, std::size_t last) const {
+  std::vector<NetTable::Use> tops;
   for (std::size_t layer = first; layer <= last; ++layer) {
+    if (!table_.layers[layer].needs_backward || own_layer(layer).metric) continue;
     for (const NetTable::Use& top : table_.layers[layer].tops) {
-      caffe::LiveArray& diff = *blobs_[top.blob]->diff;
       const bool is_called = host(layer) != nullptr;  // Even for a gradient of zeros.
-      if (!table_.layers[layer].needs_backward ||
-          top.differentiated_by.value_or(SIZE_MAX) <= last || (diff.is_blank() && !is_called) ||
-          own_layer(layer).metric)
-        continue;
-      caffe::Blob seed = *diff.copy();
-      for (float& value : seed.values) value -= table_.blobs[top.blob].loss_weight;
-      if (is_called || std::ranges::any_of(seed.values, [](float value) { return value != 0; }))
-        add_seed(seeds, top.values, std::move(seed));
+      const bool is_zero =
+          blobs_[top.blob]->diff->is_blank() && table_.blobs[top.blob].loss_weight == 0;
+      if (top.differentiated_by.value_or(SIZE_MAX) > last && (is_called || !is_zero))
+        tops.push_back(top);
     }
   }
+  return tops;
+}
+
+engine::TopValues LiveNet::read_seeds(std::size_t first, std::size_t last) {
+  engine::TopValues seeds;
+  for (const NetTable::Use& top : seeded_tops(first, last))
+    add_seed(seeds, top.values, *blobs_[top.blob]->diff->copy());
   return seeds;
+}
+
+engine::TopValues LiveNet::seeds() {
+  const std::size_t last = table_.layers.size() - 1;
+  const bool is_edited = std::ranges::any_of(seeded_tops(0, last), [&](const NetTable::Use& top) {
+    const std::span<const float> diff = blobs_[top.blob]->diff->values();
+    return std::ranges::count(diff, table_.blobs[top.blob].loss_weight) != std::ssize(diff);
+  });
+  return step_seeds_ = is_edited ? read_seeds(0, last) : engine::TopValues();
 }
 
 caffe::NetRequest LiveNet::request_for(const Backward& backward,
@@ -96,6 +187,7 @@ caffe::NetRequest LiveNet::request_for(const Backward& backward,
   caffe::NetRequest request = backward.pass->request;
   const auto [first, last] = own_range(backward.first, backward.last);
   request.first_differentiated = first;
+  request.replaces_loss_weights = backward.replaces_loss_weights;
   engine::bypass_host_layers(spec_, *backward.pass, request, first);
   for (std::size_t layer = last + 1; layer < request.layers.size(); ++layer)
     request.layers[layer] = false;
@@ -115,13 +207,6 @@ caffe::NetRequest LiveNet::request_for(const Backward& backward,
 std::vector<caffe::Blob> LiveNet::fetch_gradients(const Backward& backward,
                                                   const caffe::NetRequest& request,
                                                   const std::vector<Site>& sites) {
-  for (const auto& [top, seed] : backward.seeds) {
-    const caffe::NetGraph::Top* computed =
-        backward.pass->plan ? backward.pass->plan->net.top(top) : nullptr;
-    if (computed != nullptr && std::ssize(seed->values) != element_count(computed->shape))
-      fail("the gradient of \"{}\" has shape {}, but the last forward pass gave it the shape {}",
-           computed->name, to_string(seed->shape), to_string(computed->shape));
-  }
   std::vector<caffe::Blob> fetched =
       engine_net().repeat(*backward.pass, request, backward.seeds).fetched;
   auto of_tops = fetched.begin();

@@ -59,6 +59,7 @@ LiveNet::LiveNet(LoadedModel model, std::size_t index, engine::Net* steps)
       aliases_[listed.source].push_back(blobs_.size());
     }
     blob->diff->set_blank(listed.loss_weight);
+    if (table_.has_backward()) blob->data->watch_edits();
     blobs_.push_back(blob);
   }
   for (const NetTable::Layer& layer : table_.layers) {
@@ -158,7 +159,9 @@ void LiveNet::reshape() {
   bool has_host_layers = false;
   for (std::size_t layer = 0; layer < table_.layers.size(); ++layer) {
     has_host_layers = has_host_layers || host(layer) != nullptr;
-    if (table_.layers[layer].is_split || own_layer(layer).spec.role() != caffe::Role::input)
+    const caffe::Role role = own_layer(layer).spec.role();
+    if (table_.layers[layer].is_split ||
+        (role != caffe::Role::input && role != caffe::Role::source))
       continue;
     for (const NetTable::Use& top : table_.layers[layer].tops)
       request.inputs[top.values] = blobs_[top.blob]->data->shape();
@@ -280,12 +283,19 @@ void LiveNet::defer_values(const std::shared_ptr<const Pass>& pass,
     tops.push_back(top);
   }
   defer_together(*model_.context, arrays, [this, pass, tops](const auto& numbers) {
-    NetRequest request = pass->request;
-    engine::bypass_host_layers(spec_, *pass, request);
-    request.has_outputs = false;
-    for (const std::size_t number : numbers) request.fetched.push_back({tops[number]});
-    return engine_net().repeat(*pass, request).fetched;
+    std::vector<TopId> chosen;
+    chosen.reserve(numbers.size());
+    for (const std::size_t number : numbers) chosen.push_back(tops[number]);
+    return fetch_values(*pass, chosen);
   });
+}
+
+std::vector<Blob> LiveNet::fetch_values(const Pass& pass, const std::vector<TopId>& tops) {
+  NetRequest request = pass.request;
+  engine::bypass_host_layers(spec_, pass, request);
+  request.has_outputs = false;
+  for (const TopId top : tops) request.fetched.push_back({top});
+  return engine_net().repeat(pass, request).fetched;
 }
 
 // As in Caffe, a pass in the TRAIN phase adds to BatchNorm's statistics. The device gets them when
@@ -300,11 +310,15 @@ void LiveNet::finish_forward(const NetRequest& request, const engine::PassResult
                            [&](float more, float old) { return sum.keep * old + more; });
     ++added;
   }
+  show_metrics(net, result.recordings);
+}
+
+void LiveNet::show_metrics(const caffe::NetGraph& net, const backend::Recordings& recordings) {
   for (const NetTable::Layer& listed : table_.layers) {
     const caffe::NetGraph::Layer& layer = net.layers[listed.index];
     if (!layer.metric) continue;
     const std::vector<double> figures = layer.metric->compute(
-        std::span(result.recordings).subspan(layer.first_recording, layer.recordings));
+        std::span(recordings).subspan(layer.first_recording, layer.recordings));
     for (std::size_t i = 0; i < std::min(figures.size(), listed.tops.size()); ++i)
       blobs_[listed.tops[i].blob]->data->assign({}, std::array{static_cast<float>(figures[i])});
   }
@@ -323,7 +337,8 @@ void LiveNet::show_pass(const std::shared_ptr<const Pass>& pass,
   }
   defer_values(pass, written);
   const std::size_t last = table_.layers.size() - 1;
-  if (is_step) defer_gradients({pass, 0, last}, sites_of(0, last));
+  if (is_step)
+    defer_gradients({pass, 0, last, step_seeds_, !step_seeds_.empty()}, sites_of(0, last));
 }
 
 }  // namespace learner::api

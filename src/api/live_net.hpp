@@ -47,10 +47,13 @@ class LiveNet : Immovable {
   // For a solver, whose own passes read this net's inputs and leave their blobs in it.
 
   engine::TopValues inputs() { return inputs_of(0, spec_.layers.size() - 1); }
+  // The gradients that a step starts from. They are empty while those are the loss weights.
+  engine::TopValues seeds();
   // Lets go of the last passes, whose blobs are about to be overwritten.
   void forget_passes();
   void show_pass(const std::shared_ptr<const engine::Pass>& pass,
                  const std::vector<backend::OutputValues>& outputs, bool is_step);
+  void show_metrics(const caffe::NetGraph& net, const backend::Recordings& recordings);
 
   // Throws while a call of the net or its solver is under way, as from a Python layer.
   class Busy : Immovable {
@@ -69,7 +72,8 @@ class LiveNet : Immovable {
   struct Backward {
     std::shared_ptr<const engine::Pass> pass;
     std::size_t first, last;
-    engine::TopValues seeds = {};
+    engine::TopValues seeds;
+    bool replaces_loss_weights = true;
   };
 
   engine::Net& engine_net();
@@ -85,9 +89,16 @@ class LiveNet : Immovable {
   void assign(std::size_t blob, caffe::TopId top, const caffe::Blob& values);
   void defer_values(const std::shared_ptr<const engine::Pass>& pass,
                     const std::map<std::size_t, caffe::TopId>& written);
+  std::vector<caffe::Blob> fetch_values(const engine::Pass& pass,
+                                        const std::vector<caffe::TopId>& tops);
   void finish_forward(const caffe::NetRequest& request, const engine::PassResult& result);
 
   std::shared_ptr<const engine::Pass> assume_pass(std::size_t first, std::size_t last);
+  engine::TopValues edited_bottoms(const engine::Pass& pass, std::size_t first, std::size_t last);
+  bool has_edited_parameters(const engine::Pass& pass, std::size_t first, std::size_t last);
+  std::shared_ptr<const engine::Pass> with_edits(std::shared_ptr<const engine::Pass> pass,
+                                                 std::size_t first, std::size_t last);
+  std::vector<NetTable::Use> seeded_tops(std::size_t first, std::size_t last) const;
   std::map<std::size_t, Site> sites_of(std::size_t first, std::size_t last) const;
   engine::TopValues read_seeds(std::size_t first, std::size_t last);
   caffe::NetRequest request_for(const Backward& backward, const std::vector<Site>& sites) const;
@@ -107,6 +118,7 @@ class LiveNet : Immovable {
   caffe::LiveBlobs blobs_;
   std::vector<std::vector<std::size_t>> aliases_;  // For each blob, the Splits' tops that have it.
   std::vector<std::shared_ptr<const engine::Pass>> passes_;  // The last of each of the own layers.
+  engine::TopValues step_seeds_;
   std::size_t last_end_ = SIZE_MAX;                          // Of the own layers that ran last.
   std::optional<std::map<caffe::TopId, Shape>> shaped_for_;  // The inputs of the last `reshape`.
   bool is_busy_ = false, has_warned_ = false;

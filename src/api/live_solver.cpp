@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 
 #include "train/testing.hpp"
@@ -11,6 +12,43 @@ namespace learner::api {
 
 using backend::State;
 using compiler::ParameterId;
+
+namespace {
+
+// The solvers of a job with several ranks, by number. Each stays until the next meeting, at which
+// another rank may still ask for its snapshot.
+std::map<int, std::shared_ptr<LiveSolver>>& shared_solvers() {
+  static auto& all = *new std::map<int, std::shared_ptr<LiveSolver>>;
+  return all;
+}
+
+// SIGTERM and SIGHUP must still end a script that has no more steps to take.
+class TrainingSignals : Immovable {
+ public:
+  TrainingSignals() {
+    take(SIGUSR1, SignalEffect::snapshot);
+    take(SIGUSR2, SignalEffect::stop);
+    if (take(SIGHUP, SignalEffect::snapshot)) borrowed_.push_back(SIGHUP);
+    if (take(SIGTERM, SignalEffect::stop)) borrowed_.push_back(SIGTERM);
+  }
+
+  ~TrainingSignals() {
+    for (const int number : borrowed_) static_cast<void>(std::signal(number, SIG_DFL));
+  }
+
+ private:
+  // The script's own handlers stay.
+  static bool take(int number, SignalEffect effect) {
+    struct sigaction action {};
+    sigaction(number, nullptr, &action);
+    if (action.sa_handler == SIG_DFL) handle_signal(number, effect);
+    return action.sa_handler == SIG_DFL;
+  }
+
+  std::vector<int> borrowed_;
+};
+
+}  // namespace
 
 // As in Caffe, the solvers of one script may have the same prefix.
 struct LiveSolver::Prefix {
@@ -28,10 +66,13 @@ struct LiveSolver::Interrupts {
       caught = std::current_exception();
       return {.stop = true};
     }
-    return {};
+    const SignalRequests requests = take_signal_requests();
+    is_signalled = is_signalled || requests.stop;
+    return requests;
   }
 
   std::function<void()> check;
+  bool is_signalled = false;
   std::exception_ptr caught = nullptr;
 };
 
@@ -77,10 +118,14 @@ class LiveSolver::Observer : public train::SolverObserver {
     may_show_ = true;
   }
 
-  void test_ended(std::size_t index, const engine::Scores& /*scores*/) override {
+  void test_ended(std::size_t index, const engine::Scores& scores) override {
     // A rank may have had no batch of the test.
     if (const auto pass = solver_.find<train::Tests>()->net(index).take_last_pass())
       live_.nets_[index + 1]->show_pass(pass, {}, false);
+    if (!scores.recordings.empty()) {
+      live_.nets_[index + 1]->show_metrics(solver_.replica().model.nets[index + 1].net,
+                                           scores.recordings);
+    }
   }
 
   // The script has had its turn.
@@ -133,6 +178,7 @@ LiveSolver::LiveSolver(const std::shared_ptr<Context::Implementation>& context,
     training_ = std::make_shared<Training>(
         context, std::move(spec),
         train::SolverOptions{
+            .takes_gradients = true,
             .take_requests = std::bind_front(&Interrupts::take_requests, interrupts_),
             .folder = {prefix_, &prefix_->folder}});
     LoadedModel model = model_of(training_);
@@ -142,7 +188,41 @@ LiveSolver::LiveSolver(const std::shared_ptr<Context::Implementation>& context,
   });
 }
 
+std::shared_ptr<LiveSolver> LiveSolver::create(
+    const std::shared_ptr<Context::Implementation>& context, const Path& prototxt,
+    const std::string& overrides, std::optional<std::uint64_t> seed,
+    std::function<void()> check_interrupt) {
+  static int made = 0;
+  meet_ranks(*context, Call::create, 0);
+  std::shared_ptr<LiveSolver> solver(
+      new LiveSolver(context, prototxt, overrides, seed, std::move(check_interrupt)));
+  if (context->world.size() > 1) shared_solvers()[solver->number_ = ++made] = solver;
+  return solver;
+}
+
 LiveSolver::~LiveSolver() { close(); }
+
+void LiveSolver::meet_ranks(Context::Implementation& context, Call call, int number) {
+  if (context.world.size() == 1) return;
+  context.call_together([&] {
+    meet(context.world, call, number, [](int asked) {
+      if (!shared_solvers().contains(asked))
+        fail("another rank asks for a snapshot of a solver that this rank no longer has");
+      LiveSolver& solver = *shared_solvers().at(asked);
+      solver.run(std::nullopt, [&] { solver.take_snapshot(); });
+    });
+  });
+  if (call != Call::snapshot)
+    std::erase_if(shared_solvers(),
+                  [](const auto& entry) { return entry.second.use_count() == 1; });
+}
+
+void LiveSolver::end_script() {
+  if (shared_solvers().empty()) return;
+  const auto context = shared_solvers().begin()->second->training_->context;
+  if (!context->world.has_left() && !context->world.has_ended()) meet_ranks(*context, Call::end, 0);
+  for (const auto& [number, solver] : shared_solvers()) solver->close();
+}
 
 void LiveSolver::close() {
   if (is_running_) return;  // The process is ending while another thread takes steps.
@@ -164,6 +244,8 @@ void LiveSolver::open() {
 
 void LiveSolver::hand_over_edits() {
   solver().net().set_inputs(nets_.front()->inputs());
+  solver().net().set_seeds(nets_.front()->seeds());
+  solver().set_base_rate(solver().world().from_root(solver().param().base_lr()));
   if (auto* tests = solver().find<train::Tests>()) {
     for (std::size_t i = 1; i < nets_.size(); ++i) {
       tests->net(i - 1).set_inputs(nets_[i]->inputs());
@@ -194,8 +276,11 @@ void LiveSolver::take_roots_parameters() {
   }
 }
 
-void LiveSolver::run(const std::function<void()>& action) {
+void LiveSolver::run(std::optional<Call> call, const std::function<void()>& action) {
   if (is_running_) fail("the solver is in the middle of a step, so it cannot start other work");
+  std::optional<TrainingSignals> signals;
+  if (call == Call::step || call == Call::solve) signals.emplace();
+  if (call) meet_ranks(*training_->context, *call, number_);
   busy_.emplace(*nets_.front());
   is_running_ = true;
   const auto end_call = [&] {
@@ -204,7 +289,7 @@ void LiveSolver::run(const std::function<void()>& action) {
     solver().net().keep_passes(false);
     training_->note_own_parameters();
   };
-  bool was_stopped = false;
+  bool was_stopped = false, was_signalled = false;
   try {
     training_->context->call_together([&] {
       try {
@@ -218,6 +303,10 @@ void LiveSolver::run(const std::function<void()>& action) {
         throw;
       }
       was_stopped = solver().was_interrupted();
+      was_signalled =
+          was_stopped && std::ranges::max(solver().world().gather(
+                             std::exchange(interrupts_->is_signalled, false) ? 1 : 0)) > 0;
+      if (was_signalled) training_->snapshot();
       if (solver().is_stopped() || interrupts_->caught) solver().carry_on();
       solver().replica().parameters.update_views();
     });
@@ -228,13 +317,14 @@ void LiveSolver::run(const std::function<void()>& action) {
   }
   end_call();
   if (interrupts_->caught) std::rethrow_exception(std::exchange(interrupts_->caught, nullptr));
+  if (was_signalled) throw Stopped();
   if (was_stopped) fail("another rank was interrupted");
 }
 
 void LiveSolver::step(int count) {
   if (count < 0 || count > INT32_MAX - solver().iteration())
     fail("a solver cannot take {} steps", count);
-  run([&] {
+  run(Call::step, [&] {
     open();
     hand_over_edits();
     last_iteration_ = solver().iteration() + count;
@@ -248,7 +338,7 @@ void LiveSolver::step(int count) {
 }
 
 void LiveSolver::solve() {
-  run([&] {
+  run(Call::solve, [&] {
     open();
     hand_over_edits();
     last_iteration_ = solver().param().max_iter();
@@ -257,25 +347,41 @@ void LiveSolver::solve() {
 }
 
 void LiveSolver::snapshot() {
-  run([&] {
-    open();
-    hand_over_edits();
-    // A script may have removed or changed the files that this iteration has.
-    solver().find<train::Snapshots>()->note_changed_parameters();
-    training_->snapshot();
-  });
+  run(Call::snapshot, [&] { take_snapshot(); });
+}
+
+void LiveSolver::take_snapshot() {
+  open();
+  hand_over_edits();
+  // A script may have removed or changed the files that this iteration has.
+  solver().find<train::Snapshots>()->note_changed_parameters();
+  training_->snapshot();
 }
 
 void LiveSolver::restore(const Path& file) {
-  run([&] {
-    solver().replica().parameters.push();
-    solver().restore(file);
-    nets_.front()->clear_parameter_gradients();
+  run(Call::restore, [&] { restore_from(file); });
+}
+
+bool LiveSolver::resume() {
+  Path newest;
+  run(Call::restore, [&] {
+    newest = solver().world().root_files().once([&] {
+      prefix_->folder.lock();
+      return prefix_->folder.newest_whole().value_or("").string();
+    });
+    if (!newest.empty()) restore_from(newest);
   });
+  return !newest.empty();
+}
+
+void LiveSolver::restore_from(const Path& file) {
+  solver().replica().parameters.push();
+  solver().restore(file);
+  nets_.front()->clear_parameter_gradients();
 }
 
 void LiveSolver::apply_update() {
-  run([&] {
+  run(Call::apply_update, [&] {
     engine::Replica& replica = solver().replica();
     distributed::World& world = solver().world();
     has_warned_ = true;  // Each rank's own passes give it other statistics.
@@ -284,15 +390,7 @@ void LiveSolver::apply_update() {
     const auto before = replica.state.hold_weights();
     solver().apply_update([&] {
       for (const ParameterId id : replica.model.layout.learned) {
-        const std::span<const float> own = replica.parameters.blob(id)->diff->values();
-        if (world.size() == 1) {
-          solver().net().set_gradient(id, {own.begin(), own.end()});
-          continue;
-        }
-        std::vector<double> sums(own.begin(), own.end());
-        world.sum(sums);
-        for (double& sum : sums) sum /= world.size();
-        solver().net().set_gradient(id, {sums.begin(), sums.end()});
+        solver().net().set_gradient(id, world.mean(replica.parameters.blob(id)->diff->values()));
       }
     });
     if (auto* snapshots = solver().find<train::Snapshots>()) snapshots->note_changed_parameters();
@@ -312,13 +410,14 @@ void LiveSolver::show_gradients() {
   }
 }
 
+// The ranks may have made different edits, as by adding noise.
 void LiveSolver::take_edited_gradients() {
+  distributed::World& world = solver().world();
   engine::Replica& replica = solver().replica();
   for (const ParameterId id : replica.model.layout.learned) {
     caffe::LiveArray& diff = *replica.parameters.blob(id)->diff;
-    if (diff.source()) continue;
-    const std::span<const float> values = diff.values();
-    solver().net().set_gradient(id, {values.begin(), values.end()});
+    if (std::ranges::max(world.gather(diff.source() ? 0 : 1)) > 0)
+      solver().net().set_gradient(id, world.mean(diff.values()));
   }
 }
 

@@ -34,6 +34,7 @@ class TableBuilder {
       const std::string& name = param.top(i);
       if (!blobs_.contains(name)) add_blob(name);
       layer.tops.push_back({blobs_[name], {index, i}});
+      table_.blobs[blobs_[name]].last_top = {index, i};
       offered_[name] = {layer.tops.back()};
       unread_.insert(name);
       const float usual_weight = spec.role() == caffe::Role::loss && i == 0 ? 1 : 0;
@@ -133,5 +134,7 @@ NetTable::NetTable(const engine::Model& model, std::size_t index) {
   builder.list_outputs();
   mark_backward(*this, model, index);
 }
+
+bool NetTable::has_backward() const { return std::ranges::any_of(layers, &Layer::needs_backward); }
 
 }  // namespace learner::api

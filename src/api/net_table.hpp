@@ -15,6 +15,7 @@ struct NetTable {
     std::string name;
     std::size_t source;  // The blob whose values it has: itself, unless it is a Split's top.
     float loss_weight = 0;
+    caffe::TopId last_top = {};  // After all layers that work on it in place.
   };
 
   // A bottom or a top of a layer.
@@ -36,6 +37,8 @@ struct NetTable {
   };
 
   NetTable(const engine::Model& model, std::size_t index);
+
+  bool has_backward() const;
 
   std::vector<Blob> blobs;
   std::vector<Layer> layers;

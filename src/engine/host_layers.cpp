@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/files.hpp"
+#include "base/concurrency.hpp"
 #include "base/process.hpp"
 
 namespace learner::engine {
@@ -25,11 +25,6 @@ class InHostLayer : Immovable {
  private:
   bool& flag_;
 };
-
-std::uint64_t checksum_of(LiveArray& array) {
-  const std::span<const float> values = array.memory();
-  return checksum({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-}
 
 void multiply_all(std::span<float> values, float factor) {
   if (factor == 1) return;
@@ -88,11 +83,13 @@ void HostLayers::note_present_tops() {
 
 void HostLayers::run_sources() {
   if (sources_.empty()) return;
+  const Stopwatch watch;
   const int skipped = std::exchange(batches_to_skip_, takes_turns_ ? replica_.world.size() - 1 : 0);
   for (int batch = 0; batch <= skipped; ++batch) {
     for (const std::size_t layer : sources_) run(layer);
   }
   for (const std::size_t layer : sources_) note_tops(layer);
+  seconds_in_sources_ += watch.seconds();
 }
 
 bool HostLayers::compare_batches() {
@@ -101,7 +98,7 @@ bool HostLayers::compare_batches() {
   if (world.size() == 1 || takes_turns_ || comparisons_ == kComparedBatches) return false;
   for (const std::size_t layer : layers_) {
     for (int i = 0; host(layer).bottoms.empty() && i < std::ssize(host(layer).tops); ++i) {
-      const std::uint64_t own = checksum_of(*host(layer).tops[i]->data);
+      const std::uint64_t own = host(layer).tops[i]->data->checksum();
       Watched& top = watched_[{layer, i}];
       const bool is_same = std::ranges::count(world.gather(own), own) == world.size();
       top = {own, top.is_same_on_ranks && is_same,
@@ -138,8 +135,27 @@ void HostLayers::run(std::size_t layer) {
   for (const auto& parameter : own.parameters) parameter->data->values();  // It may keep views.
   own.reshape();
   own.forward();
-  for (const compiler::ParameterId id : first_.layers[layer].parameters)
+  push_parameters(layer);
+}
+
+void HostLayers::push_parameters(std::size_t layer) {
+  for (const compiler::ParameterId id : first_.layers[layer].parameters) {
+    const std::uint64_t before = replica_.state.version_of(id);
     replica_.parameters.push(id);
+    if (replica_.state.version_of(id) != before) edited_.insert(id);
+  }
+}
+
+void HostLayers::average_edits() {
+  distributed::World& world = replica_.world;
+  const std::set<compiler::ParameterId> edited = std::exchange(edited_, {});
+  for (const std::size_t layer : layers_) {
+    for (const compiler::ParameterId id : first_.layers[layer].parameters) {
+      if (std::ranges::max(world.gather(edited.count(id))) == 0 || world.size() == 1) continue;
+      for (const auto part : {backend::State::Part::average, backend::State::Part::weights})
+        replica_.state.write(part, id, world.mean(replica_.state.read(part, id)));
+    }
+  }
 }
 
 void HostLayers::note_tops(std::size_t layer) {
@@ -260,6 +276,7 @@ void HostLayers::call_backward(const ops::HostCall::Params& op,
     const InHostLayer guard(replica_);
     own.backward(propagate_down);
   }
+  if (is_step_) push_parameters(op.layer);
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     if (arguments.out(i) == nullptr) continue;
     const std::size_t bottoms = own.bottoms.size();

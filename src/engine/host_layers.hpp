@@ -22,6 +22,7 @@ class HostLayers : Immovable {
   HostLayers(Replica& replica, std::size_t index);
 
   bool empty() const { return layers_.empty(); }
+  double seconds_in_sources() const { return seconds_in_sources_; }
 
   // Has each layer reshape its tops for a request, and returns the request's `host_tops`.
   std::map<caffe::TopId, Shape> reshape(caffe::NetRequest request);
@@ -44,6 +45,9 @@ class HostLayers : Immovable {
 
   // All ranks call it, after passes that they have run on their own.
   void compare_own_batches();
+  // All ranks call it after a step. A parameter that its layer has changed, such as a running mean,
+  // becomes the mean over the ranks.
+  void average_edits();
 
  private:
   // The first passes' values of a data layer's top.
@@ -56,6 +60,7 @@ class HostLayers : Immovable {
   void note_tops(std::size_t layer);
   std::map<caffe::TopId, Shape> changed_tops(const caffe::NetRequest& request) const;
   void run(std::size_t layer);
+  void push_parameters(std::size_t layer);
   void run_sources();
   // Returns whether the ranks have just begun to take turns.
   bool compare_batches();
@@ -70,6 +75,8 @@ class HostLayers : Immovable {
   Pass* pass_ = nullptr;
   std::set<std::size_t> waiting_;
   bool is_step_ = false;
+  double seconds_in_sources_ = 0;
+  std::set<compiler::ParameterId> edited_;
 
   std::map<caffe::TopId, Watched> watched_;
   int comparisons_ = 0;

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
 
 namespace learner::engine {
 
@@ -25,13 +24,13 @@ class LiveParameters::Mirror {
     if (changed == copies_.end()) return;
     std::ranges::copy(changed->state->read(State::Part::weights, changed->id),
                       array->memory().begin());
-    note_values(present_checksum());
+    note_values(array->checksum());
     changed->is_current = true;
   }
 
   void push_to(const State& state) {
     if (checksum_ && array->take_exposure()) {
-      if (const std::uint64_t now = present_checksum(); now != checksum_) note_values(now);
+      if (const std::uint64_t now = array->checksum(); now != checksum_) note_values(now);
     }
     if (copies_.size() > 1) follow_devices();
     for (Copy& copy : copies_) {
@@ -64,11 +63,6 @@ class LiveParameters::Mirror {
     bool is_current = true;                     // Whether it lacks no edit of the array.
   };
 
-  std::uint64_t present_checksum() const {
-    const std::span<const float> values = array->memory();
-    return checksum({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-  }
-
   // The array now has the newest values.
   void note_values(std::uint64_t sum) {
     checksum_ = sum;
@@ -97,7 +91,7 @@ const std::shared_ptr<caffe::LiveBlob>& LiveParameters::blob(ParameterId id) {
 }
 
 void LiveParameters::attach(ParameterId id, const std::shared_ptr<caffe::LiveBlob>& blob) {
-  blobs_.emplace(id, blob);
+  blob->diff = blobs_.emplace(id, blob).first->second->diff;  // Layers may share it.
   const auto mirror = std::make_shared<Mirror>(blob->data, state_, id);
   mirrors_.emplace(id, mirror);
   blob->data->fix_shape();

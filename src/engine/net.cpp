@@ -210,7 +210,8 @@ void Net::launch(Launch launch) {
     select_for_batch(launch, pass);
     number_batch(pass, *runner_.selected());
     const bool is_laid_out = batches_ && runner_.selected() == reading_ && pass.values.empty();
-    std::byte* buffer = is_laid_out ? batch_.buffer->bytes : runner_.stage(pass, {});
+    std::byte* buffer = is_laid_out ? batch_.buffer->bytes
+                                    : runner_.stage(pass, launch.is_alone ? TopValues() : seeds_);
     launch.values.seed = replica_.seed;
     launch.values.first_sample = pass.first_sample;
     launch.values.first_of_whole = pass.first_of_whole;
@@ -239,6 +240,8 @@ void Net::keep(Pass& pass, const std::byte* buffer) {
     };
   }
   pass.request.fetched.clear();
+  pass.request.given_gradients.clear();
+  pass.request.needs_objective = pass.request.replaces_loss_weights = false;
   pass.request.lists_outputs = pass.request.fetches_statistics = false;
   last_pass_ = std::make_shared<const Pass>(std::move(pass));
 }
@@ -246,6 +249,8 @@ void Net::keep(Pass& pass, const std::byte* buffer) {
 void Net::launch_next(const compiler::PassValues& values, std::function<void()> enqueue) {
   PlanKey key = plan_->key;
   if (!inputs_.empty()) key.request.inputs = input_shapes(replica_, index_, inputs_);
+  for (const auto& [top, seed] : seeds_) key.request.given_gradients.push_back(top);
+  key.request.replaces_loss_weights = !seeds_.empty();
   begin_batch(reads_records(key.request));
   launch({std::move(key), inputs_, values, std::move(enqueue)});
 }
@@ -265,6 +270,7 @@ void Net::enqueue_step(compiler::StepSize size, compiler::Requests requests,
     executor.enqueue_update();
   }
   runner_.request_result();
+  hosts_.average_edits();
 }
 
 std::vector<backend::PlanSpans> Net::trace_step(compiler::StepSize size,

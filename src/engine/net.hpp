@@ -35,6 +35,8 @@ class Net : Immovable {
   // Gives all later passes these tops, and reshapes the net for them. An input that is not among
   // them is zero.
   void set_inputs(TopValues inputs);
+  // Unless they are empty, steps start from these gradients instead of the loss weights.
+  void set_seeds(TopValues seeds) { seeds_ = std::move(seeds); }
 
   // Continues reading the current plan's records from another position.
   void read(const data::Shard& shard);
@@ -96,7 +98,9 @@ class Net : Immovable {
 
   // What is wrong with the first damaged record that was not replaced, if there was one.
   const std::string& damage() const { return damage_; }
-  double seconds_waited_for_batches() const { return batches_ ? batches_->seconds_waited() : 0; }
+  double seconds_waited_for_batches() const {
+    return (batches_ ? batches_->seconds_waited() : 0) + hosts_.seconds_in_sources();
+  }
 
  private:
   // One pass that is about to be queued.
@@ -127,7 +131,7 @@ class Net : Immovable {
   HostLayers hosts_;
   std::shared_ptr<const CompiledNet> plan_;
   std::shared_ptr<const CompiledNet> reading_;  // The loader lays its batches out for this one.
-  TopValues inputs_;
+  TopValues inputs_, seeds_;
 
   data::Shard shard_;
   std::size_t batches_held_ = 0;

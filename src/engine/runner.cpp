@@ -77,6 +77,12 @@ std::byte* Runner::stage(const Pass& pass, const TopValues& gradients) {
   staged.reserve(selected_->program.input_bytes);
   std::byte* buffer = staged.get();
   if (!net.data.empty()) pass.write_records(net, buffer);
+  for (const auto& [top, gradient] : gradients) {
+    const caffe::NetGraph::Top* computed = net.top(top);
+    if (computed != nullptr && std::ssize(gradient->values) != element_count(computed->shape))
+      fail("the gradient of \"{}\" has shape {}, but the forward pass gave it the shape {}",
+           computed->name, to_string(gradient->shape), to_string(computed->shape));
+  }
   for (const auto& [tensors, given] :
        {std::tie(net.inputs, pass.values), std::tie(net.given_gradients, gradients)}) {
     for (const auto& [top, id] : tensors) {

@@ -22,6 +22,7 @@ struct SolverOptions {
       {};  // By default the world's hosts, with the usual exchange.
   std::set<compiler::Fusion> left_out = {};
   engine::MemoryOptions memory = {};
+  bool takes_gradients = false;  // The caller may give those of the net's outputs.
   std::function<SignalRequests()> take_requests = [] { return SignalRequests{}; };
   // That of the solver's prefix, if the caller shares it among runs. It is then locked by `open`.
   std::shared_ptr<SnapshotFolder> folder = {};

@@ -78,7 +78,7 @@ engine::ModelSpec model_spec_of(distributed::World& world, backend::Device& devi
   model.options = {.training = compiler::Training{update_rule_of(spec.param), std::move(parallel),
                                                   spec.param.iter_size()},
                    .left_out = options.left_out};
-  model.requests.emplace_back();
+  model.requests.push_back({.needs_objective = options.takes_gradients});
   for (std::size_t i = 1; i < model.specs.size(); ++i)
     model.requests.push_back(tallies_of_test(spec.param, model.specs[i]).request);
   model.budget = training_budget(world, device, spec.param, options.memory, trained, start);

@@ -29,6 +29,16 @@ class Scaled(caffe.Layer):
             bottom[0].diff[...] = self.blobs[0].data[0] * top[0].diff
 
 
+class Counting(Scaled):
+    """Also changes its parameter itself, by `growth`."""
+
+    growth = 0.01
+
+    def backward(self, top, propagate_down, bottom):
+        super().backward(top, propagate_down, bottom)
+        self.blobs[0].data[0] += self.growth
+
+
 class Squash(caffe.Layer):
     """Works in place."""
 

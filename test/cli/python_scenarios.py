@@ -31,6 +31,7 @@ from python_nets import (
 import caffe
 
 FORCED = "force_backward: true "
+CLASSES = layer("SoftmaxWithLoss", "loss", "fc y", "loss")
 SCENARIOS = {}
 
 
@@ -249,8 +250,7 @@ def callbacks():
 @scenario
 def memory_data():
     settings = "memory_data_param { batch_size: 2 channels: 3 height: 4 width: 4 }"
-    loss = layer("SoftmaxWithLoss", "loss", "fc y", "loss")
-    solver = make_solver(layer("MemoryData", "in", "", "x y", settings) + RESIDUAL + loss)
+    solver = make_solver(layer("MemoryData", "in", "", "x y", settings) + RESIDUAL + CLASSES)
     images, labels = draw((6, 3, 4, 4), 0), np.float32([0, 1, 1, 0, 1, 1]).reshape(6, 1, 1, 1)
     solver.net.set_input_arrays(images, labels)
     yield solver.net.forward()
@@ -318,6 +318,59 @@ def a_python_layer_on_an_input():
     yield net.forward(x=draw((2, 3), 1))
     net.backward()
     yield state_of(net)
+
+
+@scenario
+def edits_between_forward_and_backward():
+    layers = convolution("a", "x") + layer("ReLU", "relu", "a", "relu") + convolution("b", "relu") + head("b")
+    net = make_net(FORCED + inputs(x=(4, 3, 6, 5), y=(4,)) + layers + CLASSES)
+    net.blobs["y"].data[...] = 0
+    for edited in (net.params["b"][0], net.blobs["x"], net.blobs["a"], net.blobs["y"]):
+        net.forward()
+        edited.data[...] = 1 - edited.data
+        net.backward()
+        yield state_of(net)
+    solver = make_solver(FORCED + INPUTS + layers + LOSS)
+    solver.step(1)
+    yield solver.net.backward()
+
+
+@scenario
+def steps_from_given_gradients():
+    for loss, top in (("", "fc"), (LOSS, "loss")):
+        solver = make_solver(FORCED + INPUTS + convolution("a", "x") + head("a") + loss)
+        for seed in range(2):
+            solver.net.blobs[top].diff[...] = draw(tuple(solver.net.blobs[top].shape) or (1,), seed)
+            solver.step(2)
+            yield state_of(solver.net)
+
+
+@scenario
+def a_loss_weight_outside_the_range():
+    weighted = layer("Reduction", "sum", "fc", "sum", "loss_weight: 2")
+    twice = layer("Power", "again", "sum", "again", "loss_weight: 3")
+    net = make_net(INPUTS + head("x") + weighted + twice)
+    net.forward()
+    net.backward()
+    net.backward(start="sum")
+    yield state_of(net)
+
+
+@scenario
+def python_parameters_that_are_shared_or_edited():
+    shared = 'param { name: "factor" }'
+    layers = (
+        convolution("a", "x")
+        + python("Scaled", "one", "a", "one", "1.5", shared)
+        + python("Scaled", "two", "one", "two", "1.5", shared)
+        + python("Counting", "three", "two", "three", "0.5")
+    )
+    solver = make_solver(INPUTS + layers + head("three") + LOSS)
+    solver.net.forward()
+    solver.net.backward()
+    yield state_of(solver.net)
+    solver.step(3)
+    yield state_of(solver.net)
 
 
 def plain(seen):

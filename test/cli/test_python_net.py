@@ -345,3 +345,43 @@ def test_on_a_cpu_the_module_and_the_program_agree():
     plan = json.loads(subprocess.run(words, capture_output=True, text=True, check=True).stdout)
     assert plan["blobs"]["sum"] == list(make_net(NET).blobs["sum"].shape)
     assert (Path(caffe.__file__).parent / "py.typed").exists()
+
+
+def test_backward_refuses_blobs_that_were_reshaped_after_their_pass():
+    net = make_net(INPUTS + RESIDUAL + LOSS)
+    net.forward()
+    net.blobs["x"].reshape(1, 3, 6, 5)
+    net.forward(end="a")
+    with pytest.raises(caffe.Error, match="in the last forward pass"):
+        net.backward()
+
+
+def test_a_thread_for_which_a_layer_waits_may_let_go_of_a_net():
+    others = [make_net(INPUTS + RESIDUAL)]
+    net = make_net(INPUTS + python("Note", "note", "x", ""))
+
+    def forward(bottom, top):
+        thread = threading.Thread(target=others.clear, daemon=True)
+        thread.start()
+        thread.join(60)
+        assert not thread.is_alive()
+
+    net.layer_dict["note"].forward = forward
+    net.forward()
+    assert not others
+
+
+@pytest.mark.parametrize("work", ["solver.net.forward()", "solver.step(10**9)"])
+def test_on_a_cpu_a_script_ends_while_a_daemon_thread_computes(tmp_path, work):
+    script = f"""
+import threading
+import python_layers
+from python_nets import *
+solver = make_solver(INPUTS + python("Scaled", "scaled", "x", "scaled", "1") + head("scaled") + LOSS)
+def compute():
+    while True:
+        {work}
+threading.Thread(target=compute, daemon=True).start()
+while python_layers.CALLS.count("forward") < 3:
+    pass"""
+    assert "terminate" not in run_script(tmp_path, script).stderr

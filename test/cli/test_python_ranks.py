@@ -182,3 +182,63 @@ def test_ctrl_c_ends_a_script_with_its_snapshot(job, monkeypatch):
         running.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in running.finish(-signal.SIGINT)
     assert len(job.snapshots()) == 1
+
+
+@pytest.mark.parametrize("number, status", [(signal.SIGTERM, 0), (signal.SIGUSR2, 0), (signal.SIGUSR1, 3)])
+def test_a_signal_to_one_rank_of_a_script_takes_a_snapshot(job, number, status):
+    script = f"""
+import os, sys
+solver = caffe.get_solver("solver.prototxt")
+def send():
+    if solver.iter == 1 and caffe.solver_rank() == 1:
+        os.kill(os.getpid(), {int(number)})
+solver.add_callback(send, lambda: None)
+solver.step(5)
+sys.exit(3)"""
+    run_script(job.folder, script, ranks=2, status=status)
+    assert len(job.snapshots()) == 1
+
+
+def test_rank_0_may_ask_for_snapshots_alone_and_a_script_resumes_from_them(job):
+    script = """
+def train():
+    solver = caffe.get_solver("solver.prototxt")
+    print("resumed", solver.resume(), solver.iter)
+    for _ in range(2):
+        solver.step(1)
+        if caffe.solver_rank() == 0:
+            solver.snapshot()
+train()"""
+    assert "resumed False 0" in run_script(job.folder, script, ranks=2).stdout
+    assert "resumed True 2" in run_script(job.folder, script, ranks=2).stdout
+    assert len(job.snapshots()) == 4
+
+
+@pytest.mark.parametrize("call, text", [("solver.solve()", "calls solve"), ("None", "has ended")])
+def test_ranks_that_make_different_calls_are_named(job, call, text):
+    script = f"""
+solver = caffe.get_solver("solver.prototxt")
+solver.step(1) if caffe.solver_rank() == 0 else {call}"""
+    assert f"rank 0 calls step, but rank 1 {text}" in run_script(job.folder, script, ranks=2, status=1).stderr
+
+
+def test_what_ranks_change_on_their_own_does_not_part_them(job):
+    script = """
+import python_layers
+from python_nets import *
+rank, ranks = caffe.solver_rank(), caffe.solver_count()
+share = 1.5 if ranks == 1 else rank + 1
+python_layers.Counting.growth *= share
+solver = make_solver(INPUTS + python("Counting", "count", "x", "count", "1") + head("count") + LOSS)
+def add():
+    solver.net.params["fc"][1].diff[...] += share
+solver.add_callback(lambda: None, add)
+if rank == 0:
+    solver.param.base_lr /= 2
+solver.step(3)
+solver.snapshot()
+np.save(f"{rank}_of_{ranks}", [solver.net.params["count"][0].data[0], *solver.net.params["fc"][1].data])"""
+    for ranks in (1, 2):
+        run_script(job.folder, script, ranks=ranks)
+    for rank in range(2):
+        np.testing.assert_allclose(np.load(f"{rank}_of_2.npy"), np.load("0_of_1.npy"), atol=1e-5)

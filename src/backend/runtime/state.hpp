@@ -63,6 +63,9 @@ class State {
   void note_change() { changed_at_ = version_ = ++newest_version_; }
 
   std::shared_ptr<const HeldWeights> hold_weights();
+  bool has_changed(const HeldWeights& held, compiler::ParameterId id) const {
+    return version_of(id) > held.version_;
+  }
   std::vector<float> read(const HeldWeights& held, compiler::ParameterId id) const;
   // Puts those weights in place while `action` runs, which must not change them.
   void with_weights(const HeldWeights& held, const std::function<void()>& action);

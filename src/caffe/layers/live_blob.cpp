@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 
 namespace learner::caffe {
 
@@ -48,13 +49,23 @@ std::shared_ptr<const Blob> LiveArray::copy() {
 std::shared_ptr<float> LiveArray::view() {
   values();
   is_exposed_ = true;
+  if (is_watched_ && !first_seen_) first_seen_ = checksum();
   return memory_;
 }
 
 void LiveArray::assign(const Shape& shape, std::span<const float> values) {
+  if (std::ssize(values) != element_count(shape))
+    fail("a blob of shape {} cannot take the {} values of its pass", to_string(shape),
+         values.size());
   reshape(shape);
   defer(nullptr);
   std::ranges::copy(values, memory().begin());
+  if (is_watched_ && is_viewed()) first_seen_ = checksum();
+}
+
+std::uint64_t LiveArray::checksum() {
+  const std::span<const float> all = memory();
+  return learner::checksum({reinterpret_cast<const char*>(all.data()), all.size_bytes()});
 }
 
 void LiveArray::clear() {
@@ -64,6 +75,7 @@ void LiveArray::clear() {
 
 void LiveArray::defer(Source source) {
   source_ = std::move(source);
+  first_seen_.reset();
   was_read_ = false;
   was_written_ = true;
 }

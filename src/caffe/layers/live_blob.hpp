@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -47,6 +48,11 @@ class LiveArray : Immovable {
   bool is_wanted() const { return is_viewed() || (was_read_ && was_written_); }
   // Whether a script may have written it since the last call.
   bool take_exposure() { return std::exchange(is_exposed_, is_viewed()); }
+  // From now on, `is_edited` tells whether a script has changed the values that were assigned.
+  void watch_edits() { is_watched_ = true; }
+  bool is_edited() { return first_seen_ && !source_ && checksum() != first_seen_; }
+  // Of the memory as it is.
+  std::uint64_t checksum();
 
  private:
   Shape shape_;
@@ -54,7 +60,9 @@ class LiveArray : Immovable {
   Index capacity_ = 0;
   float blank_ = 0;
   Source source_;
-  bool is_fixed_ = false, is_exposed_ = false, was_read_ = false, was_written_ = false;
+  std::optional<std::uint64_t> first_seen_;
+  bool is_fixed_ = false, is_watched_ = false;
+  bool is_exposed_ = false, was_read_ = false, was_written_ = false;
 };
 
 template <class Function>

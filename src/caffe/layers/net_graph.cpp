@@ -195,6 +195,18 @@ class NetBuilder {
     return entry->second = has_batch ? graph_.add_batch_input(shape) : graph_.add_input(shape);
   }
 
+  // Zeros, through which x gets a gradient.
+  TensorId only_gradient(TensorId x) {
+    return ops::add(graph_, x, ops::stop_gradient(graph_, x), 1, -1);
+  }
+
+  TensorId maybe_pinned(int index, TensorId top) {
+    if (!request_.pinned.contains(top_id(index))) return top;
+    const TensorId given = net_.inputs[top_id(index)] = graph_.add_input(Shape(graph_[top].shape));
+    graph_[given].samples = graph_[top].samples;
+    return ops::add(graph_, only_gradient(top), given, 1, 1);
+  }
+
   void name_tops(const Layer& layer) {
     const caffe::LayerParameter& param = layer.param();
     const std::vector<TensorId>& tops = layer.tops();
@@ -203,14 +215,17 @@ class NetBuilder {
                   param.loss_weight_size(), tops.size());
     }
     for (int i = 0; i < std::ssize(tops); ++i) {
-      const TensorId top = with_own_gradient(i, is_given(top_id(i)) ? given_top(i) : tops[i]);
+      const TensorId top =
+          with_own_gradient(i, is_given(top_id(i)) ? given_top(i) : maybe_pinned(i, tops[i]));
       const float default_weight = layer.spec().role() == Role::loss && i == 0 ? 1 : 0;
       const float weight = param.loss_weight().empty() ? default_weight : param.loss_weight(i);
       if (weight != 0 && request_.has_outputs) {
         // A loss weight on a top with samples makes their sum a loss.
         const bool has_samples =
             graph_[top].samples != compiler::Samples{} && !graph_[top].shape.empty();
-        const TensorId sum = ops::total(graph_, top);
+        const bool is_replaced = request_.replaces_loss_weights && i < param.top_size();
+        const TensorId sum =
+            ops::total(graph_, is_replaced ? ops::stop_gradient(graph_, top) : top);
         add_loss(has_samples ? layer.over_ranks(sum, ops::OverRanks::Kind::times_parts) : sum,
                  weight);
       }
@@ -293,7 +308,13 @@ class NetBuilder {
     for (const TopId id : request_.given_gradients) {
       const NetGraph::Top& top = wanted_top(id);
       const TensorId gradient = net_.given_gradients[id] = graph_.add_input(top.shape);
-      add_loss(ops::total(graph_, ops::multiply(graph_, top.tensor, gradient)), 1);
+      add_loss(ops::total(graph_, ops::multiply(graph_, only_gradient(top.tensor), gradient)), 1);
+    }
+    if (request_.needs_objective && net_.settings.force_backward() &&
+        graph_.objective == TensorId::none) {
+      for (const auto& [name, blob] : blobs_) {
+        if (!blob.is_consumed) add_loss(ops::total(graph_, blob.tensor), 0);
+      }
     }
     for (const TopId id : request_.fetched_gradients)
       graph_.differentiated.push_back(wanted_top(id).tensor);

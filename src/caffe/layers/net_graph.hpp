@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -88,6 +89,11 @@ struct NetRequest {
 
   // The objective is the loss, plus each of these tops times a gradient that the caller gives.
   std::vector<TopId> given_gradients = {};
+  bool replaces_loss_weights = false;  // Named tops then have no other gradient than those.
+  // A net with force_backward and no loss gets one of 0, for a caller that will give gradients.
+  bool needs_objective = false;
+  // These tops take the caller's values, and still hand their gradients to their layers.
+  std::set<TopId> pinned = {};
   // The gradients are fetched last: those of these tops, of these bottoms, and of the parameters.
   std::vector<TopId> fetched_gradients = {};
   std::vector<BottomId> fetched_bottom_gradients = {};

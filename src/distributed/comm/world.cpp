@@ -372,6 +372,14 @@ JobFiles World::root_files() {
   });
 }
 
+std::vector<float> World::mean(std::span<const float> values) {
+  if (size() == 1) return {values.begin(), values.end()};
+  std::vector<double> sums(values.begin(), values.end());
+  sum(sums);
+  for (double& each : sums) each /= size();
+  return {sums.begin(), sums.end()};
+}
+
 void World::sum(std::span<double> values) {
   if (peers_) peers_->sum(values);
 }

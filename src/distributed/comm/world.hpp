@@ -92,6 +92,7 @@ class World : Immovable {
   std::vector<float> gather_rows(const std::vector<float>& own);
   std::vector<std::string> gather_text(const std::string& own);
   void sum(std::span<double> values);
+  std::vector<float> mean(std::span<const float> values);
   void barrier() { gather('\0'); }
 
   // Rank 0's files. Each use of them is a collective, and an error is thrown only on rank 0.
