@@ -267,6 +267,7 @@ void HostLayers::call_backward(const ops::HostCall::Params& op,
     multiply_all(diff.memory(), 1 / scale);
   }
   std::vector<bool> propagate_down;
+  propagate_down.reserve(own.bottoms.size());
   for (std::size_t i = 0; i < own.bottoms.size(); ++i)
     propagate_down.push_back(arguments.out(i) != nullptr);
   for (const auto& parameter : own.parameters) {

@@ -29,9 +29,11 @@ OpTraits HostCall::traits() const {
 void HostCall::differentiate(Backward& backward) const {
   Graph& graph = backward.graph;
   std::vector<TensorId> given;
+  given.reserve(params.outputs.size() + 1);
   for (std::size_t i = 0; i < params.outputs.size(); ++i) given.push_back(backward.gradient(i));
   given.push_back(graph.loss_scale);
   std::vector<TensorId> gradients;
+  gradients.reserve(params.inputs.size());
   for (std::size_t i = 0; i < params.inputs.size(); ++i)
     gradients.push_back(backward.wants(i) ? graph.add_like(backward.input(i)) : TensorId::none);
   graph.emit(HostCall({params.layer, params.inputs, params.outputs, true}), given, gradients);
