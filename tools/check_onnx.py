@@ -79,7 +79,8 @@ def write_images(folder: Path) -> None:
 def is_classifier(row: Row, text: str) -> bool:
     """Of single images."""
     is_refused = REFUSED.intersection(row["beyond_bvlc"].split(","))
-    has_classes = "softmax" in text.lower() and '"LSTM"' not in text and '"PriorBox"' not in text
+    is_detector = '"PriorBox"' in text or '"ROIPooling"' in text
+    has_classes = "softmax" in text.lower() and '"LSTM"' not in text and not is_detector
     return has_classes and not is_refused and row["input"].count("x") == 2
 
 
