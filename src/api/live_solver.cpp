@@ -3,7 +3,6 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstring>
 
 #include "train/testing.hpp"
@@ -21,32 +20,6 @@ std::map<int, std::shared_ptr<LiveSolver>>& shared_solvers() {
   static auto& all = *new std::map<int, std::shared_ptr<LiveSolver>>;
   return all;
 }
-
-// SIGTERM and SIGHUP must still end a script that has no more steps to take.
-class TrainingSignals : Immovable {
- public:
-  TrainingSignals() {
-    take(SIGUSR1, SignalEffect::snapshot);
-    take(SIGUSR2, SignalEffect::stop);
-    if (take(SIGHUP, SignalEffect::snapshot)) borrowed_.push_back(SIGHUP);
-    if (take(SIGTERM, SignalEffect::stop)) borrowed_.push_back(SIGTERM);
-  }
-
-  ~TrainingSignals() {
-    for (const int number : borrowed_) static_cast<void>(std::signal(number, SIG_DFL));
-  }
-
- private:
-  // The script's own handlers stay.
-  static bool take(int number, SignalEffect effect) {
-    struct sigaction action {};
-    sigaction(number, nullptr, &action);
-    if (action.sa_handler == SIG_DFL) handle_signal(number, effect);
-    return action.sa_handler == SIG_DFL;
-  }
-
-  std::vector<int> borrowed_;
-};
 
 }  // namespace
 
@@ -82,7 +55,7 @@ class LiveSolver::Observer : public train::SolverObserver {
   Observer(train::Solver& solver, LiveSolver& live) : solver_(solver), live_(live) {}
 
   void before_step() override {
-    if (!live_.callbacks_.empty()) call(&Callback::on_start);
+    if (!live_.callbacks_.empty()) call_on_start();
   }
 
   void enqueuing(train::NextStep& step) override {
@@ -96,7 +69,7 @@ class LiveSolver::Observer : public train::SolverObserver {
     step.before_update = [this] {
       pass_ = solver_.net().take_last_pass();
       net().show_pass(pass_, {}, true);
-      live_.show_gradients();
+      live_.show_diffs(std::bind_front(&engine::Net::gradient, &solver_.net()));
       for (const Callback& callback : std::vector(live_.callbacks_)) callback.on_gradients_ready();
       live_.take_edited_gradients();
       solver_.replica().parameters.push();
@@ -137,12 +110,12 @@ class LiveSolver::Observer : public train::SolverObserver {
  private:
   LiveNet& net() const { return *live_.nets_.front(); }
 
-  void call(std::function<void()> Callback::*event) {
+  void call_on_start() {
     solver_.pause();
     solver_.replica().parameters.update_views();
     live_.training_->note_own_parameters();
     live_.busy_.reset();
-    for (const Callback& callback : std::vector(live_.callbacks_)) (callback.*event)();
+    for (const Callback& callback : std::vector(live_.callbacks_)) callback.on_start();
     live_.busy_.emplace(net());
     live_.hand_over_edits();
     begin_call();
@@ -304,8 +277,7 @@ void LiveSolver::run(std::optional<Call> call, const std::function<void()>& acti
       }
       was_stopped = solver().was_interrupted();
       was_signalled =
-          was_stopped && std::ranges::max(solver().world().gather(
-                             std::exchange(interrupts_->is_signalled, false) ? 1 : 0)) > 0;
+          was_stopped && solver().world().any(std::exchange(interrupts_->is_signalled, false));
       if (was_signalled) training_->snapshot();
       if (solver().is_stopped() || interrupts_->caught) solver().carry_on();
       solver().replica().parameters.update_views();
@@ -398,33 +370,34 @@ void LiveSolver::apply_update() {
   });
 }
 
-void LiveSolver::show_gradients() {
+void LiveSolver::show_diffs(const std::function<std::vector<float>(ParameterId)>& read) {
   engine::Replica& replica = solver().replica();
   nets_.front()->clear_parameter_gradients();
   for (const ParameterId id : replica.model.layout.learned) {
     caffe::LiveArray& diff = *replica.parameters.blob(id)->diff;
-    diff.defer(caffe::make_source([&net = solver().net(), id](caffe::LiveArray& array) {
-      array.assign(array.shape(), net.gradient(id));
-    }));
+    diff.defer(caffe::make_source(
+        [read, id](caffe::LiveArray& array) { array.assign(array.shape(), read(id)); }));
     if (diff.is_viewed()) diff.values();
   }
 }
 
 // The ranks may have made different edits, as by adding noise.
 void LiveSolver::take_edited_gradients() {
-  distributed::World& world = solver().world();
   engine::Replica& replica = solver().replica();
-  for (const ParameterId id : replica.model.layout.learned) {
-    caffe::LiveArray& diff = *replica.parameters.blob(id)->diff;
-    if (std::ranges::max(world.gather(diff.source() ? 0 : 1)) > 0)
-      solver().net().set_gradient(id, world.mean(diff.values()));
+  const std::vector<ParameterId>& learned = replica.model.layout.learned;
+  const auto diff = [&](std::size_t i) { return replica.parameters.blob(learned[i])->diff; };
+  std::vector<double> readers(learned.size());
+  for (std::size_t i = 0; i < learned.size(); ++i) readers[i] = diff(i)->source() ? 0 : 1;
+  replica.world.sum(readers);
+  for (std::size_t i = 0; i < learned.size(); ++i) {
+    if (readers[i] > 0)
+      solver().net().set_gradient(learned[i], replica.world.mean(diff(i)->values()));
   }
 }
 
 // Caffe's update leaves what it has subtracted in the gradients.
 void LiveSolver::show_updates(const std::shared_ptr<const State::HeldWeights>& before) {
   engine::Replica& replica = solver().replica();
-  nets_.front()->clear_parameter_gradients();
   // A difference of weights is less exact than SGD's history, which is that same value.
   const bool has_history =
       replica.model.options.training->rule.descent.method == ops::Descent::Method::sgd;
@@ -436,13 +409,7 @@ void LiveSolver::show_updates(const std::shared_ptr<const State::HeldWeights>& b
     std::ranges::transform(values, state.read(*after, id), values.begin(), std::minus());
     return values;
   };
-  for (const ParameterId id : replica.model.layout.learned) {
-    caffe::LiveArray& diff = *replica.parameters.blob(id)->diff;
-    diff.defer(caffe::make_source([subtracted, id](caffe::LiveArray& array) {
-      array.assign(array.shape(), subtracted(id));
-    }));
-    if (diff.is_viewed()) diff.values();
-  }
+  show_diffs(subtracted);
 }
 
 void LiveSolver::forget_updates() {

@@ -136,10 +136,7 @@ void Net::set_parameter(const std::string& layer, int index, std::vector<float> 
   const compiler::ParameterId id = api::parameter_of(replica.model, layer, index);
   const compiler::Parameter& parameter = replica.model.table.parameters[id];
   api::check_count(parameter.name, parameter.shape, values.size());
-  implementation_->context->call([&] {
-    replica.state.write(backend::State::Part::average, id, values);
-    replica.state.write(backend::State::Part::weights, id, std::move(values));
-  });
+  implementation_->context->call([&] { replica.state.overwrite(id, std::move(values)); });
 }
 
 Array Net::parameter_gradient(const std::string& layer, int index) {

@@ -45,7 +45,7 @@ void Training::check_same_shapes() {
 bool Training::note_callers_parameters() {
   distributed::World& world = context->world;
   const backend::State& state = solver.replica().state;
-  if (std::ranges::max(world.gather(state.version() != version_ ? 1 : 0)) == 0) return true;
+  if (!world.any(state.version() != version_)) return true;
   if (auto* snapshots = solver.find<train::Snapshots>()) snapshots->note_changed_parameters();
   const std::uint64_t own = world.size() > 1 ? state.checksum() : 0;
   return std::ranges::count(world.gather(own), own) == world.size();

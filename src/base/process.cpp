@@ -20,6 +20,18 @@ std::atomic<bool> snapshot_requested = false;
 void request_stop(int /*signal*/) { stop_requested = true; }
 void request_snapshot(int /*signal*/) { snapshot_requested = true; }
 
+sighandler_t handler_of(int signal) {
+  struct sigaction action {};
+  sigaction(signal, nullptr, &action);
+  return action.sa_handler;
+}
+
+bool handle_if_free(int signal, SignalEffect effect) {
+  if (handler_of(signal) != SIG_DFL) return false;
+  handle_signal(signal, effect);
+  return true;
+}
+
 std::atomic<bool> is_interrupted = false;
 
 void note_interrupt(int /*signal*/) { is_interrupted = true; }
@@ -42,10 +54,17 @@ void handle_signal(int signal, SignalEffect effect) {
   sigaction(signal, &action, nullptr);
 }
 
-bool is_ignored(int signal) {
-  struct sigaction action {};
-  sigaction(signal, nullptr, &action);
-  return action.sa_handler == SIG_IGN;
+bool is_ignored(int signal) { return handler_of(signal) == SIG_IGN; }
+
+TrainingSignals::TrainingSignals() {
+  handle_if_free(SIGUSR1, SignalEffect::snapshot);
+  handle_if_free(SIGUSR2, SignalEffect::stop);
+  if (handle_if_free(SIGHUP, SignalEffect::snapshot)) borrowed_.push_back(SIGHUP);
+  if (handle_if_free(SIGTERM, SignalEffect::stop)) borrowed_.push_back(SIGTERM);
+}
+
+TrainingSignals::~TrainingSignals() {
+  for (const int number : borrowed_) static_cast<void>(std::signal(number, SIG_DFL));
 }
 
 SignalRequests take_signal_requests() {

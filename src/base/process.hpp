@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "base/owned.hpp"
 
@@ -22,6 +23,18 @@ struct SignalRequests {
 
 // The requests since the last call.
 SignalRequests take_signal_requests();
+
+// For a library that trains in another program, whose own handlers stay. SIGUSR1 and SIGUSR2 record
+// requests from now on. SIGTERM and SIGHUP do so only while this exists, because they must still
+// end a program that has no more steps to take.
+class TrainingSignals : Immovable {
+ public:
+  TrainingSignals();
+  ~TrainingSignals();
+
+ private:
+  std::vector<int> borrowed_;
+};
 
 // From now on the first SIGINT, SIGTERM or SIGHUP only makes check_interrupt throw, so that
 // destructors remove what is half written. A second one ends the process.

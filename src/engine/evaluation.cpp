@@ -163,8 +163,7 @@ Scores Evaluator::run_batches(const std::function<bool()>& gives_up) {
   constexpr Index kTurnsBetweenQuestions = 8;
   bool has_given_up = false;
   for (Index turn = 0; turn < divide_up<Index>(shard.round_batches, shard.ranks); ++turn) {
-    has_given_up = turn % kTurnsBetweenQuestions == 0 &&
-                   std::ranges::max(world.gather(gives_up() ? 1 : 0)) == 1;
+    has_given_up = turn % kTurnsBetweenQuestions == 0 && world.any(gives_up());
     if (has_given_up) break;
     if (turn >= shard.own_batches()) continue;
     if (net_.pending_results() == backend::Executor::kInFlight) collect();

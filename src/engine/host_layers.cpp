@@ -151,7 +151,7 @@ void HostLayers::average_edits() {
   const std::set<compiler::ParameterId> edited = std::exchange(edited_, {});
   for (const std::size_t layer : layers_) {
     for (const compiler::ParameterId id : first_.layers[layer].parameters) {
-      if (std::ranges::max(world.gather(edited.count(id))) == 0 || world.size() == 1) continue;
+      if (world.size() == 1 || !world.any(edited.contains(id))) continue;
       for (const auto part : {backend::State::Part::average, backend::State::Part::weights})
         replica_.state.write(part, id, world.mean(replica_.state.read(part, id)));
     }
@@ -237,12 +237,11 @@ void HostLayers::call_forward(const ops::HostCall::Params& op,
   const auto top = [&](std::size_t i) -> const caffe::Blob& {
     return *pass_->values.at({op.layer, static_cast<int>(i)});
   };
-  int differs = 0;
+  bool differs = false;
   for (std::size_t i = 0; i < op.outputs.size(); ++i)
-    differs |= top(i).shape != op.outputs[i] ? 1 : 0;
+    differs = differs || top(i).shape != op.outputs[i];
   // The plan may have had collectives before this op, so one rank cannot start again alone.
-  if (is_step_) differs = std::ranges::max(replica_.world.gather(differs));
-  if (differs != 0) throw Reshaped();
+  if (is_step_ ? replica_.world.any(differs) : differs) throw Reshaped();
   for (std::size_t i = 0; i < op.outputs.size(); ++i)
     backend::upload(replica_.device, arguments.out(i), top(i).values.data(),
                     top(i).values.size() * sizeof(float));

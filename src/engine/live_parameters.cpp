@@ -36,8 +36,7 @@ class LiveParameters::Mirror {
     for (Copy& copy : copies_) {
       if (copy.state != &state || copy.is_current) continue;
       const std::span<const float> values = array->memory();
-      for (const State::Part part : {State::Part::average, State::Part::weights})
-        copy.state->write(part, copy.id, {values.begin(), values.end()});
+      copy.state->overwrite(copy.id, {values.begin(), values.end()});
       copy = {copy.state, copy.id, copy.state->version_of(copy.id), true};
     }
   }

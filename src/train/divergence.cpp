@@ -52,7 +52,7 @@ std::optional<std::string> prepare(distributed::World& world, engine::Net& net,
   } catch (const Error& error) {
     obstacle = error.what();
   }
-  if (std::ranges::max(world.gather(obstacle.has_value() ? 1 : 0)) == 0) return std::nullopt;
+  if (!world.any(obstacle.has_value())) return std::nullopt;
   return obstacle.value_or("it failed on another rank");
 }
 

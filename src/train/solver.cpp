@@ -205,10 +205,7 @@ void Solver::apply_update(const std::function<void()>& write_gradients) {
   }
   net_.enqueue_update(next_size(), write_gradients);
   const engine::PassResult result = net_.take_result();
-  for (const auto& [id, values] : sums) {
-    replica_.state.write(backend::State::Part::weights, id, values);
-    replica_.state.write(backend::State::Part::average, id, values);
-  }
+  for (auto& [id, values] : sums) replica_.state.overwrite(id, std::move(values));
   if (!result.updated && !result.was_skipped)
     fail("the gradients of step {} are not finite, so no parameter was changed", iteration_);
   ++iteration_;

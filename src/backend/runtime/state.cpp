@@ -139,6 +139,11 @@ void State::write(Part part, ParameterId id, std::vector<float> values) {
   upload(device_, memory(part) + layout_.offsets[id], values.data(), values.size() * sizeof(float));
 }
 
+void State::overwrite(ParameterId id, std::vector<float> values) {
+  if (holds(Part::average, id)) write(Part::average, id, values);
+  write(Part::weights, id, std::move(values));
+}
+
 void State::write_cosines(std::vector<float> cosines) {
   cosines.resize(table_.parameters.size());
   std::vector<float> stored(layout_.learned.size());

@@ -35,6 +35,8 @@ class State {
   // A parameter that does not learn has a history of zeros, which cannot be changed.
   std::vector<float> read(Part part, compiler::ParameterId id) const;
   void write(Part part, compiler::ParameterId id, std::vector<float> values);
+  // Gives the weights and their average the same values.
+  void overwrite(compiler::ParameterId id, std::vector<float> values);
 
   // Gives a parameter its filler's values, which depend on nothing but the seed and its name.
   void fill(compiler::ParameterId id, std::uint64_t seed);

@@ -372,6 +372,8 @@ JobFiles World::root_files() {
   });
 }
 
+bool World::any(bool own) { return std::ranges::max(gather(own ? 1 : 0)) == 1; }
+
 std::vector<float> World::mean(std::span<const float> values) {
   if (size() == 1) return {values.begin(), values.end()};
   std::vector<double> sums(values.begin(), values.end());

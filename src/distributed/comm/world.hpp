@@ -88,6 +88,7 @@ class World : Immovable {
   T from_root(const T& own) {
     return gather(own).front();
   }
+  bool any(bool own);
   // Each rank's values, one rank after another. Every rank must give the same number of values.
   std::vector<float> gather_rows(const std::vector<float>& own);
   std::vector<std::string> gather_text(const std::string& own);
