@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "api/step_diffs.hpp"
 #include "train/testing.hpp"
 
 namespace learner::api {
@@ -61,7 +62,7 @@ class LiveSolver::Observer : public train::SolverObserver {
   void enqueuing(train::NextStep& step) override {
     if (std::exchange(may_show_, false)) {
       net().forget_passes();
-      live_.forget_updates();
+      forget_updates(solver_.replica());
     }
     is_shown_ = !live_.callbacks_.empty() || solver_.iteration() + 1 == live_.last_iteration_;
     solver_.net().keep_passes(is_shown_);
@@ -69,9 +70,9 @@ class LiveSolver::Observer : public train::SolverObserver {
     step.before_update = [this] {
       pass_ = solver_.net().take_last_pass();
       net().show_pass(pass_, {}, true);
-      live_.show_diffs(std::bind_front(&engine::Net::gradient, &solver_.net()));
+      show_gradients(net(), solver_.net());
       for (const Callback& callback : std::vector(live_.callbacks_)) callback.on_gradients_ready();
-      live_.take_edited_gradients();
+      take_edited_gradients(solver_.replica(), solver_.net());
       solver_.replica().parameters.push();
     };
   }
@@ -87,7 +88,7 @@ class LiveSolver::Observer : public train::SolverObserver {
     if (live_.callbacks_.empty()) pass_ = solver_.net().take_last_pass();
     const std::shared_ptr<const engine::Pass> pass = std::move(pass_);
     net().show_pass(pass, outputs_, true);
-    live_.show_updates(pass->weights);
+    show_updates(net(), pass->weights);
     may_show_ = true;
   }
 
@@ -366,56 +367,8 @@ void LiveSolver::apply_update() {
       }
     });
     if (auto* snapshots = solver().find<train::Snapshots>()) snapshots->note_changed_parameters();
-    show_updates(before);
+    show_updates(*nets_.front(), before);
   });
-}
-
-void LiveSolver::show_diffs(const std::function<std::vector<float>(ParameterId)>& read) {
-  engine::Replica& replica = solver().replica();
-  nets_.front()->clear_parameter_gradients();
-  for (const ParameterId id : replica.model.layout.learned) {
-    caffe::LiveArray& diff = *replica.parameters.blob(id)->diff;
-    diff.defer(caffe::make_source(
-        [read, id](caffe::LiveArray& array) { array.assign(array.shape(), read(id)); }));
-    if (diff.is_viewed()) diff.values();
-  }
-}
-
-// The ranks may have made different edits, as by adding noise.
-void LiveSolver::take_edited_gradients() {
-  engine::Replica& replica = solver().replica();
-  const std::vector<ParameterId>& learned = replica.model.layout.learned;
-  const auto diff = [&](std::size_t i) { return replica.parameters.blob(learned[i])->diff; };
-  std::vector<double> readers(learned.size());
-  for (std::size_t i = 0; i < learned.size(); ++i) readers[i] = diff(i)->source() ? 0 : 1;
-  replica.world.sum(readers);
-  for (std::size_t i = 0; i < learned.size(); ++i) {
-    if (readers[i] > 0)
-      solver().net().set_gradient(learned[i], replica.world.mean(diff(i)->values()));
-  }
-}
-
-// Caffe's update leaves what it has subtracted in the gradients.
-void LiveSolver::show_updates(const std::shared_ptr<const State::HeldWeights>& before) {
-  engine::Replica& replica = solver().replica();
-  // A difference of weights is less exact than SGD's history, which is that same value.
-  const bool has_history =
-      replica.model.options.training->rule.descent.method == ops::Descent::Method::sgd;
-  const auto subtracted = [&state = replica.state, before = has_history ? nullptr : before,
-                           after = has_history ? nullptr
-                                               : replica.state.hold_weights()](ParameterId id) {
-    if (!before) return state.read(State::Part::history, id);
-    std::vector<float> values = state.read(*before, id);
-    std::ranges::transform(values, state.read(*after, id), values.begin(), std::minus());
-    return values;
-  };
-  show_diffs(subtracted);
-}
-
-void LiveSolver::forget_updates() {
-  engine::Replica& replica = solver().replica();
-  for (const ParameterId id : replica.model.layout.learned)
-    replica.parameters.blob(id)->diff->abandon();
 }
 
 }  // namespace learner::api

@@ -64,10 +64,6 @@ class LiveSolver : Immovable {
   void open();
   void hand_over_edits();
   void take_roots_parameters();
-  void show_diffs(const std::function<std::vector<float>(compiler::ParameterId)>& read);
-  void take_edited_gradients();
-  void show_updates(const std::shared_ptr<const backend::State::HeldWeights>& before);
-  void forget_updates();
 
   std::shared_ptr<Interrupts> interrupts_;
   std::shared_ptr<Prefix> prefix_;
