@@ -321,6 +321,21 @@ def a_python_layer_on_an_input():
 
 
 @scenario
+def forced_steps_through_python_layers():
+    """Nothing below them learns, and one leads to no loss."""
+    frozen = convolution("a", "x", "param { lr_mult: 0 } " * 2)
+    below = frozen + python("Squash", "squash", "a", "a") + python("Scaled", "one", "a", "one", "2")
+    unweighted = python("SquaredLoss", "aside", "fc y", "aside")
+    for extra in ("", unweighted):
+        solver = make_solver(FORCED + INPUTS + below + head("one") + LOSS + extra)
+        taken_calls()
+        for count in (1, 2):
+            solver.step(count)
+            yield state_of(solver.net)
+            yield taken_calls()
+
+
+@scenario
 def edits_between_forward_and_backward():
     layers = convolution("a", "x") + layer("ReLU", "relu", "a", "relu") + convolution("b", "relu") + head("b")
     net = make_net(FORCED + inputs(x=(4, 3, 6, 5), y=(4,)) + layers + CLASSES)

@@ -29,7 +29,10 @@ void host_layer(Layer& layer) {
     for (const Shape& shape : shapes) layer.add_input(shape);
     return;
   }
-  for (const TensorId top : ops::call_host(graph, layer.index(), std::move(inputs), shapes)) {
+  // A script can get other gradients by repeating a step, but this layer must not run twice.
+  const std::size_t forced = layer.net_settings().force_backward() ? layer.bottoms().size() : 0;
+  for (const TensorId top :
+       ops::call_host(graph, layer.index(), std::move(inputs), shapes, forced)) {
     // One value is a loss or a score of the rank's own batch.
     graph[top].samples =
         graph[top].count() == 1 ? compiler::Samples{} : layer.samples_for(graph[top].shape);

@@ -35,6 +35,7 @@ class Layer {
   const LayerSpec& spec() const { return context_.net.layers.back().spec; }
   std::size_t index() const { return context_.net.layers.size() - 1; }
   Graph& graph() const { return context_.net.graph; }
+  const caffe::NetParameter& net_settings() const { return context_.net.settings; }
   bool is_training() const { return param().phase() == caffe::TRAIN; }
 
   const std::vector<TensorId>& bottoms() const { return bottoms_; }

@@ -102,6 +102,8 @@ struct OpTraits {
   bool has_wide_range = false;
   // It runs in every pass, even if nothing reads its outputs.
   bool has_side_effects = false;
+  // Every backward pass computes the gradients of this many of its first inputs, needed or not.
+  std::size_t forced_gradients = 0;
 };
 
 // An immutable description of one computation. Its tensors are in the Node that holds it.

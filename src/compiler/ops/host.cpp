@@ -5,8 +5,8 @@
 namespace learner::compiler::ops {
 
 std::vector<TensorId> call_host(Graph& graph, std::size_t layer, std::vector<TensorId> inputs,
-                                const std::vector<Shape>& shapes) {
-  HostCall::Params params{layer, {}, shapes};
+                                const std::vector<Shape>& shapes, std::size_t forced_gradients) {
+  HostCall::Params params{layer, {}, shapes, forced_gradients};
   for (TensorId& input : inputs) {
     input = to_layout(graph, input, Layout::plain);
     params.inputs.push_back(graph[input].shape);
@@ -23,7 +23,8 @@ std::vector<TensorId> call_host(Graph& graph, std::size_t layer, std::vector<Ten
 OpTraits HostCall::traits() const {
   return {.name = params.is_backward ? "HostGradient" : "HostCall",
           .differentiable = !params.is_backward,
-          .has_side_effects = !params.is_backward};
+          .has_side_effects = true,
+          .forced_gradients = params.forced_gradients};
 }
 
 void HostCall::differentiate(Backward& backward) const {
@@ -36,7 +37,7 @@ void HostCall::differentiate(Backward& backward) const {
   gradients.reserve(params.inputs.size());
   for (std::size_t i = 0; i < params.inputs.size(); ++i)
     gradients.push_back(backward.wants(i) ? graph.add_like(backward.input(i)) : TensorId::none);
-  graph.emit(HostCall({params.layer, params.inputs, params.outputs, true}), given, gradients);
+  graph.emit(HostCall({params.layer, params.inputs, params.outputs, 0, true}), given, gradients);
   for (std::size_t i = 0; i < gradients.size(); ++i) backward.contribute(i, gradients[i]);
 }
 

@@ -14,6 +14,7 @@ struct HostCall : Op {
   struct Params {
     std::size_t layer;
     std::vector<Shape> inputs, outputs;  // Of the forward call.
+    std::size_t forced_gradients = 0;    // As in OpTraits.
     bool is_backward = false;
   };
 
@@ -26,6 +27,6 @@ struct HostCall : Op {
 
 // Returns the outputs, which have those shapes.
 std::vector<TensorId> call_host(Graph& graph, std::size_t layer, std::vector<TensorId> inputs,
-                                const std::vector<Shape>& shapes);
+                                const std::vector<Shape>& shapes, std::size_t forced_gradients);
 
 }  // namespace learner::compiler::ops

@@ -46,6 +46,8 @@ std::vector<bool> depending_on(const Graph& graph, const std::vector<TensorId>& 
   for (const TensorId variable : variables) depends[slot(variable)] = true;
   const auto does_depend = [&](TensorId id) { return id != TensorId::none && depends[slot(id)]; };
   for (const Node& node : graph.nodes) {
+    for (std::size_t i = 0; i < node.op->traits().forced_gradients; ++i)
+      depends[slot(node.inputs[i])] = true;
     if (!node.op->traits().differentiable || std::ranges::none_of(node.inputs, does_depend))
       continue;
     for (const TensorId output : node.outputs) {
@@ -101,7 +103,7 @@ void differentiate(Graph& graph, const std::vector<TensorId>& variables, const G
   for (std::size_t position = forward.size(); position-- > 0;) {
     const Node& node = forward[position];
     graph.label = {node.label.layer, true};
-    if (std::ranges::any_of(node.outputs, has_gradient)) {
+    if (node.op->traits().forced_gradients > 0 || std::ranges::any_of(node.outputs, has_gradient)) {
       NodeBackward backward(graph, node, gradients);
       node.op->differentiate(backward);
     }
